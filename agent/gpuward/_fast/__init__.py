@@ -1,0 +1,1 @@
+"""The compiled fast path; its sources are in ext/."""

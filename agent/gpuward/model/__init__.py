@@ -1,0 +1,1 @@
+"""What the other layers talk about: devices, readings, signals, faults and metrics."""

@@ -1,0 +1,226 @@
+"""The metric catalogue. The snapshot's layout, the exporters and the reference derive from it.
+
+Adding a reading is one entry in READINGS, and one read in a vendor's `plan`.
+"""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Literal
+
+from msgspec import Struct
+
+from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS
+
+PREFIX = "gpuward_"
+
+Bounds = tuple[float, float]
+# Wide enough for any real reading, and too narrow for the sentinels that drivers return.
+RATIO: Bounds = (0, 1)
+FLAG: Bounds = (0, 1)
+CELSIUS: Bounds = (1, 200)
+MARGIN: Bounds = (-150, 150)
+WATTS: Bounds = (0, 20_000)
+HERTZ: Bounds = (0, 1e11)
+BYTES: Bounds = (0, 2**46)
+COUNT: Bounds = (0, 2**62)
+ROWS: Bounds = (0, 2**24)
+CODE: Bounds = (0, 999)
+GENERATION: Bounds = (1, 16)
+LANES: Bounds = (1, 32)
+
+
+class Metric(Struct, frozen=True, eq=False):
+    """`labels` maps each further label to its values, or to () where they are open-ended."""
+
+    name: str
+    help: str
+    vendors: Literal["both", "nvidia", "hygon"] = "both"
+    bounds: Bounds = COUNT
+    labels: Mapping[str, tuple[str, ...]] = {}
+
+    @property
+    def kind(self) -> str:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+def _numbers(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def _open(*names: str) -> dict[str, tuple[str, ...]]:
+    return dict.fromkeys(names, ())
+
+
+ECC_TYPES = ("corrected", "uncorrected")
+DIRECTIONS = ("transmit", "receive")
+# These two are in the order of the vendor's bits.
+THROTTLE_REASONS = (
+    *("idle", "application_clocks", "sw_power_cap", "hw_slowdown", "sync_boost"),
+    *("sw_thermal", "hw_thermal", "hw_power_brake", "display_clocks"),
+)
+ECC_BLOCKS = (
+    *("umc", "sdma", "gfx", "mmhub", "athub", "pcie_bif", "hdp", "xgmi_wafl"),
+    *("df", "smn", "sem", "mp0", "mp1", "fuse", "mca"),
+)
+PAGE_STATUSES = ("reserved", "pending", "unreservable")
+
+_TYPE = {"type": ECC_TYPES}
+_DIRECTION = {"direction": DIRECTIONS}
+_SENSOR = {"sensor": ("gpu", "memory", "hotspot")}
+_LIMIT = {**_SENSOR, "limit": ("max_operating", "slowdown", "critical", "shutdown")}
+_CLOCK = {"clock": ("sm", "graphics", "memory")}
+_LINK = {"link": _numbers(MAX_LINKS)}
+_UNIT = {"unit": ("graphics", "sm", "sm_occupancy", "tensor", "dram", "fp64", "fp32", "fp16")}
+# In the snapshot these two count positions in the device's own list. Exporters show its ids.
+_INSTANCE = {"gpu_instance": _numbers(MAX_INSTANCES)}
+_VDCU = {"vdcu": _numbers(MAX_VDCUS)}
+_THROTTLED = (
+    *("sw_power_cap", "thermal", "sync_boost", "board_limit", "low_utilization", "reliability"),
+    *("sw_thermal", "hw_thermal", "hw_power_brake"),
+)
+_LINK_ERRORS = ("replay", "recovery", "crc", "receive", "symbol")
+
+# fmt: off
+READINGS = (
+    Metric("utilization_ratio", "Share of time that the device ran a kernel.", "both", RATIO),
+    Metric("utilization_peak_ratio",
+           "Highest utilisation that the driver sampled in the last 30 s.", "nvidia", RATIO),
+    Metric("memory_utilization_ratio",
+           "Share of time that device memory was read or written.", "both", RATIO),
+    Metric("video_utilization_ratio", "Share of time that a video engine was busy.",
+           "nvidia", RATIO, {"engine": ("encoder", "decoder", "jpeg", "ofa")}),
+    Metric("activity_ratio", "Activity of one unit, from GPM (Hopper and newer).",
+           "nvidia", RATIO, _UNIT),
+    Metric("memory_used_bytes", "Device memory that is allocated.", "both", BYTES),
+    Metric("memory_total_bytes", "Device memory that is installed.", "both", BYTES),
+    Metric("memory_reserved_bytes",
+           "Device memory that the driver and firmware keep.", "nvidia", BYTES),
+    Metric("temperature_celsius", "Temperature.", "both", CELSIUS, _SENSOR),
+    Metric("temperature_limit_celsius",
+           "Temperature at which the device protects itself.", "both", CELSIUS, _LIMIT),
+    Metric("temperature_margin_celsius",
+           "Degrees left before slowdown (T.Limit; Ada and newer).", "nvidia", MARGIN),
+    Metric("temperature_margin_limit_celsius",
+           "Margin at which the device protects itself.", "nvidia", MARGIN, _LIMIT),
+    Metric("fan_speed_ratio", "Intended fan speed. It can exceed 1.", "nvidia", (0, 2)),
+    Metric("power_watts", "Power draw.", "both", WATTS),
+    Metric("power_peak_watts",
+           "Highest power that the driver sampled in the last 30 s.", "nvidia", WATTS),
+    Metric("power_limit_watts", "Power limit in force.", "both", (1, WATTS[1])),
+    Metric("energy_joules_total", "Energy used since the driver loaded.", "both", (0, 1e13)),
+    Metric("clock_hertz", "Clock frequency.", "both", HERTZ, _CLOCK),
+    Metric("clock_max_hertz", "Highest clock frequency.", "both", HERTZ, _CLOCK),
+    Metric("performance_state", "P-state, from 0 (fastest) to 15.", "nvidia", (0, 15)),
+    Metric("throttle_active", "1 while a reason holds the clocks down.",
+           "nvidia", FLAG, {"reason": THROTTLE_REASONS}),
+    Metric("throttle_seconds_total", "Time that a reason held the clocks down. Reasons overlap.",
+           "nvidia", (0, 1e9), {"reason": _THROTTLED}),
+    Metric("ecc_errors_total", "ECC errors since the driver loaded.", "both", COUNT, _TYPE),
+    Metric("ecc_lifetime_errors_total", "ECC errors in the card's life.", "nvidia", COUNT, _TYPE),
+    Metric("ecc_block_errors_total", "ECC errors in one block since the driver loaded.",
+           "hygon", COUNT, {"block": ECC_BLOCKS, **_TYPE}),
+    Metric("ecc_sram_threshold_exceeded",
+           "1 once SRAM errors have passed NVIDIA's limit for replacement.", "nvidia", FLAG),
+    Metric("remapped_rows", "Memory rows remapped, by the error's type.", "nvidia", ROWS, _TYPE),
+    Metric("row_remap_pending", "1 while a row remap waits for a reset.", "nvidia", FLAG),
+    Metric("row_remap_failed", "1 once a row remap has failed.", "nvidia", FLAG),
+    Metric("retired_pages", "Memory pages retired, by the error's type.", "nvidia", ROWS, _TYPE),
+    Metric("page_retirement_pending", "1 while a retirement waits for a reset.", "nvidia", FLAG),
+    Metric("bad_pages", "Bad memory pages.", "hygon", ROWS, {"status": PAGE_STATUSES}),
+    Metric("recovery_action",
+           "What the driver asks for: 0 nothing, 1 reset, 2 reboot, 3 drain P2P, "
+           "4 drain and reset, 5 recover the IMEX domain.", "nvidia", (0, 31)),
+    Metric("pcie_link_generation", "PCIe generation. It may drop when idle.", "both", GENERATION),
+    Metric("pcie_link_max_generation", "Highest PCIe generation.", "both", GENERATION),
+    Metric("pcie_link_width", "PCIe lanes in use. They may drop when idle.", "both", LANES),
+    Metric("pcie_link_max_width", "Most PCIe lanes possible.", "both", LANES),
+    Metric("pcie_replays_total", "PCIe replays."),
+    Metric("pcie_bytes_total",
+           "PCIe traffic. A 32-bit counter in the driver loses whole multiples of 4 GiB "
+           "that move within one interval.", "nvidia", COUNT, _DIRECTION),
+    Metric("pcie_throughput_bytes_per_second",
+           "PCIe traffic: from GPM on NVIDIA; on a DCU an upper bound, packets times the "
+           "largest packet.", "both", (0, 1e12), _DIRECTION),
+    Metric("nvlink_up", "1 while an NVLink is active.", "nvidia", FLAG, _LINK),
+    Metric("nvlink_bytes_total", "NVLink traffic.", "nvidia", COUNT, {**_LINK, **_DIRECTION}),
+    Metric("nvlink_errors_total", "NVLink errors.",
+           "nvidia", COUNT, {**_LINK, "type": _LINK_ERRORS}),
+    Metric("fabric_state",
+           "NVLink fabric registration: 1 not started, 2 in progress, 3 completed.",
+           "nvidia", (1, 15)),
+    Metric("fabric_status", "NVML's code for a completed registration; 0 is success.",
+           "nvidia", CODE),
+    Metric("fabric_health", "1 healthy, 2 unhealthy, 3 limited capacity.", "nvidia", (1, 15)),
+    Metric("hylink_state", "A HyLink's state as the driver gives it; 0 is down or unused.",
+           "hygon", CODE, _LINK),
+    Metric("hylink_error_status", "HyLink errors: 0 none, 1 one, 2 several.", "hygon", (0, 2)),
+    Metric("mig_enabled", "1 while MIG is on.", "nvidia", FLAG),
+    Metric("mig_memory_used_bytes", "A MIG instance's allocated memory.",
+           "nvidia", BYTES, _INSTANCE),
+    Metric("mig_memory_total_bytes", "A MIG instance's memory.", "nvidia", BYTES, _INSTANCE),
+    Metric("mig_activity_ratio", "Activity of one unit of a MIG instance (Hopper and newer).",
+           "nvidia", RATIO, {**_INSTANCE, **_UNIT}),
+    Metric("vdcu_utilization_ratio", "Share of time that a vDCU was busy.", "hygon", RATIO, _VDCU),
+    Metric("vdcu_memory_used_bytes", "A vDCU's allocated memory.", "hygon", BYTES, _VDCU),
+    Metric("vdcu_memory_total_bytes", "A vDCU's memory.", "hygon", BYTES, _VDCU),
+    Metric("vdcu_compute_units", "A vDCU's compute units.", "hygon", (0, 4096), _VDCU),
+    Metric("readings_dropped_total", "Impossible values that were dropped."),
+    Metric("read_errors_total", "Driver calls that failed, other than as not supported."),
+)
+
+DEVICE_INFO = Metric("device_info", "The device's identity.",
+                     labels=_open("model", "pci", "serial", "driver"))
+DEVICE_UP = Metric(
+    "device_up", "0 once the device fails to answer or has no reading for three intervals.")
+SAMPLE_AGE = Metric("sample_age_seconds", "Time since the device last gave readings.")
+MIG_INFO = Metric("mig_info", "A MIG device's identity.", "nvidia",
+                  labels=_open("gpu_instance", "compute_instance", "profile", "mig_uuid"))
+DEVICE_METRICS = (DEVICE_INFO, DEVICE_UP, SAMPLE_AGE, MIG_INFO)
+
+PROCESS_MEMORY = Metric("process_memory_used_bytes", "Device memory that a process holds.",
+                        labels=_open("pid", "gpu_instance"))
+PROCESS_UTILIZATION = Metric("process_utilization_ratio",
+                             "Share of time that a process ran a kernel. Absent under MIG.",
+                             "nvidia", labels=_open("pid"))
+PROCESS_OCCUPANCY = Metric("process_occupancy_ratio",
+                           "Share of compute units that a process occupies.",
+                           "hygon", labels=_open("pid"))
+PROCESS_METRICS = (PROCESS_MEMORY, PROCESS_UTILIZATION, PROCESS_OCCUPANCY)
+
+DEVICE_HEALTH = Metric("device_health", "1 for the device's present state, else 0.",
+                       labels={"state": ("healthy", "degraded", "failed", "unknown")})
+FAULT_ACTIVE = Metric("fault_active", "1 while a fault stands.",
+                      labels={"reason": (), "severity": ("degraded", "failed"),
+                              "action": ("none", "inspect", "reset", "reboot", "replace")})
+XIDS = Metric("xids_total", "Xids of any code; 0 from the start.")
+XID_ERRORS = Metric("xid_errors_total", "Xids of one code.", labels=_open("xid"))
+DCU_EVENTS = Metric("dcu_events_total", "Notifications from the DCU's driver.", "hygon",
+                    labels={"event": ("vm_fault", "thermal_throttle", "pre_reset", "post_reset")})
+HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, XIDS, XID_ERRORS, DCU_EVENTS)
+
+BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
+AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.")
+AGENT_CPU = Metric("agent_cpu_seconds_total", "CPU time of the agent, without its samplers.")
+AGENT_MEMORY = Metric("agent_resident_memory_bytes", "Memory of the agent, without its samplers.")
+SAMPLER_UP = Metric("sampler_up", "1 while a sampler has the vendor's library open.",
+                    labels=_open("vendor"))
+SAMPLER_CRASHES = Metric("sampler_crashes_total", "Sampler processes that died.",
+                         labels=_open("vendor"))
+KERNEL_LOG_UP = Metric("kernel_log_up", "1 while the kernel log is being followed.")
+KERNEL_LOG_OVERRUNS = Metric("kernel_log_overruns_total",
+                             "Kernel records that were overwritten before they were read.")
+SINK_UP = Metric("sink_up", "1 if the last attempt to reach a sink worked.", labels=_open("sink"))
+SINK_ERRORS = Metric("sink_errors_total", "Failed attempts to reach a sink.", labels=_open("sink"))
+AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
+                 KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS)
+# fmt: on
+
+Measurement = tuple[Metric, dict[str, str], float]
+
+SLOTS = [(metric, values) for metric in READINGS for values in product(*metric.labels.values())]
+_POSITIONS = {(metric.name, *values): position for position, (metric, values) in enumerate(SLOTS)}
+
+
+def slot(name: str, *label_values: str | int) -> int:
+    """Where a reading lives in a device's values, as in `slot("nvlink_up", 3)`."""
+    return _POSITIONS[name, *map(str, label_values)]

@@ -1,0 +1,62 @@
+"""The agent's own log, on stderr."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def printable(text: str) -> str:
+    """Users choose process names, which must neither forge a line nor drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{timestamp(record.created)} {record.levelname:7} {printable(record.getMessage())}"
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": timestamp(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def configure(level: str, style: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter() if style == "json" else TextFormatter())
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    logging.getLogger("gpuward").setLevel(level.upper())
+    logging.captureWarnings(True)
+
+
+class Complaint:
+    """A lasting problem, logged when it starts or changes and not at every retry."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self.text: str | None = None
+
+    def make(self, text: str, level: int = logging.WARNING) -> None:
+        if text != self.text:
+            self._log.log(level, "%s", text)
+        self.text = text
+
+    def withdraw(self, good_news: str | None = None) -> None:
+        if self.text is not None and good_news:
+            self._log.info("%s", good_news)
+        self.text = None

@@ -1,0 +1,429 @@
+# cython: language_level=3, autotestdict=False, auto_pickle=False, cdivision=True
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
+"""Runs one device's plan without the GIL, and publishes each cycle to its row.
+
+A plan is a list of steps, each a vendor call that fills some slots. A step is skipped while
+earlier steps fill all of its slots, so a fallback is just a later step for the same slots.
+"""
+
+from cpython.ref cimport PyObject
+from libc.math cimport NAN, floor
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from gpuward._fast.snapshot cimport (
+    MAX_PROCESSES,
+    STATUS_ANSWERING,
+    STATUS_ERRORING,
+    STATUS_LOST,
+    STATUS_VANISHED,
+    Row,
+    Snapshot,
+    Status,
+    begin_write,
+    end_write,
+    load_acquire,
+    processes_of,
+    store_release,
+    values_of,
+)
+
+cdef extern from "<poll.h>" nogil:
+    cdef struct pollfd:
+        int fd
+        short events
+        short revents
+    short POLLIN
+    int ppoll(pollfd *fds, unsigned long count, const timespec *timeout, const void *mask)
+
+cdef extern from "<semaphore.h>" nogil:
+    ctypedef struct sem_t:
+        pass
+    int sem_init(sem_t *semaphore, int shared, unsigned value)
+    int sem_post(sem_t *semaphore)
+    int sem_wait(sem_t *semaphore)
+
+cdef enum:
+    MAX_STEPS = 256
+
+cdef enum SideState:
+    SIDE_IDLE
+    SIDE_WORKING
+    SIDE_DONE
+
+cdef double UNSUPPORTED_RETRY = 300
+cdef double STALE_INTERVALS = 3
+# A blocking call takes about a second, and may lock its card against the main cycle.
+cdef double BLOCKING_ALLOWANCE = 1.5
+# Blocking calls get at most a fifth of a device's time.
+cdef double BLOCKING_REST = 5
+# A cycle that took longer than this holds values from before a stall, and is not published.
+cdef double LONGEST_CYCLE = 3
+
+
+cdef double monotonic() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + now.tv_nsec / 1e9
+
+
+cdef void *address(size_t value) except NULL:
+    if value == 0:
+        raise ValueError("a step needs a function")
+    return <void *>value
+
+
+cdef void put(Frame *frame, int slot, double value) noexcept nogil:
+    if frame.owners[slot] < frame.rank:
+        return
+    frame.owners[slot] = frame.rank
+    if frame.low[slot] <= value <= frame.high[slot]:
+        frame.values[slot] = value
+    else:
+        frame.values[slot] = NAN
+        frame.dropped += 1
+
+
+cdef void learn(Support *support, Outcome outcome, double now) noexcept nogil:
+    # A vanished DCU says "not supported" too, so one refusal proves nothing,
+    # and a query that has ever worked is never given up.
+    if outcome == ANSWERED:
+        support.proven = True
+    elif outcome == UNSUPPORTED and not support.proven:
+        support.refusals += 1
+        if support.refusals >= 2:
+            support.retry_at = now + UNSUPPORTED_RETRY
+
+
+cdef class Step:
+    """One vendor call. Its results, times `scale[0] / scale[1]`, go to `slots` in order."""
+
+    def __init__(
+        self, slots, *, scale=(1, 1), double period=0, bint blocking=False, bint vital=False
+    ):
+        self.slots = tuple(slots)
+        self.target_count = len(self.slots)
+        self.targets = <int *>calloc(self.target_count + 1, sizeof(int))
+        if self.targets == NULL:
+            raise MemoryError
+        for position, slot in enumerate(self.slots):
+            self.targets[position] = slot
+        self.multiplier, self.divisor = scale
+        self.period, self.blocking, self.proves_life = period, blocking, vital
+
+    def __dealloc__(self):
+        free(self.targets)
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        return UNSUPPORTED
+
+    cdef Outcome timed_read(self, Frame *frame) noexcept nogil:
+        cdef double began = monotonic()
+        cdef Outcome outcome = self.read(frame)
+        self.took = monotonic() - began
+        return outcome
+
+    cdef void wake(self) noexcept nogil:
+        self.due = self.support.retry_at = self.support.refusals = 0
+
+    cdef void give(self, Frame *frame, int target, double raw) noexcept nogil:
+        if target < self.target_count:
+            put(frame, self.targets[target], raw * self.multiplier / self.divisor)
+
+
+cdef bint is_needed(Step step, Frame *frame) noexcept nogil:
+    cdef int target
+    for target in range(step.target_count):
+        if frame.owners[step.targets[target]] >= frame.rank:
+            return True
+    return step.lists_processes
+
+
+cdef void release(Step step, Frame *frame) noexcept nogil:
+    cdef int target, slot
+    for target in range(step.target_count):
+        slot = step.targets[target]
+        if frame.owners[slot] == frame.rank:
+            frame.owners[slot], frame.values[slot] = UNOWNED, NAN
+    if step.lists_processes:
+        frame.process_count = 0
+
+
+cdef class DeviceSampler:
+    cdef Snapshot snapshot
+    cdef Row *row
+    cdef double interval
+    cdef int stop_fd, dropped_slot, errors_slot
+    cdef const double[::1] low, high
+    cdef Frame frame
+    cdef list plan
+    cdef PyObject *steps[MAX_STEPS]
+    cdef int step_count
+    cdef uint32_t generation
+    cdef double next_cycle
+
+    # The side thread runs one blocking step at a time, into a frame of its own.
+    cdef Frame side_frame
+    cdef sem_t side_start
+    cdef uint32_t side_state
+    cdef int side_rank
+    cdef Outcome side_outcome
+    cdef PyObject *side_step
+    cdef object side_keepalive
+
+    def __cinit__(
+        self,
+        Snapshot snapshot not None,
+        size_t row,
+        *,
+        double interval,
+        int stop_fd,
+        const double[::1] low not None,
+        const double[::1] high not None,
+        size_t dropped_slot,
+        size_t errors_slot,
+    ):
+        if not (
+            max(dropped_slot, errors_slot) < snapshot.slots == <size_t>len(low) == <size_t>len(high)
+        ):
+            raise ValueError("the limits do not fit the snapshot")
+        self.snapshot, self.row = snapshot, snapshot.row(row)
+        self.interval, self.stop_fd = interval, stop_fd
+        self.low, self.high = low, high
+        self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
+        self.plan = []
+        self.allocate(&self.frame)
+        self.allocate(&self.side_frame)
+        sem_init(&self.side_start, 0, 0)
+        store_release(&self.row.busy, 1)
+
+    cdef int allocate(self, Frame *frame) except -1:
+        frame.values = <double *>calloc(self.snapshot.slots, sizeof(double))
+        frame.owners = <uint16_t *>calloc(self.snapshot.slots, sizeof(uint16_t))
+        frame.processes = <Process *>calloc(MAX_PROCESSES, sizeof(Process))
+        if frame.values == NULL or frame.owners == NULL or frame.processes == NULL:
+            raise MemoryError
+        frame.low, frame.high = &self.low[0], &self.high[0]
+        self.clear(frame)
+        return 0
+
+    def __dealloc__(self):
+        free(self.frame.values)
+        free(self.frame.owners)
+        free(self.frame.processes)
+        free(self.side_frame.values)
+        free(self.side_frame.owners)
+        free(self.side_frame.processes)
+
+    def set_plan(self, steps, uint32_t generation):
+        """Replace the plan. Every step is tried afresh, in a cycle that is due at once."""
+        cdef Step step
+        plan = list(steps)
+        if len(plan) > MAX_STEPS:
+            raise ValueError(f"a plan has at most {<int>MAX_STEPS} steps")
+        for step in plan:
+            if not all(0 <= slot < self.snapshot.slots for slot in step.slots):
+                raise ValueError("a step's slot is outside the snapshot")
+        if load_acquire(&self.side_state) != SIDE_IDLE:
+            self.side_keepalive = <object>self.side_step
+        self.plan, self.step_count, self.generation = plan, len(plan), generation
+        for rank, step in enumerate(plan):
+            self.steps[rank] = <PyObject *>step
+        self.start_afresh()
+        self.next_cycle = 0
+
+    @property
+    def needs_side_thread(self):
+        return any([(<Step>step).blocking for step in self.plan])
+
+    @property
+    def lost(self):
+        return self.row.cycle.status == STATUS_LOST
+
+    def run(self, double seconds):
+        """Sample for about `seconds`. False at once if the device stops answering, or on stop."""
+        cdef bint answering
+        cdef double until = monotonic() + seconds
+        with nogil:
+            while True:
+                answering = self.sleep() and self.cycle()
+                if not answering or self.next_cycle > until:
+                    break
+        return answering
+
+    def report_silent(self, *, bint lost, uint32_t code):
+        """Publish a cycle in which the device could not even be identified."""
+        self.start_afresh()
+        self.frame.code = code
+        self.publish(STATUS_LOST if lost else STATUS_ERRORING, 0)
+
+    def wait(self):
+        """Sleep until the next cycle is due, or until stop."""
+        with nogil:
+            self.sleep()
+
+    def serve_blocking_steps(self):
+        """The side thread's whole life."""
+        with nogil:
+            while True:
+                if sem_wait(&self.side_start) != 0:
+                    continue
+                if self.side_step == NULL:
+                    break
+                self.clear(&self.side_frame)
+                self.side_frame.now = monotonic()
+                self.side_outcome = (<Step>self.side_step).timed_read(&self.side_frame)
+                store_release(&self.side_state, SIDE_DONE)
+
+    def end_side_thread(self):
+        """Let the side thread return, once its call has."""
+        cdef timespec pause = timespec(0, 10_000_000)
+        with nogil:
+            while load_acquire(&self.side_state) == SIDE_WORKING:
+                ppoll(NULL, 0, &pause, NULL)
+            self.side_step = NULL
+            sem_post(&self.side_start)
+
+    cdef bint sleep(self) noexcept nogil:
+        cdef pollfd stop = pollfd(self.stop_fd, POLLIN, 0)
+        cdef timespec timeout
+        cdef double left
+        cdef int ready = -1
+        store_release(&self.row.busy, 0)
+        while ready < 0:
+            left = max(self.next_cycle - monotonic(), 0.0)
+            timeout.tv_sec = <long>left
+            timeout.tv_nsec = <long>((left - floor(left)) * 1e9)
+            ready = ppoll(&stop, 1, &timeout, NULL)
+        store_release(&self.row.busy, ready == 0)
+        return ready == 0
+
+    cdef bint cycle(self) noexcept nogil:
+        cdef double began = monotonic()
+        cdef Outcome life = UNSUPPORTED
+        cdef Outcome outcome
+        cdef int rank
+        self.frame.now, self.frame.code = began, 0
+        self.collect_side_result()
+        for rank in range(self.step_count):
+            # Vital steps lead the plan: a device that refuses them all is asked nothing more.
+            if life != ANSWERED and not (<Step>self.steps[rank]).proves_life:
+                break
+            self.frame.rank = <uint16_t>rank
+            outcome = self.take(<Step>self.steps[rank])
+            if outcome == LOST or (<Step>self.steps[rank]).proves_life:
+                life = max(life, outcome)
+            if life == LOST:
+                break
+        if life != ANSWERED:
+            self.start_afresh()
+            if life == LOST:
+                self.publish(STATUS_LOST, 0)
+            else:
+                self.publish(STATUS_ERRORING if life == FAILED else STATUS_VANISHED, 0)
+            return False
+        if monotonic() - began > max(LONGEST_CYCLE, STALE_INTERVALS * self.interval):
+            return True
+        self.publish(STATUS_ANSWERING, self.start_side_step())
+        return True
+
+    cdef Outcome take(self, Step step) noexcept nogil:
+        cdef Outcome outcome
+        if step.blocking:
+            if self.frame.now > step.expires:
+                release(step, &self.frame)
+            return UNSUPPORTED
+        if not self.is_due(step):
+            return UNSUPPORTED
+        release(step, &self.frame)
+        outcome = step.timed_read(&self.frame)
+        self.account(step, outcome, step.period)
+        return outcome
+
+    cdef bint is_due(self, Step step) noexcept nogil:
+        return self.frame.now >= max(step.due, step.support.retry_at) and is_needed(
+            step, &self.frame
+        )
+
+    cdef void account(self, Step step, Outcome outcome, double period) noexcept nogil:
+        learn(&step.support, outcome, self.frame.now)
+        if outcome == FAILED:
+            self.frame.errors += 1
+        # Half an interval early, so that jitter never costs a whole cycle.
+        step.due = self.frame.now + period - self.interval / 2 if period else 0
+
+    cdef double start_side_step(self) noexcept nogil:
+        """Start the most overdue blocking step. Returns how long it may hold up the next cycle."""
+        cdef int rank, chosen = -1
+        cdef uint32_t state = load_acquire(&self.side_state)
+        if state != SIDE_IDLE:
+            return BLOCKING_ALLOWANCE if state == SIDE_WORKING else 0
+        for rank in range(self.step_count):
+            self.frame.rank = <uint16_t>rank
+            if (<Step>self.steps[rank]).blocking and self.is_due(<Step>self.steps[rank]):
+                if chosen < 0 or (<Step>self.steps[rank]).due < (<Step>self.steps[chosen]).due:
+                    chosen = rank
+        if chosen < 0:
+            return 0
+        self.side_rank, self.side_step = chosen, self.steps[chosen]
+        store_release(&self.side_state, SIDE_WORKING)
+        sem_post(&self.side_start)
+        return BLOCKING_ALLOWANCE
+
+    cdef void collect_side_result(self) noexcept nogil:
+        if load_acquire(&self.side_state) != SIDE_DONE:
+            return
+        if self.side_rank >= 0:
+            self.frame.rank = <uint16_t>self.side_rank
+            self.adopt(<Step>self.side_step)
+        store_release(&self.side_state, SIDE_IDLE)
+
+    cdef void adopt(self, Step step) noexcept nogil:
+        cdef int target, slot
+        cdef double period = max(
+            step.period, self.interval, BLOCKING_REST * min(step.took, BLOCKING_ALLOWANCE)
+        )
+        release(step, &self.frame)
+        for target in range(step.target_count):
+            slot = step.targets[target]
+            if self.side_frame.owners[slot] != UNOWNED:
+                put(&self.frame, slot, self.side_frame.values[slot])
+        self.account(step, self.side_outcome, period)
+        step.due -= self.interval  # It started a cycle ago.
+        step.expires = (
+            self.frame.now + period + STALE_INTERVALS * self.interval + 2 * BLOCKING_ALLOWANCE
+        )
+
+    cdef void clear(self, Frame *frame) noexcept nogil:
+        cdef size_t slot
+        for slot in range(self.snapshot.slots):
+            frame.values[slot] = NAN
+        memset(frame.owners, 0xFF, self.snapshot.slots * sizeof(uint16_t))
+        frame.process_count = 0
+
+    cdef void start_afresh(self) noexcept nogil:
+        cdef int rank
+        self.clear(&self.frame)
+        self.side_rank = -1  # Whatever the side thread is reading now is out of date.
+        for rank in range(self.step_count):
+            (<Step>self.steps[rank]).wake()
+
+    cdef void publish(self, Status status, double allowance) noexcept nogil:
+        cdef double now = monotonic()
+        cdef Row *row = self.row
+        if status == STATUS_ANSWERING:
+            self.frame.values[self.dropped_slot] = self.frame.dropped
+            self.frame.values[self.errors_slot] = self.frame.errors
+        begin_write(&row.sequence)
+        row.cycle.streak = row.cycle.streak + 1 if row.cycle.status == <uint32_t>status else 1
+        row.cycle.status, row.cycle.code = status, self.frame.code
+        row.cycle.generation = self.generation
+        row.cycle.taken_at = now
+        row.cycle.deadline = now + max(STALE_INTERVALS * self.interval, self.interval + allowance)
+        row.cycle.process_count = self.frame.process_count
+        memcpy(processes_of(row), self.frame.processes, self.frame.process_count * sizeof(Process))
+        memcpy(values_of(row), self.frame.values, self.snapshot.slots * sizeof(double))
+        end_write(&row.sequence)
+        # All devices wake together, on multiples of the interval: one burst, then silence.
+        self.next_cycle = (floor(now / self.interval) + 1) * self.interval

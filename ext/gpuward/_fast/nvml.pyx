@@ -1,0 +1,311 @@
+# cython: language_level=3, autotestdict=False, auto_pickle=False, cdivision=True
+"""NVML steps that read the present state: one class for each shape of call."""
+
+from libc.math cimport isnan
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from gpuward._fast.engine cimport Step, Support, address, learn, put
+from gpuward._fast.nvml_abi cimport *
+
+ctypedef unsigned (*fills)(nvmlDevice_t, void *) noexcept nogil
+ctypedef unsigned (*fills_two)(nvmlDevice_t, unsigned *, unsigned *) noexcept nogil
+ctypedef unsigned (*fills_four)(
+    nvmlDevice_t, unsigned *, unsigned *, unsigned *, unsigned *
+) noexcept nogil
+ctypedef unsigned (*fills_by_kind)(nvmlDevice_t, unsigned, unsigned *) noexcept nogil
+ctypedef unsigned (*fills_by_two_kinds)(
+    nvmlDevice_t, unsigned, unsigned, unsigned long long *
+) noexcept nogil
+ctypedef unsigned (*fills_fields)(nvmlDevice_t, int, nvmlFieldValue_t *) noexcept nogil
+
+
+cdef class Call(Step):
+    """`function(device, *arguments, results)`. Subclasses know the results' shape."""
+
+    cdef void *function
+    cdef nvmlDevice_t device
+    cdef unsigned first, second
+
+    def __init__(self, size_t function, size_t device, slots, arguments=(), **options):
+        super().__init__(slots, **options)
+        self.function, self.device = address(function), <nvmlDevice_t>device
+        self.first, self.second = (*arguments, 0, 0)[:2]
+
+    cdef Outcome fill(self, Frame *frame, void *results) noexcept nogil:
+        return judge(frame, (<fills>self.function)(self.device, results))
+
+    cdef Outcome single(self, Frame *frame, Outcome outcome, double value) noexcept nogil:
+        if outcome == ANSWERED:
+            self.give(frame, 0, value)
+        return outcome
+
+
+cdef class Unsigned(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned value = <unsigned>-1
+        cdef Outcome outcome = self.fill(frame, &value)
+        if outcome == ANSWERED and value == <unsigned>-1:
+            return UNSUPPORTED
+        return self.single(frame, outcome, value)
+
+
+cdef class UnsignedLong(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned long long value = <unsigned long long>-1
+        cdef Outcome outcome = self.fill(frame, &value)
+        return self.single(frame, outcome, <double>value)
+
+
+cdef class UnsignedByKind(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned value = <unsigned>-1
+        cdef unsigned code = (<fills_by_kind>self.function)(self.device, self.first, &value)
+        return self.single(frame, judge(frame, code), value)
+
+
+cdef class EccCount(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned long long value = <unsigned long long>-1
+        cdef unsigned code = (<fills_by_two_kinds>self.function)(
+            self.device, self.first, self.second, &value
+        )
+        return self.single(frame, judge(frame, code), <double>value)
+
+
+cdef class FirstOfTwo(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned value = <unsigned>-1
+        cdef unsigned ignored
+        cdef unsigned code = (<fills_two>self.function)(self.device, &value, &ignored)
+        return self.single(frame, judge(frame, code), value)
+
+
+cdef class RemappedRows(Call):
+    """Slots: corrected, uncorrected, pending, failed."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned rows[4]
+        cdef int target
+        memset(rows, 0xFF, sizeof(rows))
+        cdef Outcome outcome = judge(
+            frame, (<fills_four>self.function)(self.device, rows, rows + 1, rows + 2, rows + 3)
+        )
+        if outcome == ANSWERED:
+            for target in range(4):
+                self.give(frame, target, rows[target])
+        return outcome
+
+
+cdef class Utilization(Call):
+    """Slots: GPU, memory."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlUtilization_t rates
+        memset(&rates, 0xFF, sizeof(rates))
+        cdef Outcome outcome = self.fill(frame, &rates)
+        if outcome == ANSWERED:
+            self.give(frame, 0, rates.gpu)
+            self.give(frame, 1, rates.memory)
+        return outcome
+
+
+cdef class Memory(Call):
+    """Slots: used, total."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlMemory_t memory
+        memset(&memory, 0, sizeof(memory))
+        cdef Outcome outcome = self.fill(frame, &memory)
+        if outcome == ANSWERED:
+            if memory.total == 0:
+                return UNSUPPORTED
+            self.give(frame, 0, <double>memory.used)
+            self.give(frame, 1, <double>memory.total)
+        return outcome
+
+
+cdef class MemoryV2(Call):
+    """Slots: used, total, reserved."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlMemory_v2_t memory
+        memset(&memory, 0, sizeof(memory))
+        memory.version = nvmlMemory_v2
+        cdef Outcome outcome = self.fill(frame, &memory)
+        if outcome == ANSWERED:
+            if memory.total == 0:
+                return UNSUPPORTED
+            self.give(frame, 0, <double>memory.used)
+            self.give(frame, 1, <double>memory.total)
+            self.give(frame, 2, <double>memory.reserved)
+        return outcome
+
+
+cdef class TemperatureV(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlTemperature_v1_t sensor
+        sensor.version, sensor.sensorType = nvmlTemperature_v1, NVML_TEMPERATURE_GPU
+        sensor.temperature = 0
+        cdef Outcome outcome = self.fill(frame, &sensor)
+        return self.single(frame, outcome, sensor.temperature)
+
+
+cdef class ThermalMargin(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlMarginTemperature_v1_t margin
+        margin.version, margin.marginTemperature = nvmlMarginTemperature_v1, 0x7FFFFFFF
+        cdef Outcome outcome = self.fill(frame, &margin)
+        return self.single(frame, outcome, margin.marginTemperature)
+
+
+cdef class SramThreshold(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlEccSramErrorStatus_v1_t status
+        memset(&status, 0, sizeof(status))
+        status.version = nvmlEccSramErrorStatus_v1
+        cdef Outcome outcome = self.fill(frame, &status)
+        return self.single(frame, outcome, status.bThresholdExceeded)
+
+
+cdef class Bits(Call):
+    """A mask, lowest bit first: one slot for each bit."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned long long mask = <unsigned long long>-1
+        cdef int bit
+        cdef Outcome outcome = self.fill(frame, &mask)
+        if outcome == ANSWERED:
+            if mask == <unsigned long long>-1:
+                return UNSUPPORTED
+            for bit in range(self.target_count):
+                self.give(frame, bit, <double>(mask >> bit & 1))
+        return outcome
+
+
+cdef class Fabric(Call):
+    """Slots: state, status, health. The argument is the struct's revision, 1 to 3."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlGpuFabricInfo_t oldest
+        cdef nvmlGpuFabricInfo_v3_t info  # Revision 2 is its beginning.
+        cdef Outcome outcome
+        memset(&info, 0, sizeof(info))
+        if self.first == 1:
+            memset(&oldest, 0, sizeof(oldest))
+            outcome = self.fill(frame, &oldest)
+            info.state, info.status = oldest.state, oldest.status
+        else:
+            info.version = nvmlGpuFabricInfo_v2 if self.first == 2 else nvmlGpuFabricInfo_v3
+            outcome = self.fill(frame, &info)
+        if outcome != ANSWERED:
+            return outcome
+        if info.state == NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
+            return UNSUPPORTED
+        self.give(frame, 0, info.state)
+        if info.state == NVML_GPU_FABRIC_STATE_COMPLETED:
+            self.give(frame, 1, info.status)
+            if info.healthSummary != NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED:
+                self.give(frame, 2, info.healthSummary)
+        return ANSWERED
+
+
+cdef struct Field:
+    unsigned id, scope
+    int slot, needs
+    double multiplier, divisor
+    bint always_unsigned, wraps, has_previous
+    unsigned previous
+    double total
+    Support support
+
+
+cdef class Fields(Call):
+    """One nvmlDeviceGetFieldValues call for all of `fields` that the device supports."""
+
+    cdef Field *fields
+    cdef Field **asked
+    cdef nvmlFieldValue_t *request
+
+    def __init__(self, size_t function, size_t device, fields, **options):
+        super().__init__(function, device, [field.slot for field in fields], **options)
+        self.fields = <Field *>calloc(len(fields) + 1, sizeof(Field))
+        self.asked = <Field **>calloc(len(fields) + 1, sizeof(Field *))
+        self.request = <nvmlFieldValue_t *>calloc(len(fields) + 1, sizeof(nvmlFieldValue_t))
+        if self.fields == NULL or self.asked == NULL or self.request == NULL:
+            raise MemoryError
+        cdef Field *entry = self.fields
+        for field in fields:
+            entry.id, entry.scope, entry.slot = field.id, field.scope, field.slot
+            entry.needs = -1 if field.needs is None else field.needs
+            entry.multiplier, entry.divisor = field.scale
+            entry.always_unsigned, entry.wraps = field.always_unsigned, field.wraps
+            entry += 1
+
+    def __dealloc__(self):
+        free(self.fields)
+        free(self.asked)
+        free(self.request)
+
+    cdef void wake(self) noexcept nogil:
+        cdef int position
+        Step.wake(self)
+        for position in range(self.target_count):
+            self.fields[position].support.retry_at = self.fields[position].support.refusals = 0
+            self.fields[position].has_previous = False
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef int position, count = self.prepare(frame)
+        cdef Outcome outcome, overall = UNSUPPORTED
+        if count == 0:
+            return UNSUPPORTED
+        outcome = judge(frame, (<fills_fields>self.function)(self.device, count, self.request))
+        if outcome != ANSWERED:
+            return outcome
+        cdef unsigned failures = 0
+        for position in range(count):
+            outcome = store(frame, self.asked[position], &self.request[position])
+            learn(&self.asked[position].support, outcome, frame.now)
+            failures += outcome == FAILED
+            overall = max(overall, outcome)
+        if overall == ANSWERED and failures:
+            frame.errors += 1
+        return overall
+
+    cdef int prepare(self, Frame *frame) noexcept nogil:
+        cdef int position, count = 0
+        cdef Field *field
+        for position in range(self.target_count):
+            field = &self.fields[position]
+            if (
+                frame.now < field.support.retry_at
+                or frame.owners[field.slot] < frame.rank
+                or (field.needs >= 0 and isnan(frame.values[field.needs]))
+            ):
+                continue
+            memset(&self.request[count], 0, sizeof(nvmlFieldValue_t))
+            self.request[count].fieldId, self.request[count].scopeId = field.id, field.scope
+            # A library that passes over a field must not seem to have answered zero.
+            self.request[count].nvmlReturn = NVML_ERROR_NOT_SUPPORTED
+            self.asked[count] = field
+            count += 1
+        return count
+
+
+cdef Outcome store(Frame *frame, Field *field, nvmlFieldValue_t *answer) noexcept nogil:
+    cdef double value = 0
+    cdef Outcome outcome = judge(frame, answer.nvmlReturn)
+    cdef unsigned kind = answer.valueType
+    if outcome != ANSWERED:
+        return outcome
+    if field.always_unsigned:
+        kind = NVML_VALUE_TYPE_UNSIGNED_INT
+    if field.wraps and kind == NVML_VALUE_TYPE_UNSIGNED_INT:
+        if field.has_previous:
+            field.total += <unsigned>(answer.value.uiVal - field.previous)
+        field.previous, field.has_previous = answer.value.uiVal, True
+        value = field.total
+    elif not decode(kind, answer.value, &value):
+        return UNSUPPORTED
+    put(frame, field.slot, value * field.multiplier / field.divisor)
+    return ANSWERED

@@ -1,0 +1,272 @@
+# cython: language_level=3, autotestdict=False, auto_pickle=False, cdivision=True
+"""NVML steps that look back over time: sample buffers, GPM and per-process use."""
+
+from libc.math cimport NAN, isnan
+from libc.string cimport memset
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+from gpuward._fast.engine cimport Step, address, put
+from gpuward._fast.nvml_abi cimport *
+from gpuward._fast.snapshot cimport MAX_PROCESSES, Process
+
+ctypedef unsigned (*gets_samples)(
+    nvmlDevice_t, unsigned, unsigned long long, unsigned *, unsigned *, nvmlSample_t *
+) noexcept nogil
+ctypedef unsigned (*allocates_sample)(nvmlGpmSample_t *) noexcept nogil
+ctypedef unsigned (*frees_sample)(nvmlGpmSample_t) noexcept nogil
+ctypedef unsigned (*samples_device)(nvmlDevice_t, nvmlGpmSample_t) noexcept nogil
+ctypedef unsigned (*samples_instance)(nvmlDevice_t, unsigned, nvmlGpmSample_t) noexcept nogil
+ctypedef unsigned (*compares_samples)(nvmlGpmMetricsGet_t *) noexcept nogil
+ctypedef unsigned (*lists)(nvmlDevice_t, unsigned *, void *) noexcept nogil
+ctypedef unsigned (*lists_since)(
+    nvmlDevice_t, nvmlProcessUtilizationSample_t *, unsigned *, unsigned long long
+) noexcept nogil
+
+cdef enum:
+    PEAK_SECONDS = 30
+    MAX_RECORDS = 1024  # Drivers keep about 120 samples.
+    MAX_GPM_METRICS = 32
+
+# nvml.h wants GPM samples over 100 ms apart.
+cdef double SHORTEST_GPM_SPAN = 0.11
+
+
+cdef unsigned long long wall_microseconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_REALTIME, &now)
+    return <unsigned long long>(now.tv_sec * 1_000_000 + now.tv_nsec // 1000)
+
+
+cdef class Peak(Step):
+    """The highest entry of one of the driver's sample buffers over the last 30 s."""
+
+    cdef gets_samples function
+    cdef nvmlDevice_t device
+    cdef unsigned kind
+    cdef unsigned long long last_seen
+    cdef double highest[PEAK_SECONDS]
+    cdef long second_of[PEAK_SECONDS]
+
+    def __init__(self, size_t function, size_t device, slots, arguments, **options):
+        super().__init__(slots, **options)
+        self.function, self.device = <gets_samples>address(function), <nvmlDevice_t>device
+        (self.kind,) = arguments
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlSample_t samples[MAX_RECORDS]
+        cdef unsigned position, value_type = 0, count = MAX_RECORDS
+        cdef int bucket
+        cdef unsigned long long wall = wall_microseconds()
+        cdef double value = 0, age, peak = NAN
+        cdef Outcome outcome
+        if self.last_seen > wall:  # The clock was set back.
+            self.last_seen = 0
+        cdef unsigned code = self.function(
+            self.device, self.kind, self.last_seen, &value_type, &count, samples
+        )
+        if code == NVML_ERROR_NOT_FOUND:
+            count = 0
+        else:
+            outcome = judge(frame, code)
+            if outcome != ANSWERED:
+                return outcome
+        for position in range(min(count, <unsigned>MAX_RECORDS)):
+            self.last_seen = max(self.last_seen, samples[position].timeStamp)
+            age = (<double>wall - <double>samples[position].timeStamp) / 1e6
+            if -1 < age < PEAK_SECONDS and decode(
+                value_type, samples[position].sampleValue, &value
+            ):
+                self.remember(frame, <long>(frame.now - max(age, 0.0)), value)
+        for bucket in range(PEAK_SECONDS):
+            if self.second_of[bucket] > max(<long>frame.now - PEAK_SECONDS, 0):
+                if isnan(peak) or self.highest[bucket] > peak:
+                    peak = self.highest[bucket]
+        if not isnan(peak):
+            put(frame, self.targets[0], peak)
+        return ANSWERED
+
+    cdef void remember(self, Frame *frame, long second, double raw) noexcept nogil:
+        cdef double value = raw * self.multiplier / self.divisor
+        cdef long bucket = second % PEAK_SECONDS
+        if not frame.low[self.targets[0]] <= value <= frame.high[self.targets[0]]:
+            frame.dropped += 1
+        elif second <= 0:  # From before the machine started.
+            return
+        elif second > self.second_of[bucket]:
+            self.second_of[bucket], self.highest[bucket] = second, value
+        elif second == self.second_of[bucket]:
+            self.highest[bucket] = max(self.highest[bucket], value)
+
+
+cdef class Gpm(Step):
+    """Activity between this step's last two samples, of a GPU or of one MIG instance."""
+
+    cdef frees_sample release
+    cdef allocates_sample allocate
+    cdef void *sample
+    cdef compares_samples compare
+    cdef nvmlDevice_t device
+    cdef int instance
+    cdef nvmlGpmSample_t older, newer
+    cdef double older_at
+    cdef unsigned ids[MAX_GPM_METRICS]
+    cdef double multipliers[MAX_GPM_METRICS]
+    cdef double divisors[MAX_GPM_METRICS]
+
+    def __init__(self, functions, size_t device, metrics, *, int instance=-1, double period=0):
+        """`functions`: allocate, free, sample, compare. `metrics`: (id, slot, scale) each."""
+        if len(metrics) > MAX_GPM_METRICS:
+            raise ValueError("too many GPM metrics")
+        super().__init__([slot for _, slot, _ in metrics], period=period)
+        allocate, release, sample, compare = functions
+        self.allocate = <allocates_sample>address(allocate)
+        self.release = <frees_sample>address(release)
+        self.sample, self.compare = address(sample), <compares_samples>address(compare)
+        self.device, self.instance = <nvmlDevice_t>device, instance
+        for position, (metric, _, scale) in enumerate(metrics):
+            self.ids[position] = metric
+            self.multipliers[position], self.divisors[position] = scale
+
+    def __dealloc__(self):
+        with nogil:
+            if self.older != NULL:
+                self.release(self.older)
+            if self.newer != NULL:
+                self.release(self.newer)
+
+    cdef void wake(self) noexcept nogil:
+        Step.wake(self)
+        self.older_at = 0
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned code = NVML_SUCCESS
+        cdef Outcome outcome
+        if self.older_at and frame.now - self.older_at < SHORTEST_GPM_SPAN:
+            return ANSWERED
+        if self.older == NULL:
+            code = self.allocate(&self.older)
+        if code == NVML_SUCCESS and self.newer == NULL:
+            code = self.allocate(&self.newer)
+        if code == NVML_SUCCESS and self.instance < 0:
+            code = (<samples_device>self.sample)(self.device, self.newer)
+        elif code == NVML_SUCCESS:
+            code = (<samples_instance>self.sample)(self.device, <unsigned>self.instance, self.newer)
+        outcome = judge(frame, code)
+        if outcome != ANSWERED:
+            self.older_at = 0
+            return outcome
+        if self.older_at:
+            outcome = self.evaluate(frame)
+        self.older, self.newer, self.older_at = self.newer, self.older, frame.now
+        return outcome
+
+    cdef Outcome evaluate(self, Frame *frame) noexcept nogil:
+        cdef nvmlGpmMetricsGet_t query
+        cdef int position
+        query.version, query.numMetrics = NVML_GPM_METRICS_GET_VERSION, <unsigned>self.target_count
+        query.sample1, query.sample2 = self.older, self.newer
+        memset(query.metrics, 0, <size_t>self.target_count * sizeof(nvmlGpmMetric_t))
+        for position in range(self.target_count):
+            query.metrics[position].metricId = self.ids[position]
+            query.metrics[position].value = NAN
+        cdef Outcome outcome = judge(frame, self.compare(&query))
+        cdef double value
+        if outcome == ANSWERED:
+            for position in range(self.target_count):
+                value = query.metrics[position].value
+                if query.metrics[position].nvmlReturn == NVML_SUCCESS and not isnan(value):
+                    value = value * self.multipliers[position] / self.divisors[position]
+                    put(frame, self.targets[position], value)
+        return outcome
+
+
+cdef class Processes(Step):
+    """The device's processes, with their memory and their share of SM time since the last read."""
+
+    cdef lists listers[2]
+    cdef bint with_instances[2]
+    cdef int lister_count
+    cdef lists_since utilization
+    cdef nvmlDevice_t device
+
+    def __init__(self, listers, size_t utilization, size_t device, *, double period):
+        """`listers`: (function, whether it fills revision 2 of the struct), at most two."""
+        super().__init__((), period=period)
+        self.lists_processes = True
+        for function, with_instances in listers[:2]:
+            self.listers[self.lister_count] = <lists>address(function)
+            self.with_instances[self.lister_count] = with_instances
+            self.lister_count += 1
+        self.utilization, self.device = <lists_since>utilization, <nvmlDevice_t>device
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef Outcome outcome = UNSUPPORTED
+        cdef Outcome listed
+        cdef int lister
+        for lister in range(self.lister_count):
+            listed = self.gather(frame, lister)
+            outcome = max(outcome, listed)
+        if frame.process_count and self.utilization != NULL:
+            self.add_utilization(frame)
+        return outcome
+
+    cdef Outcome gather(self, Frame *frame, int lister) noexcept nogil:
+        cdef nvmlProcessInfo_v2_t records[MAX_RECORDS]
+        cdef nvmlProcessInfo_v1_t *old = <nvmlProcessInfo_v1_t *>records
+        cdef unsigned position, count = MAX_RECORDS
+        cdef Outcome outcome = judge(frame, self.listers[lister](self.device, &count, records))
+        if outcome != ANSWERED:
+            return outcome
+        for position in range(min(count, <unsigned>MAX_RECORDS)):
+            if self.with_instances[lister]:
+                add_process(
+                    frame,
+                    records[position].pid,
+                    <int>records[position].gpuInstanceId,
+                    records[position].usedGpuMemory,
+                )
+            else:
+                add_process(frame, old[position].pid, -1, old[position].usedGpuMemory)
+        return ANSWERED
+
+    cdef void add_utilization(self, Frame *frame) noexcept nogil:
+        cdef nvmlProcessUtilizationSample_t samples[MAX_RECORDS]
+        cdef unsigned position, sample, found, count = MAX_RECORDS
+        cdef unsigned long long wall = wall_microseconds()
+        cdef double percent
+        cdef unsigned long long since = wall - <unsigned long long>(max(self.period, 1.0) * 1e6)
+        cdef unsigned code = self.utilization(self.device, samples, &count, since)
+        if code == NVML_ERROR_NOT_FOUND:  # Only processes that were busy have samples.
+            count = 0
+        elif code != NVML_SUCCESS:
+            if judge(frame, code) == UNSUPPORTED:
+                self.utilization = NULL
+            return
+        for position in range(frame.process_count):
+            percent = found = 0
+            for sample in range(min(count, <unsigned>MAX_RECORDS)):
+                if samples[sample].pid == frame.processes[position].pid:
+                    percent += samples[sample].smUtil
+                    found += 1
+            if percent <= 100 * found:
+                frame.processes[position].utilization = percent / max(found, 1u) / 100
+            else:
+                frame.dropped += 1
+
+
+cdef void add_process(
+    Frame *frame, unsigned pid, int instance, unsigned long long memory
+) noexcept nogil:
+    cdef unsigned position
+    # A process with both compute and graphics contexts is in both lists, with the same memory.
+    for position in range(frame.process_count):
+        if (
+            frame.processes[position].pid == pid
+            and frame.processes[position].gpu_instance == instance
+        ):
+            return
+    if frame.process_count < MAX_PROCESSES:
+        frame.processes[frame.process_count] = Process(
+            pid, instance, NAN if memory == <unsigned long long>-1 else <double>memory, NAN, NAN
+        )
+        frame.process_count += 1

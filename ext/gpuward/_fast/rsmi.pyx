@@ -1,0 +1,440 @@
+# cython: language_level=3, autotestdict=False, auto_pickle=False, cdivision=True
+"""Steps for Hygon's ROCm SMI and libhydmi: one class for each shape of call."""
+
+from libc.math cimport NAN
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from gpuward._fast.engine cimport (
+    ANSWERED,
+    FAILED,
+    UNSUPPORTED,
+    Frame,
+    Outcome,
+    Step,
+    Support,
+    address,
+    learn,
+)
+from gpuward._fast.snapshot cimport MAX_PROCESSES, Process
+
+cdef extern from "rsmi_abi.h":
+    enum:
+        RSMI_STATUS_SUCCESS
+        RSMI_STATUS_INVALID_ARGS
+        RSMI_STATUS_NOT_SUPPORTED
+        RSMI_STATUS_NOT_YET_IMPLEMENTED
+        RSMI_STATUS_INSUFFICIENT_SIZE
+        RSMI_STATUS_NO_DATA
+        DMI_STATUS_SUCCESS
+        DMI_STATUS_NOT_SUPPORTED
+        DMI_STATUS_ERROR_NOT_INITIALIZED
+        DMI_STATUS_DEVICE_NOT_SUPPORT
+        DMI_STATUS_VDEV_NOT_EXIST
+
+    ctypedef struct rsmi_v2_frequencies:
+        uint32_t num_supported, current
+        uint64_t frequency[32]
+
+    ctypedef struct rsmi_v7_frequencies:
+        uint32_t num_supported, current
+        uint64_t frequency[33]
+
+    ctypedef struct rsmi_v2_pcie_bandwidth:
+        rsmi_v2_frequencies transfer_rate
+        uint32_t lanes[32]
+
+    ctypedef struct rsmi_v7_pcie_bandwidth:
+        rsmi_v7_frequencies transfer_rate
+        uint32_t lanes[33]
+
+    ctypedef struct rsmi_v2_error_count:
+        uint64_t correctable_err, uncorrectable_err
+
+    ctypedef struct rsmi_process:
+        uint32_t process_id, cu_occupancy
+        uint64_t vram_usage
+
+    ctypedef struct rsmi_page:
+        uint32_t status
+
+    ctypedef struct dmi_device_info:
+        int compute_unit_count, device_id
+        size_t global_mem_size, usage_mem_size
+
+ctypedef uint32_t (*fills)(uint32_t, void *) noexcept nogil
+ctypedef uint32_t (*fills_two)(uint32_t, void *, void *) noexcept nogil
+ctypedef uint32_t (*fills_three)(uint32_t, void *, void *, void *) noexcept nogil
+ctypedef uint32_t (*fills_by_kind)(uint32_t, uint32_t, void *) noexcept nogil
+ctypedef uint32_t (*fills_by_two_kinds)(uint32_t, uint32_t, uint32_t, void *) noexcept nogil
+ctypedef uint32_t (*fills_by_block)(uint32_t, uint64_t, void *) noexcept nogil
+ctypedef uint32_t (*lists_processes)(rsmi_process *, uint32_t *) noexcept nogil
+
+cdef enum:
+    MAX_BLOCKS = 16
+    MAX_CARDS = 256
+    MAX_PAGES = 65536
+
+# Larger than any known generation's struct, in case a library fills more than its header says.
+cdef union Answer:
+    rsmi_v2_pcie_bandwidth v2
+    rsmi_v7_pcie_bandwidth v7
+    rsmi_v2_error_count errors
+    rsmi_process process
+    dmi_device_info info
+    uint32_t words[256]
+
+cdef struct Levels:
+    uint32_t count, current
+    uint64_t *rates
+    uint32_t *lanes
+
+
+cdef Outcome judge(Frame *frame, uint32_t code) noexcept nogil:
+    if code == RSMI_STATUS_SUCCESS:
+        return ANSWERED
+    frame.code = code
+    if code in (
+        RSMI_STATUS_NOT_SUPPORTED,
+        RSMI_STATUS_INVALID_ARGS,
+        RSMI_STATUS_NOT_YET_IMPLEMENTED,
+        RSMI_STATUS_NO_DATA,
+    ):
+        return UNSUPPORTED
+    return FAILED
+
+
+cdef Outcome judge_dmi(uint32_t code) noexcept nogil:
+    if code == DMI_STATUS_SUCCESS:
+        return ANSWERED
+    if code in (
+        DMI_STATUS_NOT_SUPPORTED,
+        DMI_STATUS_ERROR_NOT_INITIALIZED,
+        DMI_STATUS_DEVICE_NOT_SUPPORT,
+        DMI_STATUS_VDEV_NOT_EXIST,
+    ):
+        return UNSUPPORTED
+    return FAILED
+
+
+cdef Levels levels_of(Answer *answer) noexcept nogil:
+    """Tell the generations apart by content, which also covers builds that nobody has seen.
+
+    7.x starts with a flag and then a count of 1 to 33. 2.x starts with the count and then an
+    index below it, so it can begin with neither (0, n) nor (1, n).
+    """
+    cdef Levels levels
+    if answer.words[0] <= 1 and 1 <= answer.words[1] <= 33:
+        levels.count = answer.v7.transfer_rate.num_supported
+        levels.current = answer.v7.transfer_rate.current
+        levels.rates, levels.lanes = answer.v7.transfer_rate.frequency, answer.v7.lanes
+    else:
+        levels.count = answer.words[0] if answer.words[0] <= 32 else 0
+        levels.current = answer.v2.transfer_rate.current
+        levels.rates, levels.lanes = answer.v2.transfer_rate.frequency, answer.v2.lanes
+    return levels
+
+
+cdef class Call(Step):
+    """`function(index, *arguments, results)`. Subclasses know the results' shape."""
+
+    cdef void *function
+    cdef uint32_t index, first, second
+
+    def __init__(self, size_t function, uint32_t index, slots, arguments=(), **options):
+        super().__init__(slots, **options)
+        self.function, self.index = address(function), index
+        self.first, self.second = (*arguments, 0, 0)[:2]
+
+    cdef Outcome single(self, Frame *frame, Outcome outcome, double value) noexcept nogil:
+        if outcome == ANSWERED:
+            self.give(frame, 0, value)
+        return outcome
+
+
+cdef class Unsigned(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint32_t value = <uint32_t>-1
+        cdef uint32_t code = (<fills>self.function)(self.index, &value)
+        return self.single(frame, judge(frame, code), value)
+
+
+cdef class UnsignedLong(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint64_t value = <uint64_t>-1
+        cdef uint32_t code = (<fills>self.function)(self.index, &value)
+        return self.single(frame, judge(frame, code), <double>value)
+
+
+cdef class UnsignedByKind(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint32_t value = <uint32_t>-1
+        cdef uint32_t code = (<fills_by_kind>self.function)(self.index, self.first, &value)
+        return self.single(frame, judge(frame, code), value)
+
+
+cdef class UnsignedLongByKind(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint64_t value = <uint64_t>-1
+        cdef uint32_t code = (<fills_by_kind>self.function)(self.index, self.first, &value)
+        return self.single(frame, judge(frame, code), <double>value)
+
+
+cdef class Temperature(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef int64_t value = 0
+        cdef uint32_t code = (<fills_by_two_kinds>self.function)(
+            self.index, self.first, self.second, &value
+        )
+        return self.single(frame, judge(frame, code), <double>value)
+
+
+cdef class Power(Call):
+    """rsmi_dev_power_get, which also says whether the value is an average."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint64_t value = <uint64_t>-1
+        cdef uint32_t kind
+        cdef uint32_t code = (<fills_two>self.function)(self.index, &value, &kind)
+        return self.single(frame, judge(frame, code), <double>value)
+
+
+cdef class Energy(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint64_t ticks = <uint64_t>-1
+        cdef uint64_t timestamp
+        cdef float microjoules_a_tick = 0
+        cdef Outcome outcome = judge(
+            frame, (<fills_three>self.function)(self.index, &ticks, &microjoules_a_tick, &timestamp)
+        )
+        # Firmware without the accumulator leaves it empty or all ones.
+        if outcome == ANSWERED and (microjoules_a_tick <= 0 or ticks in (0, <uint64_t>-1)):
+            return UNSUPPORTED
+        return self.single(frame, outcome, <double>ticks * microjoules_a_tick)
+
+
+cdef class Clock(Call):
+    """Slots: pairs of present and highest frequency."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef Answer answer
+        cdef uint32_t level
+        cdef uint64_t highest = 0
+        cdef int target
+        memset(&answer, 0, sizeof(answer))
+        cdef Outcome outcome = judge(
+            frame, (<fills_by_kind>self.function)(self.index, self.first, &answer)
+        )
+        if outcome != ANSWERED:
+            return outcome
+        cdef Levels levels = levels_of(&answer)
+        if levels.count == 0:
+            return UNSUPPORTED
+        for level in range(levels.count):
+            highest = max(highest, levels.rates[level])
+        for target in range(0, self.target_count, 2):
+            if levels.current < levels.count:
+                self.give(frame, target, <double>levels.rates[levels.current])
+            self.give(frame, target + 1, <double>highest)
+        return ANSWERED
+
+
+cdef int pcie_generation(uint64_t transfers) noexcept nogil:
+    """0, which no slot accepts, for a rate that no generation has."""
+    cdef uint64_t[6] hundred_millions = [25, 50, 80, 160, 320, 640]
+    cdef int position
+    for position in range(6):
+        if (transfers + 50_000_000) // 100_000_000 == hundred_millions[position]:
+            return position + 1
+    return 0
+
+
+cdef class PcieLink(Call):
+    """Slots: generation, width, highest generation, highest width."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef Answer answer
+        cdef uint32_t level, widest = 0
+        cdef uint64_t fastest = 0
+        memset(&answer, 0, sizeof(answer))
+        cdef Outcome outcome = judge(frame, (<fills>self.function)(self.index, &answer))
+        if outcome != ANSWERED:
+            return outcome
+        cdef Levels levels = levels_of(&answer)
+        if levels.count == 0:
+            return UNSUPPORTED
+        for level in range(levels.count):
+            fastest, widest = max(fastest, levels.rates[level]), max(widest, levels.lanes[level])
+        if levels.current < levels.count:
+            self.give(frame, 0, pcie_generation(levels.rates[levels.current]))
+            self.give(frame, 1, levels.lanes[levels.current])
+        self.give(frame, 2, pcie_generation(fastest))
+        self.give(frame, 3, widest)
+        return ANSWERED
+
+
+cdef class PcieThroughput(Call):
+    """Slots: sent, received. The driver counts packets for a second, whatever the header says."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint64_t sent = 0, received = 0, largest_packet = 0
+        cdef Outcome outcome = judge(
+            frame, (<fills_three>self.function)(self.index, &sent, &received, &largest_packet)
+        )
+        if outcome == ANSWERED:
+            if largest_packet == 0:
+                return UNSUPPORTED
+            self.give(frame, 0, <double>sent * <double>largest_packet)
+            self.give(frame, 1, <double>received * <double>largest_packet)
+        return outcome
+
+
+cdef class EccBlocks(Call):
+    """Slots: (corrected, uncorrected) in total, then for each block in the order of its bit."""
+
+    cdef Support blocks[MAX_BLOCKS]
+
+    cdef void wake(self) noexcept nogil:
+        cdef int block
+        Step.wake(self)
+        for block in range(MAX_BLOCKS):
+            self.blocks[block].retry_at = self.blocks[block].refusals = 0
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef Answer answer
+        cdef Outcome outcome, overall = UNSUPPORTED
+        cdef double corrected = 0, uncorrected = 0
+        cdef bint complete = True
+        cdef int block
+        for block in range(min(self.target_count // 2 - 1, <int>MAX_BLOCKS)):
+            if frame.now < self.blocks[block].retry_at:
+                continue
+            memset(&answer.errors, 0, sizeof(answer.errors))
+            outcome = judge(
+                frame, (<fills_by_block>self.function)(self.index, <uint64_t>1 << block, &answer)
+            )
+            if outcome == ANSWERED:
+                self.give(frame, 2 * block + 2, <double>answer.errors.correctable_err)
+                self.give(frame, 2 * block + 3, <double>answer.errors.uncorrectable_err)
+                corrected += <double>answer.errors.correctable_err
+                uncorrected += <double>answer.errors.uncorrectable_err
+            elif self.blocks[block].proven:
+                complete = False  # A partial sum would look like a counter reset.
+            learn(&self.blocks[block], outcome, frame.now)
+            overall = max(overall, outcome)
+        if overall == ANSWERED and complete:
+            self.give(frame, 0, corrected)
+            self.give(frame, 1, uncorrected)
+        return overall
+
+
+cdef class BadPages(Call):
+    """Slots: one for each page status, in the library's order."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint32_t position, count = 0
+        cdef uint32_t[3] tally = [0, 0, 0]
+        cdef rsmi_page *pages
+        cdef Outcome outcome = judge(frame, (<fills_two>self.function)(self.index, &count, NULL))
+        cdef uint32_t room = min(count, <uint32_t>MAX_PAGES) + 16
+        if outcome == ANSWERED and count:
+            pages = <rsmi_page *>calloc(room, sizeof(rsmi_page))
+            if pages == NULL:
+                return FAILED
+            count = room
+            outcome = judge(frame, (<fills_two>self.function)(self.index, &count, pages))
+            for position in range(min(count, room)):
+                if pages[position].status < 3:
+                    tally[pages[position].status] += 1
+            free(pages)
+        if outcome == ANSWERED:
+            for position in range(3):
+                self.give(frame, <int>position, tally[position])
+        return outcome
+
+
+cdef class DmiBusy(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef int percent = -1
+        cdef uint32_t code = (<fills>self.function)(self.index, &percent)
+        return self.single(frame, judge_dmi(code), percent)
+
+
+cdef class VdcuInfo(Call):
+    """Slots: memory used, memory total, compute units. The argument is the parent card."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef Answer answer
+        memset(&answer, 0, sizeof(answer))
+        cdef Outcome outcome = judge_dmi((<fills>self.function)(self.index, &answer))
+        if outcome == ANSWERED:
+            if answer.info.device_id != <int>self.first:  # The id was reused on another card.
+                return UNSUPPORTED
+            self.give(frame, 0, <double>answer.info.usage_mem_size)
+            self.give(frame, 1, <double>answer.info.global_mem_size)
+            self.give(frame, 2, answer.info.compute_unit_count)
+        return outcome
+
+
+cdef class Processes(Step):
+    """This card's share of the node's compute processes."""
+
+    cdef lists_processes list_all
+    cdef fills_two cards_of
+    cdef fills_by_kind by_card
+    cdef fills by_pid
+    cdef uint32_t index
+
+    def __init__(
+        self,
+        size_t list_all,
+        size_t cards_of,
+        size_t by_card,
+        size_t by_pid,
+        uint32_t index,
+        *,
+        double period,
+    ):
+        """`by_card` and `by_pid` may be 0."""
+        super().__init__((), period=period)
+        self.lists_processes = True
+        self.list_all, self.cards_of = <lists_processes>address(list_all), <fills_two>address(cards_of)
+        self.by_card, self.by_pid, self.index = <fills_by_kind>by_card, <fills>by_pid, index
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef rsmi_process found[4 * MAX_PROCESSES]
+        cdef uint32_t position, count = 4 * MAX_PROCESSES
+        cdef uint32_t code = self.list_all(found, &count)
+        if code not in (RSMI_STATUS_SUCCESS, RSMI_STATUS_INSUFFICIENT_SIZE):
+            return judge(frame, code)
+        for position in range(min(count, <uint32_t>(4 * MAX_PROCESSES))):
+            if frame.process_count < MAX_PROCESSES:
+                self.add(frame, found[position].process_id)
+        return ANSWERED
+
+    cdef void add(self, Frame *frame, uint32_t pid) noexcept nogil:
+        cdef uint32_t cards[MAX_CARDS]
+        cdef uint32_t position, count = MAX_CARDS
+        cdef Answer answer
+        cdef bint known = False
+        if self.cards_of(pid, cards, &count) != RSMI_STATUS_SUCCESS:
+            return  # It has just ended.
+        for position in range(min(count, <uint32_t>MAX_CARDS)):
+            if cards[position] == self.index:
+                break
+        else:
+            return
+        memset(&answer.process, 0, sizeof(answer.process))
+        if self.by_card != NULL:
+            known = self.by_card(pid, self.index, &answer) == RSMI_STATUS_SUCCESS
+        # The older call adds up all cards, so it is right only for a process on just one.
+        if not known and count == 1 and self.by_pid != NULL:
+            known = self.by_pid(pid, &answer) == RSMI_STATUS_SUCCESS
+        cdef Process *process = &frame.processes[frame.process_count]
+        process[0] = Process(pid, -1, NAN, NAN, NAN)
+        if known:
+            process.memory = <double>answer.process.vram_usage
+            if answer.process.cu_occupancy <= 100:
+                process.occupancy = answer.process.cu_occupancy / 100.0
+        frame.process_count += 1

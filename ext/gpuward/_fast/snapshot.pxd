@@ -1,0 +1,53 @@
+from libc.stdint cimport int32_t, uint32_t
+
+cdef extern from "atomics.h" nogil:
+    void begin_write(uint32_t *sequence)
+    void end_write(uint32_t *sequence)
+    uint32_t load_acquire(const uint32_t *word)
+    void store_release(uint32_t *word, uint32_t value)
+    bint read_was_whole(const uint32_t *sequence, uint32_t before)
+
+cdef enum:
+    MAX_PROCESSES = 256
+
+# The first values of model.readings.Status.
+cdef enum Status:
+    STATUS_ANSWERING = 1
+    STATUS_LOST = 2
+    STATUS_VANISHED = 3
+    STATUS_ERRORING = 4
+
+cdef struct Process:
+    uint32_t pid
+    int32_t gpu_instance
+    double memory
+    double utilization
+    double occupancy
+
+cdef struct Cycle:
+    uint32_t generation
+    uint32_t status
+    uint32_t code
+    uint32_t streak
+    uint32_t process_count
+    double taken_at
+    double deadline
+
+# A row is this, then MAX_PROCESSES processes, then one double for each slot.
+cdef struct Row:
+    uint32_t sequence
+    uint32_t busy
+    uint32_t crashed
+    Cycle cycle
+
+cdef inline Process *processes_of(Row *row) noexcept nogil:
+    return <Process *>(row + 1)
+
+cdef inline double *values_of(Row *row) noexcept nogil:
+    return <double *>(processes_of(row) + <int>MAX_PROCESSES)
+
+cdef class Snapshot:
+    cdef char *memory
+    cdef size_t row_size
+    cdef readonly size_t rows, slots
+    cdef Row *row(self, size_t number) except NULL

@@ -1,0 +1,178 @@
+# cython: language_level=3, autotestdict=False, auto_pickle=False
+"""Memory shared between a sampler and the agent: one row for each device."""
+
+from array import array
+from os import ftruncate
+
+from cpython.exc cimport PyErr_SetFromErrno
+from libc.math cimport NAN, isnan
+from libc.signal cimport SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, raise_
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp, memcpy, memset
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.signal cimport SA_ONSTACK, SA_RESETHAND, sigaction, sigaction_t
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef unsigned pthread_key_t
+    int pthread_key_create(pthread_key_t *key, void (*destructor)(void *))
+    int pthread_setspecific(pthread_key_t key, const void *value)
+    void *pthread_getspecific(pthread_key_t key)
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+# A write takes about a microsecond. A reader that loses this often keeps its older copy.
+cdef int READ_ATTEMPTS = 8
+
+cdef pthread_key_t row_of_thread
+pthread_key_create(&row_of_thread, NULL)
+
+
+cdef void blame_thread(int number) noexcept nogil:
+    cdef Row *row = <Row *>pthread_getspecific(row_of_thread)
+    if row != NULL:
+        store_release(&row.crashed, 1)
+    raise_(number)
+
+
+def record_crashes():
+    """From now on a fatal signal marks the row of the thread that caused it."""
+    cdef sigaction_t action
+    memset(&action, 0, sizeof(action))
+    action.sa_handler = blame_thread
+    action.sa_flags = SA_ONSTACK | SA_RESETHAND
+    for number in (SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL):
+        sigaction(number, &action, NULL)
+
+
+cdef class Snapshot:
+    def __cinit__(self, int fd, size_t rows, size_t slots):
+        self.rows, self.slots = rows, slots
+        self.row_size = sizeof(Row) + MAX_PROCESSES * sizeof(Process) + slots * sizeof(double)
+        ftruncate(fd, rows * self.row_size)
+        cdef void *memory = mmap(
+            NULL, rows * self.row_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0
+        )
+        if memory == MAP_FAILED:
+            PyErr_SetFromErrno(OSError)
+        self.memory = <char *>memory
+
+    def __dealloc__(self):
+        if self.memory != NULL:
+            munmap(self.memory, self.rows * self.row_size)
+
+    cdef Row *row(self, size_t number) except NULL:
+        if number >= self.rows:
+            raise IndexError(f"the snapshot has no row {number}")
+        return <Row *>(self.memory + number * self.row_size)
+
+    def claim(self, size_t number):
+        """Charge a crash of the calling thread to this row."""
+        pthread_setspecific(row_of_thread, self.row(number))
+
+    def suspects(self):
+        """After a crash: the rows to blame or, if no handler ran, those in mid-cycle."""
+        crashed = [number for number in range(self.rows) if self.row(number).crashed]
+        return crashed or [number for number in range(self.rows) if self.row(number).busy]
+
+
+cdef class RowCopy:
+    """The agent's private copy of one row. An absent value is NaN."""
+
+    cdef readonly object values
+    cdef readonly unsigned shape, process_changes
+    cdef double[::1] view
+    cdef double *incoming
+    cdef char *seen
+    cdef Process *table
+    cdef Cycle cycle
+
+    def __cinit__(self, size_t slots):
+        self.values = array("d", [NAN]) * slots
+        self.view = self.values
+        self.incoming = <double *>calloc(slots, sizeof(double))
+        self.seen = <char *>calloc(slots, 1)
+        self.table = <Process *>calloc(MAX_PROCESSES, sizeof(Process))
+        if self.incoming == NULL or self.seen == NULL or self.table == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.incoming)
+        free(self.seen)
+        free(self.table)
+
+    def pull(self, Snapshot snapshot not None, size_t number, uint32_t generation):
+        """Copy the row if it is new, whole, and laid out for `generation`."""
+        cdef Row *row = snapshot.row(number)
+        cdef Process table[MAX_PROCESSES]
+        cdef Cycle cycle
+        cdef uint32_t sequence
+        cdef size_t slot
+        cdef int _attempt
+        if snapshot.slots != <size_t>self.view.shape[0]:
+            raise ValueError("the snapshot has another layout")
+        for _attempt in range(READ_ATTEMPTS):
+            sequence = load_acquire(&row.sequence)
+            cycle = row.cycle
+            if sequence == 0 or cycle.taken_at <= self.cycle.taken_at:
+                return False
+            cycle.process_count = min(cycle.process_count, <uint32_t>MAX_PROCESSES)
+            memcpy(table, processes_of(row), cycle.process_count * sizeof(Process))
+            memcpy(self.incoming, values_of(row), snapshot.slots * sizeof(double))
+            if read_was_whole(&row.sequence, sequence):
+                break
+            sched_yield()
+        else:
+            return False
+        if cycle.status == STATUS_ANSWERING and cycle.generation != generation:
+            return False
+        if cycle.process_count != self.cycle.process_count or memcmp(
+            table, self.table, cycle.process_count * sizeof(Process)
+        ):
+            memcpy(self.table, table, cycle.process_count * sizeof(Process))
+            self.process_changes += 1
+        self.cycle = cycle
+        memcpy(&self.view[0], self.incoming, snapshot.slots * sizeof(double))
+        for slot in range(snapshot.slots):
+            if not self.seen[slot] and not isnan(self.incoming[slot]):
+                self.seen[slot] = 1
+                self.shape += 1
+        return True
+
+    def blank(self):
+        """Make every reading absent until a newer row is pulled."""
+        self.view[:] = NAN
+        if self.cycle.process_count:
+            self.cycle.process_count = 0
+            self.process_changes += 1
+
+    def seen_slots(self):
+        """The slots that have ever held a value. `shape` changes when they do."""
+        return [slot for slot in range(self.view.shape[0]) if self.seen[slot]]
+
+    def processes(self):
+        """(pid, GPU instance or -1, bytes, utilisation, occupancy) for each process."""
+        return [
+            (found.pid, found.gpu_instance, found.memory, found.utilization, found.occupancy)
+            for found in self.table[: self.cycle.process_count]
+        ]
+
+    @property
+    def status(self):
+        return self.cycle.status
+
+    @property
+    def code(self):
+        return self.cycle.code
+
+    @property
+    def streak(self):
+        return self.cycle.streak
+
+    @property
+    def taken_at(self):
+        return self.cycle.taken_at
+
+    @property
+    def deadline(self):
+        return self.cycle.deadline

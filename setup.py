@@ -1,0 +1,40 @@
+"""The compiled parts. Everything else is in pyproject.toml."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+
+def files(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+HEADERS = files("ext/**/*.h", "ext/**/*.pxd", "agent/gpuward/sim/state.h")
+
+fast_path = [
+    Extension(
+        f"gpuward._fast.{Path(source).stem}",
+        [source],
+        include_dirs=["ext/include"],
+        depends=HEADERS,
+        extra_compile_args=["-O2", "-Wall", "-g0"],
+    )
+    for source in files("ext/gpuward/_fast/*.pyx")
+]
+
+# Plain shared libraries, never imported: they are built as extensions to get into the wheel.
+simulator = [
+    Extension(
+        f"gpuward.sim.lib{name}",
+        files(f"ext/sim/{name}*.c", "ext/sim/sim.c"),
+        include_dirs=["ext/include", "agent/gpuward/sim"],
+        depends=HEADERS,
+        libraries=["dl", "pthread"],
+        extra_compile_args=["-O2", "-Wall", "-Wextra", "-Wconversion", "-g0"],
+        extra_link_args=["-Wl,-Bsymbolic"],
+    )
+    for name in ("nvml", "rsmi_v2", "rsmi_v7", "hydmi")
+]
+
+setup(ext_modules=cythonize(fast_path, include_path=["ext"], build_dir="build") + simulator)
