@@ -1,0 +1,196 @@
+"""A simulated node in a folder: its libraries, their state, a kernel log, sysfs and procfs."""
+
+import mmap
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from ctypes import c_int64, sizeof
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Any
+
+from gpuward.model.devices import MAX_DEVICES, Vendor, pci_address, slot_of
+from gpuward.sim.profiles import PROFILES, Part, Profile
+from gpuward.sim.state import ABSENT, Event, Fault, NodeState
+
+XID_EVENT = 8
+LIBRARY_NAMES = {Vendor.NVIDIA: "libnvidia-ml.so.1", Vendor.HYGON: "librocm_smi64.so"}
+FIRST_BUS = {Vendor.NVIDIA: 0x3B, Vendor.HYGON: 0xA1}
+KERNEL_DRIVERS = {Vendor.NVIDIA: "nvidia", Vendor.HYGON: "hycu"}
+PCI_CLASSES = {Vendor.NVIDIA: "0x030200", Vendor.HYGON: "0x0b4000"}
+XID_TEXTS = {79: "pid='<unknown>', name=<unknown>, GPU has fallen off the bus."}
+
+
+def _install(name: str, target: Path, without: Iterable[str] = ()) -> None:
+    """A symbol is taken out by renaming it, as if the library were too old to have it."""
+    built = (Path(__file__).with_name(f"lib{name}{suffix}") for suffix in EXTENSION_SUFFIXES)
+    content = next(path for path in built if path.exists()).read_bytes()
+    for symbol in without:
+        content = content.replace(f"\0{symbol}\0".encode(), f"\0_{symbol[1:]}\0".encode())
+    target.write_bytes(content)
+
+
+def _identifier(*parts: object) -> uuid.UUID:
+    return uuid.uuid5(uuid.NAMESPACE_OID, " ".join(map(str, parts)))
+
+
+class Driver:
+    """One vendor's side of the node. Changes to `state` and `devices` show in the next call."""
+
+    def __init__(self, folder: Path, profile: Profile, without: Sequence[str]) -> None:
+        self.profile = profile
+        self.library = folder / LIBRARY_NAMES[profile.vendor]
+        self._events = folder / f"{profile.vendor}.events"
+        self._events.touch()
+        with (folder / f"{profile.vendor}.state").open("w+b") as file:
+            file.truncate(sizeof(NodeState))
+            self.state: Any = NodeState.from_buffer(mmap.mmap(file.fileno(), 0))
+        self.state.driver_version = profile.driver.encode()
+        self.state.driver_loaded = 1
+        self.state.blocking_us = 1_000_000
+        _install(profile.library, self.library, without)
+        if profile.vendor is Vendor.HYGON:
+            _install("hydmi", folder / "libhydmi.so", without)
+
+    @property
+    def devices(self) -> list[Any]:
+        return list(self.state.devices[: self.state.device_count])
+
+    def address(self, index: int) -> str:
+        return pci_address(0, self.state.devices[index].pci_bus, 0)
+
+    def add_device(self) -> int:
+        index: int = self.state.device_count
+        if index >= MAX_DEVICES:
+            raise ValueError(f"a simulated node has at most {MAX_DEVICES} devices of a vendor")
+        profile, device = self.profile, self.state.devices[index]
+        for member, kind in device._fields_:
+            if kind is c_int64:
+                setattr(device, member, profile.readings.get(member, ABSENT))
+        device.fault = device.calls = device.part_count = device.process_count = 0
+        device.name = profile.name.encode()
+        device.pci_bus = FIRST_BUS[profile.vendor] + index
+        self.replace_card(index, generation=0)
+        for counter in range(len(device.throttled_ns)):
+            counted = counter < profile.throttle_counters
+            device.throttled_ns[counter] = 250_000_000 * counter + index if counted else ABSENT
+        for number, link in enumerate(device.links[: device.link_count]):
+            link.state, link.sent_kib, link.received_kib = 1, 5000 + number, 7000 + number
+        if profile.parts:
+            self.slice(index, profile.parts)
+        if device.memory_used != ABSENT:
+            instance = device.parts[0].id if device.mig_mode == 1 else -1
+            self.start_process(index, 40_000 + device.pci_bus, 2**31, 70, instance)
+        self.state.device_count = index + 1
+        return index
+
+    def replace_card(self, index: int, generation: int = 1) -> None:
+        device = self.state.devices[index]
+        device.uuid = f"GPU-{_identifier(self.profile.name, index, generation)}".encode()
+        device.serial = f"SIM{generation:02}{device.pci_bus:08}".encode()
+
+    def slice(self, index: int, parts: Sequence[Part]) -> None:
+        """Give a device these MIG instances or vDCUs."""
+        device = self.state.devices[index]
+        device.part_count = 0
+        for position, (part, target) in enumerate(zip(parts, device.parts, strict=False)):
+            # vDCU ids are node-wide.
+            target.id = part.id + (4 * index if self.profile.vendor is Vendor.HYGON else 0)
+            target.uuid = f"MIG-{_identifier(index, *part)}".encode()
+            target.profile, target.compute_id = part.profile.encode(), part.compute_id
+            target.compute_units, target.memory_total = part.compute_units, part.memory
+            target.memory_used, target.utilization = (
+                part.memory // (position + 2),
+                90 - 10 * position,
+            )
+        device.part_count = len(parts)
+
+    def start_process(
+        self, index: int, pid: int, memory: int, utilization: int, instance: int = -1
+    ) -> None:
+        device = self.state.devices[index]
+        process = device.processes[device.process_count]
+        process.pid, process.memory = pid, memory
+        process.utilization, process.instance = utilization, instance
+        device.process_count += 1
+
+    def set_fault(self, index: int, fault: Fault) -> None:
+        self.state.devices[index].fault = fault
+
+    def send_event(self, index: int, kind: int, data: int = 0) -> None:
+        with self._events.open("ab") as events:
+            events.write(Event(index, kind, data))
+
+
+class SimulatedNode:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.drivers: dict[Vendor, Driver] = {}
+        self.kernel_log = folder / "kmsg"
+        self._sequence = 0
+        for name in ("lib", "sys/bus/pci/devices", "proc/sys/kernel/random"):
+            (folder / name).mkdir(parents=True)
+        self.reboot()
+
+    def add(self, profile: str, count: int, *, without: Sequence[str] = ()) -> Driver:
+        """Install a vendor's library, less the symbols in `without`, with `count` devices."""
+        driver = Driver(self.folder / "lib", PROFILES[profile], without)
+        self.drivers[driver.profile.vendor] = driver
+        for _ in range(count):
+            self.plug(driver, driver.add_device())
+        return driver
+
+    def assignments(self) -> list[str]:
+        """The settings that point an agent at this node, as for `--set`."""
+        paths = {vendor: str(driver.library) for vendor, driver in self.drivers.items()}
+        return [
+            f"nvidia.library={paths.get(Vendor.NVIDIA, 'none')}",
+            f"dcu.library={paths.get(Vendor.HYGON, 'none')}",
+            f"host.kernel_log={self.kernel_log}",
+            f"host.sysfs={self.folder / 'sys'}",
+            f"host.procfs={self.folder / 'proc'}",
+            f"state_dir={self.folder / 'state'}",
+        ]
+
+    def set_in_motion(self) -> None:
+        """From now on gauges wander and counters grow."""
+        for driver in self.drivers.values():
+            driver.state.moving_since_us = time.time_ns() // 1000
+
+    def plug(self, driver: Driver, index: int, kernel_driver: str | None = None) -> None:
+        """Show a device on the PCI bus, bound to its vendor's driver or to `kernel_driver`."""
+        vendor, function = driver.profile.vendor, self._function(driver, index)
+        function.mkdir(exist_ok=True)
+        (function / "vendor").write_text(f"{driver.state.devices[index].pci_vendor:#06x}\n")
+        (function / "class").write_text(f"{PCI_CLASSES[vendor]}\n")
+        (function / "driver").unlink(missing_ok=True)
+        if name := KERNEL_DRIVERS[vendor] if kernel_driver is None else kernel_driver:
+            (function / "driver").symlink_to(f"../../drivers/{name}")
+
+    def unplug(self, driver: Driver, index: int) -> None:
+        shutil.rmtree(self._function(driver, index))
+
+    def reboot(self) -> None:
+        (self.folder / "proc/sys/kernel/random/boot_id").write_text(f"{uuid.uuid4()}\n")
+        self.kernel_log.write_bytes(b"")
+        self._sequence = 0
+
+    def log(self, *messages: str, priority: int = 4) -> None:
+        """Append records in the form that /dev/kmsg gives them."""
+        now = time.monotonic_ns() // 1000
+        with self.kernel_log.open("a") as records:
+            for message in messages:
+                records.write(f"{priority},{self._sequence},{now},-;{message}\n")
+                self._sequence += 1
+
+    def xid(self, index: int, code: int, text: str = "", *, event: bool = True) -> None:
+        """As the driver reports one: in the kernel log, and as an NVML event."""
+        driver = self.drivers[Vendor.NVIDIA]
+        text = text or XID_TEXTS.get(code, "pid=4107, name=trainer, Ch 00000008")
+        self.log(f"NVRM: Xid (PCI:{slot_of(driver.address(index))}): {code}, {text}")
+        if event:
+            driver.send_event(index, XID_EVENT, code)
+
+    def _function(self, driver: Driver, index: int) -> Path:
+        return self.folder / "sys/bus/pci/devices" / driver.address(index)

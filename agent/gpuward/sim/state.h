@@ -1,0 +1,60 @@
+/* One vendor's simulated devices: a file that the libraries map and gpuward.sim edits live.
+ * state.py builds its view of the file by parsing this header, so keep to these simple forms.
+ * Readings are in the vendor's own units, and INT64_MIN means "not supported". */
+#ifndef GPUWARD_SIM_STATE_H
+#define GPUWARD_SIM_STATE_H
+
+#include <stdint.h>
+
+typedef struct {
+    int64_t state, sent_kib, received_kib, replays, recoveries, crc_errors, symbol_errors;
+} sim_link;
+
+/* A MIG instance or a vDCU. */
+typedef struct {
+    char uuid[48], profile[32];
+    int64_t id, compute_id, compute_units, memory_total, memory_used, utilization;
+} sim_part;
+
+typedef struct {
+    int64_t pid, instance, memory, utilization;
+} sim_process;
+
+typedef struct {
+    char uuid[48], name[64], serial[32];
+    int64_t pci_vendor, pci_device, pci_bus, fault, calls;
+    int64_t utilization, memory_utilization, encoder, decoder, jpeg, ofa;
+    int64_t memory_total, memory_used, memory_reserved;
+    int64_t temperature, memory_temperature, hotspot_temperature, fan, pstate;
+    int64_t shutdown_temperature, slowdown_temperature, max_temperature, max_memory_temperature;
+    int64_t reports_margin;
+    int64_t power, power_limit, energy;
+    int64_t core_clock, memory_clock, max_core_clock, max_memory_clock;
+    int64_t throttle_reasons, throttled_ns[9];
+    int64_t ecc_corrected, ecc_uncorrected, lifetime_corrected, lifetime_uncorrected;
+    int64_t sram_threshold, recovery_action;
+    int64_t remapped_corrected, remapped_uncorrected, remap_pending, remap_failed;
+    int64_t retired_corrected, retired_uncorrected, retired_pending, unreservable_pages;
+    int64_t pcie_generation, pcie_max_generation, pcie_width, pcie_max_width;
+    int64_t pcie_replays, pcie_sent, pcie_received;
+    int64_t fabric_state, fabric_status, fabric_health;
+    int64_t has_gpm, mig_mode;
+    int64_t link_version, link_error, link_count, part_count, process_count;
+    sim_link links[18];
+    sim_part parts[8];
+    sim_process processes[32];
+} sim_device;
+
+typedef struct {
+    char driver_version[32];
+    int64_t driver_loaded, init_fault, inits, shutdowns;
+    int64_t latency_us, blocking_us, moving_since_us, device_count;
+    sim_device devices[64];
+} sim_node;
+
+/* Appended to the vendor's events file. */
+typedef struct {
+    int64_t device, type, data;
+} sim_event;
+
+#endif

@@ -1,0 +1,48 @@
+/* Shared by the files of the simulated NVML. Built with NVIDIA's nvml.h included first, they
+ * have their signatures checked by the compiler. */
+#ifndef GPUWARD_NVML_SIM_H
+#define GPUWARD_NVML_SIM_H
+
+#include "nvml_abi.h"
+#include "sim.h"
+
+struct nvmlDevice_st {
+    sim_device *gpu;
+    sim_part *instance; /* Only in a MIG device's handle. */
+    unsigned index;
+};
+
+#pragma GCC visibility push(hidden)
+nvmlReturn_t nvml_enter(nvmlDevice_t device);
+bool nvml_is_ready(void);
+#pragma GCC visibility pop
+
+/* Opens every call on a device, and declares `gpu`. */
+#define ENTER(device)                                                                              \
+    nvmlReturn_t entered = nvml_enter(device);                                                     \
+    if (entered != NVML_SUCCESS) return entered;                                                   \
+    sim_device *gpu __attribute__((unused)) = (device)->gpu
+
+#define REQUIRE(supported)                                                                         \
+    if (!(supported)) return NVML_ERROR_NOT_SUPPORTED
+
+#define ANSWER(out, reading)                                                                       \
+    int64_t answer = (reading);                                                                    \
+    REQUIRE(answer != ABSENT);                                                                     \
+    *(out) = (__typeof__(*(out)))answer;                                                           \
+    return NVML_SUCCESS
+
+/* Whole-GPU utilisation does not exist while MIG is on. */
+static inline int64_t unless_mig(const sim_device *gpu, int64_t percent) {
+    return gpu->mig_mode == 1 ? ABSENT : sim_gauge(gpu, percent);
+}
+
+static inline int64_t unless_instances(const sim_device *gpu, int64_t value) {
+    return gpu->part_count ? ABSENT : value;
+}
+
+static inline int64_t energy_of(const sim_device *gpu) {
+    return sim_counter(gpu->energy, gpu->power);
+}
+
+#endif

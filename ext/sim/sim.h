@@ -1,0 +1,44 @@
+/* What the simulated libraries share. Each finds its state in the folder that it was loaded from. */
+#ifndef GPUWARD_SIM_H
+#define GPUWARD_SIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "state.h"
+
+#pragma GCC visibility push(hidden)
+
+#define ABSENT INT64_MIN
+
+/* The values of gpuward.sim.state.Fault. */
+enum { FAULT_NONE, FAULT_LOST, FAULT_HANG, FAULT_CRASH, FAULT_ERROR, FAULT_EXIT };
+
+typedef struct {
+    int file, watch;
+} sim_events;
+
+/* The vendor's state, or NULL where there is none or its driver is not loaded. */
+sim_node *sim_open(const char *vendor);
+
+/* Blocks during a hang and dies of a crash; returns any other fault. */
+int sim_suffer(const int64_t *fault);
+
+/* Starts a call on a device: counts it, waits out the latency, and suffers its fault. */
+int sim_enter(sim_device *device);
+
+int64_t sim_wall_us(void);
+void sim_sleep_us(int64_t microseconds);
+void sim_copy_text(char *out, size_t size, const char *text);
+
+/* On a moving node a gauge dips by up to 6%, and a counter grows. Otherwise both stand still. */
+int64_t sim_gauge(const sim_device *device, int64_t value);
+int64_t sim_counter(int64_t start, int64_t per_second);
+
+bool sim_events_open(sim_events *events, const char *vendor);
+bool sim_events_wait(sim_events *events, sim_event *event, int64_t deadline_us);
+void sim_events_close(sim_events *events);
+
+#pragma GCC visibility pop
+
+#endif
