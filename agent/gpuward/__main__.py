@@ -1,0 +1,3 @@
+from gpuward.cli import main
+
+main()

@@ -1,0 +1,24 @@
+"""The `gpuward` command. Each subcommand's module imports its heavy parts only when it runs."""
+
+import sys
+
+import click
+
+from gpuward import __version__
+from gpuward.cli.demo import demo
+from gpuward.cli.run import run
+from gpuward.runtime.errors import UserError
+
+
+@click.group(commands=[run, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="gpuward %(version)s")
+def gpuward() -> None:
+    """Metrics, health and auto-taint for nodes with NVIDIA GPUs and Hygon DCUs."""
+
+
+def main() -> None:
+    try:
+        gpuward(prog_name="gpuward")
+    except UserError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_status)

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import click
+
+from gpuward.cli.options import with_settings
+
+USUAL_ADDRESS, ANY_PORT = "http.listen=127.0.0.1:9400", "http.listen=127.0.0.1:0"
+
+
+@click.command()
+@with_settings
+def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
+    """Run the agent on a simulated node, with a scripted fault and recovery."""
+    import asyncio
+    import tempfile
+    from functools import partial
+
+    from gpuward import config
+    from gpuward.app import Agent
+    from gpuward.runtime import logs
+    from gpuward.runtime.errors import InputError, UserError
+    from gpuward.sim import story
+
+    with tempfile.TemporaryDirectory(prefix="gpuward-demo-") as folder:
+        node = story.build_node(Path(folder))
+
+        def start(address: str) -> Agent:
+            # Whatever else is set, the devices are simulated and no cluster hears of them.
+            settings = config.load(
+                config_file,
+                (*assignments, *node.assignments(), "kubernetes.kubeconfig="),
+                defaults=("node=demo", address),
+            )
+            logs.configure(settings.log.level, settings.log.format)
+            return Agent(settings, use_service_account=False)
+
+        try:
+            agent = start(USUAL_ADDRESS)
+        except InputError:
+            raise
+        except UserError:
+            agent = start(ANY_PORT)
+        click.echo(story.introduction(agent.url))
+        asyncio.run(agent.run(partial(story.play, node, click.echo)))

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from gpuward.cli.options import with_settings
+
+
+@click.command()
+@with_settings
+def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
+    """Run the agent on this machine's accelerators."""
+    import asyncio
+
+    from gpuward import config
+    from gpuward.runtime import logs
+
+    settings = config.load(config_file, assignments)
+    logs.configure(settings.log.level, settings.log.format)
+
+    from gpuward.app import Agent
+
+    asyncio.run(Agent(settings).run())

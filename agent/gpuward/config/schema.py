@@ -1,0 +1,169 @@
+"""Every setting: its key, its default as a user would write it, its reader and its meaning."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Struct
+
+from gpuward.config import values
+from gpuward.config.values import Address, choice, duration
+
+
+class Key(NamedTuple):
+    """`read` gets text, or with `nested` the lists and mappings of text that YAML gives.
+
+    A key with no `help` is reserved: it is accepted and checked, and has no effect yet.
+    """
+
+    default: str | None
+    read: Callable[[Any], object]
+    help: str = ""
+    nested: bool = False
+
+
+def _as_given(value: object) -> object:
+    return value
+
+
+class Http(Struct, frozen=True):
+    listen: Annotated[Address, Key(":9400", values.address, "Where /metrics is served.")]
+
+
+class Log(Struct, frozen=True):
+    level: Annotated[
+        str, Key("info", choice("debug", "info", "warning", "error"), "The least level logged.")
+    ]
+    format: Annotated[str, Key("text", choice("text", "json"), "`text` or `json`, on stderr.")]
+
+
+class Sampling(Struct, frozen=True):
+    interval: Annotated[
+        float, Key("1s", duration("10ms", "1h"), "Time between readings, 10ms to 1h.")
+    ]
+    processes: Annotated[
+        bool, Key("true", values.flag, "Export a series for each process on a device.")
+    ]
+
+
+class Nvidia(Struct, frozen=True):
+    library: Annotated[str, Key("auto", values.library, "NVML: a path, `auto` or `none`.")]
+
+
+class Dcu(Struct, frozen=True):
+    library: Annotated[str, Key("auto", values.library, "ROCm SMI: a path, `auto` or `none`.")]
+    dmi_library: Annotated[
+        str, Key("auto", values.library, "libhydmi, for vDCUs: a path, `auto` or `none`.")
+    ]
+
+
+class Host(Struct, frozen=True):
+    root: Annotated[
+        Path, Key("/", values.path, "Where the host's files are mounted; `auto` searches it.")
+    ]
+    kernel_log: Annotated[
+        Path | None,
+        Key("/dev/kmsg", values.path_or_none, "Or a file of log lines, followed; or `none`."),
+    ]
+    sysfs: Annotated[Path, Key("/sys", values.path, "The PCI bus is read under it.")]
+    procfs: Annotated[Path, Key("/proc", values.path, "The boot id is read under it.")]
+    validations: Annotated[Path, Key("/run/nvidia/validations", values.path)]
+
+
+class Health(Struct, frozen=True):
+    startup_grace: Annotated[float, Key("10m", duration())]
+    hang_timeout: Annotated[float, Key("2m", duration())]
+    expected_devices: Annotated[int | None, Key(None, values.count)]
+    overrides: Annotated[object, Key(None, _as_given, nested=True)]
+
+
+class Validation(Struct, frozen=True):
+    settle: Annotated[float, Key("30s", duration())]
+    commands: Annotated[object, Key(None, _as_given, nested=True)]
+
+
+class Kubernetes(Struct, frozen=True):
+    kubeconfig: Annotated[
+        Path | None,
+        Key(None, values.path, "Unset: a pod's service account, and outside a pod no cluster."),
+    ]
+    namespace: Annotated[str, Key("gpuward", values.text)]
+    pod_resources_socket: Annotated[
+        Path | None, Key("/var/lib/kubelet/pod-resources/kubelet.sock", values.path_or_none)
+    ]
+
+
+class Quarantine(Struct, frozen=True):
+    mode: Annotated[
+        str, Key("enforce", choice("enforce", "observe"), "`observe` reports, but adds no taint.")
+    ]
+    effect: Annotated[
+        str,
+        Key(
+            "NoSchedule",
+            choice("NoSchedule", "PreferNoSchedule", "NoExecute"),
+            "Of the `unhealthy` taint. `NoExecute` evicts, ignoring disruption budgets.",
+        ),
+    ]
+    max_nodes: Annotated[int, Key("10", values.count)]
+    max_percent: Annotated[float, Key("10", values.percent)]
+    pool_label: Annotated[str | None, Key(None, values.text)]
+
+
+class Otlp(Struct, frozen=True):
+    endpoint: Annotated[str | None, Key(None, values.text)]
+    protocol: Annotated[str, Key("http/protobuf", choice("http/protobuf", "grpc"))]
+    interval: Annotated[float, Key("15s", duration("100ms"))]
+
+
+class Mqtt(Struct, frozen=True):
+    url: Annotated[str | None, Key(None, values.text)]
+    topic_prefix: Annotated[str, Key("gpuward", values.text)]
+
+
+class DcgmCompat(Struct, frozen=True):
+    enabled: Annotated[bool, Key("false", values.flag)]
+    counters: Annotated[Path | None, Key(None, values.path)]
+
+
+class DcuCompat(Struct, frozen=True):
+    enabled: Annotated[bool, Key("false", values.flag)]
+    listen: Annotated[Address, Key(":16080", values.address)]
+
+
+class Compat(Struct, frozen=True):
+    dcgm: DcgmCompat
+    dcu: DcuCompat
+
+
+class Settings(Struct, frozen=True):
+    node: Annotated[
+        str, Key(None, values.text, "The Node's name. Unset: `$NODE_NAME`, else the host name.")
+    ]
+    state_dir: Annotated[Path, Key(None, values.path)]
+    http: Http
+    log: Log
+    sampling: Sampling
+    nvidia: Nvidia
+    dcu: Dcu
+    host: Host
+    health: Health
+    validation: Validation
+    kubernetes: Kubernetes
+    quarantine: Quarantine
+    otlp: Otlp
+    mqtt: Mqtt
+    compat: Compat
+
+
+def keys_of(section: type = Settings, prefix: str = "") -> dict[str, Key]:
+    found: dict[str, Key] = {}
+    for name, hint in section.__annotations__.items():
+        if isinstance(hint, type):
+            found |= keys_of(hint, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = hint.__metadata__[0]
+    return found
+
+
+KEYS = keys_of()

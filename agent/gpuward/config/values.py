@@ -1,0 +1,96 @@
+"""Reading single settings as people type them. Each reader raises ValueError with the fix."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_SPAN = rf"({_NUMBER})\s*(ms|s|m|h|d)\s*"
+
+
+class Address(NamedTuple):
+    """An empty host means every interface."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def text(value: str) -> str:
+    if not value.isprintable():
+        raise ValueError("it must not hold control characters")
+    return value
+
+
+def path(value: str) -> Path:
+    try:
+        return Path(text(value)).expanduser()
+    except RuntimeError:
+        raise ValueError("that user's home folder is unknown") from None
+
+
+def path_or_none(value: str) -> Path | None:
+    return None if value.lower() in ("none", "off") else path(value)
+
+
+def library(value: str) -> str:
+    return value.lower() if value.lower() in ("auto", "none") else str(path(value))
+
+
+def flag(value: str) -> bool:
+    for answer, words in ((True, "true yes on 1"), (False, "false no off 0")):
+        if value.lower() in words.split():
+            return answer
+    raise ValueError("write true or false")
+
+
+def count(value: str) -> int:
+    if not re.fullmatch(r"\d{1,9}", value, re.ASCII):
+        raise ValueError("write a whole number, 0 or more")
+    return int(value)
+
+
+def percent(value: str) -> float:
+    number = value.removesuffix("%").strip()
+    if not re.fullmatch(_NUMBER, number, re.ASCII) or float(number) > 100:
+        raise ValueError("write a percentage from 0 to 100")
+    return float(number)
+
+
+def duration(shortest: str = "0s", longest: str = "365d") -> Callable[[str], float]:
+    def read(value: str) -> float:
+        seconds = _seconds(value.lower())
+        if not _seconds(shortest) <= seconds <= _seconds(longest):
+            raise ValueError(f"it must be from {shortest} to {longest}")
+        return seconds
+
+    return read
+
+
+def _seconds(value: str) -> float:
+    if re.fullmatch(_NUMBER, value, re.ASCII):
+        return float(value)
+    if len(value) > 40 or not re.fullmatch(f"(?:{_SPAN})+", value, re.ASCII):
+        raise ValueError("write a duration such as 500ms, 30s or 1m30s")
+    return float(sum(float(number) * SECONDS[unit] for number, unit in re.findall(_SPAN, value)))
+
+
+def choice(*options: str) -> Callable[[str], str]:
+    def read(value: str) -> str:
+        for option in options:
+            if option.lower() == value.lower():
+                return option
+        raise ValueError(f"write one of {', '.join(options)}")
+
+    return read
+
+
+def address(value: str) -> Address:
+    host, _, port = text(value).rpartition(":")
+    if not re.fullmatch(r"\d{1,5}", port, re.ASCII) or int(port) > 65535 or "/" in host:
+        raise ValueError("write HOST:PORT, or :PORT for every interface")
+    return Address(host.removeprefix("[").removesuffix("]"), int(port))

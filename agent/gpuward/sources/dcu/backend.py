@@ -1,0 +1,180 @@
+"""ROCm SMI's start-up, discovery and events, and libhydmi's vDCUs. Runs in the sampler only."""
+
+import ctypes
+import os
+import struct
+from ctypes import byref, c_int, c_size_t, c_uint16, c_uint32, c_uint64
+
+from msgspec.structs import replace
+
+from gpuward._fast.engine import Step
+from gpuward.model.devices import MAX_LINKS, MAX_VDCUS, Device, Vendor, pci_address
+from gpuward.sources.dcu.plan import Planner
+from gpuward.sources.sampler.backend import (
+    EVENT_WAIT_MS,
+    ForeignDeviceError,
+    Periods,
+    SilentDeviceError,
+    Symbols,
+    UnavailableError,
+    load,
+)
+from gpuward.sources.sampler.protocol import Job
+
+HYGON = 0x1D94
+MODELS = {0x54B7: "Z100", 0x55B7: "Z100L", 0x62B7: "K100", 0x6210: "K100_AI"}
+NOT_SUPPORTED = 2
+ANY_VENDOR = 1
+DRIVER_COMPONENT = 0
+WANTED_EVENTS = 0b1111  # VM fault, thermal throttle, before and after a reset.
+VDCUS_A_CARD = 4
+PARENT_CARD_OFFSET = 288  # Of `device_id` in libhydmi's device info.
+# Several times any known struct: the generations differ, and builds between them are unseen.
+ROOMY = 1024
+INIT_PROBLEMS = {
+    4: "no permission to use the driver",
+    8: "the driver is not loaded, or has no cards",
+}
+
+
+class Functions:
+    """A library that answers "not supported" for a function that it lacks."""
+
+    def __init__(self, library: ctypes.CDLL | None) -> None:
+        self._library, self.symbols = library, Symbols(library)
+
+    def call(self, name: str, *arguments: object) -> int:
+        function = getattr(self._library, name, None)
+        return int(function(*arguments)) if function else NOT_SUPPORTED
+
+    def number(self, name: str, kind: type, *arguments: object) -> int | None:
+        result = kind()
+        return None if self.call(name, *arguments, byref(result)) else int(result.value)
+
+    def text(self, name: str, first: int) -> str:
+        buffer = ctypes.create_string_buffer(ROOMY)
+        failed = self.call(name, first, buffer, c_size_t(ROOMY - 1))
+        return "" if failed else buffer.value.decode(errors="replace").strip()
+
+
+class DcuBackend:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.smi = Functions(load(job.library.path))
+        if not self.smi.symbols["rsmi_init"]:
+            raise UnavailableError("it is not ROCm SMI: it has no rsmi_init")
+        self.dmi = Functions(self._load_dmi(job.library.dmi_path))
+        self.takes_every_card = job.library.trusted
+        self.count = self._initialize()
+        version = self.smi.text("rsmi_version_str_get", DRIVER_COMPONENT)
+        # The library gives the kernel's release when it cannot find the module's version.
+        self.driver = "" if version == os.uname().release else version
+        self.vdcu_parents: dict[int, int] = {}
+
+    @staticmethod
+    def _load_dmi(path: str | None) -> ctypes.CDLL | None:
+        try:
+            return load(path) if path else None
+        except UnavailableError:  # It is optional.
+            return None
+
+    def _initialize(self) -> int:
+        code = self.smi.call("rsmi_init", c_uint64(0))
+        if code == 0:
+            if count := self.smi.number("rsmi_num_monitor_devices", c_uint32):
+                return count
+            self.close()
+        # AMD's builds list Hygon's cards only on request, and then the BMC's display too.
+        if self.smi.call("rsmi_init", c_uint64(ANY_VENDOR)) == 0:
+            self.takes_every_card = False
+            return self.smi.number("rsmi_num_monitor_devices", c_uint32) or 0
+        if code:
+            raise UnavailableError(f"{INIT_PROBLEMS.get(code, 'it failed')} (rsmi status {code})")
+        return 0
+
+    def card(self, index: int) -> "DcuCard":
+        return DcuCard(self, index)
+
+    def next_event(self) -> tuple[int, int] | None:
+        # One at a time, since the struct's size depends on the generation.
+        event, count = ctypes.create_string_buffer(ROOMY), c_uint32(1)
+        failed = self.smi.call("rsmi_event_notification_get", EVENT_WAIT_MS, byref(count), event)
+        if failed or count.value != 1:
+            return None
+        index, kind = struct.unpack_from("II", event)
+        return (index, kind) if index < self.count else None
+
+    def survey(self) -> str | None:
+        """vDCU ids are node-wide, so one thread finds out which card has which."""
+        if not self.dmi.symbols["dmiGetVDeviceInfo"]:
+            return None
+        if self.dmi.number("dmiGetVDeviceCount", c_int) == 0:
+            self.vdcu_parents.clear()
+            return None
+        for vdcu in range(VDCUS_A_CARD * self.count):
+            info = ctypes.create_string_buffer(ROOMY)
+            if self.dmi.call("dmiGetVDeviceInfo", vdcu, info) == 0:
+                (self.vdcu_parents[vdcu],) = struct.unpack_from("i", info, PARENT_CARD_OFFSET)
+            else:
+                self.vdcu_parents.pop(vdcu, None)
+        return None
+
+    def close(self) -> None:
+        self.smi.call("rsmi_shut_down")
+
+
+class DcuCard:
+    def __init__(self, backend: DcuBackend, index: int) -> None:
+        self._backend, self._smi, self._index = backend, backend.smi, index
+        self._subscribed = False
+
+    def identify(self) -> Device:
+        smi, index = self._smi, self._index
+        if not self._backend.takes_every_card:
+            vendor = smi.number("rsmi_dev_vendor_id_get", c_uint16, index)
+            if vendor is None:
+                raise SilentDeviceError(NOT_SUPPORTED, lost=False)
+            if vendor != HYGON:
+                raise ForeignDeviceError
+        serial = smi.text("rsmi_dev_serial_number_get", index)
+        unique = smi.number("rsmi_dev_unique_id_get", c_uint64, index)
+        name = smi.text("rsmi_dev_name_get", index)
+        if not name or name.startswith("0x"):
+            name = MODELS.get(smi.number("rsmi_dev_id_get", c_uint16, index) or 0, name)
+        bdf = smi.number("rsmi_dev_pci_id_get", c_uint64, index)
+        return Device(
+            Vendor.HYGON,
+            index,
+            # Hygon's device plugins name a card by its serial in the same way.
+            uuid=f"DCU-{serial}" if serial else f"DCU-{unique:016x}" if unique else "",
+            model=name,
+            pci=""
+            if bdf is None
+            else pci_address(bdf >> 32, bdf >> 8 & 255, bdf >> 3 & 31, bdf & 7),
+            serial=serial,
+            driver=self._backend.driver,
+        )
+
+    def find_parts(self, device: Device) -> Device:
+        parents = self._backend.vdcu_parents.copy()
+        ours = sorted(vdcu for vdcu, parent in parents.items() if parent == self._index)
+        links = device.links or self._smi.number(
+            "rsmi_dev_xhcl_link_number_get", c_uint32, self._index
+        )
+        return replace(device, links=min(links or 0, MAX_LINKS), vdcus=tuple(ours[:MAX_VDCUS]))
+
+    def plan(self, device: Device) -> list[Step]:
+        backend = self._backend
+        periods = Periods.at(backend.job.interval)
+        planner = Planner(self._smi.symbols, backend.dmi.symbols, self._index, periods)
+        return planner.steps(
+            links=device.links, vdcus=device.vdcus, processes=backend.job.processes
+        )
+
+    def subscribe(self) -> None:
+        if (
+            not self._subscribed
+            and self._smi.call("rsmi_event_notification_init", self._index) == 0
+        ):
+            self._subscribed = True
+            self._smi.call("rsmi_event_notification_mask_set", self._index, c_uint64(WANTED_EVENTS))

@@ -1,0 +1,72 @@
+"""Follows the kernel log on a thread of its own, and hands its signals to the loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from functools import partial
+from pathlib import Path
+
+from gpuward.model.metrics import KERNEL_LOG_OVERRUNS, KERNEL_LOG_UP, Measurement
+from gpuward.model.signals import Signal
+from gpuward.runtime.logs import Complaint
+from gpuward.runtime.tasks import off_loop
+from gpuward.sources.kernel_log import readers
+
+log = logging.getLogger(__name__)
+
+REOPEN_PAUSE = 1.0
+
+
+class KernelLog:
+    def __init__(self, path: Path, deliver: Callable[[list[Signal]], None]) -> None:
+        self._path, self._deliver = path, deliver
+        self._position: readers.Position | None = None
+        self._backlog_is_news = False
+        self._overruns = 0
+        self._complaint = Complaint(log)
+        self.has_looked = False
+
+    def measurements(self) -> list[Measurement]:
+        return [
+            (KERNEL_LOG_UP, {}, self.has_looked and self._complaint.text is None),
+            (KERNEL_LOG_OVERRUNS, {}, self._overruns),
+        ]
+
+    async def run(self) -> None:
+        await off_loop(partial(self._follow, asyncio.get_running_loop()))
+
+    def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
+        while not loop.is_closed():
+            try:
+                for batch in readers.read(
+                    self._path, self._position, backlog_is_news=self._backlog_is_news
+                ):
+                    # Waiting for the loop keeps a storm in the kernel's buffer, and out of ours.
+                    asyncio.run_coroutine_threadsafe(self._accept(batch), loop).result()
+            except CancelledError:
+                return
+            except OSError as error:
+                self._complaint.make(self._explain(error))
+                self.has_looked = True
+                time.sleep(REOPEN_PAUSE)
+
+    async def _accept(self, batch: readers.Batch) -> None:
+        self._complaint.withdraw(f"Following {self._path}")
+        self.has_looked = self._backlog_is_news = True
+        self._position = batch.position
+        self._overruns += batch.overruns
+        if batch.signals:
+            self._deliver(batch.signals)
+
+    def _explain(self, error: OSError) -> str:
+        fix = (
+            "run as root or with CAP_SYSLOG"
+            if isinstance(error, PermissionError)
+            else "check host.kernel_log"
+        )
+        return (
+            f"Cannot read the kernel log {self._path} ({error.strerror or error}), "
+            f"so only the drivers' own events are seen: {fix}"
+        )

@@ -1,0 +1,73 @@
+"""Finding a vendor's shared library without loading it."""
+
+import contextlib
+import os
+import platform
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePath
+
+from gpuward.sources.sampler.protocol import Library
+
+Locator = Callable[[], list[Library]]
+
+MAX_SYMLINKS = 40
+_MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
+SYSTEM_FOLDERS = ("usr/lib64", f"usr/{_MULTIARCH}", "lib64", _MULTIARCH, "usr/lib")
+
+
+class NotFoundError(Exception):
+    def __init__(self, message: str, *, was_named: bool = False) -> None:
+        super().__init__(message)
+        self.was_named = was_named
+
+
+def named(path: str) -> str:
+    if not Path(path).is_file():
+        raise NotFoundError(f"{path} does not exist", was_named=True)
+    return str(Path(path).absolute())
+
+
+def resolve_under(root: Path, relative: str) -> Path | None:
+    """The file that `relative` names for a process whose / is `root`: links stay inside it."""
+    found, parts = root, list(PurePath(relative).parts)
+    links = 0
+    while parts and links <= MAX_SYMLINKS:
+        part = parts.pop(0)
+        if part == "/":
+            found = root
+        elif part == "..":
+            found = found if found == root else found.parent
+        elif (found / part).is_symlink():
+            parts[:0] = (found / part).readlink().parts
+            links += 1
+        else:
+            found /= part
+    return found if not parts and found.is_file() else None
+
+
+def search(places: Iterable[tuple[Path, str]], names: Iterable[str]) -> list[str]:
+    """Each distinct file with one of `names` in one of `places`, which are (root, folder)."""
+    found: dict[str, None] = {}
+    for root, folder in places:
+        for name in names:
+            with contextlib.suppress(OSError):
+                if path := resolve_under(root, f"{folder}/{name}"):
+                    found[str(path)] = None
+    return list(found)
+
+
+def loader_places() -> list[tuple[Path, str]]:
+    """Where our own loader looks, which is where a container runtime injects libraries."""
+    folders = [
+        str(Path(folder).absolute())
+        for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        if folder
+    ]
+    return [(Path("/"), folder) for folder in (*folders, *SYSTEM_FOLDERS)]
+
+
+def in_loader_cache(name: str) -> bool:
+    try:
+        return f"/{name}\0".encode() in Path("/etc/ld.so.cache").read_bytes()
+    except OSError:
+        return False

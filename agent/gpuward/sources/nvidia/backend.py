@@ -1,0 +1,193 @@
+"""NVML's start-up, discovery and events, through pynvml. Runs in the sampler only."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pynvml
+from msgspec.structs import replace
+
+from gpuward._fast.engine import Step
+from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Vendor, pci_address
+from gpuward.sources.nvidia.plan import Planner
+from gpuward.sources.sampler.backend import (
+    EVENT_WAIT_MS,
+    Periods,
+    SilentDeviceError,
+    Symbols,
+    UnavailableError,
+    load,
+)
+from gpuward.sources.sampler.protocol import Job
+
+T = TypeVar("T")
+Handle = Any
+
+LINKS_IF_UNSAID = 18
+MAX_MIG_DEVICES = 64
+NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+
+def address_of(handle: Handle) -> int:
+    return ctypes.cast(handle, ctypes.c_void_p).value or 0
+
+
+def optional(query: Callable[..., T], *arguments: object, default: T) -> T:
+    """The query's answer, or `default` unless the reason is that the GPU is lost."""
+    try:
+        return query(*arguments)
+    except UnicodeDecodeError:
+        return default
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise SilentDeviceError(error.value, lost=True) from None
+        return default
+
+
+def describe_error(error: Any) -> str:
+    try:
+        return f"{error} (NVML error {error.value})"
+    except pynvml.NVMLError:  # Even the call that explains errors may be missing.
+        return f"NVML error {error.value}"
+
+
+class NvidiaBackend:
+    def __init__(self, job: Job) -> None:
+        # pynvml has no argument for a path; it uses this in place of its own search.
+        library = pynvml.nvmlLib = load(job.library.path)
+        self.job, self.symbols = job, Symbols(library)
+        try:
+            self._initialize(library)
+            self.count: int = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            raise UnavailableError(describe_error(error)) from None
+        self.driver: str = optional(pynvml.nvmlSystemGetDriverVersion, default="")
+        self.events: Handle = optional(pynvml.nvmlEventSetCreate, default=None)
+        self.indexes: dict[int, int] = {}
+
+    def _initialize(self, library: ctypes.CDLL) -> None:
+        if self.symbols["nvmlInitWithFlags"]:
+            pynvml.nvmlInit()
+        elif not self.symbols["nvmlInit_v2"]:
+            raise UnavailableError("it is not NVML: it has no nvmlInit_v2")
+        elif code := library.nvmlInit_v2():
+            raise pynvml.NVMLError(code)
+
+    def card(self, index: int) -> "NvidiaCard":
+        return NvidiaCard(self, index)
+
+    def next_event(self) -> tuple[int, int] | None:
+        if self.events is None:
+            raise UnavailableError
+        try:
+            event = pynvml.nvmlEventSetWait_v2(self.events, EVENT_WAIT_MS)
+        except pynvml.NVMLError:
+            return None
+        index = self.indexes.get(address_of(event.device))
+        if index is None or event.eventType != pynvml.nvmlEventTypeXidCriticalError:
+            return None
+        return index, event.eventData
+
+    def survey(self) -> str | None:
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError:
+            return None
+        return None if count == self.count else f"the driver now lists {count} devices"
+
+    def close(self) -> None:
+        optional(pynvml.nvmlShutdown, default=None)
+
+
+class NvidiaCard:
+    def __init__(self, backend: NvidiaBackend, index: int) -> None:
+        self._backend, self._index = backend, index
+        self._handle: Handle = None
+        self._mig_handles: dict[int, int] = {}
+        self._may_have_mig = True
+        self._planner: Planner | None = None
+
+    def identify(self) -> Device:
+        try:
+            self._handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+        except pynvml.NVMLError as error:
+            lost = error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+            raise SilentDeviceError(error.value, lost=lost) from None
+        self._backend.indexes[address_of(self._handle)] = self._index
+        pci = optional(pynvml.nvmlDeviceGetPciInfo, self._handle, default=None)
+        return Device(
+            Vendor.NVIDIA,
+            self._index,
+            uuid=optional(pynvml.nvmlDeviceGetUUID, self._handle, default=""),
+            model=optional(pynvml.nvmlDeviceGetName, self._handle, default=""),
+            pci=_pci_of(pci) if pci else "",
+            serial=optional(pynvml.nvmlDeviceGetSerial, self._handle, default=""),
+            driver=self._backend.driver,
+        )
+
+    def find_parts(self, device: Device) -> Device:
+        self._mig_handles = {}
+        found = []
+        for handle in self._list_mig_handles():
+            gpu_instance = optional(pynvml.nvmlDeviceGetGpuInstanceId, handle, default=None)
+            if gpu_instance is None:  # Destroyed just now.
+                continue
+            self._mig_handles.setdefault(gpu_instance, address_of(handle))
+            mig = MigDevice(
+                gpu_instance,
+                optional(pynvml.nvmlDeviceGetComputeInstanceId, handle, default=0),
+                optional(pynvml.nvmlDeviceGetName, handle, default="").partition(" MIG ")[2],
+                optional(pynvml.nvmlDeviceGetUUID, handle, default=""),
+            )
+            found.append(mig)
+        # Asked again while there are none, in case links are counted only once they have trained.
+        return replace(device, links=device.links or self._count_links(), mig_devices=tuple(found))
+
+    def _list_mig_handles(self) -> list[Handle]:
+        if not self._may_have_mig:
+            return []
+        try:
+            enabled, _pending = pynvml.nvmlDeviceGetMigMode(self._handle)
+        except pynvml.NVMLError as error:
+            self._may_have_mig = error.value not in NOT_OFFERED
+            return []
+        if not enabled:
+            return []
+        most = optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._handle, default=7)
+        handles = (
+            optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self._handle, index, default=None)
+            for index in range(min(most, MAX_MIG_DEVICES))
+        )
+        return [handle for handle in handles if handle]
+
+    def plan(self, device: Device) -> list[Step]:
+        backend, handle = self._backend, address_of(self._handle)
+        if self._planner is None or self._planner.fits != (handle, device.links):
+            gpm = optional(pynvml.nvmlGpmQueryDeviceSupport, self._handle, default=None)
+            self._planner = Planner(
+                backend.symbols,
+                handle,
+                Periods.at(backend.job.interval),
+                driver=backend.driver,
+                links=device.links,
+                gpm=gpm is None or bool(gpm.isSupportedDevice),
+                processes=backend.job.processes,
+            )
+        return self._planner.steps({id_: self._mig_handles[id_] for id_ in device.gpu_instances})
+
+    def _count_links(self) -> int:
+        fields = [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT]
+        answer = optional(pynvml.nvmlDeviceGetFieldValues, self._handle, fields, default=None)
+        if answer is None or answer[0].nvmlReturn != pynvml.NVML_SUCCESS:
+            return LINKS_IF_UNSAID
+        return min(int(answer[0].value.uiVal), MAX_LINKS)
+
+    def subscribe(self) -> None:
+        if (events := self._backend.events) is not None:
+            xids = pynvml.nvmlEventTypeXidCriticalError
+            optional(pynvml.nvmlDeviceRegisterEvents, self._handle, xids, events, default=None)
+
+
+def _pci_of(pci: Any) -> str:
+    function = str(pci.busId).rpartition(".")[2][:1]
+    return pci_address(pci.domain, pci.bus, pci.device, int(function) if function.isdigit() else 0)

@@ -1,0 +1,132 @@
+"""The readings that come in batches: NVML's field values, and GPM's metrics."""
+
+import re
+from typing import NamedTuple
+
+import pynvml as nv
+
+from gpuward.model.metrics import slot
+from gpuward.sources.units import KIBI, MEBI, MILLI, NANO, PERCENT, SAME, Scale
+
+
+class Field(NamedTuple):
+    id: int
+    slot: int
+    scale: Scale = SAME
+    scope: int = 0
+    needs: int | None = None  # Asked for only while this slot has a value.
+    always_unsigned: bool = False
+    wraps: bool = False
+
+
+EVERY_CYCLE = [
+    # Some drivers tag this one with the wrong type.
+    Field(nv.NVML_FI_DEV_MEMORY_TEMP, slot("temperature_celsius", "memory"), always_unsigned=True),
+    Field(nv.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, slot("energy_joules_total"), MILLI),
+    Field(nv.NVML_FI_DEV_ECC_SBE_VOL_TOTAL, slot("ecc_errors_total", "corrected")),
+    Field(nv.NVML_FI_DEV_ECC_DBE_VOL_TOTAL, slot("ecc_errors_total", "uncorrected")),
+    Field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, slot("recovery_action")),
+    Field(nv.NVML_FI_DEV_PCIE_COUNT_TX_BYTES, slot("pcie_bytes_total", "transmit"), wraps=True),
+    Field(nv.NVML_FI_DEV_PCIE_COUNT_RX_BYTES, slot("pcie_bytes_total", "receive"), wraps=True),
+    Field(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_watts"), MILLI),
+]
+
+MEMORY_REPAIR = [
+    Field(nv.NVML_FI_DEV_REMAPPED_COR, slot("remapped_rows", "corrected")),
+    Field(nv.NVML_FI_DEV_REMAPPED_UNC, slot("remapped_rows", "uncorrected")),
+    Field(nv.NVML_FI_DEV_REMAPPED_PENDING, slot("row_remap_pending")),
+    Field(nv.NVML_FI_DEV_REMAPPED_FAILURE, slot("row_remap_failed")),
+    Field(nv.NVML_FI_DEV_RETIRED_SBE, slot("retired_pages", "corrected")),
+    Field(nv.NVML_FI_DEV_RETIRED_DBE, slot("retired_pages", "uncorrected")),
+    Field(nv.NVML_FI_DEV_RETIRED_PENDING, slot("page_retirement_pending")),
+    Field(nv.NVML_FI_DEV_ECC_SBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "corrected")),
+    Field(nv.NVML_FI_DEV_ECC_DBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "uncorrected")),
+]
+
+MARGIN_LIMITS = [
+    Field(field, slot("temperature_margin_limit_celsius", sensor, limit))
+    for field, sensor, limit in (
+        (nv.NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT, "gpu", "shutdown"),
+        (nv.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT, "gpu", "slowdown"),
+        (nv.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT, "gpu", "max_operating"),
+        (nv.NVML_FI_DEV_TEMPERATURE_MEM_MAX_TLIMIT, "memory", "max_operating"),
+    )
+]
+
+# The headers of CUDA 12.9 and 13.0.0 give the last three ids below to power smoothing.
+# They have meant time throttled since 13.0 update 1, whose driver this is.
+FIRST_DRIVER_WITH_SETTLED_IDS = (580, 82)
+
+
+def counters(driver: str) -> list[Field]:
+    reasons = {
+        "sw_power_cap": nv.NVML_FI_DEV_PERF_POLICY_POWER,
+        "thermal": nv.NVML_FI_DEV_PERF_POLICY_THERMAL,
+        "sync_boost": nv.NVML_FI_DEV_PERF_POLICY_SYNC_BOOST,
+        "board_limit": nv.NVML_FI_DEV_PERF_POLICY_BOARD_LIMIT,
+        "low_utilization": nv.NVML_FI_DEV_PERF_POLICY_LOW_UTILIZATION,
+        "reliability": nv.NVML_FI_DEV_PERF_POLICY_RELIABILITY,
+    }
+    if tuple(map(int, re.findall(r"\d+", driver))) >= FIRST_DRIVER_WITH_SETTLED_IDS:
+        reasons |= {
+            "sw_thermal": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN,
+            "hw_thermal": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN,
+            "hw_power_brake": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
+        }
+    return [
+        Field(nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER, slot("pcie_replays_total")),
+        *(Field(id_, slot("throttle_seconds_total", name), NANO) for name, id_ in reasons.items()),
+    ]
+
+
+LinkCounters = tuple[tuple[int, str, str, Scale], ...]
+LINK_COUNTERS: LinkCounters = (
+    (nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, "nvlink_bytes_total", "transmit", KIBI),
+    (nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, "nvlink_bytes_total", "receive", KIBI),
+    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, "nvlink_errors_total", "replay", SAME),
+    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, "nvlink_errors_total", "recovery", SAME),
+    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, "nvlink_errors_total", "crc", SAME),
+)
+NVLINK5_COUNTERS: LinkCounters = (
+    (nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES, "nvlink_bytes_total", "transmit", SAME),
+    (nv.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES, "nvlink_bytes_total", "receive", SAME),
+    (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS, "nvlink_errors_total", "recovery", SAME),
+    (nv.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS, "nvlink_errors_total", "receive", SAME),
+    (nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS, "nvlink_errors_total", "symbol", SAME),
+)
+
+
+def of_links(table: LinkCounters, links: int) -> list[Field]:
+    return [
+        Field(field, slot(metric, link, label), scale, scope=link, needs=slot("nvlink_up", link))
+        for link in range(links)
+        for field, metric, label, scale in table
+    ]
+
+
+GPM_UNITS = {
+    "graphics": nv.NVML_GPM_METRIC_GRAPHICS_UTIL,
+    "sm": nv.NVML_GPM_METRIC_SM_UTIL,
+    "sm_occupancy": nv.NVML_GPM_METRIC_SM_OCCUPANCY,
+    "tensor": nv.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
+    "dram": nv.NVML_GPM_METRIC_DRAM_BW_UTIL,
+    "fp64": nv.NVML_GPM_METRIC_FP64_UTIL,
+    "fp32": nv.NVML_GPM_METRIC_FP32_UTIL,
+    "fp16": nv.NVML_GPM_METRIC_FP16_UTIL,
+}
+GPM_OF_DEVICE = [
+    *((id_, slot("activity_ratio", unit), PERCENT) for unit, id_ in GPM_UNITS.items()),
+    (
+        nv.NVML_GPM_METRIC_PCIE_TX_PER_SEC,
+        slot("pcie_throughput_bytes_per_second", "transmit"),
+        MEBI,
+    ),
+    (nv.NVML_GPM_METRIC_PCIE_RX_PER_SEC, slot("pcie_throughput_bytes_per_second", "receive"), MEBI),
+]
+
+
+def gpm_of_instance(position: int) -> list[tuple[int, int, Scale]]:
+    return [
+        (id_, slot("mig_activity_ratio", position, unit), PERCENT)
+        for unit, id_ in GPM_UNITS.items()
+    ]

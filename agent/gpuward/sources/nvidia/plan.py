@@ -1,0 +1,189 @@
+"""Which NVML call gives which reading, and how often.
+
+Of two steps for the same slots, the later one is a fallback for libraries that refuse the first.
+"""
+
+from collections.abc import Iterator
+
+import pynvml as nv
+
+from gpuward._fast import nvml
+from gpuward._fast.engine import Step
+from gpuward._fast.nvml_history import Gpm, Peak, Processes
+from gpuward.model.metrics import ECC_TYPES, THROTTLE_REASONS, slot
+from gpuward.sources.nvidia import fields
+from gpuward.sources.sampler.backend import Periods, Symbols, present
+from gpuward.sources.units import MEGA, MILLI, PERCENT, SAME, Scale
+
+CLOCKS = {"sm": nv.NVML_CLOCK_SM, "graphics": nv.NVML_CLOCK_GRAPHICS, "memory": nv.NVML_CLOCK_MEM}
+ENGINES = {"encoder": "Encoder", "decoder": "Decoder", "jpeg": "Jpg", "ofa": "Ofa"}
+ECC_KINDS = (nv.NVML_MEMORY_ERROR_TYPE_CORRECTED, nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)
+THRESHOLDS = {
+    ("gpu", "shutdown"): nv.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN,
+    ("gpu", "slowdown"): nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,
+    ("gpu", "max_operating"): nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX,
+    ("memory", "max_operating"): nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX,
+}
+
+Steps = Iterator[Step | None]
+
+
+class Calls:
+    """Makes the steps of one handle and one period, or None where the library lacks the call."""
+
+    def __init__(self, symbols: Symbols, handle: int, period: float, vital: bool = False) -> None:
+        self._symbols, self._handle, self._period, self._vital = symbols, handle, period, vital
+
+    def __call__(
+        self,
+        shape: type[nvml.Call] | type[Peak],
+        getter: str,
+        *slots: int,
+        of: tuple[int, ...] = (),
+        scale: Scale = SAME,
+    ) -> Step | None:
+        if not (function := self._symbols[f"nvmlDeviceGet{getter}"]):
+            return None
+        return shape(
+            function, self._handle, slots, of, scale=scale, period=self._period, vital=self._vital
+        )
+
+    def batch(self, wanted: list[fields.Field]) -> Step | None:
+        if not (function := self._symbols["nvmlDeviceGetFieldValues"]):
+            return None
+        return nvml.Fields(function, self._handle, wanted, period=self._period, vital=self._vital)
+
+    def gpm(self, metrics: list[tuple[int, int, Scale]], instance: int = -1) -> Step | None:
+        sample = "SampleGet" if instance < 0 else "MigSampleGet"
+        names = ("SampleAlloc", "SampleFree", sample, "MetricsGet")
+        functions = [self._symbols[f"nvmlGpm{name}"] for name in names]
+        if not all(functions):
+            return None
+        return Gpm(functions, self._handle, metrics, instance=instance, period=self._period)
+
+    def processes(self) -> Step | None:
+        listers = []
+        for kind in ("Compute", "Graphics"):
+            for suffix in ("_v3", "_v2", ""):
+                if function := self._symbols[f"nvmlDeviceGet{kind}RunningProcesses{suffix}"]:
+                    listers.append((function, bool(suffix)))
+                    break
+        utilization = self._symbols["nvmlDeviceGetProcessUtilization"]
+        return Processes(listers, utilization, self._handle, period=self._period)
+
+
+def _ecc(call: Calls, metric: str, counter: int) -> Steps:
+    for name, kind in zip(ECC_TYPES, ECC_KINDS, strict=True):
+        yield call(nvml.EccCount, "TotalEccErrors", slot(metric, name), of=(kind, counter))
+
+
+def _every_cycle(call: Calls) -> Steps:
+    busy = slot("utilization_ratio"), slot("memory_utilization_ratio")
+    yield call(nvml.Utilization, "UtilizationRates", *busy, scale=PERCENT)
+    memory = slot("memory_used_bytes"), slot("memory_total_bytes")
+    yield call(nvml.MemoryV2, "MemoryInfo_v2", *memory, slot("memory_reserved_bytes"))
+    yield call(nvml.Memory, "MemoryInfo", *memory)
+    heat = slot("temperature_celsius", "gpu")
+    yield call(nvml.UnsignedByKind, "Temperature", heat, of=(nv.NVML_TEMPERATURE_GPU,))
+    yield call(nvml.TemperatureV, "TemperatureV", heat)
+    yield call(nvml.ThermalMargin, "MarginTemperature", slot("temperature_margin_celsius"))
+    yield call(nvml.Unsigned, "PowerUsage", slot("power_watts"), scale=MILLI)
+    for name, clock in CLOCKS.items():
+        target = slot("clock_hertz", name)
+        yield call(nvml.UnsignedByKind, "ClockInfo", target, of=(clock,), scale=MEGA)
+    reasons = [slot("throttle_active", reason) for reason in THROTTLE_REASONS]
+    yield call(nvml.Bits, "CurrentClocksEventReasons", *reasons)
+    yield call(nvml.Bits, "CurrentClocksThrottleReasons", *reasons)
+    yield call.batch(fields.EVERY_CYCLE)
+    energy = slot("energy_joules_total")
+    yield call(nvml.UnsignedLong, "TotalEnergyConsumption", energy, scale=MILLI)
+    yield from _ecc(call, "ecc_errors_total", nv.NVML_VOLATILE_ECC)
+
+
+def _slow(call: Calls, driver: str) -> Steps:
+    yield call(nvml.Unsigned, "PerformanceState", slot("performance_state"))
+    yield call(nvml.Unsigned, "FanSpeed", slot("fan_speed_ratio"), scale=PERCENT)
+    for getter in ("EnforcedPowerLimit", "PowerManagementLimit"):
+        yield call(nvml.Unsigned, getter, slot("power_limit_watts"), scale=MILLI)
+    for name, engine in ENGINES.items():
+        target = slot("video_utilization_ratio", name)
+        yield call(nvml.FirstOfTwo, f"{engine}Utilization", target, scale=PERCENT)
+    peak, kind = slot("utilization_peak_ratio"), nv.NVML_GPU_UTILIZATION_SAMPLES
+    yield call(Peak, "Samples", peak, of=(kind,), scale=PERCENT)
+    yield call(nvml.Unsigned, "CurrPcieLinkGeneration", slot("pcie_link_generation"))
+    yield call(nvml.Unsigned, "CurrPcieLinkWidth", slot("pcie_link_width"))
+    yield call(nvml.FirstOfTwo, "MigMode", slot("mig_enabled"))
+    yield call.batch(fields.MEMORY_REPAIR + fields.counters(driver))
+    rows = [field.slot for field in fields.MEMORY_REPAIR[:4]]
+    yield call(nvml.RemappedRows, "RemappedRows", *rows)
+    yield call(nvml.Unsigned, "RetiredPagesPendingStatus", slot("page_retirement_pending"))
+    yield call(nvml.Unsigned, "PcieReplayCounter", slot("pcie_replays_total"))
+    yield from _ecc(call, "ecc_lifetime_errors_total", nv.NVML_AGGREGATE_ECC)
+    yield call(nvml.SramThreshold, "SramEccErrorStatus", slot("ecc_sram_threshold_exceeded"))
+
+
+def _links(call: Calls, links: int) -> Steps:
+    for link in range(links):
+        yield call(nvml.UnsignedByKind, "NvLinkState", slot("nvlink_up", link), of=(link,))
+    yield call.batch(fields.of_links(fields.LINK_COUNTERS, links))
+    yield call.batch(fields.of_links(fields.NVLINK5_COUNTERS, links))
+    fabric = slot("fabric_state"), slot("fabric_status")
+    yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, slot("fabric_health"), of=(3,))
+    yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, of=(2,))
+    yield call(nvml.Fabric, "GpuFabricInfo", *fabric, of=(1,))
+
+
+def _rare(call: Calls) -> Steps:
+    for labels, threshold in THRESHOLDS.items():
+        target = slot("temperature_limit_celsius", *labels)
+        yield call(nvml.UnsignedByKind, "TemperatureThreshold", target, of=(threshold,))
+    yield call.batch(fields.MARGIN_LIMITS)
+    for name, clock in CLOCKS.items():
+        target = slot("clock_max_hertz", name)
+        yield call(nvml.UnsignedByKind, "MaxClockInfo", target, of=(clock,), scale=MEGA)
+    yield call(nvml.Unsigned, "MaxPcieLinkGeneration", slot("pcie_link_max_generation"))
+    yield call(nvml.Unsigned, "MaxPcieLinkWidth", slot("pcie_link_max_width"))
+
+
+class Planner:
+    """Keeps a GPU's own steps, and so their history, while its MIG instances come and go."""
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        handle: int,
+        periods: Periods,
+        *,
+        driver: str,
+        links: int,
+        gpm: bool,
+        processes: bool,
+    ) -> None:
+        self.fits = handle, links
+        self._symbols, self._periods, self._gpm = symbols, periods, gpm
+        often, self._slow = Calls(symbols, handle, 0), Calls(symbols, handle, periods.slow)
+        # The power buffer holds under 3 s, so it is emptied every cycle.
+        peak, kind = slot("power_peak_watts"), nv.NVML_TOTAL_POWER_SAMPLES
+        self._own = present(
+            [
+                *_every_cycle(Calls(symbols, handle, 0, vital=True)),
+                often(Peak, "Samples", peak, of=(kind,), scale=MILLI),
+                often.gpm(fields.GPM_OF_DEVICE) if gpm else None,
+                *_slow(self._slow, driver),
+                *_links(self._slow, links),
+                self._slow.processes() if processes else None,
+                *_rare(Calls(symbols, handle, periods.rare)),
+            ]
+        )
+
+    def steps(self, mig_handles: dict[int, int]) -> list[Step]:
+        """`mig_handles`: one MIG device of each GPU instance, in the device's order."""
+        parts: list[Step | None] = []
+        for position, (instance, handle) in enumerate(mig_handles.items()):
+            call = Calls(self._symbols, handle, self._periods.slow)
+            memory = [slot(f"mig_memory_{name}_bytes", position) for name in ("used", "total")]
+            parts.append(call(nvml.MemoryV2, "MemoryInfo_v2", *memory))
+            parts.append(call(nvml.Memory, "MemoryInfo", *memory))
+            if self._gpm:
+                parts.append(self._slow.gpm(fields.gpm_of_instance(position), instance))
+        return self._own + present(parts)

@@ -1,0 +1,50 @@
+"""Accelerators on the PCI bus, from attributes that the kernel serves without touching them."""
+
+import os
+from pathlib import Path
+
+from gpuward.model.devices import PciFunction, Vendor
+
+VENDOR_IDS = {0x10DE: Vendor.NVIDIA, 0x1D94: Vendor.HYGON}
+DISPLAY, ACCELERATOR, COPROCESSOR = 0x03, 0x12, 0x0B40
+
+
+class PciBus:
+    def __init__(self, sysfs: Path) -> None:
+        self._folder = sysfs / "bus/pci/devices"
+        # A server has hundreds of functions. The inode tells a replaced one from the old.
+        self._vendors: dict[tuple[str, int], Vendor | None] = {}
+
+    def scan(self) -> tuple[PciFunction, ...] | None:
+        """None where the bus cannot be read."""
+        try:
+            with os.scandir(self._folder) as entries:
+                functions = sorted((entry.name, entry.inode()) for entry in entries)
+            self._vendors = {
+                function: self._vendors[function]
+                if function in self._vendors
+                else self._vendor_of(function[0])
+                for function in functions
+            }
+        except (OSError, ValueError):
+            return None
+        return tuple(
+            PciFunction(vendor, address, self._driver_of(address))
+            for (address, _), vendor in self._vendors.items()
+            if vendor
+        )
+
+    def _vendor_of(self, address: str) -> Vendor | None:
+        """Both vendors make other things too: audio functions, NVSwitches, Hygon's CPUs."""
+        folder = self._folder / address
+        vendor = VENDOR_IDS.get(int((folder / "vendor").read_text(), 16))
+        if vendor is None or (folder / "physfn").is_symlink():
+            return None
+        kind = int((folder / "class").read_text(), 16) >> 8
+        return vendor if kind >> 8 in (DISPLAY, ACCELERATOR) or kind == COPROCESSOR else None
+
+    def _driver_of(self, address: str) -> str:
+        try:
+            return (self._folder / address / "driver").readlink().name
+        except OSError:
+            return ""

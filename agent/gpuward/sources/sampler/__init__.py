@@ -1,0 +1,1 @@
+"""The child processes that load vendor libraries, and their supervision."""

@@ -1,0 +1,86 @@
+"""What a sampler needs from each vendor's library."""
+
+import ctypes
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from gpuward._fast.engine import Step
+from gpuward.model.devices import Device
+
+# The longest that one wait for events lasts, and so the longest that it delays a stop.
+EVENT_WAIT_MS = 1000
+
+
+class UnavailableError(Exception):
+    """The library cannot be used, for now."""
+
+
+class SilentDeviceError(Exception):
+    def __init__(self, code: int, *, lost: bool) -> None:
+        self.code, self.lost = code, lost
+
+
+class ForeignDeviceError(Exception):
+    """Another vendor's card."""
+
+
+class Periods(NamedTuple):
+    """Seconds between readings that move slowly, and between those that hardly move."""
+
+    slow: float
+    rare: float
+
+    @classmethod
+    def at(cls, interval: float) -> "Periods":
+        return cls(*(max(interval, cycles * min(interval, 1)) for cycles in (5, 30)))
+
+
+class Card(Protocol):
+    """One device. Its methods run on that device's thread, and may block for ever."""
+
+    def identify(self) -> Device: ...
+
+    def find_parts(self, device: Device) -> Device:
+        """`device` with its present MIG devices or vDCUs."""
+
+    def plan(self, device: Device) -> list[Step]:
+        """The steps that prove the device alive come first."""
+
+    def subscribe(self) -> None:
+        """Ask for its events."""
+
+
+class Backend(Protocol):
+    count: int
+
+    def card(self, index: int) -> Card: ...
+
+    def next_event(self) -> tuple[int, int] | None:
+        """(index, code), or None after EVENT_WAIT_MS. Raises UnavailableError on failure."""
+
+    def survey(self) -> str | None:
+        """Look at what belongs to no single card. Returns a reason to reopen the library."""
+
+    def close(self) -> None: ...
+
+
+class Symbols:
+    """A library's functions as addresses, 0 where it lacks one."""
+
+    def __init__(self, library: ctypes.CDLL | None) -> None:
+        self._library = library
+
+    def __getitem__(self, name: str) -> int:
+        function = getattr(self._library, name, 0)
+        return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def load(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        raise UnavailableError(f"it does not load: {error}") from None
+
+
+def present(steps: Iterable[Step | None]) -> list[Step]:
+    return [step for step in steps if step is not None]

@@ -1,0 +1,115 @@
+"""One device's thread in a sampler."""
+
+import itertools
+import threading
+import time
+from array import array
+from collections.abc import Callable
+
+from gpuward._fast.engine import DeviceSampler
+from gpuward._fast.snapshot import Snapshot
+from gpuward.model.devices import Device
+from gpuward.model.metrics import SLOTS, slot
+from gpuward.sources.sampler.backend import Card, ForeignDeviceError, Periods, SilentDeviceError
+from gpuward.sources.sampler.protocol import Described, Foreign, Report, StatusChanged
+
+LOW = array("d", (metric.bounds[0] for metric, _ in SLOTS))
+HIGH = array("d", (metric.bounds[1] for metric, _ in SLOTS))
+GENERATIONS = itertools.count(1)
+
+
+class DeviceTask:
+    def __init__(
+        self,
+        index: int,
+        card: Card,
+        snapshot: Snapshot,
+        *,
+        interval: float,
+        stop_fd: int,
+        send: Callable[[Report], None],
+    ) -> None:
+        self._index, self._card, self._snapshot, self._send = index, card, snapshot, send
+        self._parts_period = Periods.at(interval).slow
+        self._sampler = DeviceSampler(
+            snapshot,
+            index,
+            interval=interval,
+            stop_fd=stop_fd,
+            low=LOW,
+            high=HIGH,
+            dropped_slot=slot("readings_dropped_total"),
+            errors_slot=slot("read_errors_total"),
+        )
+        self._device: Device | None = None
+        self._side_thread: threading.Thread | None = None
+        self._answering: bool | None = None
+        self.settled = threading.Event()
+        self.foreign = False
+        self.silent_since: float | None = None
+
+    @property
+    def lost(self) -> bool:
+        return self._sampler.lost
+
+    def run(self, stopping: threading.Event) -> None:
+        try:
+            while not stopping.is_set():
+                self._attempt()
+                self._sampler.wait()
+        except ForeignDeviceError:
+            self.foreign = True
+            self._send(Foreign(self._index))
+        finally:
+            self.settled.set()
+            if self._side_thread:
+                self._sampler.end_side_thread()
+                self._side_thread.join()
+
+    def probe(self, seconds: float) -> None:
+        """Make every kind of call on the device."""
+        try:
+            self._describe(self._card.identify())
+            self._card.subscribe()
+            self._sampler.run(seconds)
+        except (SilentDeviceError, ForeignDeviceError):
+            return
+
+    def _attempt(self) -> None:
+        """Sample until the device stops answering."""
+        try:
+            self._describe(self._card.identify())
+            if self._sampler.run(0):
+                self._note(answering=True)
+                # It may have come back only halfway through being identified.
+                device = self._describe(self._card.identify())
+                self._card.subscribe()
+                self.settled.set()
+                while self._sampler.run(self._parts_period):
+                    device = self._describe(device)
+        except SilentDeviceError as silent:
+            self._sampler.report_silent(lost=silent.lost, code=silent.code)
+        self._note(answering=False)
+        self.settled.set()
+
+    def _describe(self, identity: Device) -> Device:
+        device = self._card.find_parts(identity)
+        if device != self._device or self._answering is False:
+            generation = next(GENERATIONS)
+            self._send(Described(device, generation))
+            self._sampler.set_plan(self._card.plan(device), generation)
+            self._device = device
+        if self._side_thread is None and self._sampler.needs_side_thread:
+            self._side_thread = threading.Thread(target=self._serve_side, daemon=True)
+            self._side_thread.start()
+        return device
+
+    def _serve_side(self) -> None:
+        self._snapshot.claim(self._index)
+        self._sampler.serve_blocking_steps()
+
+    def _note(self, *, answering: bool) -> None:
+        if answering != self._answering:
+            self._answering = answering
+            self.silent_since = None if answering else time.monotonic()
+            self._send(StatusChanged(self._index))

@@ -1,0 +1,71 @@
+"""`make docs`: the reference pages that derive from the code. With --check, only compare."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuward.config.schema import KEYS
+from gpuward.model import metrics
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+MARK = "<!-- `make docs` writes everything below this line. -->\n"
+
+
+def table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = [list(heading), ["---"] * len(list(heading)), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def labels_of(metric: metrics.Metric) -> str:
+    return "; ".join(
+        f"`{name}`" + (f": {', '.join(values)}" if values and not values[0].isdigit() else "")
+        for name, values in metric.labels.items()
+    )
+
+
+def metric_tables() -> str:
+    groups = {
+        "Devices": metrics.DEVICE_METRICS,
+        "Readings": metrics.READINGS,
+        "Processes": metrics.PROCESS_METRICS,
+        "Health": metrics.HEALTH_METRICS,
+        "The agent": metrics.AGENT_METRICS,
+    }
+    return "".join(
+        f"\n## {title}\n\n"
+        + table(
+            ("After `gpuward_`", "Vendors", "Further labels", "Meaning"),
+            ((f"`{one.name}`", one.vendors, labels_of(one), one.help) for one in group),
+        )
+        for title, group in groups.items()
+    )
+
+
+def setting_tables() -> str:
+    rows = (
+        (f"`{name}`", f"`{key.default}`" if key.default else "", key.help)
+        for name, key in KEYS.items()
+        if key.help
+    )
+    reserved = ", ".join(f"`{name}`" for name, key in KEYS.items() if not key.help)
+    return (
+        f"\n## Keys\n\n{table(('Key', 'Default', 'Meaning'), rows)}\n## Reserved keys\n\n"
+        f"These are accepted but have no effect yet, and setting one logs a warning: {reserved}.\n"
+    )
+
+
+PAGES = {"metrics.md": metric_tables, "settings.md": setting_tables}
+
+
+def main() -> None:
+    for name, generate in PAGES.items():
+        present = (DOCS / name).read_text()
+        wanted = present.partition(MARK)[0] + MARK + generate()
+        if "--check" not in sys.argv:
+            (DOCS / name).write_text(wanted)
+        elif wanted != present:
+            sys.exit(f"docs/{name} is out of date: run `make docs`")
+
+
+if __name__ == "__main__":
+    main()
