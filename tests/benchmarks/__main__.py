@@ -1,0 +1,29 @@
+"""`make bench`: figures on simulated devices, so without any real driver's time."""
+
+import argparse
+import os
+import platform
+import re
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import footprint, latency
+
+BENCHMARKS = {
+    "footprint": footprint.measure,
+    "recovery": latency.recovery,
+    "taint": latency.fault_to_taint,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}")
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := set(names) - BENCHMARKS.keys():
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+print(f"{os.cpu_count()} cores of {cpu[1] if cpu else platform.machine()}", end=", ")
+print(f"Python {platform.python_version()}; all devices are simulated")
+for name in names:
+    with tempfile.TemporaryDirectory(prefix="gpuward-bench-") as folder:
+        for figure, value in BENCHMARKS[name](Path(folder)):
+            print(f"{figure:68} {value}", flush=True)

@@ -1,0 +1,234 @@
+"""A throwaway Kubernetes control plane for tests, on loopback only.
+
+There is no kubelet: Nodes are plain API objects, and pods get bound but never run.
+
+    with start_cluster(scheduler=True) as cluster:
+        status, nodes = cluster.request("GET", "/api/v1/nodes")
+"""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import secrets
+import socket
+import ssl
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.support import tools
+
+HOST = "127.0.0.1"
+# Right for Kubernetes 1.34. Later releases move DeviceTaintRule to other versions.
+FEATURE_GATES = "DRADeviceTaints=true"
+RUNTIME_CONFIG = "resource.k8s.io/v1alpha3=true"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A running API server and its admin credentials."""
+
+    port: int
+    token: str
+    ca_file: Path
+    kubeconfig: Path
+
+    @property
+    def url(self) -> str:
+        return f"https://{HOST}:{self.port}"
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        content_type: str = "application/json",
+        *,
+        token: str | None = None,
+    ) -> tuple[int, Any]:
+        """Return (status, decoded JSON or text). HTTP errors do not raise."""
+        context = ssl.create_default_context(cafile=self.ca_file)
+        connection = http.client.HTTPSConnection(HOST, self.port, context=context, timeout=30)
+        headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": content_type}
+        with contextlib.closing(connection):
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            text = response.read().decode()
+        is_json = response.headers.get_content_type() == "application/json"
+        return response.status, json.loads(text) if is_json else text
+
+    def create_node(self, name: str, taints: Sequence[Any] = ()) -> None:
+        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+        node = {
+            "metadata": {"name": name},
+            "spec": {"taints": list(taints)},
+            "status": {"conditions": [ready]},
+        }
+        status, answer = self.request("POST", "/api/v1/nodes", node)
+        assert status == 201, answer
+
+    def node(self, name: str) -> Any:
+        status, node = self.request("GET", f"/api/v1/nodes/{name}")
+        assert status == 200, node
+        return node
+
+    def patch_node(self, name: str, patch: Any) -> int:
+        return self.request(
+            "PATCH", f"/api/v1/nodes/{name}", patch, "application/merge-patch+json"
+        )[0]
+
+    def taints(self, name: str) -> list[str]:
+        taints = self.node(name)["spec"].get("taints", [])
+        return [f"{taint['key']}={taint.get('value', '')}:{taint['effect']}" for taint in taints]
+
+    def conditions(self, name: str) -> dict[str, str]:
+        return {found["type"]: found["status"] for found in self.node(name)["status"]["conditions"]}
+
+
+@contextlib.contextmanager
+def start_cluster(
+    *,
+    scheduler: bool = False,
+    controllers: Sequence[str] = (),
+    feature_gates: str = FEATURE_GATES,
+    runtime_config: str = RUNTIME_CONFIG,
+    timeout: float = 90,
+) -> Iterator[Cluster]:
+    """Start the control plane; on exit stop it and delete its files.
+
+    ``controllers`` names kube-controller-manager controllers to run, for example
+    ``garbage-collector-controller``. On 1.34, ``taint-eviction-controller`` evicts
+    nothing unless ``daemonset-controller`` runs too and builds its pod index.
+    """
+    with contextlib.ExitStack() as stack:
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cluster-")))
+        api_port, etcd_port, peer_port, scheduler_port, manager_port = tools.free_ports(5)
+        cluster = Cluster(api_port, secrets.token_hex(16), work / "tls.crt", work / "kubeconfig")
+        _write_credentials(cluster, work)
+
+        def launch(program: str, flags: list[str], ready: Callable[[], bool]) -> None:
+            log = work / f"{program}.log"
+            with log.open("wb") as output:
+                process = subprocess.Popen(
+                    [tools.require(program), *flags],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                )
+            stack.callback(tools.stop, process)
+            _wait_until(ready, process, log, timeout)
+
+        def healthy(port: int, path: str) -> Callable[[], bool]:
+            server = Cluster(port, cluster.token, cluster.ca_file, cluster.kubeconfig)
+            return lambda: server.request("GET", path)[0] == 200
+
+        etcd_url, peer_url = f"http://{HOST}:{etcd_port}", f"http://{HOST}:{peer_port}"
+        launch(
+            "etcd",
+            [
+                f"--data-dir={work / 'etcd'}",
+                f"--listen-client-urls={etcd_url}",
+                f"--advertise-client-urls={etcd_url}",
+                f"--listen-peer-urls={peer_url}",
+                f"--initial-advertise-peer-urls={peer_url}",
+                f"--initial-cluster=default={peer_url}",
+            ],
+            lambda: _is_listening(etcd_port),
+        )
+        common = [
+            f"--bind-address={HOST}",
+            f"--tls-cert-file={cluster.ca_file}",
+            f"--tls-private-key-file={work / 'tls.key'}",
+            f"--feature-gates={feature_gates}",
+        ]
+        launch(
+            "kube-apiserver",
+            [
+                *common,
+                f"--secure-port={api_port}",
+                f"--advertise-address={HOST}",
+                "--endpoint-reconciler-type=none",
+                f"--etcd-servers={etcd_url}",
+                "--service-cluster-ip-range=10.0.0.0/24",
+                "--authorization-mode=RBAC",
+                f"--token-auth-file={work / 'tokens.csv'}",
+                f"--service-account-issuer={cluster.url}",
+                f"--service-account-key-file={work / 'sa.key'}",
+                f"--service-account-signing-key-file={work / 'sa.key'}",
+                f"--runtime-config={runtime_config}",
+                "--allow-privileged=true",
+                # Both expect controllers: one to create default service accounts,
+                # one to lift the not-ready taint from each new Node.
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            ],
+            lambda: (
+                healthy(api_port, "/readyz")() and healthy(api_port, "/api/v1/namespaces/default")()
+            ),
+        )
+        component = [*common, f"--kubeconfig={cluster.kubeconfig}", "--leader-elect=false"]
+        if scheduler:
+            launch(
+                "kube-scheduler",
+                [*component, f"--secure-port={scheduler_port}"],
+                healthy(scheduler_port, "/readyz"),
+            )
+        if controllers:
+            launch(
+                "kube-controller-manager",
+                [
+                    *component,
+                    f"--secure-port={manager_port}",
+                    f"--controllers={','.join(controllers)}",
+                ],
+                healthy(manager_port, "/healthz"),
+            )
+        yield cluster
+
+
+def _write_credentials(cluster: Cluster, work: Path) -> None:
+    for arguments in (
+        "genrsa -out sa.key 2048",
+        "req -x509 -newkey rsa:2048 -nodes -days 2 -keyout tls.key -out tls.crt"
+        f" -subj /CN=test-cluster -addext subjectAltName=IP:{HOST}",
+    ):
+        subprocess.run(
+            [tools.require("openssl"), *arguments.split()],
+            cwd=work,
+            check=True,
+            capture_output=True,
+        )
+    (work / "tokens.csv").write_text(f"{cluster.token},admin,admin,system:masters\n")
+    server = {"server": cluster.url, "certificate-authority": str(cluster.ca_file)}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "admin", "user": {"token": cluster.token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        "current-context": "test",
+    }
+    cluster.kubeconfig.write_text(json.dumps(config))
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _wait_until(
+    ready: Callable[[], bool], process: subprocess.Popen[bytes], log: Path, timeout: float
+) -> None:
+    deadline = time.monotonic() + timeout
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            if ready():
+                return
+        time.sleep(0.1)
+    tail = log.read_text(errors="replace")[-2000:]
+    raise RuntimeError(f"{log.stem} did not become ready:\n{tail}")

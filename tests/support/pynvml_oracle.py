@@ -1,0 +1,215 @@
+"""Every NVIDIA reading through pynvml, written apart from the agent's plan.
+
+`python -m tests.support.pynvml_oracle LIBRARY` prints a JSON list: {series: value} for each GPU.
+It only reads.
+"""
+
+import ctypes
+import json
+import sys
+import time
+from ctypes import byref
+
+import pynvml as nv
+
+from tests.support.agent import series_name
+
+FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+REASONS = {
+    "idle": nv.nvmlClocksEventReasonGpuIdle,
+    "application_clocks": nv.nvmlClocksEventReasonApplicationsClocksSetting,
+    "sw_power_cap": nv.nvmlClocksEventReasonSwPowerCap,
+    "hw_slowdown": nv.nvmlClocksEventReasonHwSlowdown,
+    "sync_boost": nv.nvmlClocksEventReasonSyncBoost,
+    "sw_thermal": nv.nvmlClocksEventReasonSwThermalSlowdown,
+    "hw_thermal": nv.nvmlClocksEventReasonHwThermalSlowdown,
+    "hw_power_brake": nv.nvmlClocksEventReasonHwPowerBrakeSlowdown,
+    "display_clocks": nv.nvmlClocksEventReasonDisplayClockSetting,
+}
+GPM = {"graphics": 1, "sm": 2, "sm_occupancy": 3, "tensor": 5, "dram": 10}
+GPM |= {"fp64": 11, "fp32": 12, "fp16": 13, "transmit": 20, "receive": 21}
+TYPES = ("corrected", "uncorrected")
+
+
+def ask(query, *arguments):
+    try:
+        return query(*arguments)
+    except nv.NVMLError:
+        return None
+
+
+class Gpu:
+    def __init__(self, index):
+        self.handle = nv.nvmlDeviceGetHandleByIndex(index)
+        self.readings = {}
+
+    def get(self, getter, *arguments):
+        return ask(getattr(nv, f"nvmlDeviceGet{getter}"), self.handle, *arguments)
+
+    def field(self, field, scope=0, member=None):
+        answer = self.get("FieldValues", [(field, scope)])
+        if answer is None or answer[0].nvmlReturn != nv.NVML_SUCCESS:
+            return None
+        return getattr(answer[0].value, member or FIELD_MEMBERS[answer[0].valueType])
+
+    def put(self, name, value, scale=1, **labels):
+        if value is not None:
+            self.readings.setdefault(series_name(name, **labels), value * scale)
+
+    def read(self):
+        for part in (self.load, self.heat, self.clocks, self.memory_errors, self.links, self.mig):
+            part()
+        self.processes()
+        self.activity("activity_ratio", lambda sample: nv.nvmlGpmSampleGet(self.handle, sample))
+        return self.readings
+
+    def load(self):
+        if rates := self.get("UtilizationRates"):
+            self.put("utilization_ratio", rates.gpu, 0.01)
+            self.put("memory_utilization_ratio", rates.memory, 0.01)
+        engines = {"encoder": "Encoder", "decoder": "Decoder", "jpeg": "Jpg", "ofa": "Ofa"}
+        for engine, getter in engines.items():
+            if answer := self.get(f"{getter}Utilization"):
+                self.put("video_utilization_ratio", answer[0], 0.01, engine=engine)
+        if memory := self.get("MemoryInfo", nv.nvmlMemory_v2) or self.get("MemoryInfo"):
+            for name in ("used", "total", "reserved"):
+                self.put(f"memory_{name}_bytes", getattr(memory, name, None))
+        self.put("power_watts", self.get("PowerUsage"), 0.001)
+        self.put("power_limit_watts", self.get("EnforcedPowerLimit"), 0.001)
+        self.put("energy_joules_total", self.get("TotalEnergyConsumption"), 0.001)
+        for name, kind, scale in (
+            ("power_peak_watts", nv.NVML_TOTAL_POWER_SAMPLES, 0.001),
+            ("utilization_peak_ratio", nv.NVML_GPU_UTILIZATION_SAMPLES, 0.01),
+        ):
+            if answer := self.get("Samples", kind, int((time.time() - 30) * 1e6)):
+                values = [sample.sampleValue.uiVal for sample in answer[1]]
+                self.put(name, max(values, default=None), scale)
+
+    def heat(self):
+        self.put("temperature_celsius", self.get("Temperature", 0), sensor="gpu")
+        self.put("temperature_celsius", self.field(82, member="uiVal") or None, sensor="memory")
+        self.put("temperature_margin_celsius", self.get("MarginTemperature"))
+        self.put("fan_speed_ratio", self.get("FanSpeed"), 0.01)
+        limits = ("shutdown", "slowdown", "max_operating", "max_operating")
+        for number, limit in enumerate(limits):
+            labels = {"sensor": "memory" if number == 2 else "gpu", "limit": limit}
+            threshold = self.get("TemperatureThreshold", number) or None
+            self.put("temperature_limit_celsius", threshold, **labels)
+            self.put("temperature_margin_limit_celsius", self.field(193 + number), **labels)
+
+    def clocks(self):
+        for number, clock in enumerate(("graphics", "sm", "memory")):
+            self.put("clock_hertz", self.get("ClockInfo", number), 1e6, clock=clock)
+            self.put("clock_max_hertz", self.get("MaxClockInfo", number), 1e6, clock=clock)
+        state = self.get("PerformanceState")
+        self.put("performance_state", None if state == nv.NVML_PSTATE_UNKNOWN else state)
+        if (mask := self.get("CurrentClocksEventReasons")) is not None:
+            for reason, bit in REASONS.items():
+                self.put("throttle_active", bool(mask & bit), reason=reason)
+        reasons = "sw_power_cap thermal sync_boost board_limit low_utilization reliability"
+        fields = dict(enumerate(reasons.split(), start=74))
+        if [int(part) for part in nv.nvmlSystemGetDriverVersion().split(".")] >= [580, 82]:
+            fields |= {269: "sw_thermal", 270: "hw_thermal", 271: "hw_power_brake"}
+        for field, reason in fields.items():
+            self.put("throttle_seconds_total", self.field(field), 1e-9, reason=reason)
+
+    def memory_errors(self):
+        rows = self.get("RemappedRows") or [self.field(field) for field in range(142, 146)]
+        for number, kind in enumerate(TYPES):
+            self.put("ecc_errors_total", self.get("TotalEccErrors", number, 0), type=kind)
+            self.put("ecc_lifetime_errors_total", self.get("TotalEccErrors", number, 1), type=kind)
+            self.put("remapped_rows", rows[number], type=kind)
+            self.put("retired_pages", self.field(29 + number), type=kind)
+        self.put("row_remap_pending", rows[2])
+        self.put("row_remap_failed", rows[3])
+        self.put("page_retirement_pending", self.get("RetiredPagesPendingStatus"))
+        self.put("recovery_action", self.field(230))
+        sram = nv.c_nvmlEccSramErrorStatus_v1_t()
+        if self.get("SramEccErrorStatus", byref(sram)) is not None:
+            self.put("ecc_sram_threshold_exceeded", sram.bThresholdExceeded)
+
+    def links(self):
+        for name, getter in (("", "Curr"), ("max_", "Max")):
+            self.put(f"pcie_link_{name}generation", self.get(f"{getter}PcieLinkGeneration"))
+            self.put(f"pcie_link_{name}width", self.get(f"{getter}PcieLinkWidth"))
+        self.put("pcie_replays_total", self.get("PcieReplayCounter"))
+        self.put("pcie_bytes_total", self.field(197), direction="transmit")
+        self.put("pcie_bytes_total", self.field(198), direction="receive")
+        errors = {161: "replay", 162: "recovery", 163: "crc"}
+        errors |= {215: "recovery", 208: "receive", 221: "symbol"}
+        count = self.field(91)
+        for link in range(18 if count is None else count):
+            if (state := self.get("NvLinkState", link)) is None:
+                continue
+            self.put("nvlink_up", state, link=link)
+            for direction, kib, exact in (("transmit", 138, 202), ("receive", 139, 204)):
+                labels = {"link": link, "direction": direction}
+                self.put("nvlink_bytes_total", self.field(kib, link), 1024, **labels)
+                self.put("nvlink_bytes_total", self.field(exact, link), **labels)
+            for field, kind in errors.items():
+                self.put("nvlink_errors_total", self.field(field, link), link=link, type=kind)
+        for info in (nv.c_nvmlGpuFabricInfo_v3_t(), nv.c_nvmlGpuFabricInfo_v2_t()):
+            if self.get("GpuFabricInfoV", byref(info)) is not None and info.state:
+                self.put("fabric_state", info.state)
+                if info.state == nv.NVML_GPU_FABRIC_STATE_COMPLETED:
+                    self.put("fabric_status", info.status)
+                    self.put("fabric_health", getattr(info, "healthSummary", 0) or None)
+
+    def mig(self):
+        mode = self.get("MigMode")
+        self.put("mig_enabled", mode and mode[0])
+        for index in range(self.get("MaxMigDeviceCount") if mode and mode[0] else 0):
+            if not (device := self.get("MigDeviceHandleByIndex", index)):
+                continue
+            instance = nv.nvmlDeviceGetGpuInstanceId(device)
+            if memory := ask(nv.nvmlDeviceGetMemoryInfo, device, nv.nvmlMemory_v2):
+                self.put("mig_memory_used_bytes", memory.used, gpu_instance=instance)
+                self.put("mig_memory_total_bytes", memory.total, gpu_instance=instance)
+            self.activity(
+                "mig_activity_ratio",
+                lambda sample, id_=instance: nv.nvmlGpmMigSampleGet(self.handle, id_, sample),
+                gpu_instance=instance,
+            )
+
+    def activity(self, name, take, **labels):
+        samples = [ask(nv.nvmlGpmSampleAlloc), ask(nv.nvmlGpmSampleAlloc)]
+        if None in samples or ask(take, samples[0]) is None:
+            return
+        time.sleep(0.12)
+        take(samples[1])
+        query = nv.c_nvmlGpmMetricsGet_t()
+        query.version, query.numMetrics = nv.NVML_GPM_METRICS_GET_VERSION, len(GPM)
+        query.sample1, query.sample2 = samples
+        for metric, number in zip(query.metrics, GPM.values(), strict=False):
+            metric.metricId = number
+        nv.nvmlGpmMetricsGet(query)
+        for metric, unit in zip(query.metrics, GPM, strict=False):
+            value = None if metric.nvmlReturn else metric.value
+            if unit not in ("transmit", "receive"):
+                self.put(name, value, 0.01, unit=unit, **labels)
+            elif not labels:
+                self.put("pcie_throughput_bytes_per_second", value, 2**20, direction=unit)
+        for sample in samples:
+            nv.nvmlGpmSampleFree(sample)
+
+    def processes(self):
+        try:
+            samples = nv.nvmlDeviceGetProcessUtilization(self.handle, int(time.time() * 1e6 - 5e6))
+        except nv.NVMLError as error:
+            samples = [] if error.value == nv.NVML_ERROR_NOT_FOUND else None
+        for kind in ("Compute", "Graphics"):
+            for process in self.get(f"{kind}RunningProcesses") or []:
+                labels = {"pid": process.pid}
+                if samples is not None:
+                    busy = [sample.smUtil for sample in samples if sample.pid == process.pid] or [0]
+                    self.put("process_utilization_ratio", sum(busy) / len(busy), 0.01, **labels)
+                if process.gpuInstanceId != 0xFFFFFFFF:
+                    labels["gpu_instance"] = process.gpuInstanceId
+                self.put("process_memory_used_bytes", process.usedGpuMemory, **labels)
+
+
+if __name__ == "__main__":
+    nv.nvmlLib = ctypes.CDLL(sys.argv[1])
+    nv.nvmlInit()
+    print(json.dumps([Gpu(index).read() for index in range(nv.nvmlDeviceGetCount())]))
+    nv.nvmlShutdown()
