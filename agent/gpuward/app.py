@@ -9,17 +9,19 @@ from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 
 from gpuward import __version__
+from gpuward.admin import server as admin
 from gpuward.cluster.node_view import Quarantine
 from gpuward.cluster.reconciler import NodeReconciler
 from gpuward.config import Settings
 from gpuward.config.loader import without_effect
-from gpuward.health import machine
-from gpuward.health.state import HealthState
+from gpuward.health.state import BusScan, HealthState
 from gpuward.model.devices import Vendor
 from gpuward.model.faults import Fault, Verdict
-from gpuward.model.metrics import Measurement
+from gpuward.model.metrics import PAUSED, Measurement
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
+from gpuward.monitor.monitor import Monitor, now
+from gpuward.monitor.status import StatusApi
 from gpuward.runtime.errors import InputError, UserError
 from gpuward.runtime.tasks import off_loop
 from gpuward.sinks import http
@@ -29,23 +31,31 @@ from gpuward.sources.kernel_log.follower import KernelLog
 from gpuward.sources.nvidia import library as nvidia_library
 from gpuward.sources.pci import PciBus
 from gpuward.sources.sampler.supervisor import Supervisor
+from gpuward.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
 Work = Callable[[], Coroutine[None, None, None]]
 
 PCI_SCAN_SECONDS = 5.0
+RELEASE_PATIENCE = 10.0
 
 
 class Agent:
     def __init__(self, settings: Settings, *, use_service_account: bool = True) -> None:
         self._settings = settings
+        boot_id = self._read_boot_id()
         self._listener = http.listen(*settings.http.listen)
-        self.health = HealthState(self._read_boot_id())
-        self.ready = False
+        self._admin_listener = admin.claim(settings.state_dir)
+        self._keeper = Keeper(settings.state_dir)
+        self.monitor = Monitor(
+            settings.node, boot_id, settings.health.policy(), self._keeper, self._verdict_changed
+        )
+        self.ready = self._paused = self._stopping = False
+        self._bus: BusScan | None = None
         self._supervisors = list(self._make_supervisors())
-        path = settings.host.kernel_log
-        self._kernel_log = KernelLog(path, self.signals_arrived) if path else None
+        path, monitor = settings.host.kernel_log, self.monitor
+        self._kernel_log = KernelLog(path, monitor.position, monitor.on_log) if path else None
         self._reconciler = self._make_reconciler(use_service_account)
         self._metrics = MetricsRoute(settings.node, self, self._measurements)
 
@@ -56,42 +66,59 @@ class Agent:
         return f"http://{host}:{port}"
 
     @property
+    def health(self) -> HealthState:
+        return self.monitor.health
+
+    @property
     def verdict(self) -> Verdict:
-        return self.health.verdict
+        return self.monitor.health.verdict
 
     def samples(self, now: float) -> list[Sample]:
         return [sample for source in self._supervisors for sample in source.samples(now)]
 
     def devices_changed(self) -> None:
-        now = _now()
-        samples = self.samples(now.uptime)
-        self._adopt(machine.on_samples(self.health, samples, now))
+        if self._stopping:  # Devices that we let go of are not to be reported as unknown.
+            return
+        moment = now()
+        samples = self.samples(moment.uptime)
+        self.monitor.on_samples(samples, self._bus, moment)
         if (
             not self.ready
-            and all(source.has_looked(now.uptime) for source in self._supervisors)
+            and all(source.has_looked(moment.uptime) for source in self._supervisors)
             and (self._kernel_log is None or self._kernel_log.has_looked)
         ):
             self.ready = True
             log.info("Ready, with %d devices", len(samples))
-            if self._reconciler:
-                self._reconciler.nudge()
+            self._verdict_changed()
 
     def signals_arrived(self, signals: list[Signal]) -> None:
-        self._adopt(machine.on_signals(self.health, signals, _now()))
+        self.monitor.on_signals(signals)
 
     def recall(self, faults: list[Fault]) -> None:
-        self._adopt(machine.on_recall(self.health, faults))
+        self.monitor.recall(faults)
 
-    def _adopt(self, state: HealthState) -> None:
-        before, self.health = self.health, state
-        for key in state.faults.keys() - before.faults.keys():
-            log.error("Fault %s on %s: %s", key[1], key[0], state.faults[key].evidence)
-        for subject, reason in before.faults.keys() - state.faults.keys():
-            log.info("Fault %s on %s has cleared", reason, subject)
-        if state.verdict != before.verdict:
-            self._metrics.expire()
-            if self._reconciler:
-                self._reconciler.nudge()
+    def forget_missing_devices(self) -> None:
+        for source in self._supervisors:
+            source.forget_missing()
+
+    async def set_paused(self, paused: bool) -> None:
+        log.info("Pausing: letting go of the drivers" if paused else "Resuming")
+        self._paused = paused
+        for source in self._supervisors:
+            source.set_paused(paused)
+        deadline = time.monotonic() + RELEASE_PATIENCE
+        while self._paused and any(source.holds_driver for source in self._supervisors):
+            if time.monotonic() > deadline:
+                raise UserError(
+                    "a sampler is stuck in the driver and cannot be ended: reboot the node"
+                )
+            await asyncio.sleep(0.05)
+        self.devices_changed()
+
+    def _verdict_changed(self) -> None:
+        self._metrics.expire()
+        if self._reconciler:
+            self._reconciler.nudge()
 
     async def run(self, *companions: Work) -> None:
         """Until SIGTERM or SIGINT. A part that fails ends the agent, for its supervisor to see."""
@@ -103,13 +130,17 @@ class Agent:
             "/metrics": self._metrics,
             "/healthz": lambda _: http.Response(b"ok\n"),
             "/readyz": self._readiness,
+            **StatusApi(self.monitor, self.samples, self._about).routes,
         }
-        optional = (self._kernel_log, self._reconciler)
-        work = [
-            http.HttpServer(self._listener, routes).run,
+        commands = admin.AdminServer(self._admin_listener, self) if self._admin_listener else None
+        server = http.HttpServer(self._listener, routes)
+        parts = (server, self.monitor, self._kernel_log, self._reconciler, commands)
+        bus = PciBus(self._settings.host.sysfs)
+        self._bus = await self._scan(bus)
+        work: list[Work] = [
+            *(part.run for part in parts if part),
             self._judge_every_interval,
-            self._watch_pci_bus,
-            *(part.run for part in optional if part),
+            partial(self._watch_pci_bus, bus),
             *companions,
         ]
         try:
@@ -118,10 +149,8 @@ class Agent:
                 others = [group.create_task(start()) for start in work]
                 await stop.wait()
                 log.info("Stopping")
-                # The rest goes on serving while the vendors' libraries close, but judges nothing:
-                # devices that we let go of must not be reported as unknown.
-                self._reconciler = None
-                for tasks in (samplers, others):
+                self._stopping = True
+                for tasks in (samplers, others):  # The vendors' libraries close first.
                     for task in tasks:
                         task.cancel()
                     await asyncio.gather(*tasks, return_exceptions=True)
@@ -144,18 +173,33 @@ class Agent:
             self.devices_changed()
             await asyncio.sleep(interval - (time.monotonic() - lag) % interval)
 
-    async def _watch_pci_bus(self) -> None:
-        bus = PciBus(self._settings.host.sysfs)
-        before = await off_loop(bus.scan)
+    async def _watch_pci_bus(self, bus: PciBus) -> None:
         while True:
             await asyncio.sleep(PCI_SCAN_SECONDS)
-            functions = await off_loop(bus.scan)
-            if functions is not None and before is not None:
-                arrived = {found.vendor for found in set(functions) - set(before) if found.driver}
+            before, self._bus = self._bus, await self._scan(bus)
+            if before and self._bus:
+                new = set(self._bus.functions) - set(before.functions)
                 for source in self._supervisors:
-                    if source.vendor in arrived:
+                    if any(found.vendor is source.vendor and found.driver for found in new):
                         source.reopen()
-            before = functions if functions is not None else before
+
+    async def _scan(self, bus: PciBus) -> BusScan | None:
+        functions = await off_loop(bus.scan)
+        if functions is None:
+            return None
+        watched = {source.vendor for source in self._supervisors}
+        return BusScan(
+            tuple(found for found in functions if found.vendor in watched), time.monotonic()
+        )
+
+    def _about(self) -> dict[str, object]:
+        parts = (*self._supervisors, self._kernel_log, self._keeper, self._reconciler)
+        return {
+            "node": self._settings.node,
+            "ready": self.ready,
+            "paused": self._paused,
+            "problems": [part.problem for part in parts if part and part.problem],
+        }
 
     def _readiness(self, _request: http.Request) -> http.Response:
         if not self.ready:
@@ -163,9 +207,10 @@ class Agent:
         return http.Response(b"ok\n") if self.ready else http.Response(b"discovering\n", status=503)
 
     def _measurements(self) -> Iterator[Measurement]:
-        for part in (*self._supervisors, self._kernel_log, self._reconciler):
+        for part in (*self._supervisors, self._kernel_log, self._keeper, self._reconciler):
             if part:
                 yield from part.measurements()
+        yield PAUSED, {}, self._paused
 
     def _make_supervisors(self) -> Iterator[Supervisor]:
         settings, root = self._settings, self._settings.host.root
@@ -203,7 +248,3 @@ class Agent:
 def in_pod_with_token() -> bool:
     token = "/var/run/secrets/kubernetes.io/serviceaccount/token"
     return "KUBERNETES_SERVICE_HOST" in os.environ and os.access(token, os.F_OK)
-
-
-def _now() -> machine.Moment:
-    return machine.Moment(time.monotonic(), time.time())

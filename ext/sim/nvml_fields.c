@@ -25,6 +25,7 @@ static reading link_field(const sim_device *gpu, unsigned id, unsigned scope) {
     int64_t kib_a_second = link->state == 1 ? gpu->utilization * 50000 : 0;
     int64_t sent = sim_counter(link->sent_kib, kib_a_second);
     int64_t received = sim_counter(link->received_kib, kib_a_second);
+    if (id == NVML_FI_DEV_NVLINK_GET_STATE) return small(link->asleep ? 2 : link->state);
     if (gpu->link_version >= 5) switch (id) {
         case NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES: return large(sent * 1024);
         case NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES: return large(received * 1024);

@@ -54,6 +54,7 @@ nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t sample) {
 nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
     ENTER(device);
     REQUIRE(gpu->has_gpm);
+    if (gpu->gpm_fails == 1) return NVML_ERROR_UNKNOWN;
     *sample = (struct nvmlGpmSample_st){sim_wall_us(), sim_gauge(gpu, gpu->utilization)};
     return NVML_SUCCESS;
 }

@@ -36,6 +36,7 @@ class DeviceSampler:
         stop_fd: int,
         low: array[float],
         high: array[float],
+        watched: bytes,
         dropped_slot: int,
         errors_slot: int,
     ) -> DeviceSampler: ...

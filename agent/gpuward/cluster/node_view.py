@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
+from gpuward.model.events import timestamp
 from gpuward.model.faults import Fault, Health, Severity, Verdict
-from gpuward.runtime.logs import timestamp
 
 Json = dict[str, Any]
 
@@ -52,7 +52,11 @@ def wanted_taints(node: Json, verdict: Verdict, quarantine: Quarantine) -> list[
         (UNHEALTHY_TAINT, Severity.FAILED, quarantine.effect),
         (DEGRADED_TAINT, Severity.DEGRADED, "PreferNoSchedule"),
     ):
-        reasons = [fault.reason for fault in verdict.faults if fault.severity is severity]
+        faults = [fault for fault in verdict.faults if fault.severity is severity]
+        reasons = [fault.reason for fault in faults if not fault.drill]
+        if not reasons:
+            reasons = [f"drill-{fault.reason}" for fault in faults]
+            effect = "NoSchedule" if effect == "NoExecute" else effect  # A drill evicts nobody.
         old = present.get(key)
         if reasons and quarantine.enforce:
             fits = old and old.get("value") in reasons and old["effect"] == effect
@@ -100,11 +104,12 @@ def _condition(verdict: Verdict) -> Json:
     failed = [fault for fault in verdict.faults if fault.severity is Severity.FAILED]
     if failed:
         named = (f"{fault.subject}: {fault.reason}, {fault.summary}" for fault in failed[:8])
-        return {"status": "True", "reason": "DeviceFailed", "message": "; ".join(named)}
+        reason = "Drill" if all(fault.drill for fault in failed) else "DeviceFailed"
+        return {"status": "True", "reason": reason, "message": "; ".join(named)}
     if verdict.sees_everything:
         return {"status": "False", "reason": "NoDeviceFailed", "message": "No device has failed"}
     unseen = [key for key, health in verdict.devices.items() if health is Health.UNKNOWN]
-    message = f"Cannot see {', '.join(unseen) or 'any device'}"
+    message = f"Cannot see {', '.join(unseen) or 'every device'}"
     return {"status": "Unknown", "reason": "DevicesUnseen", "message": message}
 
 

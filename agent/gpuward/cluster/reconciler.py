@@ -58,6 +58,10 @@ class NodeReconciler:
     def nudge(self) -> None:
         self._changed.set()
 
+    @property
+    def problem(self) -> str | None:
+        return self._complaint.text
+
     def measurements(self) -> list[Measurement]:
         labels = {"sink": "kubernetes"}
         reached = self._recalled and self._complaint.text is None

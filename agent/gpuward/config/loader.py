@@ -54,7 +54,7 @@ def without_effect(settings: Settings) -> list[str]:
         value: object = settings
         for name in key.split("."):
             value = getattr(value, name)
-        if not spec.help and key != "state_dir" and value not in (_read(key, None), {}, []):
+        if not spec.help and value not in (_read(key, None), {}, []):
             changed.append(key)
     return changed
 

@@ -7,7 +7,10 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Struct
 
 from gpuward.config import values
+from gpuward.config.overrides import read_overrides
 from gpuward.config.values import Address, choice, duration
+from gpuward.health.catalogue import Catalogue
+from gpuward.health.state import Policy
 
 
 class Key(NamedTuple):
@@ -71,10 +74,24 @@ class Host(Struct, frozen=True):
 
 
 class Health(Struct, frozen=True):
-    startup_grace: Annotated[float, Key("10m", duration())]
-    hang_timeout: Annotated[float, Key("2m", duration())]
-    expected_devices: Annotated[int | None, Key(None, values.count)]
-    overrides: Annotated[object, Key(None, _as_given, nested=True)]
+    startup_grace: Annotated[
+        float, Key("10m", duration(), "How long links, the fabric and devices may take to come up.")
+    ]
+    hang_timeout: Annotated[
+        float, Key("2m", duration(), "How long one GPU may hang while its siblings answer.")
+    ]
+    expected_devices: Annotated[
+        int | None,
+        Key(None, values.count, "How many devices the node should have, of all vendors."),
+    ]
+    overrides: Annotated[
+        dict[str, dict[str, Any]] | None,
+        Key(None, read_overrides, "Changes to the [fault catalogue](faults.md).", nested=True),
+    ]
+
+    def policy(self) -> Policy:
+        catalogue = Catalogue(self.overrides)
+        return Policy(catalogue, self.startup_grace, self.hang_timeout, self.expected_devices)
 
 
 class Validation(Struct, frozen=True):
@@ -140,7 +157,12 @@ class Settings(Struct, frozen=True):
     node: Annotated[
         str, Key(None, values.text, "The Node's name. Unset: `$NODE_NAME`, else the host name.")
     ]
-    state_dir: Annotated[Path, Key(None, values.path)]
+    state_dir: Annotated[
+        Path,
+        Key(
+            None, values.path, "Unset: `/var/lib/gpuward` for root, else `~/.local/state/gpuward`."
+        ),
+    ]
     http: Http
     log: Log
     sampling: Sampling

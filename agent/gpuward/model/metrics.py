@@ -3,13 +3,13 @@
 Adding a reading is one entry in READINGS, and one read in a vendor's `plan`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Literal
 
 from msgspec import Struct
 
-from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS
+from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS, Device
 
 PREFIX = "gpuward_"
 
@@ -142,6 +142,8 @@ READINGS = (
            "PCIe traffic: from GPM on NVIDIA; on a DCU an upper bound, packets times the "
            "largest packet.", "both", (0, 1e12), _DIRECTION),
     Metric("nvlink_up", "1 while an NVLink is active.", "nvidia", FLAG, _LINK),
+    Metric("nvlink_asleep", "1 while an idle NVLink sleeps to save power, and otherwise absent.",
+           "nvidia", FLAG, _LINK),
     Metric("nvlink_bytes_total", "NVLink traffic.", "nvidia", COUNT, {**_LINK, **_DIRECTION}),
     Metric("nvlink_errors_total", "NVLink errors.",
            "nvidia", COUNT, {**_LINK, "type": _LINK_ERRORS}),
@@ -168,6 +170,13 @@ READINGS = (
     Metric("read_errors_total", "Driver calls that failed, other than as not supported."),
 )
 
+# Health acts on these, so when one changes it is read again in the very next cycle.
+WATCHED = frozenset({
+    "ecc_errors_total", "ecc_sram_threshold_exceeded", "row_remap_pending", "row_remap_failed",
+    "retired_pages", "page_retirement_pending", "bad_pages", "pcie_link_width",
+    "pcie_replays_total", "nvlink_up", "fabric_state", "fabric_status", "fabric_health",
+})
+
 DEVICE_INFO = Metric("device_info", "The device's identity.",
                      labels=_open("model", "pci", "serial", "driver"))
 DEVICE_UP = Metric(
@@ -189,14 +198,19 @@ PROCESS_METRICS = (PROCESS_MEMORY, PROCESS_UTILIZATION, PROCESS_OCCUPANCY)
 
 DEVICE_HEALTH = Metric("device_health", "1 for the device's present state, else 0.",
                        labels={"state": ("healthy", "degraded", "failed", "unknown")})
-FAULT_ACTIVE = Metric("fault_active", "1 while a fault stands.",
-                      labels={"reason": (), "severity": ("degraded", "failed"),
+FAULT_ACTIVE = Metric("fault_active", "1 while a fault stands. Only a drill has `drill`.",
+                      labels={"reason": (), "drill": ("true",),
+                              "severity": ("degraded", "failed"),
                               "action": ("none", "inspect", "reset", "reboot", "replace")})
-XIDS = Metric("xids_total", "Xids of any code; 0 from the start.")
+STRAGGLER = Metric("straggler", "1 while the device lags its equally loaded siblings.",
+                   labels={"reason": ("power", "thermal", "clock", "hot")})
+XIDS = Metric("xids_total", "Xids of any code in this boot; 0 from the start.")
 XID_ERRORS = Metric("xid_errors_total", "Xids of one code.", labels=_open("xid"))
+SXID_ERRORS = Metric("sxid_errors_total", "NVSwitch errors of one code.", "nvidia",
+                     labels=_open("pci", "sxid"))
 DCU_EVENTS = Metric("dcu_events_total", "Notifications from the DCU's driver.", "hygon",
                     labels={"event": ("vm_fault", "thermal_throttle", "pre_reset", "post_reset")})
-HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, XIDS, XID_ERRORS, DCU_EVENTS)
+HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, STRAGGLER, XIDS, XID_ERRORS, SXID_ERRORS, DCU_EVENTS)
 
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
 AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.")
@@ -211,8 +225,12 @@ KERNEL_LOG_OVERRUNS = Metric("kernel_log_overruns_total",
                              "Kernel records that were overwritten before they were read.")
 SINK_UP = Metric("sink_up", "1 if the last attempt to reach a sink worked.", labels=_open("sink"))
 SINK_ERRORS = Metric("sink_errors_total", "Failed attempts to reach a sink.", labels=_open("sink"))
+STATE_UP = Metric("state_up", "1 while health state is being saved to disk.")
+STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait in `state_dir`.")
+PAUSED = Metric("paused", "1 between `gpuward pause` and `gpuward resume`.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
-                 KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS)
+                 KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
+                 STATE_UP, STATE_SET_ASIDE, PAUSED)
 # fmt: on
 
 Measurement = tuple[Metric, dict[str, str], float]
@@ -224,3 +242,23 @@ _POSITIONS = {(metric.name, *values): position for position, (metric, values) in
 def slot(name: str, *label_values: str | int) -> int:
     """Where a reading lives in a device's values, as in `slot("nvlink_up", 3)`."""
     return _POSITIONS[name, *map(str, label_values)]
+
+
+def labelled_slots(
+    device: Device, slots: Iterable[int]
+) -> Iterator[tuple[int, Metric, dict[str, str]]]:
+    """Parts are labelled by their ids, and the slots of parts that are gone are left out."""
+    ids = {"gpu_instance": device.gpu_instances, "vdcu": list(device.vdcus)}
+    for position in slots:
+        metric, values = SLOTS[position]
+        labels = dict(zip(metric.labels, values, strict=True))
+        parts = {name: int(labels[name]) for name in ids if name in labels}
+        if all(number < len(ids[name]) for name, number in parts.items()):
+            yield position, metric, labels | {name: str(ids[name][n]) for name, n in parts.items()}
+
+
+def named_slots(device: Device, slots: Iterable[int]) -> Iterator[tuple[int, str]]:
+    """As in `clock_hertz{clock=sm}`."""
+    for position, metric, labels in labelled_slots(device, slots):
+        inner = ",".join(f"{name}={value}" for name, value in labels.items())
+        yield position, f"{metric.name}{{{inner}}}" if inner else metric.name

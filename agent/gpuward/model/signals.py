@@ -22,7 +22,31 @@ class Signal(Struct, frozen=True):
     text: str = ""
     # It was in the log before the agent began watching, and may have been repaired since.
     historic: bool = False
+    reason: str = ""  # For a line that has no code, and is known by a phrase.
 
     @property
     def from_driver(self) -> bool:
         return not self.text
+
+    @property
+    def name(self) -> str:
+        """As in `xid-79`: the fault's reason, for all but `off_bus`."""
+        kind = self.kind.replace("_", "-")
+        return self.reason or (kind if self.code is None else f"{kind}-{self.code}")
+
+
+class LogPosition(Struct, frozen=True):
+    """Where reading goes on: a sequence number in /dev/kmsg (`inode` 0), or an offset in a file.
+
+    Until `caught_up`, what the log already holds when it is opened is historic.
+    """
+
+    inode: int = 0
+    next: int = 0
+    caught_up: bool = False
+
+    def after_reboot(self) -> "LogPosition":
+        """/dev/kmsg starts afresh. A file's unread lines could be from either boot."""
+        return (
+            LogPosition(self.inode, self.next) if self.inode else LogPosition(0, 0, self.caught_up)
+        )

@@ -2,11 +2,8 @@
 
 import json
 import logging
-from datetime import UTC, datetime
 
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+from gpuward.model.events import timestamp
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 typedef struct {
-    int64_t state, sent_kib, received_kib, replays, recoveries, crc_errors, symbol_errors;
+    int64_t state, asleep, sent_kib, received_kib, replays, recoveries, crc_errors, symbol_errors;
 } sim_link;
 
 /* A MIG instance or a vDCU. */
@@ -38,7 +38,7 @@ typedef struct {
     int64_t pcie_generation, pcie_max_generation, pcie_width, pcie_max_width;
     int64_t pcie_replays, pcie_sent, pcie_received;
     int64_t fabric_state, fabric_status, fabric_health;
-    int64_t has_gpm, mig_mode;
+    int64_t has_gpm, gpm_fails, mig_mode;
     int64_t link_version, link_error, link_count, part_count, process_count;
     sim_link links[18];
     sim_part parts[8];

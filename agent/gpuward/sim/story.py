@@ -26,6 +26,7 @@ gpuward demo: all devices here are SIMULATED ({GPUS} NVIDIA H100, {DCUS} Hygon K
 No hardware and no cluster is touched, and the state is thrown away. Ctrl-C stops it.
 
   Metrics:  {url}/metrics
+  Health:   {url}/api/v1/status and /api/v1/events
   Try:      curl -s {url}/metrics | grep -E 'device_up|fault_active|xid_errors'
 
 In 10 s GPU {VICTIM} is lost, and 15 s later it comes back. That repeats every minute.

@@ -18,7 +18,13 @@ KEEP_ALIVE_SECONDS = 75
 
 class Request(NamedTuple):
     headers: list[tuple[bytes, bytes]]
-    query: bytes = b""
+    query: bytes
+    client: tuple[str, int] | None
+
+    @property
+    def is_local(self) -> bool:
+        host = self.client[0].removeprefix("::ffff:") if self.client else ""
+        return host == "::1" or host.startswith("127.")
 
     def header(self, name: bytes) -> bytes:
         return b",".join([value for key, value in self.headers if key == name])
@@ -92,7 +98,7 @@ class HttpServer:
         elif scope["method"] not in ("GET", "HEAD"):
             response = Response(b"Read-only.\n", status=405, headers=((b"allow", b"GET, HEAD"),))
         else:
-            response = route(Request(scope["headers"], scope["query_string"]))
+            response = route(Request(scope["headers"], scope["query_string"], scope["client"]))
         headers = [
             (b"content-type", response.content_type.encode()),
             (b"content-length", b"%d" % len(response.body)),

@@ -18,6 +18,9 @@ cdef struct Frame:
     uint16_t *owners
     const double *low
     const double *high
+    const unsigned char *watched
+    double *last_watched
+    bint watched_changed
     Process *processes
     uint32_t process_count
     uint16_t rank

@@ -78,6 +78,8 @@ cdef void put(Frame *frame, int slot, double value) noexcept nogil:
     if frame.owners[slot] < frame.rank:
         return
     frame.owners[slot] = frame.rank
+    if frame.watched[slot] and value != frame.last_watched[slot]:
+        frame.last_watched[slot], frame.watched_changed = value, True
     if frame.low[slot] <= value <= frame.high[slot]:
         frame.values[slot] = value
     else:
@@ -150,12 +152,20 @@ cdef void release(Step step, Frame *frame) noexcept nogil:
         frame.process_count = 0
 
 
+cdef void free_frame(Frame *frame) noexcept nogil:
+    free(frame.values)
+    free(frame.owners)
+    free(frame.processes)
+    free(frame.last_watched)
+
+
 cdef class DeviceSampler:
     cdef Snapshot snapshot
     cdef Row *row
     cdef double interval
     cdef int stop_fd, dropped_slot, errors_slot
     cdef const double[::1] low, high
+    cdef const unsigned char[::1] watched
     cdef Frame frame
     cdef list plan
     cdef PyObject *steps[MAX_STEPS]
@@ -181,16 +191,17 @@ cdef class DeviceSampler:
         int stop_fd,
         const double[::1] low not None,
         const double[::1] high not None,
+        const unsigned char[::1] watched not None,
         size_t dropped_slot,
         size_t errors_slot,
     ):
-        if not (
-            max(dropped_slot, errors_slot) < snapshot.slots == <size_t>len(low) == <size_t>len(high)
-        ):
+        """`low`, `high` and `watched` have an entry for each slot."""
+        lengths = {len(low), len(high), len(watched)}
+        if lengths != {snapshot.slots} or max(dropped_slot, errors_slot) >= snapshot.slots:
             raise ValueError("the limits do not fit the snapshot")
         self.snapshot, self.row = snapshot, snapshot.row(row)
         self.interval, self.stop_fd = interval, stop_fd
-        self.low, self.high = low, high
+        self.low, self.high, self.watched = low, high, watched
         self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
         self.plan = []
         self.allocate(&self.frame)
@@ -202,19 +213,16 @@ cdef class DeviceSampler:
         frame.values = <double *>calloc(self.snapshot.slots, sizeof(double))
         frame.owners = <uint16_t *>calloc(self.snapshot.slots, sizeof(uint16_t))
         frame.processes = <Process *>calloc(MAX_PROCESSES, sizeof(Process))
-        if frame.values == NULL or frame.owners == NULL or frame.processes == NULL:
+        frame.last_watched = <double *>calloc(self.snapshot.slots, sizeof(double))
+        if not (frame.values and frame.owners and frame.processes and frame.last_watched):
             raise MemoryError
-        frame.low, frame.high = &self.low[0], &self.high[0]
+        frame.low, frame.high, frame.watched = &self.low[0], &self.high[0], &self.watched[0]
         self.clear(frame)
         return 0
 
     def __dealloc__(self):
-        free(self.frame.values)
-        free(self.frame.owners)
-        free(self.frame.processes)
-        free(self.side_frame.values)
-        free(self.side_frame.owners)
-        free(self.side_frame.processes)
+        free_frame(&self.frame)
+        free_frame(&self.side_frame)
 
     def set_plan(self, steps, uint32_t generation):
         """Replace the plan. Every step is tried afresh, in a cycle that is due at once."""
@@ -337,8 +345,10 @@ cdef class DeviceSampler:
         if not self.is_due(step):
             return UNSUPPORTED
         release(step, &self.frame)
+        self.frame.watched_changed = False
         outcome = step.timed_read(&self.frame)
-        self.account(step, outcome, step.period)
+        # Health wants two cycles that agree, and a slow reading held over would be only one.
+        self.account(step, outcome, 0 if self.frame.watched_changed else step.period)
         return outcome
 
     cdef bint is_due(self, Step step) noexcept nogil:
@@ -398,7 +408,7 @@ cdef class DeviceSampler:
     cdef void clear(self, Frame *frame) noexcept nogil:
         cdef size_t slot
         for slot in range(self.snapshot.slots):
-            frame.values[slot] = NAN
+            frame.values[slot] = frame.last_watched[slot] = NAN
         memset(frame.owners, 0xFF, self.snapshot.slots * sizeof(uint16_t))
         frame.process_count = 0
 

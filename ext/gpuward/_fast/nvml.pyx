@@ -216,6 +216,7 @@ cdef struct Field:
     double multiplier, divisor
     bint always_unsigned, wraps, has_previous
     unsigned previous
+    int only
     double total
     Support support
 
@@ -240,6 +241,7 @@ cdef class Fields(Call):
             entry.needs = -1 if field.needs is None else field.needs
             entry.multiplier, entry.divisor = field.scale
             entry.always_unsigned, entry.wraps = field.always_unsigned, field.wraps
+            entry.only = -1 if field.only is None else field.only
             entry += 1
 
     def __dealloc__(self):
@@ -307,5 +309,8 @@ cdef Outcome store(Frame *frame, Field *field, nvmlFieldValue_t *answer) noexcep
         value = field.total
     elif not decode(kind, answer.value, &value):
         return UNSUPPORTED
-    put(frame, field.slot, value * field.multiplier / field.divisor)
+    if field.only < 0:
+        put(frame, field.slot, value * field.multiplier / field.divisor)
+    elif value == field.only:
+        put(frame, field.slot, 1)
     return ANSWERED

@@ -73,6 +73,7 @@ ctypedef uint32_t (*lists_processes)(rsmi_process *, uint32_t *) noexcept nogil
 
 cdef enum:
     MAX_BLOCKS = 16
+    FIRST_READS = 3  # A block that fails this often from the start is left out of the totals.
     MAX_CARDS = 256
     MAX_PAGES = 65536
 
@@ -294,6 +295,7 @@ cdef class EccBlocks(Call):
     """Slots: (corrected, uncorrected) in total, then for each block in the order of its bit."""
 
     cdef Support blocks[MAX_BLOCKS]
+    cdef int reads
 
     cdef void wake(self) noexcept nogil:
         cdef int block
@@ -319,10 +321,11 @@ cdef class EccBlocks(Call):
                 self.give(frame, 2 * block + 3, <double>answer.errors.uncorrectable_err)
                 corrected += <double>answer.errors.correctable_err
                 uncorrected += <double>answer.errors.uncorrectable_err
-            elif self.blocks[block].proven:
-                complete = False  # A partial sum would look like a counter reset.
+            elif self.blocks[block].proven or (outcome == FAILED and self.reads < FIRST_READS):
+                complete = False  # Once the block was back, its old errors would look new.
             learn(&self.blocks[block], outcome, frame.now)
             overall = max(overall, outcome)
+        self.reads = min(self.reads + 1, <int>FIRST_READS)
         if overall == ANSWERED and complete:
             self.give(frame, 0, corrected)
             self.give(frame, 1, uncorrected)

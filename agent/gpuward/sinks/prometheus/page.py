@@ -71,7 +71,7 @@ class Page:
             live[start + series.AGE] = age
         devices = [sample.device for sample in samples]
         health = self._health.get(
-            (devices, state.verdict, state.counts),
+            (devices, state.verdict, state.memory.counts),
             lambda: exposition.render(
                 list(series.of_health(devices, state)), self._node, self._style
             ),

@@ -3,10 +3,10 @@
 from array import array
 from collections.abc import Iterator
 
-from gpuward.health.state import HealthState
+from gpuward.health.state import HealthState, split_count_key
 from gpuward.model import metrics
 from gpuward.model.devices import Device
-from gpuward.model.faults import Health
+from gpuward.model.faults import NODE, Health
 from gpuward.model.metrics import Measurement
 from gpuward.model.readings import Process, Sample
 from gpuward.model.signals import Kind
@@ -29,27 +29,9 @@ def of_device(sample: Sample, node: str, live: "array[float]", start: int) -> It
         values = (str(mig.gpu_instance), str(mig.compute_instance), mig.profile, mig.uuid)
         labels = dict(zip(metrics.MIG_INFO.labels, values, strict=True))
         yield metrics.MIG_INFO, f"{common},{label_text(labels)}", ONE, 0
-    ids = {"gpu_instance": device.gpu_instances, "vdcu": list(device.vdcus)}
-    for position in sample.filled_slots:
-        metric, label_values = metrics.SLOTS[position]
-        labels = dict(zip(metric.labels, label_values, strict=True))
-        if _name_parts(labels, ids):
-            yield (
-                metric,
-                f"{common},{label_text(labels)}" if labels else common,
-                sample.values,
-                position,
-            )
-
-
-def _name_parts(labels: dict[str, str], ids: dict[str, list[int]]) -> bool:
-    """Turn a part's position into its id. False if the device no longer has that part."""
-    for name, known in ids.items():
-        if name in labels:
-            if int(labels[name]) >= len(known):
-                return False
-            labels[name] = str(known[int(labels[name])])
-    return True
+    for position, metric, labels in metrics.labelled_slots(device, sample.filled_slots):
+        text = f"{common},{label_text(labels)}" if labels else common
+        yield metric, text, sample.values, position
 
 
 def of_processes(device: Device, processes: tuple[Process, ...]) -> Iterator[Measurement]:
@@ -69,10 +51,15 @@ def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement
 
     def owner(subject: str, vendor: str = "nvidia") -> dict[str, str]:
         """The kernel can name a device that the driver never listed."""
+        if subject == NODE:
+            return {}
         return owners.get(subject) or {"vendor": vendor, "gpu": "", "uuid": "", "pci": subject}
 
-    for (subject, kind, code), count in state.counts.items():
-        if kind is Kind.DCU_EVENT and code in DCU_EVENTS:
+    for key, count in state.memory.counts.items():
+        subject, kind, code = split_count_key(key)
+        if kind is Kind.SXID:
+            yield metrics.SXID_ERRORS, {"pci": subject, "sxid": str(code)}, count
+        elif kind is Kind.DCU_EVENT and code in DCU_EVENTS:
             yield metrics.DCU_EVENTS, {**owner(subject, "hygon"), "event": DCU_EVENTS[code]}, count
         elif kind in (Kind.XID, Kind.DCU_XID):
             vendor = "nvidia" if kind is Kind.XID else "hygon"
@@ -85,4 +72,10 @@ def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement
             yield metrics.DEVICE_HEALTH, {**labels, "state": name}, health == name
     for fault in verdict.faults:
         about = {"reason": fault.reason, "severity": fault.severity, "action": fault.action}
-        yield metrics.FAULT_ACTIVE, {**owner(fault.subject), **about}, 1
+        drill = {"drill": "true"} if fault.drill else {}
+        vendor = "hygon" if fault.reason.startswith("dcu-") else "nvidia"
+        yield metrics.FAULT_ACTIVE, {**owner(fault.subject, vendor), **about, **drill}, 1
+    for notice in verdict.notices:
+        if notice.reason.startswith("straggler-") and not notice.drill:
+            reason = notice.reason.removeprefix("straggler-")
+            yield metrics.STRAGGLER, {**owner(notice.subject), "reason": reason}, 1

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuward.model.metrics import KERNEL_LOG_OVERRUNS, KERNEL_LOG_UP, Measurement
-from gpuward.model.signals import Signal
+from gpuward.model.signals import LogPosition, Signal
 from gpuward.runtime.logs import Complaint
 from gpuward.runtime.tasks import off_loop
 from gpuward.sources.kernel_log import readers
@@ -20,13 +20,20 @@ REOPEN_PAUSE = 1.0
 
 
 class KernelLog:
-    def __init__(self, path: Path, deliver: Callable[[list[Signal]], None]) -> None:
-        self._path, self._deliver = path, deliver
-        self._position: readers.Position | None = None
-        self._backlog_is_news = False
+    def __init__(
+        self,
+        path: Path,
+        start: LogPosition | None,
+        deliver: Callable[[list[Signal], list[str], LogPosition], None],
+    ) -> None:
+        self._path, self._position, self._deliver = path, start or LogPosition(), deliver
         self._overruns = 0
         self._complaint = Complaint(log)
         self.has_looked = False
+
+    @property
+    def problem(self) -> str | None:
+        return self._complaint.text
 
     def measurements(self) -> list[Measurement]:
         return [
@@ -40,25 +47,24 @@ class KernelLog:
     def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
         while not loop.is_closed():
             try:
-                for batch in readers.read(
-                    self._path, self._position, backlog_is_news=self._backlog_is_news
-                ):
+                for batch in readers.read(self._path, self._position):
                     # Waiting for the loop keeps a storm in the kernel's buffer, and out of ours.
                     asyncio.run_coroutine_threadsafe(self._accept(batch), loop).result()
             except CancelledError:
                 return
             except OSError as error:
+                if isinstance(error, FileNotFoundError):  # All of a file that appears is news.
+                    self._position = LogPosition(inode=-1, caught_up=True)
                 self._complaint.make(self._explain(error))
                 self.has_looked = True
                 time.sleep(REOPEN_PAUSE)
 
     async def _accept(self, batch: readers.Batch) -> None:
         self._complaint.withdraw(f"Following {self._path}")
-        self.has_looked = self._backlog_is_news = True
+        self.has_looked = True
         self._position = batch.position
         self._overruns += batch.overruns
-        if batch.signals:
-            self._deliver(batch.signals)
+        self._deliver(batch.signals, batch.lines, batch.position)
 
     def _explain(self, error: OSError) -> str:
         fix = (

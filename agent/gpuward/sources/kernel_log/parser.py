@@ -6,6 +6,7 @@ text that a user chose, such as a process name.
 
 import re
 
+from gpuward.health.catalogue import phrases
 from gpuward.model.signals import Kind, Signal
 
 LONGEST_MESSAGE = 1024
@@ -21,6 +22,8 @@ _REPORTS = [
         (Kind.DCU_XID, rf"hyd?cu {_PCI}: (?:hyd?cu: ?)?(?:\(serial:[^)]*\) ?)?XID: ?{_CODE}"),
     )
 ]
+_DCU_LINE = re.compile(rf"hyd?cu {_PCI}: ", re.ASCII)
+_NAMES_A_PROCESS = re.compile(r"\b(?:process|comm|name|task|thread)\b", re.IGNORECASE)
 # A GPU that is gone when the driver loads gets three lines, and no Xid.
 _OFF_BUS_START = re.compile(rf"NVRM: The NVIDIA GPU {_PCI}", re.ASCII)
 _OFF_BUS_END = "NVRM: fallen off the bus and is not responding"
@@ -64,9 +67,9 @@ def split_record(record: str) -> tuple[int, str | None] | None:
     return int(header["sequence"]), message if from_kernel else None
 
 
-def message_of(line: str) -> str | None:
+def message_of(line: str, start: re.Pattern[str] = _MARKER) -> str | None:
     """The kernel's message in a line of a saved log, if it may be one of the drivers'."""
-    marker = _MARKER.search(line, 0, LONGEST_MESSAGE)
+    marker = start.search(line, 0, LONGEST_MESSAGE)
     if marker and _PREFIX.fullmatch(line, 0, marker.start()):
         return line[marker.start() :]
     return None
@@ -87,8 +90,16 @@ class Parser:
             if match := pattern.match(text):
                 code = None if kind is Kind.OFF_BUS else int(match["code"])
                 return Signal(kind, code, _subject(match), text, historic)
-        # /dev/kmsg keeps the three lines in one record, with its newlines escaped.
-        lines = text.replace("\\x0a", "\n").split("\n")
+        if match := _DCU_LINE.match(text):
+            own_words = _NAMES_A_PROCESS.split(text, maxsplit=1)[0]
+            for reason, phrase in phrases().items():
+                if re.search(phrase, own_words, re.IGNORECASE):
+                    return Signal(Kind.DCU_XID, None, _subject(match), text, historic, reason)
+        return self._continue_off_bus(text, historic)
+
+    def _continue_off_bus(self, text: str, historic: bool) -> Signal | None:
+        # /dev/kmsg and rsyslog keep the three lines in one, with its newlines escaped.
+        lines = text.replace("\\x0a", "\n").replace("#012", "\n").split("\n")
         if start := _OFF_BUS_START.fullmatch(lines[0].rstrip()):
             self._off_bus, self._lines_left = (_subject(start), lines.pop(0)), _OFF_BUS_LINES
         for line in lines:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gpuward.model.signals import Signal
-from gpuward.sources.kernel_log.parser import Parser, split_record
+from gpuward.model.signals import LogPosition, Signal
+from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, Parser, split_record
 
 BATCH_RECORDS = 256
 RECORD_BYTES = 8192
@@ -19,31 +20,27 @@ CHUNK_BYTES = 1 << 15
 FILE_RECHECK = 30.0
 
 
-class Position(Struct, frozen=True):
-    """Where reading goes on: a sequence number in /dev/kmsg (file 0), or an offset in a file."""
-
-    file: int
-    next: int
-
-
 class Batch(Struct):
-    signals: list[Signal]
-    position: Position
+    """`lines` are all that were read, for the flight recorder."""
+
+    position: LogPosition
+    signals: list[Signal] = []
+    lines: list[str] = []
     overruns: int = 0
 
 
-def read(path: Path, start: Position | None, *, backlog_is_news: bool) -> Iterator[Batch]:
+def read(path: Path, start: LogPosition) -> Iterator[Batch]:
     """The first batch is empty, and says that the log is open. Ends if the log is replaced."""
     # A pipe opened for writing too never reports an end when its writers leave.
     is_pipe = path.is_fifo()
     fd = os.open(path, (os.O_RDWR if is_pipe else os.O_RDONLY) | os.O_NONBLOCK | os.O_CLOEXEC)
     try:
         if stat.S_ISCHR(os.fstat(fd).st_mode):
-            yield from read_records(fd, start, backlog_is_news)
+            yield from read_records(fd, start)
         elif is_pipe:
             yield from _read_pipe(fd)
         else:
-            yield from _read_file(fd, path, start, backlog_is_news)
+            yield from _read_file(fd, path, start)
     finally:
         os.close(fd)
 
@@ -54,14 +51,13 @@ def _wait_for_input(fd: int) -> None:
     waiting.poll()
 
 
-def read_records(fd: int, start: Position | None, backlog_is_news: bool) -> Iterator[Batch]:
+def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
     """Every read of /dev/kmsg gives one record, starting with the oldest that it still has."""
     parser = Parser()
-    expected = start.next if start and start.file == 0 else None
-    historic = not backlog_is_news
-    yield Batch([], Position(0, expected or 0))
+    expected, caught_up = (0, False) if start.inode else (start.next, start.caught_up)
+    yield Batch(LogPosition(0, expected, caught_up))
     while True:
-        signals, overruns, drained = [], 0, False
+        signals, lines, overruns, drained = [], [], 0, False
         for _ in range(BATCH_RECORDS):
             try:
                 record = os.read(fd, RECORD_BYTES)
@@ -73,17 +69,18 @@ def read_records(fd: int, start: Position | None, backlog_is_news: bool) -> Iter
             if not record:
                 raise OSError("it is a device that gives no records")
             parts = split_record(record.decode(errors="replace"))
-            if parts is None or (expected is not None and parts[0] < expected):
+            if parts is None or parts[0] < expected:
                 continue
             sequence, message = parts
             overruns += sequence - expected if expected else 0
             expected = sequence + 1
-            if message and (signal := parser.parse_message(message, historic=historic)):
-                signals.append(signal)
-        if signals or overruns or (drained and historic):
-            yield Batch(signals, Position(0, expected or 0), overruns)
+            if message:
+                lines.append(message[:LONGEST_MESSAGE])
+                if signal := parser.parse_message(message, historic=not caught_up):
+                    signals.append(signal)
+        caught_up |= drained
+        yield Batch(LogPosition(0, expected, caught_up), signals, lines, overruns)
         if drained:
-            historic = False
             _wait_for_input(fd)
 
 
@@ -92,48 +89,55 @@ class _Lines:
 
     def __init__(self) -> None:
         self._parser = Parser()
+        self._next_record = 0
         self.unfinished = b""
 
-    def feed(self, chunk: bytes, historic: bool) -> list[Signal]:
+    def feed(self, chunk: bytes, position: LogPosition, historic: bool) -> Batch:
+        """`position` is the chunk's end."""
         whole, _, rest = (self.unfinished + chunk).rpartition(b"\n")
         self.unfinished = rest[:RECORD_BYTES]
-        lines = whole.decode("utf-8-sig", errors="replace").split("\n")
-        found = (self._parser.parse_line(line, historic=historic) for line in lines)
-        return [signal for signal in found if signal]
+        batch = Batch(replace(position, next=max(position.next - len(rest), 0)))
+        for line in whole.decode("utf-8-sig", errors="replace").split("\n") if whole else ():
+            if record := split_record(line):  # A copy of /dev/kmsg shows its gaps too.
+                batch.overruns += max(record[0] - self._next_record, 0) if self._next_record else 0
+                self._next_record = record[0] + 1
+            if record is None or record[1]:
+                batch.lines.append(line[:LONGEST_MESSAGE])
+            if signal := self._parser.parse_line(line, historic=historic):
+                batch.signals.append(signal)
+        return batch
 
 
 def _read_pipe(fd: int) -> Iterator[Batch]:
-    lines, nowhere = _Lines(), Position(0, 0)
-    yield Batch([], nowhere)
+    lines, nowhere = _Lines(), LogPosition()
+    yield Batch(nowhere)
     while True:
         _wait_for_input(fd)
         with contextlib.suppress(BlockingIOError):
-            yield Batch(lines.feed(os.read(fd, CHUNK_BYTES), historic=False), nowhere)
+            yield lines.feed(os.read(fd, CHUNK_BYTES), nowhere, historic=False)
 
 
-def _read_file(
-    fd: int, path: Path, start: Position | None, backlog_is_news: bool
-) -> Iterator[Batch]:
+def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
     from gpuward.sources.kernel_log.inotify import FileWatch
 
     opened, lines = os.fstat(fd), _Lines()
-    resumes = start and start.file == opened.st_ino and start.next <= opened.st_size
-    offset = start.next if start and resumes else 0
-    backlog_ends = 0 if backlog_is_news else opened.st_size
+    inode = opened.st_ino
+    offset = start.next if start.inode == inode and start.next <= opened.st_size else 0
+    backlog_ends = 0 if start.caught_up and start.inode else opened.st_size
     with contextlib.closing(FileWatch(path)) as watch:
         os.pread(fd, 1, 0)  # A folder opens, but cannot be read.
-        yield Batch([], Position(opened.st_ino, offset))
+        yield Batch(LogPosition(inode, offset, offset >= backlog_ends))
         while True:
             historic = offset < backlog_ends
             size = min(CHUNK_BYTES, backlog_ends - offset) if historic else CHUNK_BYTES
             if chunk := os.pread(fd, size, offset):
                 offset += len(chunk)
-                signals = lines.feed(chunk, historic)
-                if signals or offset == backlog_ends:
-                    yield Batch(signals, Position(opened.st_ino, offset - len(lines.unfinished)))
+                yield lines.feed(
+                    chunk, LogPosition(inode, offset, offset >= backlog_ends), historic
+                )
             elif os.fstat(fd).st_size < offset:  # Truncated in place.
                 offset, backlog_ends, lines = 0, 0, _Lines()
-            elif path.exists() and path.stat().st_ino != opened.st_ino:
+            elif path.exists() and path.stat().st_ino != inode:
                 return
             else:
                 watch.wait(FILE_RECHECK)

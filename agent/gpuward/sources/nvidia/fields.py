@@ -17,6 +17,7 @@ class Field(NamedTuple):
     needs: int | None = None  # Asked for only while this slot has a value.
     always_unsigned: bool = False
     wraps: bool = False
+    only: int | None = None  # The slot is 1 while the field has this value, and otherwise absent.
 
 
 EVERY_CYCLE = [
@@ -101,6 +102,14 @@ def of_links(table: LinkCounters, links: int) -> list[Field]:
         Field(field, slot(metric, link, label), scale, scope=link, needs=slot("nvlink_up", link))
         for link in range(links)
         for field, metric, label, scale in table
+    ]
+
+
+def sleeping_links(links: int) -> list[Field]:
+    state, asleep = nv.NVML_FI_DEV_NVLINK_GET_STATE, nv.NVML_NVLINK_STATE_SLEEP
+    return [
+        Field(state, slot("nvlink_asleep", n), scope=n, needs=slot("nvlink_up", n), only=asleep)
+        for n in range(links)
     ]
 
 

@@ -125,7 +125,7 @@ def _slow(call: Calls, driver: str) -> Steps:
 def _links(call: Calls, links: int) -> Steps:
     for link in range(links):
         yield call(nvml.UnsignedByKind, "NvLinkState", slot("nvlink_up", link), of=(link,))
-    yield call.batch(fields.of_links(fields.LINK_COUNTERS, links))
+    yield call.batch(fields.of_links(fields.LINK_COUNTERS, links) + fields.sleeping_links(links))
     yield call.batch(fields.of_links(fields.NVLINK5_COUNTERS, links))
     fabric = slot("fabric_state"), slot("fabric_status")
     yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, slot("fabric_health"), of=(3,))

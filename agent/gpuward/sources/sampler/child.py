@@ -72,9 +72,13 @@ class Child:
     def admit(self, row: int) -> None:
         self._writer.write(msgspec.json.encode(protocol.Admit(row)) + b"\n")
 
+    def hang_up(self) -> None:
+        """It takes this as the word to close its library and end."""
+        self._writer.transport.abort()
+
     async def stop(self) -> None:
         """Ask it to end, and kill it if it has not in time. It may still be there afterwards."""
-        self._writer.transport.abort()
+        self.hang_up()
         try:
             async with asyncio.timeout(STOP_GRACE):
                 await self.wait(0.01)

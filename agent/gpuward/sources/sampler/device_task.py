@@ -9,13 +9,28 @@ from collections.abc import Callable
 from gpuward._fast.engine import DeviceSampler
 from gpuward._fast.snapshot import Snapshot
 from gpuward.model.devices import Device
-from gpuward.model.metrics import SLOTS, slot
+from gpuward.model.metrics import SLOTS, WATCHED, slot
 from gpuward.sources.sampler.backend import Card, ForeignDeviceError, Periods, SilentDeviceError
 from gpuward.sources.sampler.protocol import Described, Foreign, Report, StatusChanged
 
 LOW = array("d", (metric.bounds[0] for metric, _ in SLOTS))
 HIGH = array("d", (metric.bounds[1] for metric, _ in SLOTS))
+IS_WATCHED = bytes(metric.name in WATCHED for metric, _ in SLOTS)
 GENERATIONS = itertools.count(1)
+
+
+def make_sampler(snapshot: Snapshot, row: int, interval: float, stop_fd: int) -> DeviceSampler:
+    return DeviceSampler(
+        snapshot,
+        row,
+        interval=interval,
+        stop_fd=stop_fd,
+        low=LOW,
+        high=HIGH,
+        watched=IS_WATCHED,
+        dropped_slot=slot("readings_dropped_total"),
+        errors_slot=slot("read_errors_total"),
+    )
 
 
 class DeviceTask:
@@ -31,16 +46,7 @@ class DeviceTask:
     ) -> None:
         self._index, self._card, self._snapshot, self._send = index, card, snapshot, send
         self._parts_period = Periods.at(interval).slow
-        self._sampler = DeviceSampler(
-            snapshot,
-            index,
-            interval=interval,
-            stop_fd=stop_fd,
-            low=LOW,
-            high=HIGH,
-            dropped_slot=slot("readings_dropped_total"),
-            errors_slot=slot("read_errors_total"),
-        )
+        self._sampler = make_sampler(snapshot, index, interval, stop_fd)
         self._device: Device | None = None
         self._side_thread: threading.Thread | None = None
         self._answering: bool | None = None

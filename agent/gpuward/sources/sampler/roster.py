@@ -76,8 +76,11 @@ class Roster:
                 self._listed[index] = Entry(Device(self._vendor, index))
             self._listed[index].generation = NO_GENERATION
 
-    def closed(self) -> None:
+    def closed(self, *, for_long: bool) -> None:
+        """Across a restart, readings stand for as long as they would have anyway."""
         self._snapshot = None
+        for entry in self._listed.values() if for_long else ():
+            entry.silence(Status.UNWATCHED)
 
     def describe(self, device: Device, generation: int) -> None:
         listed = self._listed[device.index].sample.device

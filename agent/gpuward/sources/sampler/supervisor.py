@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -59,7 +59,9 @@ class Supervisor:
         self._crashers: set[int] = set()
         self._running: tuple[Child, protocol.Job] | None = None
         self._crashes = 0
-        self._gave_up_once = False
+        self._gave_up_once = self._paused = False
+        self._children = 0
+        self._probe: Child | None = None
         self._nudge, self._probe_wanted = asyncio.Event(), asyncio.Event()
         self._complaint = Complaint(log)
 
@@ -85,6 +87,20 @@ class Supervisor:
         """Libraries list devices once, when they are opened."""
         self._nudge.set()
 
+    def forget_missing(self) -> None:
+        self._roster.forget_missing()
+
+    def set_paused(self, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            self._nudge.set()
+            if paused and self._probe:
+                self._probe.hang_up()
+
+    @property
+    def holds_driver(self) -> bool:
+        return self._children > 0
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sample_for_ever())
@@ -95,6 +111,10 @@ class Supervisor:
         while True:
             began, crashers = time.monotonic(), len(self._crashers)
             self._nudge.clear()
+            if self._paused:
+                await self._nudge.wait()
+                delay, last_ran = FIRST_RETRY, time.monotonic()
+                continue
             if await self._try_libraries():
                 last_ran = time.monotonic()
                 if last_ran - began > USUAL_RETRY or len(self._crashers) > crashers:
@@ -109,7 +129,7 @@ class Supervisor:
         problems = []
         try:
             for library in await off_loop(self._locate):
-                problem = await self._sample(self._job(library))
+                problem = None if self._paused else await self._sample(self._job(library))
                 if problem is None:
                     return True
                 problems.append(f"{library.path}: {problem}")
@@ -126,20 +146,31 @@ class Supervisor:
         self._gave_up_once = True
         self._listener.devices_changed()
 
+    @contextlib.asynccontextmanager
+    async def _child(self, job: protocol.Job) -> AsyncIterator[Child]:
+        self._children += 1
+        try:
+            child = await Child.spawn(job)
+            try:
+                yield child
+            finally:
+                await child.stop()
+            await child.wait()
+        finally:
+            self._children -= 1
+
     async def _sample(self, job: protocol.Job) -> str | None:
         """One sampler's life. Returns why its library is of no use, if so."""
-        child = await Child.spawn(job)
-        following = asyncio.create_task(self._follow(child, job))
-        nudged = asyncio.create_task(self._nudge.wait())
-        try:
-            await asyncio.wait([following, nudged], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            following.cancel()
-            nudged.cancel()
-            opened, self._running = self._running is not None, None
-            self._roster.closed()
-            await child.stop()
-        await child.wait()
+        async with self._child(job) as child:
+            following = asyncio.create_task(self._follow(child, job))
+            nudged = asyncio.create_task(self._nudge.wait())
+            try:
+                await asyncio.wait([following, nudged], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                following.cancel()
+                nudged.cancel()
+                opened, self._running = self._running is not None, None
+                self._roster.closed(for_long=self._paused)
         if following.cancelled():
             return None
         if (problem := following.result()) or not child.failure:
@@ -218,15 +249,12 @@ class Supervisor:
     async def _survives(self, index: int) -> bool:
         if self._running is None:
             return False
-        reports = []
+        reports: list[protocol.Report] = []
         with contextlib.suppress(OSError):
-            child = await Child.spawn(replace(self._running[1], probe=index))
-            try:
+            async with self._child(replace(self._running[1], probe=index)) as child:
+                self._probe = child
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(PROBE_TIMEOUT):
-                        reports = [report async for report in child.reports()]
-            finally:
-                await child.stop()
-            await child.wait()
+                        reports = [] if self._paused else [one async for one in child.reports()]
             return protocol.Survived() in reports and not child.failure
         return False

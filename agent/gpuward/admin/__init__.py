@@ -1,0 +1,1 @@
+"""Commands that change a running agent. They go through a Unix socket, never over TCP."""

@@ -1,0 +1,79 @@
+"""One JSON line each way, and the client's end of it."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gpuward.model.faults import Fault
+from gpuward.runtime.errors import InputError, UserError
+
+SOCKET_NAME = "admin.sock"
+TIMEOUT = 30
+
+
+class Command(Struct, tag=True):
+    pass
+
+
+class Clear(Command):
+    reason: str | None = None
+    device: str | None = None
+
+
+class Inject(Command):
+    reason: str
+    seconds: float
+    device: str | None = None
+
+
+class Pause(Command):
+    pass
+
+
+class Resume(Command):
+    pass
+
+
+class Reply(Struct):
+    faults: list[Fault] = []
+    error: str | None = None
+    exit_status: int = 0
+
+
+@contextlib.contextmanager
+def socket_address(folder: Path) -> Iterator[str]:
+    """An address holds 108 bytes, so the folder is named through a descriptor."""
+    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{fd}/{SOCKET_NAME}"
+    finally:
+        os.close(fd)
+
+
+def send(folder: Path, command: Command) -> list[Fault]:
+    try:
+        with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
+            channel.settimeout(TIMEOUT)
+            channel.connect(address)
+            channel.sendall(msgspec.json.encode(command) + b"\n")
+            reply = msgspec.json.decode(channel.makefile("rb").read(), type=Reply)
+    except PermissionError:
+        raise UserError(
+            f"no permission to use {folder / SOCKET_NAME}: run as the agent's user"
+        ) from None
+    except (OSError, msgspec.DecodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(
+            f"no agent answers at {folder / SOCKET_NAME} ({cause}): "
+            "start one, or give its state_dir with --config or --set"
+        ) from None
+    if reply.error:
+        raise (InputError if reply.exit_status == InputError.exit_status else UserError)(
+            reply.error
+        )
+    return reply.faults

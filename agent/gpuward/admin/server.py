@@ -1,0 +1,137 @@
+"""The agent's end of the admin socket."""
+
+import asyncio
+import contextlib
+import fcntl
+import logging
+import os
+import re
+import socket
+import time
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from gpuward.admin import protocol
+from gpuward.admin.protocol import Clear, Inject, Pause, Reply, Resume
+from gpuward.health.catalogue import reason_named
+from gpuward.model.devices import Vendor, slot_of
+from gpuward.model.faults import NODE, Fault
+from gpuward.model.readings import Sample
+from gpuward.monitor.monitor import Monitor
+from gpuward.runtime.errors import InputError, UserError
+
+log = logging.getLogger(__name__)
+
+LONGEST_DRILL = 86400
+COMMANDS = msgspec.json.Decoder(Clear | Inject | Pause | Resume)
+
+
+class Agent(Protocol):
+    monitor: Monitor
+
+    def samples(self, now: float) -> list[Sample]: ...
+
+    def devices_changed(self) -> None: ...
+
+    def forget_missing_devices(self) -> None: ...
+
+    async def set_paused(self, paused: bool) -> None: ...
+
+
+def claim(folder: Path) -> socket.socket | None:
+    """Lock the state folder for this process's life, and listen in it. None if it is unwritable."""
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (folder / protocol.SOCKET_NAME).unlink(missing_ok=True)
+        with protocol.socket_address(folder) as address:
+            listener.bind(address)
+        (folder / protocol.SOCKET_NAME).chmod(0o600)
+    except OSError as error:
+        listener.close()
+        if isinstance(error, BlockingIOError):
+            raise UserError(f"another agent is using {folder}: stop it, or set state_dir") from None
+        log.error(
+            "No admin socket in %s (%s): clear, inject and pause will not work",
+            folder,
+            error.strerror,
+        )
+        return None
+    return listener
+
+
+class AdminServer:
+    def __init__(self, listener: socket.socket, agent: Agent) -> None:
+        self._listener, self._agent = listener, agent
+
+    async def run(self) -> None:
+        with contextlib.closing(await asyncio.start_unix_server(self._serve, sock=self._listener)):
+            await asyncio.Event().wait()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
+            try:
+                async with asyncio.timeout(protocol.TIMEOUT):
+                    command = COMMANDS.decode(await reader.readline())
+                reply = Reply(await self._obey(command))
+            except UserError as error:
+                reply = Reply(error=str(error), exit_status=error.exit_status)
+            except ValueError as error:
+                reply = Reply(error=str(error), exit_status=InputError.exit_status)
+            writer.write(msgspec.json.encode(reply))
+            await writer.drain()
+
+    async def _obey(self, command: protocol.Command) -> list[Fault]:
+        monitor, faults = self._agent.monitor, []
+        match command:
+            case Clear(reason, device):
+                reason = reason and reason_named(reason)
+                subject = self._subject_named(device) if device else None
+                if reason in (None, "device-missing"):
+                    self._agent.forget_missing_devices()
+                faults = monitor.clear(reason, subject)
+                self._agent.devices_changed()
+            case Inject(reason, seconds, device):
+                if not 0 < seconds <= LONGEST_DRILL:
+                    raise InputError("a drill lasts at most a day")
+                reason = reason_named(reason)
+                subject = self._subject_named(device) if device else self._first_device(reason)
+                faults = monitor.inject(reason, subject, seconds)
+            case _:
+                await self._agent.set_paused(isinstance(command, Pause))
+        await monitor.published()
+        return faults
+
+    def _first_device(self, reason: str) -> str:
+        devices = [sample.device for sample in self._agent.samples(time.monotonic())]
+        vendor = Vendor.HYGON if reason.startswith("dcu-") else Vendor.NVIDIA
+        devices.sort(key=lambda device: device.vendor is not vendor)
+        return devices[0].key if devices else NODE
+
+    def _subject_named(self, name: str) -> str:
+        """An index, `VENDOR-INDEX`, a UUID, a serial or a PCI address."""
+        wanted = re.sub(r"^0000(?=\w{4}:)", "", name.strip().lower())
+        devices = [sample.device for sample in self._agent.samples(time.monotonic())]
+        found = {
+            device.key: device
+            for device in devices
+            if slot_of(wanted) in (device.key, device.key.removeprefix("0000:"))
+            or wanted in (str(device.index), f"{device.vendor}-{device.index}")
+            or wanted in (device.uuid.lower(), device.serial.lower())
+        }
+        if len(found) > 1:
+            choices = " or ".join(f"{device.vendor}-{device.index}" for device in found.values())
+            raise InputError(f"device {name!r} is ambiguous: write {choices}")
+        faulty = [
+            fault.subject
+            for fault in self._agent.monitor.health.memory.faults.values()
+            if slot_of(wanted) in (fault.subject, fault.uuid.lower())
+        ]
+        if wanted and (found or faulty):
+            return next(iter(found or faulty))
+        raise InputError(
+            f"no device {name!r} here; there are: {', '.join(d.name for d in devices) or 'none'}"
+        )

@@ -1,0 +1,103 @@
+"""Signals whose severity is in their text.
+
+Each pattern is tied to the start or the end of the message, and is longer than the 15 characters
+of a process name, so that no name can supply one.
+"""
+
+import re
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gpuward.health.catalogue import Catalogue, Entry
+from gpuward.model.faults import Action, Clears, Scope, Severity
+from gpuward.model.signals import Kind, Signal
+
+RECOVERY_REASONS = {
+    1: "recovery-reset",
+    2: "recovery-reboot",
+    3: "recovery-drain-p2p",
+    4: "recovery-drain-and-reset",
+    5: "recovery-imex",
+}
+RECOVERY_XID = 154
+HARMLESS_NVLINK_BITS = 1 << 0 | 1 << 23 | 1 << 30
+HARMLESS_LINK_EVENTS = (38, 40)
+
+_HEX = r"0x[0-9a-fA-F]+"
+_NVLINK5 = re.compile(
+    rf"(?P<unit>\w+) +Fatal +XC[01] +i\d+ +Link +-?\d+ +\((?P<info>{_HEX})(?: +{_HEX})*\)$"
+)
+_REGISTERS = re.compile(rf"on link \d+ ?\((?P<first>{_HEX})(?:, 0x0+)+\)$")
+_RECOVERY = re.compile(rf"recovery action changed from ({_HEX}) \([^()]*\) to ({_HEX}) \([^()]*\)$")
+_SXID = re.compile(r"[^(]*\([^)]*\): \d+, (?P<word>Fatal\b|Severity |Data \{)?")
+
+
+def recovery_change(signal: Signal) -> tuple[int, int] | None:
+    """(from, to) of an Xid 154."""
+    is_one = signal.kind is Kind.XID and signal.code == RECOVERY_XID
+    found = _RECOVERY.search(signal.text) if is_one else None
+    return (int(found[1], 16), int(found[2], 16)) if found else None
+
+
+def is_follow_up(signal: Signal) -> bool:
+    """An SXid's further lines repeat its code."""
+    found = _SXID.match(signal.text) if signal.kind is Kind.SXID else None
+    return found is not None and found["word"] not in (None, "Fatal")
+
+
+def _nvlink5(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+    found = _NVLINK5.search(signal.text)
+    if found is None:
+        return entry
+    sub_code = int(found["info"], 16) >> 20 & 0x3F
+    if signal.code == 149 and sub_code in HARMLESS_LINK_EVENTS:
+        return entry
+    return replace(entry, severity=Severity.FAILED)
+
+
+def _nvlink_registers(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+    found = _REGISTERS.search(signal.text)
+    bits = int(found["first"], 16) if found else 0
+    harmless = bits and not bits & ~HARMLESS_NVLINK_BITS
+    return replace(entry, severity=Severity.NOTICE) if harmless else entry
+
+
+def _recovery_action(entry: Entry, signal: Signal, catalogue: Catalogue) -> Entry:
+    change = recovery_change(signal)
+    if change is None or change[1] not in RECOVERY_REASONS:
+        return entry
+    like = catalogue[RECOVERY_REASONS[change[1]]]
+    reboot = like.action is Action.REBOOT
+    return replace(
+        entry,
+        meaning=like.meaning,
+        severity=like.severity,
+        action=like.action,
+        scope=Scope.NODE if reboot else entry.scope,
+        clears=(Clears.REBOOT,) if reboot else entry.clears,
+    )
+
+
+def _sxid(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+    found = _SXID.match(signal.text)
+    return replace(entry, severity=Severity.FAILED) if found and found["word"] == "Fatal" else entry
+
+
+_RULES: dict[str, Callable[[Entry, Signal, Catalogue], Entry]] = {
+    "nvlink5": _nvlink5,
+    "nvlink-registers": _nvlink_registers,
+    "recovery-action": _recovery_action,
+    "sxid": _sxid,
+}
+
+
+def entry_for(signal: Signal, catalogue: Catalogue) -> Entry:
+    """The catalogue's entry as this one signal bears it out."""
+    if signal.kind is Kind.OFF_BUS:
+        # Once the kernel has said so, a driver that answers again proves nothing.
+        return replace(catalogue["device-lost"], clears=(Clears.REBOOT,))
+    entry = catalogue[signal.name]
+    if entry.by_line is None:
+        return entry
+    return replace(_RULES[entry.by_line](entry, signal, catalogue), by_line=None)

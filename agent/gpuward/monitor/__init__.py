@@ -1,0 +1,1 @@
+"""Health in the running agent: its clock, its history and its storage."""

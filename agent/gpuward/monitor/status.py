@@ -1,0 +1,107 @@
+"""The JSON routes under /api/v1."""
+
+from collections.abc import Callable
+from math import isnan
+from typing import Any
+from urllib.parse import parse_qs
+
+import msgspec
+
+from gpuward import __version__
+from gpuward.model.events import identity
+from gpuward.model.faults import Health
+from gpuward.model.metrics import named_slots, slot
+from gpuward.model.readings import Sample
+from gpuward.monitor.monitor import Monitor, now
+from gpuward.monitor.recorder import Recording
+from gpuward.sinks.http import Request, Response, Route
+
+Json = dict[str, Any]
+
+
+def _respond(body: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body) + b"\n", "application/json", status)
+
+
+def _parameter(request: Request, name: str) -> str:
+    return parse_qs(request.query.decode("latin-1")).get(name, [""])[0]
+
+
+def _why_readings_are_absent(sample: Sample) -> list[str]:
+    def lacks(name: str, *labels: str | int) -> bool:
+        return isnan(sample.values[slot(name, *labels)])
+
+    notes = []
+    if sample.up and sample.device.mig_devices and lacks("mig_activity_ratio", 0, "sm"):
+        notes.append("Under MIG, NVML gives utilisation only through GPM, on Hopper and newer.")
+    if sample.up and lacks("memory_total_bytes"):
+        notes.append("The driver reports no device memory, as where the host's is shared.")
+    return notes
+
+
+class StatusApi:
+    def __init__(
+        self,
+        monitor: Monitor,
+        samples: Callable[[float], list[Sample]],
+        about_agent: Callable[[], Json],
+    ) -> None:
+        self._monitor, self._samples, self._about_agent = monitor, samples, about_agent
+
+    @property
+    def routes(self) -> dict[str, Route]:
+        return {
+            "/api/v1/status": self._status,
+            "/api/v1/events": self._events,
+            "/api/v1/recording": self._recording,
+        }
+
+    def _status(self, _request: Request) -> Response:
+        state, uptime = self._monitor.health, now().uptime
+        return _respond(
+            {
+                **self._about_agent(),
+                "version": __version__,
+                "boot_id": state.memory.boot_id,
+                "health": state.verdict.node,
+                "devices": [self._device(sample, uptime) for sample in self._samples(uptime)],
+                "faults": state.verdict.faults,
+                "notices": state.verdict.notices,
+            }
+        )
+
+    def _device(self, sample: Sample, uptime: float) -> Json:
+        device, state = sample.device, self._monitor.health
+        card = state.memory.cards.get(device.uuid)
+        return {
+            **identity(device),
+            "subject": device.key,
+            "driver": device.driver,
+            "health": state.verdict.devices.get(device.key, Health.UNKNOWN),
+            "up": sample.up,
+            "status": sample.status.name.lower(),
+            "sample_age_seconds": sample.read_at and round(max(uptime - sample.read_at, 0), 3),
+            "record": card and {"failures": card.failures, "repairs": card.repairs},
+            "notes": _why_readings_are_absent(sample),
+            "readings": {
+                name: sample.values[position]
+                for position, name in named_slots(device, sample.filled_slots)
+                if not isnan(sample.values[position])
+            },
+        }
+
+    def _events(self, request: Request) -> Response:
+        history = self._monitor.history
+        ids = {event.id: number for number, event in history.events.items()}
+        after = ids.get(_parameter(request, "after"), 0)
+        events = [event for number, event in history.events.items() if number > after]
+        recorded = [history.events[number].id for number in history.recordings if number > after]
+        return _respond({"events": events, "recordings": recorded})
+
+    def _recording(self, request: Request) -> Response:
+        packed = self._monitor.history.recording_of(_parameter(request, "event"))
+        if packed is None:
+            return _respond({"error": "give ?event=ID, from `recordings` in /api/v1/events"}, 404)
+        recording = msgspec.to_builtins(Recording.unpack(packed))
+        # The kernel's log is for root, and this port is open to the cluster.
+        return _respond(recording if request.is_local else {**recording, "kernel_lines": None})

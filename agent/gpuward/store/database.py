@@ -1,0 +1,202 @@
+"""The state file. Every method blocks. Each save is one transaction, so a kill loses no part."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpuward.health.state import Card, Memory
+from gpuward.model.events import CloudEvent
+from gpuward.model.faults import Fault
+from gpuward.model.signals import LogPosition
+from gpuward.runtime.errors import UserError
+
+T = TypeVar("T")
+
+FILE_NAME = "state.db"
+SET_ASIDE_PATTERN = f"{FILE_NAME}.corrupt-*[0-9]"
+
+# Entry N takes a file from format N to N + 1. A released entry never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE memory (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE faults (position INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE cards (uuid TEXT PRIMARY KEY, serial TEXT NOT NULL, json TEXT NOT NULL);
+    CREATE TABLE events (sequence INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE recordings (sequence INTEGER PRIMARY KEY, zlib_json BLOB NOT NULL);
+    """,
+]
+FORMAT = len(MIGRATIONS)
+_CORRUPTION = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+
+
+class NewerFormatError(UserError):
+    pass
+
+
+class CorruptError(Exception):
+    pass
+
+
+class Saved(Struct, frozen=True):
+    """Recordings are filed under the sequence number of their event."""
+
+    memory: Memory
+    position: LogPosition | None = None
+    events: dict[int, CloudEvent] = {}
+    recordings: dict[int, bytes] = {}
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(_CORRUPTION):
+            raise CorruptError(str(error)) from None
+        raise OSError(str(error)) from None
+    except (msgspec.DecodeError, KeyError, TypeError, UnicodeError) as error:
+        raise CorruptError(f"a record does not decode: {error}") from None
+
+
+class Database:
+    """Raises CorruptError for a damaged file, and OSError for a disk that will not serve."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self._written: Saved | None = None
+
+    def load(self) -> Saved | None:
+        if not self.path.exists():
+            return None
+        with _as_os_errors():
+            self._refuse_newer()
+            with contextlib.closing(self._connect("rw")) as database:
+                if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise CorruptError(verdict)
+                if self._format(database) == 0:
+                    return None
+                self._migrate(database)
+                self._written = self._read(database)
+        return self._written
+
+    def save(self, state: Saved) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        before, self._written = self._written if self.path.exists() else None, None
+        self.path.touch(0o600)
+        with _as_os_errors(), contextlib.closing(self._connect("rw")) as database:
+            self._migrate(database)
+            database.execute("BEGIN IMMEDIATE")
+            self._write(database, state, before)
+            database.execute("COMMIT")
+        self._written = state
+
+    def set_aside(self) -> Path:
+        target = self.path.with_name(f"{FILE_NAME}.corrupt-{time.time_ns() // 1000}")
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{self.path}-journal").rename(f"{target}-journal")
+        self._written = None
+        return self.path.rename(target)
+
+    def count_set_aside(self) -> int:
+        return len(list(self.path.parent.glob(SET_ASIDE_PATTERN)))
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        # A rollback journal, unlike a write-ahead log, can be read from a full or read-only disk.
+        address = f"{self.path.absolute().as_uri()}?mode={mode}"
+        return sqlite3.connect(address, uri=True, isolation_level=None, timeout=2)
+
+    @staticmethod
+    def _format(database: sqlite3.Connection) -> int:
+        return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+    def _refuse_newer(self) -> None:
+        """Read-only, since even opening a file for writing may change it."""
+        with (
+            contextlib.suppress(sqlite3.OperationalError),  # A killed save needs rolling back.
+            contextlib.closing(self._connect("ro")) as database,
+        ):
+            self._check_format(database)
+
+    def _check_format(self, database: sqlite3.Connection) -> int:
+        if (found := self._format(database)) > FORMAT:
+            raise NewerFormatError(
+                f"{self.path} has format {found}, from a newer gpuward; this one reads up to "
+                f"{FORMAT}, and has left it untouched. Run the newer one, or set state_dir"
+            )
+        return found
+
+    def _migrate(self, database: sqlite3.Connection) -> None:
+        for number in range(self._check_format(database), FORMAT):
+            database.executescript(
+                f"BEGIN; {MIGRATIONS[number]} PRAGMA user_version = {number + 1}; COMMIT;"
+            )
+
+    @staticmethod
+    def _read(database: sqlite3.Connection) -> Saved | None:
+        def rows(query: str) -> dict[Any, Any]:
+            return dict(database.execute(f"SELECT {query} ORDER BY 1").fetchall())
+
+        decode, named = msgspec.json.decode, rows("name, json FROM memory")
+        if not named:  # Killed before its first save.
+            return None
+        faults = [decode(text, type=Fault) for text in rows("position, json FROM faults").values()]
+        cards = {
+            uuid: decode(text, type=Card) for uuid, text in rows("uuid, json FROM cards").items()
+        }
+        return Saved(
+            replace(
+                decode(named["health"], type=Memory),
+                faults={fault.key: fault for fault in faults},
+                cards=cards,
+            ),
+            decode(named["log_position"], type=LogPosition | None),
+            {
+                n: decode(text, type=CloudEvent)
+                for n, text in rows("sequence, json FROM events").items()
+            },
+            rows("sequence, zlib_json FROM recordings"),
+        )
+
+    @staticmethod
+    def _write(database: sqlite3.Connection, state: Saved, before: Saved | None) -> None:
+        def refill(table: str, rows: Iterable[tuple[object, ...]]) -> None:
+            database.execute(f"DELETE FROM {table}")
+            for row in rows:
+                database.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+
+        def update(
+            table: str,
+            new: Mapping[int, T],
+            old: Mapping[int, T] | None,
+            encode: Callable[[T], object],
+        ) -> None:
+            if old is None:
+                refill(table, ((number, encode(item)) for number, item in new.items()))
+                return
+            gone = [(number,) for number in old.keys() - new.keys()]
+            database.executemany(f"DELETE FROM {table} WHERE sequence = ?", gone)
+            changed = [(n, encode(item)) for n, item in new.items() if old.get(n) is not item]
+            database.executemany(f"REPLACE INTO {table} VALUES (?, ?)", changed)
+
+        memory = state.memory
+        rest = replace(memory, faults={}, cards={})
+        refill("memory", [("health", _json(rest)), ("log_position", _json(state.position))])
+        if before is None or before.memory.faults != memory.faults:
+            refill("faults", enumerate(map(_json, memory.faults.values())))
+        if before is None or before.memory.cards != memory.cards:
+            refill(
+                "cards", ((uuid, card.serial, _json(card)) for uuid, card in memory.cards.items())
+            )
+        update("events", state.events, before.events if before else None, _json)
+        update("recordings", state.recordings, before.recordings if before else None, bytes)
