@@ -5,12 +5,18 @@ import sys
 import click
 
 from gpuward import __version__
+from gpuward.cli.admin import clear, inject, pause, resume
 from gpuward.cli.demo import demo
+from gpuward.cli.explain import explain
+from gpuward.cli.replay import replay
 from gpuward.cli.run import run
 from gpuward.runtime.errors import UserError
 
 
-@click.group(commands=[run, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, demo, explain, replay, clear, inject, pause, resume],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="gpuward %(version)s")
 def gpuward() -> None:
     """Metrics, health and auto-taint for nodes with NVIDIA GPUs and Hygon DCUs."""

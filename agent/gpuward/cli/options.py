@@ -21,3 +21,8 @@ def with_settings(command: Command) -> Command:
         type=click.Path(path_type=Path),
         help="A YAML file of settings.",
     )(command)
+
+
+def with_json(command: Command) -> Command:
+    """Adds the argument `as_json`."""
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)

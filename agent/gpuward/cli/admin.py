@@ -1,0 +1,106 @@
+"""clear, inject, pause and resume: each is one message to the running agent."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpuward.cli.options import with_json, with_settings
+from gpuward.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuward.admin.protocol import Command
+    from gpuward.model.faults import Fault
+
+with_device = click.option(
+    "--device", "--gpu", metavar="DEVICE", help="Its index, UUID, serial or PCI address."
+)
+
+
+def _send(
+    command: "Command", config_file: Path | None, assignments: tuple[str, ...]
+) -> "list[Fault]":
+    from gpuward import config
+    from gpuward.admin.protocol import send
+
+    return send(config.load(config_file, assignments).state_dir, command)
+
+
+def _echo(as_json: bool, result: dict[str, object], text: str) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.encode(result) if as_json else text)
+
+
+@click.command()
+@click.argument("reason", required=False)
+@with_device
+@with_json
+@with_settings
+def clear(
+    reason: str | None,
+    device: str | None,
+    as_json: bool,
+    config_file: Path | None,
+    assignments: tuple[str, ...],
+) -> None:
+    """Clear faults after a repair: all of them, or those of one REASON or device.
+
+    A fault whose reading is still bad comes back. Unless another REASON is named, the remembered
+    number of devices is reset too.
+    """
+    from gpuward.admin.protocol import Clear
+
+    faults = _send(Clear(reason, device), config_file, assignments)
+    lines = [f"Cleared {fault.reason} on {fault.subject}." for fault in faults]
+    _echo(as_json, {"cleared": faults}, "\n".join(lines) or "No such fault stands.")
+
+
+@click.command()
+@click.argument("reason")
+@with_device
+@click.option("--duration", "--for", default="5m", show_default=True, help="How long it lasts.")
+@with_json
+@with_settings
+def inject(
+    reason: str,
+    device: str | None,
+    duration: str,
+    as_json: bool,
+    config_file: Path | None,
+    assignments: tuple[str, ...],
+) -> None:
+    """Raise a drill: a fault that takes the real path, taint included, and ends by itself."""
+    from gpuward.admin.protocol import Inject
+    from gpuward.config import values
+
+    try:
+        seconds = values.duration("1s", "1d")(duration)
+    except ValueError as error:
+        raise InputError(f"--duration {duration}: {error}") from None
+    (fault,) = _send(Inject(reason, seconds, device), config_file, assignments)
+    text = f"Drill {fault.reason} ({fault.severity}) on {fault.subject}. It ends in {seconds:g} s."
+    _echo(as_json, {"raised": [fault]}, text)
+
+
+@click.command()
+@with_json
+@with_settings
+def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
+    """Let go of the drivers, so that a device can be reset or a driver unloaded."""
+    from gpuward.admin.protocol import Pause
+
+    _send(Pause(), config_file, assignments)
+    text = "Paused: the agent has no device open, and reports unknown until `gpuward resume`."
+    _echo(as_json, {"paused": True}, text)
+
+
+@click.command()
+@with_json
+@with_settings
+def resume(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
+    """Open the drivers again after a pause."""
+    from gpuward.admin.protocol import Resume
+
+    _send(Resume(), config_file, assignments)
+    _echo(as_json, {"paused": False}, "Resumed.")

@@ -1,0 +1,1 @@
+"""The same policy, run over a saved log."""
