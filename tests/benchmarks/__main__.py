@@ -7,12 +7,14 @@ import re
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import footprint, latency
+from tests.benchmarks import footprint, latency, logs
 
 BENCHMARKS = {
     "footprint": footprint.measure,
     "recovery": latency.recovery,
     "taint": latency.fault_to_taint,
+    "storm": logs.storm,
+    "replay": logs.replay,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -7,6 +7,7 @@ import ssl
 import statistics
 import time
 
+from gpuward.admin.protocol import Clear, send
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
 from tests.support.agent import RunningAgent, memory_mib
@@ -80,14 +81,14 @@ def fault_to_taint(folder):
             memory = sum(map(memory_mib, [agent.process.pid, *agent.children()]))
             yield "8 x h100, with Kubernetes: memory (PSS)", f"{memory:.1f} MiB"
             took = []
-            for trial in range(TRIALS):
+            for _ in range(TRIALS):
                 began = time.perf_counter()
-                node.log(f"NVRM: Xid (PCI:0000:{trial:02x}:00): 79, GPU has fallen off the bus.")
+                node.xid(3, 79, event=False)
                 wait(tainted=True)
                 took.append(1000 * (time.perf_counter() - began))
-                time.sleep(0.1)
-                cluster.patch_node("test-node", {"spec": {"taints": []}})
+                send(node.folder / "state", Clear())
                 wait(tainted=False)
+                time.sleep(0.1)
     cuts = statistics.quantiles(took, n=100, method="inclusive")
     figure = f"Kernel line to taint seen by a watch, {TRIALS} trials"
     yield figure, f"p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms"

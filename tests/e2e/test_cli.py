@@ -55,3 +55,14 @@ def test_json_logs(node, start_agent):
     entries = [json.loads(line) for line in agent.log.splitlines()]
     assert any(entry["level"] == "error" and "xid-79" in entry["message"] for entry in entries)
     assert any("mqtt.topic_prefix has no effect" in entry["message"] for entry in entries)
+
+
+def test_explain():
+    text = gpuward("explain", "79").stdout
+    assert text == gpuward("explain", "Xid", "79").stdout
+    assert all(word in text for word in ("fell off the bus", "failed", "the node", "reboot"))
+    changed = gpuward("explain", "31", "--json", "--set", "health.overrides.31.severity=Degraded")
+    assert json.loads(changed.stdout)["severity"] == "degraded"
+    assert "row-remap-failed" in gpuward("explain").stdout
+    unknown = gpuward("explain", "remap-failed")
+    assert (unknown.returncode, "did you mean row-remap-failed?" in unknown.stderr) == (2, True)

@@ -29,7 +29,7 @@ def make_readings_distinct(gpu, salt):
     for number, link in enumerate(gpu.links):
         link.replays, link.recoveries = 100 + number, 200 + number
         link.crc_errors, link.symbol_errors = 300 + number, 400 + number
-    gpu.links[3].state = 0
+    gpu.links[3].state, gpu.links[4].asleep = 0, 1
 
 
 @pytest.mark.parametrize("profile", NVIDIA_PROFILES)

@@ -9,6 +9,7 @@ import pytest
 
 from gpuward.sim.state import Fault
 from tests.support import tools
+from tests.support.agent import gpuward
 from tests.support.tools import eventually
 
 THEIRS = {"key": "example.com/maintenance", "value": "yes", "effect": "NoSchedule"}
@@ -114,7 +115,7 @@ def test_a_restart_keeps_the_taint_and_a_reboot_lifts_it(node, cluster, name, jo
 
 def test_another_writer_loses_no_taint(node, cluster, name, join):
     driver = node.add("a100", 2)
-    join("sampling.interval=50ms")
+    join("sampling.interval=50ms", "health.overrides.device-lost.clear_after=0")
     written, done = [THEIRS], threading.Event()
 
     def write_taints():
@@ -131,13 +132,14 @@ def test_another_writer_loses_no_taint(node, cluster, name, join):
     writer = threading.Thread(target=write_taints)
     writer.start()
     try:
-        for fault, condition in [(Fault.LOST, "True"), (Fault.NONE, "False")] * 2:
-            driver.set_fault(0, fault)
-            eventually(lambda c=condition: cluster.conditions(name)["GPUUnhealthy"] == c)
+        while writer.is_alive() and len(written) < 40:
+            for fault, condition in ((Fault.LOST, "True"), (Fault.NONE, "False")):
+                driver.set_fault(0, fault)
+                eventually(lambda c=condition: cluster.conditions(name)["GPUUnhealthy"] == c)
     finally:
         done.set()
         writer.join()
-    assert len(written) > 5
+    assert len(written) >= 40
     assert cluster.node(name)["spec"]["taints"] == written
 
 
@@ -184,3 +186,34 @@ def test_the_users_own_kubeconfig_is_never_picked_up(node, cluster, name, start_
     node.xid(0, 79)
     assert not agent.until(lambda page: page.faults()).values("sink_up")
     assert cluster.taints(name) == [THEIR_TAINT]
+
+
+def test_a_degraded_device_gets_the_soft_taint(node, cluster, name, join):
+    gpu = node.add("a100", 1).devices[0]
+    join()
+    gpu.remap_pending = 1
+    soft = "gpuward.io/degraded=row-remap-pending:PreferNoSchedule"
+    wait_for(cluster, name, [THEIR_TAINT, soft], "False")
+    gpu.remap_pending = 0
+    wait_for(cluster, name, [THEIR_TAINT], "False")
+
+
+def test_a_drill_taints_says_so_and_evicts_nobody(node, cluster, name, join):
+    node.add("a100", 1)
+    join("quarantine.effect=NoExecute")
+    state = ("--set", f"state_dir={node.folder / 'state'}")
+    gpuward("inject", "xid-79", *state)
+    wait_for(cluster, name, [THEIR_TAINT, "gpuward.io/unhealthy=drill-xid-79:NoSchedule"], "True")
+    assert "Drill" in [found["reason"] for found in cluster.node(name)["status"]["conditions"]]
+    gpuward("clear", *state)
+    wait_for(cluster, name, [THEIR_TAINT], "False")
+
+
+def test_an_admins_override_lifts_the_taint(node, cluster, name, join):
+    node.add("a100", 2)
+    join()
+    node.xid(0, 79)
+    wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")
+    cluster.patch_node(name, {"metadata": {"annotations": {"gpuward.io/override": "true"}}})
+    node.xid(1, 48)
+    wait_for(cluster, name, [THEIR_TAINT], "True")

@@ -8,13 +8,12 @@ import threading
 import time
 from pathlib import Path
 
-from gpuward._fast.engine import DeviceSampler
 from gpuward._fast.snapshot import Snapshot
 from gpuward.model.devices import Vendor
-from gpuward.model.metrics import SLOTS, slot
+from gpuward.model.metrics import SLOTS
 from gpuward.sources.dcu.library import locate
 from gpuward.sources.sampler.__main__ import open_backend
-from gpuward.sources.sampler.device_task import HIGH, LOW
+from gpuward.sources.sampler.device_task import make_sampler
 from gpuward.sources.sampler.protocol import Job, Library
 
 ROUNDS = 7
@@ -33,16 +32,7 @@ def main(vendor, path):
     backend = open_backend(Job(vendor, library, interval=1, processes=True))
     card = backend.card(0)
     plan = card.plan(card.find_parts(card.identify()))
-    sampler = DeviceSampler(
-        Snapshot(os.memfd_create("costs"), 1, len(SLOTS)),
-        0,
-        interval=0.2,
-        stop_fd=os.eventfd(0),
-        low=LOW,
-        high=HIGH,
-        dropped_slot=slot("readings_dropped_total"),
-        errors_slot=slot("read_errors_total"),
-    )
+    sampler = make_sampler(Snapshot(os.memfd_create("costs"), 1, len(SLOTS)), 0, 0.2, os.eventfd(0))
     threading.Thread(target=sampler.serve_blocking_steps, daemon=True).start()
     times = [set() for _ in plan]
     for _ in range(ROUNDS):

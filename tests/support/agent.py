@@ -69,7 +69,9 @@ class Scrape:
         return [labels["state"] for labels, value in self.select("device_health") if value]
 
     def faults(self):
-        return sorted((found["gpu"], found["reason"]) for found, _ in self.select("fault_active"))
+        return sorted(
+            (found.get("gpu", ""), found["reason"]) for found, _ in self.select("fault_active")
+        )
 
 
 class RunningAgent:

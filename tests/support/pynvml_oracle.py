@@ -142,6 +142,7 @@ class Gpu:
             if (state := self.get("NvLinkState", link)) is None:
                 continue
             self.put("nvlink_up", state, link=link)
+            self.put("nvlink_asleep", self.field(165, link) == 2 or None, link=link)
             for direction, kib, exact in (("transmit", 138, 202), ("receive", 139, 204)):
                 labels = {"link": link, "direction": direction}
                 self.put("nvlink_bytes_total", self.field(kib, link), 1024, **labels)

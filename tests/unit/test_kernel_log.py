@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuward.model.signals import Kind
+from gpuward.model.signals import Kind, LogPosition
 from gpuward.sources.kernel_log import readers
 from gpuward.sources.kernel_log.parser import Parser
 from tests.support.tools import outside_data
@@ -126,7 +126,7 @@ def test_arbitrary_bytes_give_no_signal_and_hide_none(noise):
 def test_a_file_is_followed_through_partial_lines_truncation_and_rotation(tmp_path):
     path = tmp_path / "log"
     path.write_text(f"{XID.format(1)}\n")
-    batches = readers.read(path, None, backlog_is_news=False)
+    batches = readers.read(path, LogPosition())
     assert codes_of(next(batches)) == []
     with path.open("ab", buffering=0) as log:
         log.write(f"{XID.format(2)}\nNVRM: Xid (PCI:0000:5e:00): 7".encode())
@@ -140,7 +140,7 @@ def test_a_file_is_followed_through_partial_lines_truncation_and_rotation(tmp_pa
     path.rename(tmp_path / "log.1")
     path.write_text(f"{XID.format(4)}\n" * 2)
     assert list(batches) == []
-    batches = readers.read(path, last.position, backlog_is_news=True)
+    batches = readers.read(path, last.position)
     next(batches)
     assert codes_of(next(batches)) == [(4, False)] * 2
 
@@ -152,7 +152,7 @@ def test_records_resume_by_sequence_number_and_gaps_are_counted():
         reader.setblocking(False)
         for priority, sequence in ((4, 8), (4, 9), (4, 10), (12, 11), (4, 15)):
             kernel.send(f"{priority},{sequence},1,-;{XID.format(sequence)}\n DEVICE=x\n".encode())
-        batches = readers.read_records(reader.fileno(), readers.Position(0, 10), True)
+        batches = readers.read_records(reader.fileno(), LogPosition(0, 10, True))
         next(batches)
         batch = next(batches)
     assert codes_of(batch) == [(10, False), (15, False)]
@@ -164,7 +164,22 @@ def test_the_real_kernel_log_is_read_to_its_end():
         os.close(os.open("/dev/kmsg", os.O_RDONLY))
     except OSError as error:
         pytest.skip(f"/dev/kmsg: {error}")
-    batches = readers.read(Path("/dev/kmsg"), None, backlog_is_news=False)
+    batches = readers.read(Path("/dev/kmsg"), LogPosition())
     next(batches)
-    assert next(batches).position.next > 0
+    assert next(batch for batch in batches if batch.position.caught_up).position.next > 0
     batches.close()
+
+
+@pytest.mark.parametrize(
+    ("text", "reasons"),
+    [
+        ("hycu: pcie LINK lost", ["dcu-pcie-link-lost"]),
+        ("hycu: UMC instance 2 has CE 0 UE 3", ["dcu-memory-error"]),
+        ("hycu: UMC instance 2 has CE 4 UE 0", []),
+        ("hycu: retry page fault for process PCIe link lost pid 7", []),
+        ("hycu:(serial:T1)SXID:201, info:x", []),
+    ],
+)
+def test_dcu_lines_without_a_code(text, reasons):
+    signal = Parser().parse_line(f"[1.5] hycu 0000:43:00.0: {text}")
+    assert ([signal.name] if signal else []) == reasons

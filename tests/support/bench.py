@@ -1,0 +1,157 @@
+"""A node for the pure health machine: made-up samples, and a clock that the test turns."""
+
+from array import array
+from math import nan
+
+import msgspec
+
+from gpuward.health import machine
+from gpuward.health.catalogue import Catalogue
+from gpuward.health.state import BusScan, Memory, Moment, Policy
+from gpuward.model.devices import Device, PciFunction, Vendor, pci_address
+from gpuward.model.events import EventType
+from gpuward.model.metrics import SLOTS, slot
+from gpuward.model.readings import Sample, Status
+from gpuward.model.signals import Kind, Signal
+from gpuward.sources.kernel_log.parser import Parser
+
+LINKS = 4
+COMMON = {
+    "utilization_ratio": 0.9,
+    "temperature_celsius gpu": 60,
+    "clock_hertz sm": 1.9e9,
+    "ecc_errors_total uncorrected": 0,
+}
+HEALTHY = {
+    Vendor.HYGON: {**COMMON, "bad_pages pending": 0, "bad_pages unreservable": 0},
+    Vendor.NVIDIA: {
+        **COMMON,
+        **dict.fromkeys(("row_remap_pending", "row_remap_failed", "recovery_action"), 0),
+        **dict.fromkeys(("ecc_sram_threshold_exceeded", "page_retirement_pending"), 0),
+        **dict.fromkeys(("retired_pages corrected", "retired_pages uncorrected"), 0),
+        **dict.fromkeys(("throttle_active hw_thermal", "throttle_active hw_power_brake"), 0),
+        **dict.fromkeys(("pcie_replays_total", "mig_enabled", "fabric_status"), 0),
+        "pcie_link_width": 16,
+        "pcie_link_max_width": 16,
+        "pcie_link_max_generation": 4,
+        "fabric_state": 3,
+        "fabric_health": 1,
+        **{f"nvlink_up {link}": 1 for link in range(LINKS)},
+    },
+}
+
+
+class Card:
+    def __init__(self, vendor, index, model, serial):
+        address = pci_address(0, (0x10 if vendor is Vendor.NVIDIA else 0x80) + index, 0)
+        links = LINKS if vendor is Vendor.NVIDIA else 0
+        self.device = Device(vendor, index, f"U-{serial}", model, address, serial, links=links)
+        self.values = array("d", [nan]) * len(SLOTS)
+        self.status, self.listed, self.bound_to = Status.ANSWERING, True, "driver"
+        self.on_bus = True
+        self.sample = Sample(self.device, self.values)
+        self.heal()
+
+    @property
+    def key(self):
+        return self.device.key
+
+    def heal(self):
+        self.status = Status.ANSWERING
+        for name, value in HEALTHY[self.device.vendor].items():
+            self[name] = value
+
+    def __setitem__(self, name, value):
+        self.values[slot(*name.split())] = value
+
+    def take_sample(self, now):
+        sample = self.sample
+        sample.streak = sample.streak + 1 if sample.status is self.status else 1
+        sample.device, sample.status = self.device, self.status
+        if sample.up:
+            sample.read_at = now
+        return sample
+
+
+class Bench:
+    def __init__(self, gpus=3, dcus=0, model="H100", overrides=None, **policy):
+        self.policy = Policy(Catalogue(overrides), **policy)
+        self.cards = [Card(Vendor.NVIDIA, n, model, f"G{n}") for n in range(gpus)]
+        self.cards += [Card(Vendor.HYGON, n, "K100", f"D{n}") for n in range(dcus)]
+        self.now, self.boots, self.events = Moment(100, 1.7e9), 0, []
+        self.bus_is_readable = True
+        self._start(None)
+
+    def _start(self, memory):
+        self._adopt(machine.start(memory, f"boot-{self.boots}", self.policy, self.now))
+
+    def _adopt(self, step):
+        self.state = step.state
+        self.events += step.events
+
+    def restart(self):
+        """Only what survives encoding survives."""
+        self._start(msgspec.json.decode(msgspec.json.encode(self.state.memory), type=Memory))
+
+    def reboot(self):
+        self.boots += 1
+        self.now = Moment(100, self.now.wall + 300)
+        self.restart()
+
+    def tick(self, seconds=1):
+        self.now = Moment(self.now.uptime + seconds, self.now.wall + seconds)
+        samples = [card.take_sample(self.now.uptime) for card in self.cards if card.listed]
+        functions = tuple(
+            PciFunction(card.device.vendor, card.device.pci, card.bound_to)
+            for card in self.cards
+            if card.on_bus
+        )
+        bus = BusScan(functions, self.now.uptime) if self.bus_is_readable else None
+        self._adopt(machine.on_samples(self.state, samples, bus, self.policy, self.now))
+
+    def run(self, seconds, step=1):
+        for _ in range(round(seconds / step)):
+            self.tick(step)
+        return self
+
+    def signal(self, *signals):
+        self._adopt(machine.on_signals(self.state, signals, self.policy, self.now))
+
+    def line(self, text, historic=False):
+        self.signal(Parser().parse_line(text, historic=historic))
+
+    def xid(self, index, code, text="text", historic=False):
+        self.line(f"NVRM: Xid (PCI:{self.cards[index].key}): {code}, {text}", historic)
+
+    def nvml_event(self, index, code):
+        self.signal(Signal(Kind.XID, code, self.cards[index].key))
+
+    def clear(self, reason=None, subject=None):
+        self._adopt(machine.clear(self.state, reason, subject, self.policy, self.now))
+
+    def inject(self, reason, index, seconds):
+        key = self.cards[index].key
+        self._adopt(machine.inject(self.state, reason, key, seconds, self.policy, self.now))
+
+    def replace_card(self, index):
+        old = self.cards[index].device
+        self.cards[index] = Card(old.vendor, old.index, old.model, f"{old.serial}+")
+
+    @property
+    def verdict(self):
+        return self.state.verdict
+
+    @property
+    def health(self):
+        return [self.verdict.devices.get(card.key) for card in self.cards]
+
+    @property
+    def faults(self):
+        return [fault.reason for fault in self.verdict.faults]
+
+    @property
+    def notices(self):
+        return [event.fault.reason for event in self.events if event.type is EventType.NOTICE]
+
+    def count(self, index, code):
+        return self.state.memory.counts.get(f"{self.cards[index].key}/xid/{code}", 0)

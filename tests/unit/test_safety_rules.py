@@ -1,0 +1,204 @@
+"""The rules that make auto-taint safe, over seeded random histories."""
+
+import copy
+import random
+
+import pytest
+
+from gpuward.cluster.node_view import UNHEALTHY_TAINT, Quarantine, wanted_taints
+from gpuward.health import machine
+from gpuward.model.events import EventType
+from gpuward.model.faults import Clears
+from gpuward.model.readings import Status
+from tests.support.bench import LINKS, Bench
+
+SEEDS = range(60)
+APPLICATION_XIDS = (8, 13, 31, 32, 43, 45, 68, 69, 94)
+HOSTILE_NAMES = ("Xid 79, x", "a): 48, b", "X Fatal XC0 i0 ", "to 0x0 (None)")
+BLIND = (Status.STALLED, Status.ERRORING, Status.UNWATCHED, Status.CRASHED)
+ODD = {"row_remap_failed": 1, "recovery_action": 1, "ecc_errors_total uncorrected": 9}
+ODD |= {"nvlink_up 1": 0, "fabric_health": 2, "pcie_replays_total": 1e6, "pcie_link_width": 1}
+RULE_OF = {
+    "the node rebooted": Clears.REBOOT,
+    "the reading recovered": Clears.RECOVERY,
+    "the driver's recovery action returned to none": Clears.RESET,
+}
+
+
+class Node:
+    """The taint that the reconciler would keep."""
+
+    def __init__(self):
+        self.object = {"metadata": {}, "spec": {}}
+
+    def is_tainted_by(self, verdict):
+        taints = wanted_taints(self.object, verdict, Quarantine(True, "NoSchedule"))
+        self.object["spec"]["taints"] = taints
+        return any(taint["key"] == UNHEALTHY_TAINT for taint in taints)
+
+
+def harmless_step(bench, chance):
+    """Something that happens to healthy nodes."""
+    gpu = chance.randrange(3)
+    card, kind = bench.cards[gpu], chance.random()
+    if kind < 0.3:
+        text = f"pid=1, name={chance.choice(HOSTILE_NAMES)}, Ch 8"
+        bench.xid(gpu, chance.choice(APPLICATION_XIDS), text)
+    elif kind < 0.5:
+        bench.run(2)
+        kept, kept_status = card.values[:], card.status
+        name = chance.choice([*ODD, "lost"])
+        if name == "lost":
+            card.status = Status.LOST
+        else:
+            card[name] = ODD[name]
+        bench.tick()
+        card.values[:], card.status = kept, kept_status
+        bench.run(2)
+    elif kind < 0.6:
+        statuses, blind = [card.status for card in bench.cards], chance.choice(BLIND)
+        for card in bench.cards:
+            card.status = blind
+        bench.run(chance.choice([2, 3000]), step=chance.choice([1, 2, 100]))
+        yield "blind"
+        for card, status in zip(bench.cards, statuses, strict=True):
+            card.status = status
+    elif kind < 0.7:
+        bench.restart()
+    else:
+        bench.run(chance.choice([1, 3, 20]), step=1)
+    yield "step"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nothing_that_happens_to_a_healthy_node_raises_a_fault(seed):
+    chance, bench, node = random.Random(seed), Bench(3, 2), Node()
+    for _ in range(120):
+        if chance.random() < 0.05:
+            bench.reboot()
+        for _moment in harmless_step(bench, chance):
+            assert not bench.faults
+            assert not node.is_tainted_by(bench.verdict)
+    assert bench.run(3).verdict.node == "healthy"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_taint_holds_without_a_break_until_its_stated_way_out(seed):
+    chance, bench, node = random.Random(seed), Bench(3, 2).run(3), Node()
+    for _ in range(4):
+        gpu = chance.randrange(3)
+        bench.xid(gpu, chance.choice([48, 62, 79, 119]))
+        (fault,) = bench.verdict.faults
+        for _ in range(25):
+            for _moment in harmless_step(bench, chance):
+                assert bench.faults == [fault.reason]
+                assert node.is_tainted_by(bench.verdict)
+        for card in bench.cards:
+            card.status = Status.UNWATCHED
+        bench.reboot() if fault.clears else bench.replace_card(gpu)
+        assert not fault.clears or node.is_tainted_by(bench.run(50).verdict)
+        for card in bench.cards:
+            card.heal()
+        assert not node.is_tainted_by(bench.run(3).verdict)
+        for _ in range(25):
+            for _moment in harmless_step(bench, chance):
+                assert not node.is_tainted_by(bench.verdict)
+
+
+def harmful_step(bench, chance):
+    gpu = chance.randrange(3)
+    card, name = bench.cards[gpu], chance.choice(list(ODD))
+    chance.choice(
+        [
+            lambda: bench.xid(
+                gpu, chance.choice([48, 63, 79, 109]), historic=chance.random() < 0.3
+            ),
+            lambda: bench.nvml_event(gpu, chance.choice([74, 95, 145])),
+            lambda: card.__setitem__(name, ODD[name]),
+            lambda: setattr(card, "status", chance.choice([Status.LOST, Status.MISSING, *BLIND])),
+            lambda: bench.inject("xid-79", gpu, 30),
+            lambda: bench.replace_card(gpu),
+            lambda: bench.run(300, step=10),
+            lambda: bench.run(3),
+            card.heal,
+            card.heal,
+            bench.restart,
+            bench.reboot,
+            bench.clear,
+        ]
+    )()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_history_is_accounted_for(seed):
+    chance, bench, node = random.Random(seed), Bench(3), Node()
+    tainted = False
+    for _ in range(200):
+        told = len(bench.events)
+        harmful_step(bench, chance)
+        for event in bench.events[told:]:
+            fault = event.fault
+            assert all((fault.summary, fault.evidence, fault.way_out))
+            if event.type is EventType.CLEARED and event.note in RULE_OF:
+                assert RULE_OF[event.note] in fault.clears
+        verdict, was_tainted = bench.verdict, tainted
+        tainted = node.is_tainted_by(verdict)
+        if any(fault.severity == "failed" for fault in verdict.faults):
+            assert tainted
+        elif not verdict.sees_everything:
+            assert tainted == was_tainted
+        for card in bench.cards:
+            assert verdict.devices.get(card.key) != "healthy" or card.sample.status in (
+                Status.ANSWERING,
+                Status.STARTING,
+            )
+
+        restarted = copy.copy(bench)
+        restarted.events = []
+        restarted.restart()
+        lasting = [fault for fault in verdict.faults if not fault.drill]
+        assert [fault for fault in restarted.verdict.faults if not fault.drill] == lasting
+    for index in range(3):
+        bench.replace_card(index)
+    bench.reboot()
+    bench.run(5).clear()
+    assert not node.is_tainted_by(bench.run(60).verdict)
+
+
+def test_the_machine_changes_none_of_its_inputs():
+    chance, bench = random.Random(1), Bench()
+    for _ in range(300):
+        before, kept = bench.state, repr(bench.state)
+        harmful_step(bench, chance)
+        assert repr(before) == kept
+    samples = [card.sample for card in bench.cards]
+    twice = (machine.on_samples(bench.state, samples, None, bench.policy, bench.now) for _ in "ab")
+    assert len({repr(step) for step in twice}) == 1
+
+
+def test_a_noisy_healthy_month_raises_no_fault():
+    chance, bench = random.Random(7), Bench(4, 2)
+    step, replays = 15, 0
+    busy = [False] * len(bench.cards)
+    for _ in range(30 * 86400 // step):
+        replays += chance.random() < 0.2
+        for index, card in enumerate(bench.cards):
+            busy[index] ^= chance.random() < 0.01
+            load = chance.uniform(0.3, 1) if busy[index] else 0
+            card["utilization_ratio"] = load
+            card["temperature_celsius gpu"] = 35 + 45 * load + chance.gauss(0, 3)
+            card["clock_hertz sm"] = chance.uniform(1.6e9, 2e9) if load else 3e8
+            if card.device.links:
+                card["pcie_link_width"] = 16 if load else 1
+                card["pcie_replays_total"] = replays
+                card["throttle_active sw_power_cap"] = load > 0.9
+                card["throttle_active hw_thermal"] = chance.random() < 0.002
+                for link in range(LINKS):
+                    card[f"nvlink_up {link}"], card[f"nvlink_asleep {link}"] = busy[index], not load
+        if chance.random() < 0.02:
+            bench.xid(chance.randrange(4), chance.choice(APPLICATION_XIDS))
+        if chance.random() < 0.0002:
+            chance.choice([bench.restart, bench.reboot])()
+        bench.tick(step)
+    assert {event.type for event in bench.events} == {EventType.NOTICE}
+    assert len(bench.events) > 1000

@@ -1,0 +1,129 @@
+import json
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from gpuward.model.events import cloud_event
+from gpuward.model.signals import LogPosition
+from gpuward.monitor.history import MOST_EVENTS, History
+from gpuward.store.database import FORMAT, Database, NewerFormatError, Saved
+from gpuward.store.keeper import Keeper
+from tests.support.bench import Bench
+from tests.support.tools import ROOT
+
+
+def as_public(event, number):
+    return cloud_event(event, None, event_id=str(number), node="n", wall=1.7e9)
+
+
+def rich_state():
+    bench = Bench().run(3)
+    bench.xid(0, 79)
+    bench.reboot()
+    bench.run(3).xid(1, 48)
+    bench.xid(2, 62, historic=True)
+    bench.nvml_event(2, 145)
+    events = {number: as_public(event, number) for number, event in enumerate(bench.events, 1)}
+    return Saved(bench.state.memory, LogPosition(0, 77, True), events, {1: b"recording"})
+
+
+def same(first, second):
+    return json.loads(msgspec.json.encode(first)) == json.loads(msgspec.json.encode(second))
+
+
+def test_state_comes_back_whole(tmp_path):
+    state, database = rich_state(), Database(tmp_path / "new ?#% folder")
+    database.save(msgspec.structs.replace(state, events={9: state.events[1]}, recordings={}))
+    database.save(state)
+    assert same(Database(database.path.parent).load(), state)
+    assert database.path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_every_released_format_opens(tmp_path, number):
+    with sqlite3.connect(tmp_path / "state.db") as database:
+        database.executescript(Path(__file__).with_name(f"state_format_{number}.sql").read_text())
+    saved = Database(tmp_path).load()
+    assert [fault.reason for fault in saved.memory.faults.values()] == ["xid-48"]
+    assert [repair.reason for repair in saved.memory.cards["U-G0"].repairs] == ["xid-79"]
+    assert (saved.position.next, len(saved.events), saved.recordings) == (77, 4, {1: b"recording"})
+
+
+def test_a_newer_format_is_refused_and_untouched(tmp_path):
+    with sqlite3.connect(tmp_path / "state.db") as database:
+        database.executescript(f"CREATE TABLE future (x); PRAGMA user_version = {FORMAT + 1};")
+    before = (tmp_path / "state.db").read_bytes()
+    with pytest.raises(NewerFormatError, match="newer gpuward"):
+        Keeper(tmp_path).load()
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"not a database" * 100,
+        lambda content: content[: len(content) // 2],
+        lambda content: content[:4096] + b"\xff" * (len(content) - 4096),
+        lambda content: content.replace(b'"severity":"failed"', b'"severity":"fxiled"'),
+    ],
+)
+def test_a_corrupt_file_is_set_aside(tmp_path, damage):
+    Database(tmp_path).save(rich_state())
+    damaged = damage((tmp_path / "state.db").read_bytes())
+    (tmp_path / "state.db").write_bytes(damaged)
+    keeper = Keeper(tmp_path)
+    assert keeper.load() is None
+    assert [path.read_bytes() for path in tmp_path.glob("*corrupt*")] == [damaged]
+    assert keeper.save(rich_state())
+    assert [value for _, _, value in keeper.measurements()] == [1, 1]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"junk" * 2000)])
+def test_a_file_lost_while_running_is_written_again_in_full(tmp_path, damage):
+    keeper, state = Keeper(tmp_path), rich_state()
+    keeper.save(state)
+    damage(tmp_path / "state.db")
+    assert keeper.save(state)
+    assert same(Keeper(tmp_path).load(), state)
+
+
+SAVING_FOR_EVER = """
+import itertools, pathlib, sys
+from tests.unit.test_store import *
+database, state = Database(pathlib.Path(sys.argv[1])), rich_state()
+saved = database.load()
+for number in itertools.count(saved.position.next + 1 if saved else 1):
+    events = {number: state.events[1]}
+    database.save(Saved(state.memory, LogPosition(0, number), events, {number: bytes(50_000)}))
+    print(number, flush=True)
+"""
+
+
+def test_a_kill_at_any_moment_keeps_the_last_save_whole(tmp_path):
+    chance = random.Random(3)
+    for _ in range(8):
+        command = [sys.executable, "-c", SAVING_FOR_EVER, tmp_path]
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as saver:
+            first = saver.stdout.readline()
+            time.sleep(chance.uniform(0, 0.03))
+            saver.send_signal(signal.SIGKILL)
+            confirmed = int((first + saver.stdout.read()).split()[-1])
+        saved = Database(tmp_path).load()
+        assert saved.position.next >= confirmed
+        assert list(saved.events) == list(saved.recordings) == [saved.position.next]
+
+
+def test_notices_cannot_push_a_fault_out_of_the_history():
+    bench, history = Bench().run(1), History({}, {})
+    bench.xid(0, 79)
+    bench.xid(0, 31)
+    for number, event in enumerate([bench.events[0], *[bench.events[1]] * 2 * MOST_EVENTS]):
+        history.add(as_public(event, number))
+    assert (len(history.events), history.events[1].data["reason"]) == (MOST_EVENTS + 1, "xid-79")
