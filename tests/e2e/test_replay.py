@@ -46,7 +46,7 @@ FORMS = {
     "grep": lines("/var/log/kern.log:17:Feb  2 09:00:01 gpu-7 kernel: "),
     "colours": lines("\x1b[32m[   12.500000] \x1b[0m").replace("NVRM:", "\x1b[33mNVRM\x1b[0m:"),
     "quoted": lines("> [   12.500000] "),
-    "no-break spaces": DMESG.replace("[   ", "[\u00a0\u00a0 "),
+    "no-break spaces": DMESG.replace(" ", "\u00a0"),
     "crlf": DMESG.replace("\n", "\r\n"),
     "cr": DMESG.replace("\n", "\r"),
     "no last newline": DMESG.rstrip(),

@@ -1,7 +1,6 @@
 """Signals whose severity is in their text.
 
-Each pattern is tied to the start or the end of the message, and is longer than the 15 characters
-of a process name, so that no name can supply one.
+Each pattern is longer than the 15 characters of a process name, so that no name can supply one.
 """
 
 import re
@@ -25,11 +24,9 @@ HARMLESS_NVLINK_BITS = 1 << 0 | 1 << 23 | 1 << 30
 HARMLESS_LINK_EVENTS = (38, 40)
 
 _HEX = r"0x[0-9a-fA-F]+"
-_NVLINK5 = re.compile(
-    rf"(?P<unit>\w+) +Fatal +XC[01] +i\d+ +Link +-?\d+ +\((?P<info>{_HEX})(?: +{_HEX})*\)$"
-)
+_NVLINK5 = re.compile(rf" Fatal +XC[01] +i\d+ +Link +-?\d+ +\((?P<info>{_HEX})")
 _REGISTERS = re.compile(rf"on link \d+ ?\((?P<first>{_HEX})(?:, 0x0+)+\)$")
-_RECOVERY = re.compile(rf"recovery action changed from ({_HEX}) \([^()]*\) to ({_HEX}) \([^()]*\)$")
+_RECOVERY = re.compile(rf"recovery action changed from ({_HEX}) .*?to ({_HEX})")
 _SXID = re.compile(r"[^(]*\([^)]*\): \d+, (?P<word>Fatal\b|Severity |Data \{)?")
 
 
@@ -100,4 +97,6 @@ def entry_for(signal: Signal, catalogue: Catalogue) -> Entry:
     entry = catalogue[signal.name]
     if entry.by_line is None:
         return entry
-    return replace(_RULES[entry.by_line](entry, signal, catalogue), by_line=None)
+    judged = _RULES[entry.by_line](entry, signal, catalogue)
+    # What follows a semicolon only tells how the line is judged.
+    return replace(judged, by_line=None, meaning=judged.meaning.partition(";")[0])

@@ -74,11 +74,7 @@ class Recorder:
     def see_lines(self, lines: list[str], now: Moment) -> dict[int, bytes]:
         """Returns the recordings that have grown."""
         self._lines = self._lines[-LINES_EACH_SIDE:] + lines
-        self._open = {
-            number: still
-            for number, still in self._open.items()
-            if still.room and now.uptime < still.closes
-        }
+        self._close_finished(now)
         for still in self._open.values():
             still.recording.kernel_lines += lines[: still.room]
             still.room = max(still.room - len(lines), 0)
@@ -104,5 +100,13 @@ class Recorder:
         times = [round(now.wall - (now.uptime - frame.read_at), 3) for frame in frames]
         recording = Recording(times, readings, lines)
         room = max(LINES_EACH_SIDE - (len(self._lines) - cause), 0)
+        self._close_finished(now)
         self._open[number] = _Open(recording, room, now.uptime + SECONDS_AFTER)
         return recording.pack()
+
+    def _close_finished(self, now: Moment) -> None:
+        self._open = {
+            number: still
+            for number, still in self._open.items()
+            if still.room and now.uptime < still.closes
+        }

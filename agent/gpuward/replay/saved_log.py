@@ -91,9 +91,9 @@ class SavedLog:
                 text = re.sub(rb"\r(?=[^\n])", b"\n", text)
             cut = text.rfind(b"\n") + 1
             block, rest = text[:cut], text[cut : cut + LONGEST_LINE]
-            yield _COLOURS.sub(b"", block) if b"\x1b" in block else block
+            yield _as_typed(block)
         if rest:
-            yield _COLOURS.sub(b"", rest) + b"\n"
+            yield _as_typed(rest) + b"\n"
 
     def _as_utf8(self) -> Iterator[bytes]:
         chunk = self._read()
@@ -112,9 +112,15 @@ class SavedLog:
             ) from None
 
 
+def _as_typed(text: bytes) -> bytes:
+    """Without what a terminal or a web page added."""
+    text = text.replace("\u00a0".encode(), b" ") if b"\xa0" in text else text
+    return _COLOURS.sub(b"", text) if b"\x1b" in text else text
+
+
 def unwrap(line: str) -> tuple[str, str | None]:
     """The log line inside a pasted or JSON line, and its boot id if it has one."""
-    line = line.replace("\u00a0", " ").lstrip("\ufeff\ufffd").removeprefix("> ")
+    line = line.lstrip("\ufeff\ufffd").removeprefix("> ")
     bare = line.lstrip(" \t\x1e")
     if bare.startswith('"MESSAGE"'):  # journalctl -o json-pretty
         bare = f'{{"_TRANSPORT":"kernel",{bare.rstrip().rstrip(",")}}}'

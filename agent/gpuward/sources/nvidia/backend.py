@@ -105,6 +105,7 @@ class NvidiaCard:
         self._handle: Handle = None
         self._mig_handles: dict[int, int] = {}
         self._may_have_mig = True
+        self._subscribed = 0
         self._planner: Planner | None = None
 
     def identify(self) -> Device:
@@ -183,9 +184,11 @@ class NvidiaCard:
         return min(int(answer[0].value.uiVal), MAX_LINKS)
 
     def subscribe(self) -> None:
-        if (events := self._backend.events) is not None:
-            xids = pynvml.nvmlEventTypeXidCriticalError
-            optional(pynvml.nvmlDeviceRegisterEvents, self._handle, xids, events, default=None)
+        events, handle = self._backend.events, address_of(self._handle)
+        if events is not None and self._subscribed != handle:
+            arguments = self._handle, pynvml.nvmlEventTypeXidCriticalError, events
+            if optional(pynvml.nvmlDeviceRegisterEvents, *arguments, default=False) is not False:
+                self._subscribed = handle
 
 
 def _pci_of(pci: Any) -> str:

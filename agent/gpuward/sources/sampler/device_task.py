@@ -85,6 +85,7 @@ class DeviceTask:
         """Sample until the device stops answering."""
         try:
             self._describe(self._card.identify())
+            self._card.subscribe()
             if self._sampler.run(0):
                 self._note(answering=True)
                 # It may have come back only halfway through being identified.
