@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuward.config.schema import KEYS
+from gpuward.health.catalogue import Catalogue, reasons
 from gpuward.model import metrics
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -54,7 +55,26 @@ def setting_tables() -> str:
     )
 
 
-PAGES = {"metrics.md": metric_tables, "settings.md": setting_tables}
+def fault_table() -> str:
+    catalogue = Catalogue()
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for entry in map(catalogue.__getitem__, reasons()):
+        matters = entry.by_line or entry.severity != "notice"
+        waits = f" ({entry.raise_after:g} s / {entry.clear_after:g} s)" if entry.clear_after else ""
+        cells = (
+            entry.meaning,
+            entry.blame,
+            "by the line" if entry.by_line else entry.severity + waits,
+            entry.action,
+            entry.scope,
+            (", ".join(entry.clears) or "a new card") if matters else "",
+        )
+        alike.setdefault(cells, []).append(f"`{entry.reason}`")
+    heading = ("Reason", "Meaning", "Blame", "Severity", "Action", "Scope", "Clears on")
+    return "\n" + table(heading, ((" ".join(names), *cells) for cells, names in alike.items()))
+
+
+PAGES = {"faults.md": fault_table, "metrics.md": metric_tables, "settings.md": setting_tables}
 
 
 def main() -> None:
