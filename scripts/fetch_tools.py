@@ -10,7 +10,14 @@ from pathlib import Path
 import rattler
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
-CONDA_PACKAGES = ["kubernetes-server 1.34.*", "etcd", "prometheus", "openssl", "wrk"]
+CONDA_PACKAGES = [
+    "kubernetes-server 1.34.*",
+    "kubernetes-client 1.34.*",
+    "etcd",
+    "prometheus",
+    "openssl",
+    "wrk",
+]
 # conda-forge's Prometheus comes without promtool.
 DEBIAN_PACKAGES = ["prometheus", "librocm-smi64-1", "librocm-smi-dev", "rocm-smi"]
 

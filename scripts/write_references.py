@@ -30,6 +30,8 @@ def metric_tables() -> str:
         "Readings": metrics.READINGS,
         "Processes": metrics.PROCESS_METRICS,
         "Health": metrics.HEALTH_METRICS,
+        "Workloads": metrics.WORKLOAD_METRICS,
+        "The node": metrics.NODE_METRICS,
         "The agent": metrics.AGENT_METRICS,
     }
     return "".join(

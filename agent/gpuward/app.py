@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -10,35 +9,45 @@ from functools import partial
 
 from gpuward import __version__
 from gpuward.admin import server as admin
-from gpuward.cluster.node_view import Quarantine
-from gpuward.cluster.reconciler import NodeReconciler
+from gpuward.cluster.budget import Limits
+from gpuward.cluster.containment import Desired
+from gpuward.cluster.link import ClusterLink, has_service_account
+from gpuward.cluster.node_view import inventory_of
+from gpuward.cluster.reconciler import Options
+from gpuward.cluster.workloads.tracker import Tracker
 from gpuward.config import Settings
 from gpuward.config.loader import without_effect
-from gpuward.health.state import BusScan, HealthState
-from gpuward.model.devices import Vendor
-from gpuward.model.faults import Fault, Verdict
-from gpuward.model.metrics import PAUSED, Measurement
+from gpuward.health.state import HealthState
+from gpuward.health.validation import Obstacle, Terms
+from gpuward.model import metrics
+from gpuward.model.devices import Device, Vendor
+from gpuward.model.events import CloudEvent, EventType
+from gpuward.model.faults import Fault
+from gpuward.model.metrics import Measurement
+from gpuward.model.quarantine import Mode, Quarantine, describe_change
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
+from gpuward.model.validation import Stage
+from gpuward.monitor import commands
 from gpuward.monitor.monitor import Monitor, now
 from gpuward.monitor.status import StatusApi
+from gpuward.monitor.surroundings import Surroundings
 from gpuward.runtime.errors import InputError, UserError
-from gpuward.runtime.tasks import off_loop
 from gpuward.sinks import http
 from gpuward.sinks.prometheus.route import MetricsRoute
 from gpuward.sources.dcu import library as dcu_library
+from gpuward.sources.devices import Devices
 from gpuward.sources.kernel_log.follower import KernelLog
+from gpuward.sources.libraries import Locator
 from gpuward.sources.nvidia import library as nvidia_library
-from gpuward.sources.pci import PciBus
-from gpuward.sources.sampler.supervisor import Supervisor
 from gpuward.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
 Work = Callable[[], Coroutine[None, None, None]]
 
-PCI_SCAN_SECONDS = 5.0
-RELEASE_PATIENCE = 10.0
+# How often the GPU Operator's files are looked at, while validating and otherwise.
+EAGER_SECONDS, IDLE_SECONDS = 1.0, 5.0
 
 
 class Agent:
@@ -48,16 +57,22 @@ class Agent:
         self._listener = http.listen(*settings.http.listen)
         self._admin_listener = admin.claim(settings.state_dir)
         self._keeper = Keeper(settings.state_dir)
-        self.monitor = Monitor(
-            settings.node, boot_id, settings.health.policy(), self._keeper, self._verdict_changed
+        self.ready = False
+        self._stop = asyncio.Event()
+        self._maintenance: str | None = None
+        self.devices = Devices(
+            _locators(settings), settings.host.sysfs, settings.sampling.interval, self
         )
-        self.ready = self._paused = self._stopping = False
-        self._bus: BusScan | None = None
-        self._supervisors = list(self._make_supervisors())
-        path, monitor = settings.host.kernel_log, self.monitor
-        self._kernel_log = KernelLog(path, monitor.position, monitor.on_log) if path else None
-        self._reconciler = self._make_reconciler(use_service_account)
+        self._cluster = self._make_cluster_link(use_service_account)
+        self._surroundings = Surroundings(settings.host.validations, self._cluster)
         self._metrics = MetricsRoute(settings.node, self, self._measurements)
+        self.shows_processes = settings.sampling.processes
+        policy, checks = settings.health.policy(), settings.validation
+        terms = Terms(checks.settle, policy.startup_grace, bool(checks.commands))
+        monitor = self.monitor = Monitor(settings.node, boot_id, policy, terms, self._keeper, self)
+        path = settings.host.kernel_log
+        self._kernel_log = KernelLog(path, monitor.position, monitor.on_log) if path else None
+        self._tracker = self._make_tracker()
 
     @property
     def url(self) -> str:
@@ -70,26 +85,26 @@ class Agent:
         return self.monitor.health
 
     @property
-    def verdict(self) -> Verdict:
-        return self.monitor.health.verdict
+    def workload_series(self) -> list[Measurement]:
+        return self._tracker.series if self._tracker else []
 
     def samples(self, now: float) -> list[Sample]:
-        return [sample for source in self._supervisors for sample in source.samples(now)]
+        return self.devices.samples(now)
 
     def devices_changed(self) -> None:
-        if self._stopping:  # Devices that we let go of are not to be reported as unknown.
+        if self._stop.is_set():  # Devices that we let go of are not to be reported as unknown.
             return
         moment = now()
         samples = self.samples(moment.uptime)
-        self.monitor.on_samples(samples, self._bus, moment)
+        self.monitor.on_samples(samples, self.devices.bus, moment)
         if (
             not self.ready
-            and all(source.has_looked(moment.uptime) for source in self._supervisors)
+            and self.devices.has_looked(moment.uptime)
             and (self._kernel_log is None or self._kernel_log.has_looked)
         ):
             self.ready = True
             log.info("Ready, with %d devices", len(samples))
-            self._verdict_changed()
+            self.verdict_changed()
 
     def signals_arrived(self, signals: list[Signal]) -> None:
         self.monitor.on_signals(signals)
@@ -97,34 +112,44 @@ class Agent:
     def recall(self, faults: list[Fault]) -> None:
         self.monitor.recall(faults)
 
-    def forget_missing_devices(self) -> None:
-        for source in self._supervisors:
-            source.forget_missing()
-
-    async def set_paused(self, paused: bool) -> None:
-        log.info("Pausing: letting go of the drivers" if paused else "Resuming")
-        self._paused = paused
-        for source in self._supervisors:
-            source.set_paused(paused)
-        deadline = time.monotonic() + RELEASE_PATIENCE
-        while self._paused and any(source.holds_driver for source in self._supervisors):
-            if time.monotonic() > deadline:
-                raise UserError(
-                    "a sampler is stuck in the driver and cannot be ended: reboot the node"
-                )
-            await asyncio.sleep(0.05)
-        self.devices_changed()
-
-    def _verdict_changed(self) -> None:
+    def verdict_changed(self) -> None:
         self._metrics.expire()
-        if self._reconciler:
-            self._reconciler.nudge()
+        if self._cluster:
+            self._cluster.nudge()
+
+    def event_happened(self, event: CloudEvent) -> None:
+        if self._cluster:
+            self._cluster.events.add(event)
+
+    def obstacles(self, devices: list[Device]) -> list[Obstacle]:
+        if not self.ready:  # Another vendor's devices may be yet to show.
+            return [Obstacle("devices", "discovery has not ended")]
+        return self._surroundings.obstacles(devices)
+
+    def desired(self) -> Desired:
+        inventory = inventory_of(self.samples(time.monotonic())) if self.ready else None
+        return Desired(self.health.verdict, self.monitor.validation, inventory, self.ready)
+
+    def cluster_changed(self) -> None:
+        before, self._maintenance = self._maintenance, self._surroundings.maintenance
+        if self._maintenance != before:
+            reason = self._maintenance
+            log.info("%s", f"Letting go of NVML: {reason}" if reason else "Opening NVML again")
+            self.devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
+
+    def quarantine_changed(self, before: Quarantine, after: Quarantine) -> None:
+        if change := describe_change(before, after, self.health.verdict):
+            kind, data = change
+            level = logging.INFO if kind is EventType.LIFTED else logging.WARNING
+            self.monitor.announce(kind, self._settings.node, data, level)
+
+    def stop(self) -> None:
+        self._stop.set()
 
     async def run(self, *companions: Work) -> None:
         """Until SIGTERM or SIGINT. A part that fails ends the agent, for its supervisor to see."""
-        stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            asyncio.get_running_loop().add_signal_handler(number, self.stop)
         self._announce()
         routes: dict[str, http.Route] = {
             "/metrics": self._metrics,
@@ -132,24 +157,27 @@ class Agent:
             "/readyz": self._readiness,
             **StatusApi(self.monitor, self.samples, self._about).routes,
         }
-        commands = admin.AdminServer(self._admin_listener, self) if self._admin_listener else None
+        checks = self._settings.validation
+        test = partial(commands.run_all, checks.commands or [], seconds=checks.command_timeout)
+        admin_server = (
+            admin.AdminServer(self._admin_listener, self) if self._admin_listener else None
+        )
         server = http.HttpServer(self._listener, routes)
-        parts = (server, self.monitor, self._kernel_log, self._reconciler, commands)
-        bus = PciBus(self._settings.host.sysfs)
-        self._bus = await self._scan(bus)
+        parts = (server, self.monitor, self._kernel_log, self._cluster, self._tracker, admin_server)
+        await self.devices.scan_bus()
         work: list[Work] = [
             *(part.run for part in parts if part),
             self._judge_every_interval,
-            partial(self._watch_pci_bus, bus),
+            self._watch_surroundings,
+            partial(self.monitor.test_devices, test),
             *companions,
         ]
         try:
             async with asyncio.TaskGroup() as group:
-                samplers = [group.create_task(source.run()) for source in self._supervisors]
+                samplers = [group.create_task(self.devices.run())]
                 others = [group.create_task(start()) for start in work]
-                await stop.wait()
+                await self._stop.wait()
                 log.info("Stopping")
-                self._stopping = True
                 for tasks in (samplers, others):  # The vendors' libraries close first.
                     for task in tasks:
                         task.cancel()
@@ -160,7 +188,7 @@ class Agent:
     def _announce(self) -> None:
         settings = self._settings
         log.info("gpuward %s on node %s serves %s/metrics", __version__, settings.node, self.url)
-        if self._reconciler is None:
+        if self._cluster is None:
             log.info("Not in a pod, and kubernetes.kubeconfig is unset: no Node will be tainted")
         for key in without_effect(settings):
             log.warning("The setting %s has no effect in this version", key)
@@ -173,31 +201,20 @@ class Agent:
             self.devices_changed()
             await asyncio.sleep(interval - (time.monotonic() - lag) % interval)
 
-    async def _watch_pci_bus(self, bus: PciBus) -> None:
+    async def _watch_surroundings(self) -> None:
         while True:
-            await asyncio.sleep(PCI_SCAN_SECONDS)
-            before, self._bus = self._bus, await self._scan(bus)
-            if before and self._bus:
-                new = set(self._bus.functions) - set(before.functions)
-                for source in self._supervisors:
-                    if any(found.vendor is source.vendor and found.driver for found in new):
-                        source.reopen()
-
-    async def _scan(self, bus: PciBus) -> BusScan | None:
-        functions = await off_loop(bus.scan)
-        if functions is None:
-            return None
-        watched = {source.vendor for source in self._supervisors}
-        return BusScan(
-            tuple(found for found in functions if found.vendor in watched), time.monotonic()
-        )
+            validating = self.monitor.validation.stage is not Stage.PASSED
+            devices = [sample.device for sample in self.samples(time.monotonic())]
+            await self._surroundings.refresh(devices, validating=validating)
+            await asyncio.sleep(EAGER_SECONDS if validating and devices else IDLE_SECONDS)
 
     def _about(self) -> dict[str, object]:
-        parts = (*self._supervisors, self._kernel_log, self._keeper, self._reconciler)
+        parts = (self.devices, self._kernel_log, self._keeper, self._cluster, self._tracker)
         return {
             "node": self._settings.node,
             "ready": self.ready,
-            "paused": self._paused,
+            "paused": self.devices.is_paused,
+            "quarantine": self._cluster.quarantine if self._cluster else None,
             "problems": [part.problem for part in parts if part and part.problem],
         }
 
@@ -207,33 +224,43 @@ class Agent:
         return http.Response(b"ok\n") if self.ready else http.Response(b"discovering\n", status=503)
 
     def _measurements(self) -> Iterator[Measurement]:
-        for part in (*self._supervisors, self._kernel_log, self._keeper, self._reconciler):
+        for part in (
+            self.devices,
+            self._kernel_log,
+            self._keeper,
+            self._cluster,
+            self._tracker,
+        ):
             if part:
                 yield from part.measurements()
-        yield PAUSED, {}, self._paused
+        yield from self._surroundings.measurements()
+        yield metrics.UNKNOWN_OVERDUE, {}, self.monitor.unknown_is_overdue
+        for stage in Stage:
+            yield metrics.VALIDATION_STATE, {"state": stage}, self.monitor.validation.stage is stage
 
-    def _make_supervisors(self) -> Iterator[Supervisor]:
-        settings, root = self._settings, self._settings.host.root
-        nvidia, dcu, sampling = settings.nvidia, settings.dcu, settings.sampling
-        for vendor, setting, locate in (
-            (Vendor.NVIDIA, nvidia.library, partial(nvidia_library.locate, nvidia.library, root)),
-            (
-                Vendor.HYGON,
-                dcu.library,
-                partial(dcu_library.locate, dcu.library, dcu.dmi_library, root),
-            ),
-        ):
-            if setting != "none":
-                yield Supervisor(
-                    vendor, locate, self, interval=sampling.interval, processes=sampling.processes
-                )
-
-    def _make_reconciler(self, use_service_account: bool) -> NodeReconciler | None:
-        settings, kubeconfig = self._settings, self._settings.kubernetes.kubeconfig
-        if kubeconfig is None and not (use_service_account and in_pod_with_token()):
+    def _make_cluster_link(self, use_service_account: bool) -> ClusterLink | None:
+        cluster, rules = self._settings.kubernetes, self._settings.quarantine
+        if cluster.kubeconfig is None and not (use_service_account and has_service_account()):
             return None
-        quarantine = Quarantine(settings.quarantine.mode == "enforce", settings.quarantine.effect)
-        return NodeReconciler(settings.node, kubeconfig, quarantine, self)
+        limits = Limits(rules.max_nodes, rules.max_percent, rules.pool_label)
+        options = Options(
+            self._settings.node, cluster.namespace, Mode(rules.mode), rules.effect, limits
+        )
+        return ClusterLink(cluster.kubeconfig, options, self)
+
+    def _make_tracker(self) -> Tracker | None:
+        settings, socket = self._settings, self._settings.kubernetes.pod_resources_socket
+        if socket is None:
+            return None
+        period = min(max(5 * settings.sampling.interval, 0.5), 5)
+        return Tracker(
+            socket,
+            settings.host.procfs,
+            period,
+            self._cluster,
+            self.samples,
+            self.monitor.on_tenancy,
+        )
 
     def _read_boot_id(self) -> str:
         path = self._settings.host.procfs / "sys/kernel/random/boot_id"
@@ -245,6 +272,11 @@ class Agent:
             ) from None
 
 
-def in_pod_with_token() -> bool:
-    token = "/var/run/secrets/kubernetes.io/serviceaccount/token"
-    return "KUBERNETES_SERVICE_HOST" in os.environ and os.access(token, os.F_OK)
+def _locators(settings: Settings) -> dict[Vendor, Locator]:
+    nvidia, dcu, root = settings.nvidia, settings.dcu, settings.host.root
+    found: dict[Vendor, Locator] = {}
+    if nvidia.library != "none":
+        found[Vendor.NVIDIA] = partial(nvidia_library.locate, nvidia.library, root)
+    if dcu.library != "none":
+        found[Vendor.HYGON] = partial(dcu_library.locate, dcu.library, dcu.dmi_library, root)
+    return found

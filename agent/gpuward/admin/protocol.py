@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuward.model.faults import Fault
+from gpuward.model.validation import Validation
 from gpuward.runtime.errors import InputError, UserError
 
 SOCKET_NAME = "admin.sock"
@@ -39,7 +40,13 @@ class Resume(Command):
     pass
 
 
+class Validate(Command):
+    retry: bool = False
+    again: bool = False
+
+
 class Reply(Struct):
+    validation: Validation = Validation()
     faults: list[Fault] = []
     error: str | None = None
     exit_status: int = 0
@@ -55,7 +62,17 @@ def socket_address(folder: Path) -> Iterator[str]:
         os.close(fd)
 
 
-def send(folder: Path, command: Command) -> list[Fault]:
+def is_listening(folder: Path) -> bool:
+    """Also true if we may not ask, so that `send` can say why."""
+    try:
+        with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
+            channel.connect(address)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def send(folder: Path, command: Command) -> Reply:
     try:
         with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
             channel.settimeout(TIMEOUT)
@@ -76,4 +93,4 @@ def send(folder: Path, command: Command) -> list[Fault]:
         raise (InputError if reply.exit_status == InputError.exit_status else UserError)(
             reply.error
         )
-    return reply.faults
+    return reply

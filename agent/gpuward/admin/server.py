@@ -14,30 +14,25 @@ from typing import Protocol
 import msgspec
 
 from gpuward.admin import protocol
-from gpuward.admin.protocol import Clear, Inject, Pause, Reply, Resume
+from gpuward.admin.protocol import Clear, Inject, Pause, Reply, Resume, Validate
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Vendor, slot_of
 from gpuward.model.faults import NODE, Fault
-from gpuward.model.readings import Sample
 from gpuward.monitor.monitor import Monitor
 from gpuward.runtime.errors import InputError, UserError
+from gpuward.sources.devices import Devices
 
 log = logging.getLogger(__name__)
 
 LONGEST_DRILL = 86400
-COMMANDS = msgspec.json.Decoder(Clear | Inject | Pause | Resume)
+COMMANDS = msgspec.json.Decoder(Clear | Inject | Pause | Resume | Validate)
 
 
 class Agent(Protocol):
     monitor: Monitor
-
-    def samples(self, now: float) -> list[Sample]: ...
+    devices: Devices
 
     def devices_changed(self) -> None: ...
-
-    def forget_missing_devices(self) -> None: ...
-
-    async def set_paused(self, paused: bool) -> None: ...
 
 
 def claim(folder: Path) -> socket.socket | None:
@@ -76,7 +71,8 @@ class AdminServer:
             try:
                 async with asyncio.timeout(protocol.TIMEOUT):
                     command = COMMANDS.decode(await reader.readline())
-                reply = Reply(await self._obey(command))
+                faults = await self._obey(command)
+                reply = Reply(self._agent.monitor.validation, faults)
             except UserError as error:
                 reply = Reply(error=str(error), exit_status=error.exit_status)
             except ValueError as error:
@@ -91,7 +87,7 @@ class AdminServer:
                 reason = reason and reason_named(reason)
                 subject = self._subject_named(device) if device else None
                 if reason in (None, "device-missing"):
-                    self._agent.forget_missing_devices()
+                    self._agent.devices.forget_missing()
                 faults = monitor.clear(reason, subject)
                 self._agent.devices_changed()
             case Inject(reason, seconds, device):
@@ -100,13 +96,20 @@ class AdminServer:
                 reason = reason_named(reason)
                 subject = self._subject_named(device) if device else self._first_device(reason)
                 faults = monitor.inject(reason, subject, seconds)
+            case Validate(retry, again):
+                if retry or again:
+                    monitor.revalidate(again=again)
             case _:
-                await self._agent.set_paused(isinstance(command, Pause))
+                pausing = isinstance(command, Pause)
+                log.info("Pausing: letting go of the drivers" if pausing else "Resuming")
+                self._agent.devices.set_pause("an operator", set(Vendor) if pausing else set())
+                await self._agent.devices.released("an operator")
+                self._agent.devices_changed()
         await monitor.published()
         return faults
 
     def _first_device(self, reason: str) -> str:
-        devices = [sample.device for sample in self._agent.samples(time.monotonic())]
+        devices = [sample.device for sample in self._agent.devices.samples(time.monotonic())]
         vendor = Vendor.HYGON if reason.startswith("dcu-") else Vendor.NVIDIA
         devices.sort(key=lambda device: device.vendor is not vendor)
         return devices[0].key if devices else NODE
@@ -114,7 +117,7 @@ class AdminServer:
     def _subject_named(self, name: str) -> str:
         """An index, `VENDOR-INDEX`, a UUID, a serial or a PCI address."""
         wanted = re.sub(r"^0000(?=\w{4}:)", "", name.strip().lower())
-        devices = [sample.device for sample in self._agent.samples(time.monotonic())]
+        devices = [sample.device for sample in self._agent.devices.samples(time.monotonic())]
         found = {
             device.key: device
             for device in devices

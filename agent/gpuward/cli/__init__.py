@@ -8,13 +8,15 @@ from gpuward import __version__
 from gpuward.cli.admin import clear, inject, pause, resume
 from gpuward.cli.demo import demo
 from gpuward.cli.explain import explain
+from gpuward.cli.fleet import fleet
 from gpuward.cli.replay import replay
 from gpuward.cli.run import run
+from gpuward.cli.validate import validate
 from gpuward.runtime.errors import UserError
 
 
 @click.group(
-    commands=[run, demo, explain, replay, clear, inject, pause, resume],
+    commands=[run, demo, explain, replay, clear, inject, pause, resume, validate, fleet],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="gpuward %(version)s")

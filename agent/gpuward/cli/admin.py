@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.options import with_json, with_settings
-from gpuward.runtime.errors import InputError
+from gpuward.cli.options import echo, read_duration, with_json, with_settings
 
 if TYPE_CHECKING:
     from gpuward.admin.protocol import Command
@@ -23,13 +22,7 @@ def _send(
     from gpuward import config
     from gpuward.admin.protocol import send
 
-    return send(config.load(config_file, assignments).state_dir, command)
-
-
-def _echo(as_json: bool, result: dict[str, object], text: str) -> None:
-    import msgspec
-
-    click.echo(msgspec.json.encode(result) if as_json else text)
+    return send(config.load(config_file, assignments).state_dir, command).faults
 
 
 @click.command()
@@ -53,7 +46,7 @@ def clear(
 
     faults = _send(Clear(reason, device), config_file, assignments)
     lines = [f"Cleared {fault.reason} on {fault.subject}." for fault in faults]
-    _echo(as_json, {"cleared": faults}, "\n".join(lines) or "No such fault stands.")
+    echo(as_json, {"cleared": faults}, "\n".join(lines) or "No such fault stands.")
 
 
 @click.command()
@@ -72,15 +65,11 @@ def inject(
 ) -> None:
     """Raise a drill: a fault that takes the real path, taint included, and ends by itself."""
     from gpuward.admin.protocol import Inject
-    from gpuward.config import values
 
-    try:
-        seconds = values.duration("1s", "1d")(duration)
-    except ValueError as error:
-        raise InputError(f"--duration {duration}: {error}") from None
+    seconds = read_duration("--duration", duration, "1s")
     (fault,) = _send(Inject(reason, seconds, device), config_file, assignments)
     text = f"Drill {fault.reason} ({fault.severity}) on {fault.subject}. It ends in {seconds:g} s."
-    _echo(as_json, {"raised": [fault]}, text)
+    echo(as_json, {"raised": [fault]}, text)
 
 
 @click.command()
@@ -92,7 +81,7 @@ def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
 
     _send(Pause(), config_file, assignments)
     text = "Paused: the agent has no device open, and reports unknown until `gpuward resume`."
-    _echo(as_json, {"paused": True}, text)
+    echo(as_json, {"paused": True}, text)
 
 
 @click.command()
@@ -103,4 +92,4 @@ def resume(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]
     from gpuward.admin.protocol import Resume
 
     _send(Resume(), config_file, assignments)
-    _echo(as_json, {"paused": False}, "Resumed.")
+    echo(as_json, {"paused": False}, "Resumed.")

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import click
 
+from gpuward.runtime.errors import InputError
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -26,3 +28,18 @@ def with_settings(command: Command) -> Command:
 def with_json(command: Command) -> Command:
     """Adds the argument `as_json`."""
     return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+
+
+def echo(as_json: bool, result: dict[str, object], text: str) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.encode(result) if as_json else text)
+
+
+def read_duration(option: str, text: str, shortest: str) -> float:
+    from gpuward.config import values
+
+    try:
+        return values.duration(shortest, "1d")(text)
+    except ValueError as error:
+        raise InputError(f"{option} {text}: {error}") from None

@@ -1,6 +1,9 @@
 """Blocking JSON calls through the `kubernetes` client, without its model classes."""
 
+import contextlib
 import json
+import random
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +14,35 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 
 from gpuward import __version__
+from gpuward.cluster.errors import CONFLICT, NOT_FOUND, ApiError, Json
 from gpuward.runtime.errors import InputError
 
-Json = dict[str, Any]
-
-MERGE_PATCH = "application/merge-patch+json"
-STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+JSON = "application/json"
 TIMEOUTS = (5.0, 15.0)  # To connect, and to read.
-
-
-class ApiError(Exception):
-    """`status` is HTTP's, or 0 if there was no answer."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+WATCH_SECONDS = (240, 360)
+PAGE_SIZE = "500"
+MOST_CONNECTIONS = 10
+LONGEST_RETRY_AFTER = 60
+_NO_ANSWER = (ApiException, config.ConfigException, urllib3.exceptions.HTTPError, OSError)
 
 
 class Api:
-    def __init__(self, kubeconfig: Path | None) -> None:
+    def __init__(self, kubeconfig: Path | str | None) -> None:
         """Without a kubeconfig, the pod's service account. Never ~/.kube/config."""
         self._kubeconfig = kubeconfig
         self._client = self._connect()
 
     def _connect(self) -> ApiClient:
         settings = Configuration()
-        settings.retries = 1  # For a kept connection that the server has closed.
+        # Once, for a kept connection that the server has closed. Callers do their own back-off.
+        settings.retries = urllib3.Retry(1, respect_retry_after_header=False)
+        settings.connection_pool_maxsize = MOST_CONNECTIONS
         try:
             if self._kubeconfig is None:
                 config.load_incluster_config(settings)
             else:
-                self._kubeconfig.read_bytes()  # The client calls every unreadable file "invalid".
+                if ":" not in str(self._kubeconfig):  # The client calls an absent file "invalid".
+                    Path(self._kubeconfig).expanduser().read_bytes()
                 config.load_kube_config(str(self._kubeconfig), None, settings, False)
             client = ApiClient(settings)
         except Exception as error:  # Its loader lets parsers' own exceptions through.
@@ -50,42 +51,100 @@ class Api:
         client.user_agent = f"gpuward/{__version__}"
         return client
 
-    def get(self, path: str) -> Json:
-        return self._call("GET", path)
+    def get(self, path: str, query: dict[str, str] | None = None) -> Json:
+        return self._call("GET", path, query=query)
+
+    def list(self, path: str, query: dict[str, str] | None = None) -> Iterator[Json]:
+        query = {**(query or {}), "limit": PAGE_SIZE}
+        while True:
+            page = self.get(path, query)
+            yield from page["items"] or []
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
 
     def patch(self, path: str, body: Json, kind: str) -> Json:
         return self._call("PATCH", path, body, kind)
 
+    def create(self, path: str, body: Json) -> Json:
+        return self._call("POST", path, body)
+
+    def create_in(self, namespace: str, path: str, body: Json) -> Json:
+        """Makes the namespace too if it is not there, for a caller that may."""
+        try:
+            return self.create(path, body)
+        except ApiError as error:
+            if error.status != NOT_FOUND:
+                raise
+        with contextlib.suppress(ApiError):
+            self.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+        return self.create(path, body)
+
+    def delete(self, path: str, thing: Json) -> None:
+        """That very object, and not another that has taken its name since."""
+        name, uid = thing["metadata"]["name"], thing["metadata"]["uid"]
+        try:
+            self._call("DELETE", f"{path}/{name}", {"preconditions": {"uid": uid}})
+        except ApiError as error:
+            if error.status not in (NOT_FOUND, CONFLICT):
+                raise
+
+    def watch(self, path: str, query: dict[str, str], version: str) -> Iterator[Json]:
+        seconds = random.randint(*WATCH_SECONDS)
+        query = {**query, "watch": "true", "resourceVersion": version}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        with _answering():
+            stream = self._send("GET", path, None, JSON, query, seconds + TIMEOUTS[1]).response
+            with contextlib.closing(stream):
+                for line in stream:
+                    event: Json = json.loads(line)
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"].get("message", ""))
+                    yield event
+            stream.release_conn()
+
     def _call(
-        self, method: str, path: str, body: Json | None = None, kind: str = "application/json"
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        kind: str = JSON,
+        query: dict[str, str] | None = None,
     ) -> Json:
-        try:
-            request = self._client.param_serialize(
-                method,
-                path,
-                header_params={"Accept": "application/json", "Content-Type": kind},
-                body=body,
-                auth_settings=["BearerToken"],
+        with _answering():
+            answer: Json = json.loads(
+                self._send(method, path, body, kind, query, TIMEOUTS[1]).read()
             )
-            response = self._client.call_api(*request, _request_timeout=TIMEOUTS)
-            content = response.read()
-        except (
-            ApiException,
-            config.ConfigException,
-            urllib3.exceptions.HTTPError,
-            OSError,
-        ) as error:
-            cause = getattr(error, "reason", None) or error
-            raise ApiError(0, f"the API server does not answer: {cause}") from None
-        try:
-            answer: Json = json.loads(content)
-        except ValueError:
-            raise ApiError(response.status, f"HTTP {response.status}, and no JSON") from None
+        return answer
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        kind: str,
+        query: dict[str, str] | None,
+        patience: float,
+    ) -> Any:
+        request = self._client.param_serialize(
+            method,
+            path,
+            query_params=[*(query or {}).items()],
+            header_params={"Accept": JSON, "Content-Type": kind},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = self._client.call_api(*request, _request_timeout=(TIMEOUTS[0], patience))
+        if response.status < 300:
+            return response
+        message = response.read().decode(errors="replace")[:500].strip()
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            message = json.loads(response.read())["message"]
         if response.status == 401:
             self._reload_credentials()
-        if response.status >= 300:
-            raise ApiError(response.status, f"{answer.get('message')} (HTTP {response.status})")
-        return answer
+        wait = response.headers.get("Retry-After", "")
+        seconds = min(int(wait), LONGEST_RETRY_AFTER) if wait.isdigit() else 0
+        raise ApiError(response.status, f"{message} (HTTP {response.status})", seconds)
 
     def _reload_credentials(self) -> None:
         """The client would go on with a rotated token for up to a minute."""
@@ -93,6 +152,17 @@ class Api:
             self._client = self._connect()
         except InputError as error:
             raise ApiError(401, str(error)) from None
+
+
+@contextlib.contextmanager
+def _answering() -> Iterator[None]:
+    try:
+        yield
+    except _NO_ANSWER as error:
+        cause = getattr(error, "reason", None) or error
+        raise ApiError(0, f"the API server does not answer: {cause}") from None
+    except ValueError:
+        raise ApiError(0, "the API server's answer is not JSON") from None
 
 
 def _without_contents(error: Exception) -> str:

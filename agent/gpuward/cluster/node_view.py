@@ -1,111 +1,116 @@
-"""What a Node should say about a verdict, as the patches that would make it so. No I/O."""
+"""What a Node should say, as the patches that would make it so. No I/O."""
 
-from typing import Any
+from math import isnan
 
 import msgspec
 
+from gpuward.cluster import names
+from gpuward.cluster.containment import Desired, find_taint, is_overridden, taint_for
+from gpuward.cluster.errors import Json
 from gpuward.model.events import timestamp
-from gpuward.model.faults import Fault, Health, Severity, Verdict
+from gpuward.model.faults import Fault, Health, Severity
+from gpuward.model.metrics import slot
+from gpuward.model.quarantine import Quarantine, Standing
+from gpuward.model.readings import Sample
 
-Json = dict[str, Any]
-
-UNHEALTHY_TAINT = "gpuward.io/unhealthy"
-DEGRADED_TAINT = "gpuward.io/degraded"
-CONDITION = "GPUUnhealthy"
-HEALTH_LABEL = "gpuward.io/health"
-FAULTS_ANNOTATION = "gpuward.io/faults"
-OVERRIDE_ANNOTATION = "gpuward.io/override"
 # A Node's annotations hold 256 KiB between them.
-MOST_ANNOTATED_FAULTS = 32
-
-
-class Quarantine(msgspec.Struct, frozen=True):
-    enforce: bool
-    effect: str
-
-
-def _annotation(node: Json, name: str) -> str | None:
-    value: str | None = (node["metadata"].get("annotations") or {}).get(name)
-    return value
+MOST_ANNOTATED_FAULTS, MOST_ANNOTATED_WORKLOADS = 32, 8
+MEMORY_TOTAL = slot("memory_total_bytes")
 
 
 def recorded_faults(node: Json) -> list[Fault]:
+    text = names.annotations_of(node).get(names.FAULTS_ANNOTATION, "[]")
     try:
-        return msgspec.json.decode(_annotation(node, FAULTS_ANNOTATION) or "[]", type=list[Fault])
+        return msgspec.json.decode(text, type=list[Fault])
     except msgspec.DecodeError:
         return []
 
 
-def our_taints(node: Json) -> dict[str, Json]:
-    taints = node["spec"].get("taints") or []
+def inventory_of(samples: list[Sample]) -> dict[str, str] | None:
+    """A label says `mixed` where devices differ."""
+    if not samples or not all(sample.up for sample in samples):
+        return None
+    sizes = (sample.values[MEMORY_TOTAL] for sample in samples)
+    facts = {
+        "vendor": {sample.device.vendor.value for sample in samples},
+        "model": {sample.device.model for sample in samples},
+        "driver": {sample.device.driver for sample in samples},
+        "memory-mib": {str(int(size) >> 20) for size in sizes if not isnan(size)},
+        "count": {str(len(samples))},
+    }
     return {
-        taint["key"]: taint for taint in taints if taint["key"] in (UNHEALTHY_TAINT, DEGRADED_TAINT)
+        name: names.label_value(values.pop()) if len(values) == 1 else "mixed"
+        for name, values in facts.items()
+        if values
     }
 
 
-def wanted_taints(node: Json, verdict: Verdict, quarantine: Quarantine) -> list[Json]:
+def wanted_taints(
+    node: Json, desired: Desired, unhealthy: Json | None, *, enforce: bool
+) -> list[Json]:
     """Everyone else's taints stay as they are, in their order."""
-    present = our_taints(node)
-    overridden = (_annotation(node, OVERRIDE_ANNOTATION) or "").lower() == "true"
-    wanted: dict[str, Json] = {}
-    for key, severity, effect in (
-        (UNHEALTHY_TAINT, Severity.FAILED, quarantine.effect),
-        (DEGRADED_TAINT, Severity.DEGRADED, "PreferNoSchedule"),
-    ):
-        faults = [fault for fault in verdict.faults if fault.severity is severity]
-        reasons = [fault.reason for fault in faults if not fault.drill]
-        if not reasons:
-            reasons = [f"drill-{fault.reason}" for fault in faults]
-            effect = "NoSchedule" if effect == "NoExecute" else effect  # A drill evicts nobody.
-        old = present.get(key)
-        if reasons and quarantine.enforce:
-            fits = old and old.get("value") in reasons and old["effect"] == effect
-            wanted[key] = (
-                old if old and fits else {"key": key, "value": reasons[0], "effect": effect}
-            )
-        # Observing adds nothing, and not seeing lifts nothing.
-        elif old and (reasons or (severity is Severity.FAILED and not verdict.sees_everything)):
-            wanted[key] = old
-    if overridden:
-        wanted = {}
-    taints = []
+    soft = [fault for fault in desired.verdict.faults if fault.severity is Severity.DEGRADED]
+    degraded = find_taint(node, names.DEGRADED_TAINT)
+    if not soft or is_overridden(node):
+        degraded = None
+    elif enforce:
+        degraded = taint_for(names.DEGRADED_TAINT, soft, "PreferNoSchedule", degraded)
+    ours = {names.UNHEALTHY_TAINT: unhealthy, names.DEGRADED_TAINT: degraded}
+    if desired.is_fit:
+        ours[names.UNVALIDATED_TAINT] = None
+    taints, managed = [], set(ours)
     for taint in node["spec"].get("taints") or []:
-        if taint["key"] not in present:
-            taints.append(taint)
-        elif taint["key"] in wanted:
-            taints.append(wanted.pop(taint["key"]))
-    return [*taints, *wanted.values()]
+        if kept := ours.pop(taint["key"], None) if taint["key"] in managed else taint:
+            taints.append(kept)
+    return [*taints, *filter(None, ours.values())]
 
 
-def node_patch(node: Json, verdict: Verdict, quarantine: Quarantine) -> Json | None:
+def _annotation(desired: Desired) -> str | None:
+    faults = sorted(desired.verdict.faults, key=lambda fault: fault.severity is not Severity.FAILED)
+    shown = [
+        msgspec.structs.replace(fault, workloads=fault.workloads[:MOST_ANNOTATED_WORKLOADS])
+        for fault in faults[:MOST_ANNOTATED_FAULTS]
+    ]
+    return msgspec.json.encode(shown).decode() if shown else None
+
+
+def node_patch(node: Json, desired: Desired, taints: list[Json]) -> Json | None:
     """A merge patch replaces the whole list of taints, so it names the version that it saw."""
-    worst_first = sorted(verdict.faults, key=lambda fault: fault.severity is not Severity.FAILED)
-    faults = (
-        msgspec.json.encode(worst_first[:MOST_ANNOTATED_FAULTS]).decode() if worst_first else None
-    )
-    taints = wanted_taints(node, verdict, quarantine)
+    labels: dict[str, str | None] = {
+        names.HEALTH_LABEL: desired.verdict.node.value,
+        names.VALIDATION_LABEL: desired.validation.stage.value,
+    }
+    if (inventory := desired.inventory) is not None:
+        labels |= {key: inventory.get(name) or None for name, key in names.INVENTORY_LABELS.items()}
+    faults = _annotation(desired)
     if (
         taints == (node["spec"].get("taints") or [])
-        and (node["metadata"].get("labels") or {}).get(HEALTH_LABEL) == verdict.node
-        and _annotation(node, FAULTS_ANNOTATION) == faults
+        and all(names.labels_of(node).get(key) == value for key, value in labels.items())
+        and names.annotations_of(node).get(names.FAULTS_ANNOTATION) == faults
     ):
         return None
     return {
         "metadata": {
             "resourceVersion": node["metadata"]["resourceVersion"],
-            "labels": {HEALTH_LABEL: verdict.node.value},
-            "annotations": {FAULTS_ANNOTATION: faults},
+            "labels": labels,
+            "annotations": {names.FAULTS_ANNOTATION: faults},
         },
         "spec": {"taints": taints},
     }
 
 
-def _condition(verdict: Verdict) -> Json:
-    failed = [fault for fault in verdict.faults if fault.severity is Severity.FAILED]
+def _condition(desired: Desired, quarantine: Quarantine) -> Json:
+    verdict, failed = desired.verdict, desired.failed
     if failed:
-        named = (f"{fault.subject}: {fault.reason}, {fault.summary}" for fault in failed[:8])
+        parts = [f"{fault.subject}: {fault.reason}, {fault.summary}" for fault in failed[:8]]
         reason = "Drill" if all(fault.drill for fault in failed) else "DeviceFailed"
-        return {"status": "True", "reason": reason, "message": "; ".join(named)}
+        if quarantine.standing is Standing.WITHHELD:
+            reason = "QuarantineWithheld"
+        return {
+            "status": "True",
+            "reason": reason,
+            "message": "; ".join([*parts, quarantine.summary]),
+        }
     if verdict.sees_everything:
         return {"status": "False", "reason": "NoDeviceFailed", "message": "No device has failed"}
     unseen = [key for key, health in verdict.devices.items() if health is Health.UNKNOWN]
@@ -113,14 +118,14 @@ def _condition(verdict: Verdict) -> Json:
     return {"status": "Unknown", "reason": "DevicesUnseen", "message": message}
 
 
-def status_patch(node: Json, verdict: Verdict, now: float) -> Json | None:
+def status_patch(node: Json, desired: Desired, quarantine: Quarantine, now: float) -> Json | None:
     """A strategic patch merges conditions by type, and so leaves the others alone."""
-    wanted = _condition(verdict)
+    wanted = _condition(desired, quarantine)
     conditions = node.get("status", {}).get("conditions") or []
-    old: Json = next((found for found in conditions if found["type"] == CONDITION), {})
+    old: Json = next((found for found in conditions if found["type"] == names.CONDITION), {})
     if all(old.get(name) == value for name, value in wanted.items()):
         return None
-    wanted |= {"type": CONDITION, "lastHeartbeatTime": timestamp(now)}
+    wanted |= {"type": names.CONDITION, "lastHeartbeatTime": timestamp(now)}
     if old.get("status") != wanted["status"]:
         wanted["lastTransitionTime"] = timestamp(now)
     return {"status": {"conditions": [wanted]}}

@@ -25,10 +25,6 @@ class Key(NamedTuple):
     nested: bool = False
 
 
-def _as_given(value: object) -> object:
-    return value
-
-
 class Http(Struct, frozen=True):
     listen: Annotated[Address, Key(":9400", values.address, "Where /metrics is served.")]
 
@@ -70,7 +66,9 @@ class Host(Struct, frozen=True):
     ]
     sysfs: Annotated[Path, Key("/sys", values.path, "The PCI bus is read under it.")]
     procfs: Annotated[Path, Key("/proc", values.path, "The boot id is read under it.")]
-    validations: Annotated[Path, Key("/run/nvidia/validations", values.path)]
+    validations: Annotated[
+        Path, Key("/run/nvidia/validations", values.path, "The GPU Operator's readiness files.")
+    ]
 
 
 class Health(Struct, frozen=True):
@@ -95,8 +93,17 @@ class Health(Struct, frozen=True):
 
 
 class Validation(Struct, frozen=True):
-    settle: Annotated[float, Key("30s", duration())]
-    commands: Annotated[object, Key(None, _as_given, nested=True)]
+    settle: Annotated[float, Key("30s", duration(), "How long a device must stay well to pass.")]
+    commands: Annotated[
+        list[list[str]] | None,
+        Key(
+            None,
+            values.commands,
+            "A list of commands that must succeed, run with no shell.",
+            nested=True,
+        ),
+    ]
+    command_timeout: Annotated[float, Key("10m", duration("1s"), "For each of those commands.")]
 
 
 class Kubernetes(Struct, frozen=True):
@@ -104,9 +111,16 @@ class Kubernetes(Struct, frozen=True):
         Path | None,
         Key(None, values.path, "Unset: a pod's service account, and outside a pod no cluster."),
     ]
-    namespace: Annotated[str, Key("gpuward", values.text)]
+    namespace: Annotated[
+        str, Key("gpuward", values.dns_label, "Holds the fleet's switch and the budget's Leases.")
+    ]
     pod_resources_socket: Annotated[
-        Path | None, Key("/var/lib/kubelet/pod-resources/kubelet.sock", values.path_or_none)
+        Path | None,
+        Key(
+            "/var/lib/kubelet/pod-resources/kubelet.sock",
+            values.path_or_none,
+            "Tells who holds each device; or `none`.",
+        ),
     ]
 
 
@@ -122,9 +136,18 @@ class Quarantine(Struct, frozen=True):
             "Of the `unhealthy` taint. `NoExecute` evicts, ignoring disruption budgets.",
         ),
     ]
-    max_nodes: Annotated[int, Key("10", values.count)]
-    max_percent: Annotated[float, Key("10", values.percent)]
-    pool_label: Annotated[str | None, Key(None, values.text)]
+    max_nodes: Annotated[int, Key("10", values.count, "The most nodes tainted as failed at once.")]
+    max_percent: Annotated[
+        float,
+        Key(
+            "10",
+            values.percent,
+            "The same, as a share of the agent's DaemonSet; at least one node.",
+        ),
+    ]
+    pool_label: Annotated[
+        str | None, Key(None, values.text, "A separate budget for each value of this node label.")
+    ]
 
 
 class Otlp(Struct, frozen=True):

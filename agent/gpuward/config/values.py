@@ -1,6 +1,7 @@
 """Reading single settings as people type them. Each reader raises ValueError with the fix."""
 
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -94,3 +95,22 @@ def address(value: str) -> Address:
     if not re.fullmatch(r"\d{1,5}", port, re.ASCII) or int(port) > 65535 or "/" in host:
         raise ValueError("write HOST:PORT, or :PORT for every interface")
     return Address(host.removeprefix("[").removesuffix("]"), int(port))
+
+
+def dns_label(value: str) -> str:
+    if not re.fullmatch(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?", value):
+        raise ValueError("write at most 63 lower-case letters, digits and hyphens")
+    return value
+
+
+def commands(given: object) -> list[list[str]]:
+    """Each is a line, split as a shell would split it, or a list of words."""
+    found = []
+    for command in given if isinstance(given, list) else [given]:
+        words = shlex.split(command) if isinstance(command, str) else command
+        if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
+            raise ValueError("write each command as a line, or as a list of words")
+        if isinstance(command, str) and set(words) & {"|", "||", "&&", ";", ">", "<"}:
+            raise ValueError("commands run with no shell: write sh -c '...' if one is needed")
+        found.append(words)
+    return found

@@ -1,17 +1,30 @@
 """The next state while it is being worked out, and the few ways in which faults come and go."""
 
+import re
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Entry, way_out
-from gpuward.health.state import Card, HealthState, Moment, Policy, Repair, Track
+from gpuward.health.state import Card, HealthState, Moment, Policy, Repair, Track, suspects_in
 from gpuward.model.events import EventType, HealthEvent
-from gpuward.model.faults import Action, Clears, Fault, Health, Severity, Verdict, fault_key, worst
+from gpuward.model.faults import (
+    Action,
+    Clears,
+    Fault,
+    Health,
+    Scope,
+    Severity,
+    Verdict,
+    fault_key,
+    worst,
+)
+from gpuward.model.workloads import Workload
 
 NOTICE_SECONDS, MOST_NOTICES = 60.0, 100
 REPAIR_MEMORY = 30 * 86400
 REPAIRS_BEFORE_REPLACING = 2
+_PID = re.compile(r"\bpid[=:](\d{1,10})\b")
 _RANK = {severity: rank for rank, severity in enumerate(Severity)}
 
 
@@ -107,7 +120,17 @@ class Draft:
             boot_id=self.boot_id,
             uuid=uuid,
             serial=self.cards[uuid].serial if uuid in self.cards else "",
+            workloads=self._hit_by(subject, entry, evidence),
         )
+
+    def _hit_by(self, subject: str, entry: Entry, evidence: str) -> tuple[Workload, ...]:
+        tenancy = self.before.tenancy
+        pid = _PID.search(evidence) if entry.blame == "application" else None
+        if pid and int(pid[1]) in tenancy.owners:
+            return (tenancy.owners[int(pid[1])],)
+        if entry.scope is Scope.NODE and subject not in self.answering:
+            return tuple(sorted({who for held in tenancy.holders.values() for who in held}))
+        return tenancy.holders.get(subject, ())
 
     def notice(self, subject: str, entry: Entry, evidence: str, note: str = "") -> None:
         """A passing event. Each kind is told once a minute, however often it happens."""
@@ -211,8 +234,7 @@ class Draft:
         self.tracks = {key: track for key, track in self.tracks.items() if key in self._observed}
 
     def suspects(self) -> set[str]:
-        """The subjects with a check that looks bad, but has not lasted yet."""
-        return {key.partition("/")[0] for key, track in self.tracks.items() if track.withholds}
+        return suspects_in(self.tracks)
 
 
 def _is_graver(entry: Entry, old: Fault) -> bool:

@@ -9,6 +9,7 @@ from gpuward.health.catalogue import Catalogue
 from gpuward.model.devices import PciFunction, Vendor
 from gpuward.model.faults import Fault, Verdict
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.workloads import Tenancy
 
 
 class Policy(Struct, frozen=True):
@@ -128,6 +129,11 @@ class Track(Struct, frozen=True):
     withholds: bool = False  # Whether it keeps a device from being called healthy.
 
 
+def suspects_in(tracks: dict[str, Track]) -> set[str]:
+    """The subjects with a check that looks bad, but has not lasted yet."""
+    return {key.partition("/")[0] for key, track in tracks.items() if track.withholds}
+
+
 class Sight(Struct, frozen=True):
     """A vendor's present spell of having a driver that answers."""
 
@@ -146,4 +152,5 @@ class HealthState(Struct, frozen=True):
     answering: dict[str, bool] = {}
     vetted: frozenset[str] = frozenset()
     counted: bool = True
+    tenancy: Tenancy = Tenancy()
     verdict: Verdict = Verdict()

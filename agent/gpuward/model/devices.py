@@ -32,6 +32,7 @@ class Device(Struct, frozen=True):
     pci: str = ""
     serial: str = ""
     driver: str = ""
+    minor: int | None = None
     links: int = 0
     mig_devices: tuple[MigDevice, ...] = ()
     vdcus: tuple[int, ...] = ()

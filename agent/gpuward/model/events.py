@@ -18,6 +18,11 @@ class EventType(StrEnum):
     RAISED = "fault.raised"
     CLEARED = "fault.cleared"
     NOTICE = "notice"
+    APPLIED = "quarantine.applied"
+    WITHHELD = "quarantine.withheld"
+    LIFTED = "quarantine.lifted"
+    PASSED = "validation.passed"
+    FAILED = "validation.failed"
 
 
 class HealthEvent(Struct, frozen=True):
@@ -49,18 +54,36 @@ def identity(device: Device) -> dict[str, Any]:
 
 
 def cloud_event(
-    event: HealthEvent, device: Device | None, *, event_id: str, node: str, wall: float
+    kind: EventType, subject: str, data: dict[str, Any], *, event_id: str, node: str, wall: float
 ) -> CloudEvent:
-    fault = event.fault
+    """`data` has a `message`, which says it all in a sentence."""
     return CloudEvent(
         id=event_id,
         source=f"/nodes/{quote(node, safe='')}",
-        type=TYPE_PREFIX + event.type,
-        subject=fault.uuid or fault.subject,
+        type=TYPE_PREFIX + kind,
+        subject=subject,
         time=timestamp(wall),
-        data={
-            **msgspec.to_builtins(fault),
-            "note": event.note,
-            "device": identity(device) if device else None,
-        },
+        data=msgspec.to_builtins(data),
     )
+
+
+def fault_data(event: HealthEvent, device: Device | None) -> dict[str, Any]:
+    fault = event.fault
+    what = (
+        f"{fault.reason}{' (a drill)' * fault.drill} on {device.name if device else fault.subject}"
+    )
+    pods = sorted({f"{workload.namespace}/{workload.pod}" for workload in fault.workloads})
+    hit = f" Workloads: {', '.join(pods[:5])}{' and more' * (len(pods) > 5)}." if pods else ""
+    if event.type is EventType.CLEARED:
+        message = f"Fault {what} has cleared: {event.note}"
+    elif event.type is EventType.NOTICE:
+        message = f"Notice {what}: {fault.evidence}{f' ({event.note})' * bool(event.note)}{hit}"
+    else:
+        message = f"Fault {what}, {fault.severity}: {fault.summary} [{fault.evidence}].{hit} "
+        message += fault.way_out
+    return {
+        **msgspec.structs.asdict(fault),
+        "message": message,
+        "note": event.note,
+        "device": identity(device) if device else None,
+    }

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpuward.model.workloads import Workload
+
 # The subject of a fault that no one device can be named for.
 NODE = "node"
 
@@ -71,6 +73,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     boot_id: str
     uuid: str = ""
     serial: str = ""
+    workloads: tuple[Workload, ...] = ()
     drill: bool = False
     until: float | None = None
     was_reset: bool = False

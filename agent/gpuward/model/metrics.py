@@ -212,6 +212,49 @@ DCU_EVENTS = Metric("dcu_events_total", "Notifications from the DCU's driver.", 
                     labels={"event": ("vm_fault", "thermal_throttle", "pre_reset", "post_reset")})
 HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, STRAGGLER, XIDS, XID_ERRORS, SXID_ERRORS, DCU_EVENTS)
 
+_WORKLOAD = _open("workload_namespace", "workload_pod", "workload_container")
+ALLOCATION_INFO = Metric(
+    "allocation_info",
+    "1 for each device that a container holds. An id that fits no device has `device_id`.",
+    labels={**_WORKLOAD, **_open("claim", "gpu_instance", "vdcu", "device_id")})
+WORKLOAD_MEMORY = Metric("workload_memory_used_bytes", "Device memory that its processes hold.",
+                         labels=_WORKLOAD)
+WORKLOAD_UTILIZATION = Metric("workload_utilization_ratio", "Its use, of the whole device.",
+                              labels=_WORKLOAD)
+WORKLOAD_ALLOCATED = Metric("workload_allocated_seconds_total",
+                            "Time held, times its share of the device.", labels=_WORKLOAD)
+WORKLOAD_BUSY = Metric("workload_busy_seconds_total", "Time held, times its use.", labels=_WORKLOAD)
+WORKLOAD_ENERGY = Metric("workload_energy_joules_total", "Its part of the device's energy.",
+                         labels=_WORKLOAD)
+WORKLOAD_METRICS = (ALLOCATION_INFO, WORKLOAD_MEMORY, WORKLOAD_UTILIZATION, WORKLOAD_ALLOCATED,
+                    WORKLOAD_BUSY, WORKLOAD_ENERGY)
+
+_DRY_RUN = {"dry_run": ("true", "false")}
+_COMPONENT = {"component": ("driver", "toolkit", "cuda", "plugin")}
+VALIDATION_STATE = Metric("validation_state", "1 for the node's present state, else 0.",
+                          labels={"state": ("pending", "passed", "failed")})
+UNKNOWN_OVERDUE = Metric("unknown_overdue",
+                         "1 once a device has been unseen for longer than `health.startup_grace`.")
+QUARANTINE_MODE = Metric("quarantine_mode", "The more cautious of the agent's and the fleet's.",
+                         labels={"mode": ("enforce", "observe", "off")})
+QUARANTINE_APPLIED = Metric("quarantine_applied", "1 while the node or a device is quarantined.",
+                            labels=_DRY_RUN)
+QUARANTINE_WITHHELD = Metric("quarantine_withheld", "1 while a failed node goes untainted.",
+                             labels={**_DRY_RUN, "cause": ("budget", "unchecked", "override")})
+QUARANTINE_CAP = Metric("quarantine_budget_nodes", "The cap, while this node needs a slot.")
+OPERATOR_READY = Metric("operator_ready", "1 while the GPU Operator's readiness file is there.",
+                        "nvidia", labels=_COMPONENT)
+OPERATOR_ENABLED = Metric("operator_enabled", "1 if the Node's labels call for that file.",
+                          "nvidia", labels=_COMPONENT)
+OPERATOR_READY_TIME = Metric("operator_ready_timestamp_seconds", "When that file was written.",
+                             "nvidia", labels=_COMPONENT)
+NODE_CAPACITY = Metric("node_capacity_devices", "What device plugins offer.",
+                       labels=_open("resource"))
+PCI_DEVICES = Metric("pci_devices", "Accelerators on the PCI bus.", labels=_open("vendor"))
+NODE_METRICS = (VALIDATION_STATE, UNKNOWN_OVERDUE, QUARANTINE_MODE, QUARANTINE_APPLIED,
+                QUARANTINE_WITHHELD, QUARANTINE_CAP, OPERATOR_READY, OPERATOR_ENABLED,
+                OPERATOR_READY_TIME, NODE_CAPACITY, PCI_DEVICES)
+
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
 AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.")
 AGENT_CPU = Metric("agent_cpu_seconds_total", "CPU time of the agent, without its samplers.")
@@ -225,12 +268,14 @@ KERNEL_LOG_OVERRUNS = Metric("kernel_log_overruns_total",
                              "Kernel records that were overwritten before they were read.")
 SINK_UP = Metric("sink_up", "1 if the last attempt to reach a sink worked.", labels=_open("sink"))
 SINK_ERRORS = Metric("sink_errors_total", "Failed attempts to reach a sink.", labels=_open("sink"))
+SINK_DROPPED = Metric("sink_dropped_total", "Events that a sink gave up.", labels=_open("sink"))
+KUBELET_UP = Metric("kubelet_up", "1 while the kubelet says who holds the devices.")
 STATE_UP = Metric("state_up", "1 while health state is being saved to disk.")
 STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait in `state_dir`.")
-PAUSED = Metric("paused", "1 between `gpuward pause` and `gpuward resume`.")
+PAUSED = Metric("paused", "1 while a driver is let go of, for an operator or the GPU Operator.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
                  KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
-                 STATE_UP, STATE_SET_ASIDE, PAUSED)
+                 SINK_DROPPED, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)
 # fmt: on
 
 Measurement = tuple[Metric, dict[str, str], float]
@@ -262,3 +307,7 @@ def named_slots(device: Device, slots: Iterable[int]) -> Iterator[tuple[int, str
     for position, metric, labels in labelled_slots(device, slots):
         inner = ",".join(f"{name}={value}" for name, value in labels.items())
         yield position, f"{metric.name}{{{inner}}}" if inner else metric.name
+
+
+def device_labels(device: Device) -> dict[str, str]:
+    return {"vendor": device.vendor.value, "gpu": str(device.index), "uuid": device.uuid}

@@ -5,17 +5,23 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any, Protocol
 
-from gpuward.health import machine
+from msgspec.structs import replace
+
+from gpuward.health import machine, validation
 from gpuward.health.draft import Step
 from gpuward.health.state import BusScan, Moment, Policy
+from gpuward.health.validation import Obstacle, Terms
 from gpuward.model.devices import Device
-from gpuward.model.events import EventType, HealthEvent, cloud_event
-from gpuward.model.faults import Fault, Severity
+from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
+from gpuward.model.faults import Fault, Health, Severity
 from gpuward.model.readings import Sample
 from gpuward.model.signals import LogPosition, Signal
+from gpuward.model.validation import Stage
+from gpuward.model.workloads import Tenancy
 from gpuward.monitor.history import MOST_RECORDINGS, History
 from gpuward.monitor.recorder import Recorder
 from gpuward.runtime.tasks import off_loop, wait_for_event
@@ -29,26 +35,48 @@ DISK_PATIENCE = 0.25
 # Counters wait this long to be saved, so that a storm does not hammer the disk.
 LAZY_SAVE, POSITION_SAVE, RETRY_SAVE = 1.0, 60.0, 5.0
 LAST_SAVE_PATIENCE = 0.5
+LOG_LEVELS = {Severity.DEGRADED: logging.WARNING, Severity.FAILED: logging.ERROR}
 
 
 def now() -> Moment:
     return Moment(time.monotonic(), time.time())
 
 
+class Audience(Protocol):
+    def verdict_changed(self) -> None: ...
+
+    def event_happened(self, event: CloudEvent) -> None: ...
+
+    def obstacles(self, devices: list[Device]) -> list[Obstacle]: ...
+
+
 class Monitor:
-    """`health` is what sinks may show. It trails the newest state only during a save."""
+    """`health` and `validation` are for sinks. They trail the newest state only during a save."""
 
     def __init__(
-        self, node: str, boot_id: str, policy: Policy, keeper: Keeper, changed: Callable[[], None]
+        self,
+        node: str,
+        boot_id: str,
+        policy: Policy,
+        terms: Terms,
+        keeper: Keeper,
+        audience: Audience,
     ) -> None:
-        self._node, self.policy, self._keeper, self._changed = node, policy, keeper, changed
+        self._node, self.policy, self._terms = node, policy, terms
+        self._keeper, self._audience = keeper, audience
         saved = keeper.load()
         self.history = History(saved.events, saved.recordings) if saved else History({}, {})
         self.position = saved.position if saved else None
         if saved and self.position and saved.memory.boot_id != boot_id:
             self.position = self.position.after_reboot()
         self._recorder = Recorder()
-        self._devices: dict[str, Device] = {}
+        self._samples: list[Sample] = []
+        self._progress = validation.start(
+            saved.validation if saved else None, boot_id, now().uptime
+        )
+        self.validation = self._progress.record
+        self._testing_wanted = asyncio.Event()
+        self._unseen_since: float | None = None
         self._wake = asyncio.Event()
         self._save_by: float | None = None
         self._fault_changes = 0
@@ -61,7 +89,7 @@ class Monitor:
         self._save_within(0)
 
     def on_samples(self, samples: list[Sample], bus: BusScan | None, moment: Moment) -> None:
-        self._devices = {sample.device.key: sample.device for sample in samples}
+        self._samples = samples
         self._recorder.see_samples(samples)
         self._adopt(machine.on_samples(self._state, samples, bus, self.policy, moment))
 
@@ -79,6 +107,49 @@ class Monitor:
             self._save_within(0 if caught_up else POSITION_SAVE)
         if signals:
             self.on_signals(signals)
+
+    def on_tenancy(self, tenancy: Tenancy) -> None:
+        self._state = replace(self._state, tenancy=tenancy)
+
+    @property
+    def is_testing(self) -> bool:
+        return bool(self._progress.testing)
+
+    @property
+    def unknown_is_overdue(self) -> bool:
+        since = self._unseen_since
+        return since is not None and time.monotonic() - since > self.policy.startup_grace
+
+    def revalidate(self, *, again: bool) -> None:
+        """Retry a failed command at once or, with `again`, doubt every device."""
+        progress = replace(self._progress, command_failure=None)
+        self._progress = validation.restart(progress, None, now().uptime) if again else progress
+        self._adopt(Step(self._state, []))
+
+    async def test_devices(self, run: Callable[[list[Device]], Awaitable[str | None]]) -> None:
+        """Runs the validation's commands whenever some devices are due for them."""
+        while True:
+            await wait_for_event(self._testing_wanted, None)
+            if subjects := self._progress.testing:
+                error = await run([s.device for s in self._samples if s.device.key in subjects])
+                self._progress = validation.commands_ended(
+                    self._progress, subjects, error, now().uptime
+                )
+                self._adopt(Step(self._state, []))
+
+    def announce(self, kind: EventType, subject: str, data: dict[str, Any], level: int) -> int:
+        """Returns the event's number in the history."""
+        event = cloud_event(
+            kind, subject, data, event_id=str(uuid.uuid4()), node=self._node, wall=time.time()
+        )
+        shown: dict[str, Any] = {
+            name: data[name] for name in ("reason", "drill", "dry_run") if name in data
+        }
+        fields: dict[str, Any] = {"event": kind, "event_id": event.id, "subject": subject, **shown}
+        log.log(level, "%s", data["message"], extra={"fields": fields})
+        self._audience.event_happened(event)
+        self._save_within(LAZY_SAVE)
+        return self.history.add(event)
 
     def recall(self, faults: list[Fault]) -> None:
         # While saving fails, the Node is the better record of what an earlier run found.
@@ -109,6 +180,7 @@ class Monitor:
             self._save_within(LAZY_SAVE)
         if step.events:
             self._tell(step.events)
+        self._validate(step.events)
         if step.state.memory.faults != before.faults and step.events:
             self._fault_changes += 1
             self._save_within(0)
@@ -118,27 +190,54 @@ class Monitor:
         elif self._release is None:
             self._publish()
 
+    def _validate(self, events: list[HealthEvent]) -> None:
+        before, verdict, uptime = self._progress, self._state.verdict, now().uptime
+        is_unseen = Health.UNKNOWN in verdict.devices.values() or not (
+            verdict.counted or verdict.faults
+        )
+        self._unseen_since = (self._unseen_since or uptime) if is_unseen else None
+        self._progress = validation.advance(
+            before, self._state, events, self._samples, self._obstacles, self._terms, uptime
+        )
+        record = self._progress.record
+        if self._progress.testing and not before.testing:
+            self._testing_wanted.set()
+        if record != self.validation:
+            self._save_within(0)
+        if record.stage is not before.record.stage and record.stage is not Stage.PENDING:
+            passed = record.stage is Stage.PASSED
+            message = (
+                "Validation passed"
+                if passed
+                else f"Validation failed: {record.check}: {record.detail}"
+            )
+            kind, level = (
+                (EventType.PASSED, logging.INFO) if passed else (EventType.FAILED, logging.WARNING)
+            )
+            self.announce(kind, self._node, {**record.public, "message": message}, level)
+
+    def _obstacles(self) -> list[Obstacle]:
+        return self._audience.obstacles([sample.device for sample in self._samples])
+
     def _publish(self) -> None:
         if self._release is not None:
             self._release.cancel()
             self._release = None
             self._shown.set()
-        before, self.health = self.health, self._state
-        if self.health.verdict != before.verdict:
-            self._changed()
+        before = self.health.verdict, self.validation
+        self.health, self.validation = self._state, self._progress.record
+        if (self.health.verdict, self.validation) != before:
+            self._audience.verdict_changed()
 
     def _tell(self, events: list[HealthEvent]) -> None:
-        moment = now()
+        devices = {sample.device.key: sample.device for sample in self._samples}
         for position, event in enumerate(events):
-            device = self._devices.get(event.fault.subject)
-            public = cloud_event(
-                event, device, event_id=str(uuid.uuid4()), node=self._node, wall=moment.wall
-            )
-            number = self.history.add(public)
-            if event.type is EventType.RAISED and len(events) - position <= MOST_RECORDINGS:
-                self.history.attach(number, self._recorder.record(number, event.fault, moment))
-            _log(event, device.name if device else event.fault.subject, public.id)
-        self._save_within(LAZY_SAVE)
+            fault, raised = event.fault, event.type is EventType.RAISED
+            data = fault_data(event, devices.get(fault.subject))
+            level = LOG_LEVELS[fault.severity] if raised else logging.INFO
+            number = self.announce(event.type, fault.uuid or fault.subject, data, level)
+            if raised and len(events) - position <= MOST_RECORDINGS:
+                self.history.attach(number, self._recorder.record(number, fault, now()))
 
     def _save_within(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -166,7 +265,11 @@ class Monitor:
         self._save_by, covered = None, self._fault_changes
         history = self.history
         state = Saved(
-            self._state.memory, self.position, dict(history.events), dict(history.recordings)
+            self._state.memory,
+            self.position,
+            dict(history.events),
+            dict(history.recordings),
+            self._progress.record,
         )
         # Shielded, so that the last save can wait for this one and never runs beside it.
         self._saving = asyncio.create_task(off_loop(partial(self._keeper.save, state)))
@@ -174,24 +277,3 @@ class Monitor:
         if covered == self._fault_changes:
             self._publish()
         return worked
-
-
-def _log(event: HealthEvent, where: str, event_id: str) -> None:
-    fault = event.fault
-    name = f"{fault.reason} (a drill)" if fault.drill else fault.reason
-    fields = {
-        "event": event.type,
-        "event_id": event_id,
-        "reason": fault.reason,
-        "drill": fault.drill,
-    }
-    extra = {"fields": {**fields, "subject": fault.subject, "uuid": fault.uuid}}
-    if event.type is EventType.CLEARED:
-        log.info("Fault %s on %s has cleared: %s", name, where, event.note, extra=extra)
-    elif event.type is EventType.NOTICE:
-        note = f" ({event.note})" if event.note else ""
-        log.info("Notice %s on %s: %s%s", name, where, fault.evidence, note, extra=extra)
-    else:
-        level = logging.ERROR if fault.severity is Severity.FAILED else logging.WARNING
-        details = fault.severity, fault.summary, fault.evidence, fault.way_out
-        log.log(level, "Fault %s on %s, %s: %s [%s]. %s", name, where, *details, extra=extra)

@@ -65,6 +65,7 @@ class StatusApi:
                 "boot_id": state.memory.boot_id,
                 "health": state.verdict.node,
                 "devices": [self._device(sample, uptime) for sample in self._samples(uptime)],
+                "validation": self._monitor.validation.public,
                 "faults": state.verdict.faults,
                 "notices": state.verdict.notices,
             }
@@ -82,6 +83,7 @@ class StatusApi:
             "status": sample.status.name.lower(),
             "sample_age_seconds": sample.read_at and round(max(uptime - sample.read_at, 0), 3),
             "record": card and {"failures": card.failures, "repairs": card.repairs},
+            "workloads": state.tenancy.holders.get(device.key, ()),
             "notes": _why_readings_are_absent(sample),
             "readings": {
                 name: sample.values[position]

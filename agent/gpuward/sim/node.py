@@ -150,6 +150,8 @@ class SimulatedNode:
             f"host.kernel_log={self.kernel_log}",
             f"host.sysfs={self.folder / 'sys'}",
             f"host.procfs={self.folder / 'proc'}",
+            f"host.validations={self.folder / 'validations'}",
+            "kubernetes.pod_resources_socket=none",
             f"state_dir={self.folder / 'state'}",
         ]
 

@@ -15,6 +15,7 @@ from gpuward.health.state import Card, Memory
 from gpuward.model.events import CloudEvent
 from gpuward.model.faults import Fault
 from gpuward.model.signals import LogPosition
+from gpuward.model.validation import Validation
 from gpuward.runtime.errors import UserError
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class Saved(Struct, frozen=True):
     position: LogPosition | None = None
     events: dict[int, CloudEvent] = {}
     recordings: dict[int, bytes] = {}
+    validation: Validation | None = None
 
 
 def _json(value: object) -> str:
@@ -166,6 +168,7 @@ class Database:
                 for n, text in rows("sequence, json FROM events").items()
             },
             rows("sequence, zlib_json FROM recordings"),
+            decode(named.get("validation", "null"), type=Validation | None),
         )
 
     @staticmethod
@@ -191,7 +194,8 @@ class Database:
 
         memory = state.memory
         rest = replace(memory, faults={}, cards={})
-        refill("memory", [("health", _json(rest)), ("log_position", _json(state.position))])
+        named = {"health": rest, "log_position": state.position, "validation": state.validation}
+        refill("memory", ((name, _json(value)) for name, value in named.items()))
         if before is None or before.memory.faults != memory.faults:
             refill("faults", enumerate(map(_json, memory.faults.values())))
         if before is None or before.memory.cards != memory.cards:

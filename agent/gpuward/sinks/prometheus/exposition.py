@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from enum import Enum
 
 from gpuward._fast.encoder import Template
-from gpuward.model.devices import Device
 from gpuward.model.metrics import PREFIX, Measurement, Metric
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -20,10 +19,6 @@ class Format(Enum):
 
 def label_text(labels: dict[str, str]) -> str:
     return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items())
-
-
-def device_labels(device: Device) -> dict[str, str]:
-    return {"vendor": device.vendor.value, "gpu": str(device.index), "uuid": device.uuid}
 
 
 def _header(metric: Metric, style: Format) -> bytes:

@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 from gpuward._fast.encoder import Template
 from gpuward.health.state import HealthState
+from gpuward.model.metrics import Measurement
 from gpuward.model.readings import Sample
 from gpuward.sinks.prometheus import exposition, series
 from gpuward.sinks.prometheus.exposition import Format
@@ -23,6 +24,12 @@ GZIP_CONTAINER = 31
 
 class Subject(Protocol):
     def samples(self, now: float) -> list[Sample]: ...
+
+    @property
+    def workload_series(self) -> list[Measurement]: ...
+
+    @property
+    def shows_processes(self) -> bool: ...
 
     @property
     def health(self) -> HealthState: ...
@@ -45,6 +52,7 @@ class Page:
         self._node, self._style, self._subject, self._own = node, style, subject, own
         self._readings: Memo[tuple[Template, array[float]]] = Memo()
         self._processes: Memo[bytes] = Memo()
+        self._workloads: Memo[bytes] = Memo()
         self._health: Memo[bytes] = Memo()
         self._plain, self._compressed = b"", b""
         self._expires = 0.0
@@ -76,7 +84,9 @@ class Page:
                 list(series.of_health(devices, state)), self._node, self._style
             ),
         )
-        running = [(sample.device, sample.processes) for sample in samples]
+        running = [
+            (sample.device, sample.processes) for sample in samples if self._subject.shows_processes
+        ]
         processes = self._processes.get(
             running,
             lambda: exposition.render(
@@ -85,7 +95,11 @@ class Page:
                 self._style,
             ),
         )
-        return template.render(health + processes + self._own.render(self._style))
+        used = self._subject.workload_series
+        workloads = self._workloads.get(
+            used, lambda: exposition.render(used, self._node, self._style)
+        )
+        return template.render(health + processes + workloads + self._own.render(self._style))
 
     def _lay_out(self, samples: list[Sample]) -> "tuple[Template, array[float]]":
         live = array("d", [nan]) * (series.LIVE_VALUES * len(samples))

@@ -7,10 +7,10 @@ from gpuward.health.state import HealthState, split_count_key
 from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.faults import NODE, Health
-from gpuward.model.metrics import Measurement
+from gpuward.model.metrics import Measurement, device_labels
 from gpuward.model.readings import Process, Sample
 from gpuward.model.signals import Kind
-from gpuward.sinks.prometheus.exposition import Cell, device_labels, label_text
+from gpuward.sinks.prometheus.exposition import Cell, label_text
 
 ONE = array("d", [1])
 UP, AGE, LIVE_VALUES = range(3)

@@ -167,9 +167,7 @@ class DcuCard:
         backend = self._backend
         periods = Periods.at(backend.job.interval)
         planner = Planner(self._smi.symbols, backend.dmi.symbols, self._index, periods)
-        return planner.steps(
-            links=device.links, vdcus=device.vdcus, processes=backend.job.processes
-        )
+        return planner.steps(links=device.links, vdcus=device.vdcus)
 
     def subscribe(self) -> None:
         if (

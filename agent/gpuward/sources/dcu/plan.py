@@ -104,13 +104,13 @@ class Planner:
     def __init__(self, smi: Symbols, dmi: Symbols, index: int, periods: Periods) -> None:
         self._smi, self._dmi, self._index, self._periods = smi, dmi, index, periods
 
-    def steps(self, *, links: int, vdcus: tuple[int, ...], processes: bool) -> list[Step]:
+    def steps(self, *, links: int, vdcus: tuple[int, ...]) -> list[Step]:
         return present(
             [
                 *_every_cycle(Calls(self._smi, self._index, 0, vital=True)),
                 *self._utilization(),
                 *_slow(Calls(self._smi, self._index, self._periods.slow), links),
-                self._processes() if processes else None,
+                self._processes(),
                 *_rare(Calls(self._smi, self._index, self._periods.rare)),
                 *self._vdcus(vdcus),
             ]

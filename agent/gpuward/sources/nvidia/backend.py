@@ -124,6 +124,7 @@ class NvidiaCard:
             pci=_pci_of(pci) if pci else "",
             serial=optional(pynvml.nvmlDeviceGetSerial, self._handle, default=""),
             driver=self._backend.driver,
+            minor=optional(pynvml.nvmlDeviceGetMinorNumber, self._handle, default=None),
         )
 
     def find_parts(self, device: Device) -> Device:
@@ -172,7 +173,6 @@ class NvidiaCard:
                 driver=backend.driver,
                 links=device.links,
                 gpm=gpm is None or bool(gpm.isSupportedDevice),
-                processes=backend.job.processes,
             )
         return self._planner.steps({id_: self._mig_handles[id_] for id_ in device.gpu_instances})
 

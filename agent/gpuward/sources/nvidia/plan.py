@@ -157,7 +157,6 @@ class Planner:
         driver: str,
         links: int,
         gpm: bool,
-        processes: bool,
     ) -> None:
         self.fits = handle, links
         self._symbols, self._periods, self._gpm = symbols, periods, gpm
@@ -171,7 +170,7 @@ class Planner:
                 often.gpm(fields.GPM_OF_DEVICE) if gpm else None,
                 *_slow(self._slow, driver),
                 *_links(self._slow, links),
-                self._slow.processes() if processes else None,
+                self._slow.processes(),
                 *_rare(Calls(symbols, handle, periods.rare)),
             ]
         )

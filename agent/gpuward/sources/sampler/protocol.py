@@ -25,7 +25,6 @@ class Job(Struct, frozen=True):
     vendor: Vendor
     library: Library
     interval: float
-    processes: bool
     skip: frozenset[int] = frozenset()
     probe: int | None = None
 

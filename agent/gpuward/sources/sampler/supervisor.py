@@ -49,11 +49,10 @@ class Supervisor:
         listener: Listener,
         *,
         interval: float,
-        processes: bool,
     ) -> None:
         self.vendor, self._locate, self._listener = vendor, locate, listener
         self._job: Callable[[protocol.Library], protocol.Job] = lambda library: protocol.Job(
-            vendor, library, interval, processes, frozenset(self._crashers)
+            vendor, library, interval, frozenset(self._crashers)
         )
         self._roster = Roster(vendor, FIRST_READING_PATIENCE)
         self._crashers: set[int] = set()
@@ -70,7 +69,7 @@ class Supervisor:
 
     def has_looked(self, now: float) -> bool:
         """Has the first discovery ended, with or without devices?"""
-        return self._gave_up_once or self._roster.is_settled(now)
+        return self._paused or self._gave_up_once or self._roster.is_settled(now)
 
     @property
     def problem(self) -> str | None:

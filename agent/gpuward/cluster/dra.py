@@ -1,0 +1,90 @@
+"""Dynamic Resource Allocation: the node's ResourceSlices, and our DeviceTaintRules."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpuward.cluster import names
+from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError, Json
+
+if TYPE_CHECKING:
+    from gpuward.cluster.api import Api
+
+GROUP = "/apis/resource.k8s.io"
+VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
+
+
+class Paths(NamedTuple):
+    """None where the cluster does not serve it."""
+
+    slices: str | None = None
+    rules: str | None = None
+
+
+class Offer(NamedTuple):
+    """A device in a slice. `parent` is a MIG device's GPU; a dynamic one has no `uuid`."""
+
+    driver: str
+    pool: str
+    name: str
+    uuid: str
+    parent: str
+
+    @property
+    def gpu(self) -> str:
+        return self.parent or self.uuid
+
+
+def discover(api: "Api") -> Paths:
+    found: dict[str, str] = {}
+    try:
+        served = {version["version"] for version in api.get(GROUP)["versions"]}
+        for version in (version for version in VERSIONS if version in served):
+            for resource in api.get(f"{GROUP}/{version}")["resources"]:
+                found.setdefault(resource["name"], f"{GROUP}/{version}/{resource['name']}")
+    except ApiError as error:
+        if error.status not in (NOT_FOUND, FORBIDDEN):
+            raise
+    return Paths(found.get("resourceslices"), found.get("devicetaintrules"))
+
+
+def offers_in(slices: Iterable[Json]) -> list[Offer]:
+    """Of each pool, only its newest generation."""
+    specs = [found["spec"] for found in slices]
+    newest: dict[tuple[str, str], int] = {}
+    for spec in specs:
+        pool = spec["driver"], spec["pool"]["name"]
+        newest[pool] = max(newest.get(pool, 0), spec["pool"]["generation"])
+    return [
+        Offer(spec["driver"], spec["pool"]["name"], device["name"], *_uuids(device))
+        for spec in specs
+        if spec["pool"]["generation"] == newest[spec["driver"], spec["pool"]["name"]]
+        for device in spec.get("devices") or []
+    ]
+
+
+def _uuids(device: Json) -> tuple[str, str]:
+    attributes = device.get("basic", device).get("attributes") or {}
+    texts = {name.rpartition("/")[2]: value.get("string", "") for name, value in attributes.items()}
+    return texts.get("uuid", ""), texts.get("parentUUID", "")
+
+
+def own_rules_query(node_name: str) -> dict[str, str]:
+    return {"labelSelector": f"{names.NODE_LABEL}={names.digest(node_name)}"}
+
+
+def rule_for(node: Json, offer: Offer, subject: str, taint: Json) -> Json:
+    """Without its pool, a rule would hit the device of that name on every node."""
+    name = node["metadata"]["name"]
+    identity = names.digest(name, *offer[:3], offer.gpu, taint["value"], taint["effect"])
+    return {
+        "metadata": {
+            "name": f"gpuward-{identity}",
+            "labels": {names.NODE_LABEL: names.digest(name)},
+            "annotations": {names.SUBJECT_ANNOTATION: subject, names.UUID_ANNOTATION: offer.gpu},
+            "ownerReferences": names.owned_by(node),
+        },
+        "spec": {
+            "deviceSelector": {"driver": offer.driver, "pool": offer.pool, "device": offer.name},
+            "taint": {key: taint[key] for key in ("key", "value", "effect")},
+        },
+    }

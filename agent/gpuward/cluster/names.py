@@ -1,0 +1,55 @@
+"""Every key and name that gpuward has in a cluster."""
+
+import hashlib
+import re
+
+from gpuward.cluster.errors import Json
+
+UNHEALTHY_TAINT = "gpuward.io/unhealthy"
+DEGRADED_TAINT = "gpuward.io/degraded"
+UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user's to add, and ours to lift.
+CONDITION = "GPUUnhealthy"
+HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"
+INVENTORY_LABELS = {
+    name: f"gpuward.io/{name}" for name in ("vendor", "model", "count", "memory-mib", "driver")
+}
+FAULTS_ANNOTATION = "gpuward.io/faults"
+OVERRIDE_ANNOTATION = "gpuward.io/override"  # The admin's.
+FLEET_CONFIG_MAP = "gpuward-fleet"
+COMPONENT = "gpuward"
+# On Leases and DeviceTaintRules.
+BUDGET_LABEL, POOL_LABEL, NODE_LABEL = "gpuward.io/budget", "gpuward.io/pool", "gpuward.io/node"
+SUBJECT_ANNOTATION, UUID_ANNOTATION = "gpuward.io/subject", "gpuward.io/uuid"
+# Core Events about a Node are accepted only here.
+EVENTS_PATH = "/api/v1/namespaces/default/events"
+
+
+def leases_path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def config_maps_path(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/configmaps"
+
+
+def digest(*parts: str) -> str:
+    """For names made from text that may be too long for one, or hold what one may not."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def label_value(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text)[:63].strip("._-")
+
+
+def labels_of(thing: Json) -> dict[str, str]:
+    return thing["metadata"].get("labels") or {}
+
+
+def annotations_of(thing: Json) -> dict[str, str]:
+    return thing["metadata"].get("annotations") or {}
+
+
+def owned_by(node: Json) -> list[Json]:
+    """Deleting the Node then deletes the object."""
+    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    return [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]

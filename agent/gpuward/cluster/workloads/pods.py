@@ -1,0 +1,63 @@
+"""What pods and /proc add to the kubelet's word: HAMi's choice, and whose a process is."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuward.cluster import names
+from gpuward.cluster.errors import Json
+from gpuward.model.workloads import Workload
+
+_HAMI = re.compile(r"hami\.io/(?:vgpu|dcu|hcu)-devices-allocated")
+_POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
+_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
+
+
+def slim_pod(pod: Json) -> Json:
+    status, metadata = pod.get("status", {}), pod["metadata"]
+    started = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    return {
+        "metadata": {name: metadata[name] for name in ("name", "namespace", "uid")},
+        "containers": [found["name"] for found in pod["spec"]["containers"]],
+        "init_containers": [found["name"] for found in pod["spec"].get("initContainers", [])],
+        "ids": {
+            found.get("containerID", "").rpartition("/")[2]: found["name"] for found in started
+        },
+        "hami": [text for key, text in names.annotations_of(pod).items() if _HAMI.fullmatch(key)],
+    }
+
+
+def _workload(pod: Json, container: str) -> Workload:
+    return Workload(pod["metadata"]["namespace"], pod["metadata"]["name"], container)
+
+
+def hami_choices(pods: Iterable[Json]) -> dict[Workload, list[str]]:
+    """`id,type,memory,cores`, with `:` after each device and `;` after each container."""
+    choices: dict[Workload, list[str]] = {}
+    for pod in pods:
+        for text in pod["hami"]:
+            sections, containers = text.removesuffix(";").split(";"), pod["containers"]
+            if len(sections) > len(containers):  # Newer versions list init containers first.
+                containers = [*pod["init_containers"], *containers]
+            for container, section in zip(containers, sections, strict=False):
+                ids = [device.partition(",")[0] for device in section.split(":")]
+                choices.setdefault(_workload(pod, container), []).extend(filter(None, ids))
+    return choices
+
+
+def owners_of(pids: Iterable[int], pods: list[Json], procfs: Path) -> dict[int, Workload | None]:
+    """None for a process that is in no pod; nothing for one that cannot be placed. Blocks."""
+    by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
+    owners: dict[int, Workload | None] = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            groups = (procfs / str(pid) / "cgroup").read_text(errors="replace")
+            uid, container = _POD_UID.search(groups), _CONTAINER_ID.search(groups)
+            if uid is None and container is None:
+                owners[pid] = None
+            elif uid and (pod := by_uid.get(uid[1].replace("_", "-"))):
+                only = pod["containers"][0] if len(pod["containers"]) == 1 else None
+                if name := pod["ids"].get(container[0] if container else None, only):
+                    owners[pid] = _workload(pod, name)
+    return owners

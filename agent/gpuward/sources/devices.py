@@ -1,0 +1,94 @@
+"""All vendors' devices, and the PCI bus that they sit on."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuward.health.state import BusScan
+from gpuward.model.devices import Vendor
+from gpuward.model.metrics import PAUSED, PCI_DEVICES, Measurement
+from gpuward.model.readings import Sample
+from gpuward.runtime.errors import UserError
+from gpuward.runtime.tasks import off_loop
+from gpuward.sources.libraries import Locator
+from gpuward.sources.pci import PciBus
+from gpuward.sources.sampler.supervisor import Listener, Supervisor
+
+SCAN_SECONDS = 5.0
+RELEASE_PATIENCE = 10.0
+
+
+class Devices:
+    def __init__(
+        self, locators: dict[Vendor, Locator], sysfs: Path, interval: float, listener: Listener
+    ) -> None:
+        self._supervisors = {
+            vendor: Supervisor(vendor, locate, listener, interval=interval)
+            for vendor, locate in locators.items()
+        }
+        self._pci = PciBus(sysfs)
+        self._pauses: dict[str, set[Vendor]] = {}
+        self.bus: BusScan | None = None
+
+    def samples(self, now: float) -> list[Sample]:
+        return [sample for source in self._supervisors.values() for sample in source.samples(now)]
+
+    def has_looked(self, now: float) -> bool:
+        return all(source.has_looked(now) for source in self._supervisors.values())
+
+    def forget_missing(self) -> None:
+        for source in self._supervisors.values():
+            source.forget_missing()
+
+    @property
+    def is_paused(self) -> bool:
+        return any(self._pauses.values())
+
+    def set_pause(self, who: str, vendors: set[Vendor]) -> None:
+        """A vendor's library stays closed for as long as anyone wants it so."""
+        self._pauses[who] = vendors
+        for vendor, source in self._supervisors.items():
+            source.set_paused(any(vendor in wanted for wanted in self._pauses.values()))
+
+    async def released(self, who: str) -> None:
+        deadline = time.monotonic() + RELEASE_PATIENCE
+        while any(
+            source.holds_driver and vendor in self._pauses[who]
+            for vendor, source in self._supervisors.items()
+        ):
+            if time.monotonic() > deadline:
+                raise UserError("a sampler is stuck in the driver: reboot the node")
+            await asyncio.sleep(0.05)
+
+    @property
+    def problem(self) -> str | None:
+        return "; ".join(filter(None, (one.problem for one in self._supervisors.values()))) or None
+
+    def measurements(self) -> Iterator[Measurement]:
+        yield PAUSED, {}, self.is_paused
+        for vendor, source in self._supervisors.items():
+            yield from source.measurements()
+            if self.bus:
+                count = sum(found.vendor is vendor for found in self.bus.functions)
+                yield PCI_DEVICES, {"vendor": vendor}, count
+
+    async def scan_bus(self) -> None:
+        before, functions = self.bus, await off_loop(self._pci.scan)
+        if functions is None:
+            self.bus = None
+            return
+        watched = tuple(found for found in functions if found.vendor in self._supervisors)
+        self.bus = BusScan(watched, time.monotonic())
+        for found in set(watched) - set(before.functions) if before else ():
+            if found.driver:
+                self._supervisors[found.vendor].reopen()
+
+    async def run(self) -> None:
+        """Cancelling it closes the vendors' libraries."""
+        async with asyncio.TaskGroup() as tasks:
+            for source in self._supervisors.values():
+                tasks.create_task(source.run())
+            while True:
+                await asyncio.sleep(SCAN_SECONDS)
+                await self.scan_bus()
