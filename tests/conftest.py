@@ -1,10 +1,16 @@
+import contextlib
 import itertools
+import tempfile
+import uuid
+from pathlib import Path
 
 import pytest
 
 from gpuward.sim.node import SimulatedNode
 from tests.support.agent import RunningAgent
-from tests.support.cluster import start_cluster
+from tests.support.cluster import THEIRS, start_cluster
+from tests.support.kubelet import serving
+from tests.support.tools import eventually
 
 # Quick, yet three of them outlast the pauses of a busy test machine.
 INTERVAL = "sampling.interval=250ms"
@@ -22,7 +28,11 @@ def start_agent(node, tmp_path):
 
     def start(*assignments, ready=True, **options):
         log = tmp_path / f"agent-{next(numbers)}.log"
-        agents.append(RunningAgent(log, [INTERVAL, *node.assignments(), *assignments], **options))
+        agents.append(
+            RunningAgent(
+                log, [INTERVAL, "validation.settle=0", *node.assignments(), *assignments], **options
+            )
+        )
         return agents[-1].wait_until_ready() if ready else agents[-1]
 
     yield start
@@ -36,3 +46,47 @@ def start_agent(node, tmp_path):
 def cluster():
     with start_cluster() as running:
         yield running
+
+
+@pytest.fixture
+def name(cluster):
+    """A Node with a taint of someone else's. The test's namespace has the same name."""
+    name = f"node-{uuid.uuid4().hex[:8]}"
+    cluster.create_node(name, [THEIRS])
+    return name
+
+
+@pytest.fixture
+def in_cluster(cluster, name):
+    return (
+        f"node={name}",
+        f"kubernetes.namespace={name}",
+        f"kubernetes.kubeconfig={cluster.kubeconfig}",
+    )
+
+
+@pytest.fixture
+def join(start_agent, cluster, name, in_cluster):
+    """Starts an agent for that Node, and waits for its condition."""
+
+    def start(*assignments, condition="False"):
+        agent = start_agent(*in_cluster, *assignments)
+        if condition:
+            eventually(lambda: cluster.conditions(name).get("GPUUnhealthy") == condition)
+        return agent
+
+    return start
+
+
+@pytest.fixture
+def kubelet_says():
+    """Serves these pod-resources answers, and returns the setting that points an agent at them."""
+    with contextlib.ExitStack() as stack:
+        # A socket's path must be short.
+        socket = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "kubelet.sock")
+
+        def serve(answers):
+            stack.enter_context(serving(socket, answers))
+            return f"kubernetes.pod_resources_socket={socket}"
+
+        yield serve

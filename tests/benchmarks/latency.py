@@ -12,6 +12,7 @@ from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
 from tests.support.agent import RunningAgent, memory_mib
 from tests.support.cluster import start_cluster
+from tests.support.kubelet import devices, message, pod, serving
 from tests.support.tools import eventually
 
 TRIALS = 100
@@ -69,17 +70,22 @@ def watching(cluster, name):
 
 def fault_to_taint(folder):
     node = SimulatedNode(folder / "node")
-    node.add("h100", 8)
-    with start_cluster() as cluster:
-        cluster.create_node("test-node")
-        with (
-            running(node, f"kubernetes.kubeconfig={cluster.kubeconfig}") as agent,
-            watching(cluster, "test-node") as wait,
-        ):
+    held = (
+        pod(f"pod-{index}", devices("nvidia.com/gpu", gpu.uuid.decode()))
+        for index, gpu in enumerate(node.add("h100", 8).devices)
+    )
+    with start_cluster() as cluster, serving(folder / "kubelet.sock", {"List": message(*held)}):
+        cluster.create_node("test-node", gpus=8)
+        settings = (
+            f"kubernetes.kubeconfig={cluster.kubeconfig}",
+            f"kubernetes.pod_resources_socket={folder / 'kubelet.sock'}",
+            "validation.settle=0",
+        )
+        with running(node, *settings) as agent, watching(cluster, "test-node") as wait:
             eventually(lambda: "GPUUnhealthy" in cluster.conditions("test-node"))
-            agent.scrape()
+            agent.until(lambda page: page.values("allocation_info"))
             memory = sum(map(memory_mib, [agent.process.pid, *agent.children()]))
-            yield "8 x h100, with Kubernetes: memory (PSS)", f"{memory:.1f} MiB"
+            yield "Memory (PSS) for 8 H100, with Kubernetes and workloads", f"{memory:.1f} MiB"
             took = []
             for _ in range(TRIALS):
                 began = time.perf_counter()
@@ -90,5 +96,5 @@ def fault_to_taint(folder):
                 wait(tainted=False)
                 time.sleep(0.1)
     cuts = statistics.quantiles(took, n=100, method="inclusive")
-    figure = f"Kernel line to taint seen by a watch, {TRIALS} trials"
+    figure = f"Kernel line to taint, budget included, {TRIALS} trials"
     yield figure, f"p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms"

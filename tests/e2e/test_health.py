@@ -23,8 +23,13 @@ def command(node):
     return run
 
 
+def fault_events(agent, query=""):
+    events = agent.json(f"/api/v1/events{query}")["events"]
+    return [event for event in events if "reason" in event["data"]]
+
+
 def history(agent):
-    events = agent.json("/api/v1/events")["events"]
+    events = fault_events(agent)
     return [
         (event["type"].removeprefix("io.gpuward."), event["data"]["reason"]) for event in events
     ]
@@ -49,10 +54,10 @@ def test_a_fault_its_event_and_its_recording(node, start_agent):
     assert status["devices"][1]["readings"]["temperature_celsius{sensor=gpu}"] == 88
     assert status["faults"][0]["serial"] == gpu.serial.decode()
 
-    (event,) = agent.json("/api/v1/events")["events"]
+    (event,) = fault_events(agent)
     assert (event["specversion"], event["type"]) == ("1.0", "io.gpuward.fault.raised")
     assert (event["source"], event["subject"]) == ("/nodes/test-node", gpu.uuid.decode())
-    assert agent.json(f"/api/v1/events?after={event['id']}")["events"] == []
+    assert fault_events(agent, f"?after={event['id']}") == []
     path = f"/api/v1/recording?event={event['id']}"
     eventually(lambda: len(agent.json(path)["kernel_lines"]) == 3)
     agent.stop()
@@ -270,7 +275,7 @@ def test_a_drill_is_marked_and_ends_by_itself(node, start_agent, command):
     assert agent.scrape().select("fault_active", gpu=1, drill="true")
     assert command("inject", "xid-79", "--gpu", "0000:3c:00.0", "--for", "1s").returncode == 0
     assert agent.until(lambda page: not page.faults()).values("xids_total") == [0, 0]
-    assert all(event["data"]["drill"] for event in agent.json("/api/v1/events")["events"])
+    assert all(event["data"]["drill"] for event in fault_events(agent))
     assert agent.json("/api/v1/status")["devices"][1]["record"]["failures"] == 0
 
 

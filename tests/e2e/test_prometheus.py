@@ -11,6 +11,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from gpuward.sim.profiles import PROFILES
 from tests.support import tools
 from tests.support.agent import Scrape
+from tests.support.kubelet import devices, message, pod
 
 OPENMETRICS = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5"
 
@@ -53,16 +54,18 @@ def test_a_real_prometheus_scrapes_both_vendors(node, start_agent, tmp_path):
 
 
 @pytest.mark.parametrize("profile", ["t4", "h100", "h100-mig", "gb200"])
-def test_pages_are_clean_in_both_formats(node, start_agent, profile):
-    node.add(profile, 2)
+def test_pages_are_clean_in_both_formats(node, join, kubelet_says, profile):
+    gpu = node.add(profile, 2).devices[1]
+    held = pod("a", devices("nvidia.com/gpu", gpu.uuid.decode(), "unknown"))
     node.add("k100-vdcu", 1).state.blocking_us = 0
-    agent = start_agent()
+    agent = join(kubelet_says({"List": message(held)}))
     node.xid(0, 79)
     node.log("NVRM: Xid (PCI:0000:ee:00): 48, on a GPU that the driver does not list")
     page = agent.until(
         lambda page: (
             len(page.faults()) == 2
             and page.values("vdcu_compute_units")
+            and page.values("workload_energy_joules_total")
             and (not PROFILES[profile].parts or page.values("mig_activity_ratio"))
         )
     )

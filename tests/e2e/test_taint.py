@@ -3,44 +3,12 @@
 import json
 import threading
 import time
-import uuid
-
-import pytest
 
 from gpuward.sim.state import Fault
 from tests.support import tools
 from tests.support.agent import gpuward
+from tests.support.cluster import THEIR_TAINT, THEIRS, XID_79, wait_for, wait_for_label
 from tests.support.tools import eventually
-
-THEIRS = {"key": "example.com/maintenance", "value": "yes", "effect": "NoSchedule"}
-THEIR_TAINT = "example.com/maintenance=yes:NoSchedule"
-XID_79 = "gpuward.io/unhealthy=xid-79:NoSchedule"
-
-
-@pytest.fixture
-def name(cluster):
-    name = f"node-{uuid.uuid4().hex[:8]}"
-    cluster.create_node(name, [THEIRS])
-    return name
-
-
-@pytest.fixture
-def join(start_agent, cluster, name):
-    def start(*assignments, condition="False"):
-        agent = start_agent(
-            f"node={name}", f"kubernetes.kubeconfig={cluster.kubeconfig}", *assignments
-        )
-        if condition:
-            eventually(lambda: cluster.conditions(name).get("GPUUnhealthy") == condition)
-        return agent
-
-    return start
-
-
-def wait_for(cluster, name, taints, condition):
-    eventually(lambda: cluster.taints(name) == taints, f"taints {taints}")
-    wanted = {"Ready": "True", "GPUUnhealthy": condition}
-    eventually(lambda: cluster.conditions(name) == wanted, f"conditions {wanted}")
 
 
 def test_xid_79_in_the_kernel_log_taints_the_node(node, cluster, name, join):
@@ -66,6 +34,7 @@ def test_an_nvml_event_alone_taints_the_node(node, cluster, name, join):
 def test_an_applications_xids_only_count(node, cluster, name, join):
     node.add("a100", 1)
     agent = join()
+    wait_for_label(cluster, name, "validation", "passed")
     version = cluster.node(name)["metadata"]["resourceVersion"]
     for code in (13, 31, 31, 43, 45):
         node.xid(0, code, "pid=7, name=a): 79, b, Ch 1 caused by previous Xid 79")
@@ -215,5 +184,6 @@ def test_an_admins_override_lifts_the_taint(node, cluster, name, join):
     node.xid(0, 79)
     wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")
     cluster.patch_node(name, {"metadata": {"annotations": {"gpuward.io/override": "true"}}})
-    node.xid(1, 48)
     wait_for(cluster, name, [THEIR_TAINT], "True")
+    cluster.patch_node(name, {"metadata": {"annotations": {"gpuward.io/override": None}}})
+    wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")

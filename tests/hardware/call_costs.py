@@ -29,7 +29,7 @@ def name_of(step):
 
 def main(vendor, path):
     library = locate(path, "auto", Path("/"))[0] if vendor is Vendor.HYGON else Library(path, True)
-    backend = open_backend(Job(vendor, library, interval=1, processes=True))
+    backend = open_backend(Job(vendor, library, interval=1))
     card = backend.card(0)
     plan = card.plan(card.find_parts(card.identify()))
     sampler = make_sampler(Snapshot(os.memfd_create("costs"), 1, len(SLOTS)), 0, 0.2, os.eventfd(0))

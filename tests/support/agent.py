@@ -120,6 +120,12 @@ class RunningAgent:
         """The first scrape for which the condition holds."""
         return eventually(lambda: condition(page := self.scrape()) and page, what, pause=0.06)
 
+    def events(self, prefix=""):
+        """(type, data) of the events whose type starts so."""
+        found = self.json("/api/v1/events")["events"]
+        pairs = ((event["type"].removeprefix("io.gpuward."), event["data"]) for event in found)
+        return [(kind, data) for kind, data in pairs if kind.startswith(prefix)]
+
     def wait_until_ready(self):
         eventually(lambda: self.request("/readyz")[0] == 200, "/readyz", pause=0.01)
         return self

@@ -5,7 +5,7 @@ from math import nan
 
 import msgspec
 
-from gpuward.health import machine
+from gpuward.health import machine, validation
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import BusScan, Memory, Moment, Policy
 from gpuward.model.devices import Device, PciFunction, Vendor, pci_address
@@ -79,15 +79,28 @@ class Bench:
         self.cards = [Card(Vendor.NVIDIA, n, model, f"G{n}") for n in range(gpus)]
         self.cards += [Card(Vendor.HYGON, n, "K100", f"D{n}") for n in range(dcus)]
         self.now, self.boots, self.events = Moment(100, 1.7e9), 0, []
-        self.bus_is_readable = True
+        self.bus_is_readable, self.progress = True, None
+        self.terms, self.obstacles = validation.Terms(settle=0, patience=600), []
         self._start(None)
 
     def _start(self, memory):
+        record = self.progress and self.progress.record
+        self.progress = validation.start(record, f"boot-{self.boots}", self.now.uptime)
         self._adopt(machine.start(memory, f"boot-{self.boots}", self.policy, self.now))
 
     def _adopt(self, step):
         self.state = step.state
         self.events += step.events
+        samples = [card.sample for card in self.cards if card.listed]
+        self.progress = validation.advance(
+            self.progress,
+            self.state,
+            step.events,
+            samples,
+            lambda: self.obstacles,
+            self.terms,
+            self.now.uptime,
+        )
 
     def restart(self):
         """Only what survives encoding survives."""
@@ -140,6 +153,10 @@ class Bench:
     @property
     def verdict(self):
         return self.state.verdict
+
+    @property
+    def stage(self):
+        return self.progress.record.stage
 
     @property
     def health(self):

@@ -25,6 +25,10 @@ from typing import Any
 from tests.support import tools
 
 HOST = "127.0.0.1"
+THEIRS = {"key": "example.com/maintenance", "value": "yes", "effect": "NoSchedule"}
+THEIR_TAINT = "example.com/maintenance=yes:NoSchedule"
+XID_79 = "gpuward.io/unhealthy=xid-79:NoSchedule"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases".format
 # Right for Kubernetes 1.34. Later releases move DeviceTaintRule to other versions.
 FEATURE_GATES = "DRADeviceTaints=true"
 RUNTIME_CONFIG = "resource.k8s.io/v1alpha3=true"
@@ -63,15 +67,53 @@ class Cluster:
         is_json = response.headers.get_content_type() == "application/json"
         return response.status, json.loads(text) if is_json else text
 
-    def create_node(self, name: str, taints: Sequence[Any] = ()) -> None:
-        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
-        node = {
-            "metadata": {"name": name},
-            "spec": {"taints": list(taints)},
-            "status": {"conditions": [ready]},
-        }
-        status, answer = self.request("POST", "/api/v1/nodes", node)
+    def create(self, path: str, body: Any) -> Any:
+        status, answer = self.request("POST", path, body)
         assert status == 201, answer
+        return answer
+
+    def items(self, path: str) -> list[Any]:
+        status, answer = self.request("GET", path)
+        assert status == 200, answer
+        return answer["items"]
+
+    def create_node(
+        self, name: str, taints: Sequence[Any] = (), labels: Any = None, gpus: int = 0
+    ) -> Any:
+        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+        room = {"cpu": "8", "memory": "8Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
+        node = {
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"taints": list(taints)},
+            "status": {"conditions": [ready], "capacity": room, "allocatable": room},
+        }
+        return self.create("/api/v1/nodes", node)
+
+    def label(self, name: str, labels: Any) -> None:
+        assert self.patch_node(name, {"metadata": {"labels": labels}}) == 200
+
+    def offer(self, name: str, devices: dict[str, dict[str, str]]) -> None:
+        """Publish a Node's ResourceSlice: each device's name, and its attributes."""
+        listed = [
+            {"name": device, "attributes": {key: {"string": text} for key, text in about.items()}}
+            for device, about in devices.items()
+        ]
+        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": "gpu.nvidia.com", "nodeName": name, "pool": pool, "devices": listed}
+        self.create(
+            "/apis/resource.k8s.io/v1/resourceslices", {"metadata": {"name": name}, "spec": spec}
+        )
+
+    def create_daemon_set(self, namespace: str, app: str, **pod: Any) -> str:
+        path, labels = f"/apis/apps/v1/namespaces/{namespace}/daemonsets", {"app": app}
+        containers = [{"name": "main", "image": "none"}]
+        template = {"metadata": {"labels": labels}, "spec": {"containers": containers, **pod}}
+        spec = {"selector": {"matchLabels": labels}, "template": template}
+        self.create(path, {"metadata": {"name": app, "labels": labels}, "spec": spec})
+        return f"{path}/{app}"
+
+    def slots(self, namespace: str) -> list[str]:
+        return sorted(lease["spec"]["holderIdentity"] for lease in self.items(LEASES(namespace)))
 
     def node(self, name: str) -> Any:
         status, node = self.request("GET", f"/api/v1/nodes/{name}")
@@ -89,6 +131,19 @@ class Cluster:
 
     def conditions(self, name: str) -> dict[str, str]:
         return {found["type"]: found["status"] for found in self.node(name)["status"]["conditions"]}
+
+
+def wait_for(cluster: Cluster, name: str, taints: list[str], condition: str) -> None:
+    tools.eventually(lambda: cluster.taints(name) == taints, f"taints {taints}")
+    wanted = {"Ready": "True", "GPUUnhealthy": condition}
+    tools.eventually(lambda: cluster.conditions(name) == wanted, f"conditions {wanted}")
+
+
+def wait_for_label(cluster: Cluster, name: str, key: str, value: str) -> None:
+    def has_it() -> bool:
+        return cluster.node(name)["metadata"].get("labels", {}).get(f"gpuward.io/{key}") == value
+
+    tools.eventually(has_it, f"label {key}={value}")
 
 
 @contextlib.contextmanager

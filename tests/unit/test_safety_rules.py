@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gpuward.cluster.node_view import UNHEALTHY_TAINT, Quarantine, wanted_taints
+from gpuward.cluster.containment import Containment, Desired, plan
 from gpuward.health import machine
 from gpuward.model.events import EventType
 from gpuward.model.faults import Clears
@@ -29,12 +29,12 @@ class Node:
     """The taint that the reconciler would keep."""
 
     def __init__(self):
-        self.object = {"metadata": {}, "spec": {}}
+        self._present = Containment()
 
-    def is_tainted_by(self, verdict):
-        taints = wanted_taints(self.object, verdict, Quarantine(True, "NoSchedule"))
-        self.object["spec"]["taints"] = taints
-        return any(taint["key"] == UNHEALTHY_TAINT for taint in taints)
+    def is_tainted_by(self, bench):
+        desired = Desired(bench.verdict, bench.progress.record)
+        self._present = plan({"metadata": {}, "spec": {}}, self._present, desired, [], "NoSchedule")
+        return bool(self._present)
 
 
 def harmless_step(bench, chance):
@@ -78,7 +78,7 @@ def test_nothing_that_happens_to_a_healthy_node_raises_a_fault(seed):
             bench.reboot()
         for _moment in harmless_step(bench, chance):
             assert not bench.faults
-            assert not node.is_tainted_by(bench.verdict)
+            assert not node.is_tainted_by(bench)
     assert bench.run(3).verdict.node == "healthy"
 
 
@@ -92,17 +92,17 @@ def test_a_taint_holds_without_a_break_until_its_stated_way_out(seed):
         for _ in range(25):
             for _moment in harmless_step(bench, chance):
                 assert bench.faults == [fault.reason]
-                assert node.is_tainted_by(bench.verdict)
+                assert node.is_tainted_by(bench)
         for card in bench.cards:
             card.status = Status.UNWATCHED
         bench.reboot() if fault.clears else bench.replace_card(gpu)
-        assert not fault.clears or node.is_tainted_by(bench.run(50).verdict)
+        assert not fault.clears or node.is_tainted_by(bench.run(50))
         for card in bench.cards:
             card.heal()
-        assert not node.is_tainted_by(bench.run(3).verdict)
+        assert not node.is_tainted_by(bench.run(3))
         for _ in range(25):
             for _moment in harmless_step(bench, chance):
-                assert not node.is_tainted_by(bench.verdict)
+                assert not node.is_tainted_by(bench)
 
 
 def harmful_step(bench, chance):
@@ -142,7 +142,7 @@ def test_any_history_is_accounted_for(seed):
             if event.type is EventType.CLEARED and event.note in RULE_OF:
                 assert RULE_OF[event.note] in fault.clears
         verdict, was_tainted = bench.verdict, tainted
-        tainted = node.is_tainted_by(verdict)
+        tainted = node.is_tainted_by(bench)
         if any(fault.severity == "failed" for fault in verdict.faults):
             assert tainted
         elif not verdict.sees_everything:
@@ -162,7 +162,7 @@ def test_any_history_is_accounted_for(seed):
         bench.replace_card(index)
     bench.reboot()
     bench.run(5).clear()
-    assert not node.is_tainted_by(bench.run(60).verdict)
+    assert not node.is_tainted_by(bench.run(60))
 
 
 def test_the_machine_changes_none_of_its_inputs():

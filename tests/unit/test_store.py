@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpuward.model.events import cloud_event
+from gpuward.model.events import cloud_event, fault_data
 from gpuward.model.signals import LogPosition
 from gpuward.monitor.history import MOST_EVENTS, History
 from gpuward.store.database import FORMAT, Database, NewerFormatError, Saved
@@ -20,7 +20,8 @@ from tests.support.tools import ROOT
 
 
 def as_public(event, number):
-    return cloud_event(event, None, event_id=str(number), node="n", wall=1.7e9)
+    data = fault_data(event, None)
+    return cloud_event(event.type, "s", data, event_id=str(number), node="n", wall=1.7e9)
 
 
 def rich_state():

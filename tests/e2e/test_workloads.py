@@ -1,0 +1,123 @@
+import json
+import time
+
+import pytest
+
+from gpuward.sim.profiles import GIB
+from gpuward.sim.state import Fault
+from tests.support.kubelet import devices, message, pod, real_kubelet
+
+PODS = "/api/v1/namespaces/default/pods"
+
+
+def holders(page):
+    return sorted(
+        (found["gpu"], found["workload_pod"]) for found, _ in page.select("allocation_info")
+    )
+
+
+def pod_manifest(name, **spec):
+    container = {"name": "main", "image": "none", **spec.pop("container", {})}
+    metadata = {"name": name, "annotations": spec.pop("annotations", None)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"containers": [container], **spec},
+    }
+
+
+def test_a_real_kubelet_says_who_holds_which_gpus(node, start_agent):
+    gpus = node.add("a100", 3).devices
+    node.set_in_motion()
+    with real_kubelet("nvidia.com/gpu", [gpu.uuid.decode() for gpu in gpus[1:]]) as root:
+        agent = start_agent(f"kubernetes.pod_resources_socket={root}/pod-resources/kubelet.sock")
+        limits = {"resources": {"limits": {"nvidia.com/gpu": 2}}}
+        manifest = pod_manifest("trainer", container=limits, hostNetwork=True)
+        (root / "manifests/trainer.json").write_text(json.dumps(manifest))
+        page = agent.until(lambda page: page.value("workload_energy_joules_total", gpu=1))
+        assert holders(page) == [("1", "trainer-here"), ("2", "trainer-here")]
+        assert page.value("workload_memory_used_bytes", gpu=2, workload_container="main") == 2 * GIB
+        node.drivers["nvidia"].set_fault(0, Fault.CRASH)  # A sampler can be started beside gRPC.
+        agent.until(lambda page: page.values("device_up") == [0, 1, 1])
+        node.drivers["nvidia"].set_fault(0, Fault.NONE)
+        agent.until(lambda page: page.values("device_up") == [1, 1, 1])
+        node.xid(2, 79)
+        agent.until(lambda page: page.faults())
+        ((_, fault),) = agent.events("fault")
+        assert fault["workloads"] == [
+            {"namespace": "default", "pod": "trainer-here", "container": "main"}
+        ]
+    page = agent.until(lambda page: page.value("kubelet_up") == 0)
+    assert (holders(page), page.values("device_up")) == ([], [1, 1, 1])
+
+
+def test_time_sliced_pods_share_the_device_and_ended_ones_go(
+    node, cluster, name, join, kubelet_says
+):
+    driver = node.add("a100", 1)
+    gpu = driver.devices[0]
+    gpu.process_count, gpu.utilization = 0, 60
+    for pid, (short, use) in enumerate((("a", 60), ("b", 20)), start=100):
+        uid = cluster.create(PODS, pod_manifest(f"{name}-{short}", nodeName=name))["metadata"][
+            "uid"
+        ]
+        (node.folder / f"proc/{pid}").mkdir()
+        group = f"0::/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/{'e' * 64}.scope"
+        (node.folder / f"proc/{pid}/cgroup").write_text(group)
+        driver.start_process(0, pid, use * 2**20, use)
+    replicas = [
+        pod(f"{name}-{short}", devices("nvidia.com/gpu.shared", f"{gpu.uuid.decode()}::{number}"))
+        for number, short in enumerate("abc")
+    ]
+    answers = {"List": message(*replicas)}
+    agent = join(kubelet_says(answers))
+    page = agent.until(lambda page: len(page.values("workload_busy_seconds_total")) == 3)
+    use = {
+        found["workload_pod"][-1]: value
+        for found, value in page.select("workload_utilization_ratio")
+    }
+    assert use == pytest.approx({"a": 0.45, "b": 0.15, "c": 0})
+    assert len(page.select("utilization_ratio")) == 1
+    assert "workload" not in str(page.select("utilization_ratio"))
+    node.xid(0, 31, "pid=101, name=x, Ch 8")
+    agent.until(lambda page: page.value("xids_total"))
+    assert [who["pod"] for who in agent.events("notice")[0][1]["workloads"]] == [f"{name}-b"]
+    answers["List"] = message(replicas[0])
+    agent.until(lambda page: f"{name}-b" not in page.text and holders(page))
+
+
+def test_a_claim_shared_by_two_pods_hides_no_idle_gpu(node, cluster, name, join, kubelet_says):
+    gpus = node.add("h100", 8).devices
+    cluster.offer(name, {f"gpu-{7 - n}": {"uuid": gpu.uuid.decode()} for n, gpu in enumerate(gpus)})
+    claim = (
+        5,
+        message(
+            (2, "shared"),
+            (3, "default"),
+            (4, message((2, "gpu.nvidia.com"), (3, name), (4, "gpu-0"))),
+        ),
+    )
+    agent = join(kubelet_says({"List": message(pod("a", claim), pod("b", claim))}))
+    began = time.monotonic()
+    page = agent.until(lambda page: sum(page.values("workload_allocated_seconds_total")) > 2)
+    assert sum(page.values("workload_allocated_seconds_total")) <= time.monotonic() - began + 5
+    assert (holders(page), len(page.values("power_watts"))) == ([("7", "a"), ("7", "b")], 8)
+    assert page.values("allocation_info", claim="shared") == [1, 1]
+
+
+def test_hamis_annotation_beats_the_kubelets_id(node, cluster, name, join, kubelet_says):
+    cards = node.add("k100", 2).devices
+    chosen = {"hami.io/dcu-devices-allocated": f"DCU-{cards[1].serial.decode()},DCU,4096,30:;"}
+    cluster.create(PODS, pod_manifest(name, nodeName=name, annotations=chosen))
+    stand_in = devices("hygon.com/dcunum", f"DCU-{cards[0].serial.decode()}-fake-0")
+    agent = join(kubelet_says({"List": message(pod(name, stand_in))}))
+    agent.until(lambda page: holders(page) == [("1", name)])
+
+
+def test_a_reply_of_many_megabytes(node, start_agent, kubelet_says):
+    gpu = node.add("t4", 1).devices[0]
+    network = pod("other", devices("example.com/nic", "x" * 12 * 2**20))
+    hostile = pod('a"b\\\n', devices("nvidia.com/gpu", gpu.uuid.decode()))
+    agent = start_agent(kubelet_says({"List": message(network, hostile)}))
+    assert holders(agent.until(holders)) == [("0", 'a"b\\\n')]

@@ -1,0 +1,137 @@
+import random
+from array import array
+from math import isnan, nan
+
+import pytest
+
+from gpuward.cluster.dra import Offer
+from gpuward.cluster.workloads import pods
+from gpuward.cluster.workloads.grants import Allocation, Grant, Target, resolve
+from gpuward.cluster.workloads.ledger import Ledger, divide
+from gpuward.model.devices import Device, MigDevice, Vendor
+from gpuward.model.metrics import SLOTS, slot
+from gpuward.model.readings import Process, Sample
+from gpuward.model.workloads import Workload
+
+UUID = "GPU-11111111-2222-3333-4444-555555555555"
+MIGS = (MigDevice(1, 0, "3g", "MIG-a"), MigDevice(5, 0, "1g", "MIG-b"))
+WHOLE = Device(Vendor.NVIDIA, 0, UUID, pci="0000:10:00.0", minor=3)
+SLICED = Device(Vendor.NVIDIA, 1, "GPU-2", pci="0000:11:00.0", minor=0, mig_devices=MIGS)
+DCU = Device(Vendor.HYGON, 1, "DCU-S7", pci="0000:f6:00.0", serial="S7", vdcus=(4, 6))
+DEVICES = [WHOLE, SLICED, DCU]
+A, B, C = (Workload("team", name, "main") for name in "abc")
+
+
+@pytest.mark.parametrize(
+    ("resource", "id_", "hami", "device", "part"),
+    [
+        ("nvidia.com/gpu", UUID, None, WHOLE, None),
+        ("nvidia.com/gpu.shared", f"{UUID}::7", None, WHOLE, None),
+        ("nvidia.com/mig-1g.10gb", "MIG-b::0", None, SLICED, 5),
+        ("nvidia.com/gpu", "MIG-GPU-2/1/0", None, SLICED, 1),
+        ("nvidia.com/gpu", "nvidia3/vgpu2", None, WHOLE, None),
+        ("nvidia.com/gpu", "nvidia0/gi5", None, SLICED, 5),
+        ("nvidia.com/gpu", f"{UUID}-4", ["GPU-2"], SLICED, None),
+        ("nvidia.com/gpu", f"{UUID}-4", None, None, None),
+        ("hygon.com/dcu", "0000:F6:00.0", None, DCU, None),
+        ("hygon.com/K100_AI", "0000:f6:00.0", None, DCU, None),
+        ("hygon.com/hcu-share-4c-16g", "vdev6", None, DCU, 6),
+        ("hygon.com/dcu-share", "vdev9", None, None, None),
+        ("hygon.com/dcunum", "DCU-other-fake-1", ["DCU-1"], DCU, None),
+        ("hygon.com/hcunum", "HCU-other-fake-1", ["HCU-S7"], DCU, None),
+    ],
+)
+def test_ids(resource, id_, hami, device, part):
+    (found,) = resolve([Grant(A, resource, id_)], DEVICES, [], {A: hami} if hami else {})
+    assert found.target == (device and Target(device.key, part))
+
+
+def test_claims_and_other_resources():
+    offers = [
+        Offer("gpu.nvidia.com", "n", "static", "MIG-b", "GPU-2"),
+        Offer("gpu.nvidia.com", "n", "dynamic", "", "GPU-2"),
+    ]
+    grants = [Grant(A, "gpu.nvidia.com", name, "claim", "n") for name in ("static", "dynamic")]
+    grants += [Grant(A, "nvidia.com/hostdev", "x"), Grant(A, "nic.example.com", "x", "claim", "n")]
+    targets = [found.target for found in resolve(grants, DEVICES, offers, {})]
+    assert targets == [Target(SLICED.key, 5), Target(SLICED.key)]
+
+
+def test_an_unmapped_vdcu_stays_visible():
+    allocations = resolve([Grant(A, "hygon.com/dcu-share", "vdev9")], DEVICES, [], {})
+    ((_, labels, value),) = Ledger().account([], allocations, {}, 0)
+    assert (labels["device_id"], labels["workload_pod"], value) == ("vdev9", "a", 1)
+
+
+def test_hamis_containers():
+    pod = {
+        "metadata": {
+            "name": "a",
+            "namespace": "team",
+            "uid": "u",
+            "annotations": {
+                "hami.io/vgpu-devices-allocated": ";GPU-1,NVIDIA,1,0:GPU-2,NVIDIA,1,0:;"
+            },
+        },
+        "spec": {"containers": [{"name": "sidecar"}, {"name": "main"}]},
+    }
+    assert pods.hami_choices([pods.slim_pod(pod)])[A] == ["GPU-1", "GPU-2"]
+
+
+def sample_of(device, processes=(), **readings):
+    values = array("d", [nan]) * len(SLOTS)
+    for name, value in readings.items():
+        values[slot(*name.split("__"))] = value
+    return Sample(device, values, processes=tuple(processes))
+
+
+def test_parts_count_by_their_size():
+    sample = sample_of(
+        SLICED,
+        memory_total_bytes=80,
+        mig_memory_total_bytes__0=40,
+        mig_memory_total_bytes__1=10,
+        mig_activity_ratio__0__graphics=0.5,
+    )
+    uses = divide(sample, {(A, 1), (B, 5), (C, 5)}, {})
+    assert [uses[who].share for who in (A, B, C)] == [0.5, 0.0625, 0.0625]
+    assert uses[A].utilization == 0.25
+    assert isnan(uses[B].utilization)
+
+
+def test_use_that_cannot_be_placed_is_absent():
+    sample = sample_of(WHOLE, [Process(7, -1, 5, 0.9, nan)], utilization_ratio=0.9)
+    assert all(
+        isnan(use.utilization) for use in divide(sample, {(A, None), (B, None)}, {}).values()
+    )
+    assert divide(sample, {(A, None)}, {})[A].memory == 5
+    assert divide(sample, {(A, None)}, {7: None})[A].memory == 0
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_shared_card_is_counted_once(seed):
+    chance, ledger, everyone = random.Random(seed), Ledger(), [A, B, C]
+    allocations = [
+        Allocation(Grant(who, "", ""), Vendor.NVIDIA, Target(WHOLE.key)) for who in everyone
+    ]
+    busy_seconds = 0
+    for second in range(11):
+        busy = chance.random()
+        busy_seconds += busy if second else 0
+        processes = [Process(pid, -1, chance.random(), chance.random(), nan) for pid in range(5)]
+        owners = {pid: chance.choice([*everyone, None]) for pid in range(chance.randrange(6))}
+        readings = {
+            "utilization_ratio": busy,
+            "memory_used_bytes": 1,
+            "energy_joules_total": 100 * second,
+        }
+        sums = {}
+        for metric, _, value in ledger.account(
+            [sample_of(WHOLE, processes, **readings)], allocations, owners, second
+        ):
+            sums[metric.name] = sums.get(metric.name, 0) + (0 if isnan(value) else value)
+        assert sums["workload_utilization_ratio"] <= busy + 1e-9
+        assert sums["workload_memory_used_bytes"] <= 1 + 1e-9
+    assert sums["workload_allocated_seconds_total"] == pytest.approx(10)
+    assert sums["workload_energy_joules_total"] == pytest.approx(1000)
+    assert sums["workload_busy_seconds_total"] <= busy_seconds + 1e-9
