@@ -40,7 +40,7 @@ def measure(folder):
         driver = node.add(profile, count)
         node.set_in_motion()
         began = time.monotonic()
-        agent = RunningAgent(node.folder / "log", node.assignments())
+        agent = RunningAgent(node.folder / "log", [*node.assignments(), "validation.settle=2s"])
         try:
             agent.wait_until_ready()
             name = f"{count} x {profile}"

@@ -100,7 +100,8 @@ class Reconciler:
 
     def _present(self, node: Json, view: View, desired: Desired) -> Containment:
         rules = {}
-        if view.rules_path and (view.has_rules or desired.failed or self.budget.ours != []):
+        may_exist = view.has_rules or (desired.failed and view.offers) or self.budget.ours != []
+        if view.rules_path and may_exist:
             listed = self._api.list(view.rules_path, dra.own_rules_query(self._options.node))
             rules = {rule["metadata"]["name"]: rule for rule in listed}
         return Containment(containment.find_taint(node, names.UNHEALTHY_TAINT), rules)

@@ -13,7 +13,7 @@ class Kind(StrEnum):
     DCU_EVENT = "dcu_event"
 
 
-class Signal(Struct, frozen=True):
+class Signal(Struct, frozen=True, gc=False):
     """`subject` is a `Device.key`. `text` is the kernel's message; a driver event has none."""
 
     kind: Kind

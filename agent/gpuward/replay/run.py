@@ -39,7 +39,7 @@ class Replay:
         self._state = machine.start(None, "0", policy, NO_TIME).state
         self._boot_id: str | None = None
         self._is_quiet_boot = True
-        self._judged: set[tuple[str, int | None]] = set()
+        self._judged: set[tuple[str, str]] = set()
         self.counts: dict[tuple[str, str], int] = {}
         self.raised: dict[tuple[str, str, Severity], tuple[int, Fault]] = {}
 
@@ -58,7 +58,7 @@ class Replay:
             for number, raw in block:
                 line, boot_id = unwrap(raw)
                 message = message_of(line)
-                if self._is_a_new_boot(line, boot_id):
+                if (boot_id or not message) and self._is_a_new_boot(line, boot_id):
                     happened += self._reboot(number)
                 log.has_kernel_lines |= message is not None
                 if message and (signal := self._parser.parse_message(message)):
@@ -83,15 +83,15 @@ class Replay:
 
     def _take(self, signal: Signal, number: int, when: str) -> list[Happened]:
         self._is_quiet_boot = False
-        if not is_follow_up(signal):
-            key = signal.subject, signal.name
-            self.counts[key] = self.counts.get(key, 0) + 1
+        key = signal.subject, signal.name
         # A storm repeats one code, and unless its text matters a repeat decides nothing new.
-        repeat = signal.subject, signal.code
-        if signal.kind is Kind.XID and repeat in self._judged:
+        if key in self._judged:
+            self.counts[key] += 1
             return []
+        if not is_follow_up(signal):
+            self.counts[key] = self.counts.get(key, 0) + 1
         if signal.kind is Kind.XID and not self._policy.catalogue[signal.name].by_line:
-            self._judged.add(repeat)
+            self._judged.add(key)
         step = machine.on_signals(self._state, [signal], self._policy, NO_TIME)
         happened = self._adopt(step, number, when)
         if any(fault.was_reset for fault in self.standing):

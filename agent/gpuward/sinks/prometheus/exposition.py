@@ -1,11 +1,14 @@
 """The two text formats, as far as names and labels go. The encoder adds the numbers."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
+from typing import Generic, TypeVar
 
 from gpuward._fast.encoder import Template
 from gpuward.model.metrics import PREFIX, Measurement, Metric
+
+T = TypeVar("T")
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
@@ -15,6 +18,18 @@ Cell = tuple[Metric, str, "array[float]", int]
 class Format(Enum):
     TEXT = "text/plain; version=0.0.4; charset=utf-8"
     OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
+
+
+class Memo(Generic[T]):
+    """Keeps a rendering for as long as what it was made from is unchanged."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[object, T] | None = None
+
+    def get(self, key: object, make: Callable[[], T]) -> T:
+        if self._kept is None or self._kept[0] != key:
+            self._kept = key, make()
+        return self._kept[1]
 
 
 def label_text(labels: dict[str, str]) -> str:

@@ -3,19 +3,16 @@
 import time
 import zlib
 from array import array
-from collections.abc import Callable
 from math import nan
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from gpuward._fast.encoder import Template
 from gpuward.health.state import HealthState
 from gpuward.model.metrics import Measurement
 from gpuward.model.readings import Sample
 from gpuward.sinks.prometheus import exposition, series
-from gpuward.sinks.prometheus.exposition import Format
+from gpuward.sinks.prometheus.exposition import Format, Memo
 from gpuward.sinks.prometheus.own_metrics import OwnMetrics
-
-T = TypeVar("T")
 
 # A burst of scrapes shares one page, so `sample_age_seconds` may be this much behind.
 PAGE_LIFETIME = 0.05
@@ -33,16 +30,6 @@ class Subject(Protocol):
 
     @property
     def health(self) -> HealthState: ...
-
-
-class Memo(Generic[T]):
-    def __init__(self) -> None:
-        self._kept: tuple[object, T] | None = None
-
-    def get(self, key: object, make: Callable[[], T]) -> T:
-        if self._kept is None or self._kept[0] != key:
-            self._kept = key, make()
-        return self._kept[1]
 
 
 class Page:
@@ -99,7 +86,7 @@ class Page:
         workloads = self._workloads.get(
             used, lambda: exposition.render(used, self._node, self._style)
         )
-        return template.render(health + processes + workloads + self._own.render(self._style))
+        return template.render(health + processes + workloads + self._own.render())
 
     def _lay_out(self, samples: list[Sample]) -> "tuple[Template, array[float]]":
         live = array("d", [nan]) * (series.LIVE_VALUES * len(samples))

@@ -39,8 +39,9 @@ class MetricsRoute:
     def __init__(
         self, node: str, subject: Subject, measure: Callable[[], Iterable[Measurement]]
     ) -> None:
-        own = OwnMetrics(node, measure)
-        self._pages = {style: Page(node, style, subject, own) for style in Format}
+        self._pages = {
+            style: Page(node, style, subject, OwnMetrics(node, style, measure)) for style in Format
+        }
 
     def __call__(self, request: Request) -> Response:
         style, gzip = negotiate(request.header(b"accept"), request.header(b"accept-encoding"))

@@ -5,6 +5,7 @@ text that a user chose, such as a process name.
 """
 
 import re
+from functools import lru_cache
 
 from gpuward.health.catalogue import phrases
 from gpuward.model.signals import Kind, Signal
@@ -54,8 +55,13 @@ _PREFIX = re.compile(
 )
 
 
+@lru_cache(maxsize=256)
+def _slot(domain: str | None, slot: str) -> str:
+    return f"{int(domain or '0', 16):04x}:{slot.lower()}"
+
+
 def _subject(match: re.Match[str]) -> str:
-    return f"{int(match['domain'] or '0', 16):04x}:{match['slot'].lower()}"
+    return _slot(*match.group("domain", "slot"))
 
 
 def split_record(record: str) -> tuple[int, str | None] | None:
