@@ -29,6 +29,7 @@ from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
 from gpuward.model.validation import Stage
 from gpuward.monitor import commands
+from gpuward.monitor.history import NOTICE
 from gpuward.monitor.monitor import Monitor, now
 from gpuward.monitor.status import StatusApi
 from gpuward.monitor.surroundings import Surroundings
@@ -120,6 +121,8 @@ class Agent:
     def event_happened(self, event: CloudEvent) -> None:
         if self._cluster:
             self._cluster.events.add(event)
+            if event.type == NOTICE:  # Every other kind comes with a change that nudges.
+                self._cluster.nudge()
 
     def obstacles(self, devices: list[Device]) -> list[Obstacle]:
         if not self.ready:  # Another vendor's devices may be yet to show.

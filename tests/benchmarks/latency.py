@@ -56,7 +56,7 @@ def watching(cluster, name):
     """Yields a function that blocks until the Node is, or is not, tainted."""
     context = ssl.create_default_context(cafile=cluster.ca_file)
     link = http.client.HTTPSConnection("127.0.0.1", cluster.port, context=context, timeout=60)
-    path = f"/api/v1/nodes?watch=1&fieldSelector=metadata.name={name}"
+    path = f"/api/v1/nodes?watch=1&resourceVersion=0&fieldSelector=metadata.name={name}"
     link.request("GET", path, headers={"Authorization": f"Bearer {cluster.token}"})
     stream = link.getresponse()
 

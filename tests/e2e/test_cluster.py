@@ -80,6 +80,9 @@ def test_kubectl_describe_shows_the_events(node, cluster, name, join):
         return all(word in text for word in ("GPUFaultRaised", "GPUQuarantineApplied", "fell off"))
 
     eventually(shows_them, pause=0.5)
+    node.xid(0, 31)
+    about_it = f"/api/v1/events?fieldSelector=involvedObject.name={name},reason=GPUNotice"
+    assert "xid-31" in eventually(lambda: cluster.items(about_it))[0]["message"]
 
 
 def test_it_undoes_tampering_and_leaves_a_cordon_alone(node, cluster, name, join, command):

@@ -47,9 +47,9 @@ class NodeEvents:
         self.dropped = 0
 
     def add(self, event: CloudEvent) -> None:
+        """It waits for the next nudge, so that it does not compete with its own taint."""
         self.dropped += len(self._waiting) == MOST_WAITING
         self._waiting.append(event)
-        self.nudge()
 
     def discard_all(self) -> None:
         self._waiting.clear()
