@@ -74,6 +74,8 @@ class Agent:
         path = settings.host.kernel_log
         self._kernel_log = KernelLog(path, monitor.position, monitor.on_log) if path else None
         self._tracker = self._make_tracker()
+        parts = (self.devices, self._kernel_log, self._keeper, self._cluster, self._tracker)
+        self._reporting = [part for part in parts if part]
 
     @property
     def url(self) -> str:
@@ -212,13 +214,12 @@ class Agent:
             await asyncio.sleep(EAGER_SECONDS if validating and devices else IDLE_SECONDS)
 
     def _about(self) -> dict[str, object]:
-        parts = (self.devices, self._kernel_log, self._keeper, self._cluster, self._tracker)
         return {
             "node": self._settings.node,
             "ready": self.ready,
             "paused": self.devices.is_paused,
             "quarantine": self._cluster.quarantine if self._cluster else None,
-            "problems": [part.problem for part in parts if part and part.problem],
+            "problems": [part.problem for part in self._reporting if part.problem],
         }
 
     def _readiness(self, _request: http.Request) -> http.Response:
@@ -227,15 +228,8 @@ class Agent:
         return http.Response(b"ok\n") if self.ready else http.Response(b"discovering\n", status=503)
 
     def _measurements(self) -> Iterator[Measurement]:
-        for part in (
-            self.devices,
-            self._kernel_log,
-            self._keeper,
-            self._cluster,
-            self._tracker,
-        ):
-            if part:
-                yield from part.measurements()
+        for part in self._reporting:
+            yield from part.measurements()
         yield from self._surroundings.measurements()
         yield metrics.UNKNOWN_OVERDUE, {}, self.monitor.unknown_is_overdue
         for stage in Stage:

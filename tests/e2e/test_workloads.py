@@ -81,7 +81,7 @@ def test_time_sliced_pods_share_the_device_and_ended_ones_go(
     assert len(page.select("utilization_ratio")) == 1
     assert "workload" not in str(page.select("utilization_ratio"))
     node.xid(0, 31, "pid=101, name=x, Ch 8")
-    agent.until(lambda page: page.value("xids_total"))
+    agent.until(lambda page: agent.events("notice"))
     assert [who["pod"] for who in agent.events("notice")[0][1]["workloads"]] == [f"{name}-b"]
     answers["List"] = message(replicas[0])
     agent.until(lambda page: f"{name}-b" not in page.text and holders(page))

@@ -104,6 +104,12 @@ def test_an_event_whose_line_never_comes_gets_the_default(bench):
     assert bench.run(5).faults == ["xid-74"]
 
 
+def test_a_crash_is_told_with_its_line_even_if_the_event_comes_first(bench):
+    bench.nvml_event(0, 31)
+    bench.xid(0, 31, "pid=7, name=trainer")
+    assert ["pid=7" in event.fault.evidence for event in bench.run(5).events] == [True]
+
+
 def test_a_recovery_action_can_get_worse(bench):
     bench.xid(0, 154, RECOVERY(0, 3))
     bench.xid(0, 154, RECOVERY(3, 2))

@@ -52,12 +52,16 @@ class Reply(Struct):
     exit_status: int = 0
 
 
+def address_through(folder_fd: int) -> str:
+    """An address holds 108 bytes, so the folder is named through a descriptor."""
+    return f"/proc/self/fd/{folder_fd}/{SOCKET_NAME}"
+
+
 @contextlib.contextmanager
 def socket_address(folder: Path) -> Iterator[str]:
-    """An address holds 108 bytes, so the folder is named through a descriptor."""
     fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{fd}/{SOCKET_NAME}"
+        yield address_through(fd)
     finally:
         os.close(fd)
 

@@ -40,10 +40,11 @@ def claim(folder: Path) -> socket.socket | None:
     listener = socket.socket(socket.AF_UNIX)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Never closed: it holds the lock, and asyncio looks the socket up through it later.
+        fd = os.open(folder, os.O_RDONLY)
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         (folder / protocol.SOCKET_NAME).unlink(missing_ok=True)
-        with protocol.socket_address(folder) as address:
-            listener.bind(address)
+        listener.bind(protocol.address_through(fd))
         (folder / protocol.SOCKET_NAME).chmod(0o600)
     except OSError as error:
         listener.close()

@@ -28,7 +28,7 @@ def replay(
     from gpuward.replay.run import Replay
     from gpuward.replay.saved_log import SavedLog
 
-    session = Replay(config.load(config_file, assignments).health.policy())
+    replaying = Replay(config.load(config_file, assignments).health.policy())
     report = JsonReport() if as_json else TextReport()
     name = "standard input" if file == "-" else file
     with contextlib.ExitStack() as stack:
@@ -46,7 +46,7 @@ def replay(
             )
         )
         log = SavedLog(stream, name)
-        for seen, happened in session.run(log):
+        for seen, happened in replaying.run(log):
             report.add(seen, happened)
             if shown:
                 bar.update(stream.tell() - bar.pos)
@@ -55,6 +55,6 @@ def replay(
             f"{name} has no kernel lines among its {log.lines}, so it says nothing about health; "
             "give the output of `dmesg` or `journalctl -k`"
         )
-    report.write(session, log.lines, sys.stdout.buffer)
+    report.write(replaying, log.lines, sys.stdout.buffer)
     sys.stdout.buffer.flush()
-    sys.exit(1 if session.would_taint else 0)
+    sys.exit(1 if replaying.would_taint else 0)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gpuward.health import lines, recovery
+from gpuward.health.catalogue import Entry
 from gpuward.health.draft import Draft
 from gpuward.health.state import Unpaired, count_key
 from gpuward.model.faults import Severity, fault_key
@@ -32,10 +33,16 @@ def take(draft: Draft, signal: Signal) -> None:
         judge(draft, signal)
     elif is_echo:
         return
-    elif draft.policy.catalogue[signal.name].by_line:
+    elif _needs_its_line(draft.policy.catalogue[signal.name]):
         draft.deferred.setdefault(key, (signal, draft.now.uptime))
     else:
         judge(draft, signal)
+
+
+def _needs_its_line(entry: Entry) -> bool:
+    """For its severity, or for the process that tells whose crash it was."""
+    is_a_crash = entry.blame == "application" and entry.severity is Severity.NOTICE
+    return is_a_crash or entry.by_line is not None
 
 
 def _pair(draft: Draft, key: str, signal: Signal) -> bool:
