@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from gpuward._fast.snapshot import Snapshot
+from gpuward._fast.snapshot import Snapshot, new_memory
 from gpuward.model.devices import Vendor
 from gpuward.model.metrics import SLOTS
 from gpuward.sources.dcu.library import locate
@@ -32,7 +32,7 @@ def main(vendor, path):
     backend = open_backend(Job(vendor, library, interval=1))
     card = backend.card(0)
     plan = card.plan(card.find_parts(card.identify()))
-    sampler = make_sampler(Snapshot(os.memfd_create("costs"), 1, len(SLOTS)), 0, 0.2, os.eventfd(0))
+    sampler = make_sampler(Snapshot(new_memory(), 1, len(SLOTS)), 0, 0.2, os.pipe()[0])
     threading.Thread(target=sampler.serve_blocking_steps, daemon=True).start()
     times = [set() for _ in plan]
     for _ in range(ROUNDS):

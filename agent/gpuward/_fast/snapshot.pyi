@@ -2,6 +2,7 @@ from array import array
 
 from typing_extensions import disjoint_base
 
+def new_memory() -> int: ...
 def record_crashes() -> None: ...
 
 @disjoint_base

@@ -21,6 +21,13 @@ cdef extern from "<pthread.h>" nogil:
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
+cdef extern from "<unistd.h>" nogil:
+    long syscall(long number, ...)
+
+cdef extern from "<sys/syscall.h>":
+    long SYS_memfd_create
+
+cdef unsigned MFD_CLOSE_ON_EXEC = 1
 # A write takes about a microsecond. A reader that loses this often keeps its older copy.
 cdef int READ_ATTEMPTS = 8
 
@@ -33,6 +40,15 @@ cdef void blame_thread(int number) noexcept nogil:
     if row != NULL:
         store_release(&row.crashed, 1)
     raise_(number)
+
+
+def new_memory():
+    """A descriptor for a snapshot. Pythons built for old C libraries lack os.memfd_create."""
+    cdef const char *name = b"gpuward-snapshot"
+    cdef long fd = syscall(SYS_memfd_create, name, MFD_CLOSE_ON_EXEC)
+    if fd < 0:
+        PyErr_SetFromErrno(OSError)
+    return fd
 
 
 def record_crashes():

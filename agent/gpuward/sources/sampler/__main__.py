@@ -49,7 +49,7 @@ class Sampler:
         self._job, self._channel, self._snapshot = job, channel, snapshot
         self._sending = threading.Lock()
         self._stopping = threading.Event()
-        self._stop_fd = os.eventfd(0)
+        self._stop_fd, self._stop_writer = os.pipe()
         self._threads: list[threading.Thread] = []
         self._tasks: dict[int, DeviceTask] = {}
         self._backend: Backend | None = None
@@ -170,7 +170,7 @@ class Sampler:
 
     def _stop(self) -> NoReturn:
         self._stopping.set()
-        os.eventfd_write(self._stop_fd, 1)
+        os.write(self._stop_writer, b"!")
         deadline = time.monotonic() + THREADS_GRACE
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))

@@ -11,7 +11,7 @@ from functools import partial
 
 import msgspec
 
-from gpuward._fast.snapshot import Snapshot
+from gpuward._fast.snapshot import Snapshot, new_memory
 from gpuward.model.metrics import SLOTS
 from gpuward.runtime.tasks import off_loop
 from gpuward.sources.sampler import protocol
@@ -22,7 +22,7 @@ REPORTS = msgspec.json.Decoder(protocol.Report)
 
 
 def _start(job: protocol.Job, channel: int) -> "tuple[subprocess.Popen[bytes], Snapshot]":
-    memory = os.memfd_create("gpuward-snapshot")
+    memory = new_memory()
     try:
         snapshot = Snapshot(memory, protocol.ROWS, len(SLOTS))
         arguments = [str(channel), str(memory), msgspec.json.encode(job).decode()]
