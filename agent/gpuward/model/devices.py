@@ -39,6 +39,9 @@ class Device(Struct, frozen=True):
     brand: str = ""
     firmware: str = ""
     vgpu_licensed: bool | None = None
+    needs_licence: bool = False  # It is a vGPU guest, which works only while it is licensed.
+    # The PCI slot at the far end of each NVLink, or "" where the driver does not say.
+    link_ends: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:

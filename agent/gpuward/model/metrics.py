@@ -132,10 +132,20 @@ READINGS = (
     Metric("row_remap_failed", "1 once a row remap has failed.", "nvidia", FLAG),
     Metric("retired_pages", "Memory pages retired, by the error's type.", "nvidia", ROWS, _TYPE),
     Metric("page_retirement_pending", "1 while a retirement waits for a reset.", "nvidia", FLAG),
+    Metric("memory_unrepairable",
+           "1 once the driver finds memory that it cannot repair.", "nvidia", FLAG),
+    Metric("repair_pending", "1 while a repair of this part waits for a reset.",
+           "nvidia", FLAG, {"part": ("channel", "tpc", "bank")}),
+    Metric("inforom_corrupt", "1 while the InfoROM fails its checksum.", "nvidia", FLAG),
+    Metric("reset_required", "1 while some call is answered with \"reset required\".",
+           "nvidia", FLAG),
+    Metric("confidential_compute_ready",
+           "With confidential computing on, 1 once the GPUs accept work.", "nvidia", FLAG),
     Metric("bad_pages", "Bad memory pages.", "hygon", ROWS, {"status": PAGE_STATUSES}),
     Metric("recovery_action",
            "What the driver asks for: 0 nothing, 1 reset, 2 reboot, 3 drain P2P, "
-           "4 drain and reset, 5 recover the IMEX domain.", "nvidia", (0, 31)),
+           "4 drain and reset, 5 recover the IMEX domain, 6 reset the PCIe bus, "
+           "7 reboot the system.", "nvidia", (0, 2**16)),
     Metric("pcie_link_generation", "PCIe generation. It may drop when idle.", "both", GENERATION),
     Metric("pcie_link_max_generation", "Highest PCIe generation.", "both", GENERATION),
     Metric("pcie_link_width", "PCIe lanes in use. They may drop when idle.", "both", LANES),
@@ -190,6 +200,7 @@ WATCHED = frozenset({
     "ecc_errors_total", "ecc_sram_threshold_exceeded", "row_remap_pending", "row_remap_failed",
     "retired_pages", "page_retirement_pending", "bad_pages", "pcie_link_width",
     "pcie_replays_total", "nvlink_up", "fabric_state", "fabric_status", "fabric_health",
+    "memory_unrepairable", "repair_pending", "inforom_corrupt", "hylink_state",
 })
 
 DEVICE_INFO = Metric("device_info", "The device's identity.",

@@ -11,6 +11,8 @@ class Kind(StrEnum):
     OFF_BUS = "off_bus"
     DCU_XID = "dcu_xid"
     DCU_EVENT = "dcu_event"
+    REPORT = "report"  # A line with no code, which a pattern of the catalogue knows.
+    BOOT = "boot"  # In a file's backlog: the lines before it are from an earlier boot.
 
 
 class Signal(Struct, frozen=True, gc=False):
@@ -22,7 +24,10 @@ class Signal(Struct, frozen=True, gc=False):
     text: str = ""
     # It was in the log before the agent began watching, and may have been repaired since.
     historic: bool = False
-    reason: str = ""  # For a line that has no code, and is known by a phrase.
+    reason: str = ""  # For a line that has no code, and is known by a pattern.
+    instance: int | None = None  # The MIG GPU instance that an Xid names.
+    # Where its line stands in the log, as `LogPosition.inode` and the sequence number or offset.
+    place: tuple[int, int] | None = None
 
     @property
     def from_driver(self) -> bool:
