@@ -13,6 +13,7 @@
 #define NVML_ERROR_DRIVER_NOT_LOADED 9
 #define NVML_ERROR_TIMEOUT 10
 #define NVML_ERROR_FUNCTION_NOT_FOUND 13
+#define NVML_ERROR_CORRUPTED_INFOROM 14
 #define NVML_ERROR_GPU_IS_LOST 15
 #define NVML_ERROR_MEMORY 20
 #define NVML_ERROR_ARGUMENT_VERSION_MISMATCH 25
@@ -40,6 +41,7 @@
 #define nvmlTemperature_v1 GPUWARD_REVISION(nvmlTemperature_v1_t, 1)
 #define nvmlMarginTemperature_v1 GPUWARD_REVISION(nvmlMarginTemperature_v1_t, 1)
 #define nvmlEccSramErrorStatus_v1 GPUWARD_REVISION(nvmlEccSramErrorStatus_v1_t, 1)
+#define nvmlRepairStatus_v1 GPUWARD_REVISION(nvmlRepairStatus_v1_t, 1)
 #define nvmlGpuFabricInfo_v2 GPUWARD_REVISION(nvmlGpuFabricInfo_v2_t, 2)
 #define nvmlGpuFabricInfo_v3 GPUWARD_REVISION(nvmlGpuFabricInfo_v3_t, 3)
 
@@ -48,6 +50,8 @@ typedef unsigned nvmlReturn_t;
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;
 typedef struct nvmlGpmSample_st *nvmlGpmSample_t;
+typedef struct nvmlConfComputeMemSizeInfo_st nvmlConfComputeMemSizeInfo_t;
+typedef struct nvmlProcessDetailList_st nvmlProcessDetailList_t;
 
 typedef union {
     double dVal;
@@ -102,6 +106,18 @@ typedef struct {
     unsigned long long aggregateUncBucketMcu, aggregateUncBucketOther;
     unsigned bThresholdExceeded;
 } nvmlEccSramErrorStatus_v1_t;
+
+typedef struct {
+    unsigned version, bChannelRepairPending, bTpcRepairPending;
+} nvmlRepairStatus_v1_t;
+
+typedef struct {
+    unsigned bUnrepairableMemory;
+} nvmlUnrepairableMemoryStatus_v1_t;
+
+typedef struct {
+    unsigned environment, ccFeature, devToolsMode;
+} nvmlConfComputeSystemState_t;
 
 typedef struct {
     unsigned char clusterUuid[16];

@@ -7,7 +7,8 @@ static int enter(int index, sim_device **card) {
     if (!node) return DMI_STATUS_ERROR_NOT_INITIALIZED;
     if (index < 0 || index >= node->device_count) return DMI_STATUS_INVALID_ARGUMENTS;
     *card = &node->devices[index];
-    return sim_enter(*card) ? DMI_STATUS_ERROR : DMI_STATUS_SUCCESS;
+    return sim_enter(*card) || sim_error_code(*card, "dmi", false) ? DMI_STATUS_ERROR
+                                                                   : DMI_STATUS_SUCCESS;
 }
 
 static int enter_vdcu(int id, int *index, sim_device **card, sim_part **vdcu) {

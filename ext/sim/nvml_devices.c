@@ -6,6 +6,7 @@
 #include "nvml_sim.h"
 
 enum { MAX_DEVICES = 64, MAX_INSTANCES = 8, XID_EVENT = 8, NVIDIA_BRAND = 14 };
+enum { BARE_METAL = 0, VGPU_GUEST = 2 };
 
 struct nvmlEventSet_st {
     sim_events events;
@@ -16,9 +17,9 @@ static sim_node *node;
 static int users;
 static struct nvmlDevice_st gpus[MAX_DEVICES], instances[MAX_DEVICES][MAX_INSTANCES];
 
-bool nvml_is_ready(void) { return users > 0; }
+const sim_node *nvml_node(void) { return users ? node : NULL; }
 
-nvmlReturn_t nvml_enter(nvmlDevice_t device) {
+nvmlReturn_t nvml_enter(nvmlDevice_t device, const char *function, bool basic) {
     if (!users) return NVML_ERROR_UNINITIALIZED;
     if (!device) return NVML_ERROR_INVALID_ARGUMENT;
     int fault = sim_enter(device->gpu);
@@ -26,7 +27,7 @@ nvmlReturn_t nvml_enter(nvmlDevice_t device) {
     if (fault == FAULT_ERROR) return NVML_ERROR_UNKNOWN;
     if (device->instance && device->instance - device->gpu->parts >= device->gpu->part_count)
         return NVML_ERROR_INVALID_ARGUMENT;
-    return NVML_SUCCESS;
+    return sim_error_code(device->gpu, function, basic);
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
@@ -35,6 +36,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
     if (!found) return NVML_ERROR_DRIVER_NOT_LOADED;
     node = found;
     if (sim_suffer(&node->init_fault)) return NVML_ERROR_UNKNOWN;
+    if (node->init_code) return (nvmlReturn_t)node->init_code;
     for (unsigned index = 0; index < MAX_DEVICES; index++) {
         sim_device *gpu = &node->devices[index];
         gpus[index] = (struct nvmlDevice_st){gpu, NULL, index};
@@ -68,13 +70,14 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     if (!users) return NVML_ERROR_UNINITIALIZED;
     if (!node->driver_loaded) return NVML_ERROR_UNKNOWN;
+    if (node->count_code) return (nvmlReturn_t)node->count_code;
     ANSWER(count, node->device_count);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     if (!users) return NVML_ERROR_UNINITIALIZED;
     if (index >= node->device_count) return NVML_ERROR_INVALID_ARGUMENT;
-    ENTER(&gpus[index]);
+    ENTER_BASIC(&gpus[index]);
     *device = &gpus[index];
     return NVML_SUCCESS;
 }
@@ -88,24 +91,24 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
 }
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
-    ENTER(device);
+    ENTER_BASIC(device);
     ANSWER(index, device->index);
 }
 
 /* Minor numbers run backwards: on real nodes they need not match the index. */
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
-    ENTER(device);
+    ENTER_BASIC(device);
     ANSWER(minor, node->device_count - 1 - device->index);
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
-    ENTER(device);
+    ENTER_BASIC(device);
     sim_copy_text(uuid, size, device->instance ? device->instance->uuid : gpu->uuid);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
-    ENTER(device);
+    ENTER_BASIC(device);
     if (device->instance)
         snprintf(name, size, "%s MIG %s", gpu->name, device->instance->profile);
     else
@@ -114,19 +117,26 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
 }
 
 nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *serial, unsigned size) {
-    ENTER(device);
+    ENTER_BASIC(device);
     REQUIRE(gpu->serial[0]);
     sim_copy_text(serial, size, gpu->serial);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t device, unsigned *brand) {
-    ENTER(device);
-    ANSWER(brand, NVIDIA_BRAND);
+    ENTER_BASIC(device);
+    ANSWER(brand, gpu->brand == ABSENT ? NVIDIA_BRAND : gpu->brand);
+}
+
+/* Unless the state says otherwise, a GPU that has a licence is a vGPU guest. */
+nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device, unsigned *mode) {
+    ENTER_BASIC(device);
+    int64_t implied = gpu->vgpu_licence == ABSENT ? BARE_METAL : VGPU_GUEST;
+    ANSWER(mode, gpu->virtualization_mode == ABSENT ? implied : gpu->virtualization_mode);
 }
 
 nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t device, char *version, unsigned size) {
-    ENTER(device);
+    ENTER_BASIC(device);
     sim_copy_text(version, size, "96.00.00.00.01");
     return NVML_SUCCESS;
 }
@@ -141,13 +151,30 @@ nvmlReturn_t nvmlDeviceGetGridLicensableFeatures_v4(nvmlDevice_t device,
     ANSWER(&found->gridLicensableFeatures->featureState, gpu->vgpu_licence);
 }
 
-nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
-    ENTER(device);
+static void fill_address(nvmlPciInfo_t *pci, int64_t bus, int64_t function) {
+    unsigned digit = function > 0 ? (unsigned)function & 7 : 0;
     memset(pci, 0, sizeof *pci);
-    pci->bus = (unsigned)gpu->pci_bus & 0xff;
-    pci->pciDeviceId = (unsigned)(gpu->pci_device << 16 | gpu->pci_vendor);
-    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", pci->bus);
-    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", pci->bus);
+    pci->bus = (unsigned)bus & 0xff;
+    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.%u", pci->bus, digit);
+    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.%u", pci->bus, digit);
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    ENTER_BASIC(device);
+    REQUIRE(gpu->hides_pci != 1);
+    fill_address(pci, gpu->pci_bus, gpu->pci_function);
+    pci->pciDeviceId = (unsigned)((uint64_t)gpu->pci_device << 16 | (uint64_t)gpu->pci_vendor);
+    return NVML_SUCCESS;
+}
+
+/* Only a link that is up has a far end. */
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link,
+                                                 nvmlPciInfo_t *pci) {
+    ENTER(device);
+    REQUIRE(gpu->link_count);
+    if (link >= gpu->link_count) return NVML_ERROR_INVALID_ARGUMENT;
+    REQUIRE(gpu->links[link].remote_bus > 0 && gpu->links[link].state == 1);
+    fill_address(pci, gpu->links[link].remote_bus, 0);
     return NVML_SUCCESS;
 }
 
@@ -215,7 +242,7 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsi
     while (sim_events_wait(&set->events, &event, deadline)) {
         if (!(set->wanted[event.device] & (unsigned long long)event.type)) continue;
         *data = (nvmlEventData_t){&gpus[event.device], (unsigned long long)event.type,
-                                  (unsigned long long)event.data, ~0u, ~0u};
+                                  (unsigned long long)event.data, (unsigned)event.instance, ~0u};
         return NVML_SUCCESS;
     }
     return NVML_ERROR_TIMEOUT;

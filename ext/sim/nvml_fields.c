@@ -86,6 +86,7 @@ static reading field(const sim_device *gpu, unsigned id, unsigned scope) {
     case NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->replays);
     case NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->recoveries);
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: return small(gpu->recovery_action);
+    case NVML_FI_DEV_PENDING_BANK_REMAPPING: return small(gpu->bank_repair_pending);
     default: return link_field(gpu, id, scope);
     }
 }
@@ -98,9 +99,11 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         out->timestamp = now;
         out->valueType = found.type;
         out->nvmlReturn = found.value == ABSENT ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+        if (gpu->error_code > 0 && gpu->failing_field == out->fieldId)
+            out->nvmlReturn = (nvmlReturn_t)gpu->error_code;
         /* Unused bytes are junk, so that a reader who ignores the type or the status shows. */
         out->value.ullVal = 0x7ffffff07ffffff0;
-        if (found.value == ABSENT) continue;
+        if (out->nvmlReturn != NVML_SUCCESS) continue;
         if (found.type == NVML_VALUE_TYPE_UNSIGNED_LONG_LONG)
             out->value.ullVal = (unsigned long long)found.value;
         else

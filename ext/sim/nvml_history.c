@@ -1,5 +1,6 @@
 /* Simulated NVML: sample buffers, GPM and processes. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "nvml_sim.h"
 
@@ -8,6 +9,7 @@ struct nvmlGpmSample_st {
 };
 
 enum { POWER_SAMPLES, UTILIZATION_SAMPLES, BUFFER_LENGTH = 120 };
+enum { MAX_PROCESSES = sizeof((sim_device *)0)->processes / sizeof(sim_process) };
 
 /* Power is sampled at 50 Hz and utilisation at 6 Hz. Every second holds one spike of 10%, which
  * polling the present value never sees. */
@@ -78,7 +80,7 @@ static const double GPM_SHARES[] = {
 };
 
 nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *query) {
-    if (!nvml_is_ready()) return NVML_ERROR_UNINITIALIZED;
+    if (!nvml_node()) return NVML_ERROR_UNINITIALIZED;
     if (query->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     if (query->sample2->taken_us - query->sample1->taken_us < 100000)
         return NVML_ERROR_INVALID_ARGUMENT;
@@ -96,14 +98,19 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
                                                      nvmlProcessInfo_v2_t *processes) {
     ENTER(device);
     unsigned room = *count;
+    size_t stride = sizeof *processes + (nvml_node()->long_process_records ? 8 : 0);
     *count = 0;
     for (sim_process *found = gpu->processes; found < gpu->processes + gpu->process_count; found++) {
         if (device->instance && device->instance->id != found->instance) continue;
-        if (*count < room)
-            processes[*count] = (nvmlProcessInfo_v2_t){
-                (unsigned)found->pid,
-                found->memory == ABSENT ? ~0ull : (unsigned long long)found->memory,
-                (unsigned)found->instance, found->instance < 0 ? ~0u : 0};
+        nvmlProcessInfo_v2_t record = {
+            (unsigned)found->pid,
+            found->memory == ABSENT ? ~0ull : (unsigned long long)found->memory,
+            (unsigned)found->instance, found->instance < 0 ? ~0u : 0};
+        if (*count < room) {
+            char *place = (char *)processes + *count * stride;
+            memset(place, 0, stride);
+            memcpy(place, &record, sizeof record);
+        }
         ++*count;
     }
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
@@ -111,8 +118,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
                                                   nvmlProcessInfo_v1_t *processes) {
-    nvmlProcessInfo_v2_t found[32];
-    if (*count > 32) *count = 32;
+    nvmlProcessInfo_v2_t found[MAX_PROCESSES];
+    if (*count > MAX_PROCESSES) *count = MAX_PROCESSES;
     nvmlReturn_t code = nvmlDeviceGetComputeRunningProcesses_v3(device, count, found);
     for (unsigned position = 0; code == NVML_SUCCESS && position < *count; position++)
         processes[position] = (nvmlProcessInfo_v1_t){found[position].pid, found[position].usedGpuMemory};
@@ -145,4 +152,19 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
     }
     if (*count == 0) return NVML_ERROR_NOT_FOUND;
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+/* These two are here for their names alone, by which early R535's longer records are told. */
+nvmlReturn_t nvmlDeviceGetConfComputeMemSizeInfo(nvmlDevice_t device,
+                                                 nvmlConfComputeMemSizeInfo_t *sizes) {
+    (void)sizes;
+    ENTER(device);
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device,
+                                                   nvmlProcessDetailList_t *list) {
+    (void)list;
+    ENTER(device);
+    return NVML_ERROR_NOT_SUPPORTED;
 }

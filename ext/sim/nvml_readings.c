@@ -43,7 +43,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 }
 
 static nvmlReturn_t read_memory(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-    ENTER(device);
+    ENTER_BASIC(device);
     sim_part *part = device->instance;
     REQUIRE(gpu->memory_total != ABSENT);
     memory->total = (unsigned long long)(part ? part->memory_total : gpu->memory_total);
@@ -158,9 +158,45 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfo_
     unsigned version = info->version;
     if (version != nvmlGpuFabricInfo_v2 && version != nvmlGpuFabricInfo_v3)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (gpu->fabric_revision > 0 && version >> 24 > gpu->fabric_revision)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     memset(info, 0, version & 0xffffff);
+    if (gpu->fabric_health_mask != ABSENT) info->healthMask = (unsigned)gpu->fabric_health_mask;
     info->version = version;
     info->status = (unsigned)gpu->fabric_status;
     if (version == nvmlGpuFabricInfo_v3) info->healthSummary = (unsigned char)gpu->fabric_health;
     ANSWER(&info->state, gpu->fabric_state);
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device,
+                                                    nvmlUnrepairableMemoryStatus_v1_t *status) {
+    ENTER(device);
+    ANSWER(&status->bUnrepairableMemory, gpu->memory_unrepairable);
+}
+
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t device, nvmlRepairStatus_v1_t *status) {
+    ENTER(device);
+    if (status->version != nvmlRepairStatus_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    REQUIRE(gpu->channel_repair_pending != ABSENT || gpu->tpc_repair_pending != ABSENT);
+    status->bChannelRepairPending = gpu->channel_repair_pending == 1;
+    status->bTpcRepairPending = gpu->tpc_repair_pending == 1;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) {
+    ENTER(device);
+    REQUIRE(gpu->inforom_corrupt != ABSENT);
+    return gpu->inforom_corrupt ? NVML_ERROR_CORRUPTED_INFOROM : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *state) {
+    if (!nvml_node()) return NVML_ERROR_UNINITIALIZED;
+    memset(state, 0, sizeof *state);
+    ANSWER(&state->ccFeature, nvml_node()->confidential_compute);
+}
+
+/* As the real driver does, it says "not ready" where confidential computing is off. */
+nvmlReturn_t nvmlSystemGetConfComputeGpusReadyState(unsigned *ready) {
+    if (!nvml_node()) return NVML_ERROR_UNINITIALIZED;
+    ANSWER(ready, nvml_node()->confidential_compute_ready);
 }

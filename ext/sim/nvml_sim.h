@@ -13,15 +13,17 @@ struct nvmlDevice_st {
 };
 
 #pragma GCC visibility push(hidden)
-nvmlReturn_t nvml_enter(nvmlDevice_t device);
-bool nvml_is_ready(void);
+nvmlReturn_t nvml_enter(nvmlDevice_t device, const char *function, bool basic);
+const sim_node *nvml_node(void); /* NULL while the library is not open. */
 #pragma GCC visibility pop
 
 /* Opens every call on a device, and declares `gpu`. */
-#define ENTER(device)                                                                              \
-    nvmlReturn_t entered = nvml_enter(device);                                                     \
+#define ENTER_CALL(device, basic)                                                                  \
+    nvmlReturn_t entered = nvml_enter(device, __func__, basic);                                    \
     if (entered != NVML_SUCCESS) return entered;                                                   \
     sim_device *gpu __attribute__((unused)) = (device)->gpu
+#define ENTER(device) ENTER_CALL(device, false)
+#define ENTER_BASIC(device) ENTER_CALL(device, true)
 
 #define REQUIRE(supported)                                                                         \
     if (!(supported)) return NVML_ERROR_NOT_SUPPORTED

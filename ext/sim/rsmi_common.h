@@ -17,7 +17,7 @@ static bool events_are_open;
 static uint64_t wanted_events[MAX_CARDS];
 
 /* A call holds its card's lock, so a slow one keeps the others waiting. */
-static uint32_t enter(uint32_t index, bool blocks) {
+static uint32_t enter(uint32_t index, const char *function, bool blocks, bool basic) {
     if (!users) return RSMI_STATUS_INIT_ERROR;
     if (index >= card_count) return RSMI_STATUS_INVALID_ARGS;
     pthread_mutex_lock(&locks[index]);
@@ -25,14 +25,16 @@ static uint32_t enter(uint32_t index, bool blocks) {
     if (blocks && !fault) sim_sleep_us(node->blocking_us);
     pthread_mutex_unlock(&locks[index]);
     if (fault == FAULT_LOST) return RSMI_STATUS_NOT_SUPPORTED;
-    return fault ? RSMI_STATUS_PERMISSION : RSMI_STATUS_SUCCESS;
+    return fault ? RSMI_STATUS_PERMISSION : sim_error_code(&node->devices[index], function, basic);
 }
 
-#define ENTER_CALL(index, blocks)                                                                  \
-    uint32_t entered = enter(index, blocks);                                                       \
+#define ENTER_CALL(index, blocks, basic)                                                           \
+    uint32_t entered = enter(index, __func__, blocks, basic);                                      \
     if (entered != RSMI_STATUS_SUCCESS) return entered;                                            \
     sim_device *card __attribute__((unused)) = &node->devices[index]
-#define ENTER(index) ENTER_CALL(index, false)
+#define ENTER(index) ENTER_CALL(index, false, false)
+#define ENTER_BASIC(index) ENTER_CALL(index, false, true)
+#define ENTER_BLOCKING(index) ENTER_CALL(index, true, false)
 
 #define REQUIRE(supported)                                                                         \
     if (!(supported)) return RSMI_STATUS_NOT_SUPPORTED
@@ -49,9 +51,15 @@ static uint32_t enter(uint32_t index, bool blocks) {
         ANSWER(out, reading);                                                                      \
     }
 
-#define READING_OF_KIND_ZERO(function, reading)                                                    \
+#define IDENTITY(function, type, reading)                                                          \
+    uint32_t function(uint32_t index, type *out) {                                                 \
+        ENTER_BASIC(index);                                                                        \
+        ANSWER(out, reading);                                                                      \
+    }
+
+#define READING_OF_KIND_ZERO(function, basic, reading)                                             \
     uint32_t function(uint32_t index, uint32_t kind, uint64_t *out) {                              \
-        ENTER(index);                                                                              \
+        ENTER_CALL(index, false, basic);                                                           \
         REQUIRE(kind == 0);                                                                        \
         ANSWER(out, reading);                                                                      \
     }
@@ -60,6 +68,7 @@ uint32_t rsmi_init(uint64_t flags) {
     (void)flags;
     sim_node *found = sim_open("hygon");
     if (!found || sim_suffer(&found->init_fault)) return RSMI_STATUS_INIT_ERROR;
+    if (found->init_code) return (uint32_t)found->init_code;
     node = found;
     if (users++ == 0) {
         card_count = (uint32_t)node->device_count;
@@ -78,6 +87,7 @@ uint32_t rsmi_shut_down(void) {
 
 uint32_t rsmi_num_monitor_devices(uint32_t *count) {
     if (!users) return RSMI_STATUS_INIT_ERROR;
+    if (node->count_code) return (uint32_t)node->count_code;
     ANSWER(count, card_count);
 }
 
@@ -91,42 +101,50 @@ uint32_t rsmi_version_str_get(uint32_t component, char *version, uint32_t size) 
 /* Remembered from init, so it answers for a card that has vanished. */
 uint32_t rsmi_dev_pci_id_get(uint32_t index, uint64_t *id) {
     if (index >= card_count) return RSMI_STATUS_INVALID_ARGS;
-    ANSWER(id, node->devices[index].pci_bus << 8);
+    const sim_device *card = &node->devices[index];
+    REQUIRE(card->hides_pci != 1);
+    ANSWER(id, card->pci_bus << 8 | (card->pci_function > 0 ? card->pci_function & 7 : 0));
 }
 
 uint32_t rsmi_dev_name_get(uint32_t index, char *name, size_t size) {
-    ENTER(index);
+    ENTER_BASIC(index);
     sim_copy_text(name, size, card->name);
     return RSMI_STATUS_SUCCESS;
 }
 
 uint32_t rsmi_dev_serial_number_get(uint32_t index, char *serial, uint32_t size) {
-    ENTER(index);
+    ENTER_BASIC(index);
     REQUIRE(card->serial[0]);
     sim_copy_text(serial, size, card->serial);
     return RSMI_STATUS_SUCCESS;
 }
 
-READING(rsmi_dev_id_get, uint16_t, card->pci_device)
-READING(rsmi_dev_vendor_id_get, uint16_t, card->pci_vendor)
-READING(rsmi_dev_unique_id_get, uint64_t, 0x5100000000000000 + card->pci_bus)
+IDENTITY(rsmi_dev_id_get, uint16_t, card->pci_device)
+IDENTITY(rsmi_dev_vendor_id_get, uint16_t, card->pci_vendor)
+IDENTITY(rsmi_dev_unique_id_get, uint64_t, 0x5100000000000000 + card->pci_bus)
 READING(rsmi_dev_memory_busy_percent_get, uint32_t, sim_gauge(card, card->memory_utilization))
 READING(rsmi_dev_pci_replay_counter_get, uint64_t, card->pcie_replays)
-READING(rsmi_dev_xgmi_error_status, uint32_t, card->link_error)
 READING(rsmi_dev_ecc_enabled_get, uint64_t, card->ecc_corrected == ABSENT ? ABSENT : ECC_BLOCKS)
-READING_OF_KIND_ZERO(rsmi_dev_memory_total_get, card->memory_total)
-READING_OF_KIND_ZERO(rsmi_dev_memory_usage_get, card->memory_used)
-READING_OF_KIND_ZERO(rsmi_dev_power_ave_get, sim_gauge(card, card->power))
-READING_OF_KIND_ZERO(rsmi_dev_power_cap_get, card->power_limit)
+READING_OF_KIND_ZERO(rsmi_dev_memory_total_get, true, card->memory_total)
+READING_OF_KIND_ZERO(rsmi_dev_memory_usage_get, true, card->memory_used)
+READING_OF_KIND_ZERO(rsmi_dev_power_ave_get, false, sim_gauge(card, card->power))
+READING_OF_KIND_ZERO(rsmi_dev_power_cap_get, false, card->power_limit)
+
+uint32_t rsmi_dev_xgmi_error_status(uint32_t index, uint32_t *status) {
+    ENTER(index);
+    bool clears = card->link_error_clears == 1 && card->link_error > 0;
+    int64_t *errors = &card->link_error;
+    ANSWER(status, clears ? __atomic_exchange_n(errors, 0, __ATOMIC_RELAXED) : *errors);
+}
 
 uint32_t rsmi_dev_busy_percent_get(uint32_t index, uint32_t *percent) {
-    ENTER_CALL(index, true);
+    ENTER_BLOCKING(index);
     ANSWER(percent, sim_gauge(card, card->utilization));
 }
 
 uint32_t rsmi_dev_pci_throughput_get(uint32_t index, uint64_t *sent, uint64_t *received,
                                      uint64_t *largest_packet) {
-    ENTER_CALL(index, true);
+    ENTER_BLOCKING(index);
     *largest_packet = 256;
     *received = (uint64_t)card->pcie_received;
     ANSWER(sent, card->pcie_sent);

@@ -51,7 +51,15 @@ int sim_suffer(const int64_t *fault) {
 int sim_enter(sim_device *device) {
     __atomic_add_fetch(&device->calls, 1, __ATOMIC_RELAXED);
     sim_sleep_us(node->latency_us);
+    sim_sleep_us(device->latency_us > 0 ? device->latency_us : 0);
     return node->driver_loaded ? sim_suffer(&device->fault) : FAULT_ERROR;
+}
+
+unsigned sim_error_code(const sim_device *device, const char *function, bool basic) {
+    if (device->error_code > 0 && device->failing_field <= 0 &&
+        (!device->failing_call[0] || strcmp(device->failing_call, function) == 0))
+        return (unsigned)device->error_code;
+    return device->partial_error_code > 0 && !basic ? (unsigned)device->partial_error_code : 0;
 }
 
 int64_t sim_wall_us(void) {

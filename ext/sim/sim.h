@@ -27,6 +27,10 @@ int sim_suffer(const int64_t *fault);
 /* Starts a call on a device: counts it, waits out the latency, and suffers its fault. */
 int sim_enter(sim_device *device);
 
+/* The return code that the state sets for this function, or 0. A basic call is one of identity or
+ * memory, which a partial error spares. */
+unsigned sim_error_code(const sim_device *device, const char *function, bool basic);
+
 int64_t sim_wall_us(void);
 void sim_sleep_us(int64_t microseconds);
 void sim_copy_text(char *out, size_t size, const char *text);

@@ -13,6 +13,7 @@ from tests.support.references import only_readings
 from tests.support.tools import outside_data
 
 NVIDIA_PROFILES = [name for name, profile in PROFILES.items() if profile.vendor is Vendor.NVIDIA]
+NVIDIA_PROFILES.remove("jetson")  # It has no readings.
 
 
 def make_readings_distinct(gpu, salt):

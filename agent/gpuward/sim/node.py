@@ -58,7 +58,8 @@ class Driver:
         return list(self.state.devices[: self.state.device_count])
 
     def address(self, index: int) -> str:
-        return pci_address(0, self.state.devices[index].pci_bus, 0)
+        device = self.state.devices[index]
+        return pci_address(0, device.pci_bus, 0, max(device.pci_function, 0))
 
     def add_device(self) -> int:
         index: int = self.state.device_count
@@ -118,9 +119,9 @@ class Driver:
     def set_fault(self, index: int, fault: Fault) -> None:
         self.state.devices[index].fault = fault
 
-    def send_event(self, index: int, kind: int, data: int = 0) -> None:
+    def send_event(self, index: int, kind: int, data: int = 0, instance: int | None = None) -> None:
         with self._events.open("ab") as events:
-            events.write(Event(index, kind, data))
+            events.write(Event(index, kind, data, -1 if instance is None else instance))
 
 
 class SimulatedNode:
@@ -138,7 +139,9 @@ class SimulatedNode:
         driver = Driver(self.folder / "lib", PROFILES[profile], without)
         self.drivers[driver.profile.vendor] = driver
         for _ in range(count):
-            self.plug(driver, driver.add_device())
+            index = driver.add_device()
+            if "hides_pci" not in driver.profile.readings:  # An integrated GPU is on no bus.
+                self.plug(driver, index)
         return driver
 
     def assignments(self) -> list[str]:
@@ -186,13 +189,24 @@ class SimulatedNode:
                 records.write(f"{priority},{self._sequence},{now},-;{message}\n")
                 self._sequence += 1
 
-    def xid(self, index: int, code: int, text: str = "", *, event: bool = True) -> None:
+    def xid(
+        self,
+        index: int,
+        code: int,
+        text: str = "",
+        *,
+        event: bool = True,
+        instance: int | None = None,
+    ) -> None:
         """As the driver reports one: in the kernel log, and as an NVML event."""
         driver = self.drivers[Vendor.NVIDIA]
         text = text or XID_TEXTS.get(code, "pid=4107, name=trainer, Ch 00000008")
-        self.log(f"NVRM: Xid (PCI:{slot_of(driver.address(index))}): {code}, {text}")
+        where = slot_of(driver.address(index))
+        if instance is not None:
+            where += f" GPU-I:{instance:02}"
+        self.log(f"NVRM: Xid (PCI:{where}): {code}, {text}")
         if event:
-            driver.send_event(index, XID_EVENT, code)
+            driver.send_event(index, XID_EVENT, code, instance)
 
     def _function(self, driver: Driver, index: int) -> Path:
         return self.folder / "sys/bus/pci/devices" / driver.address(index)

@@ -1,7 +1,8 @@
 """What each simulated model reports, in its vendor's units. What is left out is not supported.
 
 The T4, A100, H100 and GB200 follow `nvidia-smi -q` dumps of real nodes in which readings exist, and
-in their limits. The unified-memory GPU and the K100 are built from headers and documentation.
+in their limits. The unified-memory GPU, the Jetson and the K100 are built from headers and
+documentation.
 """
 
 from typing import NamedTuple
@@ -102,6 +103,10 @@ UNIFIED = Profile(Vendor.NVIDIA, "nvml", "NVIDIA GB10", "580.95.05", {
     "pcie_sent": ABSENT, "pcie_received": ABSENT,
 })
 
+JETSON = Profile(Vendor.NVIDIA, "nvml", "Orin (nvgpu)", "540.4.0", {
+    "pci_vendor": 0x10DE, "hides_pci": 1, "reports_margin": 0, "has_gpm": 0, "link_count": 0,
+})
+
 K100_V2 = Profile(Vendor.HYGON, "rsmi_v2", "K100_AI", "6.3.8", {
     "pci_vendor": 0x1D94, "pci_device": 0x6210, "utilization": 76, "memory_utilization": 38,
     "memory_total": 64 * GIB, "memory_used": 41 * GIB,
@@ -130,6 +135,7 @@ PROFILES = {
     "h100-mig": H100_MIG,
     "gb200": GB200,
     "unified": UNIFIED,
+    "jetson": JETSON,
     "k100": K100,
     "k100-v2": K100_V2,
     "k100-vdcu": K100_VDCU,

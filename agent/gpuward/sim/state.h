@@ -8,6 +8,7 @@
 
 typedef struct {
     int64_t state, asleep, sent_kib, received_kib, replays, recoveries, crc_errors, symbol_errors;
+    int64_t remote_bus; /* The PCI bus at the far end, or 0 where the driver does not say. */
 } sim_link;
 
 /* A MIG instance or a vDCU. */
@@ -40,21 +41,32 @@ typedef struct {
     int64_t fabric_state, fabric_status, fabric_health;
     int64_t has_gpm, gpm_fails, mig_mode;
     int64_t link_version, link_error, link_count, part_count, process_count;
+    int64_t latency_us, hides_pci, pci_function, brand, virtualization_mode;
+    int64_t fabric_health_mask, fabric_revision, link_error_clears;
+    int64_t memory_unrepairable, channel_repair_pending, tpc_repair_pending, bank_repair_pending;
+    int64_t inforom_corrupt;
+    /* A return code for every call, and one for all but those of identity and memory. */
+    int64_t error_code, partial_error_code;
+    /* Either of these narrows error_code to one function, or to one of NVML's field ids. */
+    char failing_call[64];
+    int64_t failing_field;
     sim_link links[18];
     sim_part parts[8];
-    sim_process processes[32];
+    sim_process processes[2048];
 } sim_device;
 
 typedef struct {
     char driver_version[32];
     int64_t driver_loaded, init_fault, inits, shutdowns;
     int64_t latency_us, blocking_us, moving_since_us, device_count;
+    int64_t init_code, count_code; /* Return codes of those two calls. */
+    int64_t confidential_compute, confidential_compute_ready, long_process_records;
     sim_device devices[64];
 } sim_node;
 
 /* Appended to the vendor's events file. */
 typedef struct {
-    int64_t device, type, data;
+    int64_t device, type, data, instance; /* The MIG GPU instance, or -1. */
 } sim_event;
 
 #endif

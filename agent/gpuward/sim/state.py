@@ -22,6 +22,7 @@ class Fault(IntEnum):
 
 def _parse(header: str) -> dict[str, Any]:
     types: dict[str, Any] = {"char": ctypes.c_char, "int64_t": ctypes.c_int64}
+    header = re.sub(r"/\*.*?\*/", "", header, flags=re.DOTALL)
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", header, re.DOTALL):
         members = [
             (member, types[kind] * int(length) if length else types[kind])

@@ -45,7 +45,7 @@ class Functions:
 
     def call(self, name: str, *arguments: object) -> int:
         function = getattr(self._library, name, None)
-        return int(function(*arguments)) if function else NOT_SUPPORTED
+        return c_uint32(function(*arguments)).value if function else NOT_SUPPORTED
 
     def number(self, name: str, kind: type, *arguments: object) -> int | None:
         result = kind()
@@ -61,8 +61,9 @@ class DcuBackend:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.smi = Functions(load(job.library.path))
-        if not self.smi.symbols["rsmi_init"]:
-            raise UnavailableError("it is not ROCm SMI: it has no rsmi_init")
+        for needed in ("rsmi_init", "rsmi_num_monitor_devices"):
+            if not self.smi.symbols[needed]:
+                raise UnavailableError(f"it is not ROCm SMI: it has no {needed}")
         self.dmi = Functions(self._load_dmi(job.library.dmi_path))
         self.takes_every_card = job.library.trusted
         self.count = self._initialize()
@@ -79,30 +80,40 @@ class DcuBackend:
             return None
 
     def _initialize(self) -> int:
-        code = self.smi.call("rsmi_init", c_uint64(0))
-        if code == 0:
-            if count := self.smi.number("rsmi_num_monitor_devices", c_uint32):
-                return count
-            self.close()
+        code, count = self._open(0)
+        if count:
+            return count
         # AMD's builds list Hygon's cards only on request, and then the BMC's display too.
-        if self.smi.call("rsmi_init", c_uint64(ANY_VENDOR)) == 0:
+        _, count = self._open(ANY_VENDOR)
+        if count:
             self.takes_every_card = False
-            return self.smi.number("rsmi_num_monitor_devices", c_uint32) or 0
-        if code:
-            raise UnavailableError(f"{INIT_PROBLEMS.get(code, 'it failed')} (rsmi status {code})")
-        return 0
+        elif code:
+            problem = INIT_PROBLEMS.get(code, "it failed")
+            raise UnavailableError(f"{problem} (rsmi status {code})", code)
+        return count
+
+    def _open(self, flags: int) -> tuple[int, int]:
+        """(return code, number of cards). The library stays open only if it lists a card."""
+        if code := self.smi.call("rsmi_init", c_uint64(flags)):
+            return code, 0
+        count = c_uint32()
+        code = self.smi.call("rsmi_num_monitor_devices", byref(count))
+        if code or not count.value:
+            self.close()
+            return code, 0
+        return 0, count.value
 
     def card(self, index: int) -> "DcuCard":
         return DcuCard(self, index)
 
-    def next_event(self) -> tuple[int, int] | None:
+    def next_event(self) -> tuple[int, int, None] | None:
         # One at a time, since the struct's size depends on the generation.
         event, count = ctypes.create_string_buffer(ROOMY), c_uint32(1)
         failed = self.smi.call("rsmi_event_notification_get", EVENT_WAIT_MS, byref(count), event)
         if failed or count.value != 1:
             return None
         index, kind = struct.unpack_from("II", event)
-        return (index, kind) if index < self.count else None
+        return (index, kind, None) if index < self.count else None
 
     def survey(self) -> str | None:
         """vDCU ids are node-wide, so one thread finds out which card has which."""

@@ -1,7 +1,9 @@
 """NVML's start-up, discovery and events, through pynvml. Runs in the sampler only."""
 
 import ctypes
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
@@ -25,6 +27,8 @@ Handle = Any
 
 LINKS_IF_UNSAID = 18
 MAX_MIG_DEVICES = 64
+NO_INSTANCE = 0xFFFFFFFF
+DEVICE_FOLDER = Path("/dev")
 NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 BRANDS = {
     pynvml.NVML_BRAND_QUADRO: "Quadro",
@@ -62,6 +66,12 @@ def describe_error(error: Any) -> str:
         return f"NVML error {error.value}"
 
 
+def lacks_access(folder: Path) -> bool:
+    """NVML leaves out a GPU whose device file it may not open, just as it does a broken one."""
+    files = list(folder.glob("nvidia[0-9]*"))
+    return bool(files) and not any(os.access(file, os.R_OK | os.W_OK) for file in files)
+
+
 class NvidiaBackend:
     def __init__(self, job: Job) -> None:
         # pynvml has no argument for a path; it uses this in place of its own search.
@@ -71,10 +81,17 @@ class NvidiaBackend:
             self._initialize(library)
             self.count: int = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            raise UnavailableError(describe_error(error)) from None
+            if error.value == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+                raise UnavailableError("it is not NVML: it cannot count devices") from None
+            raise UnavailableError(describe_error(error), error.value) from None
+        if self.count == 0 and lacks_access(DEVICE_FOLDER):
+            self.close()
+            raise UnavailableError(f"no permission to use {DEVICE_FOLDER}/nvidia*")
         self.driver: str = optional(pynvml.nvmlSystemGetDriverVersion, default="")
         self.events: Handle = optional(pynvml.nvmlEventSetCreate, default=None)
         self.indexes: dict[int, int] = {}
+        self._cards: list[NvidiaCard] = []
+        self._has_recounted = False
 
     def _initialize(self, library: ctypes.CDLL) -> None:
         if self.symbols["nvmlInitWithFlags"]:
@@ -85,11 +102,12 @@ class NvidiaBackend:
             raise pynvml.NVMLError(code)
 
     def card(self, index: int) -> "NvidiaCard":
-        return NvidiaCard(self, index)
+        self._cards.append(NvidiaCard(self, index))
+        return self._cards[-1]
 
-    def next_event(self) -> tuple[int, int] | None:
+    def next_event(self) -> tuple[int, int, int | None] | None:
         if self.events is None:
-            raise UnavailableError
+            raise UnavailableError("it has no events")
         try:
             event = pynvml.nvmlEventSetWait_v2(self.events, EVENT_WAIT_MS)
         except pynvml.NVMLError:
@@ -97,14 +115,23 @@ class NvidiaBackend:
         index = self.indexes.get(address_of(event.device))
         if index is None or event.eventType != pynvml.nvmlEventTypeXidCriticalError:
             return None
-        return index, event.eventData
+        instance = None if event.gpuInstanceId == NO_INSTANCE else event.gpuInstanceId
+        return index, event.eventData, instance
 
     def survey(self) -> str | None:
         try:
             count = pynvml.nvmlDeviceGetCount()
-        except pynvml.NVMLError:
-            return None
+        except pynvml.NVMLError as error:
+            # Reopening would not mend a library that has never counted a second time.
+            if not self._has_recounted or self._has_lost_gpu(error.value):
+                return None
+            return f"the driver has stopped counting its devices: {describe_error(error)}"
+        self._has_recounted = True
         return None if count == self.count else f"the driver now lists {count} devices"
+
+    def _has_lost_gpu(self, code: int) -> bool:
+        """A library that is opened afresh may not list a lost GPU, nor open at all."""
+        return code == pynvml.NVML_ERROR_GPU_IS_LOST or any(card.is_lost() for card in self._cards)
 
     def close(self) -> None:
         optional(pynvml.nvmlShutdown, default=None)
@@ -140,6 +167,16 @@ class NvidiaCard:
             firmware=optional(pynvml.nvmlDeviceGetVbiosVersion, self._handle, default=""),
             vgpu_licensed=self._read_licence(),
         )
+
+    def is_lost(self) -> bool:
+        """Ask the driver now. Unlike the other methods, this one is safe on any thread."""
+        try:
+            pynvml.nvmlDeviceGetPowerUsage(
+                self._handle or pynvml.nvmlDeviceGetHandleByIndex(self._index)
+            )
+        except pynvml.NVMLError as error:
+            return bool(error.value == pynvml.NVML_ERROR_GPU_IS_LOST)
+        return False
 
     def _read_licence(self) -> bool | None:
         found = optional(pynvml.nvmlDeviceGetGridLicensableFeatures, self._handle, default=None)

@@ -12,7 +12,14 @@ EVENT_WAIT_MS = 1000
 
 
 class UnavailableError(Exception):
-    """The library cannot be used, for now."""
+    """The library cannot be used, for now.
+
+    `code` is the vendor's return code, where starting the library or counting its devices gave one.
+    """
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class SilentDeviceError(Exception):
@@ -44,8 +51,11 @@ class Backend(Protocol):
 
     def card(self, index: int) -> Card: ...
 
-    def next_event(self) -> tuple[int, int] | None:
-        """(index, code), or None after EVENT_WAIT_MS. Raises UnavailableError on failure."""
+    def next_event(self) -> tuple[int, int, int | None] | None:
+        """(index, code, MIG GPU instance), or None after EVENT_WAIT_MS.
+
+        Raises UnavailableError if the library has no events.
+        """
 
     def survey(self) -> str | None:
         """Look at what belongs to no single card. Returns a reason to reopen the library."""

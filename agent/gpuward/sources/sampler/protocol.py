@@ -63,6 +63,7 @@ class DriverEvent(Message, frozen=True):
 
     index: int
     code: int
+    instance: int | None = None  # The MIG GPU instance that it concerns.
 
 
 class Outdated(Message, frozen=True):
