@@ -85,7 +85,8 @@ def test_every_reference_line(replay):
     signals = json.loads(replay(lines("", [row["line"] for row in rows]), "--json").stdout)[
         "signals"
     ]
-    assert [(found["kind"], found["code"], found["pci"]) for found in signals] == [
+    labelled = [found for found in signals if found["kind"] != "report"]
+    assert [(found["kind"], found["code"], found["pci"]) for found in labelled] == [
         (row["kind"], row["code"], row["pci"]) for row in rows if row["kind"] != "none"
     ]
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuward.model.faults import NODE
 from gpuward.model.signals import Kind, LogPosition
 from gpuward.sources.kernel_log import readers
 from gpuward.sources.kernel_log.parser import Parser
@@ -27,10 +29,12 @@ def codes_of(batch):
 
 
 def test_every_reference_line():
+    """The reference labels only lines with a code, and GPUs that fell off the bus."""
     rows = [json.loads(row) for row in outside_data("kernel-lines.jsonl").read_text().splitlines()]
     for row in rows:
         expected = [] if row["kind"] == "none" else [(row["kind"], row["code"], row["pci"])]
-        assert signals_in(row["line"]) == expected, row["line"]
+        found = signals_in(row["line"].removeprefix("MESSAGE="))
+        assert [one for one in found if one[0] is not Kind.REPORT] == expected, row["line"]
     assert rows
 
 
@@ -50,9 +54,13 @@ def test_every_reference_line():
         "2月 02 09:00:01 gpu-7 kernel: [12.5] ",
         "Mon 2026-02-02 09:00:01 CET gpu-7 kernel: ",
         "<3>1 2026-02-02T09:00:01Z gpu-7 kernel - - - ",
-        "/var/log/kern.log.1:412:Feb  2 09:00:01 gpu-7 kernel: ",
-        "dmesg.txt:[12.5] ",
-        "    MESSAGE=",
+        '<3>1 2026-02-02T09:00:01Z gpu-7 kernel - - [origin ip="192.0.2.1"] ',
+        "<4>2026-02-02T09:00:01.5+01:00 gpu-7.example.org kernel: ",
+        "Feb  2 09:00:01 gpu-7 kern.warn kernel: ",
+        "Feb  2 09:00:01 nvidia kernel: ",
+        "Feb  2 09:00:01 gpu-7 kernel: message repeated 4 times: [ ",
+        "[   12.500000] gpu-7 kernel: ",
+        "1770022801.500000 gpu-7 kernel: ",
     ],
 )
 def test_prefixes_of_the_kernels_own_lines(prefix):
@@ -75,6 +83,18 @@ def test_prefixes_of_the_kernels_own_lines(prefix):
         "Feb  2 09:00:01 gpu-7 mallory: kernel: ",
         "[12.5] usb 1-1: Product: ",
         '[12.5] audit: type=1400 name="',
+        "mallory: ",
+        "mallory:",
+        "python[77]: ",
+        "[INFO] ",
+        "MESSAGE=",
+        " " * 30,
+        "Feb  2 09:00:01 gpu-7 ",
+        "Feb  2 09:00:01 gpu-7 mallory kernel: ",
+        "Feb  2 09:00:01 gpu-7 user.notice kernel: ",
+        "Feb  2 09:00:01 gpu-7 mallory: Feb  2 09:00:01 gpu-7 kernel: ",
+        "2026-02-02T09:00:01Z stdout F [12.5] ",
+        "<14>1 2026-02-02T09:00:01Z gpu-7 kernel - - - ",
     ],
 )
 def test_other_writers_are_not_believed(prefix):
@@ -156,6 +176,7 @@ def test_records_resume_by_sequence_number_and_gaps_are_counted():
         next(batches)
         batch = next(batches)
     assert codes_of(batch) == [(10, False), (15, False)]
+    assert [signal.place for signal in batch.signals] == [(0, 10), (0, 15)]
     assert (batch.overruns, batch.position.next) == (3, 16)
 
 
@@ -183,3 +204,61 @@ def test_the_real_kernel_log_is_read_to_its_end():
 def test_dcu_lines_without_a_code(text, reasons):
     signal = Parser().parse_line(f"[1.5] hycu 0000:43:00.0: {text}")
     assert ([signal.name] if signal else []) == reasons
+
+
+@pytest.mark.parametrize(
+    ("where", "instance"), [("", None), (" GPU-I:00", 0), (" GPU-I:13 GPU-CI:02", 13)]
+)
+def test_an_xid_names_its_mig_instance(where, instance):
+    signal = Parser().parse_message(f"NVRM: Xid (PCI:0000:5e:00{where}): 43, name=GPU-I:07")
+    assert signal.instance == instance
+
+
+def backlog_of(path, start):
+    signals = []
+    for batch in readers.read(path, start):
+        signals += batch.signals
+        if batch.position.caught_up:
+            break
+    return signals, batch.position
+
+
+def test_a_lines_place_is_its_offset_wherever_reading_began(tmp_path):
+    path, report = tmp_path / "log", f"[1.5] {FATAL}\r\n".encode()
+    others = [b"\xef\xbb\xbf\n", b"\xff\xc3\xa9\n\n", b"x" * 100_000 + b"\n", b"y\n" * 14_750]
+    content = b"".join(other + report * 40 for other in others)
+    path.write_bytes(content)
+    inode = path.stat().st_ino
+    places = [(inode, found.start()) for found in re.finditer(re.escape(report), content)]
+    for skipped in (0, 1, 79):
+        start = LogPosition(inode, places[skipped][1] if skipped else 0)
+        assert [signal.place for signal in backlog_of(path, start)[0]] == places[skipped:]
+
+
+def test_reading_never_resumes_inside_a_long_line(tmp_path):
+    path = tmp_path / "log"
+    path.write_text("one\n" + "x" * 100_000)
+    assert backlog_of(path, LogPosition())[1].next == len("one\n")
+
+
+def test_a_pipes_lines_have_no_place(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    batches = readers.read(path, LogPosition())
+    next(batches)
+    path.write_text(f"{FATAL}\n")
+    assert [signal.place for signal in next(batches).signals] == [None]
+    batches.close()
+
+
+def test_only_a_backlogs_boot_banners_are_signals(tmp_path):
+    path, banner = tmp_path / "log", "[0.000000] Linux version 6.1.0-9 (builder@example)\n"
+    forged = "12,1,1,-;Linux version 6.1.0\n[2.5] Linux version 6[41]: segfault at 0\n"
+    path.write_text(f"{FATAL}\n{banner}{forged}{FATAL}\n")
+    signals, position = backlog_of(path, LogPosition())
+    assert [signal.kind for signal in signals] == [Kind.XID, Kind.BOOT, Kind.XID]
+    assert (signals[1].subject, signals[1].historic) == (NODE, True)
+    with path.open("a") as log:
+        log.write(f"{banner}{FATAL}\n")
+    batches = readers.read(path, position)
+    next(batches)
+    assert codes_of(next(batches)) == [(79, False)]

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from gpuward.health import learning, presence, recovery, signals, stragglers
 from gpuward.health.checks import CHECKS, Look
-from gpuward.health.draft import Draft, Step
+from gpuward.health.draft import Draft
+from gpuward.health.draft import Step as Step
 from gpuward.health.state import BusScan, HealthState, Memory, Moment, Policy
 from gpuward.model.devices import Vendor, slot_of
 from gpuward.model.faults import Fault, Severity

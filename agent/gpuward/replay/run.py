@@ -12,12 +12,19 @@ from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import Fault, Severity
 from gpuward.model.signals import Kind, Signal
 from gpuward.replay.saved_log import SavedLog, unwrap
-from gpuward.sources.kernel_log.parser import Parser, message_of
+from gpuward.sources.kernel_log.parser import START, Parser
+from gpuward.sources.kernel_log.prefixes import KERNEL_PREFIX
 
 # A log's times come in too many forms to trust, so the clock stands still.
 NO_TIME = Moment(0, 0)
 _BOOT = re.compile(r"Linux version \d")
 _JOURNAL_BOOT = re.compile(r"\s*-- (?:Boot [0-9a-f]{32}|Reboot) --")
+_PREFIX = re.compile(rf"\s* (?:[^\s:;<]+:(?:\d+:)?)? \s* (?:MESSAGE=)? {KERNEL_PREFIX}", re.VERBOSE)
+
+
+def message_of(line: str, start: re.Pattern[str] = START) -> str | None:
+    found = start.search(line, 0, 1024)
+    return line[found.start() :] if found and _PREFIX.fullmatch(line, 0, found.start()) else None
 
 
 class Seen(NamedTuple):
@@ -58,7 +65,7 @@ class Replay:
             for number, raw in block:
                 line, boot_id = unwrap(raw)
                 message = message_of(line)
-                if (boot_id or not message) and self._is_a_new_boot(line, boot_id):
+                if self._is_a_new_boot(line, boot_id):
                     happened += self._reboot(number)
                 log.has_kernel_lines |= message is not None
                 if message and (signal := self._parser.parse_message(message)):

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, split_record
+from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE
+from gpuward.sources.kernel_log.prefixes import split_record
 from gpuward.sources.kernel_log.readers import RECORD_BYTES
 
 DRIVERS = ("NVRM", "nvidia", "nvswitch", "nouveau", "hyd?cu", "kfd", "AER", "Hardware Error")

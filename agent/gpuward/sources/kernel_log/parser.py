@@ -1,4 +1,4 @@
-"""From lines of a kernel log to signals.
+"""From the kernel's messages to signals.
 
 A report counts only where it begins the kernel's own message. Anything later in a line may be
 text that a user chose, such as a process name.
@@ -7,51 +7,39 @@ text that a user chose, such as a process name.
 import re
 from functools import lru_cache
 
-from gpuward.health.catalogue import phrases
+from gpuward.health import patterns
+from gpuward.model.faults import NODE
 from gpuward.model.signals import Kind, Signal
+from gpuward.sources.kernel_log.prefixes import OWN_PREFIX
 
 LONGEST_MESSAGE = 1024
 
+Place = tuple[int, int] | None
+
 _PCI = r"(?:(?P<domain>[0-9a-fA-F]{4,8}):)?(?P<slot>[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
 _CODE = r"(?P<code>\d{1,6})(?=[,\s]|$)"
+_MIG = r"(?: GPU-I:(?P<instance>\d{1,6})(?: GPU-CI:\d+)?)?"
 _REPORTS = [
     (kind, re.compile(pattern, re.ASCII))
     for kind, pattern in (
-        (Kind.XID, rf"NVRM: Xid \((?:PCI:)?{_PCI}(?: GPU-I:\d+(?: GPU-CI:\d+)?)?\): {_CODE}"),
+        (Kind.XID, rf"NVRM: Xid \((?:PCI:)?{_PCI}{_MIG}\): {_CODE}"),
         (Kind.SXID, rf"nvidia-nvswitch\d+: SXid \(PCI:{_PCI}\): {_CODE}"),
         (Kind.OFF_BUS, rf"NVRM: GPU (?:at )?{_PCI}:? (?:GPU )?has fallen off the bus"),
         (Kind.DCU_XID, rf"hyd?cu {_PCI}: (?:hyd?cu: ?)?(?:\(serial:[^)]*\) ?)?XID: ?{_CODE}"),
     )
 ]
-_DCU_LINE = re.compile(rf"hyd?cu {_PCI}: ", re.ASCII)
-_NAMES_A_PROCESS = re.compile(r"\b(?:process|comm|name|task|thread)\b", re.IGNORECASE)
+_ADDRESS = re.compile(_PCI)
 # A GPU that is gone when the driver loads gets three lines, and no Xid.
 _OFF_BUS_START = re.compile(rf"NVRM: The NVIDIA GPU {_PCI}", re.ASCII)
 _OFF_BUS_END = "NVRM: fallen off the bus and is not responding"
 _OFF_BUS_LINES = 2
+# With its minor version, it is too long for a process name to supply.
+BOOT_BANNER = re.compile(r"Linux version \d+\.\d")
 
-MARKERS = ("NVRM: ", "nvidia-nvswitch", "hycu ", "hydcu ")
-_MARKER = re.compile("|".join(MARKERS))
-_RECORD = re.compile(r"(?P<priority>\d{1,4}),(?P<sequence>\d{1,20}),\d+(?:,[^;]*)?;", re.ASCII)
-# All that may stand before the kernel's message in a saved log. The kernel's facility is 0,
-# so its priorities are the single digits 0 to 7.
-_PREFIX = re.compile(
-    r"""
-    \s* (?: [^\s:;<]+ : (?:\d+:)? )?                # grep's file name and line number
-    (?: [0-7],\d+,\d+ (?:,[^;]*)? ;                 # /dev/kmsg
-      | (?: MESSAGE=                                # journalctl -o export
-          | \s+ (?:MESSAGE=)?                       # -o verbose, or an indented next line
-          | <[0-7]>1\ \S+\ \S+\ kernel(?:\ -){2,3}\ +  # RFC 5424
-          | (?!<(?:[89]|\d\d))                      # syslog: no other program's tag comes first
-            (?: [^\s;]*[^\s:;]\ + ){0,8} kernel(?:\[0\])?:\ +
-          | <[0-7]>                                 # dmesg -r
-          | kern\ *:\w+\ *:\ +                      # dmesg -x
-        )?
-        (?: \d{4}-\d\d-\d\dT[\d:,.]+(?:Z|[+-][\d:]+)?\ + )?
-        (?: \[[^\[\]]{0,64}\]\ * ){0,3}             # times in any format, and the caller
-    )
-    """,
-    re.VERBOSE | re.ASCII,
+# Every message that the parser knows starts with a match of START, which holds one of MARKERS.
+MARKERS = patterns.MARKERS | {"NVRM", "nvidia-nvswitch", "hycu ", "hydcu ", "Linux version "}
+START = re.compile(
+    rf"NVRM: |nvidia-nvswitch\d+: |hyd?cu [0-9a-fA-F]+:|{BOOT_BANNER.pattern}|{patterns.START}"
 )
 
 
@@ -60,55 +48,64 @@ def _slot(domain: str | None, slot: str) -> str:
     return f"{int(domain or '0', 16):04x}:{slot.lower()}"
 
 
-def _subject(match: re.Match[str]) -> str:
-    return _slot(*match.group("domain", "slot"))
+def _subject(match: re.Match[str] | None) -> str:
+    return _slot(*match.group("domain", "slot")) if match else NODE
 
 
-def split_record(record: str) -> tuple[int, str | None] | None:
-    """A /dev/kmsg record's sequence number and, if the kernel wrote it, its message."""
-    if (header := _RECORD.match(record)) is None:
-        return None
-    from_kernel = int(header["priority"]) < 8
-    message = record[header.end() :].partition("\n")[0]
-    return int(header["sequence"]), message if from_kernel else None
-
-
-def message_of(line: str, start: re.Pattern[str] = _MARKER) -> str | None:
-    """The kernel's message in a line of a saved log, if it may be one of the drivers'."""
-    marker = start.search(line, 0, LONGEST_MESSAGE)
-    if marker and _PREFIX.fullmatch(line, 0, marker.start()):
-        return line[marker.start() :]
+def report_in(text: str, historic: bool = False, place: Place = None) -> Signal | None:
+    """The report that one message makes by itself."""
+    for kind, pattern in _REPORTS:
+        if match := pattern.match(text):
+            code = None if kind is Kind.OFF_BUS else int(match["code"])
+            instance = int(match["instance"]) if kind is Kind.XID and match["instance"] else None
+            return Signal(kind, code, _subject(match), text, historic, "", instance, place)
+    if known := patterns.recognise(text):
+        subject = _subject(_ADDRESS.match(known.address or ""))
+        return Signal(known.kind, None, subject, text, historic, known.reason, place=place)
     return None
 
 
 class Parser:
+    """Reads one host's messages in order, since a report can take several."""
+
     def __init__(self) -> None:
         self._off_bus: tuple[str, str] | None = None
         self._lines_left = 0
 
-    def parse_line(self, line: str, *, historic: bool = False) -> Signal | None:
-        message = message_of(line)
-        return None if message is None else self.parse_message(message, historic=historic)
+    def parse_line(
+        self, line: str, *, historic: bool = False, place: Place = None
+    ) -> Signal | None:
+        """A line of a followed file, which other programs may write to as well."""
+        start = START.search(line, 0, LONGEST_MESSAGE)
+        if start is None:
+            return None
+        prefix, message = line[: start.start()], line[start.start() :]
+        if prefix.isspace():
+            return self.parse_continuation(message, historic=historic, place=place)
+        if not OWN_PREFIX.fullmatch(prefix):
+            return None
+        if historic and BOOT_BANNER.match(message):
+            return Signal(Kind.BOOT, None, NODE, _trimmed(message), historic, place=place)
+        return self.parse_message(message, historic=historic, place=place)
 
-    def parse_message(self, message: str, *, historic: bool = False) -> Signal | None:
-        text = message[:LONGEST_MESSAGE].rstrip()
-        for kind, pattern in _REPORTS:
-            if match := pattern.match(text):
-                code = None if kind is Kind.OFF_BUS else int(match["code"])
-                return Signal(kind, code, _subject(match), text, historic)
-        if match := _DCU_LINE.match(text):
-            own_words = _NAMES_A_PROCESS.split(text, maxsplit=1)[0]
-            for reason, phrase in phrases().items():
-                if re.search(phrase, own_words, re.IGNORECASE):
-                    return Signal(Kind.DCU_XID, None, _subject(match), text, historic, reason)
-        return self._continue_off_bus(text, historic)
-
-    def _continue_off_bus(self, text: str, historic: bool) -> Signal | None:
+    def parse_message(
+        self, message: str, *, historic: bool = False, place: Place = None
+    ) -> Signal | None:
+        text = _trimmed(message)
+        if signal := report_in(text, historic, place):
+            return signal
         # /dev/kmsg and rsyslog keep the three lines in one, with its newlines escaped.
-        lines = text.replace("\\x0a", "\n").replace("#012", "\n").split("\n")
-        if start := _OFF_BUS_START.fullmatch(lines[0].rstrip()):
-            self._off_bus, self._lines_left = (_subject(start), lines.pop(0)), _OFF_BUS_LINES
-        for line in lines:
+        first, _, rest = text.replace("\\x0a", "\n").replace("#012", "\n").partition("\n")
+        if start := _OFF_BUS_START.fullmatch(first.rstrip()):
+            self._off_bus, self._lines_left = (_subject(start), first.rstrip()), _OFF_BUS_LINES
+            text = rest
+        return self.parse_continuation(text, historic=historic, place=place)
+
+    def parse_continuation(
+        self, text: str, *, historic: bool = False, place: Place = None
+    ) -> Signal | None:
+        """A message's further lines. Anyone's message can have them, so they start no report."""
+        for line in _trimmed(text).split("\n"):
             if self._off_bus is None or not line.lstrip().startswith("NVRM: "):
                 break
             subject, so_far = self._off_bus
@@ -117,5 +114,9 @@ class Parser:
             self._off_bus = (subject, so_far) if self._lines_left else None
             if line.lstrip().startswith(_OFF_BUS_END):
                 self._off_bus = None
-                return Signal(Kind.OFF_BUS, None, subject, so_far, historic)
+                return Signal(Kind.OFF_BUS, None, subject, so_far, historic, place=place)
         return None
+
+
+def _trimmed(message: str) -> str:
+    return message[:LONGEST_MESSAGE].rstrip()

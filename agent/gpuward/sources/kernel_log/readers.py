@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gpuward.model.signals import LogPosition, Signal
-from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, Parser, split_record
+from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, Parser
+from gpuward.sources.kernel_log.prefixes import split_record
 
 BATCH_RECORDS = 256
 RECORD_BYTES = 8192
@@ -76,7 +76,8 @@ def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
             expected = sequence + 1
             if message:
                 lines.append(message[:LONGEST_MESSAGE])
-                if signal := parser.parse_message(message, historic=not caught_up):
+                signal = parser.parse_message(message, historic=not caught_up, place=(0, sequence))
+                if signal:
                     signals.append(signal)
         caught_up |= drained
         yield Batch(LogPosition(0, expected, caught_up), signals, lines, overruns)
@@ -85,44 +86,56 @@ def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
 
 
 class _Lines:
-    """Parses whole lines out of chunks, and holds back the unfinished one."""
+    """Parses whole lines out of chunks, and holds back the unfinished one. A pipe has no inode."""
 
-    def __init__(self) -> None:
+    def __init__(self, inode: int = 0, offset: int = 0) -> None:
         self._parser = Parser()
         self._next_record = 0
-        self.unfinished = b""
+        self._inode, self._line_start = inode, offset
+        # Only the start of a very long line is kept, so its length is counted apart.
+        self._unfinished, self._unfinished_length = b"", 0
 
-    def feed(self, chunk: bytes, position: LogPosition, historic: bool) -> Batch:
-        """`position` is the chunk's end."""
-        whole, _, rest = (self.unfinished + chunk).rpartition(b"\n")
-        self.unfinished = rest[:RECORD_BYTES]
-        batch = Batch(replace(position, next=max(position.next - len(rest), 0)))
-        for line in whole.decode("utf-8-sig", errors="replace").split("\n") if whole else ():
-            if record := split_record(line):  # A copy of /dev/kmsg shows its gaps too.
-                batch.overruns += max(record[0] - self._next_record, 0) if self._next_record else 0
-                self._next_record = record[0] + 1
-            if record is None or record[1]:
-                batch.lines.append(line[:LONGEST_MESSAGE])
-            if signal := self._parser.parse_line(line, historic=historic):
-                batch.signals.append(signal)
+    def feed(self, chunk: bytes, *, historic: bool = False, caught_up: bool = False) -> Batch:
+        batch = Batch(LogPosition())
+        *endings, rest = chunk.split(b"\n")
+        for ending in endings:
+            line = (self._unfinished + ending).decode(errors="replace").removeprefix("\ufeff")
+            self._parse(line, batch, historic)
+            self._line_start += self._unfinished_length + len(ending) + 1
+            self._unfinished, self._unfinished_length = b"", 0
+        self._unfinished = (self._unfinished + rest)[:RECORD_BYTES]
+        self._unfinished_length += len(rest)
+        if self._inode:
+            batch.position = LogPosition(self._inode, self._line_start, caught_up)
         return batch
+
+    def _parse(self, line: str, batch: Batch, historic: bool) -> None:
+        if record := split_record(line):  # A copy of /dev/kmsg shows its gaps too.
+            batch.overruns += max(record[0] - self._next_record, 0) if self._next_record else 0
+            self._next_record = record[0] + 1
+        if record is None or record[1]:
+            batch.lines.append(line[:LONGEST_MESSAGE])
+        place = (self._inode, self._line_start) if self._inode else None
+        if signal := self._parser.parse_line(line, historic=historic, place=place):
+            batch.signals.append(signal)
 
 
 def _read_pipe(fd: int) -> Iterator[Batch]:
-    lines, nowhere = _Lines(), LogPosition()
-    yield Batch(nowhere)
+    lines = _Lines()
+    yield Batch(LogPosition())
     while True:
         _wait_for_input(fd)
         with contextlib.suppress(BlockingIOError):
-            yield lines.feed(os.read(fd, CHUNK_BYTES), nowhere, historic=False)
+            yield lines.feed(os.read(fd, CHUNK_BYTES))
 
 
 def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
     from gpuward.sources.kernel_log.inotify import FileWatch
 
-    opened, lines = os.fstat(fd), _Lines()
+    opened = os.fstat(fd)
     inode = opened.st_ino
     offset = start.next if start.inode == inode and start.next <= opened.st_size else 0
+    lines = _Lines(inode, offset)
     backlog_ends = 0 if start.caught_up and start.inode else opened.st_size
     with contextlib.closing(FileWatch(path)) as watch:
         os.pread(fd, 1, 0)  # A folder opens, but cannot be read.
@@ -132,11 +145,9 @@ def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
             size = min(CHUNK_BYTES, backlog_ends - offset) if historic else CHUNK_BYTES
             if chunk := os.pread(fd, size, offset):
                 offset += len(chunk)
-                yield lines.feed(
-                    chunk, LogPosition(inode, offset, offset >= backlog_ends), historic
-                )
+                yield lines.feed(chunk, historic=historic, caught_up=offset >= backlog_ends)
             elif os.fstat(fd).st_size < offset:  # Truncated in place.
-                offset, backlog_ends, lines = 0, 0, _Lines()
+                offset, backlog_ends, lines = 0, 0, _Lines(inode)
             elif path.exists() and path.stat().st_ino != inode:
                 return
             else:

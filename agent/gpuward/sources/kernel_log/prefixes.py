@@ -1,0 +1,56 @@
+"""What stands before the kernel's message in a log that the kernel or a syslog daemon wrote.
+
+Nothing here lets another program's tag, or free text, come before the message. The kernel's
+facility is 0, so its priorities are the single digits 0 to 7. All patterns are verbose ones.
+"""
+
+import re
+
+LEVEL = r"(?:emerg|alert|crit|err|error|warn|warning|notice|info|debug)"
+_KERNEL_LEVEL = rf"(?: [<\[]? (?:kern[.:]{LEVEL} | kern | {LEVEL}) [>\]]? (?:<[0-7]>)? :? \ + )"
+# A day or a month in any language, or a date in figures.
+_DATE_WORD = r"""(?: [^\s\d:;<>\[\]|"]{1,12}+
+                   | \d{1,4}+ (?: [-/.]\d\d?[-/.]\d{1,4} | [^\s\d:;]{0,2} ) )"""
+CLOCK_TIME = rf"""(?:
+    (?: \d{{4}}-\d\d-\d\dT | (?:{_DATE_WORD}\ ++){{0,4}} )
+    \d\d?:\d\d:\d\d (?:[.,]\d{{1,9}})? (?:Z|[+-]\d\d:?\d\d)?
+    (?: \ (?: [A-Z]{{2,3}}T | UTC | MSK | WIB | [AP]M | [+-]\d\d(?::?\d\d)? | \d{{4}} ) (?=\s)
+    ){{0,2}}
+)"""
+# dmesg's time in any of its formats.
+_STAMP = r"\[ (?=[^\]]{0,64}\d[.:]\d) [^\[\]]{1,64}+ \]"
+_SYSLOG = rf"""
+    (?: <[0-7]> (?:1\ )? )? {_KERNEL_LEVEL}?
+    (?: (?P<time> {CLOCK_TIME} | {_STAMP} | \d{{9,10}}(?:\.\d+)? ) \s+ {_KERNEL_LEVEL}{{0,2}} )?
+    (?: (?! \w+\.{LEVEL}\s ) (?P<host> [\w(-][\w.:/@()-]{{0,252}}+ ) (?<!:) \s+
+        (?: [\[(]? \d{{1,3}}(?:\.\d{{1,3}}){{3}} [\])]? \ + )?
+        {_KERNEL_LEVEL}{{0,2}}
+    )?
+    kernel (?:\[0?\])?
+    (?: :? (?:\ [-0]){{1,2}} \ (?: - | (?:\[[^\]]*+\])+ ) \ + \ufeff?   # RFC 5424
+      | :\ +
+    )
+    (?: message\ repeated\ \d+\ times:\ \[\ * )?
+"""
+KERNEL_PREFIX = rf"""(?P<kernel_prefix>
+    [0-7],\d+,(?P<microseconds>\d{{1,20}}) (?:,[^;]*)? ;            # /dev/kmsg
+  | (?: {_SYSLOG}
+      | <[0-7]>                                                     # dmesg -r
+      | kern\ *:\ *{LEVEL}\ *:\ +                                   # dmesg -x, and Talos
+    )?
+    (?: (?P<iso_stamp> \d{{4}}-\d\d-\d\dT[\d:]{{8}},\d{{6}} (?:[+-][\d:]+)? ) \ + )?
+    (?: (?P<stamp>{_STAMP}) :? \ * (?:{_STAMP}\ *){{0,2}} )?
+    (?: \[\ *[TC]\d+\]\ * )?                                        # the calling thread or CPU
+)"""
+OWN_PREFIX = re.compile(KERNEL_PREFIX, re.VERBOSE)
+
+_RECORD = re.compile(r"(?P<priority>\d{1,4}),(?P<sequence>\d{1,20}),\d+(?:,[^;]*)?;", re.ASCII)
+
+
+def split_record(record: str) -> tuple[int, str | None] | None:
+    """A /dev/kmsg record's sequence number and, if the kernel wrote it, its message."""
+    if (header := _RECORD.match(record)) is None:
+        return None
+    from_kernel = int(header["priority"]) < 8
+    message = record[header.end() :].partition("\n")[0]
+    return int(header["sequence"]), message if from_kernel else None
