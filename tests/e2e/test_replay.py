@@ -4,6 +4,7 @@ import json
 import lzma
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -72,7 +73,9 @@ def replay(tmp_path):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_log_as_people_keep_it(replay, form):
     result = replay(FORMS[form], "--json")
-    assert (result.returncode, json.loads(result.stdout)) == (1, EXPECTED)
+    named = {"host": "gpu-7"} if form in ("journalctl", "grep") else {}
+    rows = {key: [row | named for row in EXPECTED[key]] for key in ("signals", "faults")}
+    assert (result.returncode, json.loads(result.stdout)) == (1, EXPECTED | rows)
 
 
 def test_standard_input():
@@ -112,7 +115,62 @@ def test_line_numbers_hold_across_chunks(replay):
 )
 def test_what_a_program_wrote_is_not_believed(replay, forged):
     result = replay(f"[1.000000] usb 1-1: new device\n{forged}")
+    assert result.returncode == 2
+    assert "Passed over 2 lines that look like a driver's report, first at line 3" in result.stdout
+    assert not re.search("No GPU or DCU fault reports|Would (not )?taint|Timeline", result.stdout)
+
+
+def test_a_quiet_log_gets_the_all_clear(replay):
+    result = replay("[1.000000] NVRM: loading NVIDIA UNIX x86_64 Kernel Module  1.2.3\n")
     assert (result.returncode, "No GPU or DCU fault reports" in result.stdout) == (0, True)
+
+
+def test_a_line_that_was_passed_over_is_shown_escaped(replay):
+    log = f"what\x07\u202e is this? {MESSAGES[2]}\n"
+    shown = f"what\\x07\\u202e is this? {MESSAGES[2]}"
+    assert shown in replay(log).stdout
+    result = replay(log, "--json")
+    passed_over = {"count": 1, "line": 1, "text": shown}
+    assert (result.returncode, json.loads(result.stdout)["passed_over"]) == (2, passed_over)
+    assert replay(log + DMESG).returncode == 1
+
+
+@pytest.mark.parametrize(("messages", "status"), [(MESSAGES, 1), (MESSAGES[:2], 2), ([], 2)])
+def test_a_file_that_is_cut_short(replay, messages, status):
+    cut = gzip.compress(lines("[1.000000] ", messages).encode())[:-4]
+    result = replay(cut)
+    assert (result.returncode, "Would not taint" in result.stdout) == (status, False)
+    assert f"The rest of the log is missing after line {len(messages)}" in result.stdout
+    missing = {"after_line": len(messages), "why": "the file is cut short"}
+    assert json.loads(replay(cut, "--json").stdout)["missing"] == missing
+
+
+def test_a_damaged_file_in_a_pipe():
+    damaged = FORMS["xz"][:-30] + b"?" * 30
+    result = json.loads(gpuward("replay", "-", "--json", input=damaged, text=False).stdout)
+    assert (result["signals"], "damaged" in result["missing"]["why"]) == (EXPECTED["signals"], True)
+
+
+def test_hosts_are_named(replay):
+    log = lines("Feb  2 09:00:01 gpu-7 kernel: ") + "gpu-8: [0.000000] Linux version 6.1.0\n"
+    text = replay(log).stdout
+    assert re.search(r"line 3  gpu-7  failed .* \[at Feb  2 09:00:01\]", text)
+    assert "at line 3 (still standing) on gpu-7." in text
+
+
+def test_a_records_time_is_shown_in_seconds(replay):
+    assert "[at 12.500000]" in replay(FORMS["kmsg"]).stdout
+
+
+def test_a_gpu_that_fails_to_initialise(replay):
+    messages = ["NVRM: GPU 0000:5e:00.0: RmInitAdapter failed!", "NVRM: rm_init_adapter(1) failed"]
+    result = replay(lines("[1.000000] ", messages), "--json")
+    report = {"kind": "report", "code": None, "reason": "gpu-init-failed"}
+    assert result.returncode == 1
+    assert json.loads(result.stdout)["signals"] == [
+        report | {"pci": "0000:5e:00", "line": 1},
+        report | {"pci": None, "line": 2},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -147,10 +205,9 @@ def test_overrides_apply(replay):
         ("", "no kernel lines"),
         ("[2026-02-02 09:00:01] INFO step 7, loss 0.3\n", "no kernel lines"),
         (bytes(range(256)) * 50, "no kernel lines"),
-        (FORMS["gzip"][:-12], "cannot be read past"),
         (b"PK\x03\x04....", "zip archive"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_what_is_no_kernel_log_is_not_called_healthy(replay, content, message):
     result = replay(content, "--json")

@@ -21,14 +21,15 @@ def replay(
 ) -> None:
     """Show what the policy would have done with a saved kernel log (- is stdin).
 
-    Exits with 1 where it would taint.
+    Each host in the log is judged by itself. Exits with 1 where it would taint, and with 2 where
+    it cannot tell.
     """
     from gpuward import config
     from gpuward.replay.reports import JsonReport, TextReport
     from gpuward.replay.run import Replay
     from gpuward.replay.saved_log import SavedLog
 
-    replaying = Replay(config.load(config_file, assignments).health.policy())
+    policy = config.load(config_file, assignments).health.policy()
     report = JsonReport() if as_json else TextReport()
     name = "standard input" if file == "-" else file
     with contextlib.ExitStack() as stack:
@@ -46,15 +47,18 @@ def replay(
             )
         )
         log = SavedLog(stream, name)
-        for seen, happened in replaying.run(log):
+        replaying = Replay(log, policy)
+        for seen, happened in replaying.run():
             report.add(seen, happened)
             if shown:
                 bar.update(stream.tell() - bar.pos)
-    if not log.has_kernel_lines:
+    if replaying.is_complete and not log.has_kernel_lines:
         raise InputError(
             f"{name} has no kernel lines among its {log.lines}, so it says nothing about health; "
             "give the output of `dmesg` or `journalctl -k`"
         )
-    report.write(replaying, log.lines, sys.stdout.buffer)
+    report.write(replaying, sys.stdout.buffer)
     sys.stdout.buffer.flush()
-    sys.exit(1 if replaying.would_taint else 0)
+    if replaying.would_taint:
+        sys.exit(1)
+    sys.exit(0 if replaying.is_complete else 2)

@@ -1,118 +1,103 @@
-"""Feeds a saved log's signals to the health machine."""
+"""Goes through a saved log, and judges each of its hosts by itself."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuward.health import machine
-from gpuward.health.draft import Step
-from gpuward.health.lines import is_follow_up
-from gpuward.health.state import Moment, Policy
-from gpuward.model.events import EventType, HealthEvent
-from gpuward.model.faults import Fault, Severity
-from gpuward.model.signals import Kind, Signal
-from gpuward.replay.saved_log import SavedLog, unwrap
-from gpuward.sources.kernel_log.parser import START, Parser
-from gpuward.sources.kernel_log.prefixes import KERNEL_PREFIX
+from gpuward.health.state import Policy
+from gpuward.model.events import HealthEvent
+from gpuward.model.signals import Signal
+from gpuward.replay.fields import KernelLine
+from gpuward.replay.hosts import Hosts
+from gpuward.replay.node import Node
+from gpuward.replay.passed_over import PassedOver
+from gpuward.replay.records import lines_in
+from gpuward.replay.saved_log import Block, SavedLog
+from gpuward.replay.wrappers import JOURNAL_BOOT
+from gpuward.runtime.errors import InputError
+from gpuward.sources.kernel_log.parser import BOOT_BANNER, Parser
 
-# A log's times come in too many forms to trust, so the clock stands still.
-NO_TIME = Moment(0, 0)
-_BOOT = re.compile(r"Linux version \d")
-_JOURNAL_BOOT = re.compile(r"\s*-- (?:Boot [0-9a-f]{32}|Reboot) --")
-_PREFIX = re.compile(rf"\s* (?:[^\s:;<]+:(?:\d+:)?)? \s* (?:MESSAGE=)? {KERNEL_PREFIX}", re.VERBOSE)
-
-
-def message_of(line: str, start: re.Pattern[str] = START) -> str | None:
-    found = start.search(line, 0, 1024)
-    return line[found.start() :] if found and _PREFIX.fullmatch(line, 0, found.start()) else None
+MOST_HOSTS = 20_000
 
 
 class Seen(NamedTuple):
     line: int
+    host: str
     signal: Signal
 
 
 class Happened(NamedTuple):
-    """`when` is what stood before the message in its line. With no event, it is a reboot."""
+    """`when` is the time as its line gives it. With no event, it is a reboot."""
 
     line: int
+    host: str
     when: str
     event: HealthEvent | None
 
 
 class Replay:
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._parser = policy, Parser()
-        self._state = machine.start(None, "0", policy, NO_TIME).state
-        self._boot_id: str | None = None
-        self._is_quiet_boot = True
-        self._judged: set[tuple[str, str]] = set()
-        self.counts: dict[tuple[str, str], int] = {}
-        self.raised: dict[tuple[str, str, Severity], tuple[int, Fault]] = {}
+    def __init__(self, log: SavedLog, policy: Policy) -> None:
+        self.log, self._policy = log, policy
+        self._hosts = Hosts()
+        self._parsers: dict[str, Parser] = {}
+        self._boot_ids: dict[str, str] = {}
+        self._seen: list[Seen] = []
+        self._happened: list[Happened] = []
+        self.nodes: dict[str, Node] = {}  # Only those that have reported something.
+        self.passed_over = PassedOver()
 
     @property
     def would_taint(self) -> bool:
-        return any(severity is Severity.FAILED for _, _, severity in self.raised)
+        return any(node.would_taint for node in self.nodes.values())
 
     @property
-    def standing(self) -> tuple[Fault, ...]:
-        return self._state.verdict.faults
+    def is_complete(self) -> bool:
+        """Only then does a log without a failure show that there was none."""
+        return not self.passed_over.count and self.log.damage is None
 
-    def run(self, log: SavedLog) -> Iterator[tuple[list[Seen], list[Happened]]]:
-        for block in log.blocks():
-            seen: list[Seen] = []
-            happened: list[Happened] = []
-            for number, raw in block:
-                line, boot_id = unwrap(raw)
-                message = message_of(line)
-                if self._is_a_new_boot(line, boot_id):
-                    happened += self._reboot(number)
-                log.has_kernel_lines |= message is not None
-                if message and (signal := self._parser.parse_message(message)):
-                    seen.append(Seen(number, signal))
-                    happened += self._take(signal, number, line[: -len(message)].strip())
-            yield seen, happened
+    def run(self) -> Iterator[tuple[list[Seen], list[Happened]]]:
+        for block in self.log.blocks():
+            self._seen, self._happened = [], []
+            for number, offset, text in block.candidates:
+                if text.startswith("\n"):
+                    self._hosts.take_heading(text)
+                    continue
+                for found in lines_in(text, block, offset):
+                    if isinstance(found, str):
+                        self.passed_over.consider(found, number, text)
+                    elif not self._understand(found, number, block):
+                        self.passed_over.consider(found.message, number, text)
+            yield self._seen, self._happened
 
-    def _is_a_new_boot(self, line: str, boot_id: str | None) -> bool:
-        if boot_id is not None:
-            before, self._boot_id = self._boot_id, boot_id
-            return before not in (None, boot_id)
-        return message_of(line, _BOOT) is not None or bool(_JOURNAL_BOOT.match(line))
+    def _understand(self, line: KernelLine, number: int, block: Block) -> bool:
+        """Whether it is a report, which is then judged."""
+        message = line.message
+        is_journals_mark = JOURNAL_BOOT.match(message) is not None
+        is_boot = not line.is_continuation and bool(is_journals_mark or BOOT_BANNER.match(message))
+        self.log.has_kernel_lines |= not is_journals_mark
+        host, is_certain = self._hosts.whose(line, block, is_boot=is_boot)
+        parser = self._parsers.get(host) or self._add_host(host, number)
+        if line.boot_id:
+            is_boot |= self._boot_ids.setdefault(host, line.boot_id) != line.boot_id
+            self._boot_ids[host] = line.boot_id
+        node = self.nodes.get(host)
+        if is_boot and is_certain and node and node.has_reported_in_this_boot:
+            for event in (None, *node.reboot(number)):
+                self._happened.append(Happened(number, host, "", event))
+        parse = parser.parse_continuation if line.is_continuation else parser.parse_message
+        if (signal := parse(message)) is None:
+            return False
+        if node is None:
+            node = self.nodes[host] = Node(self._policy)
+        self._seen.append(Seen(number, host, signal))
+        for event in node.take(signal, number):
+            self._happened.append(Happened(number, host, line.when, event))
+        return True
 
-    def _reboot(self, number: int) -> list[Happened]:
-        if self._is_quiet_boot:
-            return []
-        self._is_quiet_boot = True
-        self._judged.clear()
-        self._state = machine.start(self._state.memory, str(number), self._policy, NO_TIME).state
-        step = machine.assume_checks_pass(self._state, self._policy, NO_TIME)
-        return [Happened(number, "", None), *self._adopt(step, number, "")]
-
-    def _take(self, signal: Signal, number: int, when: str) -> list[Happened]:
-        self._is_quiet_boot = False
-        key = signal.subject, signal.name
-        # A storm repeats one code, and unless its text matters a repeat decides nothing new.
-        if key in self._judged:
-            self.counts[key] += 1
-            return []
-        if not is_follow_up(signal):
-            self.counts[key] = self.counts.get(key, 0) + 1
-        if signal.kind is Kind.XID and not self._policy.catalogue[signal.name].by_line:
-            self._judged.add(key)
-        step = machine.on_signals(self._state, [signal], self._policy, NO_TIME)
-        happened = self._adopt(step, number, when)
-        if any(fault.was_reset for fault in self.standing):
-            self._judged.clear()
-            step = machine.assume_checks_pass(self._state, self._policy, NO_TIME)
-            happened += self._adopt(step, number, when)
-        return happened
-
-    def _adopt(self, step: Step, number: int, when: str) -> list[Happened]:
-        self._state = step.state
-        for event in step.events:
-            if event.type is EventType.RAISED:
-                fault = event.fault
-                self.raised.setdefault(
-                    (fault.subject, fault.reason, fault.severity), (number, fault)
-                )
-        return [Happened(number, when, event) for event in step.events]
+    def _add_host(self, host: str, number: int) -> Parser:
+        if len(self._parsers) >= MOST_HOSTS:
+            raise InputError(
+                f"line {number} brings the log to more than {MOST_HOSTS} hosts, which is the most "
+                "that one replay judges: split the log by host"
+            )
+        self._parsers[host] = Parser()
+        return self._parsers[host]

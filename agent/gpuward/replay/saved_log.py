@@ -1,87 +1,93 @@
 """Picks the few lines that matter out of a saved log of any size, in whatever form it was kept."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
-import zlib
 from collections.abc import Iterator
-from typing import IO, Any, cast
+from itertools import chain, pairwise
+from typing import NamedTuple
 
-import msgspec
-
-from gpuward.runtime.errors import InputError
+from gpuward.replay.compression import CHUNK_BYTES, DAMAGE, chunks_of
+from gpuward.replay.wrappers import HEADING
 from gpuward.runtime.text import encoding_of
-from gpuward.sources.kernel_log.parser import MARKERS
+from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, MARKERS
 
-CHUNK_BYTES = 1 << 19
-LONGEST_LINE = 1 << 16
-BOOT_MARKERS = ("Linux version ", "-- Boot ", "-- Reboot --")
-_NEEDLES = [marker.encode() for marker in (*MARKERS, *BOOT_MARKERS)]
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-_ARCHIVES = {
-    b"PK\x03\x04": "a zip archive",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"LPKSHHRH": "a binary journal",
-}
+# The last two are journalctl's marks of a boot.
+_NEEDLES = [marker.encode() for marker in (*MARKERS, "-- Boot ", "-- Reboot --")]
+# journalctl's JSON gives a message that is not all printable as a list of bytes.
+_BYTE_LIST = b'"MESSAGE":['
+_CUT = "\N{HORIZONTAL ELLIPSIS}".encode()
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-# A line that begins as dmesg's do, in each of its time formats, or as /dev/kmsg's.
-_KERNEL_START = re.compile(
-    rb"\n[\s>]{0,8}(?:[^\s:]{1,200}:(?:\d+:)?)?(?:<[0-7]>|kern +:\w+ *: )?"
-    rb"(?:\[ *\+?\d+\.\d{6}[\] ]|\[\S+ \S+ +\S+ \d\d:\d\d:\d\d \d{4}\] "
-    rb"|[0-7],\d+,\d+,|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d,\d{6})"
-)
-_KERNEL_WORDS = (
-    *(b" kernel: ", b"\nkernel: ", b'"_TRANSPORT":"kernel"', b'"_TRANSPORT": "kernel"'),
-    *(b'"_TRANSPORT" : "kernel"', b"_TRANSPORT=kernel", b"\npci 0000:", b"\nACPI: "),
-)
+# Each begins with plain text, which keeps the search of a large file quick.
+_SIGNS_OF_THE_KERNEL = [
+    re.compile(sign)
+    for sign in (
+        rb"kernel(?<![^\s>]kernel)(?:\[0\])?(?:: | - )",
+        rb"\[ *\+?\d+\.\d{6}[\] ]",
+        rb"\[\S{1,12} \S{1,12} +\S{1,12} \d\d:\d\d:\d\d \d{4}\] (?!\[[a-z])",
+        rb",[-c+](?:,caller=\w+)?;",
+        rb"T\d\d:\d\d:\d\d,\d{6}",
+        rb"kern(?<!\wkern) *: *\w+ *: ",
+        rb'_TRANSPORT(?:=|" ?: ?")kernel',
+        rb"\npci 0000:",
+        rb"\nACPI: ",
+    )
+]
+
+
+class Block(NamedTuple):
+    """A run of whole lines, with the runs on each side of it."""
+
+    before: bytes
+    text: bytes
+    after: bytes
+    # The number, offset and text of each line that may be a report, a boot or a heading.
+    candidates: list[tuple[int, int, str]]
+
+    def around(self, offset: int, reach: int) -> tuple[str, str]:
+        """Up to `reach` bytes before the offset, and as many from it on."""
+        earlier = self.before[-reach:] + self.text[max(offset - reach, 0) : offset]
+        later = self.text[offset : offset + reach] + self.after[:reach]
+        return earlier[-reach:].decode(errors="replace"), later[:reach].decode(errors="replace")
 
 
 class SavedLog:
     def __init__(self, stream: "io.BufferedReader", name: str) -> None:
-        self._name = name
-        start = stream.peek(8)
-        opener = next(
-            (how for magic, how in _DECOMPRESSORS.items() if start.startswith(magic)), None
-        )
-        for magic, kind in _ARCHIVES.items():
-            if start.startswith(magic):
-                raise InputError(f"{name} is {kind}: turn it into text first, or pipe that to `-`")
-        self._stream = cast(IO[bytes], opener(stream)) if opener else stream
+        self._chunks = chunks_of(stream, name)
+        self._has_headings = False
         self.has_kernel_lines = False
         self.lines = 0
+        self.damage: str | None = None  # Why the rest of the log is missing.
 
-    def blocks(self) -> Iterator[list[tuple[int, str]]]:
-        """For each chunk, the numbered lines that may be a driver's report or mark a boot."""
-        for block in self._whole_lines():
+    def blocks(self) -> Iterator[Block]:
+        before = b""
+        for text, after in pairwise(chain(self._whole_lines(), [b""])):
+            if not before:  # A log that has headings has one near its top.
+                self._has_headings = HEADING.search(b"\n" + text) is not None
             if not self.has_kernel_lines:
-                marked = b"\n" + block
-                self.has_kernel_lines = any(word in marked for word in _KERNEL_WORDS) or bool(
-                    _KERNEL_START.search(marked)
-                )
-            yield self._candidates(block)
+                marked = b"\n" + text
+                self.has_kernel_lines = any(sign.search(marked) for sign in _SIGNS_OF_THE_KERNEL)
+            yield Block(before, text, after, self._candidates(before, text))
+            before = text
 
-    def _candidates(self, block: bytes) -> list[tuple[int, str]]:
-        spans = set()
-        for needle in _NEEDLES:
-            found = block.find(needle)
+    def _candidates(self, before: bytes, text: bytes) -> list[tuple[int, int, str]]:
+        ends: dict[int, int] = {}
+        for needle in [*_NEEDLES, _BYTE_LIST] if text.startswith(b"{") else _NEEDLES:
+            found = text.find(needle)
             while found >= 0:
-                end = block.find(b"\n", found)
-                spans.add((block.rfind(b"\n", 0, found) + 1, end))
-                found = block.find(needle, end)
-        lines, counted = [], 0
-        for start, end in sorted(spans):
-            self.lines += block.count(b"\n", counted, start)
+                end = text.find(b"\n", found) % (len(text) + 1)
+                ends[text.rfind(b"\n", 0, found) + 1] = end
+                found = text.find(needle, end)
+        lines = [(start, text[start:end]) for start, end in ends.items()]
+        if self._has_headings:
+            lines += _headings(before, text)
+        candidates, counted = [], 0
+        for start, line in sorted(lines):
+            self.lines += text.count(b"\n", counted, start)
             counted = start
-            lines.append((self.lines + 1, block[start:end].decode(errors="replace")))
-        self.lines += block.count(b"\n", counted)
-        return lines
+            candidates.append((self.lines + 1, start, line.decode(errors="replace")))
+        self.lines += text.count(b"\n", counted)
+        return candidates
 
     def _whole_lines(self) -> Iterator[bytes]:
         rest = b""
@@ -90,49 +96,45 @@ class SavedLog:
             if b"\n" not in text.rstrip(b"\n"):  # Old Macs end lines with a bare CR.
                 text = re.sub(rb"\r(?=[^\n])", b"\n", text)
             cut = text.rfind(b"\n") + 1
-            block, rest = text[:cut], text[cut : cut + LONGEST_LINE]
-            yield _as_typed(block)
-        if rest:
-            yield _as_typed(rest) + b"\n"
+            if cut:
+                rest = text[cut:]
+                yield _as_typed(text[:cut])
+            elif len(text) > CHUNK_BYTES:
+                # An endless line goes in pieces that overlap, none of which passes for its start.
+                rest = _CUT + text[-LONGEST_MESSAGE:]
+                yield _as_typed(text)
+            else:
+                rest = text
+        if rest:  # The mark keeps an Xid 119 that is cut short from being read as Xid 11.
+            yield _as_typed(rest) + (_CUT if self.damage else b"") + b"\n"
 
     def _as_utf8(self) -> Iterator[bytes]:
-        chunk = self._read()
-        encoding = encoding_of(chunk)
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        while chunk:
-            yield chunk if encoding == "utf-8-sig" else decoder.decode(chunk).encode()
-            chunk = self._read()
-
-    def _read(self) -> bytes:
         try:
-            return self._stream.read(CHUNK_BYTES)
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-            raise InputError(
-                f"{self._name} cannot be read past line {self.lines}: {error}"
-            ) from None
+            first = next(self._chunks, b"")
+            encoding = encoding_of(first)
+            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+            for chunk in chain([first], self._chunks):
+                if encoding == "utf-8-sig":
+                    yield chunk.removeprefix(codecs.BOM_UTF8)
+                else:
+                    yield decoder.decode(chunk).encode()
+        except EOFError:
+            self.damage = "the file is cut short"
+        except DAMAGE as error:
+            self.damage = f"the file is damaged ({error})"
+
+
+def _headings(before: bytes, text: bytes) -> list[tuple[int, bytes]]:
+    """A heading of several lines may have begun in the text before."""
+    lead = before[-LONGEST_MESSAGE:] or b"\n"
+    return [
+        (max(found.start() + 1 - len(lead), 0), found[0])
+        for found in HEADING.finditer(lead + text)
+        if found.end() > len(lead)
+    ]
 
 
 def _as_typed(text: bytes) -> bytes:
     """Without what a terminal or a web page added."""
     text = text.replace("\u00a0".encode(), b" ") if b"\xa0" in text else text
     return _COLOURS.sub(b"", text) if b"\x1b" in text else text
-
-
-def unwrap(line: str) -> tuple[str, str | None]:
-    """The log line inside a pasted or JSON line, and its boot id if it has one."""
-    line = line.lstrip("\ufeff\ufffd").removeprefix("> ")
-    bare = line.lstrip(" \t\x1e")
-    if bare.startswith('"MESSAGE"'):  # journalctl -o json-pretty
-        bare = f'{{"_TRANSPORT":"kernel",{bare.rstrip().rstrip(",")}}}'
-    if not bare.startswith('{"') and not bare.startswith('{ "'):
-        return line, None
-    try:
-        entry = msgspec.json.decode(bare)
-    except msgspec.DecodeError:
-        return "", None
-    message = entry.get("MESSAGE")
-    transport, facility = entry.get("_TRANSPORT", "kernel"), entry.get("SYSLOG_FACILITY", "0")
-    if not isinstance(message, str) or transport != "kernel" or str(facility) != "0":
-        return "", None
-    boot = entry.get("_BOOT_ID")
-    return message, boot if isinstance(boot, str) else None

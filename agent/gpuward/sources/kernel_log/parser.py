@@ -36,8 +36,8 @@ _OFF_BUS_LINES = 2
 # With its minor version, it is too long for a process name to supply.
 BOOT_BANNER = re.compile(r"Linux version \d+\.\d")
 
-# Every message that the parser knows starts with a match of START, which holds one of MARKERS.
-MARKERS = patterns.MARKERS | {"NVRM", "nvidia-nvswitch", "hycu ", "hydcu ", "Linux version "}
+# Every message that the parser knows starts with a match of START, and holds one of MARKERS.
+MARKERS = patterns.MARKERS | {"NVRM", "Xid (", "cu ", "Linux version "}
 START = re.compile(
     rf"NVRM: |nvidia-nvswitch\d+: |hyd?cu [0-9a-fA-F]+:|{BOOT_BANNER.pattern}|{patterns.START}"
 )

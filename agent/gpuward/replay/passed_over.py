@@ -1,0 +1,45 @@
+"""Lines that look like a driver's report, and were not believed or not understood."""
+
+import re
+
+from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, START, report_in
+
+LONGEST_EXAMPLE = 300
+
+# Looser than the parser, to catch a report that was mangled or has a new form. A process name
+# is too short to match.
+_LIKE_A_REPORT = re.compile(
+    r"(?:^NVRM:\s*Xid\b|^nvidia-nvswitch\d+: SXid\b)"
+    r"|Xid\W{1,8}(?:PCI\W{1,8})?[0-9a-fA-F]{4,8}\W{1,2}[0-9a-fA-F]{2}\W{1,2}[0-9a-fA-F]{2}"
+    r"|GPU has fallen off the bus|fallen off the bus and is not responding"
+    r"|cu [0-9a-fA-F:.]{12,16}: .{0,80}\bXID\b"
+)
+
+
+class PassedOver:
+    """How many there were, and the first."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.line = 0
+        self.text = ""
+
+    def consider(self, text: str, number: int, whole_line: str) -> None:
+        if _looks_like_a_report(text):
+            self.count += 1
+            if self.count == 1:
+                self.line, self.text = number, _excerpt(whole_line.strip())
+
+
+def _looks_like_a_report(text: str) -> bool:
+    return bool(_LIKE_A_REPORT.search(text)) or any(
+        report_in(text[start.start() : start.start() + LONGEST_MESSAGE])
+        for start in START.finditer(text)
+    )
+
+
+def _excerpt(line: str) -> str:
+    """With as much of the prefix as leaves room for the report."""
+    report = _LIKE_A_REPORT.search(line) or START.search(line)
+    begin = max(report.start() - LONGEST_EXAMPLE * 2 // 3, 0) if report else 0
+    return line[begin : begin + LONGEST_EXAMPLE]
