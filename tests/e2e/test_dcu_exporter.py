@@ -57,3 +57,15 @@ def test_cards_and_vdcus_have_dcu_exporters_series(
             assert page.value(f"v{x}_{name}", **part, **{f"{x}_pod_name": "slice"}) == value
     driver.set_fault(0, Fault.ERROR)
     eventually(lambda: Scrape.of(port).values("dcu_temp") == [58], "absence, and not a 0")
+
+
+def test_the_older_exporter_names_a_card_by_its_pci_id(node, start_agent):
+    (known, unknown), (port,) = node.add("k100", 2).devices, free_ports(1)
+    known.name = unknown.name = b"From the library"
+    known.pci_device, unknown.pci_device = 0x6211, 0x7777
+    settings = f"compat.dcu.listen=127.0.0.1:{port}", "compat.dcu.names=both"
+    agent = start_agent("compat.dcu.enabled=true", *settings)
+    agent.until(lambda page: page.values("device_up") == [1, 1])
+    page = Scrape.of(port)
+    names = {x: [labels["name"] for labels, _ in page.select(f"{x}_temp")] for x in ("dcu", "hcu")}
+    assert names == {"dcu": ["K100_LC_E_AI", "From the library"], "hcu": ["From the library"] * 2}

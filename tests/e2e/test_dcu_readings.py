@@ -99,6 +99,22 @@ def test_both_generations_give_the_same_readings(node, start_agent, profile, lin
     assert page.select("device_info", gpu=1, uuid="DCU-SIM0000000162", pci="0000:a2:00.0")
 
 
+def test_hylink_errors_add_up_though_reading_clears_them(node, start_agent):
+    driver = node.add("k100", 1)
+    card = driver.devices[0]
+    card.link_error_clears, card.link_error = 1, 1
+    agent = start_agent("sampling.interval=50ms")
+    agent.until(lambda page: page.value("hylink_errors_total") == 1)
+    driver.slice(0, [Part(0, "", 8 * GIB, 15)])  # This brings a new plan.
+    agent.until(lambda page: page.values("vdcu_compute_units"))
+    card.link_error = 2
+    agent.until(
+        lambda page: (
+            page.values("hylink_errors_total") + page.values("hylink_error_status") == [3, 0]
+        )
+    )
+
+
 def test_no_active_clock_level_is_no_reading(node, start_agent):
     node.add("k100", 1).devices[0].core_clock = ABSENT
     page = start_agent().until(lambda page: page.value("device_up"))

@@ -30,6 +30,8 @@ def make_readings_distinct(gpu, salt):
     for number, link in enumerate(gpu.links):
         link.replays, link.recoveries = 100 + number, 200 + number
         link.crc_errors, link.symbol_errors = 300 + number, 400 + number
+    gpu.memory_unrepairable, gpu.channel_repair_pending, gpu.inforom_corrupt = salt, salt, 1 - salt
+    gpu.tpc_repair_pending, gpu.bank_repair_pending = 1 - salt, 1
     gpu.links[3].state, gpu.links[4].asleep = 0, 1
 
 

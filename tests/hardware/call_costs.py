@@ -21,7 +21,7 @@ ROUNDS = 7
 
 def name_of(step):
     if not step.slots:
-        return "processes"
+        return type(step).__name__
     metric, labels = SLOTS[step.slots[0]]
     more = f" and {len(step.slots) - 1} more" if len(step.slots) > 1 else ""
     return f"{type(step).__name__}: {' '.join((metric.name, *labels))}{more}"

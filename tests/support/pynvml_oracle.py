@@ -26,6 +26,7 @@ REASONS = {
     "hw_power_brake": nv.nvmlClocksEventReasonHwPowerBrakeSlowdown,
     "display_clocks": nv.nvmlClocksEventReasonDisplayClockSetting,
 }
+R615_REASONS = {"board_limit": 0x200, "reliability": 0x400}
 GPM = {"graphics": 1, "sm": 2, "sm_occupancy": 3, "tensor": 5, "dram": 10}
 GPM |= {"fp64": 11, "fp32": 12, "fp16": 13, "integer": 4}
 GPM |= {"tensor_dfma": 6, "tensor_hmma": 7, "tensor_imma": 9}
@@ -38,6 +39,15 @@ def ask(query, *arguments):
         return query(*arguments)
     except nv.NVMLError:
         return None
+
+
+def summary_of(mask):
+    bandwidth, recovery, route, timeout = (mask >> shift & 3 == 1 for shift in (0, 2, 4, 6))
+    if route or timeout or mask >> 8 & 15 > 1:
+        return 2
+    if bandwidth or recovery:
+        return 3
+    return 1 if mask else None
 
 
 class Gpu:
@@ -61,11 +71,14 @@ class Gpu:
     def read(self):
         for part in (self.load, self.heat, self.clocks, self.memory_errors, self.links, self.mig):
             part()
+        self.repairs()
+        self.confidential_compute()
         self.processes()
         self.activity("activity_ratio", lambda sample: nv.nvmlGpmSampleGet(self.handle, sample))
         for counter, way in enumerate(("transmit", "receive")):
             sampled = self.get("PcieThroughput", counter)
-            self.put("pcie_throughput_bytes_per_second", sampled, 1024, direction=way)
+            if not nv.nvmlSystemGetDriverVersion().startswith("565."):
+                self.put("pcie_throughput_bytes_per_second", sampled, 1024, direction=way)
         return self.readings
 
     def load(self):
@@ -110,6 +123,11 @@ class Gpu:
         state = self.get("PerformanceState")
         self.put("performance_state", None if state == nv.NVML_PSTATE_UNKNOWN else state)
         if (mask := self.get("CurrentClocksEventReasons")) is not None:
+            self.put("throttle_mask", mask)
+            is_r615 = int(nv.nvmlSystemGetDriverVersion().partition(".")[0]) >= 615
+            for reason, bit in R615_REASONS.items():
+                if is_r615 or mask & bit:
+                    self.put("throttle_active", bool(mask & bit), reason=reason)
             for reason, bit in REASONS.items():
                 self.put("throttle_active", bool(mask & bit), reason=reason)
         reasons = "sw_power_cap thermal sync_boost board_limit low_utilization reliability"
@@ -134,8 +152,32 @@ class Gpu:
         if self.get("SramEccErrorStatus", byref(sram)) is not None:
             self.put("ecc_sram_threshold_exceeded", sram.bThresholdExceeded)
 
+    def call(self, name, *arguments):
+        """A function's return code, for those that pynvml wraps differently in each release."""
+        function = getattr(nv.nvmlLib, name, None)
+        return function(*arguments) if function else nv.NVML_ERROR_FUNCTION_NOT_FOUND
+
+    def repairs(self):
+        flag = ctypes.c_uint()
+        if not self.call("nvmlDeviceGetUnrepairableMemoryFlag_v1", self.handle, byref(flag)):
+            self.put("memory_unrepairable", flag.value)
+        status = (ctypes.c_uint * 3)(nv.nvmlRepairStatus_v1)
+        if not self.call("nvmlDeviceGetRepairStatus", self.handle, status):
+            self.put("repair_pending", status[1], part="channel")
+            self.put("repair_pending", status[2], part="tpc")
+        self.put("repair_pending", self.field(307), part="bank")
+        code = self.call("nvmlDeviceValidateInforom", self.handle)
+        self.put("inforom_corrupt", {0: 0, nv.NVML_ERROR_CORRUPTED_INFOROM: 1}.get(code))
+
+    def confidential_compute(self):
+        state = ask(nv.nvmlSystemGetConfComputeState)
+        if state and state.ccFeature == nv.NVML_CC_SYSTEM_FEATURE_ENABLED:
+            self.put("confidential_compute_ready", ask(nv.nvmlSystemGetConfComputeGpusReadyState))
+
     def links(self):
-        for name, getter in (("", "Curr"), ("max_", "Max")):
+        least = self.get("MaxPcieLinkGeneration") == self.get("CurrPcieLinkWidth") == 1
+        is_placeholder = least and not self.get("MemoryInfo")
+        for name, getter in () if is_placeholder else (("", "Curr"), ("max_", "Max")):
             self.put(f"pcie_link_{name}generation", self.get(f"{getter}PcieLinkGeneration"))
             self.put(f"pcie_link_{name}width", self.get(f"{getter}PcieLinkWidth"))
         self.put("pcie_replays_total", self.get("PcieReplayCounter"))
@@ -161,6 +203,7 @@ class Gpu:
                 if info.state == nv.NVML_GPU_FABRIC_STATE_COMPLETED:
                     self.put("fabric_status", info.status)
                     self.put("fabric_health", getattr(info, "healthSummary", 0) or None)
+                    self.put("fabric_health", summary_of(info.healthMask))
 
     def mig(self):
         mode = self.get("MigMode")

@@ -12,6 +12,7 @@ from tests.support.tools import ROOT
 BOOKKEEPING = {"readings_dropped_total", "read_errors_total"}
 READING_NAMES = {metric.name for metric in (*READINGS, *PROCESS_METRICS)} - BOOKKEEPING
 READING_NAMES.remove("pcie_bytes_total")  # The agent adds it up, so no tool shows it.
+READING_NAMES -= {"hylink_errors_total", "reset_required"}  # The agent derives these too.
 
 MIB, MHZ = 2**20, 1e6
 WORDS = {"No": 0, "Yes": 1, "None": 0, "Disabled": 0, "Enabled": 1, "Not Active": 0, "Active": 1}

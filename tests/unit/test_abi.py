@@ -7,6 +7,8 @@ import subprocess
 import pynvml
 import pytest
 
+from gpuward.model.devices import Vendor
+from gpuward.model.return_codes import NO_PERMISSION, RETURN_CODES
 from tests.support import tools
 from tests.support.tools import ROOT
 
@@ -85,7 +87,8 @@ def test_the_simulator_has_nvmls_signatures(source, nvml_h):
 def test_every_nvml_function_that_the_plan_names_exists(nvml_h):
     plan = (ROOT / "agent/gpuward/sources/nvidia/plan.py").read_text()
     getters = set(re.findall(r'(?:nvml\.\w+|Peak), "(\w+)"', plan))
-    declared = set(re.findall(r"DECLDIR nvmlDeviceGet(\w+)", nvml_h.read_text()))
+    getters |= set(re.findall(r'"nvml(?:Device|System)Get(\w+)"', plan))
+    declared = set(re.findall(r"DECLDIR nvml[A-Za-z]+?(?:Get|Validate)(\w+)", nvml_h.read_text()))
     assert len(getters) > 25
     assert getters <= declared
 
@@ -100,6 +103,24 @@ def test_rocm_smi_structs_and_statuses(tmp_path):
     flags = [*renames, "-I", theirs.parent.parent]
     real = evaluate(tmp_path, ["stdbool.h", theirs], expressions, *flags)
     assert evaluate(tmp_path, [ours], expressions) == real
+
+
+def test_every_return_code_of_nvml_is_classified(tmp_path, nvml_h):
+    (body,) = re.findall(r"enum nvmlReturn_enum\s*\{(.*?)\}", nvml_h.read_text(), re.S)
+    codes = evaluate(tmp_path, [nvml_h], re.findall(r"^\s*(NVML_\w+)", body, re.MULTILINE))
+    theirs = {code: re.sub("^NVML_(ERROR_)?", "", name) for name, code in codes.items()}
+    assert {code: known.name for code, known in RETURN_CODES[Vendor.NVIDIA].items()} == theirs
+    assert theirs[NO_PERMISSION] == "NO_PERMISSION"
+
+
+def test_every_status_of_rocm_smi_is_classified(tmp_path):
+    header = tools.require_debian_file("usr/include/rocm_smi/rocm_smi.h")
+    names = re.findall(r"^  (RSMI_STATUS_\w+)", header.read_text(), re.MULTILINE)
+    codes = evaluate(tmp_path, ["stdbool.h", header], names, "-I", header.parent.parent)
+    theirs = {code: name.removeprefix("RSMI_STATUS_") for name, code in codes.items()}
+    theirs |= {18: "SETTING_UNAVAILABLE", 19: "AMDGPU_RESTART_ERR"}  # Of later releases.
+    assert {code: known.name for code, known in RETURN_CODES[Vendor.HYGON].items()} == theirs
+    assert theirs[NO_PERMISSION] == "PERMISSION"
 
 
 def test_hygons_own_structs(tmp_path):

@@ -15,7 +15,8 @@ from gpuward.sources.sampler.backend import Symbols
 
 # Long rows and far-apart flags, so that a copy which overlaps a write would mix two cycles.
 SLOTS = 20_000
-FLAGS = range(2, SLOTS, SLOTS // 9)[:9]
+MASK = 2
+FLAGS = range(3, SLOTS, SLOTS // 9)[:9]
 
 
 @pytest.fixture
@@ -37,7 +38,8 @@ def rig(node):
         **limits,
     )
     function = Symbols(library)["nvmlDeviceGetCurrentClocksEventReasons"]
-    sampler.set_plan([nvml.Bits(function, handle.value, FLAGS, vital=True)], 1)
+    reasons = nvml.ClockReasons(function, handle.value, [MASK, *FLAGS], [len(FLAGS)], vital=True)
+    sampler.set_plan([reasons], 1)
     yield driver.devices[0], sampler, snapshot, memory, stopper
     for descriptor in (memory, stop, stopper):
         os.close(descriptor)

@@ -23,6 +23,9 @@ class Meaning(StrEnum):
     LOST = "lost"
 
 
+NO_PERMISSION = 4  # In both libraries.
+
+
 class ReturnCode(NamedTuple):
     name: str
     meaning: Meaning

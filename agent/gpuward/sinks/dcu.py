@@ -62,13 +62,15 @@ class DcuRoute:
         self, prefix: str, sample: Sample, holders: dict[tuple[str, int | None], set[Workload]]
     ) -> Iterator[Series]:
         device, values = sample.device, sample.values
+        # The older exporter names a card by its PCI device id, and the newer asks the library.
+        model = device.brand if prefix == "dcu" and device.brand else device.model
 
         def labels(vdcu: int | None, more: dict[str, str]) -> str:
             sharing = holders.get((device.key, vdcu), set())
             who = next(iter(sharing)) if len(sharing) == 1 else Workload("", "", "")
             card = {"device_id": device.serial, "minor_number": str(device.index)}
             pod = {f"{prefix}_pod_namespace": who.namespace, f"{prefix}_pod_name": who.pod}
-            names = {"name": device.model, "node": self._node, "container": who.container}
+            names = {"name": model, "node": self._node, "container": who.container}
             return label_text(card | names | pod | more)
 
         def of_card(name: str) -> float:

@@ -7,11 +7,22 @@ earlier steps fill all of its slots, so a fallback is just a later step for the 
 """
 
 from cpython.ref cimport PyObject
-from libc.math cimport NAN, floor
+from libc.math cimport INFINITY, NAN, floor
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport timespec
 
+from gpuward._fast.heartbeat cimport (
+    BLOCKING_ALLOWANCE,
+    SIDE_DONE,
+    SIDE_IDLE,
+    SIDE_WORKING,
+    SLOW_CALL,
+    STALE_INTERVALS,
+    beat,
+    expect_call,
+    monotonic,
+)
 from gpuward._fast.snapshot cimport (
     MAX_PROCESSES,
     STATUS_ANSWERING,
@@ -47,25 +58,13 @@ cdef extern from "<semaphore.h>" nogil:
 cdef enum:
     MAX_STEPS = 256
 
-cdef enum SideState:
-    SIDE_IDLE
-    SIDE_WORKING
-    SIDE_DONE
-
 cdef double UNSUPPORTED_RETRY = 300
-cdef double STALE_INTERVALS = 3
-# A blocking call takes about a second, and may lock its card against the main cycle.
-cdef double BLOCKING_ALLOWANCE = 1.5
+# A step that stalls twice running waits this long, or no cycle would ever be published.
+cdef double STALLING_RETRY = 300
 # Blocking calls get at most a fifth of a device's time.
 cdef double BLOCKING_REST = 5
-# A cycle that took longer than this holds values from before a stall, and is not published.
-cdef double LONGEST_CYCLE = 3
-
-
-cdef double monotonic() noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    return now.tv_sec + now.tv_nsec / 1e9
+# After a cycle that overran the interval, the driver is left alone for as long, up to this.
+cdef double LONGEST_REST = 10
 
 
 cdef void *address(size_t value) except NULL:
@@ -85,6 +84,12 @@ cdef void put(Frame *frame, int slot, double value) noexcept nogil:
     else:
         frame.values[slot] = NAN
         frame.dropped += 1
+
+
+cdef void claim(Frame *frame, int slot) noexcept nogil:
+    """The step's answer is that the slot has no value, so no fallback need run for it."""
+    if frame.owners[slot] > frame.rank:
+        frame.owners[slot], frame.values[slot] = frame.rank, NAN
 
 
 cdef void learn(Support *support, Outcome outcome, double now) noexcept nogil:
@@ -121,13 +126,17 @@ cdef class Step:
         return UNSUPPORTED
 
     cdef Outcome timed_read(self, Frame *frame) noexcept nogil:
-        cdef double began = monotonic()
+        """A step that makes several calls also beats between them."""
+        cdef double began = frame.heart.since
+        frame.read_again = frame.step_asks_reset = False
         cdef Outcome outcome = self.read(frame)
-        self.took = monotonic() - began
+        beat(&frame.heart)
+        self.took = frame.heart.since - began
         return outcome
 
     cdef void wake(self) noexcept nogil:
         self.due = self.support.retry_at = self.support.refusals = 0
+        self.asks_reset = False
 
     cdef void give(self, Frame *frame, int target, double raw) noexcept nogil:
         if target < self.target_count:
@@ -139,7 +148,7 @@ cdef bint is_needed(Step step, Frame *frame) noexcept nogil:
     for target in range(step.target_count):
         if frame.owners[step.targets[target]] >= frame.rank:
             return True
-    return step.lists_processes
+    return step.target_count == 0
 
 
 cdef void release(Step step, Frame *frame) noexcept nogil:
@@ -172,6 +181,7 @@ cdef class DeviceSampler:
     cdef int step_count
     cdef uint32_t generation
     cdef double next_cycle
+    cdef double pace  # From the start of one cycle to the next: the interval, unless it is slow.
 
     # The side thread runs one blocking step at a time, into a frame of its own.
     cdef Frame side_frame
@@ -200,12 +210,13 @@ cdef class DeviceSampler:
         if lengths != {snapshot.slots} or max(dropped_slot, errors_slot) >= snapshot.slots:
             raise ValueError("the limits do not fit the snapshot")
         self.snapshot, self.row = snapshot, snapshot.row(row)
-        self.interval, self.stop_fd = interval, stop_fd
+        self.interval, self.pace, self.stop_fd = interval, interval, stop_fd
         self.low, self.high, self.watched = low, high, watched
         self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
         self.plan = []
         self.allocate(&self.frame)
         self.allocate(&self.side_frame)
+        self.frame.heart.deadline = &self.row.deadline
         sem_init(&self.side_start, 0, 0)
         store_release(&self.row.busy, 1)
 
@@ -217,6 +228,8 @@ cdef class DeviceSampler:
         if not (frame.values and frame.owners and frame.processes and frame.last_watched):
             raise MemoryError
         frame.low, frame.high, frame.watched = &self.low[0], &self.high[0], &self.watched[0]
+        frame.heart.side_state, frame.heart.interval = &self.side_state, self.interval
+        frame.heart.since = monotonic()
         self.clear(frame)
         return 0
 
@@ -260,11 +273,24 @@ cdef class DeviceSampler:
                     break
         return answering
 
-    def report_silent(self, *, bint lost, uint32_t code):
+    def report_silent(self, *, Status status, uint32_t code):
         """Publish a cycle in which the device could not even be identified."""
         self.start_afresh()
         self.frame.code = code
-        self.publish(STATUS_LOST if lost else STATUS_ERRORING, 0)
+        self.frame.now = monotonic()
+        self.publish(status, 0)
+
+    def beat(self):
+        """A call that was made from Python has returned."""
+        cdef double began = self.frame.heart.since
+        if beat(&self.frame.heart) and self.next_cycle:
+            self.next_cycle += self.frame.heart.since - began  # It was no rest for the driver.
+
+    def reading(self, size_t slot):
+        """A value of the latest cycle, or NaN."""
+        if slot >= self.snapshot.slots:
+            raise IndexError(f"the snapshot has no slot {slot}")
+        return self.frame.values[slot]
 
     def wait(self):
         """Sleep until the next cycle is due, or until stop."""
@@ -280,7 +306,7 @@ cdef class DeviceSampler:
                 if self.side_step == NULL:
                     break
                 self.clear(&self.side_frame)
-                self.side_frame.now = monotonic()
+                self.side_frame.now = self.side_frame.heart.since = monotonic()
                 self.side_outcome = (<Step>self.side_step).timed_read(&self.side_frame)
                 store_release(&self.side_state, SIDE_DONE)
 
@@ -298,6 +324,8 @@ cdef class DeviceSampler:
         cdef timespec timeout
         cdef double left
         cdef int ready = -1
+        beat(&self.frame.heart)
+        expect_call(&self.frame.heart, max(self.next_cycle, self.frame.heart.since))
         store_release(&self.row.busy, 0)
         while ready < 0:
             left = max(self.next_cycle - monotonic(), 0.0)
@@ -305,50 +333,68 @@ cdef class DeviceSampler:
             timeout.tv_nsec = <long>((left - floor(left)) * 1e9)
             ready = ppoll(&stop, 1, &timeout, NULL)
         store_release(&self.row.busy, ready == 0)
+        beat(&self.frame.heart)
         return ready == 0
 
     cdef bint cycle(self) noexcept nogil:
-        cdef double began = monotonic()
-        cdef Outcome life = UNSUPPORTED
-        cdef Outcome outcome
-        cdef int rank
-        self.frame.now, self.frame.code = began, 0
+        cdef Frame *frame = &self.frame
+        cdef double allowance = frame.heart.allowance
+        if frame.heart.stalled:
+            self.recover_from_stall()
+        frame.now = frame.heart.since
+        frame.code = frame.code_weight = 0
+        frame.troubled = frame.cycle_asks_reset = False
         self.collect_side_result()
-        for rank in range(self.step_count):
-            # Vital steps lead the plan: a device that refuses them all is asked nothing more.
-            if life != ANSWERED and not (<Step>self.steps[rank]).proves_life:
-                break
-            self.frame.rank = <uint16_t>rank
-            outcome = self.take(<Step>self.steps[rank])
-            if outcome == LOST or (<Step>self.steps[rank]).proves_life:
-                life = max(life, outcome)
-            if life == LOST:
-                break
+        cdef Outcome life = self.take_steps()
         if life != ANSWERED:
             self.start_afresh()
             if life == LOST:
-                self.publish(STATUS_LOST, 0)
+                self.publish(STATUS_LOST, allowance)
             else:
-                self.publish(STATUS_ERRORING if life == FAILED else STATUS_VANISHED, 0)
+                self.publish(STATUS_ERRORING if frame.troubled else STATUS_VANISHED, allowance)
             return False
-        if monotonic() - began > max(LONGEST_CYCLE, STALE_INTERVALS * self.interval):
-            return True
-        self.publish(STATUS_ANSWERING, self.start_side_step())
+        if not frame.heart.stalled:
+            self.start_side_step()
+            self.publish(STATUS_ANSWERING, allowance)
         return True
+
+    cdef Outcome take_steps(self) noexcept nogil:
+        """Returns what the vital steps say of the device. A stall cuts an answering cycle short."""
+        cdef Outcome outcome, life = UNSUPPORTED
+        cdef int rank
+        cdef bint vital
+        for rank in range(self.step_count):
+            vital = (<Step>self.steps[rank]).proves_life
+            # Vital steps lead the plan: a device that refuses them all is asked nothing more.
+            if life != ANSWERED and not vital:
+                break
+            self.frame.rank = <uint16_t>rank
+            outcome = self.take(<Step>self.steps[rank])
+            if outcome == LOST or vital:
+                life = max(life, outcome)
+            if life == LOST or (life == ANSWERED and self.frame.heart.stalled):
+                break
+        return life
 
     cdef Outcome take(self, Step step) noexcept nogil:
         cdef Outcome outcome
-        if step.blocking:
-            if self.frame.now > step.expires:
-                release(step, &self.frame)
+        cdef Frame *frame = &self.frame
+        # A blocking step that asked for a reset runs here, so that each cycle has its own answer.
+        if step.blocking and not step.asks_reset:
+            if frame.now > step.expires:
+                release(step, frame)
             return UNSUPPORTED
         if not self.is_due(step):
+            step.asks_reset = False
             return UNSUPPORTED
-        release(step, &self.frame)
-        self.frame.read_again = False
-        outcome = step.timed_read(&self.frame)
-        # Health wants two cycles that agree, and a slow reading held over would be only one.
-        self.account(step, outcome, 0 if self.frame.read_again else step.period)
+        release(step, frame)
+        outcome = step.timed_read(frame)
+        step.stalls = step.stalls + 1 if frame.heart.stalled else 0
+        step.asks_reset = frame.step_asks_reset
+        frame.cycle_asks_reset |= step.asks_reset
+        if outcome == ANSWERED and step.proves_life and step.target_count:
+            frame.has_had_vitals = True
+        self.account(step, outcome, step.period)
         return outcome
 
     cdef bint is_due(self, Step step) noexcept nogil:
@@ -360,26 +406,35 @@ cdef class DeviceSampler:
         learn(&step.support, outcome, self.frame.now)
         if outcome == FAILED:
             self.frame.errors += 1
-        # Half an interval early, so that jitter never costs a whole cycle.
-        step.due = self.frame.now + period - self.interval / 2 if period else 0
+        # Health wants two cycles that agree, and a slow reading held over would be only one.
+        if self.frame.read_again or step.asks_reset or not period:
+            step.due = 0
+        else:
+            # Half an interval early, so that jitter never costs a whole cycle.
+            step.due = self.frame.now + period - self.interval / 2
+        if step.blocking:
+            step.expires = (
+                self.frame.now + period + STALE_INTERVALS * self.pace + 2 * BLOCKING_ALLOWANCE
+            )
 
-    cdef double start_side_step(self) noexcept nogil:
-        """Start the most overdue blocking step. Returns how long it may hold up the next cycle."""
+    cdef bint waits_for_side(self, Step step) noexcept nogil:
+        return step.blocking and not step.asks_reset and self.is_due(step)
+
+    cdef void start_side_step(self) noexcept nogil:
+        """Start the most overdue blocking step."""
         cdef int rank, chosen = -1
-        cdef uint32_t state = load_acquire(&self.side_state)
-        if state != SIDE_IDLE:
-            return BLOCKING_ALLOWANCE if state == SIDE_WORKING else 0
+        if load_acquire(&self.side_state) != SIDE_IDLE:
+            return
         for rank in range(self.step_count):
             self.frame.rank = <uint16_t>rank
-            if (<Step>self.steps[rank]).blocking and self.is_due(<Step>self.steps[rank]):
+            if self.waits_for_side(<Step>self.steps[rank]):
                 if chosen < 0 or (<Step>self.steps[rank]).due < (<Step>self.steps[chosen]).due:
                     chosen = rank
         if chosen < 0:
-            return 0
+            return
         self.side_rank, self.side_step = chosen, self.steps[chosen]
         store_release(&self.side_state, SIDE_WORKING)
         sem_post(&self.side_start)
-        return BLOCKING_ALLOWANCE
 
     cdef void collect_side_result(self) noexcept nogil:
         if load_acquire(&self.side_state) != SIDE_DONE:
@@ -395,33 +450,45 @@ cdef class DeviceSampler:
             step.period, self.interval, BLOCKING_REST * min(step.took, BLOCKING_ALLOWANCE)
         )
         release(step, &self.frame)
+        self.frame.read_again = False
+        step.asks_reset, step.stalls = self.side_frame.step_asks_reset, 0
         for target in range(step.target_count):
             slot = step.targets[target]
             if self.side_frame.owners[slot] != UNOWNED:
                 put(&self.frame, slot, self.side_frame.values[slot])
         self.account(step, self.side_outcome, period)
         step.due -= self.interval  # It started a cycle ago.
-        step.expires = (
-            self.frame.now + period + STALE_INTERVALS * self.interval + 2 * BLOCKING_ALLOWANCE
-        )
 
     cdef void clear(self, Frame *frame) noexcept nogil:
         cdef size_t slot
         for slot in range(self.snapshot.slots):
             frame.values[slot] = frame.last_watched[slot] = NAN
         memset(frame.owners, 0xFF, self.snapshot.slots * sizeof(uint16_t))
-        frame.process_count = 0
+        frame.process_count, frame.power_ceiling = 0, INFINITY
 
     cdef void start_afresh(self) noexcept nogil:
         cdef int rank
         self.clear(&self.frame)
+        self.frame.heart.stalled = False
         self.side_rank = -1  # Whatever the side thread is reading now is out of date.
         for rank in range(self.step_count):
             (<Step>self.steps[rank]).wake()
 
+    cdef void recover_from_stall(self) noexcept nogil:
+        cdef int rank
+        if load_acquire(&self.side_state) != SIDE_IDLE and self.side_rank >= 0:
+            # The side thread's call may have held the card's lock.
+            (<Step>self.side_step).stalls = (<Step>self.side_step).stalls + 1
+        self.start_afresh()
+        for rank in range(self.step_count):
+            if (<Step>self.steps[rank]).stalls >= 2 and not (<Step>self.steps[rank]).proves_life:
+                (<Step>self.steps[rank]).due = self.frame.heart.since + STALLING_RETRY
+
     cdef void publish(self, Status status, double allowance) noexcept nogil:
+        """`allowance`: how long the side thread may have held this cycle up."""
         cdef double now = monotonic()
         cdef Row *row = self.row
+        expect_call(&self.frame.heart, now)
         if status == STATUS_ANSWERING:
             self.frame.values[self.dropped_slot] = self.frame.dropped
             self.frame.values[self.errors_slot] = self.frame.errors
@@ -429,11 +496,17 @@ cdef class DeviceSampler:
         row.cycle.streak = row.cycle.streak + 1 if row.cycle.status == <uint32_t>status else 1
         row.cycle.status, row.cycle.code = status, self.frame.code
         row.cycle.generation = self.generation
-        row.cycle.taken_at = now
-        row.cycle.deadline = now + max(STALE_INTERVALS * self.interval, self.interval + allowance)
+        row.cycle.taken_at = self.frame.now
+        row.cycle.deadline = now + self.frame.heart.patience
         row.cycle.process_count = self.frame.process_count
         memcpy(processes_of(row), self.frame.processes, self.frame.process_count * sizeof(Process))
         memcpy(values_of(row), self.frame.values, self.snapshot.slots * sizeof(double))
         end_write(&row.sequence)
+        self.frame.heart.overdue = False
+        self.schedule(now, now - self.frame.now - allowance)
+
+    cdef void schedule(self, double now, double took) noexcept nogil:
+        cdef double rest = min(took, LONGEST_REST) if took > max(self.interval, SLOW_CALL) else 0
         # All devices wake together, on multiples of the interval: one burst, then silence.
-        self.next_cycle = (floor(now / self.interval) + 1) * self.interval
+        self.next_cycle = (floor((now + rest) / self.interval) + 1) * self.interval
+        self.pace = max(self.interval, self.next_cycle - self.frame.now)

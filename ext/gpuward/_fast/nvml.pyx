@@ -5,10 +5,27 @@ from libc.math cimport isnan
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from gpuward._fast.engine cimport Step, Support, address, learn, put
+from gpuward._fast.codes cimport judge_nvml as judge
+from gpuward._fast.engine cimport (
+    ANSWERED,
+    FAILED,
+    UNSUPPORTED,
+    Frame,
+    Outcome,
+    Step,
+    Support,
+    address,
+    claim,
+    learn,
+    put,
+)
+from gpuward._fast.heartbeat cimport beat
 from gpuward._fast.nvml_abi cimport *
 
 ctypedef unsigned (*fills)(nvmlDevice_t, void *) noexcept nogil
+ctypedef unsigned (*checks)(nvmlDevice_t) noexcept nogil
+ctypedef unsigned (*fills_for_node)(void *) noexcept nogil
+ctypedef unsigned (*fills_text)(nvmlDevice_t, char *, unsigned) noexcept nogil
 ctypedef unsigned (*fills_two)(nvmlDevice_t, unsigned *, unsigned *) noexcept nogil
 ctypedef unsigned (*fills_four)(
     nvmlDevice_t, unsigned *, unsigned *, unsigned *, unsigned *
@@ -39,6 +56,19 @@ cdef class Call(Step):
         if outcome == ANSWERED:
             self.give(frame, 0, value)
         return outcome
+
+
+cdef class Presence(Call):
+    """The last vital step: a GPU that has no readings at all, as a Jetson, lives if it has a name.
+
+    The library may know the name by heart, so it proves nothing of a GPU that has readings.
+    """
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef char text[256]
+        if frame.has_had_vitals or frame.troubled:
+            return UNSUPPORTED
+        return judge(frame, (<fills_text>self.function)(self.device, text, sizeof(text)))
 
 
 cdef class Unsigned(Call):
@@ -168,19 +198,104 @@ cdef class SramThreshold(Call):
         return self.single(frame, outcome, status.bThresholdExceeded)
 
 
-cdef class Bits(Call):
-    """A mask, lowest bit first: one slot for each bit."""
+cdef class ClockReasons(Call):
+    """Slots: the mask, then its bits. The argument is how many of those the driver is known to have.
+
+    A further bit is absent until it has once been set, since a driver that lacks it gives 0 too.
+    """
+
+    cdef unsigned long long ever_set
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned long long mask = <unsigned long long>-1
         cdef int bit
         cdef Outcome outcome = self.fill(frame, &mask)
+        if outcome != ANSWERED:
+            return outcome
+        if mask == <unsigned long long>-1:
+            return UNSUPPORTED
+        self.ever_set |= mask
+        self.give(frame, 0, <double>mask)
+        for bit in range(self.target_count - 1):
+            if bit < <int>self.first or self.ever_set >> bit & 1:
+                self.give(frame, bit + 1, <double>(mask >> bit & 1))
+            else:
+                claim(frame, self.targets[bit + 1])
+        return ANSWERED
+
+
+cdef class RepairStatus(Call):
+    """Slots: channel, TPC."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlRepairStatus_v1_t status
+        memset(&status, 0xFF, sizeof(status))
+        status.version = nvmlRepairStatus_v1
+        cdef Outcome outcome = self.fill(frame, &status)
         if outcome == ANSWERED:
-            if mask == <unsigned long long>-1:
-                return UNSUPPORTED
-            for bit in range(self.target_count):
-                self.give(frame, bit, <double>(mask >> bit & 1))
+            self.give(frame, 0, status.bChannelRepairPending)
+            self.give(frame, 1, status.bTpcRepairPending)
         return outcome
+
+
+cdef class InforomCorrupt(Call):
+    """The return code is the reading."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned code = (<checks>self.function)(self.device)
+        if code == NVML_ERROR_CORRUPTED_INFOROM:
+            return self.single(frame, ANSWERED, 1)
+        return self.single(frame, judge(frame, code), 0)
+
+
+cdef class ConfidentialReady(Step):
+    """Absent unless confidential computing is on: where it is off, the driver says "not ready"."""
+
+    cdef fills_for_node get_state, get_ready
+
+    def __init__(self, size_t get_state, size_t get_ready, int slot, *, double period):
+        super().__init__((slot,), period=period)
+        self.get_state = <fills_for_node>address(get_state)
+        self.get_ready = <fills_for_node>address(get_ready)
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlConfComputeSystemState_t state
+        cdef unsigned ready = <unsigned>-1
+        memset(&state, 0, sizeof(state))
+        cdef Outcome outcome = judge(frame, self.get_state(&state))
+        if outcome == ANSWERED and state.ccFeature == NVML_CC_SYSTEM_FEATURE_ENABLED:
+            beat(&frame.heart)
+            outcome = judge(frame, self.get_ready(&ready))
+            if outcome == ANSWERED:
+                self.give(frame, 0, ready)
+        return outcome
+
+
+cdef bint fabric_flag(unsigned mask, int shift) noexcept nogil:
+    """Two bits each: 0 not supported, 1 true, 2 false."""
+    return mask >> shift & 3 == 1
+
+
+cdef unsigned fabric_summary(unsigned mask) noexcept nogil:
+    """The summary that drivers from R580 on would make of this health mask."""
+    cdef unsigned configuration = (
+        mask >> NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_INCORRECT_CONFIGURATION
+        & NVML_GPU_FABRIC_HEALTH_MASK_WIDTH_INCORRECT_CONFIGURATION
+    )
+    if mask == 0:
+        return NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED
+    if (
+        fabric_flag(mask, NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY)
+        or fabric_flag(mask, NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ACCESS_TIMEOUT_RECOVERY)
+        or configuration > NVML_GPU_FABRIC_HEALTH_MASK_INCORRECT_CONFIGURATION_NONE
+    ):
+        return NVML_GPU_FABRIC_HEALTH_SUMMARY_UNHEALTHY
+    if (
+        fabric_flag(mask, NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_DEGRADED_BW)
+        or fabric_flag(mask, NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_RECOVERY)
+    ):
+        return NVML_GPU_FABRIC_HEALTH_SUMMARY_LIMITED_CAPACITY
+    return NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY
 
 
 cdef class Fabric(Call):
@@ -190,6 +305,7 @@ cdef class Fabric(Call):
         cdef nvmlGpuFabricInfo_t oldest
         cdef nvmlGpuFabricInfo_v3_t info  # Revision 2 is its beginning.
         cdef Outcome outcome
+        cdef int target
         memset(&info, 0, sizeof(info))
         if self.first == 1:
             memset(&oldest, 0, sizeof(oldest))
@@ -202,9 +318,13 @@ cdef class Fabric(Call):
             return outcome
         if info.state == NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
             return UNSUPPORTED
+        for target in range(self.target_count):
+            claim(frame, self.targets[target])
         self.give(frame, 0, info.state)
         if info.state == NVML_GPU_FABRIC_STATE_COMPLETED:
             self.give(frame, 1, info.status)
+            if info.healthSummary == NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED:
+                info.healthSummary = <unsigned char>fabric_summary(info.healthMask)
             if info.healthSummary != NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED:
                 self.give(frame, 2, info.healthSummary)
         return ANSWERED

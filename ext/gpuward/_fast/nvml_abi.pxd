@@ -1,17 +1,11 @@
-from gpuward._fast.engine cimport ANSWERED, FAILED, LOST, UNSUPPORTED, Frame, Outcome
-
 cdef extern from "nvml_abi.h":
     enum:
         NVML_SUCCESS
-        NVML_ERROR_INVALID_ARGUMENT
         NVML_ERROR_NOT_SUPPORTED
-        NVML_ERROR_NO_PERMISSION
         NVML_ERROR_NOT_FOUND
         NVML_ERROR_INSUFFICIENT_SIZE
-        NVML_ERROR_FUNCTION_NOT_FOUND
-        NVML_ERROR_GPU_IS_LOST
-        NVML_ERROR_ARGUMENT_VERSION_MISMATCH
-        NVML_ERROR_DEPRECATED
+        NVML_ERROR_CORRUPTED_INFOROM
+        NVML_ERROR_MEMORY
         NVML_VALUE_TYPE_DOUBLE
         NVML_VALUE_TYPE_UNSIGNED_INT
         NVML_VALUE_TYPE_UNSIGNED_LONG
@@ -20,9 +14,21 @@ cdef extern from "nvml_abi.h":
         NVML_VALUE_TYPE_SIGNED_INT
         NVML_VALUE_TYPE_UNSIGNED_SHORT
         NVML_TEMPERATURE_GPU
+        NVML_TOTAL_POWER_SAMPLES
         NVML_GPU_FABRIC_STATE_NOT_SUPPORTED
         NVML_GPU_FABRIC_STATE_COMPLETED
         NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED
+        NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY
+        NVML_GPU_FABRIC_HEALTH_SUMMARY_UNHEALTHY
+        NVML_GPU_FABRIC_HEALTH_SUMMARY_LIMITED_CAPACITY
+        NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_DEGRADED_BW
+        NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_RECOVERY
+        NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY
+        NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ACCESS_TIMEOUT_RECOVERY
+        NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_INCORRECT_CONFIGURATION
+        NVML_GPU_FABRIC_HEALTH_MASK_WIDTH_INCORRECT_CONFIGURATION
+        NVML_GPU_FABRIC_HEALTH_MASK_INCORRECT_CONFIGURATION_NONE
+        NVML_CC_SYSTEM_FEATURE_ENABLED
         NVML_GPM_METRICS_GET_VERSION
         NVML_GPM_METRIC_MAX
 
@@ -30,6 +36,7 @@ cdef extern from "nvml_abi.h":
     const unsigned nvmlTemperature_v1
     const unsigned nvmlMarginTemperature_v1
     const unsigned nvmlEccSramErrorStatus_v1
+    const unsigned nvmlRepairStatus_v1
     const unsigned nvmlGpuFabricInfo_v2
     const unsigned nvmlGpuFabricInfo_v3
 
@@ -76,12 +83,18 @@ cdef extern from "nvml_abi.h":
     ctypedef struct nvmlEccSramErrorStatus_v1_t:
         unsigned version, bThresholdExceeded
 
+    ctypedef struct nvmlRepairStatus_v1_t:
+        unsigned version, bChannelRepairPending, bTpcRepairPending
+
+    ctypedef struct nvmlConfComputeSystemState_t:
+        unsigned ccFeature
+
     ctypedef struct nvmlGpuFabricInfo_t:
         unsigned status
         unsigned char state
 
     ctypedef struct nvmlGpuFabricInfo_v3_t:
-        unsigned version, status
+        unsigned version, status, healthMask
         unsigned char state, healthSummary
 
     ctypedef struct nvmlProcessInfo_v1_t:
@@ -104,25 +117,6 @@ cdef extern from "nvml_abi.h":
         unsigned version, numMetrics
         nvmlGpmSample_t sample1, sample2
         nvmlGpmMetric_t *metrics
-
-
-cdef inline Outcome judge(Frame *frame, unsigned code) noexcept nogil:
-    if code == NVML_SUCCESS:
-        return ANSWERED
-    frame.code = code
-    if code == NVML_ERROR_GPU_IS_LOST:
-        return LOST
-    # Drivers refuse a sensor, link or field that they lack in any of these ways.
-    if code in (
-        NVML_ERROR_NOT_SUPPORTED,
-        NVML_ERROR_INVALID_ARGUMENT,
-        NVML_ERROR_NO_PERMISSION,
-        NVML_ERROR_FUNCTION_NOT_FOUND,
-        NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
-        NVML_ERROR_DEPRECATED,
-    ):
-        return UNSUPPORTED
-    return FAILED
 
 
 cdef inline bint decode(unsigned kind, nvmlValue_t value, double *result) noexcept nogil:

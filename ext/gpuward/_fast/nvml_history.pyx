@@ -2,10 +2,13 @@
 """NVML steps that look back over time: sample buffers, GPM and per-process use."""
 
 from libc.math cimport NAN, isnan, round
+from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
-from gpuward._fast.engine cimport Step, address, put
+from gpuward._fast.codes cimport judge_nvml as judge
+from gpuward._fast.engine cimport ANSWERED, UNSUPPORTED, Frame, Outcome, Step, address, put
+from gpuward._fast.heartbeat cimport beat
 from gpuward._fast.nvml_abi cimport *
 from gpuward._fast.snapshot cimport MAX_PROCESSES, Process
 
@@ -26,6 +29,10 @@ cdef enum:
     PEAK_SECONDS = 30
     MAX_RECORDS = 1024  # Drivers keep about 120 samples.
     MAX_GPM_METRICS = 32
+    USUAL_RECORDS = 256
+    UTILIZATION = -1
+    MAX_LISTED = 1 << 18  # A count of processes beyond this is not believed.
+    LONGEST_PROCESS_RECORD = 32  # A sample of a process's utilisation is as long.
 
 # nvml.h wants GPM samples over 100 ms apart.
 cdef double SHORTEST_GPM_SPAN = 0.11
@@ -89,6 +96,8 @@ cdef class Peak(Step):
         cdef double value = raw * self.multiplier / self.divisor
         cdef long bucket = second % PEAK_SECONDS
         if not frame.low[self.targets[0]] <= value <= frame.high[self.targets[0]]:
+            frame.dropped += 1
+        elif self.kind == NVML_TOTAL_POWER_SAMPLES and value > frame.power_ceiling:
             frame.dropped += 1
         elif second <= 0:  # From before the machine started.
             return
@@ -163,6 +172,7 @@ cdef class Gpm(Step):
             self.older_at = 0
             return outcome
         if self.older_at:
+            beat(&frame.heart)
             outcome = self.evaluate(frame)
         else:
             frame.read_again = True
@@ -183,7 +193,7 @@ cdef class Gpm(Step):
         if outcome == ANSWERED:
             for position in range(self.metric_count):
                 value = query.metrics[position].value
-                if query.metrics[position].nvmlReturn == NVML_SUCCESS and not isnan(value):
+                if judge(frame, query.metrics[position].nvmlReturn) == ANSWERED and not isnan(value):
                     value = value * self.multipliers[position] / self.divisors[position]
                     put(frame, self.targets[position], value)
                     if self.total_slots[position] >= 0:
@@ -200,18 +210,20 @@ cdef class Processes(Step):
     """The device's processes, with their memory and their share of SM time since the last read."""
 
     cdef lists listers[2]
-    cdef bint with_instances[2]
+    cdef size_t record_sizes[2]
     cdef int lister_count
     cdef lists_since utilization
     cdef nvmlDevice_t device
 
     def __init__(self, listers, size_t utilization, size_t device, *, double period):
-        """`listers`: (function, whether it fills revision 2 of the struct), at most two."""
+        """`listers`: (function, the size of the records that it fills), at most two."""
         super().__init__((), period=period)
         self.lists_processes = True
-        for function, with_instances in listers[:2]:
+        for function, record_size in listers[:2]:
+            if not sizeof(nvmlProcessInfo_v1_t) <= record_size <= LONGEST_PROCESS_RECORD:
+                raise ValueError("no process record has that size")
             self.listers[self.lister_count] = <lists>address(function)
-            self.with_instances[self.lister_count] = with_instances
+            self.record_sizes[self.lister_count] = record_size
             self.lister_count += 1
         self.utilization, self.device = <lists_since>utilization, <nvmlDevice_t>device
 
@@ -226,48 +238,81 @@ cdef class Processes(Step):
             self.add_utilization(frame)
         return outcome
 
-    cdef Outcome gather(self, Frame *frame, int lister) noexcept nogil:
-        cdef nvmlProcessInfo_v2_t records[MAX_RECORDS]
-        cdef nvmlProcessInfo_v1_t *old = <nvmlProcessInfo_v1_t *>records
-        cdef unsigned position, count = MAX_RECORDS
-        cdef Outcome outcome = judge(frame, self.listers[lister](self.device, &count, records))
-        if outcome != ANSWERED:
-            return outcome
-        for position in range(min(count, <unsigned>MAX_RECORDS)):
-            if self.with_instances[lister]:
-                add_process(
-                    frame,
-                    records[position].pid,
-                    <int>records[position].gpuInstanceId,
-                    records[position].usedGpuMemory,
+    cdef unsigned fetch(
+        self, Frame *frame, int lister, void **records, unsigned *count
+    ) noexcept nogil:
+        """Call a lister, or for UTILIZATION that function. The caller frees `records`.
+
+        A list that does not fit is not given in part, so it is asked for again with more room.
+        """
+        cdef unsigned code = NVML_SUCCESS, room = USUAL_RECORDS
+        cdef unsigned long long span = <unsigned long long>(max(self.period, 1.0) * 1e6)
+        cdef int _attempt
+        for _attempt in range(2):
+            free(records[0])
+            records[0], count[0] = calloc(room, LONGEST_PROCESS_RECORD), room
+            if records[0] == NULL:
+                return NVML_ERROR_MEMORY
+            if lister == UTILIZATION:
+                code = self.utilization(
+                    self.device,
+                    <nvmlProcessUtilizationSample_t *>records[0],
+                    count,
+                    wall_microseconds() - span,
                 )
             else:
-                add_process(frame, old[position].pid, -1, old[position].usedGpuMemory)
-        return ANSWERED
+                code = self.listers[lister](self.device, count, records[0])
+            beat(&frame.heart)
+            if code != NVML_ERROR_INSUFFICIENT_SIZE:
+                count[0] = min(count[0], room)
+                break
+            room = 2 * min(max(count[0], room), <unsigned>MAX_LISTED)  # More may start meanwhile.
+        return code
+
+    cdef Outcome gather(self, Frame *frame, int lister) noexcept nogil:
+        cdef void *records = NULL
+        cdef nvmlProcessInfo_v2_t *record  # Every revision begins as this one does.
+        cdef size_t size = self.record_sizes[lister]
+        cdef unsigned position, count = 0
+        cdef int instance
+        cdef Outcome outcome = judge(frame, self.fetch(frame, lister, &records, &count))
+        if outcome == ANSWERED:
+            for position in range(count):
+                record = <nvmlProcessInfo_v2_t *>(<char *>records + position * size)
+                instance = <int>record.gpuInstanceId if size >= sizeof(record[0]) else -1
+                add_process(frame, record.pid, instance, record.usedGpuMemory)
+        free(records)
+        return outcome
 
     cdef void add_utilization(self, Frame *frame) noexcept nogil:
-        cdef nvmlProcessUtilizationSample_t samples[MAX_RECORDS]
-        cdef unsigned position, sample, found, count = MAX_RECORDS
-        cdef unsigned long long wall = wall_microseconds()
-        cdef double percent
-        cdef unsigned long long since = wall - <unsigned long long>(max(self.period, 1.0) * 1e6)
-        cdef unsigned code = self.utilization(self.device, samples, &count, since)
+        cdef void *samples = NULL
+        cdef unsigned count = 0
+        cdef unsigned code = self.fetch(frame, UTILIZATION, &samples, &count)
         if code == NVML_ERROR_NOT_FOUND:  # Only processes that were busy have samples.
-            count = 0
-        elif code != NVML_SUCCESS:
-            if judge(frame, code) == UNSUPPORTED:
-                self.utilization = NULL
-            return
-        for position in range(frame.process_count):
-            percent = found = 0
-            for sample in range(min(count, <unsigned>MAX_RECORDS)):
-                if samples[sample].pid == frame.processes[position].pid:
-                    percent += samples[sample].smUtil
-                    found += 1
-            if percent <= 100 * found:
-                frame.processes[position].utilization = percent / max(found, 1u) / 100
-            else:
-                frame.dropped += 1
+            share_out(frame, NULL, 0)
+        elif code == NVML_SUCCESS:
+            share_out(frame, <nvmlProcessUtilizationSample_t *>samples, count)
+        elif judge(frame, code) == UNSUPPORTED:
+            self.utilization = NULL
+        free(samples)
+
+
+cdef void share_out(
+    Frame *frame, const nvmlProcessUtilizationSample_t *samples, unsigned count
+) noexcept nogil:
+    """Give each process the mean of its samples."""
+    cdef unsigned position, sample, found
+    cdef double percent
+    for position in range(frame.process_count):
+        percent = found = 0
+        for sample in range(count):
+            if samples[sample].pid == frame.processes[position].pid:
+                percent += samples[sample].smUtil
+                found += 1
+        if percent <= 100 * found:
+            frame.processes[position].utilization = percent / max(found, 1u) / 100
+        else:
+            frame.dropped += 1
 
 
 cdef void add_process(

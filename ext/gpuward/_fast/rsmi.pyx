@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
+from gpuward._fast.codes cimport judge_rsmi as judge
 from gpuward._fast.engine cimport (
     ANSWERED,
     FAILED,
@@ -17,16 +18,13 @@ from gpuward._fast.engine cimport (
     address,
     learn,
 )
+from gpuward._fast.heartbeat cimport beat
 from gpuward._fast.snapshot cimport MAX_PROCESSES, Process
 
 cdef extern from "rsmi_abi.h":
     enum:
         RSMI_STATUS_SUCCESS
-        RSMI_STATUS_INVALID_ARGS
-        RSMI_STATUS_NOT_SUPPORTED
-        RSMI_STATUS_NOT_YET_IMPLEMENTED
         RSMI_STATUS_INSUFFICIENT_SIZE
-        RSMI_STATUS_NO_DATA
         DMI_STATUS_SUCCESS
         DMI_STATUS_NOT_SUPPORTED
         DMI_STATUS_ERROR_NOT_INITIALIZED
@@ -76,6 +74,7 @@ cdef enum:
     FIRST_READS = 3  # A block that fails this often from the start is left out of the totals.
     MAX_CARDS = 256
     MAX_PAGES = 65536
+    MAX_LISTED = 1 << 18  # A count of processes beyond this is not believed.
 
 # Larger than any known generation's struct, in case a library fills more than its header says.
 cdef union Answer:
@@ -90,20 +89,6 @@ cdef struct Levels:
     uint32_t count, current
     uint64_t *rates
     uint32_t *lanes
-
-
-cdef Outcome judge(Frame *frame, uint32_t code) noexcept nogil:
-    if code == RSMI_STATUS_SUCCESS:
-        return ANSWERED
-    frame.code = code
-    if code in (
-        RSMI_STATUS_NOT_SUPPORTED,
-        RSMI_STATUS_INVALID_ARGS,
-        RSMI_STATUS_NOT_YET_IMPLEMENTED,
-        RSMI_STATUS_NO_DATA,
-    ):
-        return UNSUPPORTED
-    return FAILED
 
 
 cdef Outcome judge_dmi(uint32_t code) noexcept nogil:
@@ -316,6 +301,7 @@ cdef class EccBlocks(Call):
             outcome = judge(
                 frame, (<fills_by_block>self.function)(self.index, <uint64_t>1 << block, &answer)
             )
+            beat(&frame.heart)
             if outcome == ANSWERED:
                 self.give(frame, 2 * block + 2, <double>answer.errors.correctable_err)
                 self.give(frame, 2 * block + 3, <double>answer.errors.uncorrectable_err)
@@ -346,6 +332,7 @@ cdef class BadPages(Call):
             if pages == NULL:
                 return FAILED
             count = room
+            beat(&frame.heart)
             outcome = judge(frame, (<fills_two>self.function)(self.index, &count, pages))
             for position in range(min(count, room)):
                 if pages[position].status < 3:
@@ -354,6 +341,22 @@ cdef class BadPages(Call):
         if outcome == ANSWERED:
             for position in range(3):
                 self.give(frame, <int>position, tally[position])
+        return outcome
+
+
+cdef class LinkErrors(Call):
+    """Slots: the status, and its sum. Reading the status clears it, and its 2 means "several"."""
+
+    cdef double total
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef uint32_t status = <uint32_t>-1
+        cdef Outcome outcome = judge(frame, (<fills>self.function)(self.index, &status))
+        if outcome == ANSWERED:
+            if status <= 2:
+                self.total += status
+            self.give(frame, 0, status)
+            self.give(frame, 1, self.total)
         return outcome
 
 
@@ -426,15 +429,28 @@ cdef class Processes(Step):
         self.by_card, self.by_pid, self.index = <fills_by_kind>by_card, <fills>by_pid, index
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
-        cdef rsmi_process found[4 * MAX_PROCESSES]
-        cdef uint32_t position, count = 4 * MAX_PROCESSES
+        cdef uint32_t position, count = 0
+        # The list is of the whole node, so all of it is needed to find this card's part.
+        cdef Outcome outcome = judge(frame, self.list_all(NULL, &count))
+        if outcome != ANSWERED or count == 0:
+            return outcome
+        beat(&frame.heart)
+        cdef uint32_t room = min(count, <uint32_t>MAX_LISTED) + 64  # More may start meanwhile.
+        cdef rsmi_process *found = <rsmi_process *>calloc(room, sizeof(rsmi_process))
+        if found == NULL:
+            return FAILED
+        count = room
         cdef uint32_t code = self.list_all(found, &count)
-        if code not in (RSMI_STATUS_SUCCESS, RSMI_STATUS_INSUFFICIENT_SIZE):
-            return judge(frame, code)
-        for position in range(min(count, <uint32_t>(4 * MAX_PROCESSES))):
-            if frame.process_count < MAX_PROCESSES:
-                self.add(frame, found[position].process_id)
-        return ANSWERED
+        beat(&frame.heart)
+        if code != RSMI_STATUS_INSUFFICIENT_SIZE:  # That leaves the first ones in place.
+            outcome = judge(frame, code)
+        if outcome == ANSWERED:
+            for position in range(min(count, room)):
+                if frame.process_count < MAX_PROCESSES:
+                    self.add(frame, found[position].process_id)
+                    beat(&frame.heart)
+        free(found)
+        return outcome
 
     cdef void add(self, Frame *frame, uint32_t pid) noexcept nogil:
         cdef uint32_t cards[MAX_CARDS]
@@ -443,6 +459,7 @@ cdef class Processes(Step):
         cdef bint known = False
         if self.cards_of(pid, cards, &count) != RSMI_STATUS_SUCCESS:
             return  # It has just ended.
+        beat(&frame.heart)
         for position in range(min(count, <uint32_t>MAX_CARDS)):
             if cards[position] == self.index:
                 break
@@ -451,6 +468,7 @@ cdef class Processes(Step):
         memset(&answer.process, 0, sizeof(answer.process))
         if self.by_card != NULL:
             known = self.by_card(pid, self.index, &answer) == RSMI_STATUS_SUCCESS
+            beat(&frame.heart)
         # The older call adds up all cards, so it is right only for a process on just one.
         if not known and count == 1 and self.by_pid != NULL:
             known = self.by_pid(pid, &answer) == RSMI_STATUS_SUCCESS

@@ -5,6 +5,7 @@ cdef extern from "atomics.h" nogil:
     void end_write(uint32_t *sequence)
     uint32_t load_acquire(const uint32_t *word)
     void store_release(uint32_t *word, uint32_t value)
+    double load_time(const double *place)
     bint read_was_whole(const uint32_t *sequence, uint32_t before)
 
 cdef enum:
@@ -30,7 +31,7 @@ cdef struct Cycle:
     uint32_t code
     uint32_t streak
     uint32_t process_count
-    double taken_at
+    double taken_at  # When it began, so that no reading is older.
     double deadline
 
 # A row is this, then MAX_PROCESSES processes, then one double for each slot.
@@ -38,6 +39,7 @@ cdef struct Row:
     uint32_t sequence
     uint32_t busy
     uint32_t crashed
+    double deadline  # The heartbeat moves this on between cycles, outside the sequence lock.
     Cycle cycle
 
 cdef inline Process *processes_of(Row *row) noexcept nogil:

@@ -12,6 +12,8 @@ from libc.string cimport memcmp, memcpy, memset
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.signal cimport SA_ONSTACK, SA_RESETHAND, sigaction, sigaction_t
 
+from gpuward._fast.heartbeat cimport monotonic
+
 cdef extern from "<pthread.h>" nogil:
     ctypedef unsigned pthread_key_t
     int pthread_key_create(pthread_key_t *key, void (*destructor)(void *))
@@ -102,6 +104,8 @@ cdef class RowCopy:
     cdef char *seen
     cdef Process *table
     cdef Cycle cycle
+    cdef double heartbeat_deadline
+    cdef bint blanked
 
     def __cinit__(self, size_t slots):
         self.values = array("d", [NAN]) * slots
@@ -118,7 +122,10 @@ cdef class RowCopy:
         free(self.table)
 
     def pull(self, Snapshot snapshot not None, size_t number, uint32_t generation):
-        """Copy the row if it is new, whole, and laid out for `generation`."""
+        """Copy the row if it is new, whole, and laid out for `generation`.
+
+        A copy that was blanked is filled again if the late call turns out to have been only slow.
+        """
         cdef Row *row = snapshot.row(number)
         cdef Process table[MAX_PROCESSES]
         cdef Cycle cycle
@@ -127,10 +134,17 @@ cdef class RowCopy:
         cdef int _attempt
         if snapshot.slots != <size_t>self.view.shape[0]:
             raise ValueError("the snapshot has another layout")
+        # Read before the cycle: after a stall it moves on only once a newer cycle is there.
+        cdef double deadline = load_time(&row.deadline)
+        cdef bint revived = self.blanked and deadline > monotonic()
+        if deadline:
+            self.heartbeat_deadline = deadline
         for _attempt in range(READ_ATTEMPTS):
             sequence = load_acquire(&row.sequence)
             cycle = row.cycle
-            if sequence == 0 or cycle.taken_at <= self.cycle.taken_at:
+            if sequence == 0 or cycle.taken_at < self.cycle.taken_at:
+                return False
+            if cycle.taken_at == self.cycle.taken_at and not revived:
                 return False
             cycle.process_count = min(cycle.process_count, <uint32_t>MAX_PROCESSES)
             memcpy(table, processes_of(row), cycle.process_count * sizeof(Process))
@@ -147,7 +161,7 @@ cdef class RowCopy:
         ):
             memcpy(self.table, table, cycle.process_count * sizeof(Process))
             self.process_changes += 1
-        self.cycle = cycle
+        self.cycle, self.blanked = cycle, False
         memcpy(&self.view[0], self.incoming, snapshot.slots * sizeof(double))
         for slot in range(snapshot.slots):
             if not self.seen[slot] and not isnan(self.incoming[slot]):
@@ -156,7 +170,8 @@ cdef class RowCopy:
         return True
 
     def blank(self):
-        """Make every reading absent until a newer row is pulled."""
+        """Make every reading absent until the row is pulled again."""
+        self.blanked = True
         self.view[:] = NAN
         if self.cycle.process_count:
             self.cycle.process_count = 0
@@ -191,4 +206,5 @@ cdef class RowCopy:
 
     @property
     def deadline(self):
-        return self.cycle.deadline
+        """When the call under way, or the next one, will have taken too long."""
+        return max(self.cycle.deadline, self.heartbeat_deadline)

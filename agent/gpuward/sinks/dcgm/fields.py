@@ -6,7 +6,7 @@ from importlib.resources import files
 from math import isnan, nan
 from typing import NamedTuple
 
-from gpuward.model.metrics import THROTTLE_REASONS, slot
+from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
 
 PREFIX = "DCGM_FI_"
@@ -79,8 +79,7 @@ def _pcie(way: str) -> Reader:
 
 
 def throttle_mask(sample: Sample) -> float:
-    reasons = enumerate(THROTTLE_REASONS)
-    return sum(sample.values[slot("throttle_active", name)] * (1 << bit) for bit, name in reasons)
+    return sample.values[slot("throttle_mask")]
 
 
 def bus_id(sample: Sample) -> str:

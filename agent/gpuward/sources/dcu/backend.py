@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from gpuward._fast.engine import Step
 from gpuward.model.devices import MAX_LINKS, MAX_VDCUS, Device, Vendor, pci_address
-from gpuward.model.readings import Periods
+from gpuward.model.readings import Periods, Status
+from gpuward.model.return_codes import Meaning, return_code
+from gpuward.sources.dcu.models import MODELS
 from gpuward.sources.dcu.plan import Planner
 from gpuward.sources.sampler.backend import (
     EVENT_WAIT_MS,
     ForeignDeviceError,
+    Sampling,
     SilentDeviceError,
     Symbols,
     UnavailableError,
@@ -22,7 +25,6 @@ from gpuward.sources.sampler.backend import (
 from gpuward.sources.sampler.protocol import Job
 
 HYGON = 0x1D94
-MODELS = {0x54B7: "Z100", 0x55B7: "Z100L", 0x62B7: "K100", 0x6210: "K100_AI"}
 NOT_SUPPORTED = 2
 ANY_VENDOR = 1
 DRIVER_COMPONENT = 0
@@ -40,12 +42,15 @@ INIT_PROBLEMS = {
 class Functions:
     """A library that answers "not supported" for a function that it lacks."""
 
-    def __init__(self, library: ctypes.CDLL | None) -> None:
-        self._library, self.symbols = library, Symbols(library)
+    def __init__(self, library: ctypes.CDLL | None, sampling: Sampling | None = None) -> None:
+        self.library, self.symbols, self._sampling = library, Symbols(library), sampling
 
     def call(self, name: str, *arguments: object) -> int:
-        function = getattr(self._library, name, None)
-        return c_uint32(function(*arguments)).value if function else NOT_SUPPORTED
+        function = getattr(self.library, name, None)
+        code = c_uint32(function(*arguments)).value if function else NOT_SUPPORTED
+        if self._sampling:
+            self._sampling.beat()
+        return code
 
     def number(self, name: str, kind: type, *arguments: object) -> int | None:
         result = kind()
@@ -135,23 +140,27 @@ class DcuBackend:
 
 
 class DcuCard:
+    must_identify_again = False  # ROCm SMI has no code that asks for a reset.
+
     def __init__(self, backend: DcuBackend, index: int) -> None:
         self._backend, self._smi, self._index = backend, backend.smi, index
         self._subscribed = False
+        periods = Periods.at(backend.job.interval)
+        self._planner = Planner(backend.smi.symbols, backend.dmi.symbols, index, periods)
+
+    def attach(self, sampling: Sampling) -> None:
+        self._smi = Functions(self._smi.library, sampling)
 
     def identify(self) -> Device:
         smi, index = self._smi, self._index
         if not self._backend.takes_every_card:
-            vendor = smi.number("rsmi_dev_vendor_id_get", c_uint16, index)
-            if vendor is None:
-                raise SilentDeviceError(NOT_SUPPORTED, lost=False)
-            if vendor != HYGON:
-                raise ForeignDeviceError
+            self._require_hygon()
         serial = smi.text("rsmi_dev_serial_number_get", index)
         unique = smi.number("rsmi_dev_unique_id_get", c_uint64, index)
         name = smi.text("rsmi_dev_name_get", index)
+        brand = MODELS.get(smi.number("rsmi_dev_id_get", c_uint16, index) or 0, "")
         if not name or name.startswith("0x"):
-            name = MODELS.get(smi.number("rsmi_dev_id_get", c_uint16, index) or 0, name)
+            name = brand or name
         bdf = smi.number("rsmi_dev_pci_id_get", c_uint64, index)
         return Device(
             Vendor.HYGON,
@@ -164,7 +173,16 @@ class DcuCard:
             else pci_address(bdf >> 32, bdf >> 8 & 255, bdf >> 3 & 31, bdf & 7),
             serial=serial,
             driver=self._backend.driver,
+            brand=brand,
         )
+
+    def _require_hygon(self) -> None:
+        vendor = c_uint16()
+        if code := self._smi.call("rsmi_dev_vendor_id_get", self._index, byref(vendor)):
+            gone = return_code(Vendor.HYGON, code).meaning is Meaning.UNSUPPORTED
+            raise SilentDeviceError(code, Status.VANISHED if gone else Status.ERRORING)
+        if vendor.value != HYGON:
+            raise ForeignDeviceError
 
     def find_parts(self, device: Device) -> Device:
         parents = self._backend.vdcu_parents.copy()
@@ -175,10 +193,7 @@ class DcuCard:
         return replace(device, links=min(links or 0, MAX_LINKS), vdcus=tuple(ours[:MAX_VDCUS]))
 
     def plan(self, device: Device) -> list[Step]:
-        backend = self._backend
-        periods = Periods.at(backend.job.interval)
-        planner = Planner(self._smi.symbols, backend.dmi.symbols, self._index, periods)
-        return planner.steps(links=device.links, vdcus=device.vdcus)
+        return self._planner.steps(links=device.links, vdcus=device.vdcus)
 
     def subscribe(self) -> None:
         if (

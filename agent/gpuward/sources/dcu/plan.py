@@ -9,6 +9,7 @@ from gpuward._fast import rsmi
 from gpuward._fast.engine import Step
 from gpuward.model.metrics import DIRECTIONS, ECC_BLOCKS, ECC_TYPES, PAGE_STATUSES, slot
 from gpuward.model.readings import Periods
+from gpuward.sources.sampler import power
 from gpuward.sources.sampler.backend import Symbols, present
 from gpuward.sources.units import MICRO, MILLI, PERCENT, SAME, Scale
 
@@ -58,9 +59,9 @@ def _every_cycle(call: Calls) -> Steps:
         yield call(rsmi.Temperature, "rsmi_dev_temp_metric_get", target, of=of, scale=MILLI)
     used = slot("memory_used_bytes")
     yield call(rsmi.UnsignedLongByKind, "rsmi_dev_memory_usage_get", used, of=(VRAM,))
-    power, of_sensor = slot("power_watts"), (FIRST_SENSOR,)
-    yield call(rsmi.UnsignedLongByKind, "rsmi_dev_power_ave_get", power, of=of_sensor, scale=MICRO)
-    yield call(rsmi.Power, "rsmi_dev_power_get", power, scale=MICRO)
+    draw, of_sensor = slot("power_watts"), (FIRST_SENSOR,)
+    yield call(rsmi.UnsignedLongByKind, "rsmi_dev_power_ave_get", draw, of=of_sensor, scale=MICRO)
+    yield call(rsmi.Power, "rsmi_dev_power_get", draw, scale=MICRO)
     yield call(rsmi.Energy, "rsmi_dev_energy_count_get", slot("energy_joules_total"), scale=MICRO)
     busy = slot("memory_utilization_ratio")
     yield call(rsmi.Unsigned, "rsmi_dev_memory_busy_percent_get", busy, scale=PERCENT)
@@ -71,7 +72,9 @@ def _every_cycle(call: Calls) -> Steps:
 
 def _slow(call: Calls, links: int) -> Steps:
     limit, of = slot("power_limit_watts"), (FIRST_SENSOR,)
-    yield call(rsmi.UnsignedLongByKind, "rsmi_dev_power_cap_get", limit, of=of, scale=MICRO)
+    yield from power.checked_against(
+        call(rsmi.UnsignedLongByKind, "rsmi_dev_power_cap_get", limit, of=of, scale=MICRO)
+    )
     totals = [slot("ecc_errors_total", kind) for kind in ECC_TYPES]
     blocks = [
         slot("ecc_block_errors_total", block, kind) for block in ECC_BLOCKS for kind in ECC_TYPES
@@ -96,7 +99,6 @@ def _rare(call: Calls) -> Steps:
         for limit, metric in TEMPERATURE_LIMITS.items():
             target, of = slot("temperature_limit_celsius", sensor, limit), (number, metric)
             yield call(rsmi.Temperature, "rsmi_dev_temp_metric_get", target, of=of, scale=MILLI)
-    yield call(rsmi.Unsigned, "rsmi_dev_xgmi_error_status", slot("hylink_error_status"))
     traffic = [slot("pcie_throughput_bytes_per_second", direction) for direction in DIRECTIONS]
     yield call(rsmi.PcieThroughput, "rsmi_dev_pci_throughput_get", *traffic, blocking=True)
 
@@ -104,6 +106,10 @@ def _rare(call: Calls) -> Steps:
 class Planner:
     def __init__(self, smi: Symbols, dmi: Symbols, index: int, periods: Periods) -> None:
         self._smi, self._dmi, self._index, self._periods = smi, dmi, index, periods
+        # This step holds a count, so it is kept from one plan to the next.
+        errors = slot("hylink_error_status"), slot("hylink_errors_total")
+        rare = Calls(smi, index, periods.rare)
+        self._link_errors = rare(rsmi.LinkErrors, "rsmi_dev_xgmi_error_status", *errors)
 
     def steps(self, *, links: int, vdcus: tuple[int, ...]) -> list[Step]:
         return present(
@@ -113,6 +119,7 @@ class Planner:
                 *_slow(Calls(self._smi, self._index, self._periods.slow), links),
                 self._processes(),
                 *_rare(Calls(self._smi, self._index, self._periods.rare)),
+                self._link_errors,
                 *self._capacity(),
                 *self._vdcus(vdcus),
             ]

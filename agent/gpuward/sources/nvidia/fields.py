@@ -1,6 +1,5 @@
 """The readings that come in batches: NVML's field values, and GPM's metrics."""
 
-import re
 from typing import NamedTuple
 
 import pynvml as nv
@@ -40,6 +39,10 @@ MEMORY_REPAIR = [
     Field(nv.NVML_FI_DEV_ECC_DBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "uncorrected")),
 ]
 
+PENDING_BANK_REMAPPING = 307  # The oldest pynvml that we support has no name for it.
+# Newer than most drivers, so it is asked for alone: a refusal then costs no other field.
+BANK_REPAIR = [Field(PENDING_BANK_REMAPPING, slot("repair_pending", "bank"))]
+
 MARGIN_LIMITS = [
     Field(field, slot("temperature_margin_limit_celsius", sensor, limit))
     for field, sensor, limit in (
@@ -55,7 +58,7 @@ MARGIN_LIMITS = [
 FIRST_DRIVER_WITH_SETTLED_IDS = (580, 82)
 
 
-def counters(driver: str) -> list[Field]:
+def counters(version: tuple[int, ...]) -> list[Field]:
     reasons = {
         "sw_power_cap": nv.NVML_FI_DEV_PERF_POLICY_POWER,
         "thermal": nv.NVML_FI_DEV_PERF_POLICY_THERMAL,
@@ -64,7 +67,7 @@ def counters(driver: str) -> list[Field]:
         "low_utilization": nv.NVML_FI_DEV_PERF_POLICY_LOW_UTILIZATION,
         "reliability": nv.NVML_FI_DEV_PERF_POLICY_RELIABILITY,
     }
-    if tuple(map(int, re.findall(r"\d+", driver))) >= FIRST_DRIVER_WITH_SETTLED_IDS:
+    if version >= FIRST_DRIVER_WITH_SETTLED_IDS:
         reasons |= {
             "sw_thermal": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN,
             "hw_thermal": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN,

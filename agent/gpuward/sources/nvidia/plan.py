@@ -6,6 +6,7 @@ calls take microseconds, so they are among the slow readings.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pynvml as nv
 
@@ -13,9 +14,10 @@ from gpuward._fast import nvml
 from gpuward._fast.engine import Step
 from gpuward._fast.nvml_history import Gpm, Peak, Processes
 from gpuward.model.metrics import ECC_TYPES, THROTTLE_REASONS, slot
-from gpuward.model.readings import Periods
 from gpuward.sources.nvidia import fields
-from gpuward.sources.sampler.backend import Symbols, present
+from gpuward.sources.nvidia.driver import OpenDriver
+from gpuward.sources.sampler import power
+from gpuward.sources.sampler.backend import present
 from gpuward.sources.units import KIBI, MEGA, MILLI, PERCENT, SAME, Scale
 
 CLOCKS = {"sm": nv.NVML_CLOCK_SM, "graphics": nv.NVML_CLOCK_GRAPHICS, "memory": nv.NVML_CLOCK_MEM}
@@ -27,15 +29,34 @@ THRESHOLDS = {
     ("gpu", "max_operating"): nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX,
     ("memory", "max_operating"): nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX,
 }
+# The last two reasons for holding the clocks down came with R615.
+FIRST_DRIVER_WITH_ALL_REASONS, OLDER_REASONS = (615,), 9
+# R570 took back a change that made PCIe throughput 1000 times smaller. NVIDIA does not say
+# which builds before it had that change, so the unit of this branch is not known.
+BRANCH_WITH_UNKNOWN_PCIE_UNIT = 565
+# Checking the InfoROM reads the card's flash, so it is this much rarer than the rare readings.
+INFOROM_RARITY = 20
+# The sizes of a process's record: revision 1, revision 2, and that of early R535.
+SHORT_RECORD, USUAL_RECORD, LONG_RECORD = 16, 24, 32
 
 Steps = Iterator[Step | None]
+
+
+class Traits(NamedTuple):
+    """What a GPU's plan depends on. `has_gpm` is None where the library does not say."""
+
+    handle: int
+    links: int
+    has_gpm: bool | None
+    has_placeholder_pcie: bool
 
 
 class Calls:
     """Makes the steps of one handle and one period, or None where the library lacks the call."""
 
-    def __init__(self, symbols: Symbols, handle: int, period: float, vital: bool = False) -> None:
-        self._symbols, self._handle, self._period, self._vital = symbols, handle, period, vital
+    def __init__(self, driver: OpenDriver, handle: int, period: float, vital: bool = False) -> None:
+        self.version, self._symbols = driver.version, driver.symbols
+        self._handle, self._period, self._vital = handle, period, vital
 
     def __call__(
         self,
@@ -45,8 +66,9 @@ class Calls:
         of: tuple[int, ...] = (),
         scale: Scale = SAME,
         blocking: bool = False,
+        verb: str = "Get",
     ) -> Step | None:
-        if not (function := self._symbols[f"nvmlDeviceGet{getter}"]):
+        if not (function := self._symbols[f"nvmlDevice{verb}{getter}"]):
             return None
         return shape(
             function,
@@ -77,10 +99,29 @@ class Calls:
         for kind in ("Compute", "Graphics"):
             for suffix in ("_v3", "_v2", ""):
                 if function := self._symbols[f"nvmlDeviceGet{kind}RunningProcesses{suffix}"]:
-                    listers.append((function, bool(suffix)))
+                    listers.append((function, self._record_size(suffix)))
                     break
         utilization = self._symbols["nvmlDeviceGetProcessUtilization"]
         return Processes(listers, utilization, self._handle, period=self._period)
+
+    def _record_size(self, suffix: str) -> int:
+        """Early R535 lengthened the record under the same names, until a new call took over."""
+        if not suffix:
+            return SHORT_RECORD
+        is_early_r535 = (
+            self.version[0] == 535
+            and self._symbols["nvmlDeviceGetConfComputeMemSizeInfo"]
+            and not self._symbols["nvmlDeviceGetRunningProcessDetailList"]
+        )
+        return LONG_RECORD if is_early_r535 else USUAL_RECORD
+
+    def confidential_ready(self) -> Step | None:
+        state = self._symbols["nvmlSystemGetConfComputeState"]
+        ready = self._symbols["nvmlSystemGetConfComputeGpusReadyState"]
+        if not (state and ready):
+            return None
+        target = slot("confidential_compute_ready")
+        return nvml.ConfidentialReady(state, ready, target, period=self._period)
 
 
 def _ecc(call: Calls, metric: str, counter: int) -> Steps:
@@ -101,27 +142,37 @@ def _every_cycle(call: Calls) -> Steps:
     for name, clock in CLOCKS.items():
         target = slot("clock_hertz", name)
         yield call(nvml.UnsignedByKind, "ClockInfo", target, of=(clock,), scale=MEGA)
-    reasons = [slot("throttle_active", reason) for reason in THROTTLE_REASONS]
-    yield call(nvml.Bits, "CurrentClocksEventReasons", *reasons)
-    yield call(nvml.Bits, "CurrentClocksThrottleReasons", *reasons)
+    reasons = [slot("throttle_mask"), *(slot("throttle_active", name) for name in THROTTLE_REASONS)]
+    has_all = call.version >= FIRST_DRIVER_WITH_ALL_REASONS
+    known = len(THROTTLE_REASONS) if has_all else OLDER_REASONS
+    yield call(nvml.ClockReasons, "CurrentClocksEventReasons", *reasons, of=(known,))
+    yield call(nvml.ClockReasons, "CurrentClocksThrottleReasons", *reasons, of=(known,))
     yield call.batch(fields.EVERY_CYCLE)
     yield from _ecc(call, "ecc_errors_total", nv.NVML_VOLATILE_ECC)
+    yield call(nvml.Presence, "Name") or call(nvml.Presence, "UUID")
 
 
-def _slow(call: Calls, driver: str) -> Steps:
+def _power(often: Calls, slow: Calls) -> Steps:
+    limit = slot("power_limit_watts")
+    yield from power.checked_against(
+        slow(nvml.Unsigned, "EnforcedPowerLimit", limit, scale=MILLI),
+        slow(nvml.Unsigned, "PowerManagementLimit", limit, scale=MILLI),
+    )
+    # The power buffer holds under 3 s, so it is emptied every cycle.
+    peak, kind = slot("power_peak_watts"), nv.NVML_TOTAL_POWER_SAMPLES
+    yield often(Peak, "Samples", peak, of=(kind,), scale=MILLI)
+
+
+def _slow(call: Calls) -> Steps:
     yield call(nvml.Unsigned, "PerformanceState", slot("performance_state"))
     yield call(nvml.Unsigned, "FanSpeed", slot("fan_speed_ratio"), scale=PERCENT)
-    for getter in ("EnforcedPowerLimit", "PowerManagementLimit"):
-        yield call(nvml.Unsigned, getter, slot("power_limit_watts"), scale=MILLI)
     for name, engine in ENGINES.items():
         target = slot("video_utilization_ratio", name)
         yield call(nvml.FirstOfTwo, f"{engine}Utilization", target, scale=PERCENT)
     peak, kind = slot("utilization_peak_ratio"), nv.NVML_GPU_UTILIZATION_SAMPLES
     yield call(Peak, "Samples", peak, of=(kind,), scale=PERCENT)
-    yield call(nvml.Unsigned, "CurrPcieLinkGeneration", slot("pcie_link_generation"))
-    yield call(nvml.Unsigned, "CurrPcieLinkWidth", slot("pcie_link_width"))
     yield call(nvml.FirstOfTwo, "MigMode", slot("mig_enabled"))
-    yield call.batch(fields.MEMORY_REPAIR + fields.counters(driver))
+    yield call.batch(fields.MEMORY_REPAIR + fields.counters(call.version))
     energy = slot("energy_joules_total")
     yield call(nvml.UnsignedLong, "TotalEnergyConsumption", energy, scale=MILLI)
     yield call(nvml.ThermalMargin, "MarginTemperature", slot("temperature_margin_celsius"))
@@ -131,6 +182,11 @@ def _slow(call: Calls, driver: str) -> Steps:
     yield call(nvml.Unsigned, "PcieReplayCounter", slot("pcie_replays_total"))
     yield from _ecc(call, "ecc_lifetime_errors_total", nv.NVML_AGGREGATE_ECC)
     yield call(nvml.SramThreshold, "SramEccErrorStatus", slot("ecc_sram_threshold_exceeded"))
+    yield call(nvml.Unsigned, "UnrepairableMemoryFlag_v1", slot("memory_unrepairable"))
+    repairs = slot("repair_pending", "channel"), slot("repair_pending", "tpc")
+    yield call(nvml.RepairStatus, "RepairStatus", *repairs)
+    yield call.batch(fields.BANK_REPAIR)
+    yield call.confidential_ready()
 
 
 def _links(call: Calls, links: int) -> Steps:
@@ -139,13 +195,25 @@ def _links(call: Calls, links: int) -> Steps:
     counters = fields.of_links(fields.LINK_COUNTERS, links) + (fields.ALL_LINKS if links else [])
     yield call.batch(counters + fields.sleeping_links(links))
     yield call.batch(fields.of_links(fields.NVLINK5_COUNTERS, links))
-    fabric = slot("fabric_state"), slot("fabric_status")
-    yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, slot("fabric_health"), of=(3,))
+    fabric = slot("fabric_state"), slot("fabric_status"), slot("fabric_health")
+    yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, of=(3,))
     yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, of=(2,))
     yield call(nvml.Fabric, "GpuFabricInfo", *fabric, of=(1,))
 
 
-def _pcie_without_gpm(call: Calls) -> Steps:
+def _pcie_link(slow: Calls, rare: Calls) -> Steps:
+    yield slow(nvml.Unsigned, "CurrPcieLinkGeneration", slot("pcie_link_generation"))
+    yield slow(nvml.Unsigned, "CurrPcieLinkWidth", slot("pcie_link_width"))
+    yield rare(nvml.Unsigned, "MaxPcieLinkGeneration", slot("pcie_link_max_generation"))
+    yield rare(nvml.Unsigned, "MaxPcieLinkWidth", slot("pcie_link_max_width"))
+
+
+def _activity(call: Calls, has_gpm: bool | None) -> Steps:
+    """GPM, and unless that is sure to work, the older call for PCIe throughput."""
+    gpm = None if has_gpm is False else call.gpm(fields.GPM_OF_DEVICE)
+    yield gpm
+    if (has_gpm and gpm) or call.version[0] == BRANCH_WITH_UNKNOWN_PCIE_UNIT:
+        return
     ways = {"transmit": nv.NVML_PCIE_UTIL_TX_BYTES, "receive": nv.NVML_PCIE_UTIL_RX_BYTES}
     for way, counter in ways.items():
         target = slot("pcie_throughput_bytes_per_second", way)
@@ -164,37 +232,31 @@ def _rare(call: Calls) -> Steps:
     for name, clock in CLOCKS.items():
         target = slot("clock_max_hertz", name)
         yield call(nvml.UnsignedByKind, "MaxClockInfo", target, of=(clock,), scale=MEGA)
-    yield call(nvml.Unsigned, "MaxPcieLinkGeneration", slot("pcie_link_max_generation"))
-    yield call(nvml.Unsigned, "MaxPcieLinkWidth", slot("pcie_link_max_width"))
 
 
 class Planner:
     """Keeps a GPU's own steps, and so their history, while its MIG instances come and go."""
 
-    def __init__(
-        self,
-        symbols: Symbols,
-        handle: int,
-        periods: Periods,
-        *,
-        driver: str,
-        links: int,
-        gpm: bool,
-    ) -> None:
-        self.fits = handle, links
-        self._symbols, self._periods, self._gpm = symbols, periods, gpm
-        often, self._slow = Calls(symbols, handle, 0), Calls(symbols, handle, periods.slow)
-        # The power buffer holds under 3 s, so it is emptied every cycle.
-        peak, kind = slot("power_peak_watts"), nv.NVML_TOTAL_POWER_SAMPLES
+    def __init__(self, driver: OpenDriver, traits: Traits) -> None:
+        self._driver, self.traits = driver, traits
+        handle, periods = traits.handle, driver.periods
+        often, slow, rare, rarest = (
+            Calls(driver, handle, period)
+            for period in (0, periods.slow, periods.rare, INFOROM_RARITY * periods.rare)
+        )
+        inforom = slot("inforom_corrupt")
+        self._slow = slow
         self._own = present(
             [
-                *_every_cycle(Calls(symbols, handle, 0, vital=True)),
-                often(Peak, "Samples", peak, of=(kind,), scale=MILLI),
-                *([self._slow.gpm(fields.GPM_OF_DEVICE)] if gpm else _pcie_without_gpm(self._slow)),
-                *_slow(self._slow, driver),
-                *_links(self._slow, links),
-                self._slow.processes(),
-                *_rare(Calls(symbols, handle, periods.rare)),
+                *_every_cycle(Calls(driver, handle, 0, vital=True)),
+                *_power(often, slow),
+                *_activity(slow, traits.has_gpm),
+                *_slow(slow),
+                *(() if traits.has_placeholder_pcie else _pcie_link(slow, rare)),
+                *_links(slow, traits.links),
+                slow.processes(),
+                *_rare(rare),
+                rarest(nvml.InforomCorrupt, "Inforom", inforom, verb="Validate", blocking=True),
             ]
         )
 
@@ -202,11 +264,11 @@ class Planner:
         """`mig_handles`: one MIG device of each GPU instance, in the device's order."""
         parts: list[Step | None] = []
         for position, (instance, handle) in enumerate(mig_handles.items()):
-            call = Calls(self._symbols, handle, self._periods.slow)
+            call = Calls(self._driver, handle, self._driver.periods.slow)
             kinds = "used", "total", "reserved"
             memory = [slot(f"mig_memory_{kind}_bytes", position) for kind in kinds]
             parts.append(call(nvml.MemoryV2, "MemoryInfo_v2", *memory))
             parts.append(call(nvml.Memory, "MemoryInfo", *memory[:2]))
-            if self._gpm:
+            if self.traits.has_gpm is not False:
                 parts.append(self._slow.gpm(fields.gpm_of_instance(position), instance))
         return self._own + present(parts)

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from gpuward._fast.engine import Step
 from gpuward.model.devices import Device
+from gpuward.model.readings import Status
 
 # The longest that one wait for events lasts, and so the longest that it delays a stop.
 EVENT_WAIT_MS = 1000
@@ -23,18 +24,36 @@ class UnavailableError(Exception):
 
 
 class SilentDeviceError(Exception):
-    def __init__(self, code: int, *, lost: bool) -> None:
-        self.code, self.lost = code, lost
+    """The device cannot even be identified."""
+
+    def __init__(self, code: int, status: Status) -> None:
+        self.code, self.status = code, status
 
 
 class ForeignDeviceError(Exception):
     """Another vendor's card."""
 
 
+class Sampling(Protocol):
+    """What a card may ask of the sampler that runs its plan."""
+
+    def beat(self) -> None:
+        """Due after every call to the library, or a slow device would be taken for a hung one."""
+
+    def reading(self, slot: int) -> float:
+        """A value of the latest cycle, or NaN."""
+
+
 class Card(Protocol):
     """One device. Its methods run on that device's thread, and may block for ever."""
 
+    def attach(self, sampling: Sampling) -> None: ...
+
     def identify(self) -> Device: ...
+
+    @property
+    def must_identify_again(self) -> bool:
+        """One of these methods' calls asked for a reset, so every cycle needs a new answer."""
 
     def find_parts(self, device: Device) -> Device:
         """`device` with its present MIG devices or vDCUs."""

@@ -6,6 +6,8 @@ import time
 from array import array
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gpuward._fast.engine import DeviceSampler
 from gpuward._fast.snapshot import Snapshot
 from gpuward.model.devices import Device
@@ -34,6 +36,11 @@ def make_sampler(snapshot: Snapshot, row: int, interval: float, stop_fd: int) ->
     )
 
 
+def _as_planned(device: Device) -> Device:
+    """Without what can change while its plan and its row's layout stand."""
+    return replace(device, link_ends=(), vgpu_licensed=None)
+
+
 class DeviceTask:
     def __init__(
         self,
@@ -48,7 +55,9 @@ class DeviceTask:
         self._index, self._card, self._snapshot, self._send = index, card, snapshot, send
         self._parts_period = Periods.at(interval).slow
         self._sampler = make_sampler(snapshot, index, interval, stop_fd)
+        card.attach(self._sampler)
         self._device: Device | None = None
+        self._generation = 0
         self._side_thread: threading.Thread | None = None
         self._answering: bool | None = None
         self.settled = threading.Event()
@@ -76,8 +85,7 @@ class DeviceTask:
     def probe(self, seconds: float) -> None:
         """Make every kind of call on the device."""
         try:
-            self._describe(self._card.identify())
-            self._card.subscribe()
+            self._identify()
             self._sampler.run(seconds)
         except (SilentDeviceError, ForeignDeviceError):
             return
@@ -85,28 +93,37 @@ class DeviceTask:
     def _attempt(self) -> None:
         """Sample until the device stops answering."""
         try:
-            self._describe(self._card.identify())
-            self._card.subscribe()
+            self._identify()
             if self._sampler.run(0):
                 self._note(answering=True)
                 # It may have come back only halfway through being identified.
-                device = self._describe(self._card.identify())
-                self._card.subscribe()
+                device = self._identify()
                 self.settled.set()
-                while self._sampler.run(self._parts_period):
-                    device = self._describe(device)
+                self._sample(device)
         except SilentDeviceError as silent:
-            self._sampler.report_silent(lost=silent.lost, code=silent.code)
+            self._sampler.report_silent(status=silent.status, code=silent.code)
         self._note(answering=False)
         self.settled.set()
 
+    def _sample(self, device: Device) -> None:
+        card = self._card
+        while self._sampler.run(0 if card.must_identify_again else self._parts_period):
+            device = self._identify() if card.must_identify_again else self._describe(device)
+
+    def _identify(self) -> Device:
+        device = self._describe(self._card.identify())
+        self._card.subscribe()
+        return device
+
     def _describe(self, identity: Device) -> Device:
         device = self._card.find_parts(identity)
-        if device != self._device or self._answering is False:
-            generation = next(GENERATIONS)
-            self._send(Described(device, generation))
-            self._sampler.set_plan(self._card.plan(device), generation)
-            self._device = device
+        known, self._device = self._device, device
+        if known is None or _as_planned(known) != _as_planned(device) or self._answering is False:
+            self._generation = next(GENERATIONS)
+            self._send(Described(device, self._generation))
+            self._sampler.set_plan(self._card.plan(device), self._generation)
+        elif known != device:
+            self._send(Described(device, self._generation))
         if self._side_thread is None and self._sampler.needs_side_thread:
             self._side_thread = threading.Thread(target=self._serve_side, daemon=True)
             self._side_thread.start()

@@ -1,0 +1,20 @@
+"""What the GPUs of one open NVML have in common."""
+
+import re
+from typing import Any, NamedTuple
+
+from gpuward.model.readings import Periods
+from gpuward.sources.sampler.backend import Symbols
+
+
+class OpenDriver(NamedTuple):
+    symbols: Symbols
+    periods: Periods
+    release: str  # As in "580.82.07".
+    events: Any  # The event set, or None.
+    indexes: dict[int, int]  # By the address of a GPU's handle, which is all that an event names.
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """As in (580, 82, 7), or (0,) if the driver does not say."""
+        return tuple(map(int, re.findall(r"\d+", self.release))) or (0,)

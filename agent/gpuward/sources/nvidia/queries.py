@@ -1,0 +1,59 @@
+"""The calls that discovery makes on one GPU, through pynvml."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pynvml
+
+from gpuward._fast.derived import ResetRequired
+from gpuward.model.devices import Vendor
+from gpuward.model.metrics import slot
+from gpuward.model.readings import Status
+from gpuward.model.return_codes import Meaning, return_code
+from gpuward.sources.sampler.backend import Sampling, SilentDeviceError
+
+T = TypeVar("T")
+Handle = Any
+
+
+def address_of(handle: Handle) -> int:
+    return ctypes.cast(handle, ctypes.c_void_p).value or 0
+
+
+def meaning_of(code: int) -> Meaning:
+    return return_code(Vendor.NVIDIA, code).meaning
+
+
+class Queries:
+    """Treats these calls as the plan's own are: each one beats, and its return code is heard."""
+
+    def __init__(self) -> None:
+        self.sampling: Sampling | None = None
+        self.reset_step = ResetRequired([slot("reset_required")])
+        self.code: int = pynvml.NVML_SUCCESS  # Of the latest call.
+
+    @property
+    def meaning(self) -> Meaning:
+        return meaning_of(self.code)
+
+    def ask(self, query: Callable[..., T], *arguments: object) -> T | None:
+        """The query's answer, or None. Raises SilentDeviceError if the GPU is lost."""
+        self.code = pynvml.NVML_SUCCESS
+        try:
+            return query(*arguments)
+        except UnicodeDecodeError:
+            return None
+        except pynvml.NVMLError as error:
+            self.hear(error.value)
+            return None
+        finally:
+            if self.sampling:
+                self.sampling.beat()
+
+    def hear(self, code: int) -> None:
+        self.code = code
+        if self.meaning is Meaning.LOST:
+            raise SilentDeviceError(code, Status.LOST)
+        if self.meaning is Meaning.RESET_REQUIRED:
+            self.reset_step.asked_in_discovery = True

@@ -1,0 +1,17 @@
+"""The steps that hold a device's power draw against its limit."""
+
+from collections.abc import Iterator
+
+from gpuward._fast.derived import LimitRefresh, PowerCheck
+from gpuward._fast.engine import Step
+from gpuward.model.metrics import slot
+from gpuward.sources.sampler.backend import present
+
+
+def checked_against(*limit_steps: Step | None) -> Iterator[Step]:
+    """These steps for the limit, and the check. They go after the steps that read the draw."""
+    power = slot("power_watts")
+    for step in present(limit_steps):
+        yield LimitRefresh(power, step)
+        yield step
+    yield PowerCheck(power, slot("power_limit_watts"))

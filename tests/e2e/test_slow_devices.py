@@ -1,0 +1,83 @@
+"""A device whose calls are slow is not a hung one."""
+
+import time
+
+import pytest
+
+from gpuward.sim.state import Fault
+from tests.support.references import only_readings
+from tests.support.sampling import pages_until, statuses
+from tests.support.tools import eventually
+
+# Long enough for a first slow call to return in three of them, also on a busy machine.
+INTERVAL = "sampling.interval=500ms"
+MILLISECOND = 1000
+
+
+@pytest.mark.parametrize("profile", ["t4", "k100-v2"])
+def test_a_device_that_turns_slow_stays_up_and_shows_its_age(node, start_agent, profile):
+    driver = node.add(profile, 1)
+    driver.state.blocking_us, device = 0, driver.devices[0]
+    agent = start_agent(INTERVAL)
+    device.latency_us = 300 * MILLISECOND
+    pages = []
+    for used in (1001, 1002):
+        device.memory_used = used
+        pages += pages_until(agent, lambda page, u=used: page.value("memory_used_bytes") == u)
+    assert all(page.value("device_up") and page.value("power_watts") for page in pages)
+    # Seven calls or more were made after the cycle's first reading.
+    assert pages[-1].value("sample_age_seconds") >= 7 * 0.3
+
+
+def test_a_gpu_that_is_slow_from_the_start_is_never_stalled(node, start_agent):
+    gpu = node.add("jetson", 1).devices[0]
+    gpu.power, gpu.latency_us = 9_000, 300 * MILLISECOND
+    agent, seen = start_agent(INTERVAL, ready=False), set()
+
+    def answers():
+        seen.update(status for status, _ in statuses(agent))
+        return "answering" in seen
+
+    eventually(answers)
+    assert seen <= {"starting", "answering"}
+    assert agent.scrape().value("power_watts") == 9
+
+
+def test_calls_that_outlast_three_intervals_are_slow_once_one_has_returned(node, start_agent):
+    gpu = node.add("t4", 1).devices[0]
+    agent = start_agent("sampling.interval=100ms")
+    gpu.latency_us, before = 1000 * MILLISECOND, gpu.calls
+    eventually(lambda: gpu.calls >= before + 3)
+    agent.until(lambda page: page.value("device_up"))
+    before = gpu.calls
+    pages = pages_until(agent, lambda _: gpu.calls >= before + 3)
+    assert all(page.value("power_watts") == 58.51 for page in pages)
+
+
+def test_a_slow_driver_gets_its_pauses(node, start_agent):
+    gpu = node.add("t4", 1).devices[0]
+    agent = start_agent("sampling.interval=100ms")
+    gpu.latency_us = 50 * MILLISECOND
+    first = gpu.cycles + 1
+    eventually(lambda: gpu.cycles > first)
+    began, calls, first = time.monotonic(), gpu.calls, gpu.cycles
+    eventually(lambda: gpu.cycles >= first + 3)
+    # A busy machine can only make the driver's share smaller.
+    assert (gpu.calls - calls) * 0.05 < 0.7 * (time.monotonic() - began)
+    assert agent.until(lambda page: page.value("device_up"))
+
+
+def test_a_slow_gpu_that_hangs_is_stalled_and_shows_nothing_from_before(node, start_agent):
+    driver = node.add("t4", 1)
+    gpu, agent = driver.devices[0], start_agent()
+    gpu.latency_us, cycles = 150 * MILLISECOND, gpu.cycles
+    eventually(lambda: gpu.cycles > cycles + 1)  # A cycle has just read the utilisation.
+    calls = gpu.calls
+    eventually(lambda: gpu.calls > calls + 1)
+    driver.set_fault(0, Fault.HANG)
+    page = agent.until(lambda page: page.value("device_up") == 0)
+    assert (statuses(agent)[0][0], only_readings(page.of_device(0))) == ("stalled", {})
+    gpu.utilization, gpu.power_limit, gpu.latency_us = 11, 60_000, 20 * MILLISECOND
+    driver.set_fault(0, Fault.NONE)
+    page = agent.until(lambda page: page.value("device_up"))
+    assert (page.value("utilization_ratio"), page.value("power_limit_watts")) == (0.11, 60)
