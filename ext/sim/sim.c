@@ -56,8 +56,9 @@ int sim_enter(sim_device *device) {
 }
 
 unsigned sim_error_code(const sim_device *device, const char *function, bool basic) {
-    if (device->error_code > 0 && device->failing_field <= 0 &&
-        (!device->failing_call[0] || strcmp(device->failing_call, function) == 0))
+    bool named = strcmp(device->failing_call, function) == 0;
+    if (named && device->failing_call_latency_us > 0) sim_sleep_us(device->failing_call_latency_us);
+    if (device->error_code > 0 && device->failing_field <= 0 && (named || !device->failing_call[0]))
         return (unsigned)device->error_code;
     return device->partial_error_code > 0 && !basic ? (unsigned)device->partial_error_code : 0;
 }

@@ -28,7 +28,7 @@ int sim_suffer(const int64_t *fault);
 int sim_enter(sim_device *device);
 
 /* The return code that the state sets for this function, or 0. A basic call is one of identity or
- * memory, which a partial error spares. */
+ * memory, which a partial error spares. Waits out that function's own latency. */
 unsigned sim_error_code(const sim_device *device, const char *function, bool basic);
 
 int64_t sim_wall_us(void);

@@ -81,3 +81,19 @@ def test_a_slow_gpu_that_hangs_is_stalled_and_shows_nothing_from_before(node, st
     driver.set_fault(0, Fault.NONE)
     page = agent.until(lambda page: page.value("device_up"))
     assert (page.value("utilization_ratio"), page.value("power_limit_watts")) == (0.11, 60)
+
+
+def test_one_call_that_always_stalls_costs_only_its_own_reading(node, start_agent):
+    gpu = node.add("t4", 1).devices[0]
+    gpu.failing_call = b"nvmlDeviceGetPerformanceState"
+    gpu.failing_call_latency_us = 3500 * MILLISECOND
+    page = start_agent().until(lambda page: page.value("device_up"))
+    assert (page.value("performance_state"), page.value("pcie_link_width")) == (None, 16)
+
+
+def test_a_slow_inforom_check_holds_up_nothing(node, start_agent):
+    gpu = node.add("h100", 1).devices[0]
+    gpu.inforom_corrupt, gpu.failing_call = 1, b"nvmlDeviceValidateInforom"
+    gpu.failing_call_latency_us = 4000 * MILLISECOND
+    pages = pages_until(start_agent(INTERVAL), lambda page: page.value("inforom_corrupt"))
+    assert all(page.value("device_up") for page in pages)

@@ -50,6 +50,7 @@ typedef struct {
     /* Either of these narrows error_code to one function, or to one of NVML's field ids. */
     char failing_call[64];
     int64_t failing_field;
+    int64_t failing_call_latency_us; /* That one function also takes this long. */
     sim_link links[18];
     sim_part parts[8];
     sim_process processes[2048];
