@@ -1,5 +1,7 @@
 """What becomes of each way in which a driver can refuse a call."""
 
+import shutil
+
 import pytest
 
 from gpuward.sim.state import ABSENT, Fault
@@ -128,3 +130,11 @@ def test_a_name_does_not_keep_alive_a_gpu_whose_readings_have_gone(node, start_a
     agent = start_agent()
     gpu.memory_total, gpu.partial_error_code = ABSENT, 3
     eventually(lambda: statuses(agent)[0][0] == "vanished")
+
+
+def test_a_dcu_that_is_gone_stays_vanished_where_its_vendor_is_checked(node, start_agent, tmp_path):
+    driver = node.add("k100", 2)
+    driver.set_fault(0, Fault.LOST)
+    shutil.copytree(driver.library.parent, tmp_path / "host/opt/hyhal/lib")
+    agent = start_agent("dcu.library=auto", f"host.root={tmp_path / 'host'}")
+    eventually(lambda: [status for status, _ in statuses(agent)] == ["vanished", "answering"])

@@ -1,10 +1,19 @@
 """A device whose calls are slow is not a hung one."""
 
+import contextlib
+import ctypes
+import os
+import threading
 import time
 
 import pytest
 
+from gpuward._fast import nvml
+from gpuward._fast.snapshot import Snapshot, new_memory
+from gpuward.model.metrics import SLOTS
 from gpuward.sim.state import Fault
+from gpuward.sources.sampler.backend import Symbols
+from gpuward.sources.sampler.device_task import make_sampler
 from tests.support.references import only_readings
 from tests.support.sampling import pages_until, statuses
 from tests.support.tools import eventually
@@ -97,3 +106,26 @@ def test_a_slow_inforom_check_holds_up_nothing(node, start_agent):
     gpu.failing_call_latency_us = 4000 * MILLISECOND
     pages = pages_until(start_agent(INTERVAL), lambda page: page.value("inforom_corrupt"))
     assert all(page.value("device_up") for page in pages)
+
+
+def test_a_stop_does_not_wait_for_the_end_of_a_slow_cycle(node):
+    driver = node.add("h100", 1)
+    gpu = driver.devices[0]
+    library, handle = ctypes.CDLL(str(driver.library)), ctypes.c_void_p()
+    assert library.nvmlInit_v2() == library.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(handle))
+    power = Symbols(library)["nvmlDeviceGetPowerUsage"]
+    with contextlib.ExitStack() as stack:
+        memory, stop, stopper = new_memory(), *os.pipe()
+        for descriptor in (memory, stop, stopper):
+            stack.callback(os.close, descriptor)
+        sampler = make_sampler(Snapshot(memory, 1, len(SLOTS)), 0, 1, stop)
+        steps = [nvml.Unsigned(power, handle.value, [number], vital=True) for number in range(50)]
+        sampler.set_plan(steps, 1)
+        gpu.latency_us, before = 200 * MILLISECOND, gpu.calls
+        cycle = threading.Thread(target=sampler.run, args=(0,))
+        cycle.start()
+        eventually(lambda: gpu.calls > before)
+        os.write(stopper, b"!")
+        at_stop = gpu.calls
+        cycle.join()
+    assert gpu.calls <= at_stop + 1

@@ -372,9 +372,19 @@ cdef class DeviceSampler:
             outcome = self.take(<Step>self.steps[rank])
             if outcome == LOST or vital:
                 life = max(life, outcome)
+            if life == ANSWERED and self.is_slow_and_stopping():
+                self.frame.heart.stalled = True  # The cycle is given up, as after a stall.
             if life == LOST or (life == ANSWERED and self.frame.heart.stalled):
                 break
         return life
+
+    cdef bint is_slow_and_stopping(self) noexcept nogil:
+        """The library is shut down soon after a stop, which a slow cycle would outlast."""
+        cdef pollfd stop = pollfd(self.stop_fd, POLLIN, 0)
+        cdef timespec at_once = timespec(0, 0)
+        if self.frame.heart.since - self.frame.now < SLOW_CALL:
+            return False
+        return ppoll(&stop, 1, &at_once, NULL) > 0
 
     cdef Outcome take(self, Step step) noexcept nogil:
         cdef Outcome outcome
