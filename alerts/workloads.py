@@ -14,7 +14,7 @@ def _application_xids(vendor: str, prefix: str) -> str:
     codes = "|".join(
         reason.removeprefix(prefix)
         for reason in reasons()
-        if reason.startswith(prefix) and catalogue[reason].blame == "application"
+        if reason.startswith(prefix) and catalogue[reason].stops_one_application
     )
     return f'gpuward_xid_errors_total{{vendor="{vendor}", xid=~"{codes}"}}'
 

@@ -272,7 +272,7 @@ spec:
             'gpuward.io/health', 'gpuward.io/validation', 'gpuward.io/vendor', 'gpuward.io/model',
             'gpuward.io/count', 'gpuward.io/memory-mib', 'gpuward.io/driver'
           ],
-          'annotations': ['gpuward.io/faults'],
+          'annotations': ['gpuward.io/faults', 'gpuward.io/record'],
           'spec': ['taints'],
           'status': ['conditions']
         }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import Catalogue, reasons
+from gpuward.health.coverage import JUDGED_BY, NOT_JUDGED
 from gpuward.model import metrics
 from gpuward.sinks.dcgm.fields import FIELDS, PREFIX
 from gpuward.sinks.otlp.names import ATTRIBUTES, CONVENTIONS, Convention
@@ -46,8 +47,21 @@ def metric_tables() -> str:
             )
             for title, group in groups.items()
         )
+        + judgement_table()
         + otlp_table()
     )
+
+
+def judgement_table() -> str:
+    rows = (
+        (
+            f"`{one.name}`",
+            " ".join(f"`{reason}`" for reason in JUDGED_BY.get(one.name, ()))
+            or f"None. {NOT_JUDGED[one.name]}",
+        )
+        for one in metrics.READINGS
+    )
+    return f"\n## What judges each reading\n\n{table(('Reading', '[Faults](faults.md)'), rows)}"
 
 
 def otlp_table() -> str:
@@ -89,7 +103,7 @@ def fault_table() -> str:
         matters = entry.by_line or entry.severity != "notice"
         waits = f" ({entry.raise_after:g} s / {entry.clear_after:g} s)" if entry.clear_after else ""
         cells = (
-            entry.meaning,
+            entry.description,
             entry.blame,
             "by the line" if entry.by_line else entry.severity + waits,
             entry.action,

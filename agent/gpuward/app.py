@@ -14,6 +14,8 @@ from gpuward.cluster.account import has_service_account
 from gpuward.cluster.workloads.tracker import Cluster, Tracker
 from gpuward.config import Settings
 from gpuward.config.libraries import locators_of
+from gpuward.health import machine
+from gpuward.health.identity import locate_silent
 from gpuward.health.state import HealthState
 from gpuward.health.validation import Obstacle, Terms
 from gpuward.model import metrics
@@ -68,13 +70,20 @@ class Agent:
         self.ready = False
         self._stop = asyncio.Event()
         self.devices = Devices(
-            locators_of(settings), settings.host.sysfs, settings.sampling.interval, self
+            locators_of(settings),
+            self,
+            root=settings.host.root,
+            sysfs=settings.host.sysfs,
+            interval=settings.sampling.interval,
+            hang_timeout=settings.health.hang_timeout,
         )
         self._cluster = self._join_cluster() if writes_to_cluster else None
         self._surroundings = Surroundings(settings.host.validations, self._cluster)
         self.shows_processes = settings.sampling.processes
-        policy, checks = settings.health.policy(), settings.validation
-        terms = Terms(checks.settle, policy.startup_grace, bool(checks.commands))
+        policy, checks = settings.health.policy(settings.node), settings.validation
+        terms = Terms(
+            checks.settle, policy.startup_grace, bool(checks.commands), policy.hang_timeout
+        )
         monitor = self.monitor = Monitor(
             settings.node, boot_id, policy, terms, self._keeper, self, self.outputs.outbox
         )
@@ -103,8 +112,19 @@ class Agent:
         if self._stop.is_set():  # Devices that we let go of are not to be reported as unknown.
             return
         moment = now()
-        samples = self.samples(moment.uptime)
-        self.monitor.on_samples(samples, self.devices.bus, moment)
+        samples, bus, drivers = (
+            self.samples(moment.uptime),
+            self.devices.bus,
+            self.devices.drivers(),
+        )
+        scene = machine.scene_of(samples, bus, drivers, moment)
+        if located := locate_silent(self.health.memory, scene):
+            for sample, address in located:
+                self.devices.place(sample, address)
+            samples = self.samples(moment.uptime)
+            scene = machine.scene_of(samples, bus, drivers, moment)
+        self.monitor.on_samples(samples, scene, moment)
+        self.devices.forget_missing(but=self.monitor.known_cards)
         if (
             not self.ready
             and self.devices.has_looked(moment.uptime)
@@ -146,6 +166,7 @@ class Agent:
                 for device in devices
             ],
             "faults": verdict.faults,
+            "incidents": verdict.incidents,
             "validation": self.monitor.validation.public,
             "quarantine": self._cluster.quarantine if self._cluster else None,
         }

@@ -11,6 +11,7 @@ from gpuward.cluster.link import ClusterLink
 from gpuward.cluster.node_view import inventory_of
 from gpuward.cluster.reconciler import Options
 from gpuward.config import Settings
+from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.events import EventType
 from gpuward.model.faults import Fault
@@ -41,10 +42,11 @@ class Membership:
     def desired(self) -> Desired:
         agent, monitor = self._agent, self._agent.monitor
         inventory = inventory_of(agent.devices.samples(time.monotonic())) if agent.ready else None
-        return Desired(monitor.health.verdict, monitor.validation, inventory, agent.ready)
+        verdict = monitor.health.verdict
+        return Desired(verdict, monitor.validation, inventory, agent.ready, monitor.node_record)
 
-    def recall(self, faults: list[Fault]) -> None:
-        self._agent.monitor.recall(faults)
+    def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
+        self._agent.monitor.recall(faults, record)
 
     def cluster_changed(self) -> None:
         node = self.link.node

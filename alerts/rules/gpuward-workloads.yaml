@@ -47,7 +47,7 @@ groups:
   - record: gpuward:device:application_xids
     expr: |-
       max by (node, vendor, gpu, uuid, xid) (
-        gpuward_xid_errors_total{vendor="nvidia", xid=~"8|11|13|25|31|32|39|40|41|43|45|60|68|69|70|71|72|75|76|77|80|82|83|84|85|86|88|89|94|96|97|98|99|100|101|102|103|104|105|126|127|128|129|130|131|132|133|134|135|137|139"}
+        gpuward_xid_errors_total{vendor="nvidia", xid=~"8|11|13|25|31|32|39|40|41|43|45|60|68|69|70|71|72|75|76|77|80|82|83|84|85|86|88|89|96|97|98|99|100|101|102|103|104|105|126|127|128|129|130|131|132|133|134|135|137|139|94"}
         or gpuward_xid_errors_total{vendor="hygon", xid=~"81"}
       )
       or (0 * last_over_time(gpuward:device:application_xids[15m] offset 1ms) and on (node, vendor, gpu, uuid) gpuward_xids_total)

@@ -176,7 +176,8 @@ def test_mig_with_no_instances(host):
     gpus = host.install("h100-mig", 2)
     host.examine().says("mig", "ok")
     gpus.slice(1, [])
-    host.examine().has_only("mig", "problem", "on GPU 1 (0000:3c:00.0),", "-i 1 -mig 0")
+    command = f"-i {gpus.devices[1].uuid.decode()} -mig 0"
+    host.examine().has_only("mig", "problem", "on GPU 1 (0000:3c:00.0),", command)
 
 
 def test_a_gpu_outside_the_fabric(host):

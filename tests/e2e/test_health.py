@@ -216,15 +216,15 @@ def test_only_accelerators_are_counted_on_the_bus(node, start_agent):
 
 
 def test_a_dcu_that_vanishes_or_has_new_ecc_errors_fails(node, start_agent):
-    driver = node.add("k100", 3)
+    driver = node.add("k100", 4)
     driver.state.blocking_us, driver.devices[2].ecc_uncorrected = 0, 4
     agent = start_agent()
     time.sleep(1)
     driver.set_fault(0, Fault.LOST)
     driver.devices[1].ecc_uncorrected = 1
-    node.log("hycu 0000:a3:00.0: hycu:(serial:x)XID:2, pasid:0, info:UMC UE")
-    page = agent.until(lambda page: page.health() == ["failed", "failed", "healthy"])
-    assert page.value("xid_errors_total", gpu=2, xid=2) == 1
+    node.log("hycu 0000:a4:00.0: hycu:(serial:x)XID:2, pasid:0, info:UMC UE")
+    page = agent.until(lambda page: page.health() == ["failed", "failed", "degraded", "healthy"])
+    assert page.value("xid_errors_total", gpu=3, xid=2) == 1
 
 
 def test_a_straggler_has_a_metric_that_names_the_reason(node, start_agent):

@@ -57,6 +57,7 @@ def test_a_library_that_cannot_count_has_no_code(tmp_path, profile, symbol):
 
 def test_device_files_that_cannot_be_used_are_lost_access(tmp_path):
     (tmp_path / "nvidiactl").touch()
+    assert nvidia.lacks_access(tmp_path)
     (tmp_path / "nvidia0").symlink_to("nowhere")  # Unusable even for root.
     assert apart(opening, tmp_path, "a100", {"device_count": 0}) == ("code", None)
     (tmp_path / "nvidia1").touch()

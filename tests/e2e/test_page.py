@@ -53,6 +53,15 @@ def test_it_follows_the_node_and_never_shows_old_readings(node, start_agent, pag
     assert all(url.startswith(home) for url in asked)
     assert not complaints
 
+    for code in (48, 64):
+        node.xid(0, code)
+    gpus.devices[0].remap_failed = 1
+    incident = page.locator("#faults section").first
+    expect(incident.locator("dd").first).to_have_text("replace")
+    expect(incident.get_by_role("heading")).to_contain_text("xid-48 on GPU 0")
+    expect(incident.get_by_role("listitem")).to_have_count(2)
+    expect(page.locator("#faults section")).to_have_count(2)
+
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.locator("html").evaluate("root => root.scrollWidth") == 380
 

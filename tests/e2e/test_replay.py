@@ -145,6 +145,11 @@ def test_a_file_that_is_cut_short(replay, messages, status):
     assert json.loads(replay(cut, "--json").stdout)["missing"] == missing
 
 
+@pytest.mark.parametrize(("code", "status"), [("7", 2), ("11", 2), ("79", 1), ("13, pid=1", 0)])
+def test_a_plain_file_that_may_end_inside_a_code(replay, code, status):
+    assert replay(f"[1.000000] NVRM: Xid (PCI:0000:3b:00): {code}").returncode == status
+
+
 def test_a_damaged_file_in_a_pipe():
     damaged = FORMS["xz"][:-30] + b"?" * 30
     result = json.loads(gpuward("replay", "-", "--json", input=damaged, text=False).stdout)

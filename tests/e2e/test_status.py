@@ -60,9 +60,9 @@ def test_which_card_which_job_what_evidence_and_what_to_do(node, start_agent, ku
     assert f"Card 0000:3c:00.0, serial {card.serial.decode()}, {card.uuid.decode()}" in text
     assert f"Workloads default/{LONG_NAME} Evidence NVRM: Xid (PCI:0000:3c:00): 48, An unc" in text
     assert "Action reset Next step Drain the GPU" in text
-    for told in (text, agent.events("fault.raised")[0][1]["message"]):
-        assert "`nvidia-smi --gpu-reset -i 1`" in told
-        assert "`gpuward clear --device 1`" in told
+    for told in (result.stdout, agent.events("fault.raised")[0][1]["message"]):
+        assert f"`nvidia-smi --gpu-reset -i {card.uuid.decode()}`" in told
+        assert f"`gpuward clear --device {card.uuid.decode()}`" in told
     assert "Validation failed: faults: xid-48" in text
     assert max(map(len, result.stdout.splitlines())) <= 80
     assert "\x1b" not in result.stdout

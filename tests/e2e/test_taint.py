@@ -84,7 +84,8 @@ def test_a_restart_keeps_the_taint_and_a_reboot_lifts_it(node, cluster, name, jo
 
 def test_another_writer_loses_no_taint(node, cluster, name, join):
     driver = node.add("a100", 2)
-    join("sampling.interval=50ms", "health.overrides.device-lost.clear_after=0")
+    # What only needs inspecting is not held against the card, however often it happens.
+    join("sampling.interval=50ms", "health.overrides.device-lost={clear_after: 0, action: inspect}")
     written, done = [THEIRS], threading.Event()
 
     def write_taints():

@@ -118,7 +118,7 @@ class Soak:
         world = self.world
         world.gpus.devices[index].remap_failed = 0
         world.agent.until(lambda page: page.value("row_remap_failed", gpu=index) == 0)
-        send(world.disk / "state", Clear())
+        send(world.disk.path / "state", Clear())
         self.settle(None)
 
 

@@ -61,12 +61,9 @@ def sampler_killed(world, _chance):
 
 @contextmanager
 def full_disk(world, _chance):
-    filler = world.disk / "filler"
-    with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:
-        while file.write(bytes(65536)):
-            pass
+    world.disk.fill()
     yield
-    filler.unlink()
+    world.disk.free()
 
 
 @contextmanager

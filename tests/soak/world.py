@@ -14,6 +14,7 @@ from tests.support.agent import GPUWARD, RunningAgent, descriptor_count, memory_
 from tests.support.broker import Broker
 from tests.support.cluster import THEIRS, start_cluster
 from tests.support.collector import Collector
+from tests.support.disk import SmallDisk
 from tests.support.kubelet import serving
 from tests.support.proxy import Proxy
 
@@ -49,7 +50,7 @@ class World(contextlib.ExitStack):
         self.broker = self.enter_context(Broker(self._folder / "broker"))
         self.collector = self.enter_context(Collector())
         self.start_kubelet()
-        self._mount_small_disk()
+        self.disk = self.enter_context(SmallDisk(self._folder / "disk"))
         self._build_clock()
         self._watch_taints()
         self.callback(lambda: self.agent and self.agent.stop())
@@ -71,7 +72,7 @@ class World(contextlib.ExitStack):
             "compat.dcgm.enabled=true",
         ]
         log = self._folder / f"agent-{next(self._starts)}.log"
-        command = (*self._on_the_disk, "env", *self._on_the_clock, *GPUWARD, "run")
+        command = (*self.disk.enter, "env", *self._on_the_clock, *GPUWARD, "run")
         self.agent = RunningAgent(log, settings, command=command).wait_until_ready()
 
     def shift_clock(self, seconds):
@@ -92,24 +93,6 @@ class World(contextlib.ExitStack):
 
     def tracebacks(self):
         return [log for log in self._folder.glob("agent-*.log") if "Traceback" in log.read_text()]
-
-    def _mount_small_disk(self):
-        """In a namespace that a process of its own keeps, so that it outlives each agent."""
-        disk = self._folder / "disk"
-        disk.mkdir()
-        script = 'mount -t tmpfs -o size=16m none "$0" && echo && exec cat'
-        keeper = self.enter_context(
-            subprocess.Popen(
-                [tools.require("unshare"), "-Urm", "sh", "-c", script, disk],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-            )
-        )
-        if not keeper.stdout.readline():
-            tools.missing("unprivileged user namespaces")
-        self.disk = Path(f"/proc/{keeper.pid}/root{disk}")
-        enter = f"-t {keeper.pid} -U -m --preserve-credentials"
-        self._on_the_disk = tools.require("nsenter"), *enter.split()
 
     def _build_clock(self):
         library, source = self._folder / "clock.so", Path(__file__).with_name("clock_shift.c")

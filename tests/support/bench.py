@@ -9,10 +9,12 @@ from gpuward.health import machine, validation
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import BusScan, Memory, Moment, Policy
 from gpuward.model.devices import Device, PciFunction, Vendor, pci_address
+from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.readings import Sample, Status
 from gpuward.model.signals import Kind, Signal
+from gpuward.sim.node import KERNEL_DRIVERS
 from gpuward.sources.kernel_log.parser import Parser
 
 LINKS = 4
@@ -27,10 +29,13 @@ HEALTHY = {
     Vendor.NVIDIA: {
         **COMMON,
         **dict.fromkeys(("row_remap_pending", "row_remap_failed", "recovery_action"), 0),
+        "reset_required": 0,
         **dict.fromkeys(("ecc_sram_threshold_exceeded", "page_retirement_pending"), 0),
         **dict.fromkeys(("retired_pages corrected", "retired_pages uncorrected"), 0),
         **dict.fromkeys(("throttle_active hw_thermal", "throttle_active hw_power_brake"), 0),
         **dict.fromkeys(("pcie_replays_total", "mig_enabled", "fabric_status"), 0),
+        **dict.fromkeys(("memory_unrepairable", "inforom_corrupt", "repair_pending tpc"), 0),
+        **dict.fromkeys(("remapped_rows uncorrected", "throttle_active hw_slowdown"), 0),
         "pcie_link_width": 16,
         "pcie_link_max_width": 16,
         "pcie_link_max_generation": 4,
@@ -47,7 +52,7 @@ class Card:
         links = LINKS if vendor is Vendor.NVIDIA else 0
         self.device = Device(vendor, index, f"U-{serial}", model, address, serial, links=links)
         self.values = array("d", [nan]) * len(SLOTS)
-        self.status, self.listed, self.bound_to = Status.ANSWERING, True, "driver"
+        self.status, self.listed, self.bound_to = Status.ANSWERING, True, KERNEL_DRIVERS[vendor]
         self.on_bus = True
         self.sample = Sample(self.device, self.values)
         self.heal()
@@ -64,6 +69,12 @@ class Card:
     def __setitem__(self, name, value):
         self.values[slot(*name.split())] = value
 
+    def refuse(self, code):
+        self.status, self.sample.code = Status.ERRORING, code
+
+    def become(self, **changes):
+        self.device = msgspec.structs.replace(self.device, **changes)
+
     def take_sample(self, now):
         sample = self.sample
         sample.streak = sample.streak + 1 if sample.status is self.status else 1
@@ -79,6 +90,7 @@ class Bench:
         self.cards = [Card(Vendor.NVIDIA, n, model, f"G{n}") for n in range(gpus)]
         self.cards += [Card(Vendor.HYGON, n, "K100", f"D{n}") for n in range(dcus)]
         self.now, self.boots, self.events = Moment(100, 1.7e9), 0, []
+        self.drivers = dict.fromkeys(Vendor, DriverReport(DriverState.OPEN))
         self.bus_is_readable, self.progress = True, None
         self.terms, self.obstacles = validation.Terms(settle=0, patience=600), []
         self._start(None)
@@ -106,6 +118,9 @@ class Bench:
         """Only what survives encoding survives."""
         self._start(msgspec.json.decode(msgspec.json.encode(self.state.memory), type=Memory))
 
+    def report(self, state=DriverState.OPEN, vendor=Vendor.NVIDIA, **more):
+        self.drivers = {**self.drivers, vendor: DriverReport(state, **more)}
+
     def reboot(self):
         self.boots += 1
         self.now = Moment(100, self.now.wall + 300)
@@ -120,7 +135,8 @@ class Bench:
             if card.on_bus
         )
         bus = BusScan(functions, self.now.uptime) if self.bus_is_readable else None
-        self._adopt(machine.on_samples(self.state, samples, bus, self.policy, self.now))
+        self.scene = machine.scene_of(samples, bus, self.drivers, self.now)
+        self._adopt(machine.on_samples(self.state, self.scene, self.policy, self.now))
 
     def run(self, seconds, step=1):
         for _ in range(round(seconds / step)):
@@ -165,6 +181,14 @@ class Bench:
     @property
     def faults(self):
         return [fault.reason for fault in self.verdict.faults]
+
+    @property
+    def incidents(self):
+        return [(one.reason, one.action) for one in self.verdict.incidents]
+
+    @property
+    def failures(self):
+        return [self.state.memory.cards[card.device.uuid].failures for card in self.cards]
 
     @property
     def notices(self):

@@ -58,6 +58,7 @@ def test_an_applications_xids_are_the_catalogues():
         if matchers := {one.name: one.value for one in selector.matchers.matchers}:
             found |= {prefixes[matchers["vendor"]] + code for code in matchers["xid"].split("|")}
     blamed = {reason for reason in reasons() if Catalogue()[reason].blame == "application"}
+    blamed.add("xid-94")  # The hardware's doing, but only one application's trouble.
     assert found == {reason for reason in blamed if "xid-" in reason} >= {"xid-31", "dcu-xid-81"}
 
 

@@ -15,6 +15,17 @@ CASES = [
     ("ecc_sram_threshold_exceeded", 1, "sram-threshold", "failed", 2, None),
     ("retired_pages corrected", 63, "retired-pages-limit", "failed", 2, None),
     ("ecc_errors_total uncorrected", 1, "ecc-uncorrected", "degraded", 2, None),
+    ("memory_unrepairable", 1, "memory-unrepairable", "failed", 2, None),
+    ("remapped_rows uncorrected", 512, "remapped-rows-limit", "degraded", 2, None),
+    ("repair_pending tpc", 1, "repair-pending", "degraded", 2, 2),
+    ("inforom_corrupt", 1, "inforom-corrupt", "degraded", 2, 2),
+    ("recovery_action", 6, "recovery-bus-reset", "failed", 2, 2),
+    ("recovery_action", 7, "recovery-system-reboot", "failed", 2, None),
+    ("recovery_action", 42, "recovery-unknown", "degraded", 2, 2),
+    ("throttle_active hw_slowdown", 1, "hw-slowdown", "degraded", 61, 61),
+    ("fabric_status", 3, "fabric-limited", "degraded", 31, 31),
+    ("fabric_health", 9, "fabric-limited", "degraded", 31, 31),
+    ("fabric_state", 4, "fabric-limited", "degraded", 31, 31),
     ("row_remap_pending", 1, "row-remap-pending", "degraded", 2, 2),
     ("page_retirement_pending", 1, "page-retirement-pending", "degraded", 2, 2),
     ("recovery_action", 1, "recovery-reset", "failed", 2, 2),
@@ -76,24 +87,28 @@ def test_a_device_is_healthy_after_its_first_cycle_unless_a_flag_is_set():
 
 
 @pytest.mark.parametrize("dcus", [0, 1])
-def test_old_ecc_errors_are_healthy_and_new_ones_are_seen_across_a_restart(dcus):
+def test_cleared_ecc_errors_are_healthy_and_new_ones_are_seen_across_a_restart(dcus):
     bench = Bench(1 - dcus, dcus)
     card = bench.cards[0]
     card["ecc_errors_total uncorrected"] = 5
-    bench.run(5)
+    assert bench.run(5).health == ["degraded"]
+    bench.clear()
+    bench.tick()
     card["ecc_errors_total uncorrected"] = 0  # One odd sample must not lower the baseline.
     bench.tick()
     card["ecc_errors_total uncorrected"] = 5
-    assert bench.run(5).faults == []
+    assert bench.run(5).health == ["healthy"]
     bench.restart()
     card["ecc_errors_total uncorrected"] = 6
-    assert len(bench.run(3).faults) == 1
+    assert bench.run(3).health == ["failed" if dcus else "degraded"]
     bench.clear()
     assert bench.run(5).health == ["healthy"]
 
 
 def test_errors_after_a_driver_reload_are_new():
     bench = Bench(1)
+    bench.cards[0]["ecc_errors_total uncorrected"] = 5
+    bench.run(3).clear()
     for count in (5, 0, 1):
         bench.cards[0]["ecc_errors_total uncorrected"] = count
         bench.run(3)
@@ -138,11 +153,11 @@ def take_links_down(*cards):
             card[f"nvlink_up {link}"] = 0
 
 
-def test_one_gpu_without_links_among_linked_peers_fails_after_the_grace():
+def test_one_gpu_without_links_among_linked_peers_is_degraded_after_the_grace():
     bench = Bench()
     take_links_down(bench.cards[1])
     assert bench.run(GRACE - 5).health == ["healthy", "unknown", "healthy"]
-    assert bench.run(10).faults == ["nvlink-down"]
+    assert (bench.run(10).faults, bench.health[1]) == (["nvlink-down"], "degraded")
 
 
 @pytest.mark.parametrize(("model", "unlinked"), [("H100", 3), ("NVIDIA A100 80GB PCIe", 1)])

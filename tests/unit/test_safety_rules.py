@@ -21,7 +21,7 @@ ODD |= {"nvlink_up 1": 0, "fabric_health": 2, "pcie_replays_total": 1e6, "pcie_l
 RULE_OF = {
     "the node rebooted": Clears.REBOOT,
     "the reading recovered": Clears.RECOVERY,
-    "the driver's recovery action returned to none": Clears.RESET,
+    "the driver shows a reset": Clears.RESET,
 }
 
 
@@ -171,14 +171,13 @@ def test_the_machine_changes_none_of_its_inputs():
         before, kept = bench.state, repr(bench.state)
         harmful_step(bench, chance)
         assert repr(before) == kept
-    samples = [card.sample for card in bench.cards]
-    twice = (machine.on_samples(bench.state, samples, None, bench.policy, bench.now) for _ in "ab")
+    twice = (machine.on_samples(bench.state, bench.scene, bench.policy, bench.now) for _ in "ab")
     assert len({repr(step) for step in twice}) == 1
 
 
 def test_a_noisy_healthy_month_raises_no_fault():
     chance, bench = random.Random(7), Bench(4, 2)
-    step, replays = 15, 0
+    step, replays = 30, 0
     busy = [False] * len(bench.cards)
     for _ in range(30 * 86400 // step):
         replays += chance.random() < 0.2

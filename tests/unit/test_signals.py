@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue, reason_named, reasons
+from gpuward.health.remedies import general_remedy
 from gpuward.model.readings import Status
 from tests.support.bench import Bench
 
@@ -35,10 +36,11 @@ def test_every_entry_is_whole():
     catalogue = Catalogue()
     for entry in map(catalogue.__getitem__, reasons()):
         assert entry.meaning
-        assert entry.remedy
+        assert general_remedy(entry)
         assert set(entry.confirmed_by) <= {*reasons(), "volatile-ecc"}
         assert entry.blame == "hardware" or entry.severity == "notice"
-        concerns_node = entry.action == "reboot" or entry.reason.startswith(("sxid", "fabric"))
+        wide = entry.reason.startswith(("sxid", "fabric", "nvlink-detection"))
+        concerns_node = entry.action == "reboot" or wide
         assert (entry.scope == "node") == concerns_node, entry.reason
 
 
@@ -48,6 +50,15 @@ def test_every_entry_is_whole():
 )
 def test_names(text, reason):
     assert reason_named(text) == reason
+
+
+@pytest.mark.parametrize("code", [108, 166, 168, 170, 174, 175, 176])
+def test_the_drivers_newer_codes_are_known_notices(code):
+    assert (f"xid-{code}" in reasons(), Catalogue()[f"xid-{code}"].severity) == (True, "notice")
+
+
+def test_blame_goes_where_the_meaning_puts_it():
+    assert [Catalogue()[f"xid-{code}"].blame for code in (94, 999)] == ["hardware", "unknown"]
 
 
 def test_an_applications_xids_never_change_health(bench):
@@ -89,6 +100,12 @@ def test_an_xid_from_both_sources_counts_once(bench, order, count):
         (154, RECOVERY(0, 1), ["failed"]),
         (154, RECOVERY(0, 3), ["degraded"]),
         (154, RECOVERY(3, 0), []),
+        (154, RECOVERY(0, 6), ["failed"]),
+        (154, RECOVERY(0, 7), ["failed"]),
+        (154, RECOVERY(0, 42), ["degraded"]),
+        (94, "pid=1, name=x, Contained: SM (0x1). RST: No, D-RST: Yes", ["failed"]),
+        (94, "pid=1, name=x, Contained: SM (0x1). RST: Yes, D-RST: No", ["failed"]),
+        (94, "pid=1, name=RST: Yes, D-RST, Contained: SM (0x1). RST: No, D-RST: No", []),
     ],
 )
 @pytest.mark.parametrize("event_first", [False, True])
@@ -144,6 +161,7 @@ def test_a_recovery_action_can_get_worse(bench):
         ("23005, Non-fatal, Link 1", True),
         ("10006, thermal shutdown", True),
         ("10004, NVSWITCH Temperature 102C", False),
+        ("10004, PMGR OVERT Threshold reached. Shutting Down", True),
     ],
 )
 def test_sxids_concern_the_node(bench, rest, fails):
@@ -196,5 +214,5 @@ def test_an_old_line_is_a_fault_if_a_reading_confirms_it():
     bench.cards[1]["ecc_errors_total uncorrected"] = 2
     for index, code in ((0, 79), (1, 48), (2, 48)):
         bench.xid(index, code, historic=True)
-    assert sorted(bench.run(5).faults) == ["device-lost", "xid-48", "xid-79"]
+    assert sorted(bench.run(5).faults) == ["device-lost", "ecc-uncorrected", "xid-48", "xid-79"]
     assert bench.health == ["failed", "failed", "healthy"]

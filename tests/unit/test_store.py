@@ -10,9 +10,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from gpuward.cluster.node_view import recorded_faults
 from gpuward.model.events import cloud_event, fault_data
 from gpuward.model.signals import LogPosition
 from gpuward.monitor.history import MOST_EVENTS, History
+from gpuward.sinks.measurements import of_health
 from gpuward.store.database import FORMAT, Database, NewerFormatError, Saved
 from gpuward.store.keeper import Keeper
 from tests.support.bench import Bench
@@ -64,6 +66,98 @@ def test_every_released_format_opens(tmp_path, number):
     assert same(Database(tmp_path).load(), newer)
 
 
+def opened(folder, *changes, number=2):
+    """A released state file, with these replacements in its text."""
+    script = Path(__file__).with_name(f"state_format_{number}.sql").read_text()
+    for old, new in changes:
+        assert old in script
+        script = script.replace(old, new)
+    with sqlite3.connect(folder / "state.db") as database:
+        database.executescript(script)
+    bench = Bench()
+    bench.boots = 1
+    bench._start(Keeper(folder).load().memory)
+    assert not list(folder.glob("*corrupt*"))
+    return bench
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_older_format_gains_its_cards_and_incidents(tmp_path, number):
+    bench = opened(tmp_path, number=number)
+    assert (bench.incidents, bench.run(3).failures) == ([("xid-48", "reset")], [1, 1, 0])
+    assert "--gpu-reset -i U-G1`" in bench.verdict.faults[0].way_out
+    bench.cards.pop()
+    bench.reboot()
+    (fault,) = bench.run(700).verdict.faults
+    assert (fault.reason, fault.uuid, fault.serial) == ("device-missing", "U-G2", "G2")
+
+
+def test_an_older_format_is_read_without_being_written(tmp_path):
+    opened(tmp_path)
+    before = (tmp_path / "state.db").read_bytes()
+    assert Database(tmp_path).load().memory.faults
+    assert (tmp_path / "state.db").read_bytes() == before
+
+
+def test_a_card_that_an_older_format_only_counted_is_still_missed(tmp_path):
+    bench = opened(tmp_path, ('"most_devices":{"nvidia":3}', '"most_devices":{"nvidia":4}'))
+    assert "where there have been 4" in bench.run(700).verdict.faults[-1].evidence
+    bench.clear()
+    assert bench.run(700).verdict.node == "healthy"
+
+
+def test_a_card_that_was_condemned_for_a_siblings_failure_is_pardoned(tmp_path):
+    bench = opened(
+        tmp_path,
+        ('"reason":"xid-48"', '"reason":"recovery-reboot"'),
+        ('"action":"reset"', '"action":"replace"'),
+        ('"clears":["reset","reboot"]', '"clears":[]'),
+    )
+    bench.reboot()
+    assert bench.run(3).verdict.node == "healthy"
+
+
+def test_the_symptoms_of_one_older_repair_count_once(tmp_path):
+    one = '{"reason":"xid-79","at":1700000305.0}'
+    bench = opened(tmp_path, (one, f"{one},{one.replace('xid-79', 'device-lost')}"))
+    bench.run(3).xid(0, 79)
+    assert ("xid-79", "reboot") in bench.incidents
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ('"action":"reset"', '"action":"reflash"'),
+        ('"severity":"failed"', '"severity":"fatal"'),
+        ('"scope":"device"', '"scope":"rack"'),
+        ('"clears":["reset","reboot"]', '"clears":["reflash","reboot"]'),
+        ('"reason":"xid-48"', '"reason":"from-the-future"'),
+        ('"most_devices":{"nvidia":3}', '"most_devices":{"nvidia":3,"acme":2}'),
+        ('"vendor":"nvidia","uuid":"U-G2"', '"vendor":"acme","uuid":"U-G2"'),
+        ('"kind":"xid"', '"kind":"acme_xid"'),
+        ("0000:12:00/xid/62", "0000:12:00/acme/62"),
+        ("'validation','null'", "'validation','{\"stage\":\"waived\"}'"),
+    ],
+    ids=lambda change: change[1][:24],
+)
+def test_a_value_from_a_later_release_loses_no_fault(tmp_path, change):
+    bench = opened(tmp_path, change).run(5)
+    assert bench.health == ["healthy", "failed", "healthy"]
+    assert list(of_health([card.device for card in bench.cards], bench.state))
+    bench.reboot()
+    assert bench.run(3).verdict.node == "healthy"
+
+
+def test_a_value_from_a_later_release_loses_no_fault_on_the_node():
+    bench = Bench().run(3)
+    bench.xid(0, 48)
+    bench.xid(1, 79)
+    text = msgspec.json.encode(bench.verdict.faults).decode().replace('"reset"', '"reflash"')
+    node = {"metadata": {"annotations": {"gpuward.io/faults": text.replace("nvidia", "acme")}}}
+    found = [(fault.reason, fault.severity, fault.action) for fault in recorded_faults(node)]
+    assert found == [("xid-48", "failed", "inspect"), ("xid-79", "failed", "reboot")]
+
+
 def test_a_newer_format_is_refused_and_untouched(tmp_path):
     with sqlite3.connect(tmp_path / "state.db") as database:
         database.executescript(f"CREATE TABLE future (x); PRAGMA user_version = {FORMAT + 1};")
@@ -79,7 +173,7 @@ def test_a_newer_format_is_refused_and_untouched(tmp_path):
         lambda content: b"not a database" * 100,
         lambda content: content[: len(content) // 2],
         lambda content: content[:4096] + b"\xff" * (len(content) - 4096),
-        lambda content: content.replace(b'"severity":"failed"', b'"severity":"fxiled"'),
+        lambda content: content.replace(b'"severity":"failed"', b'"severity":"failed{'),
     ],
 )
 def test_a_corrupt_file_is_set_aside(tmp_path, damage):

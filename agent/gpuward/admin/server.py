@@ -16,7 +16,7 @@ import msgspec
 from gpuward.admin import protocol
 from gpuward.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
 from gpuward.health.catalogue import reason_named
-from gpuward.model.devices import Vendor, slot_of
+from gpuward.model.devices import NO_INDEX, Vendor, slot_of
 from gpuward.model.faults import NODE, Fault
 from gpuward.monitor.monitor import Monitor
 from gpuward.runtime.errors import InputError, UserError
@@ -96,10 +96,10 @@ class AdminServer:
         monitor, faults = self._agent.monitor, []
         match command:
             case Clear(reason, device):
-                reason = reason and reason_named(reason)
+                # A later release may have left a fault whose reason this one does not know.
+                standing = {fault.reason for fault in monitor.health.verdict.faults}
+                reason = reason_named(reason) if reason and reason not in standing else reason
                 subject = self._subject_named(device) if device else None
-                if reason in (None, "device-missing"):
-                    self._agent.devices.forget_missing()
                 faults = monitor.clear(reason, subject)
                 self._agent.devices_changed()
             case Inject(reason, seconds, device):
@@ -127,26 +127,33 @@ class AdminServer:
         return devices[0].key if devices else NODE
 
     def _subject_named(self, name: str) -> str:
-        """An index, `VENDOR-INDEX`, a UUID, a serial or a PCI address."""
+        """An index, `VENDOR-INDEX`, a UUID, a serial, a PCI address, or a fault's subject."""
         wanted = re.sub(r"^0000(?=\w{4}:)", "", name.strip().lower())
         devices = [sample.device for sample in self._agent.devices.samples(time.monotonic())]
-        found = {
-            device.key: device
-            for device in devices
-            if slot_of(wanted) in (device.key, device.key.removeprefix("0000:"))
-            or wanted in (str(device.index), f"{device.vendor}-{device.index}")
-            or wanted in (device.uuid.lower(), device.serial.lower())
-        }
-        if len(found) > 1:
-            choices = " or ".join(f"{device.vendor}-{device.index}" for device in found.values())
-            raise InputError(f"device {name!r} is ambiguous: write {choices}")
-        faulty = [
-            fault.subject
-            for fault in self._agent.monitor.health.memory.faults.values()
-            if slot_of(wanted) in (fault.subject, fault.uuid.lower())
+        memory = self._agent.monitor.health.memory
+        names = {NODE: {NODE}}
+        for subject, card in memory.inventory.items():
+            names[subject] = _names_of(subject, card.uuid, card.serial)
+        for fault in memory.faults.values():
+            names.setdefault(fault.subject, _names_of(fault.subject, fault.uuid, fault.serial))
+        for device in devices:
+            own = names.setdefault(device.key, set())
+            own |= _names_of(device.key, device.uuid, device.serial)
+            if device.index != NO_INDEX:
+                own |= {str(device.index), f"{device.vendor}-{device.index}"}
+        found = [subject for subject in names if wanted in names[subject]] or [
+            subject for subject in names if slot_of(wanted) in names[subject]
         ]
-        if wanted and (found or faulty):
-            return next(iter(found or faulty))
-        raise InputError(
-            f"no device {name!r} here; there are: {', '.join(d.name for d in devices) or 'none'}"
-        )
+        if len(found) > 1:
+            indexes = {one.key: f"{one.vendor}-{one.index}" for one in devices if one.index >= 0}
+            choices = " or ".join(indexes.get(subject, subject) for subject in found)
+            raise InputError(f"device {name!r} is ambiguous: write {choices}")
+        if not found:
+            there_are = ", ".join(device.name for device in devices) or "none"
+            raise InputError(f"no device {name!r} here; there are: {there_are}")
+        return found[0]
+
+
+def _names_of(subject: str, uuid: str, serial: str) -> set[str]:
+    names = (subject, subject.removeprefix("0000:"), uuid, serial)
+    return {name.lower() for name in names if name}

@@ -40,8 +40,8 @@ def clear(
 ) -> None:
     """Clear faults after a repair: all of them, or those of one REASON or device.
 
-    A fault whose reading is still bad comes back. Unless another REASON is named, the remembered
-    number of devices is reset too.
+    A fault whose reading is still bad comes back. Clearing a card that is missing says that it was
+    taken out on purpose.
     """
     from gpuward.admin.protocol import Clear
 

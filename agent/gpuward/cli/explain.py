@@ -18,9 +18,13 @@ EFFECTS = {
 
 
 def _fields(entry: "Entry") -> dict[str, object]:
-    names = "reason meaning blame severity action scope clears raise_after clear_after remedy"
+    from gpuward.health.remedies import general_remedy
+
+    names = "reason blame severity action scope clears raise_after clear_after"
     return {
         **{name: getattr(entry, name) for name in names.split()},
+        "meaning": entry.description,
+        "remedy": general_remedy(entry),
         "by_line": bool(entry.by_line),
     }
 
@@ -38,14 +42,14 @@ def _describe(entry: "Entry", overridden: bool) -> str:
         "Action": entry.action,
         "Raised": entry.raise_after and f"after {entry.raise_after:g} s",
         "Recovered": entry.clear_after and f"after {entry.clear_after:g} s of good readings",
-        "Remedy": entry.remedy,
+        "Remedy": _fields(entry)["remedy"],
     }
     lines = (
         click.wrap_text(str(text), 80, f"  {name:11}", " " * 13)
         for name, text in rows.items()
         if text
     )
-    return "\n".join([f"{entry.reason}: {entry.meaning}", *lines])
+    return "\n".join([f"{entry.reason}: {entry.description}", *lines])
 
 
 @click.command()
@@ -68,7 +72,8 @@ def explain(
     if not reason:
         entries = [catalogue[name] for name in reasons()]
         rows = (
-            f"{e.reason:25} {'by line' if e.by_line else e.severity:9}{e.meaning}" for e in entries
+            f"{e.reason:25} {'by line' if e.by_line else e.severity:9}{e.description}"
+            for e in entries
         )
         click.echo(json.dumps(list(map(_fields, entries))) if as_json else "\n".join(rows))
         return

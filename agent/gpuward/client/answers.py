@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpuward.model.devices import Device, MigDevice, Vendor
+from gpuward.model.devices import NO_INDEX, Device, MigDevice, Vendor
 from gpuward.model.events import CloudEvent
-from gpuward.model.faults import Fault, Health
+from gpuward.model.faults import Fault, Health, Incident
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Workload
 
@@ -43,7 +43,8 @@ class DeviceStatus(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return Device(self.vendor, self.gpu).name
+        """A missing card's index may have gone to another."""
+        return self.full_name if self.gpu == NO_INDEX else Device(self.vendor, self.gpu).name
 
     @property
     def full_name(self) -> str:
@@ -66,6 +67,7 @@ class Status(Struct, frozen=True, kw_only=True):
     health: Health
     devices: list[DeviceStatus]
     faults: list[Fault]
+    incidents: list[Incident] = []
     notices: list[Fault]
     validation: ValidationStatus
     quarantine_summary: str | None
@@ -74,6 +76,11 @@ class Status(Struct, frozen=True, kw_only=True):
     @property
     def is_well(self) -> bool:
         return self.health is Health.HEALTHY and self.validation.state is not Stage.FAILED
+
+    @property
+    def every_incident(self) -> list[Incident]:
+        """An older agent has only faults."""
+        return self.incidents or list(map(Incident.alone, self.faults))
 
     def is_of(self, procfs: Path) -> bool:
         """Does the agent run on the machine that has this /proc?"""

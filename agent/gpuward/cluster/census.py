@@ -12,7 +12,7 @@ from gpuward.cluster.budget import Limits, agents_daemon_sets, kind_of
 from gpuward.cluster.containment import find_taint, is_overridden
 from gpuward.cluster.errors import FORBIDDEN, ApiError, Json
 from gpuward.model.devices import Vendor
-from gpuward.model.faults import Action, Fault, Health, Severity, worst
+from gpuward.model.faults import Fault, Health, rank, worst
 from gpuward.model.quarantine import Mode
 from gpuward.runtime.tasks import in_background
 
@@ -157,8 +157,9 @@ def _row(node: Json, served: set[str] | None, ruled: set[str], observed: set[str
     )
 
 
-def _gravity(fault: Fault) -> tuple[bool, int, int]:
-    return not fault.drill, list(Severity).index(fault.severity), list(Action).index(fault.action)
+def _gravity(fault: Fault) -> tuple[bool, int, int, int]:
+    """Of equals, a cause comes before what it does to other cards."""
+    return not fault.drill, *fault.gravity, -rank(fault.origin)
 
 
 def _quarantine(node: Json, has_rules: bool, is_observed: bool) -> str:

@@ -4,18 +4,23 @@ from msgspec import Struct
 
 from gpuward.cluster import capacity, dra, names
 from gpuward.cluster.errors import Json
+from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.faults import Fault, Scope, Severity, Verdict
 from gpuward.model.validation import Stage, Validation
 
 
 class Desired(Struct, frozen=True):
-    """`inventory` is None while some device cannot be seen. `ready`: discovery has ended."""
+    """`inventory` is None while some device cannot be seen. `ready`: discovery has ended.
+
+    `record` is None while the one on the Node should stay as it is.
+    """
 
     verdict: Verdict
     validation: Validation
     inventory: dict[str, str] | None = None
     ready: bool = True
+    record: NodeRecord | None = None
 
     @property
     def failed(self) -> list[Fault]:
@@ -78,7 +83,8 @@ def plan(
     """As if enforcing, and with room in the budget. `offers` is empty if rules cannot be made."""
     if is_overridden(node) or desired.is_fit:
         return Containment()
-    failed = desired.failed
+    # A fault that may be another machine's keeps what is there, and adds nothing.
+    failed = [fault for fault in desired.failed if fault.key not in desired.verdict.doubted]
     by_plugin = any(capacity.resources_of(node, vendor) for vendor in Vendor)
     reachable = {offer.gpu for offer in offers} | set(map(_uuid_of, present.rules.values()))
     by_device = not by_plugin and all(
@@ -107,7 +113,7 @@ def _rules(
     effect = "NoSchedule" if effect == "PreferNoSchedule" else effect  # DRA has no soft effect.
     for fault in desired.failed:
         old = held.get(fault.uuid)
-        if add or old:
+        if old or (add and fault.key not in desired.verdict.doubted):
             its = [other for other in desired.failed if other.uuid == fault.uuid]
             taint = taint_for(names.UNHEALTHY_TAINT, its, effect, old[1] if old else None)
             held[fault.uuid] = fault.subject, taint

@@ -89,7 +89,7 @@ def _on_node(node: Json, keys: tuple[str, ...]) -> list[str]:
     return [
         *(f"taint {key}" for key in keys if key in taints),
         *(["labels"] if names.labels_of(node).keys() & OUR_LABELS else []),
-        *(["annotation"] if names.FAULTS_ANNOTATION in names.annotations_of(node) else []),
+        *(["annotation"] if names.annotations_of(node).keys() & names.OUR_ANNOTATIONS else []),
         *(["condition"] if names.condition_of(node) else []),
     ]
 
@@ -100,7 +100,7 @@ def _clean_node(api: "Api", node: Json, keys: tuple[str, ...]) -> None:
     metadata = {
         "resourceVersion": node["metadata"]["resourceVersion"],
         "labels": dict.fromkeys(OUR_LABELS),
-        "annotations": {names.FAULTS_ANNOTATION: None},
+        "annotations": dict.fromkeys(names.OUR_ANNOTATIONS),
     }
     try:
         api.patch(path, {"metadata": metadata, "spec": {"taints": taints}}, MERGE_PATCH)

@@ -18,6 +18,7 @@ from gpuward.cluster.reconciler import Options, Reconciler, View
 from gpuward.cluster.watch import Watched
 from gpuward.cluster.workloads.pods import slim_pod
 from gpuward.model import metrics
+from gpuward.model.cards import NodeRecord
 from gpuward.model.faults import Fault, Health
 from gpuward.model.metrics import Measurement
 from gpuward.model.quarantine import Cause, Mode, Quarantine, Standing
@@ -37,8 +38,8 @@ LARGEST_HERD, HERD_SECONDS = 5000, 3.0
 class Judge(Protocol):
     def desired(self) -> Desired: ...
 
-    def recall(self, faults: list[Fault]) -> None:
-        """Take up the faults that an earlier run left on the Node."""
+    def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
+        """Take up what an earlier run left on the Node."""
 
     def cluster_changed(self) -> None: ...
 
@@ -165,7 +166,7 @@ class ClusterLink:
         node = self.node or await off_loop(partial(api.get, reconciler.path))
         if not self._recalled:
             self._recalled = True
-            self._judge.recall(node_view.recorded_faults(node))
+            self._judge.recall(node_view.recorded_faults(node), node_view.record_on(node))
         desired, view = self._judge.desired(), self._view(node)
         verdict = desired.verdict
         # Until discovery has ended, every restart would briefly say "unknown".

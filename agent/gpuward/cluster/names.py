@@ -15,7 +15,8 @@ HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"
 INVENTORY_LABELS = {
     name: f"gpuward.io/{name}" for name in ("vendor", "model", "count", "memory-mib", "driver")
 }
-FAULTS_ANNOTATION = "gpuward.io/faults"
+FAULTS_ANNOTATION, RECORD_ANNOTATION = "gpuward.io/faults", "gpuward.io/record"
+OUR_ANNOTATIONS = (FAULTS_ANNOTATION, RECORD_ANNOTATION)
 OVERRIDE_ANNOTATION = "gpuward.io/override"  # The admin's.
 FLEET_CONFIG_MAP = "gpuward-fleet"
 COMPONENT = "gpuward"

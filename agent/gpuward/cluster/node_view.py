@@ -3,15 +3,19 @@
 from math import isnan
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuward.cluster import names
 from gpuward.cluster.containment import Desired, find_taint, is_overridden, taint_for
 from gpuward.cluster.errors import Json
+from gpuward.model.cards import NodeRecord
 from gpuward.model.events import timestamp
-from gpuward.model.faults import Fault, Health, Severity
+from gpuward.model.faults import Fault, Health, Severity, rank
 from gpuward.model.metrics import slot
 from gpuward.model.quarantine import Quarantine, Standing
 from gpuward.model.readings import Sample
+from gpuward.model.tolerant import salvage
+from gpuward.model.validation import Validation
 
 # A Node's annotations hold 256 KiB between them.
 MOST_ANNOTATED_FAULTS, MOST_ANNOTATED_WORKLOADS = 32, 8
@@ -21,9 +25,43 @@ MEMORY_TOTAL = slot("memory_total_bytes")
 def recorded_faults(node: Json) -> list[Fault]:
     text = names.annotations_of(node).get(names.FAULTS_ANNOTATION, "[]")
     try:
-        return msgspec.json.decode(text, type=list[Fault])
+        return salvage(msgspec.json.decode(text), list[Fault])
     except msgspec.DecodeError:
         return []
+
+
+def record_on(node: Json) -> NodeRecord | None:
+    """None for a Node that shows no sign of ever having had cards."""
+    try:
+        text = names.annotations_of(node)[names.RECORD_ANNOTATION]
+        return salvage(msgspec.json.decode(text), NodeRecord)
+    except (KeyError, msgspec.DecodeError):
+        return NodeRecord() if names.INVENTORY_LABELS["count"] in names.labels_of(node) else None
+
+
+def record_patch(node: Json, record: NodeRecord) -> Json | None:
+    text = None if record == NodeRecord() else msgspec.json.encode(record).decode()
+    if names.annotations_of(node).get(names.RECORD_ANNOTATION) == text:
+        return None
+    return {"metadata": {"annotations": {names.RECORD_ANNOTATION: text}}}
+
+
+def without_strangers(node: Json, desired: Desired) -> Desired:
+    """Faults that may be another machine's are written only to a Node that already has them."""
+    verdict = desired.verdict
+    if not verdict.doubted:
+        return desired
+    recorded = {(fault.reason, fault.since) for fault in recorded_faults(node)}
+    kept = tuple(
+        fault
+        for fault in verdict.faults
+        if fault.key not in verdict.doubted or (fault.reason, fault.since) in recorded
+    )
+    if kept == verdict.faults:
+        return desired
+    devices = dict.fromkeys(verdict.devices, Health.UNKNOWN)
+    unsure = replace(verdict, devices=devices, faults=kept, counted=False)
+    return replace(desired, verdict=unsure, validation=Validation())
 
 
 def inventory_of(samples: list[Sample]) -> dict[str, str] | None:
@@ -53,7 +91,7 @@ def wanted_taints(
     degraded = find_taint(node, names.DEGRADED_TAINT)
     if not soft or is_overridden(node):
         degraded = None
-    elif enforce:
+    elif enforce and (degraded or not desired.verdict.doubted.issuperset(one.key for one in soft)):
         degraded = taint_for(names.DEGRADED_TAINT, soft, "PreferNoSchedule", degraded)
     ours = {names.UNHEALTHY_TAINT: unhealthy, names.DEGRADED_TAINT: degraded}
     if desired.is_fit:
@@ -66,9 +104,12 @@ def wanted_taints(
 
 
 def _annotation(desired: Desired) -> str | None:
-    faults = sorted(desired.verdict.faults, key=lambda fault: fault.severity is not Severity.FAILED)
+    """If there are too many, those that are only another card's doing are left out first."""
+    faults = sorted(
+        desired.verdict.faults, key=lambda fault: (-rank(fault.severity), rank(fault.origin))
+    )
     shown = [
-        msgspec.structs.replace(fault, workloads=fault.workloads[:MOST_ANNOTATED_WORKLOADS])
+        replace(fault, workloads=fault.workloads[:MOST_ANNOTATED_WORKLOADS])
         for fault in faults[:MOST_ANNOTATED_FAULTS]
     ]
     return msgspec.json.encode(shown).decode() if shown else None

@@ -5,6 +5,7 @@ given back only after all is lifted.
 """
 
 import contextlib
+import logging
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -15,11 +16,14 @@ from msgspec import Struct
 from gpuward.cluster import containment, dra, fleet, names, node_view
 from gpuward.cluster.budget import Budget, Limits
 from gpuward.cluster.containment import Containment, Desired
-from gpuward.cluster.errors import CONFLICT, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Json
+from gpuward.cluster.errors import CONFLICT, FORBIDDEN, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Json
+from gpuward.model.cards import NodeRecord
 from gpuward.model.quarantine import Cause, Mode, Quarantine, Standing
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
+
+log = logging.getLogger(__name__)
 
 CONFLICT_RETRIES = 20
 REMEMBERED_VERSIONS = 8
@@ -59,6 +63,7 @@ class Reconciler:
         self.mode = options.mode
         self._written: Json = {}
         self._overwritten: deque[str] = deque(maxlen=REMEMBERED_VERSIONS)
+        self._refused_record: NodeRecord | None = None
         # Of one pass.
         self._budget_error: ApiError | None = None
         self._slots: list[Json] | None = None
@@ -87,6 +92,7 @@ class Reconciler:
             node = self._api.get(self.path)
             with self._tolerating_budget_errors():
                 self._slots = self.budget.look(node)
+        desired = node_view.without_strangers(node, desired)
         present = self._present(node, view, desired)
         if self.before is None:
             self.before = self.quarantine = self._standing_of(present)
@@ -100,13 +106,27 @@ class Reconciler:
         node = self._write(node, view, desired, present, wanted)
         self.quarantine = quarantine
         if patch := node_view.status_patch(node, desired, quarantine, time.time()):
-            self._patch(node, "/status", patch, STRATEGIC_PATCH)
+            node = self._patch(node, "/status", patch, STRATEGIC_PATCH)
         if self.budget.ours:
             observing = quarantine.dry_run and quarantine.standing is Standing.APPLIED
             keep = Mode.ENFORCE if wanted else Mode.OBSERVE if observing else None
             self.budget.give_back(keep)
+        self._write_record(node, desired.record)
         if self._budget_error:
             raise self._budget_error
+
+    def _write_record(self, node: Json, record: NodeRecord | None) -> None:
+        """Apart from the taint, which an older admission policy would refuse along with it."""
+        if record is None or record == self._refused_record:
+            return
+        try:
+            if patch := node_view.record_patch(node, record):
+                self._patch(node, "", patch, MERGE_PATCH)
+        except ApiError as error:
+            if error.status != FORBIDDEN:
+                raise
+            self._refused_record = record
+            log.warning("%s is refused: upgrade the admission policy", names.RECORD_ANNOTATION)
 
     def _is_off(self) -> bool:
         """Asking the budget reads the switch afresh, so this can change within a pass."""

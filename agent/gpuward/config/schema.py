@@ -68,20 +68,35 @@ class Health(Struct, frozen=True):
         float, Key("10m", duration(), "How long links, the fabric and devices may take to come up.")
     ]
     hang_timeout: Annotated[
-        float, Key("2m", duration(), "How long one GPU may hang while its siblings answer.")
+        float, Key("2m", duration(), "How long a device, or the whole driver, may hang.")
     ]
     expected_devices: Annotated[
         int | None,
         Key(None, values.count, "How many devices the node should have, of all vendors."),
+    ]
+    fabric: Annotated[
+        str,
+        Key(
+            "auto",
+            choice("auto", "partitioned", "full"),
+            "`partitioned`: idle GPUs need not be in the NVLink fabric. `full`: they must. "
+            "`auto` goes by Fabric Manager's `FABRIC_MODE`.",
+        ),
     ]
     overrides: Annotated[
         dict[str, dict[str, Any]] | None,
         Key(None, read_overrides, "Changes to the [fault catalogue](faults.md).", nested=True),
     ]
 
-    def policy(self) -> Policy:
-        catalogue = Catalogue(self.overrides)
-        return Policy(catalogue, self.startup_grace, self.hang_timeout, self.expected_devices)
+    def policy(self, node: str = "") -> Policy:
+        return Policy(
+            Catalogue(self.overrides),
+            self.startup_grace,
+            self.hang_timeout,
+            self.expected_devices,
+            self.fabric,
+            node,
+        )
 
 
 class Validation(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,8 @@ STYLES = {
 GAP = "  "
 PIPE_WIDTH = 80
 BLANK = Text()
+_COMMAND = re.compile(r"`[^`]*`")
+_GLUE = "\0"  # Printable text has none.
 
 
 def open_console() -> Console:
@@ -45,11 +48,13 @@ def state(word: str) -> Text:
 
 
 def paragraph(lead: Text, text: str, width: int, style: str = "") -> Iterator[Text]:
-    """`text` wraps, and stays to the right of `lead`. A long name is never split."""
+    """`text` wraps, and stays to the right of `lead`. A name or a `command` is never split."""
     room = max(width - lead.cell_len, 20)
-    lines = textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False)
+    glued = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), printable(text))
+    lines = textwrap.wrap(glued, room, break_long_words=False, break_on_hyphens=False)
     for number, line in enumerate(lines):
-        yield Text.assemble(" " * lead.cell_len if number else lead, (line, style))
+        indent = " " * lead.cell_len if number else lead
+        yield Text.assemble(indent, (line.replace(_GLUE, " "), style))
 
 
 def facts(rows: Iterable[tuple[str, str]], width: int, indent: str = "") -> Iterator[Text]:

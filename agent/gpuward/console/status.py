@@ -1,4 +1,4 @@
-"""`gpuward status`: the devices, then each fault, then the node's standing."""
+"""`gpuward status`: the devices, then each incident, then the node's standing."""
 
 import math
 from collections import Counter
@@ -10,9 +10,8 @@ from rich.text import Text
 from gpuward.client.answers import DeviceStatus, Status
 from gpuward.console import layout
 from gpuward.console.layout import BLANK, GAP, cell, facts, paragraph, pod_names, state
-from gpuward.model.devices import Vendor
 from gpuward.model.events import timestamp
-from gpuward.model.faults import NODE, Fault, Severity
+from gpuward.model.faults import NODE, Fault, Incident
 
 GIB = 2**30
 TREND_SECONDS = 60
@@ -57,10 +56,9 @@ def lines_of(status: Status, width: int, bars: str = "") -> Iterator[Text]:
         yield cell(
             "No device was found: `gpuward doctor` says why." if status.ready else "Starting."
         )
-    faults = sorted(status.faults, key=lambda fault: fault.severity is not Severity.FAILED)
-    for fault in (*faults, *status.notices):
+    for incident in (*status.every_incident, *map(Incident.alone, status.notices)):
         yield BLANK
-        yield from fault_lines(fault, status.devices, status.time, width)
+        yield from incident_lines(incident, status.devices, status.time, width)
     yield BLANK
     yield from facts(_standing(status), width)
 
@@ -116,32 +114,57 @@ def graph(points: list[tuple[float, float]], top: float, length: int, bars: str)
     )
 
 
-def fault_lines(
-    fault: Fault, devices: list[DeviceStatus], now: float, width: int
+def incident_lines(
+    incident: Incident, devices: list[DeviceStatus], now: float, width: int
 ) -> Iterator[Text]:
-    device = next((one for one in devices if one.subject == fault.subject), None)
-    where = device.name if device else "the node" if fault.subject == NODE else fault.subject
-    title = f"{fault.reason}{' (a drill)' * fault.drill} on {where}: {fault.summary}"
-    lead = cell(fault.severity.upper().ljust(12), layout.STYLES.get(fault.severity, ""))
+    device = _device_of(incident, devices)
+    drill = " (a drill)" if incident.drill else ""
+    title = f"{incident.reason}{drill} on {_where(incident, devices)}: {incident.summary}"
+    lead = cell(incident.severity.upper().ljust(12), layout.STYLES.get(incident.severity, ""))
     yield from paragraph(lead, title, width, "bold")
-    serial = fault.serial or (device.serial if device else "")
-    card = [device.pci if device else "", serial and f"serial {serial}", fault.uuid]
+    serial = incident.serial or (device.serial if device else "")
+    card = [device.pci if device else "", serial and f"serial {serial}", incident.uuid]
     if device and device.record and device.record.failures > 1:
         card.append(f"has failed {device.record.failures} times")
-    steps = fault.way_out
-    if device and device.vendor is Vendor.NVIDIA:
-        steps = fault.way_out_on(device.gpu)
-    if fault.drill:
-        steps = f"Nothing: it ends by itself in {layout.age((fault.until or now) - now)}."
+    causes = (one for one in incident.faults if _is_cause(one, incident))
+    cause, steps = next(causes, incident.faults[0]), incident.way_out
+    if incident.drill:
+        steps = f"Nothing: it ends by itself in {layout.age((cause.until or now) - now)}."
     rows = {
-        "Since": f"{timestamp(fault.since)[:19]}Z, {layout.age(now - fault.since)} ago",
+        "Since": f"{timestamp(incident.since)[:19]}Z, {layout.age(now - incident.since)} ago",
         "Card": ", ".join(filter(None, card)),
-        "Workloads": ", ".join(pod_names(fault.workloads)),
-        "Evidence": fault.evidence,
-        "Action": "" if fault.drill else fault.action,
+        "Workloads": ", ".join(pod_names(who for one in incident.faults for who in one.workloads)),
+        "Evidence": cause.evidence,
+        "Action": "" if incident.drill else incident.action,
         "Next step": steps,
     }
-    yield from facts(rows.items(), width, GAP)
+    yield from facts([*rows.items(), *_symptoms(incident, devices)], width, GAP)
+
+
+def _is_cause(fault: Fault, incident: Incident) -> bool:
+    return (fault.subject, fault.reason) == (incident.subject, incident.reason)
+
+
+def _symptoms(incident: Incident, devices: list[DeviceStatus]) -> Iterator[tuple[str, str]]:
+    """One row for each reason, however many cards show it."""
+    by_reason: dict[str, list[Fault]] = {}
+    for fault in incident.faults:
+        if not _is_cause(fault, incident):
+            by_reason.setdefault(fault.reason, []).append(fault)
+    for number, (reason, faults) in enumerate(by_reason.items()):
+        is_elsewhere = any(fault.subject != incident.subject for fault in faults)
+        where = f" on {', '.join(_where(one, devices) for one in faults)}" if is_elsewhere else ""
+        yield "" if number else "Symptoms", f"{reason}{where}: {faults[0].summary}"
+
+
+def _device_of(trouble: Fault | Incident, devices: list[DeviceStatus]) -> DeviceStatus | None:
+    return next((one for one in devices if one.subject == trouble.subject), None)
+
+
+def _where(trouble: Fault | Incident, devices: list[DeviceStatus]) -> str:
+    if device := _device_of(trouble, devices):
+        return device.name
+    return "the node" if trouble.subject == NODE else trouble.subject
 
 
 def _standing(status: Status) -> Iterator[tuple[str, str]]:

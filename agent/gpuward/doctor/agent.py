@@ -38,9 +38,10 @@ def faults(scene: Scene) -> Iterator[Finding]:
         raise CannotRunError(
             "No agent answers. `dmesg | gpuward replay -` judges the kernel's log."
         )
-    for fault in status.faults:
-        detail = f"{fault.reason}{' (a drill)' * fault.drill} on {fault.subject}: {fault.summary}."
-        fix = "It ends by itself." if fault.drill else fault.way_out
-        yield (problem if fault.severity is Severity.FAILED else warning)(detail, fix)
+    for incident in status.every_incident:
+        drill = " (a drill)" if incident.drill else ""
+        detail = f"{incident.reason}{drill} on {incident.subject}: {incident.summary}."
+        fix = "It ends by itself." if incident.drill else incident.way_out
+        yield (problem if incident.severity is Severity.FAILED else warning)(detail, fix)
     if not status.faults:
         yield ok("The agent knows of no fault.")

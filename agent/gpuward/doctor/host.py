@@ -10,10 +10,10 @@ from gpuward.client.answers import DeviceStatus
 from gpuward.doctor.findings import CannotRunError, Finding, listed, ok, problem, skipped, warning
 from gpuward.doctor.probe import STILL_OPENING
 from gpuward.doctor.scene import KINDS, MODULES, PASSTHROUGH, Scene
-from gpuward.health.checks import FABRIC_NOT_SUPPORTED
 from gpuward.health.learning import FABRIC_COMPLETED
 from gpuward.model.devices import PciFunction, Vendor, slot_of
 from gpuward.sources.libraries import NotFoundError
+from gpuward.sources.nvidia.fabric_manager import is_partitioned
 from gpuward.sources.nvidia.library import OPERATOR_DRIVER_ROOT
 
 KERNEL_HINT = {Vendor.NVIDIA: "`dmesg | grep NVRM`", Vendor.HYGON: "`dmesg | grep -E 'hyd?cu'`"}
@@ -239,12 +239,12 @@ def mig(scene: Scene) -> Iterator[Finding]:
         return
     sliced = [one for one in scene.answering(Vendor.NVIDIA) if one.readings.get("mig_enabled")]
     if empty := [one for one in sliced if not one.mig_devices]:
-        index = ",".join(str(one.gpu) for one in empty)
+        cards = ",".join(one.uuid or one.pci for one in empty)
         yield problem(
             f"MIG is on with no instances on {listed(one.full_name for one in empty)}, "
             "so nothing can run there. Instances do not outlast a reboot.",
-            f"Create some with `nvidia-smi mig -i {index} -cgi PROFILE -C`, or turn MIG off with "
-            f"`nvidia-smi -i {index} -mig 0`. Under the GPU Operator, set the label "
+            f"Create some with `nvidia-smi mig -i {cards} -cgi PROFILE -C`, or turn MIG off with "
+            f"`nvidia-smi -i {cards} -mig 0`. Under the GPU Operator, set the label "
             "nvidia.com/mig.config.",
         )
     elif sliced:
@@ -255,16 +255,24 @@ def fabric(scene: Scene) -> Iterator[Finding]:
     if Vendor.NVIDIA not in scene.vendors():
         return
     members = [one for one in scene.answering(Vendor.NVIDIA) if one.readings.get("fabric_state")]
+    setting, root = scene.settings.health.fabric, scene.settings.host.root
+    partitioned = setting == "partitioned" or (setting == "auto" and is_partitioned(root))
     outside = [
         one.full_name
         for one in members
-        if one.readings["fabric_state"] != FABRIC_COMPLETED
-        or one.readings.get("fabric_status", 0) not in (0, FABRIC_NOT_SUPPORTED)
+        if one.readings.get("fabric_status", 0) != 0
+        or not (
+            one.readings["fabric_state"] == FABRIC_COMPLETED
+            or partitioned
+            or one.readings.get("mig_enabled")
+        )
     ]
     if outside:
         yield warning(
             f"{listed(outside)} has not joined the NVLink fabric, so CUDA may fail with error 802.",
             "Start nvidia-fabricmanager, in the driver's own version, and read its log.",
         )
+    elif members and partitioned:
+        yield ok("The NVLink fabric is partitioned, so a GPU joins it when it is given work.")
     elif members:
         yield ok("The GPUs have joined the NVLink fabric.")

@@ -31,7 +31,14 @@ class _Unheeding:
 
 async def probe(settings: Settings, patience: float) -> tuple[list[DeviceStatus], str]:
     """The devices, and what went wrong with the libraries."""
-    devices = Devices(locators_of(settings), settings.host.sysfs, INTERVAL, _Unheeding())
+    devices = Devices(
+        locators_of(settings),
+        _Unheeding(),
+        root=settings.host.root,
+        sysfs=settings.host.sysfs,
+        interval=INTERVAL,
+        hang_timeout=settings.health.hang_timeout,
+    )
     sampling = asyncio.create_task(devices.run())
     try:
         found = await _decided(devices, patience)

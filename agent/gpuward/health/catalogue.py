@@ -10,61 +10,58 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from gpuward.model.faults import Action, Clears, Scope, Severity
+from gpuward.model.faults import Action, Clears, Origin, Scope, Severity
 
 _CODED = re.compile(r"(xid|sxid|dcu-xid)-(0|[1-9]\d{0,5})")
 _UNKNOWN: dict[str, dict[str, Any]] = {
-    "xid": {"meaning": "An Xid that the catalogue does not know"},
-    "dcu-xid": {"meaning": "A DCU XID that the catalogue does not know", "clears": ["reboot"]},
+    "xid": {"meaning": "An Xid that the catalogue does not know", "blame": "unknown"},
+    "dcu-xid": {
+        "meaning": "A DCU XID that the catalogue does not know",
+        "blame": "unknown",
+        "clears": ["reboot"],
+    },
     "sxid": {
-        "meaning": "An NVSwitch error; failed if the line says Fatal",
+        "meaning": "An NVSwitch error",
+        "rule": "failed if the line says Fatal",
         "action": "reboot",
+        "origin": "shared",
         "clears": ["reboot"],
         "by_line": "sxid",
     },
 }
-_STEPS = {
-    Action.NONE: "",
-    Action.INSPECT: "Inspect the device, its cooling, power and links.",
-    Action.RESET: "Drain the GPU and run `gpuward pause`, `nvidia-smi --gpu-reset -i GPU`, "
-    "`gpuward resume`, and then, if the driver did not report the reset, "
-    "`gpuward clear --device GPU`.",
-    Action.REBOOT: "Drain and reboot the node.",
-    Action.REPLACE: "Replace the card.",
-}
-_RULES = {
-    Clears.RECOVERY: "the reading recovers",
-    Clears.RESET: "the driver's recovery action returns to none",
-    Clears.REBOOT: "the node reboots",
-}
+# A later release may have left it in the state file, or on the Node.
+_FROM_A_LATER_RELEASE = {"meaning": "A fault that this release does not know", "blame": "unknown"}
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    """One kind of fault. faults.toml explains the fields."""
+
     reason: str
     meaning: str
-    blame: Literal["application", "hardware"] = "hardware"
+    blame: Literal["application", "hardware", "unknown"] = "hardware"
     severity: Severity = Severity.NOTICE
     action: Action = Action.NONE
     scope: Scope = Scope.DEVICE
+    origin: Origin = Origin.CARD
     clears: tuple[Clears, ...] = (Clears.RESET, Clears.REBOOT)
     raise_after: float = 0
     clear_after: float = 0
     by_line: str | None = None
+    rule: str = ""
+    repeats: int = 1
     confirmed_by: tuple[str, ...] = ()
-    phrase: str | None = None
+    symptom: bool = False
+    like: str = ""
+    is_pinned: bool = False  # The user has set its severity, which then beats all evidence.
 
     @property
-    def remedy(self) -> str:
-        if self.severity is Severity.NOTICE and not self.by_line:
-            if self.blame == "application":
-                return "Nothing on the node: the application's owner should look at it."
-            return _STEPS[self.action] or "Nothing, unless other faults follow."
-        return way_out(self.action, self.clears)
+    def stops_one_application(self) -> bool:
+        """Whoever is to blame, its owner should hear of it."""
+        return self.blame == "application" or self.by_line == "contained"
 
-
-def way_out(action: Action, clears: tuple[Clears, ...]) -> str:
-    rules = ", ".join([*(_RULES[rule] for rule in clears), "the card is replaced"])
-    return f"{_STEPS[action]} It clears when {rules}, or on `gpuward clear`.".lstrip()
+    @property
+    def description(self) -> str:
+        return f"{self.meaning}; {self.rule}" if self.rule and not self.is_pinned else self.meaning
 
 
 @cache
@@ -75,11 +72,6 @@ def _shipped() -> dict[str, dict[str, Any]]:
         for group in groups
         for reason, meaning in group.pop("faults").items()
     }
-
-
-@cache
-def phrases() -> dict[str, str]:
-    return {reason: fields["phrase"] for reason, fields in _shipped().items() if "phrase" in fields}
 
 
 def reasons() -> list[str]:
@@ -117,10 +109,10 @@ class Catalogue:
 
     def _build(self, reason: str) -> Entry:
         override = self.overrides.get(reason, {})
-        shipped = _shipped().get(reason) or _UNKNOWN[reason.rpartition("-")[0]]
-        fields = {**shipped, **override, "reason": reason}
-        if "severity" in override:  # The user's word beats the line's.
-            fields["by_line"] = None
+        unknown = _UNKNOWN.get(reason.rpartition("-")[0], _FROM_A_LATER_RELEASE)
+        fields = {**_shipped().get(reason, unknown), **override, "reason": reason}
+        if "severity" in override:
+            fields |= {"by_line": None, "is_pinned": True}
         if fields.get("action") == Action.REBOOT:
             fields.setdefault("scope", Scope.NODE)
         return msgspec.convert(fields, Entry)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue, Entry
-from gpuward.model.faults import Action, Clears, Scope, Severity
+from gpuward.model.faults import Action, Clears, Severity
 from gpuward.model.signals import Kind, Signal
 
 RECOVERY_REASONS = {
@@ -18,7 +18,11 @@ RECOVERY_REASONS = {
     3: "recovery-drain-p2p",
     4: "recovery-drain-and-reset",
     5: "recovery-imex",
+    6: "recovery-bus-reset",
+    7: "recovery-system-reboot",
 }
+UNKNOWN_RECOVERY = "recovery-unknown"
+ACTIONS_THAT_MEAN_A_RESET = (1, 4, 6)
 RECOVERY_XID = 154
 HARMLESS_NVLINK_BITS = 1 << 0 | 1 << 23 | 1 << 30
 HARMLESS_LINK_EVENTS = (38, 40)
@@ -28,6 +32,9 @@ _NVLINK5 = re.compile(rf" Fatal +XC[01] +i\d+ +Link +-?\d+ +\((?P<info>{_HEX})")
 _REGISTERS = re.compile(rf"on link \d+ ?\((?P<first>{_HEX})(?:, 0x0+)+\)$")
 _RECOVERY = re.compile(rf"recovery action changed from ({_HEX}) .*?to ({_HEX})")
 _SXID = re.compile(r"[^(]*\([^)]*\): \d+, (?P<word>Fatal\b|Severity |Data \{)?")
+_ASKS_FOR_RESET = re.compile(r"\bRST: (?:Yes, D-RST: (?:Yes|No)|No, D-RST: Yes)\b")
+# One of the switch's two thermal shutdowns is logged under the code of a mere warning.
+_SHUTDOWN = "OVERT Threshold reached. Shutting Down"
 
 
 def recovery_change(signal: Signal) -> tuple[int, int] | None:
@@ -62,26 +69,34 @@ def _nvlink_registers(entry: Entry, signal: Signal, _catalogue: Catalogue) -> En
 
 def _recovery_action(entry: Entry, signal: Signal, catalogue: Catalogue) -> Entry:
     change = recovery_change(signal)
-    if change is None or change[1] not in RECOVERY_REASONS:
+    if change is None or change[1] == 0:
         return entry
-    like = catalogue[RECOVERY_REASONS[change[1]]]
-    reboot = like.action is Action.REBOOT
+    like = catalogue[RECOVERY_REASONS.get(change[1], UNKNOWN_RECOVERY)]
     return replace(
         entry,
         meaning=like.meaning,
         severity=like.severity,
         action=like.action,
-        scope=Scope.NODE if reboot else entry.scope,
-        clears=(Clears.REBOOT,) if reboot else entry.clears,
+        scope=like.scope,
+        origin=like.origin,
+        clears=(Clears.REBOOT,) if like.action is Action.REBOOT else entry.clears,
     )
+
+
+def _contained(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+    if _ASKS_FOR_RESET.search(signal.text):
+        return replace(entry, severity=Severity.FAILED, action=Action.RESET)
+    return entry
 
 
 def _sxid(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
     found = _SXID.match(signal.text)
-    return replace(entry, severity=Severity.FAILED) if found and found["word"] == "Fatal" else entry
+    is_fatal = (found and found["word"] == "Fatal") or _SHUTDOWN in signal.text
+    return replace(entry, severity=Severity.FAILED) if is_fatal else entry
 
 
 _RULES: dict[str, Callable[[Entry, Signal, Catalogue], Entry]] = {
+    "contained": _contained,
     "nvlink5": _nvlink5,
     "nvlink-registers": _nvlink_registers,
     "recovery-action": _recovery_action,
@@ -97,6 +112,4 @@ def entry_for(signal: Signal, catalogue: Catalogue) -> Entry:
     entry = catalogue[signal.name]
     if entry.by_line is None:
         return entry
-    judged = _RULES[entry.by_line](entry, signal, catalogue)
-    # What follows a semicolon only tells how the line is judged.
-    return replace(judged, by_line=None, meaning=judged.meaning.partition(";")[0])
+    return replace(_RULES[entry.by_line](entry, signal, catalogue), by_line=None)

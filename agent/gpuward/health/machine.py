@@ -1,127 +1,139 @@
 """Health's whole interface: (state, what happened, time) to (state, events)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from gpuward.health import learning, presence, recovery, signals, stragglers
-from gpuward.health.checks import CHECKS, Look
-from gpuward.health.draft import Draft
-from gpuward.health.draft import Step as Step
-from gpuward.health.state import BusScan, HealthState, Memory, Moment, Policy
-from gpuward.model.devices import Vendor, slot_of
-from gpuward.model.faults import Fault, Severity
+from gpuward.health import (
+    absence,
+    calm,
+    clearing,
+    debounce,
+    handover,
+    identity,
+    incidents,
+    inventory,
+    lifecycle,
+    polling,
+    presence,
+    recovery,
+    signals,
+)
+from gpuward.health.draft import Draft, Step
+from gpuward.health.state import BusScan, HealthState, Memory, Moment, Policy, Scene, suspects_in
+from gpuward.model.cards import Clearing, NodeRecord
+from gpuward.model.devices import Vendor
+from gpuward.model.drivers import DriverReport, DriverState
+from gpuward.model.events import EventType
+from gpuward.model.faults import Fault, Health, Severity, Verdict, worst
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
 
+__all__ = [
+    "Step",
+    "assume_checks_pass",
+    "clear",
+    "inject",
+    "on_samples",
+    "on_signals",
+    "recall",
+    "scene_of",
+    "start",
+]
 
-def start(memory: Memory | None, boot_id: str, policy: Policy, now: Moment) -> Step:
-    """Faults survive a reboot too: they clear once the devices have shown themselves well."""
-    if memory is None:
-        memory = Memory(boot_id)
-    elif memory.boot_id != boot_id:
-        memory = Memory(
-            boot_id,
-            memory.faults,
-            memory.cards,
-            memory.most_devices,
-            memory.seen_on_bus,
-            memory.recalled,
-        )
-    draft = Draft(HealthState(memory, now.uptime), policy, now)
+
+def start(
+    memory: Memory | None,
+    boot_id: str,
+    policy: Policy,
+    now: Moment,
+    clearings: Iterable[Clearing] = (),
+) -> Step:
+    """Faults survive a reboot too: they clear once the devices have shown themselves well.
+
+    `clearings` are those that may have come after `memory` was saved.
+    """
+    memory = memory or Memory(boot_id)
+    has_rebooted = memory.boot_id != boot_id
+    state = HealthState(memory.after_reboot(boot_id) if has_rebooted else memory, now.uptime)
+    draft = Draft(state, policy, now)
+    unfiled = [fault for fault in draft.faults.values() if fault.incident not in memory.cases]
+    for fault in unfiled:
+        lifecycle.remove(draft, fault)
+    handover.take_up(draft, unfiled, counted=True)
+    clearing.take_up(draft, clearings)
+    if has_rebooted and memory.node not in ("", policy.node):
+        inventory.forget_unidentified(draft)
+    draft.memory.node = policy.node
     recovery.end_drills(draft)
-    return draft.finish()
+    return _finish(draft)
 
 
 def on_signals(state: HealthState, found: Iterable[Signal], policy: Policy, now: Moment) -> Step:
     draft = Draft(state, policy, now)
     for signal in found:
         signals.take(draft, signal)
-    return draft.finish()
+    return _finish(draft)
 
 
-def on_samples(
-    state: HealthState, samples: list[Sample], bus: BusScan | None, policy: Policy, now: Moment
-) -> Step:
+def scene_of(
+    samples: list[Sample], bus: BusScan | None, drivers: Mapping[Vendor, DriverReport], now: Moment
+) -> Scene:
     """`samples` is every device that the sources know. `bus` is None if it cannot be read."""
-    draft = Draft(state, policy, now)
-    functions = bus.functions if bus else ()
-    handed_over = {slot_of(found.address) for found in functions if presence.is_handed_over(found)}
+    functions = {function.key: function for function in bus.functions} if bus else {}
     keyed = {
-        key: sample
+        key: presence.as_good_as(sample)
         for sample in samples
-        if (key := sample.device.key) not in handed_over or sample.up
+        if (key := sample.device.key) not in functions
+        or sample.up
+        or not functions[key].is_handed_over
     }
-    samples = list(keyed.values())
-    draft.answering = {key: sample.up for key, sample in keyed.items()}
-    answering = {key: sample for key, sample in keyed.items() if draft.answering[key]}
-    draft.watches = {key: watch for key, watch in draft.watches.items() if key in answering}
-    for vendor in Vendor:
-        up = {key for key, sample in answering.items() if sample.device.vendor is vendor}
-        presence.update_sight(draft, vendor, up)
-    if draft.faults:  # Only a card that answers is known to be in its slot.
-        recovery.follow_cards(draft, [sample.device for sample in answering.values()])
-    _check_readings(draft, answering)
-    for key, sample in keyed.items():
-        if key not in answering:
-            presence.check_silent(draft, key, sample)
-    presence.count_devices(draft, samples, bus)
-    draft.end_broken_runs()
-    draft.vetted = (draft.vetted | answering.keys() - draft.suspects()) & answering.keys()
+    return Scene(keyed, functions if bus else None, bus.at if bus else now.uptime, drivers)
+
+
+def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) -> Step:
+    seen = calm.signature(scene)
+    if unchanged := calm.pass_over(state, scene, seen, now):
+        return Step(unchanged, [])
+    draft = Draft(state, policy, now)
+    _judge(draft, scene)
+    draft.state.calm = calm.after_full_pass(state, draft, seen)
+    return _finish(draft)
+
+
+def _judge(draft: Draft, scene: Scene) -> None:
+    state = draft.state
+    state.answering = {key: sample.up for key, sample in scene.samples.items()}
+    state.vendors = {key: function.vendor for key, function in (scene.bus or {}).items()}
+    state.vendors |= {key: sample.device.vendor for key, sample in scene.samples.items()}
+    state.starting = frozenset(one for one in scene.drivers if identity.is_starting(scene, one))
+    state.is_paused = any(one.state is DriverState.PAUSED for one in scene.drivers.values())
+    answering = {key: sample for key, sample in scene.samples.items() if sample.up}
+    state.watches = {key: watch for key, watch in state.watches.items() if key in answering}
+    for vendor in scene.drivers:
+        presence.update_sight(draft, scene, vendor)
+    inventory.update(draft, scene)
+    polling.check_readings(draft, scene, answering)
+    for key, sample in scene.samples.items():
+        if not sample.up:
+            presence.check_silent(draft, scene, key, sample)
+    presence.check_drivers(draft, scene)
+    absence.check(draft, scene)
+    debounce.end_broken_runs(draft)
+    unsuspected = answering.keys() - suspects_in(state.tracks)
+    state.vetted = (state.vetted | unsuspected).intersection(answering)
     signals.follow_up(draft)
-    if draft.faults:
-        recovery.settle(draft, [sample.device for sample in samples], handed_over)
-        recovery.end_drills(draft)
-    return draft.finish()
-
-
-def _check_readings(draft: Draft, answering: dict[str, Sample]) -> None:
-    models: dict[str, list[Sample]] = {}
-    for key, sample in answering.items():
-        learning.learn(draft, key, sample)
-        models.setdefault(sample.device.model, []).append(sample)
-    behind: dict[tuple[str, str], str] = {}
-    for peers in models.values():
-        behind |= stragglers.find(peers)
-    troubled = {fault.subject for fault in draft.faults.values()} | {key for key, _ in behind}
-    for key, sample in answering.items():
-        device, watch = sample.device, draft.watches[key]
-        look = Look(
-            sample,
-            sample.values,
-            draft.baselines[key],
-            watch,
-            draft.cards.get(device.uuid),
-            models[device.model],
-            draft.now,
-        )
-        findings = {reason: check(look) for reason, check in CHECKS[device.vendor].items()}
-        if key not in troubled and not any(findings.values()):
-            continue
-        findings |= {reason: behind.get((key, reason), False) for reason in stragglers.REASONS}
-        findings |= {"device-lost": False, presence.UNRESPONSIVE[device.vendor]: False}
-        for reason, finding in findings.items():
-            draft.observe(key, reason, finding, watch.cycles, watched_since=watch.since)
+    recovery.settle(draft, scene)
+    recovery.end_drills(draft)
+    incidents.close_mended(draft)
 
 
 def clear(
     state: HealthState, reason: str | None, subject: str | None, policy: Policy, now: Moment
 ) -> Step:
-    """`gpuward clear`. What is still wrong is found again before its device counts as healthy."""
     draft = Draft(state, policy, now)
-    for fault in list(draft.faults.values()):
-        if reason in (None, fault.reason) and subject in (None, fault.subject):
-            draft.clear(fault, "cleared by an operator", repaired=True)
-            draft.vetted.discard(fault.subject)
-            if (baseline := draft.baselines.get(fault.subject)) and not fault.drill:
-                draft.baselines[fault.subject] = recovery.accept_present(baseline, fault.reason)
-    if reason in (None, presence.MISSING):
-        draft.most_devices.clear()
-        for key in list(draft.baselines):
-            if subject in (None, key) and not draft.answering.get(key):
-                del draft.baselines[key]
-    draft.counted &= not any(event.fault.reason == presence.MISSING for event in draft.events)
-    return draft.finish()
+    clearing.clear(draft, reason, subject)
+    return _finish(draft)
 
 
 def inject(
@@ -132,33 +144,75 @@ def inject(
     if entry.by_line:  # A drill of these is a drill of their worst.
         entry = replace(entry, severity=Severity.FAILED, by_line=None)
     fault = replace(
-        draft.describe(subject, entry, "a drill, raised with `gpuward inject`"),
+        lifecycle.describe(draft, subject, entry, "a drill, raised with `gpuward inject`"),
         summary=f"Drill: {entry.meaning}",
-        way_out=f"Nothing: the drill ends after {seconds:g} s, or on `gpuward clear`.",
+        way_out=f"Nothing: the drill ends by itself after {seconds:g} s.",
         clears=(),
         drill=True,
         until=now.wall + seconds,
     )
-    draft.add(fault)
-    return draft.finish()
+    lifecycle.add(draft, fault)
+    return _finish(draft)
 
 
 def recall(
-    state: HealthState, faults: Iterable[Fault], policy: Policy, now: Moment, *, again: bool = False
+    state: HealthState,
+    faults: list[Fault],
+    record: NodeRecord | None,
+    policy: Policy,
+    now: Moment,
+    *,
+    again: bool = False,
 ) -> Step:
-    """Take up the faults on the Node, once for each state folder: it may have been wiped."""
+    """Take up what is on the Node: the state file may have been wiped, or cloned from another.
+
+    `record` is None for a Node that shows no sign of ever having had cards.
+    """
     draft = Draft(state, policy, now)
-    if again or not draft.recalled:
-        draft.recalled = True
-        draft.faults = {fault.key: fault for fault in faults} | draft.faults
-        recovery.end_drills(draft)
-    return draft.finish()
+    draft.state.node_is_new = record is None
+    handover.recall(draft, faults, record or NodeRecord(), again=again)
+    recovery.end_drills(draft)
+    return _finish(draft)
 
 
 def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
     """For a saved log, which has no readings: every repair in it is taken to have worked."""
     draft = Draft(state, policy, now)
     for fault in list(draft.faults.values()):
-        if draft.has_been_repaired(fault):
+        could_restart = fault.reason == lifecycle.INIT_FAILED and fault.boot_id != draft.boot_id
+        if could_restart or lifecycle.has_been_repaired(draft, fault):
             recovery.clear_repaired(draft, fault)
-    return draft.finish()
+    draft.memory.cases = {
+        fault.incident: draft.memory.cases[fault.incident]
+        for fault in draft.faults.values()
+        if fault.incident
+    }
+    return _finish(draft)
+
+
+def _finish(draft: Draft) -> Step:
+    standing = incidents.standing(draft)
+    state = draft.state
+    devices = {
+        key: Health.HEALTHY if up and key in state.vetted else Health.UNKNOWN
+        for key, up in state.answering.items()
+    }
+    faults = tuple(one for one in draft.faults.values() if one.severity is not Severity.NOTICE)
+    for fault in faults:
+        if fault.subject in devices:
+            devices[fault.subject] = worst([devices[fault.subject], Health(fault.severity)])
+    state.verdict = Verdict(
+        devices,
+        faults,
+        tuple(one for one in draft.faults.values() if one.severity is Severity.NOTICE),
+        state.counted,
+        tuple(standing.values()),
+        frozenset(fault.key for fault in faults if lifecycle.is_doubted(draft, fault)),
+    )
+    events = [
+        replace(event, incident=standing.get(event.fault.incident))
+        if event.type is EventType.RAISED
+        else event
+        for event in draft.events
+    ]
+    return Step(state, events)

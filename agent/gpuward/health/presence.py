@@ -1,163 +1,177 @@
-"""Devices that are lost, hung or missing, as against a driver that we merely cannot see."""
+"""Listed devices and whole drivers that do not answer, as against those that we cannot see."""
+
+from math import isnan
 
 from msgspec.structs import replace
 
-from gpuward.health.draft import ComingUp, Draft, Finding
-from gpuward.health.state import Baseline, BusScan, Sight
-from gpuward.model.devices import PciFunction, Vendor, slot_of
+from gpuward.health.debounce import Evidence, Finding, Timing, observe
+from gpuward.health.draft import Draft
+from gpuward.health.state import Scene, Sight
+from gpuward.model.devices import Vendor
+from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.faults import NODE
+from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample, Status
+from gpuward.model.return_codes import Meaning, return_code
 
-MISSING = "device-missing"
 UNRESPONSIVE = {Vendor.NVIDIA: "device-unresponsive", Vendor.HYGON: "dcu-unresponsive"}
-UNLISTED = (Status.MISSING, Status.UNWATCHED)
+DRIVER_UNRESPONSIVE = "driver-unresponsive"
 # Longer than reopening a library takes, so a blind spell this long was a driver reload.
 RELOAD_SECONDS = 3.0
-# When a driver unloads, its cards vanish one after another.
+# When a driver unloads, its cards vanish one after another, each before sysfs shows it unbound.
 VANISHING_SECONDS = 5.0
+MEMORY = slot("memory_total_bytes")
+SIGNS_OF_LIFE = (
+    slot("utilization_ratio"),
+    slot("temperature_celsius", "gpu"),
+    slot("power_watts"),
+    slot("clock_hertz", "sm"),
+)
+_ERRORS = (Meaning.NO_ACCESS, Meaning.UNRECOGNISED, Meaning.ERROR, Meaning.BROKEN)
+_HAS_THE_LIBRARY = (DriverState.OPEN, DriverState.OPENING)
 
 
-def is_handed_over(function: PciFunction) -> bool:
-    """To a virtual machine, or to a driver that the vendor's library does not speak for."""
-    return "vfio" in function.driver or function.driver in ("pci-stub", "pciback", "nouveau")
+def as_good_as(sample: Sample) -> Sample:
+    """A device that gives its memory, which the driver knows anyway, and only errors besides."""
+    values = sample.values
+    if not (sample.up and sample.code and values[MEMORY] > 0):
+        return sample
+    is_an_error = return_code(sample.device.vendor, sample.code).meaning in _ERRORS
+    if is_an_error and all(isnan(values[sign]) for sign in SIGNS_OF_LIFE):
+        return replace(sample, status=Status.ERRORING)
+    return sample
 
 
-def update_sight(draft: Draft, vendor: Vendor, answering: set[str]) -> None:
-    now, sight = draft.now.uptime, draft.sights.get(vendor)
+def update_sight(draft: Draft, scene: Scene, vendor: Vendor) -> None:
+    """Since when the vendor's cards have answered, and since when none has though they should."""
+    state, now, report = draft.state, draft.now.uptime, scene.drivers[vendor]
+    ours = {key: one for key, one in scene.samples.items() if one.device.vendor is vendor}
+    answering = {key for key, sample in ours.items() if sample.up}
+    sight = state.sights.get(vendor)
+    if state.openings.setdefault(vendor, report.openings) != report.openings:
+        state.openings[vendor] = report.openings
+        for key in ours:  # The driver may have been reloaded, and links have to train again.
+            state.watches.pop(key, None)
     if not answering:
-        if sight and sight.blind_since is None:
-            draft.sights[vendor] = replace(sight, blind_since=now)
+        if sight and (sight.blind_since is None or report.state not in _HAS_THE_LIBRARY):
+            since = now if report.state in _HAS_THE_LIBRARY else -RELOAD_SECONDS
+            state.sights[vendor] = replace(sight, blind_since=since)
     elif sight is None or (
         sight.blind_since is not None and now - sight.blind_since > RELOAD_SECONDS
     ):
-        draft.sights[vendor] = Sight(now, frozenset(answering))
+        state.sights[vendor] = Sight(now, frozenset(answering))
     elif sight.blind_since is not None or not answering <= sight.answered:
-        draft.sights[vendor] = Sight(sight.since, sight.answered | answering)
+        state.sights[vendor] = Sight(sight.since, sight.answered | answering)
+    if answering or _is_out_of_reach(scene, vendor, list(ours.values())):
+        state.stuck_since.pop(vendor, None)
+    else:
+        state.stuck_since.setdefault(vendor, now)
 
 
-def check_silent(draft: Draft, key: str, sample: Sample) -> None:
+def _is_out_of_reach(scene: Scene, vendor: Vendor, samples: list[Sample]) -> bool:
+    """The driver is not loaded, or it is we who cannot get at it."""
+    report = scene.drivers[vendor]
+    if report.state in (DriverState.PAUSED, DriverState.UNUSABLE):
+        return True
+    if scene.bus is not None and not bound_functions(scene, vendor):
+        return True
+    codes = [sample.code for sample in samples if sample.status is Status.ERRORING]
+    codes += [report.code] if report.state is DriverState.REFUSING else []
+    return any(return_code(vendor, code).meaning is Meaning.NO_ACCESS for code in codes)
+
+
+def bound_functions(scene: Scene, vendor: Vendor) -> list[str]:
+    functions = (scene.bus or {}).items()
+    return [key for key, function in functions if function.vendor is vendor and function.is_bound]
+
+
+def is_unbound(scene: Scene, key: str) -> bool:
+    function = (scene.bus or {}).get(key)
+    return function is not None and not function.driver
+
+
+def check_silent(draft: Draft, scene: Scene, key: str, sample: Sample) -> None:
     vendor, status = sample.device.vendor, sample.status
-    sight = draft.sights.get(vendor)
+    if not sample.device.pci and vendor in draft.state.starting:
+        return  # Its address may be known in a moment.
+    sight = draft.state.sights.get(vendor)
+    has_siblings = sight is not None and sight.blind_since is None
     if status is Status.LOST:
-        draft.observe(key, "device-lost", "NVML says that the GPU is lost", sample.streak)
-    elif sight is None or sight.blind_since is not None:
-        return  # With no sibling answering, it may be the driver or our access to it.
-    elif status is Status.VANISHED and vendor is Vendor.HYGON:
-        evidence = "the card refuses every call while its siblings answer"
-        draft.observe(
-            key,
-            "device-lost",
-            evidence if key in sight.answered else ComingUp(evidence),
+        evidence = Evidence("NVML says that the GPU is lost")
+        observe(draft, key, "device-lost", evidence, Timing(sample.streak))
+    elif is_unbound(scene, key):
+        return  # Its driver is unloading, or has let it go.
+    elif status is Status.ERRORING:
+        _check_refusing(draft, key, sample, has_siblings=has_siblings)
+    elif sight and has_siblings and status is Status.VANISHED and vendor is Vendor.HYGON:
+        text = "the card refuses every call while its siblings answer"
+        timing = Timing(
             sample.streak,
-            watched_since=sight.since,
+            grace_from=sight.since,
             raise_after=VANISHING_SECONDS,
+            seen_at=scene.scanned_at,
         )
-    elif status is Status.STALLED:
+        evidence = Evidence(text, coming_up=key not in sight.answered)
+        observe(draft, key, "device-lost", evidence, timing)
+    elif has_siblings and status is Status.STALLED:
         timeout = draft.policy.hang_timeout
-        evidence = f"no answer for {timeout:g} s, while its siblings answer"
-        draft.observe(key, UNRESPONSIVE[vendor], evidence, draft.now.uptime, raise_after=timeout)
+        evidence = Evidence(f"no answer for {timeout:g} s, while its siblings answer")
+        timing = Timing(draft.now.uptime, raise_after=timeout)
+        observe(draft, key, UNRESPONSIVE[vendor], evidence, timing)
 
 
-def count_devices(draft: Draft, samples: list[Sample], bus: BusScan | None) -> None:
-    """The driver's list against the bus, the most ever listed, and what the user expects."""
-    findings: dict[str, Finding] = {}
-    since: dict[str, float] = {}
-    shortfalls: list[str] = []
-    total, certain, blind = 0, True, True
-    functions = bus.functions if bus else ()
-    for vendor in Vendor:
-        ours = [sample for sample in samples if sample.device.vendor is vendor]
-        on_bus = {slot_of(found.address): found for found in functions if found.vendor is vendor}
-        if not (ours or on_bus or vendor in draft.most_devices):
-            continue
-        sight = draft.sights.get(vendor)
-        census = _Census(draft, vendor, ours, on_bus if bus else None)
-        absent = census.absent_slots()
-        for slot, evidence in absent.items():
-            findings[slot] = evidence if sight and slot in sight.answered else ComingUp(evidence)
-            since[slot] = sight.since if sight else draft.before.started
-        if census.present is None:
-            certain = False
-            continue
-        blind = blind and not census.sees
-        accounted = census.present + len(absent)
-        if accounted < (most := census.remember()):
-            shortfalls.append(f"{census.present} {vendor} devices, where there have been {most}")
-        total += accounted
-    expected = draft.policy.expected_devices
-    if certain and expected and total < expected and (bus or not blind):
-        shortfalls.append(f"{total} devices, where health.expected_devices is {expected}")
-    if shortfalls:
-        findings[NODE] = ComingUp("; ".join(shortfalls))
-        since[NODE] = max([draft.before.started, *(sight.since for sight in draft.sights.values())])
-    complete = certain and not findings
-    for fault in draft.faults.values():
-        if fault.reason == MISSING and (complete or draft.answering.get(fault.subject)):
-            findings.setdefault(fault.subject, False)
-    marker = bus.at if bus else draft.now.uptime
-    for subject, finding in findings.items():
-        draft.observe(subject, MISSING, finding, marker, watched_since=since.get(subject, 0))
-    draft.counted = certain and not any(f"{subject}/{MISSING}" in draft.tracks for subject in since)
+def _check_refusing(draft: Draft, key: str, sample: Sample, *, has_siblings: bool) -> None:
+    """Every call fails. What that shows depends on the code, and on who else fails."""
+    vendor, now, timeout = sample.device.vendor, draft.now.uptime, draft.policy.hang_timeout
+    name, meaning = return_code(vendor, sample.code)
+    text = f"every call fails with error {sample.code} ({name})"
+    if meaning is Meaning.RESET_REQUIRED:
+        observe(draft, key, "recovery-reset", Evidence(text), Timing(sample.streak))
+        return
+    if meaning in (Meaning.NO_ACCESS, Meaning.UNSUPPORTED):
+        return
+    is_direct = meaning in (Meaning.ERROR, Meaning.BROKEN)
+    if has_siblings:
+        evidence = Evidence(f"{text}, while its siblings answer", guess=not is_direct)
+        observe(draft, key, UNRESPONSIVE[vendor], evidence, Timing(now, raise_after=timeout))
+        return
+    # From every card at once, a vague error is more likely ours or the driver's.
+    has_a_line = any(signal.subject == key for signal in draft.memory.hearsay.values())
+    since = draft.state.stuck_since.get(vendor)
+    speaks_alone = meaning in (Meaning.BROKEN, Meaning.UNRECOGNISED) or (is_direct and has_a_line)
+    if speaks_alone and since is not None:
+        timing = Timing(now, raise_after=timeout, bad_since=since)
+        observe(draft, key, UNRESPONSIVE[vendor], Evidence(text, guess=not is_direct), timing)
 
 
-class _Census:
-    """One vendor's devices. `present` is None where they cannot be counted."""
+def check_drivers(draft: Draft, scene: Scene) -> None:
+    stuck, policy = draft.state.stuck_since, draft.policy
+    hung = [
+        vendor
+        for vendor, report in scene.drivers.items()
+        if report.hung and vendor in stuck and bound_functions(scene, vendor)
+    ]
+    finding: Finding = None
+    timing = Timing(draft.now.uptime)
+    if hung:
+        finding = Evidence(f"no {hung[0]} device answers, to the sampler or to a fresh process")
+        patience = max(policy.hang_timeout, policy.startup_grace)
+        timing = timing._replace(raise_after=patience, bad_since=stuck[hung[0]])
+    elif _every_driver_answers(draft, scene):
+        finding = False
+    observe(draft, NODE, DRIVER_UNRESPONSIVE, finding, timing)
 
-    def __init__(
-        self,
-        draft: Draft,
-        vendor: Vendor,
-        samples: list[Sample],
-        on_bus: dict[str, PciFunction] | None,
-    ) -> None:
-        self._draft, self._vendor, self._on_bus = draft, vendor, on_bus
-        self._listed = [sample.device for sample in samples if sample.status not in UNLISTED]
-        self._given_away = {slot for slot, found in (on_bus or {}).items() if is_handed_over(found)}
-        self.sees = any(sample.up for sample in samples) and not any(
-            sample.status is Status.UNWATCHED for sample in samples
-        )
-        self.present: int | None = None
-        if self.sees:
-            self.present = len(self._listed) + len(self._given_away)
-        elif not samples and on_bus is not None and on_bus.keys() == self._given_away:
-            # Nothing is left for a driver to list, if the bus has ever shown these devices.
-            self.present = len(self._given_away) if vendor in draft.seen_on_bus else None
 
-    def remember(self) -> int:
-        most = max(self._draft.most_devices.get(self._vendor, 0), self.present or 0)
-        self._draft.most_devices[self._vendor] = most
-        if self._on_bus:
-            self._draft.seen_on_bus |= {self._vendor}
-        return most
+def _every_driver_answers(draft: Draft, scene: Scene) -> bool:
+    vendors = {sample.device.vendor for sample in scene.samples.values() if sample.up}
+    expected = {one.vendor for one in (scene.bus or {}).values() if one.is_bound}
+    return bool(vendors) and expected <= vendors and not draft.state.stuck_since.keys() & expected
 
-    def absent_slots(self) -> dict[str, str]:
-        draft, on_bus = self._draft, self._on_bus or {}
-        known = self._known_slots()
-        absent = {
-            slot: "it has left the PCI bus"
-            for slot, baseline in known.items()
-            if self._on_bus is not None
-            and baseline.on_bus
-            and slot not in on_bus
-            and not draft.answering.get(slot)
-        }
-        listed = {device.key for device in self._listed}
-        # A device that has not said where it is could be any of the unlisted ones.
-        if self.sees and all(device.pci for device in self._listed):
-            for slot in (known.keys() | on_bus.keys()) - listed - self._given_away:
-                where = "is on the PCI bus" if slot in on_bus else "was here"
-                absent.setdefault(slot, f"it {where}, but the driver does not list it")
-        return absent
 
-    def _known_slots(self) -> dict[str, Baseline]:
-        baselines = self._draft.baselines
-        for slot in self._on_bus or ():
-            if slot in self._given_away:
-                baselines.pop(slot, None)
-            elif slot in baselines and not baselines[slot].on_bus:
-                baselines[slot] = replace(baselines[slot], on_bus=True)
-        return {
-            slot: baseline
-            for slot, baseline in baselines.items()
-            if baseline.vendor is self._vendor and ":" in slot
-        }
+def will_not_start_cards(report: DriverReport, vendor: Vendor) -> bool:
+    """The library is in order, and it is the driver that gives it no card."""
+    meaning = return_code(vendor, report.code).meaning
+    blames_a_card = meaning in (Meaning.BROKEN, Meaning.LOST, Meaning.RESET_REQUIRED)
+    return report.state is DriverState.EMPTY or (
+        report.state is DriverState.REFUSING and blames_a_card
+    )

@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
-from gpuward.health import lines, recovery
+from gpuward.health import clearing, lifecycle, lines, recovery
 from gpuward.health.catalogue import Entry
+from gpuward.health.debounce import Evidence, as_borne_out
 from gpuward.health.draft import Draft
-from gpuward.health.state import Unpaired, count_key
-from gpuward.model.faults import Severity, fault_key
+from gpuward.health.lifecycle import INIT_FAILED
+from gpuward.health.state import Baseline, Unpaired, count_key
+from gpuward.model.faults import Clears, Severity, fault_key
 from gpuward.model.signals import Kind, Signal
 
 PAIRING_SECONDS = 10.0
@@ -15,31 +17,48 @@ LINE_WAIT = 2.0
 MOST_COUNTERS = 2000
 EVENT_EVIDENCE = "NVML reported Xid {}"
 HISTORIC = "logged before gpuward was watching, and no live reading confirms it"
+UNLESS_LISTED = "it becomes a fault unless the driver lists the card"
 # Not a fault: a count that only a reset or a driver reload would have taken back to zero.
 VOLATILE_ECC = "volatile-ecc"
 
 
 def take(draft: Draft, signal: Signal) -> None:
+    memory = draft.memory
+    if signal.kind is Kind.BOOT:
+        memory.hearsay.clear()
+        return
     if lines.is_follow_up(signal):
         return
     key = count_key(signal)
     is_echo = signal.kind is Kind.XID and not signal.historic and _pair(draft, key, signal)
-    has_room = key in draft.counts or len(draft.counts) < MOST_COUNTERS
-    if signal.code is not None and has_room and not is_echo:
-        draft.counts[key] = draft.counts.pop(key, 0) + 1  # The latest goes last.
+    if signal.code is not None and not is_echo:
+        _count(draft, memory.counts, key, signal)
+    if signal.instance is not None:
+        _count_for_instance(draft, key, signal, is_echo=is_echo)
     if signal.kind is Kind.DCU_EVENT:
         return
     if not signal.from_driver:
-        draft.deferred.pop(key, None)
+        memory.deferred.pop(key, None)
         judge(draft, signal)
         if is_echo:
             _fill_in_evidence(draft, signal)
     elif is_echo:
         return
     elif _needs_its_line(draft.policy.catalogue[signal.name]):
-        draft.deferred.setdefault(key, (signal, draft.now.uptime))
+        memory.deferred.setdefault(key, (signal, draft.now.uptime))
     else:
         judge(draft, signal)
+
+
+def _count(draft: Draft, counts: dict[str, int], key: str, signal: Signal) -> None:
+    if draft.has_room(counts, key, signal.subject, MOST_COUNTERS):
+        counts[key] = counts.pop(key, 0) + 1  # The latest goes last.
+
+
+def _count_for_instance(draft: Draft, key: str, signal: Signal, *, is_echo: bool) -> None:
+    """Of an event and its line, either or both may name the instance."""
+    if not (is_echo and draft.memory.unpaired[key].named_instance):
+        _count(draft, draft.memory.instance_counts, f"{key}/{signal.instance}", signal)
 
 
 def _needs_its_line(entry: Entry) -> bool:
@@ -50,13 +69,14 @@ def _needs_its_line(entry: Entry) -> bool:
 
 def _pair(draft: Draft, key: str, signal: Signal) -> bool:
     """Has the other source already reported this Xid? Each report pairs with just one."""
-    old, now = draft.unpaired.get(key), draft.now.uptime
+    unpaired, now = draft.memory.unpaired, draft.now.uptime
+    old = unpaired.get(key)
     waiting = old.count if old and now - old.at < PAIRING_SECONDS else 0
     if old and waiting and old.from_driver != signal.from_driver:
-        draft.unpaired[key] = Unpaired(old.from_driver, waiting - 1, now)
+        unpaired[key] = replace(old, count=waiting - 1, at=now)
         return True
-    if old or len(draft.unpaired) < MOST_COUNTERS:
-        draft.unpaired[key] = Unpaired(signal.from_driver, waiting + 1, now)
+    if draft.has_room(unpaired, key, signal.subject, MOST_COUNTERS):
+        unpaired[key] = Unpaired(signal.from_driver, waiting + 1, now, signal.instance is not None)
     return False
 
 
@@ -69,17 +89,70 @@ def _fill_in_evidence(draft: Draft, line: Signal) -> None:
 
 def judge(draft: Draft, signal: Signal) -> None:
     subject, entry = signal.subject, lines.entry_for(signal, draft.policy.catalogue)
-    evidence = signal.text or EVENT_EVIDENCE.format(signal.code)
-    if (change := lines.recovery_change(signal)) and change[1] == 0 and not signal.historic:
-        recovery.action_returned_to_none(draft, subject, change[0])
-    if entry.severity is Severity.NOTICE:
-        draft.notice(subject, entry, evidence)
-    elif signal.historic:
-        draft.notice(subject, entry, evidence, HISTORIC)
-        if len(draft.hearsay) < MOST_COUNTERS:
-            draft.hearsay[fault_key(subject, entry.reason)] = signal
+    key, evidence = (
+        fault_key(subject, entry.reason),
+        signal.text or EVENT_EVIDENCE.format(signal.code),
+    )
+    if clearing.is_dismissed(draft, key, signal.place):
+        return
+    if not signal.historic:
+        _note_what_the_driver_awaits(draft, signal)
+    awaits_listing = entry.reason == INIT_FAILED and draft.policy.has_readings
+    if entry.severity is Severity.NOTICE or not _has_repeated_enough(draft, signal, entry):
+        lifecycle.notice(draft, subject, entry, evidence)
+    elif signal.historic or awaits_listing:
+        note = UNLESS_LISTED if awaits_listing else HISTORIC
+        lifecycle.notice(draft, subject, entry, evidence, note)
+        if draft.has_room(draft.memory.hearsay, key, subject, MOST_COUNTERS):
+            draft.memory.hearsay[key] = signal
     elif signal.kind is not Kind.OFF_BUS or not _is_off_the_bus(draft, subject):
-        draft.raise_fault(subject, entry, evidence)
+        _raise(draft, signal, entry, evidence)
+
+
+def _raise(draft: Draft, signal: Signal, entry: Entry, evidence: str) -> None:
+    key, state = fault_key(signal.subject, entry.reason), draft.state
+    if draft.card_at(signal.subject) is None and _has_a_failed_card(draft, signal.subject):
+        # That card may have left with its faults, and this line be another's.
+        draft.memory.deferred[count_key(signal)] = signal, draft.now.uptime
+        return
+    lifecycle.raise_fault(draft, signal.subject, entry, evidence)
+    if key in draft.faults:
+        state.raised[key] = signal.place or state.raised.get(key)
+        if signal.subject not in state.watches and key not in state.unordered:
+            state.unordered |= {key}
+
+
+def _has_a_failed_card(draft: Draft, subject: str) -> bool:
+    return subject in draft.memory.inventory and any(
+        fault.subject == subject and fault.uuid and fault.boot_id != draft.boot_id
+        for fault in draft.faults.values()
+        if fault.severity is Severity.FAILED
+    )
+
+
+def _note_what_the_driver_awaits(draft: Draft, signal: Signal) -> None:
+    """So that a reset shows, even if it was over before the card could be read."""
+    subject, baselines = signal.subject, draft.memory.baselines
+    change = lines.recovery_change(signal)
+    if change and change[1] == 0:
+        recovery.action_returned_to_none(draft, subject, change[0])
+    elif subject in draft.state.watches or not draft.is_real(subject):
+        return
+    elif change:
+        baselines[subject] = replace(baselines.get(subject, Baseline()), recovery_action=change[1])
+    elif signal.name == recovery.REMAP_RECORDED:
+        baselines[subject] = replace(baselines.get(subject, Baseline()), repair_pending=True)
+
+
+def _has_repeated_enough(draft: Draft, signal: Signal, entry: Entry) -> bool:
+    if entry.repeats == 1:
+        return True
+    repeats, key = draft.memory.repeats, fault_key(signal.subject, entry.reason)
+    if signal.historic or not draft.has_room(repeats, key, signal.subject, MOST_COUNTERS):
+        return False
+    count = min(repeats.get(key, (0, 0))[0] + 1, entry.repeats)
+    repeats[key] = count, draft.now.uptime
+    return count == entry.repeats
 
 
 def _is_off_the_bus(draft: Draft, subject: str) -> bool:
@@ -90,36 +163,63 @@ def _is_off_the_bus(draft: Draft, subject: str) -> bool:
 
 def follow_up(draft: Draft) -> None:
     """What only time or a live reading can settle."""
-    now = draft.now.uptime
-    for key, (signal, at) in list(draft.deferred.items()):
+    memory, now = draft.memory, draft.now.uptime
+    for key, (signal, at) in list(memory.deferred.items()):
         if now - at >= LINE_WAIT:
-            del draft.deferred[key]
+            del memory.deferred[key]
             judge(draft, signal)
-    for key, waiting in list(draft.unpaired.items()):
+    for key, waiting in list(memory.unpaired.items()):
         if now - waiting.at >= PAIRING_SECONDS:
-            del draft.unpaired[key]
-    for key, signal in list(draft.hearsay.items()):
-        if _is_confirmed(draft, signal):
-            del draft.hearsay[key]
-            judge(draft, replace(signal, historic=False))
-        elif _is_refuted(draft, signal.subject):
-            del draft.hearsay[key]
+            del memory.unpaired[key]
+    for key, (_, at) in list(memory.repeats.items()):
+        if now - at >= draft.policy.catalogue[key.partition("/")[2]].clear_after:
+            del memory.repeats[key]
+            if fault := draft.faults.get(key):
+                lifecycle.clear(draft, fault, "the lines have stopped")
+    for key, signal in list(memory.hearsay.items()):
+        _weigh_hearsay(draft, key, signal)
 
 
-def _is_confirmed(draft: Draft, signal: Signal) -> bool:
-    witnesses = lines.entry_for(signal, draft.policy.catalogue).confirmed_by
-    baseline = draft.baselines.get(signal.subject)
-    if VOLATILE_ECC in witnesses and baseline and baseline.uncorrected:
+def _weigh_hearsay(draft: Draft, key: str, signal: Signal) -> None:
+    entry = lines.entry_for(signal, draft.policy.catalogue)
+    if _is_confirmed(draft, signal, entry):
+        del draft.memory.hearsay[key]
+        judge(draft, replace(signal, historic=False))
+        draft.state.unordered -= {key}
+    elif draft.state.counted and draft.has_passed(signal.subject):
+        watch = draft.state.watches.get(signal.subject)
+        if watch is None and signal.subject in draft.state.vendors:
+            return  # It is on the bus, and has yet to answer.
+        del draft.memory.hearsay[key]
+        if why := _why_it_may_still_hold(draft, signal, entry):
+            text = f"{signal.text} (earlier in this boot, and {why})"
+            _raise(draft, signal, as_borne_out(entry, Evidence(text, guess=True)), text)
+
+
+def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: Entry) -> str | None:
+    """For an old line on a device that looks well now."""
+    # That a card answers is proof enough that it has started, and is on the bus.
+    is_disproved = "device-lost" in (entry.reason, entry.like) or entry.reason == INIT_FAILED
+    if entry.severity is not Severity.FAILED or is_disproved:
+        return None
+    baseline = draft.memory.baselines.get(signal.subject)
+    if Clears.RESET not in entry.clears:
+        is_ours = baseline is not None or signal.kind is Kind.SXID
+        is_polled = signal.code == lines.RECOVERY_XID
+        return "only a reboot ends it" if is_ours and not is_polled else None
+    is_blind = baseline is not None and not baseline.reports_recovery
+    return "this driver cannot show a reset" if is_blind else None
+
+
+def _is_confirmed(draft: Draft, signal: Signal, entry: Entry) -> bool:
+    watch = draft.state.watches.get(signal.subject)
+    if VOLATILE_ECC in entry.confirmed_by and watch and watch.uncorrected > 0:
         return True
     return any(
-        fault.reason in witnesses
+        fault.reason in entry.confirmed_by
         and not fault.drill
+        and fault.severity is draft.policy.catalogue[fault.reason].severity  # It is no guess.
+        and fault.boot_id == draft.boot_id
         and (fault.subject == signal.subject or signal.kind is Kind.SXID)
         for fault in draft.faults.values()
     )
-
-
-def _is_refuted(draft: Draft, subject: str) -> bool:
-    """Its device, or for an NVSwitch every device, has passed its checks in two cycles."""
-    concerned = [subject] if subject in draft.answering else list(draft.answering)
-    return draft.counted and bool(concerned) and recovery.have_passed(draft, concerned)

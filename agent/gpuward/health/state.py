@@ -1,13 +1,18 @@
-"""All that health knows. None of it is ever changed in place."""
+"""All that health knows. Only a `Draft` changes any of it, and only its own copy."""
 
+from collections.abc import Mapping
 from math import nan
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue
+from gpuward.model.cards import Clearing, KnownCard
 from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.drivers import DriverReport
 from gpuward.model.faults import Fault, Verdict
+from gpuward.model.readings import Sample
 from gpuward.model.signals import Kind, Signal
 from gpuward.model.workloads import Tenancy
 
@@ -17,6 +22,9 @@ class Policy(Struct, frozen=True):
     startup_grace: float = 600
     hang_timeout: float = 120
     expected_devices: int | None = None
+    fabric: str = "auto"
+    node: str = ""
+    has_readings: bool = True  # False for a saved log, whose lines must be taken at their word.
 
 
 class Moment(NamedTuple):
@@ -31,6 +39,15 @@ class BusScan(NamedTuple):
     at: float
 
 
+class Scene(NamedTuple):
+    """What the sources see now, by `Device.key`. `bus` is None where it cannot be read."""
+
+    samples: dict[str, Sample]
+    bus: dict[str, PciFunction] | None
+    scanned_at: float
+    drivers: Mapping[Vendor, DriverReport]  # Of the vendors that are watched.
+
+
 class Repair(Struct, frozen=True):
     reason: str
     at: float
@@ -39,7 +56,8 @@ class Repair(Struct, frozen=True):
 class Card(Struct, frozen=True):
     """A card's record, which outlives reboots and follows it from slot to slot.
 
-    `retired` is its last few counts of pages retired for double-bit errors, each with its date.
+    `failures` counts incidents. `retired` is its last few counts of pages retired for double-bit
+    errors, each with its date.
     """
 
     serial: str = ""
@@ -50,16 +68,39 @@ class Card(Struct, frozen=True):
 
 
 class Baseline(Struct, frozen=True):
-    """What a slot's device has shown in this boot."""
+    """What a card has shown where it now is."""
 
-    vendor: Vendor
-    uuid: str = ""
-    on_bus: bool = False
-    uncorrected: float | None = None
-    links: int = 0  # A bit for each NVLink that has been up.
+    # These outlive a reboot, so that damage is never taken for normal.
+    links: int = 0  # A bit for each link that has been up.
     widest: float = 0
+    accepted_width: float = 0  # A narrow PCIe link that an operator has called normal.
+    # These last for one boot.
+    links_this_boot: int = 0
+    uncorrected: float | None = None  # ECC errors that are old news. None until they are known.
     recovery_action: float = 0
+    reports_recovery: bool = False
+    repair_pending: bool = False
     rates_fabric: bool = False
+    licensed: bool = False
+    busy_clock: float = 0
+
+    def after_reboot(self) -> "Baseline":
+        return Baseline(self.links, self.widest, self.accepted_width)
+
+
+class Case(Struct, frozen=True):
+    """An incident's file. It stays open until its card has passed the checks."""
+
+    cause: Fault
+    since: float
+    boot_id: str
+    latest: float  # The uptime, in that boot, at which its last fault was raised.
+    charged: str = ""  # The `KnownCard.id` whose record counts it.
+    is_common: bool = (
+        False  # So many cards fell at once that it is their board's or switch's doing.
+    )
+    only_cleared: bool = False  # An operator cleared it, and the card cannot have been reset.
+    mended: bool = False  # Its failure is over, and only lesser faults are left.
 
 
 class Unpaired(Struct, frozen=True):
@@ -68,23 +109,49 @@ class Unpaired(Struct, frozen=True):
     from_driver: bool
     count: int
     at: float
+    named_instance: bool = False
 
 
-class Memory(Struct, frozen=True):
+class Memory(Struct):
     """The part that is stored. A new field needs a default, and a changed one a migration."""
 
     boot_id: str
+    node: str = ""
     faults: dict[str, Fault] = {}
-    cards: dict[str, Card] = {}
-    most_devices: dict[Vendor, int] = {}
-    seen_on_bus: frozenset[Vendor] = frozenset()
-    recalled: bool = False  # Whether the faults on the Node have been taken up.
-    # These last for one boot.
+    cases: dict[str, Case] = {}
+    clearings: dict[str, Clearing] = {}
+    cards: dict[str, Card] = {}  # By `KnownCard.id`.
+    inventory: dict[str, KnownCard] = {}  # By subject, as are the baselines.
     baselines: dict[str, Baseline] = {}
+    shared_uuids: frozenset[str] = frozenset()
+    unlinked: frozenset[str] = frozenset()  # Cards in MIG mode, or handed to a virtual machine.
+    # From formats 1 and 2, which only counted cards. An entry goes once that many are known.
+    most_devices: dict[Vendor, int] = {}
+    recalled: bool = False  # Whether what is on the Node has been taken up.
+    # These last for one boot.
+    identified: bool = False  # Whether the cards that answered showed which machine this is.
     counts: dict[str, int] = {}
+    instance_counts: dict[str, int] = {}  # The part of `counts` that named a MIG instance.
+    repeats: dict[str, tuple[int, float]] = {}  # How many lines, and the uptime of the last.
     unpaired: dict[str, Unpaired] = {}
-    hearsay: dict[str, Signal] = {}  # Historic lines that a live reading may yet confirm.
-    deferred: dict[str, tuple[Signal, float]] = {}  # Driver events that wait for their line.
+    hearsay: dict[str, Signal] = {}  # Lines that a live reading may yet confirm.
+    deferred: dict[str, tuple[Signal, float]] = {}  # Waiting for their line, or their card's name.
+
+    def after_reboot(self, boot_id: str) -> "Memory":
+        return Memory(
+            boot_id,
+            node=self.node,
+            faults=self.faults,
+            cases=self.cases,
+            clearings=self.clearings,
+            cards=self.cards,
+            inventory={key: replace(one, is_new=False) for key, one in self.inventory.items()},
+            baselines={key: one.after_reboot() for key, one in self.baselines.items()},
+            shared_uuids=self.shared_uuids,
+            unlinked=self.unlinked,
+            most_devices=self.most_devices,
+            recalled=self.recalled,
+        )
 
 
 def count_key(signal: Signal) -> str:
@@ -96,25 +163,42 @@ def split_count_key(key: str) -> tuple[str, Kind, int]:
     return subject, Kind(kind), int(code)
 
 
-class ReplayWindow(NamedTuple):
+class RateWindow(NamedTuple):
+    """A counter's rise since `began`, and its rate a minute in the window before."""
+
     began: float
-    replays: float
+    first: float
     previous_rate: float
 
 
+class LinkErrors(NamedTuple):
+    """The sums of a GPU's NVLink error counters. `raw` tells whether they need adding up again."""
+
+    raw: bytes = b""
+    counters: int = 0
+    serious: float = nan
+    crc: float = nan
+
+
 class Watch(Struct, frozen=True):
-    """A device's present run of answers: its cycle before this one, and what has come up."""
+    """A device's present run of answers: its last cycle, and what has come up."""
 
     since: float
     cycles: int = 0
     read_at: float | None = None
+    energy: float = nan
     uncorrected: float = nan
     links: int = 0
     width: float = nan
+    busy_clock: float = nan
     recovery_action: float = nan
-    replays: float = nan
+    repair_pending: float = nan
     retired: float = nan
-    window: ReplayWindow | None = None
+    replays: float = nan
+    replay_window: RateWindow | None = None
+    link_errors: LinkErrors = LinkErrors()
+    link_error_window: RateWindow | None = None
+    crc_error_window: RateWindow | None = None
     links_trained: int = 0
     fabric_joined: bool = False
 
@@ -142,15 +226,36 @@ class Sight(Struct, frozen=True):
     blind_since: float | None = None
 
 
-class HealthState(Struct, frozen=True):
+class Calm(NamedTuple):
+    """While the sources show this, and until then, a full pass would change nothing."""
+
+    signature: object
+    until: float
+
+
+class HealthState(Struct):
     memory: Memory
     started: float
     watches: dict[str, Watch] = {}
     tracks: dict[str, Track] = {}
     sights: dict[Vendor, Sight] = {}
+    openings: dict[Vendor, int] = {}
+    stuck_since: dict[Vendor, float] = {}  # Its driver is there, and no card answers.
+    relinking_until: float = 0  # Until then links come and go, since a card has left the fabric.
     noticed: dict[str, float] = {}
+    raised: dict[str, tuple[int, int] | None] = {}  # In this run, each with its last line's place.
+    dismissed: dict[str, tuple[int, int]] = {}  # Lines up to here were cleared in an earlier run.
+    unordered: frozenset[str] = frozenset()  # Faults whose line came while their card was unread.
     answering: dict[str, bool] = {}
+    vendors: dict[str, Vendor] = {}  # Of every device that is listed or on the bus.
+    absent: frozenset[str] = frozenset()  # Known cards that are neither listed nor on the bus.
+    missing: frozenset[str] = frozenset()  # Those of them that are certain to be gone.
+    starting: frozenset[Vendor] = frozenset()  # Its driver lists devices that are yet to answer.
+    is_paused: bool = False
+    settled: bool = False  # Whether every listed device has had its chance to say who it is.
+    node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     vetted: frozenset[str] = frozenset()
     counted: bool = True
+    calm: Calm | None = None
     tenancy: Tenancy = Tenancy()
     verdict: Verdict = Verdict()

@@ -9,10 +9,13 @@ from msgspec.structs import replace
 from gpuward.health.state import HealthState, suspects_in
 from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import Fault, Scope, Severity
+from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
 from gpuward.model.validation import Stage, Validation
 
 COMMAND_RETRY = 300.0
+CONFIDENTIAL_READY = slot("confidential_compute_ready")
+NOT_READY = "confidential computing is on, and the GPUs are not set ready: attest them"
 
 
 class Obstacle(NamedTuple):
@@ -21,11 +24,15 @@ class Obstacle(NamedTuple):
 
 
 class Terms(Struct, frozen=True):
-    """`patience`: how long a check may stay unmet before it counts as failed."""
+    """`patience`: how long a check may stay unmet before it counts as failed.
+
+    `blind_patience`: how long a node that has passed may go unseen before it is in doubt.
+    """
 
     settle: float
     patience: float
     has_commands: bool = False
+    blind_patience: float = 120
 
 
 class Progress(Struct, frozen=True):
@@ -36,6 +43,7 @@ class Progress(Struct, frozen=True):
     well_since: dict[str, float] = {}
     testing: frozenset[str] = frozenset()
     command_failure: tuple[str, float] | None = None
+    blind_since: float | None = None
 
 
 def start(record: Validation | None, boot_id: str, now: float) -> Progress:
@@ -52,6 +60,7 @@ def restart(progress: Progress, subjects: frozenset[str] | None, now: float) -> 
         now,
         {key: since for key, since in progress.well_since.items() if key not in doubted},
         progress.testing - doubted,
+        blind_since=progress.blind_since,
     )
 
 
@@ -77,9 +86,12 @@ def advance(
 ) -> Progress:
     """Obstacles are the unmet checks outside the devices: the GPU Operator's, and the Node's."""
     progress = _take_doubts(progress, health, events, samples, now)
+    progress = _doubt_the_unseen(progress, health, terms, now)
+    is_locked = any(sample.values[CONFIDENTIAL_READY] == 0 for sample in samples)
     record, verdict = progress.record, health.verdict
     failed = [fault for fault in verdict.faults if fault.severity is Severity.FAILED]
-    if record.stage is Stage.PASSED and not failed and verdict.devices.keys() <= record.passed:
+    is_in_doubt = failed or is_locked or not verdict.devices.keys() <= record.passed
+    if record.stage is Stage.PASSED and not is_in_doubt:
         return progress
     if record.stage is Stage.PASSED:  # The wait starts now, not when the last one did.
         progress = replace(progress, began=now, well_since={})
@@ -91,7 +103,7 @@ def advance(
     settled = {key for key, since in well_since.items() if now - since >= terms.settle} - passed
     busy = sorted({sample.device.key for sample in samples if sample.processes} & settled)
     testing, failure = progress.testing & well_since.keys(), progress.command_failure
-    if obstacles:
+    if obstacles or is_locked:
         testing = frozenset()
     elif not terms.has_commands:
         passed |= settled
@@ -115,6 +127,8 @@ def advance(
     elif unwell or not verdict.counted:
         doubtful = ", ".join(sorted(unwell)) or "one that should be here"
         stage, check, detail = overdue, "devices", f"not answering, or still suspect: {doubtful}"
+    elif is_locked:
+        check, detail = "confidential-computing", NOT_READY
     elif obstacles:
         stage, (check, detail) = overdue, obstacles[0]
     elif not waiting:
@@ -125,7 +139,22 @@ def advance(
         check = "commands"
         detail = "they are running" if testing else f"processes are running on {', '.join(busy)}"
     record = replace(record, stage=stage, check=check, detail=detail, passed=passed)
-    return Progress(record, progress.began, well_since, testing, failure)
+    return Progress(record, progress.began, well_since, testing, failure, progress.blind_since)
+
+
+def _doubt_the_unseen(
+    progress: Progress, health: HealthState, terms: Terms, now: float
+) -> Progress:
+    """A pass says nothing about devices that have long been out of sight, unless we let them go."""
+    silent = frozenset(key for key, up in health.answering.items() if not up)
+    is_blind = bool(silent or not health.answering or not health.counted) and not health.is_paused
+    since = (progress.blind_since or now) if is_blind else None
+    if since != progress.blind_since:
+        progress = replace(progress, blind_since=since)
+    has_passed = progress.record.stage is Stage.PASSED
+    if has_passed and since is not None and now - since >= terms.blind_patience:
+        return restart(progress, silent if health.answering else None, now)
+    return progress
 
 
 def _concerned(fault: Fault, health: HealthState) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """Who a device is."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -8,6 +9,8 @@ MAX_DEVICES = 64
 MAX_LINKS = 36
 MAX_INSTANCES = 8
 MAX_VDCUS = 16
+# The index of a card that the driver no longer lists, once another card has taken its number.
+NO_INDEX = -1
 
 
 class Vendor(StrEnum):
@@ -42,16 +45,20 @@ class Device(Struct, frozen=True):
     needs_licence: bool = False  # It is a vGPU guest, which works only while it is licensed.
     # The PCI slot at the far end of each NVLink, or "" where the driver does not say.
     link_ends: tuple[str, ...] = ()
+    shares_slot: bool = False  # Another device is a lower function of the same PCI slot.
 
     @property
     def key(self) -> str:
         """What faults are filed under: the PCI slot, which is all that the kernel's lines name."""
-        return slot_of(self.pci) if self.pci else f"{self.vendor}-{self.index}"
+        if not self.pci:
+            return f"{self.vendor}-{self.index}"
+        return self.pci if self.shares_slot else slot_of(self.pci)
 
     @property
     def name(self) -> str:
         kind = "GPU" if self.vendor is Vendor.NVIDIA else "DCU"
-        return f"{kind} {self.index} ({self.pci})" if self.pci else f"{kind} {self.index}"
+        numbered = kind if self.index == NO_INDEX else f"{kind} {self.index}"
+        return f"{numbered} ({self.pci})" if self.pci else numbered
 
     @property
     def gpu_instances(self) -> list[int]:
@@ -67,9 +74,41 @@ def slot_of(address: str) -> str:
     return address.partition(".")[0]
 
 
+def address_of(key: str) -> str:
+    """The PCI address that a `Device.key` stands for, or "" if it is none."""
+    if ":" not in key:
+        return ""
+    return key if "." in key else f"{key}.0"
+
+
+def slot_sharers(addresses: Iterable[str]) -> set[str]:
+    """The addresses that are not the lowest function of their slot."""
+    lowest: dict[str, str] = {}
+    return {one for one in sorted(addresses) if lowest.setdefault(slot_of(one), one) != one}
+
+
 class PciFunction(Struct, frozen=True):
     """An accelerator on the PCI bus, and the kernel driver that is bound to it, if any."""
 
     vendor: Vendor
     address: str
     driver: str
+    shares_slot: bool = False
+
+    @property
+    def key(self) -> str:
+        """As `Device.key`."""
+        return self.address if self.shares_slot else slot_of(self.address)
+
+    @property
+    def is_handed_over(self) -> bool:
+        """To a virtual machine, or to a driver that the vendor's library does not speak for."""
+        if self.vendor is Vendor.NVIDIA:
+            return self.driver not in ("", "nvidia", "nvgpu")
+        # The DCU's driver has had several names, so any but these is taken for it.
+        return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
+
+    @property
+    def is_bound(self) -> bool:
+        """To its vendor's driver."""
+        return bool(self.driver) and not self.is_handed_over

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from gpuward.model.devices import Device, Vendor
-from gpuward.model.faults import Fault
+from gpuward.model.devices import Device
+from gpuward.model.faults import Fault, Incident
 
 TYPE_PREFIX = "io.gpuward."
 
@@ -31,6 +31,7 @@ class HealthEvent(Struct, frozen=True):
     type: EventType
     fault: Fault
     note: str = ""
+    incident: Incident | None = None  # The one that a raised fault is part of.
 
 
 class CloudEvent(Struct, frozen=True, kw_only=True):
@@ -68,7 +69,7 @@ def cloud_event(
 
 
 def fault_data(event: HealthEvent, device: Device | None) -> dict[str, Any]:
-    fault = event.fault
+    fault, incident = event.fault, event.incident
     what = (
         f"{fault.reason}{' (a drill)' * fault.drill} on {device.name if device else fault.subject}"
     )
@@ -80,11 +81,15 @@ def fault_data(event: HealthEvent, device: Device | None) -> dict[str, Any]:
         message = f"Notice {what}: {fault.evidence}{f' ({event.note})' * bool(event.note)}{hit}"
     else:
         message = f"Fault {what}, {fault.severity}: {fault.summary} [{fault.evidence}].{hit} "
-        gpu = device.index if device and device.vendor is Vendor.NVIDIA else None
-        message += fault.way_out if gpu is None else fault.way_out_on(gpu)
-    return {
+        if incident and (incident.subject, incident.reason) != (fault.subject, fault.reason):
+            message += f"It is a symptom of {incident.reason} on {incident.subject}. "
+        message += (incident or fault).way_out
+    data = {
         **msgspec.structs.asdict(fault),
         "message": message,
         "note": event.note,
         "device": identity(device) if device else None,
     }
+    if incident:
+        data |= {"incident_reason": incident.reason, "incident_action": incident.action}
+    return data

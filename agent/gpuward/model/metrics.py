@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS, Device
+from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS, NO_INDEX, Device
 
 PREFIX = "gpuward_"
 
@@ -212,7 +212,7 @@ WATCHED = frozenset({
 DEVICE_INFO = Metric("device_info", "The device's identity.",
                      labels=_open("model", "pci", "serial", "driver"))
 DEVICE_UP = Metric(
-    "device_up", "0 once the device fails to answer or has no reading for three intervals.")
+    "device_up", "0 once the device fails to answer, or a call to it takes over three intervals.")
 SAMPLE_AGE = Metric("sample_age_seconds", "Time since the device last gave readings.")
 MIG_INFO = Metric("mig_info", "A MIG device's identity.", "nvidia",
                   labels=_open("gpu_instance", "compute_instance", "profile", "mig_uuid"))
@@ -342,4 +342,5 @@ def named_slots(device: Device, slots: Iterable[int]) -> Iterator[tuple[int, str
 
 
 def device_labels(device: Device) -> dict[str, str]:
-    return {"vendor": device.vendor.value, "gpu": str(device.index), "uuid": device.uuid}
+    index = "" if device.index == NO_INDEX else str(device.index)
+    return {"vendor": device.vendor.value, "gpu": index, "uuid": device.uuid}

@@ -4,16 +4,17 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from functools import partial
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from gpuward.health import machine, validation
+from gpuward.health import handover, machine, validation
 from gpuward.health.draft import Step
-from gpuward.health.state import BusScan, Moment, Policy
+from gpuward.health.state import HealthState, Moment, Policy, Scene
 from gpuward.health.validation import Obstacle, Terms
+from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
 from gpuward.model.faults import Fault, Health, Severity
@@ -87,15 +88,16 @@ class Monitor:
         if outbox:
             outbox.restore(self._undelivered, partial(self.saves.within, LAZY_SAVE))
             self._undelivered = outbox.waiting
-        step = machine.start(saved.memory if saved else None, boot_id, policy, now())
+        memory = saved.memory if saved else None
+        step = machine.start(memory, boot_id, policy, now(), keeper.unsaved_clearings())
         self._state = self.health = step.state
         self._tell(step.events)
         self.saves.within(0)
 
-    def on_samples(self, samples: list[Sample], bus: BusScan | None, moment: Moment) -> None:
+    def on_samples(self, samples: list[Sample], scene: Scene, moment: Moment) -> None:
         self._samples = samples
         self.recorder.see_samples(samples)
-        self._adopt(machine.on_samples(self._state, samples, bus, self.policy, moment))
+        self._adopt(machine.on_samples(self._state, scene, self.policy, moment))
 
     def on_signals(self, signals: list[Signal]) -> None:
         self._adopt(machine.on_signals(self._state, signals, self.policy, now()))
@@ -114,6 +116,17 @@ class Monitor:
 
     def on_tenancy(self, tenancy: Tenancy) -> None:
         self._state = replace(self._state, tenancy=tenancy)
+
+    @property
+    def known_cards(self) -> Container[str]:
+        return self._state.memory.inventory
+
+    @property
+    def node_record(self) -> NodeRecord | None:
+        return self._record_of(self.health)
+
+    def _record_of(self, state: HealthState) -> NodeRecord | None:
+        return handover.record_for_node(state.memory, unsaved=self._keeper.problem is not None)
 
     @property
     def is_testing(self) -> bool:
@@ -157,10 +170,10 @@ class Monitor:
         self.saves.within(0 if self._outbox and kind is not EventType.NOTICE else LAZY_SAVE)
         return self.history.add(event)
 
-    def recall(self, faults: list[Fault]) -> None:
+    def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
         # While saving fails, the Node is the better record of what an earlier run found.
         again = self._keeper.problem is not None
-        self._adopt(machine.recall(self._state, faults, self.policy, now(), again=again))
+        self._adopt(machine.recall(self._state, faults, record, self.policy, now(), again=again))
         self._publish()
 
     def clear(self, reason: str | None, subject: str | None) -> list[Fault]:
@@ -230,16 +243,20 @@ class Monitor:
             self._release.cancel()
             self._release = None
             self._shown.set()
-        before = self.health.verdict, self.validation
+        before, has_learnt = (self.health.verdict, self.validation), False
+        if self._state.memory is not self.health.memory:
+            has_learnt = self._record_of(self._state) != self.node_record
         self.health, self.validation = self._state, self._progress.record
-        if (self.health.verdict, self.validation) != before:
+        if has_learnt or (self.health.verdict, self.validation) != before:
             self._audience.verdict_changed()
 
     def _tell(self, events: list[HealthEvent]) -> None:
         devices = {sample.device.key: sample.device for sample in self._samples}
         for position, event in enumerate(events):
             fault, raised = event.fault, event.type is EventType.RAISED
-            data = fault_data(event, devices.get(fault.subject))
+            device = devices.get(fault.subject)
+            is_its_card = device and fault.uuid in ("", device.uuid or fault.uuid)
+            data = fault_data(event, device if is_its_card else None)
             level = LOG_LEVELS[fault.severity] if raised else logging.INFO
             number = self.announce(event.type, fault.uuid or fault.subject, data, level)
             if raised and len(events) - position <= MOST_RECORDINGS:
@@ -255,7 +272,10 @@ class Monitor:
             self._progress.record,
             dict(self._undelivered),
         )
+        was_saving = self._keeper.problem is None
         worked = await off_loop(partial(self._keeper.save, state))
+        if was_saving != (self._keeper.problem is None):
+            self._audience.verdict_changed()  # The Node keeps more while the disk does not.
         if self._outbox:
             self._outbox.release(state.outbox)
         if covered == self._fault_changes:

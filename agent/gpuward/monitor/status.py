@@ -42,6 +42,8 @@ def _why_readings_are_absent(sample: Sample) -> list[str]:
     notes = []
     if sample.up and sample.device.mig_devices and lacks("mig_activity_ratio", 0, "sm"):
         notes.append("Under MIG, NVML gives utilisation only through GPM, on Hopper and newer.")
+    if sample.up and sample.device.mig_devices and lacks("row_remap_failed"):
+        notes.append("With MIG instances, the driver does not show whether a row remap has failed.")
     if sample.up and lacks("memory_total_bytes"):
         notes.append("The driver reports no device memory, as where the host's is shared.")
     return notes
@@ -106,6 +108,7 @@ class StatusApi:
                 "health": state.verdict.node,
                 "devices": devices,
                 "validation": self._monitor.validation.public,
+                "incidents": state.verdict.incidents,
                 "faults": state.verdict.faults,
                 "notices": state.verdict.notices,
             }
@@ -113,7 +116,8 @@ class StatusApi:
 
     def _device(self, sample: Sample, uptime: float) -> Json:
         device, state = sample.device, self._monitor.health
-        card = state.memory.cards.get(device.uuid)
+        known = state.memory.inventory.get(device.key)
+        card = state.memory.cards.get(known.id) if known else None
         return {
             **describe(sample),
             "health": state.verdict.devices.get(device.key, Health.UNKNOWN),

@@ -1,5 +1,7 @@
 """Feeds one host's signals to the health machine."""
 
+from msgspec.structs import replace
+
 from gpuward.health import machine
 from gpuward.health.lines import is_follow_up
 from gpuward.health.machine import Step
@@ -16,7 +18,7 @@ MOST_REPEATS = 10
 
 class Node:
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self._policy = replace(policy, has_readings=False)
         self._state = machine.start(None, "0", policy, NO_TIME).state
         # A storm repeats one report, and after a few a repeat decides nothing new.
         self._repeats_left: dict[tuple[str, str], int] = {}

@@ -17,6 +17,8 @@ _NEEDLES = [marker.encode() for marker in (*MARKERS, "-- Boot ", "-- Reboot --")
 # journalctl's JSON gives a message that is not all printable as a list of bytes.
 _BYTE_LIST = b'"MESSAGE":['
 _CUT = "\N{HORIZONTAL ELLIPSIS}".encode()
+# The drivers write more after a code. These could be the first digits of a longer one.
+_ENDS_INSIDE_A_CODE = re.compile(rb"(?:(?:Xid \([^)]*\):|XID:) ?1?\d|SXid \S+ \d{1,4})\Z")
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 # Each begins with plain text, which keeps the search of a large file quick.
 _SIGNS_OF_THE_KERNEL = [
@@ -106,7 +108,8 @@ class SavedLog:
             else:
                 rest = text
         if rest:  # The mark keeps an Xid 119 that is cut short from being read as Xid 11.
-            yield _as_typed(rest) + (_CUT if self.damage else b"") + b"\n"
+            is_cut = self.damage or _ENDS_INSIDE_A_CODE.search(rest[-LONGEST_MESSAGE:])
+            yield _as_typed(rest) + (_CUT if is_cut else b"") + b"\n"
 
     def _as_utf8(self) -> Iterator[bytes]:
         try:

@@ -23,7 +23,7 @@ from gpuward.doctor.findings import CannotRunError
 from gpuward.doctor.scene import Scene
 from gpuward.model.devices import slot_of
 from gpuward.model.events import CloudEvent, timestamp
-from gpuward.model.faults import Fault
+from gpuward.model.faults import Fault, Incident
 from gpuward.monitor.recorder import Recording
 from gpuward.report import kernel
 from gpuward.report.machine import describe_machine
@@ -151,7 +151,7 @@ class Evidence:
                 f"When the agent last ran: {layout.counted(len(self._faults), 'fault')}"
             )
         for fault in self._faults:
-            yield from status.fault_lines(fault, self._devices, self.made, WIDTH)
+            yield from status.incident_lines(Incident.alone(fault), self._devices, self.made, WIDTH)
         rows = [
             (one.name, one.pci, one.model, one.serial, one.uuid, one.firmware, one.driver)
             for one in self._devices

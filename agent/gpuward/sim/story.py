@@ -1,6 +1,7 @@
 """The demo's node, and what happens to it."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from gpuward.sim.state import Fault
 
 GPUS, DCUS = 4, 2
 CRASHING_JOB, VICTIM = 0, 2
+ROUNDS_A_CARD = 3
 
 
 def build_node(folder: Path) -> SimulatedNode:
@@ -35,7 +37,7 @@ In 10 s GPU {VICTIM} is lost, and 15 s later it comes back. That repeats every m
 
 async def play(node: SimulatedNode, say: Callable[[str], None]) -> None:
     gpus = node.drivers[Vendor.NVIDIA]
-    while True:
+    for round_number in itertools.count(1):
         await asyncio.sleep(5)
         say(f"demo: a job crashes on GPU {CRASHING_JOB} (Xid 31). It is counted, and is no fault.")
         node.xid(CRASHING_JOB, 31)
@@ -43,6 +45,10 @@ async def play(node: SimulatedNode, say: Callable[[str], None]) -> None:
         say(f"demo: GPU {VICTIM} is lost. In a cluster, its node would now be tainted.")
         gpus.set_fault(VICTIM, Fault.LOST)
         await asyncio.sleep(15)
-        say(f"demo: GPU {VICTIM} answers again, so its fault will clear.")
+        if round_number % ROUNDS_A_CARD == 0:
+            say(f"demo: GPU {VICTIM} has been lost three times, and stays out. It is replaced.")
+            gpus.replace_card(VICTIM, generation=round_number)
+        else:
+            say(f"demo: GPU {VICTIM} answers again, so its fault will clear.")
         gpus.set_fault(VICTIM, Fault.NONE)
         await asyncio.sleep(35)

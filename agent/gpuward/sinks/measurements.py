@@ -69,11 +69,16 @@ def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement
     owners = {device.key: device_labels(device) for device in devices}
     totals = dict.fromkeys(owners, 0)
 
-    def owner(subject: str, vendor: str = "nvidia") -> dict[str, str]:
-        """The kernel can name a device that the driver never listed."""
+    def owner(subject: str, vendor: str | None, uuid: str = "") -> dict[str, str]:
+        """The kernel can name a device that the driver never listed, or lists no more."""
         if subject == NODE:
             return {}
-        return owners.get(subject) or {"vendor": vendor, "gpu": "", "uuid": "", "pci": subject}
+        listed = owners.get(subject)
+        if listed and uuid in ("", listed["uuid"] or uuid):
+            return listed
+        card = state.memory.inventory.get(subject)
+        pci = card.slot if card else subject
+        return {"vendor": vendor or "", "gpu": "", "uuid": uuid, "pci": pci}
 
     for key, count in state.memory.counts.items():
         subject, kind, code = split_count_key(key)
@@ -93,12 +98,12 @@ def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement
     for fault in verdict.faults:
         about = {"reason": fault.reason, "severity": fault.severity, "action": fault.action}
         drill = {"drill": "true"} if fault.drill else {}
-        vendor = "hygon" if fault.reason.startswith("dcu-") else "nvidia"
-        yield metrics.FAULT_ACTIVE, {**owner(fault.subject, vendor), **about, **drill}, 1
+        card = owner(fault.subject, fault.vendor, fault.uuid)
+        yield metrics.FAULT_ACTIVE, {**card, **about, **drill}, 1
     for notice in verdict.notices:
         if notice.reason.startswith("straggler-") and not notice.drill:
             reason = notice.reason.removeprefix("straggler-")
-            yield metrics.STRAGGLER, {**owner(notice.subject), "reason": reason}, 1
+            yield metrics.STRAGGLER, {**owner(notice.subject, notice.vendor), "reason": reason}, 1
 
 
 def of_everything(subject: Subject, now: float) -> Iterator[Measurement]:

@@ -2,16 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpuward.health.state import BusScan
-from gpuward.model.devices import Vendor
+from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.drivers import DriverReport
 from gpuward.model.metrics import PAUSED, PCI_DEVICES, Measurement
 from gpuward.model.readings import Sample
 from gpuward.runtime.errors import UserError
 from gpuward.runtime.tasks import off_loop
 from gpuward.sources.libraries import Locator
+from gpuward.sources.nvidia import fabric_manager
 from gpuward.sources.pci import PciBus
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
 
@@ -21,12 +25,22 @@ RELEASE_PATIENCE = 10.0
 
 class Devices:
     def __init__(
-        self, locators: dict[Vendor, Locator], sysfs: Path, interval: float, listener: Listener
+        self,
+        locators: dict[Vendor, Locator],
+        listener: Listener,
+        *,
+        root: Path,
+        sysfs: Path,
+        interval: float,
+        hang_timeout: float,
     ) -> None:
         self._supervisors = {
-            vendor: Supervisor(vendor, locate, listener, interval=interval)
+            vendor: Supervisor(
+                vendor, locate, listener, interval=interval, hang_timeout=hang_timeout
+            )
             for vendor, locate in locators.items()
         }
+        self._root, self._fabric_is_partitioned = root, False
         self._pci = PciBus(sysfs)
         self._pauses: dict[str, set[Vendor]] = {}
         self.bus: BusScan | None = None
@@ -37,9 +51,19 @@ class Devices:
     def has_looked(self, now: float) -> bool:
         return all(source.has_looked(now) for source in self._supervisors.values())
 
-    def forget_missing(self) -> None:
+    def drivers(self) -> dict[Vendor, DriverReport]:
+        reports = {vendor: source.report() for vendor, source in self._supervisors.items()}
+        if self._fabric_is_partitioned:
+            reports[Vendor.NVIDIA] = replace(reports[Vendor.NVIDIA], partitioned_fabric=True)
+        return reports
+
+    def place(self, sample: Sample, address: str) -> None:
+        """Give a device that cannot say where it is the address that it must have."""
+        self._supervisors[sample.device.vendor].roster.place(sample.device.index, address)
+
+    def forget_missing(self, *, but: Container[str]) -> None:
         for source in self._supervisors.values():
-            source.forget_missing()
+            source.roster.forget_missing(but=but)
 
     @property
     def is_paused(self) -> bool:
@@ -74,7 +98,7 @@ class Devices:
                 yield PCI_DEVICES, {"vendor": vendor}, count
 
     async def scan_bus(self) -> None:
-        before, functions = self.bus, await off_loop(self._pci.scan)
+        before, functions = self.bus, await off_loop(self._read_host)
         if functions is None:
             self.bus = None
             return
@@ -83,6 +107,11 @@ class Devices:
         for found in set(watched) - set(before.functions) if before else ():
             if found.driver:
                 self._supervisors[found.vendor].reopen()
+
+    def _read_host(self) -> tuple[PciFunction, ...] | None:
+        if Vendor.NVIDIA in self._supervisors:
+            self._fabric_is_partitioned = fabric_manager.is_partitioned(self._root)
+        return self._pci.scan()
 
     async def run(self) -> None:
         """Cancelling it closes the vendors' libraries."""

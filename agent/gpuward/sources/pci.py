@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.devices import PciFunction, Vendor, slot_sharers
 
 VENDOR_IDS = {0x10DE: Vendor.NVIDIA, 0x1D94: Vendor.HYGON}
 DISPLAY, ACCELERATOR, COPROCESSOR = 0x03, 0x12, 0x0B40
@@ -28,10 +28,11 @@ class PciBus:
             }
         except (OSError, ValueError):
             return None
+        found = {address: vendor for (address, _), vendor in self._vendors.items() if vendor}
+        sharers = slot_sharers(found)
         return tuple(
-            PciFunction(vendor, address, self._driver_of(address))
-            for (address, _), vendor in self._vendors.items()
-            if vendor
+            PciFunction(vendor, address, self._driver_of(address), address in sharers)
+            for address, vendor in found.items()
         )
 
     def _vendor_of(self, address: str) -> Vendor | None:

@@ -1,6 +1,7 @@
 """The state file. Every method blocks. Each save is one transaction, so a kill loses no part."""
 
 import contextlib
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,12 +12,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuward.health.state import Card, Memory
+from gpuward.health.state import Memory
 from gpuward.model.events import CloudEvent
 from gpuward.model.faults import Fault
-from gpuward.model.signals import LogPosition
+from gpuward.model.signals import Kind, LogPosition
+from gpuward.model.tolerant import salvage
 from gpuward.model.validation import Validation
 from gpuward.runtime.errors import UserError
+from gpuward.store import upgrade
 
 T = TypeVar("T")
 
@@ -33,8 +36,10 @@ MIGRATIONS = [
     CREATE TABLE recordings (sequence INTEGER PRIMARY KEY, zlib_json BLOB NOT NULL);
     """,
     "CREATE TABLE outbox (sequence INTEGER PRIMARY KEY, json TEXT NOT NULL);",
+    "",  # The same tables. `upgrade` says what has changed in them.
 ]
 FORMAT = len(MIGRATIONS)
+_COUNTER = re.compile(rf"[^/]+/(?:{'|'.join(Kind)})/[0-9]+")
 _CORRUPTION = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 
 
@@ -61,6 +66,10 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def _optional(raw: object, kind: type[T]) -> T | None:
+    return salvage(raw, kind) if isinstance(raw, dict) else None
+
+
 @contextlib.contextmanager
 def _as_os_errors() -> Iterator[None]:
     try:
@@ -69,7 +78,7 @@ def _as_os_errors() -> Iterator[None]:
         if getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(_CORRUPTION):
             raise CorruptError(str(error)) from None
         raise OSError(str(error)) from None
-    except (msgspec.DecodeError, KeyError, TypeError, UnicodeError) as error:
+    except (msgspec.DecodeError, AttributeError, KeyError, TypeError, UnicodeError) as error:
         raise CorruptError(f"a record does not decode: {error}") from None
 
 
@@ -88,19 +97,19 @@ class Database:
             with contextlib.closing(self._connect("rw")) as database:
                 if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                     raise CorruptError(verdict)
-                if self._format(database) == 0:
-                    return None
-                self._migrate(database)
-                self._written = self._read(database)
-        return self._written
+                number = self._check_format(database)
+                # It is migrated by the first save, so that it can be read from a full disk.
+                saved = self._read(database, number) if number else None
+        self._written = saved if number == FORMAT else None
+        return saved
 
     def save(self, state: Saved) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         before, self._written = self._written if self.path.exists() else None, None
         self.path.touch(0o600)
         with _as_os_errors(), contextlib.closing(self._connect("rw")) as database:
-            self._migrate(database)
-            database.execute("BEGIN IMMEDIATE")
+            steps = "".join(MIGRATIONS[self._check_format(database) :])
+            database.executescript(f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT};")
             self._write(database, state, before)
             database.execute("COMMIT")
         self._written = state
@@ -140,40 +149,36 @@ class Database:
             )
         return found
 
-    def _migrate(self, database: sqlite3.Connection) -> None:
-        for number in range(self._check_format(database), FORMAT):
-            database.executescript(
-                f"BEGIN; {MIGRATIONS[number]} PRAGMA user_version = {number + 1}; COMMIT;"
-            )
-
     @staticmethod
-    def _read(database: sqlite3.Connection) -> Saved | None:
+    def _read(database: sqlite3.Connection, number: int) -> Saved | None:
         def rows(query: str) -> dict[Any, Any]:
             return dict(database.execute(f"SELECT {query} ORDER BY 1").fetchall())
 
-        decode, named = msgspec.json.decode, rows("name, json FROM memory")
+        def decoded(query: str) -> dict[Any, Any]:
+            return {key: msgspec.json.decode(text) for key, text in rows(query).items()}
+
+        named = decoded("name, json FROM memory")
         if not named:  # Killed before its first save.
             return None
-        faults = [decode(text, type=Fault) for text in rows("position, json FROM faults").values()]
-        cards = {
-            uuid: decode(text, type=Card) for uuid, text in rows("uuid, json FROM cards").items()
-        }
+        stored = named["health"] | {"cards": decoded("uuid, json FROM cards")}
+        if number < 3:
+            upgrade.from_format_2(stored)
+        memory = salvage(stored, Memory)
+        faults = salvage(list(decoded("position, json FROM faults").values()), list[Fault])
+        outbox = decoded("sequence, json FROM outbox") if number > 1 else {}
         return Saved(
             replace(
-                decode(named["health"], type=Memory),
+                memory,
                 faults={fault.key: fault for fault in faults},
-                cards=cards,
+                counts={key: n for key, n in memory.counts.items() if _COUNTER.fullmatch(key)},
             ),
-            decode(named["log_position"], type=LogPosition | None),
-            {
-                n: decode(text, type=CloudEvent)
-                for n, text in rows("sequence, json FROM events").items()
-            },
+            _optional(named.get("log_position"), LogPosition),
+            salvage(decoded("sequence, json FROM events"), dict[int, CloudEvent]),
             rows("sequence, zlib_json FROM recordings"),
-            decode(named.get("validation", "null"), type=Validation | None),
+            _optional(named.get("validation"), Validation),
             {
-                n: msgspec.json.encode(decode(text, type=CloudEvent))
-                for n, text in rows("sequence, json FROM outbox").items()
+                sequence: msgspec.json.encode(event)
+                for sequence, event in salvage(outbox, dict[int, CloudEvent]).items()
             },
         )
 

@@ -4,9 +4,11 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from gpuward.model.cards import Clearing
 from gpuward.model.metrics import STATE_SET_ASIDE, STATE_UP, Measurement
 from gpuward.runtime.logs import Complaint
 from gpuward.store.database import CorruptError, Database, NewerFormatError, Saved
+from gpuward.store.reserve import Reserve
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +18,7 @@ class Keeper:
 
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder)
+        self._reserve = Reserve(folder)
         self._complaint = Complaint(log)
         self._set_aside = 0
         self._may_write = True
@@ -36,9 +39,17 @@ class Keeper:
             self._complain("read", error, "until the agent restarts")
             return None
 
+    def unsaved_clearings(self) -> list[Clearing]:
+        """Those of an earlier run that its state file may lack."""
+        return self._reserve.read()
+
     def save(self, state: Saved) -> bool:
-        if not self._may_write:
-            return True  # There is no use in trying again.
+        """False if it is worth trying again."""
+        is_done = not self._may_write or self._save(state)
+        self._reserve.write(list(state.memory.clearings.values()) if self.problem else [])
+        return is_done
+
+    def _save(self, state: Saved) -> bool:
         try:
             self._around_corruption(lambda: self._database.save(state))
         except (OSError, CorruptError, NewerFormatError) as error:

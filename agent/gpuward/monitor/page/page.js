@@ -31,7 +31,8 @@ function show(id, ...children) {
 
 const badge = (state) => html("span", { class: `badge ${state}` }, state);
 const banner = (state, text) => html("section", { class: state }, html("p", {}, text));
-const nameOf = (device) => `${device.vendor === "nvidia" ? "GPU" : "DCU"} ${device.gpu}`;
+// A missing card's index may have gone to another.
+const nameOf = (device) => `${device.vendor === "nvidia" ? "GPU" : "DCU"} ${device.gpu < 0 ? `(${device.pci})` : device.gpu}`;
 const pods = (workloads) => [...new Set(workloads.map((one) => `${one.namespace}/${one.pod}`))].join(", ");
 const clock = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
@@ -67,22 +68,29 @@ function deviceRow(device) {
     html("td", {}, pods(device.workloads) || (!parts && "–"), parts && html("small", {}, parts)));
 }
 
-function faultCard(fault, devices) {
-  const device = devices.find((one) => one.subject === fault.subject);
-  const where = device ? nameOf(device) : fault.subject === "node" ? "the node" : fault.subject;
-  const serial = fault.serial || device?.serial;
+function incidentCard(incident, devices) {
+  const deviceOf = ({ subject }) => devices.find((one) => one.subject === subject);
+  const where = (one) => (deviceOf(one) ? nameOf(deviceOf(one)) : one.subject === "node" ? "the node" : one.subject);
+  const { faults, drill } = incident, device = deviceOf(incident);
+  const cause = faults.find((one) => one.subject === incident.subject && one.reason === incident.reason);
+  const serial = incident.serial || device?.serial;
   const failures = device?.record?.failures > 1 && `has failed ${device.record.failures} times`;
-  const card = [device?.pci, serial && `serial ${serial}`, fault.uuid, failures].filter(Boolean).join(", ");
-  const steps = device?.vendor === "nvidia" ? fault.way_out.replaceAll(" GPU`", ` ${device.gpu}\``) : fault.way_out;
-  return html("section", { class: fault.severity },
-    html("h2", {}, badge(fault.severity), ` ${fault.reason}${fault.drill ? " (a drill)" : ""} on ${where}: ${fault.summary}`),
+  const card = [device?.pci, serial && `serial ${serial}`, incident.uuid, failures].filter(Boolean).join(", ");
+  const symptoms = faults.filter((one) => one !== cause);
+  const rows = [...new Set(symptoms.map((one) => one.reason))].map((reason) => {
+    const alike = symptoms.filter((one) => one.reason === reason);
+    return html("li", {}, `${reason} on ${alike.map(where).join(", ")}: ${alike[0].summary}`);
+  });
+  return html("section", { class: incident.severity },
+    html("h2", {}, badge(incident.severity), ` ${incident.reason}${drill ? " (a drill)" : ""} on ${where(incident)}: ${incident.summary}`),
     facts([
-      ["Since", clock(fault.since * 1000)],
+      ["Action", !drill && incident.action],
+      ["Next step", drill ? "Nothing: a drill ends by itself." : withCode(incident.way_out)],
+      ["Since", clock(incident.since * 1000)],
       ["Card", card],
-      ["Workloads", pods(fault.workloads)],
-      ["Evidence", fault.evidence],
-      ["Action", !fault.drill && fault.action],
-      ["Next step", fault.drill ? "Nothing: a drill ends by itself." : withCode(steps)],
+      ["Workloads", pods(faults.flatMap((one) => one.workloads))],
+      ["Evidence", (cause ?? faults[0]).evidence],
+      ["Symptoms", rows.length && html("ul", {}, rows)],
     ]));
 }
 
@@ -95,9 +103,8 @@ function drawStatus(status) {
   show("banners",
     status.paused && banner("unknown", "Paused: the agent has let go of the driver."),
     !devices.length && banner("unknown", status.ready ? withCode("No device was found. `gpuward doctor` says why.") : "Looking for devices."));
-  show("faults", [...status.faults, ...status.notices]
-    .sort((one, other) => (other.severity === "failed") - (one.severity === "failed"))
-    .map((fault) => faultCard(fault, devices)));
+  const notices = status.notices.map((notice) => ({ ...notice, faults: [notice] }));
+  show("faults", [...status.incidents, ...notices].map((incident) => incidentCard(incident, devices)));
   const titles = ["Device", "Health", ...COLUMNS.map((column) => column.title), "Workload"];
   show("devices", devices.length && html("section", {}, html("table", {},
     html("thead", {}, html("tr", {}, titles.map((title) => html("th", { scope: "col" }, title)))),

@@ -8,7 +8,7 @@ from math import isnan, nan
 
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import split_count_key
-from gpuward.model.devices import Vendor
+from gpuward.model.devices import NO_INDEX, Vendor
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Kind
 from gpuward.model.workloads import Holding
@@ -23,10 +23,17 @@ from gpuward.sinks.prometheus.exposition import Foreign, label_text, render_fore
 
 log = logging.getLogger(__name__)
 
+# A `Device.key`, and a GPU instance of it or None for the whole.
+Part = tuple[str, int | None]
 Series = tuple[Foreign, str, float]
 
 # Rates need two readings, so nothing is called absent before a few of them.
 PATIENCE_SPANS = 4
+
+
+def _part_of(entity: Entity) -> Part:
+    device = entity.sample.device
+    return device.key, None if entity.part is None else device.gpu_instances[entity.part]
 
 
 class DcgmView:
@@ -38,7 +45,7 @@ class DcgmView:
         self._node, self._subject, self._options, self._spans = node, subject, options, spans
         self._counters = counters
         self.jobs: dict[str, list[str]] = {}
-        self._histories: dict[str, GpuHistory] = {}
+        self._histories: dict[Part, GpuHistory] = {}
         self._catalogue = Catalogue()
         self._answering_since: float | None = None
         self._checked: list[Counter] | None = None
@@ -49,12 +56,14 @@ class DcgmView:
 
     def observe(self, now: float) -> None:
         """To be called in every cycle."""
-        gpus, xids = self._gpus(now), self._xids()
+        gpus = self._gpus(now)
+        xids, histories = self._xids(gpus), {}
         for sample in gpus:
-            key = sample.device.key
-            if key not in self._histories:
-                self._histories[key] = GpuHistory(self._spans, xids.get(key, Tally()))
-            self._histories[key].see(sample, xids.get(key, Tally()), now)
+            for instance in (None, *sample.device.gpu_instances):
+                part = sample.device.key, instance
+                histories[part] = self._histories.get(part) or GpuHistory(self._spans, xids[part])
+                histories[part].see(sample, xids[part], now)
+        self._histories = histories
         self._answering_since = (self._answering_since or now) if any(g.up for g in gpus) else None
         waited = now - (self._answering_since or now)
         if self._checked is not self._counters and waited > PATIENCE_SPANS * self._spans.links:
@@ -65,30 +74,42 @@ class DcgmView:
         now, held = time.monotonic(), dict[tuple[str, int | None], list[Holding]]()
         for holding in self._subject.holdings:
             held.setdefault((holding.key, holding.part), []).append(holding)
-        xids, series = self._xids(), list[Series]()
-        for entity in self._entities(self._gpus(now)):
-            device = entity.sample.device
-            instance = None if entity.part is None else device.gpu_instances[entity.part]
-            holders = held.get((device.key, instance), [])
-            series += self._series(entity, instance, holders, xids.get(device.key, Tally()), now)
+        gpus = self._gpus(now)
+        xids, series = self._xids(gpus), list[Series]()
+        for entity in self._entities(gpus):
+            part = _part_of(entity)
+            series += self._series(entity, part[1], held.get(part, []), xids[part], now)
         return render_foreign(series)
 
     def _gpus(self, now: float) -> list[Sample]:
         samples = self._subject.samples(now)
-        return [one for one in samples if one.device.vendor is Vendor.NVIDIA and one.device.uuid]
+        gpus = [one for one in samples if one.device.vendor is Vendor.NVIDIA and one.device.uuid]
+        return [one for one in gpus if one.device.index != NO_INDEX]
 
-    def _xids(self) -> dict[str, Tally[str]]:
-        """For each `Device.key`, with the latest code last."""
-        found: dict[str, Tally[str]] = {}
-        for key, count in self._subject.health.memory.counts.items():
+    def _xids(self, gpus: list[Sample]) -> dict[Part, Tally[str]]:
+        """With the latest code last. An instance has the GPU's, but for other instances' own."""
+        memory = self._subject.health.memory
+        found = {
+            (gpu.device.key, instance): Tally[str]()
+            for gpu in gpus
+            for instance in (None, *gpu.device.gpu_instances)
+        }
+        named: dict[str, dict[str, int]] = {}
+        for key, count in memory.instance_counts.items():
+            whole, _, instance_id = key.rpartition("/")
+            named.setdefault(whole, {})[instance_id] = count
+        for key, count in memory.counts.items():
             subject, kind, code = split_count_key(key)
-            if kind is Kind.XID:
-                found.setdefault(subject, Tally())[str(code)] = count
+            for (device, instance), tally in found.items():
+                if device == subject and kind is Kind.XID:
+                    others = [n for name, n in named.get(key, {}).items() if name != str(instance)]
+                    if (own := count if instance is None else count - sum(others)) > 0:
+                        tally[str(code)] = own
         return found
 
     def _entities(self, gpus: list[Sample]) -> Iterator[Entity]:
         for sample in gpus:
-            history = self._histories.get(sample.device.key)
+            history = self._histories.get((sample.device.key, None))
             rates = history.link_rates if history and sample.up else {}
             for part in labels.parts_shown(sample.device, self._options.devices):
                 yield Entity(sample, part, len(gpus), rates)
@@ -152,7 +173,7 @@ class DcgmView:
         if field.read:
             value = field.read(entity)
             return [({}, nan if isinstance(value, str) else value)]
-        sample, history = entity.sample, self._histories.get(entity.sample.device.key)
+        sample, history = entity.sample, self._histories.get(_part_of(entity))
         if field is fields.LAST_XID:
             code = next(reversed(xids), "0")
             meaning = self._catalogue[f"xid-{code}"].meaning if xids else "No Error"

@@ -38,7 +38,8 @@ def describe_error(error: Any) -> str:
 def lacks_access(folder: Path) -> bool:
     """NVML leaves out a GPU whose device file it may not open, just as it does a broken one."""
     files = list(folder.glob("nvidia[0-9]*"))
-    return bool(files) and not any(os.access(file, os.R_OK | os.W_OK) for file in files)
+    has_any = bool(files) or (folder / "nvidiactl").exists()  # As a container given no GPU has.
+    return has_any and not any(os.access(file, os.R_OK | os.W_OK) for file in files)
 
 
 class NvidiaBackend:

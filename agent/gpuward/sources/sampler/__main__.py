@@ -74,14 +74,17 @@ class Sampler:
         try:
             self._backend = open_backend(self._job)
         except UnavailableError as error:
-            self._finish(protocol.Unavailable(str(error)))
+            self._finish(protocol.Unavailable(str(error), error.code))
             return
         count = min(self._backend.count, MAX_DEVICES)
         if count == 0:
-            self._finish(protocol.Unavailable("the driver lists no devices"))
+            self._finish(protocol.Unavailable("the driver lists no devices", code=0))
         elif self._job.probe is not None:
-            if self._job.probe < count:
-                self._task(self._backend, self._job.probe, PROBE_INTERVAL).probe(PROBE_SECONDS)
+            for index in range(count):
+                is_sound = self._job.probe == protocol.EVERY_DEVICE and index not in self._job.skip
+                if is_sound or self._job.probe == index:
+                    seconds = PROBE_SECONDS if self._job.probe == index else 0
+                    self._task(self._backend, index, PROBE_INTERVAL).probe(seconds)
             self._finish(protocol.Survived())
         else:
             self._send(protocol.Opened(count))

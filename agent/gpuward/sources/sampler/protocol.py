@@ -9,6 +9,8 @@ from gpuward.model.devices import MAX_DEVICES, Device, Vendor
 EVENTS_ROW = MAX_DEVICES
 SURVEY_ROW = MAX_DEVICES + 1
 ROWS = MAX_DEVICES + 2
+# For `Job.probe`.
+EVERY_DEVICE = -1
 
 
 class Library(Struct, frozen=True):
@@ -38,7 +40,10 @@ class Opened(Message, frozen=True):
 
 
 class Unavailable(Message, frozen=True):
+    """`code` is the vendor's return code, if it gave one. It is 0 if it only lists no device."""
+
     reason: str
+    code: int | None = None
 
 
 class Described(Message, frozen=True):

@@ -1,9 +1,11 @@
 """One vendor's devices, remembered across sampler restarts."""
 
+from collections.abc import Container
+
 from msgspec.structs import replace
 
 from gpuward._fast.snapshot import RowCopy, Snapshot
-from gpuward.model.devices import Device, Vendor
+from gpuward.model.devices import NO_INDEX, Device, Vendor, slot_sharers
 from gpuward.model.metrics import SLOTS
 from gpuward.model.readings import Process, Sample, Status
 
@@ -48,6 +50,9 @@ class Entry:
         }
         self.sample.device, self.generation = replace(device, **kept), generation
 
+    def amend(self, **changes: object) -> None:
+        self.sample.device = replace(self.sample.device, **changes)
+
 
 def _could_be(known: Device, seen: Device) -> bool:
     return all(
@@ -83,21 +88,62 @@ class Roster:
             entry.silence(Status.UNWATCHED)
 
     def describe(self, device: Device, generation: int) -> None:
-        listed = self._listed[device.index].sample.device
-        known = self._unlisted.pop(device.key, None)
-        if known and not _could_be(known.sample.device, device):
-            known = None  # The slot holds another card now.
-        if known or not _could_be(listed, device):
-            if listed.key != device.key:
-                self._unlist(device.index)
-            self._listed[device.index] = known or Entry(device)
-        self._listed[device.index].describe(device, generation)
+        """A driver that has been reloaded may list the same cards in any order."""
+        index, here = device.index, self._listed[device.index]
+        if device.pci and device.pci != here.sample.device.pci:
+            self._bring_to(index, device)
+        if not _could_be(self._listed[index].sample.device, device):
+            self._listed[index] = Entry(device)  # The slot holds another card now.
+        self._listed[index].describe(device, generation)
+        self._tell_functions_apart()
+
+    def _bring_to(self, index: int, device: Device) -> None:
+        """Put the entry that has this device's address at its index."""
+        here = self._listed[index]
+        # Until a device has spoken, it is only presumed to be the one that had its index.
+        presumed = {
+            other: entry.sample.device
+            for other, entry in self._listed.items()
+            if other != index and entry.generation == NO_GENERATION
+        }
+        for other, known in presumed.items():
+            if known.pci == device.pci:
+                self._listed[index], self._listed[other] = self._listed[other], here
+                here.amend(index=other)
+                here.generation = NO_GENERATION
+                return
+        if here.sample.device.pci:
+            self._unlist(index)
+            here = Entry(Device(self._vendor, index))
+        if device.pci not in self._unlisted and device.uuid:  # The card may have a new address.
+            for other in [other for other, known in presumed.items() if known.uuid == device.uuid]:
+                self._listed[other] = Entry(Device(self._vendor, other))
+        self._listed[index] = self._unlisted.pop(device.pci, here)
+
+    def _tell_functions_apart(self) -> None:
+        entries = [*self._listed.values(), *self._unlisted.values()]
+        sharers = slot_sharers(filter(None, (entry.sample.device.pci for entry in entries)))
+        for entry in entries:
+            if entry.sample.device.shares_slot != (entry.sample.device.pci in sharers):
+                entry.amend(shares_slot=not entry.sample.device.shares_slot)
+
+    def place(self, index: int, address: str) -> None:
+        entry, known = self._listed[index], self._unlisted.pop(address, None)
+        entry.sample.device = known.sample.device if known else entry.sample.device
+        entry.amend(index=index, pci=address)
+        self._tell_functions_apart()
 
     def drop(self, index: int) -> None:
         self._listed.pop(index, None)
 
-    def forget_missing(self) -> None:
-        self._unlisted.clear()
+    def forget_missing(self, *, but: Container[str]) -> None:
+        for address, entry in list(self._unlisted.items()):
+            if entry.sample.status is Status.MISSING and entry.sample.device.key not in but:
+                del self._unlisted[address]
+
+    @property
+    def count(self) -> int:
+        return len(self._listed)
 
     def device(self, index: int) -> Device:
         entry = self._listed.get(index)
@@ -133,10 +179,13 @@ class Roster:
             )
             for entry in self._unlisted.values():
                 entry.silence(Status.MISSING if certain else Status.UNWATCHED)
+                successor = self._listed.get(entry.sample.device.index)
+                if successor and successor.sample.device.pci:
+                    entry.amend(index=NO_INDEX)
                 found.append(entry.sample)
         return found
 
     def _unlist(self, index: int) -> None:
         entry = self._listed.pop(index)
         if entry.sample.device.pci:
-            self._unlisted[entry.sample.device.key] = entry
+            self._unlisted[entry.sample.device.pci] = entry

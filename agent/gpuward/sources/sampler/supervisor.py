@@ -1,7 +1,8 @@
 """Keeps one vendor's sampler running, whatever its library does.
 
-There are at most two processes: the sampler, and a probe that tries a device which crashed it.
-Neither is replaced until it has really ended, so a driver that holds them cannot multiply them.
+There are at most two processes: the sampler, and a probe that tries a device which crashed it, or
+a driver that seems to hang. Neither is replaced until it has really ended, so a driver that holds
+them cannot multiply them.
 """
 
 import asyncio
@@ -14,8 +15,10 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from gpuward.model.devices import MAX_DEVICES, Vendor
+from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SAMPLER_CRASHES, SAMPLER_UP, Measurement
-from gpuward.model.readings import Sample
+from gpuward.model.readings import Sample, Status
+from gpuward.model.return_codes import Meaning, return_code
 from gpuward.model.signals import Kind, Signal
 from gpuward.runtime.logs import Complaint
 from gpuward.runtime.tasks import off_loop, wait_for_event
@@ -33,6 +36,7 @@ OPEN_PATIENCE, OPEN_TIMEOUT = 10.0, 180.0
 FIRST_READING_PATIENCE = 3.0
 PROBE_PAUSE, PROBE_TIMEOUT = 2.0, 30.0
 SHARED_THREAD_PAUSE = 30.0
+TIMED_OUT = protocol.Unavailable(f"it did not answer in {OPEN_TIMEOUT:.0f} s")
 
 
 class Listener(Protocol):
@@ -49,12 +53,13 @@ class Supervisor:
         listener: Listener,
         *,
         interval: float,
+        hang_timeout: float,
     ) -> None:
         self.vendor, self._locate, self._listener = vendor, locate, listener
         self._job: Callable[[protocol.Library], protocol.Job] = lambda library: protocol.Job(
             vendor, library, interval, frozenset(self._crashers)
         )
-        self._roster = Roster(vendor, FIRST_READING_PATIENCE)
+        self.roster = Roster(vendor, FIRST_READING_PATIENCE)
         self._crashers: set[int] = set()
         self._running: tuple[Child, protocol.Job] | None = None
         self._crashes = 0
@@ -63,13 +68,25 @@ class Supervisor:
         self._probe: Child | None = None
         self._nudge, self._probe_wanted = asyncio.Event(), asyncio.Event()
         self._complaint = Complaint(log)
+        self._report, self._hang_timeout = DriverReport(), hang_timeout
+        self._awaited: protocol.Job | None = None  # Its sampler has started, and not given up.
+
+    def report(self) -> DriverReport:
+        if self._paused:
+            return DriverReport(DriverState.PAUSED, openings=self._report.openings)
+        if self._running and self._report.listed != self.roster.count:
+            self._note(listed=self.roster.count)
+        return self._report
+
+    def _note(self, **changes: object) -> None:
+        self._report = replace(self._report, **changes)
 
     def samples(self, now: float) -> list[Sample]:
-        return self._roster.samples(now, self._crashers)
+        return self.roster.samples(now, self._crashers)
 
     def has_looked(self, now: float) -> bool:
         """Has the first discovery ended, with or without devices?"""
-        return self._paused or self._gave_up_once or self._roster.is_settled(now)
+        return self._paused or self._gave_up_once or self.roster.is_settled(now)
 
     @property
     def problem(self) -> str | None:
@@ -86,12 +103,10 @@ class Supervisor:
         """Libraries list devices once, when they are opened."""
         self._nudge.set()
 
-    def forget_missing(self) -> None:
-        self._roster.forget_missing()
-
     def set_paused(self, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
+            self._note(state=DriverState.OPENING, hung=False)
             self._nudge.set()
             if paused and self._probe:
                 self._probe.hang_up()
@@ -104,6 +119,7 @@ class Supervisor:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sample_for_ever())
             tasks.create_task(self._probe_for_ever())
+            tasks.create_task(self._watch_for_hangs())
 
     async def _sample_for_ever(self) -> None:
         delay, last_ran = FIRST_RETRY, time.monotonic()
@@ -125,24 +141,40 @@ class Supervisor:
 
     async def _try_libraries(self) -> bool:
         """Sample with the first library that opens, until that ends. False if none did."""
-        problems = []
+        problems: dict[str, protocol.Unavailable] = {}
         try:
             for library in await off_loop(self._locate):
                 problem = None if self._paused else await self._sample(self._job(library))
                 if problem is None:
                     return True
-                problems.append(f"{library.path}: {problem}")
+                problems[library.path] = problem
         except NotFoundError as error:
-            self._give_up(str(error), logging.WARNING if error.was_named else logging.INFO)
+            level = logging.WARNING if error.was_named else logging.INFO
+            self._give_up(str(error), DriverState.UNUSABLE, level=level)
         except OSError as error:
-            self._give_up(f"the sampler cannot start: {error}")
+            self._give_up(f"the sampler cannot start: {error}", DriverState.UNUSABLE)
         else:
-            self._give_up("; ".join(problems))
+            text = "; ".join(f"{path}: {problem.reason}" for path, problem in problems.items())
+            self._give_up(text, *self._most_telling([one.code for one in problems.values()]))
         return False
 
-    def _give_up(self, problem: str, level: int = logging.WARNING) -> None:
+    def _most_telling(self, codes: list[int | None]) -> tuple[DriverState, int]:
+        """A library that got through to the driver says more than one that did not."""
+        given = [code for code in codes if code is not None]
+        if self._awaited or not given:
+            return DriverState.OPENING if self._awaited else DriverState.UNUSABLE, 0
+        code = min(
+            given, key=lambda one: return_code(self.vendor, one).meaning is Meaning.NO_ACCESS
+        )
+        return DriverState.REFUSING if code else DriverState.EMPTY, code
+
+    def _give_up(
+        self, problem: str, state: DriverState, code: int = 0, *, level: int = logging.WARNING
+    ) -> None:
         self._complaint.make(f"No {self.vendor} devices for now, still looking: {problem}", level)
         self._gave_up_once = True
+        self._note(state=state, code=code)
+        self.roster.closed(for_long=True)
         self._listener.devices_changed()
 
     @contextlib.asynccontextmanager
@@ -158,8 +190,9 @@ class Supervisor:
         finally:
             self._children -= 1
 
-    async def _sample(self, job: protocol.Job) -> str | None:
+    async def _sample(self, job: protocol.Job) -> protocol.Unavailable | None:
         """One sampler's life. Returns why its library is of no use, if so."""
+        self._awaited = job
         async with self._child(job) as child:
             following = asyncio.create_task(self._follow(child, job))
             nudged = asyncio.create_task(self._nudge.wait())
@@ -169,64 +202,71 @@ class Supervisor:
                 following.cancel()
                 nudged.cancel()
                 opened, self._running = self._running is not None, None
-                self._roster.closed(for_long=self._paused)
-        if following.cancelled():
+                self.roster.closed(for_long=self._paused)
+                if opened:
+                    self._note(state=DriverState.OPENING, listed=0)
+        if following.cancelled() or not following.done():
             return None
-        if (problem := following.result()) or not child.failure:
+        problem = following.result()
+        if problem is not TIMED_OUT:
+            self._awaited = None
+        if problem or not child.failure:
             return problem
         self._crashes += 1
         if not opened:
-            return f"it crashed while opening ({child.failure})"
+            return protocol.Unavailable(f"it crashed while opening ({child.failure})")
         self._isolate(child)
         return None
 
-    async def _follow(self, child: Child, job: protocol.Job) -> str | None:
+    async def _follow(self, child: Child, job: protocol.Job) -> protocol.Unavailable | None:
         loop = asyncio.get_running_loop()
         slow = f"{job.library.path} has not answered since it was loaded"
-        impatience = loop.call_later(OPEN_PATIENCE, self._give_up, slow)
+        impatience = loop.call_later(OPEN_PATIENCE, self._give_up, slow, DriverState.OPENING)
         try:
             async with asyncio.timeout(OPEN_TIMEOUT) as opening:
                 async for report in child.reports():
                     if isinstance(report, protocol.Unavailable):
-                        return report.reason
+                        return report
                     if isinstance(report, protocol.Opened):
                         impatience.cancel()
                         opening.reschedule(None)
                         self._running = child, job
-                        self._roster.opened(report.count, child.snapshot, time.monotonic())
+                        self._note(state=DriverState.OPEN, openings=self._report.openings + 1)
+                        self.roster.opened(report.count, child.snapshot, time.monotonic())
                         loop.call_later(
                             FIRST_READING_PATIENCE + 0.01, self._listener.devices_changed
                         )
                     else:
                         self._handle(report, job)
         except TimeoutError:
-            return f"it did not answer in {OPEN_TIMEOUT:.0f} s"
+            return TIMED_OUT
         finally:
             impatience.cancel()
         return None
 
     def _handle(self, report: protocol.Report, job: protocol.Job) -> None:
         match report:
-            case protocol.DriverEvent(index, code):
+            case protocol.DriverEvent(index, code, instance):
                 kind = Kind.XID if self.vendor is Vendor.NVIDIA else Kind.DCU_EVENT
-                self._listener.signals_arrived([Signal(kind, code, self._roster.device(index).key)])
+                subject = self.roster.device(index).key
+                self._listener.signals_arrived([Signal(kind, code, subject, instance=instance)])
                 return
             case protocol.Described(device, generation):
                 self._complaint.withdraw()
-                if self._roster.device(device.index).uuid != device.uuid and device.uuid:
+                if self.roster.device(device.index).uuid != device.uuid and device.uuid:
                     log.info(
                         "Found %s: %s, through %s", device.name, device.model, job.library.path
                     )
-                self._roster.describe(device, generation)
+                self.roster.describe(device, generation)
             case protocol.Foreign(index):
-                self._roster.drop(index)
+                self.roster.drop(index)
             case protocol.Outdated(reason):
                 log.debug("Reopening %s: %s", job.library.path, reason)
         self._listener.devices_changed()
 
     def _isolate(self, child: Child) -> None:
         suspects = child.snapshot.suspects()
-        names = [self._roster.device(row).name for row in suspects if row < MAX_DEVICES]
+        names = [self.roster.device(row).name for row in suspects if row < MAX_DEVICES]
         blame = f" while reading {', '.join(names)}, which will be tried apart" if names else ""
         log.error("The %s sampler died (%s)%s", self.vendor, child.failure, blame)
         self._crashers.update(suspects)
@@ -248,12 +288,50 @@ class Supervisor:
     async def _survives(self, index: int) -> bool:
         if self._running is None:
             return False
-        reports: list[protocol.Report] = []
         with contextlib.suppress(OSError):
             async with self._child(replace(self._running[1], probe=index)) as child:
-                self._probe = child
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(PROBE_TIMEOUT):
-                        reports = [] if self._paused else [one async for one in child.reports()]
-            return protocol.Survived() in reports and not child.failure
+                reports = await self._hear_out(child, PROBE_TIMEOUT)
+            return protocol.Survived() in (reports or ()) and not child.failure
         return False
+
+    async def _hear_out(self, probe: Child, seconds: float) -> list[protocol.Report] | None:
+        """None if it has not finished in time."""
+        self._probe = probe
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return [] if self._paused else [one async for one in probe.reports()]
+        return None
+
+    async def _watch_for_hangs(self) -> None:
+        since = None
+        while True:
+            await asyncio.sleep(max(self._hang_timeout / 4, FIRST_RETRY))
+            now, job = time.monotonic(), self._awaited
+            if job is None or not self._seems_hung():
+                since = None
+                self._note(hung=False)
+            elif since is None:
+                since = now
+            elif now - since >= self._hang_timeout and not self._report.hung:
+                await self._ask_a_fresh_process(job)
+                since = now if self._report.hung else None
+
+    def _seems_hung(self) -> bool:
+        """The library does not open, or a call is stuck and nothing answers. Slow calls end."""
+        statuses = [sample.status for sample in self.samples(time.monotonic())]
+        is_starting = Status.STARTING in statuses or len(statuses) < self.roster.count
+        is_stuck = Status.STALLED in statuses and not (is_starting or Status.ANSWERING in statuses)
+        return not self._paused and (self._running is None or is_stuck)
+
+    async def _ask_a_fresh_process(self, job: protocol.Job) -> None:
+        """That tells a driver that hangs from a sampler that does."""
+        patience = max(self._hang_timeout, FIRST_READING_PATIENCE)
+        with contextlib.suppress(OSError):
+            async with self._child(replace(job, probe=protocol.EVERY_DEVICE)) as child:
+                if await self._hear_out(child, patience) is None:
+                    log.error(
+                        "The %s driver answers neither the sampler nor a new one", self.vendor
+                    )
+                    self._note(hung=True)  # Before this process is waited for: it may never end.
+                elif self._seems_hung():
+                    self.reopen()

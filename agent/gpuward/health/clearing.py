@@ -1,0 +1,124 @@
+"""`gpuward clear`, and keeping a cleared fault cleared when the state file has missed it."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gpuward.health import incidents, inventory, lifecycle
+from gpuward.health.draft import Draft
+from gpuward.health.learning import ECC_REASONS
+from gpuward.health.lifecycle import INIT_FAILED, MISSING
+from gpuward.health.state import Baseline
+from gpuward.model.cards import Clearing
+from gpuward.model.faults import NODE, Fault, fault_key
+
+LINK_REASONS = ("nvlink-down", "hylink-down")
+WIDTH_REASONS = ("pcie-width", "pcie-width-limited")
+# These compare a card with its past, so clearing one makes the present the new normal.
+ACCEPTED = (*ECC_REASONS.values(), *LINK_REASONS, *WIDTH_REASONS, MISSING)
+
+
+def clear(draft: Draft, reason: str | None, subject: str | None) -> None:
+    """What is still wrong is found again before its device counts as healthy."""
+    state = draft.state
+    for fault in list(draft.faults.values()):
+        if reason in (None, fault.reason) and subject in (None, fault.subject):
+            if not fault.drill:
+                _accept_present(draft, fault.subject, fault.reason)
+                incidents.note_clear(draft, fault)
+            lifecycle.clear(draft, fault, "cleared by an operator", by_operator=True)
+            state.vetted -= {fault.subject}
+            state.counted &= fault.subject in state.answering and fault.reason != MISSING
+    for key, signal in list(draft.memory.hearsay.items()):
+        is_meant = reason in (None, signal.name) and subject in (None, signal.subject)
+        if is_meant and signal.name != INIT_FAILED:
+            del draft.memory.hearsay[key]
+    if reason in (None, MISSING) and subject in (None, NODE):
+        draft.memory.most_devices.clear()
+    # A card that was taken out need not have been called missing yet.
+    for gone in [one for one in state.absent if subject in (None, one)]:
+        is_excused = reason in (None, MISSING) and _is_known_to_be_gone(draft, gone)
+        if is_excused and not any(one.subject == gone for one in draft.faults.values()):
+            uuid, now = draft.memory.inventory[gone].uuid, draft.now.wall
+            clearing = Clearing(gone, MISSING, now, draft.boot_id, uuid, by_operator=True)
+            lifecycle.remember_clearing(draft, clearing)
+            inventory.forget(draft, gone)
+
+
+def _is_known_to_be_gone(draft: Draft, subject: str) -> bool:
+    return subject in draft.state.missing or fault_key(subject, MISSING) in draft.state.tracks
+
+
+def _accept_present(draft: Draft, subject: str, reason: str) -> None:
+    baseline = draft.memory.baselines.get(subject, Baseline())
+    watch = draft.state.watches.get(subject)
+    if reason == MISSING:
+        if not draft.state.answering.get(subject):
+            inventory.forget(draft, subject)
+        return
+    if reason in LINK_REASONS:
+        baseline = replace(baseline, links=0, links_this_boot=0)
+    elif reason in WIDTH_REASONS:
+        # An idle link may be narrower than it is at work, so the width is learnt again.
+        accepted = baseline.widest if reason == "pcie-width-limited" else 0
+        baseline = replace(baseline, widest=0, accepted_width=accepted)
+    elif reason in ECC_REASONS.values() and watch and watch.uncorrected >= 0:
+        baseline = replace(baseline, uncorrected=watch.uncorrected)
+    else:
+        return
+    draft.memory.baselines[subject] = baseline
+
+
+def take_up(draft: Draft, clearings: Iterable[Clearing]) -> None:
+    """Clear again, with no event, what an earlier run cleared but could not save."""
+    memory = draft.memory
+    for clearing in clearings:
+        key = fault_key(clearing.subject, clearing.reason)
+        fault = next((one for one in draft.faults.values() if _is_of(clearing, one)), None)
+        is_known = memory.clearings.get(clearing.key) == clearing
+        if is_known or (fault and _is_newer(draft, fault, clearing)):
+            continue
+        is_of_this_boot = clearing.boot_id == draft.boot_id
+        if clearing.by_operator:
+            _accept_present(draft, clearing.subject, clearing.reason)
+        if is_of_this_boot and clearing.uncorrected is not None:
+            baseline = memory.baselines.get(clearing.subject, Baseline())
+            memory.baselines[clearing.subject] = replace(baseline, uncorrected=clearing.uncorrected)
+        if fault and fault.key in draft.state.raised:
+            lifecycle.clear(draft, fault, "it had been cleared before the agent restarted")
+        elif fault:
+            lifecycle.remove(draft, fault)
+        if is_of_this_boot and clearing.place:
+            draft.state.dismissed[key] = clearing.place
+            if (line := memory.hearsay.get(key)) and is_dismissed(draft, key, line.place):
+                del memory.hearsay[key]
+        lifecycle.remember_clearing(draft, clearing)
+
+
+def _is_of(clearing: Clearing, fault: Fault) -> bool:
+    """The card may have been in another slot when the state was last saved."""
+    if fault.drill or fault.reason != clearing.reason:
+        return False
+    if fault.uuid and clearing.uuid:
+        return fault.uuid == clearing.uuid
+    return fault.subject == clearing.subject
+
+
+def _is_newer(draft: Draft, fault: Fault, clearing: Clearing) -> bool:
+    """Is it a new occurrence, and not the cleared one found again?"""
+    if fault.key not in draft.state.raised:
+        return fault.since > clearing.since
+    if clearing.boot_id != draft.boot_id:
+        return True
+    place = draft.state.raised[fault.key]
+    if place is None:
+        return not (clearing.by_operator and fault.reason in ACCEPTED)
+    return not _is_up_to(place, clearing.place)
+
+
+def is_dismissed(draft: Draft, key: str, place: tuple[int, int] | None) -> bool:
+    return _is_up_to(place, draft.state.dismissed.get(key))
+
+
+def _is_up_to(place: tuple[int, int] | None, last: tuple[int, int] | None) -> bool:
+    return place is not None and last is not None and place[0] == last[0] and place <= last

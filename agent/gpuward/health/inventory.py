@@ -1,0 +1,193 @@
+"""Acts on a census: faults, baselines and incidents go where their card has gone."""
+
+from msgspec.structs import replace
+
+from gpuward.health import identity, incidents, learning, lifecycle
+from gpuward.health.draft import Draft
+from gpuward.health.identity import Census, Fate
+from gpuward.health.lifecycle import MISSING
+from gpuward.health.state import Card, Scene
+from gpuward.model.cards import KnownCard
+from gpuward.model.devices import address_of
+from gpuward.model.faults import Fault, Origin, Severity
+
+_WHY_GONE = {
+    Fate.REPLACED: "the card was replaced",
+    Fate.FOREIGN: "this is another machine, with none of the same cards",
+}
+# A node that is given new cards again and again keeps this many records of those that left.
+MOST_RECORDS = 256
+
+
+def update(draft: Draft, scene: Scene) -> None:
+    state, memory = draft.state, draft.memory
+    census, before = identity.take_census(memory, scene), memory.inventory
+    state.settled, memory.shared_uuids = census.settled, census.shared_uuids
+    state.absent = frozenset(
+        census.subjects[subject]
+        for subject, fate in census.fates.items()
+        if fate in (Fate.MISSING, Fate.UNDECIDED)
+    )
+    state.missing = frozenset(
+        census.subjects[subject] for subject, fate in census.fates.items() if fate is Fate.MISSING
+    )
+    if census.identified is not None:
+        memory.identified = census.identified
+    if census.inventory != before:
+        memory.inventory = census.inventory
+        _follow_cards(draft, census, before)
+        _keep_records(draft)
+    for key, function in (scene.bus or {}).items():
+        if function.is_handed_over:
+            _admit(draft, scene, key)
+    if draft.faults:
+        _name_cards(draft, scene)
+
+
+def _follow_cards(draft: Draft, census: Census, before: dict[str, KnownCard]) -> None:
+    memory, watches = draft.memory, draft.state.watches
+    for subject in census.fates:
+        if census.subjects.get(subject) != subject:
+            watches.pop(subject, None)
+            memory.baselines.pop(subject, None)  # Its links and lanes were those of its old slot.
+            if census.fates[subject] is Fate.MOVED:
+                learning.forget_links_to(draft, subject)
+                watches.pop(census.subjects[subject], None)
+    is_another_machine = Fate.FOREIGN in census.fates.values() and not (
+        {Fate.SAME, Fate.MOVED} & {census.fates[key] for key in before if not before[key].is_new}
+    )
+    has_records = any(card.id in memory.cards for card in census.inventory.values())
+    if is_another_machine or (census.identified and memory.cards and not has_records):
+        memory.most_devices.clear()
+    moves: list[tuple[Fault, str]] = []
+    for fault in list(draft.faults.values()):
+        fate = census.fates.get(fault.subject)
+        if fate is None:
+            if is_another_machine and fault.boot_id != draft.boot_id:
+                lifecycle.clear(draft, fault, _WHY_GONE[Fate.FOREIGN])
+        elif fault.drill or _is_of_its_slot(draft, fault, before[fault.subject]):
+            if census.subjects.get(fault.subject) != fault.subject:
+                _update(draft, fault, replace(fault, uuid="", serial=""))
+        elif fate in _WHY_GONE:
+            lifecycle.clear(draft, fault, _WHY_GONE[fate])
+        elif census.subjects[fault.subject] != fault.subject:
+            moves.append((fault, census.subjects[fault.subject]))
+    _move(draft, moves)
+    _follow_cases(draft, census)
+
+
+def _is_of_its_slot(draft: Draft, fault: Fault, card: KnownCard) -> bool:
+    """It was raised in this boot, on a slot whose card from an earlier one has not answered."""
+    return fault.boot_id == draft.boot_id != card.boot_id and fault.reason != MISSING
+
+
+def _move(draft: Draft, moves: list[tuple[Fault, str]]) -> None:
+    """All at once, since two cards may have changed places."""
+    for fault, _ in moves:
+        lifecycle.remove(draft, fault)
+    for fault, subject in moves:
+        moved = replace(fault, subject=subject)
+        twin = draft.faults.get(moved.key)
+        if twin is None or moved.gravity > twin.gravity:
+            _update(draft, fault, moved)
+
+
+def _update(draft: Draft, old: Fault, new: Fault) -> None:
+    case = draft.memory.cases.get(new.incident)
+    if case and case.cause.key == old.key and case.cause.since == old.since:
+        draft.memory.cases[new.incident] = replace(case, cause=new)
+    lifecycle.put(draft, new)
+
+
+def _follow_cases(draft: Draft, census: Census) -> None:
+    """Those whose cause has cleared, and that only wait for their card to pass."""
+    cases = draft.memory.cases
+    for name, case in list(cases.items()):
+        members = [fault for fault in draft.faults.values() if fault.incident == name]
+        subject = case.cause.subject
+        if subject not in census.fates or any(one.key == case.cause.key for one in members):
+            continue
+        if subject in census.subjects:
+            cases[name] = replace(case, cause=replace(case.cause, subject=census.subjects[subject]))
+        elif members:
+            cases[name] = replace(case, mended=True)  # Its card has gone, and was not repaired.
+        else:
+            del cases[name]
+
+
+def _name_cards(draft: Draft, scene: Scene) -> None:
+    """A fault can be raised before its card has said who it is, or even where."""
+    by_index = {
+        f"{sample.device.vendor}-{sample.device.index}": key
+        for key, sample in scene.samples.items()
+        if sample.status not in identity.UNLISTED
+    }
+    moves = [
+        (fault, by_index[fault.subject])
+        for fault in draft.faults.values()
+        if fault.boot_id == draft.boot_id
+        and not fault.uuid
+        and by_index.get(fault.subject, fault.subject) != fault.subject
+    ]
+    _move(draft, moves)
+    for fault in list(draft.faults.values()):
+        card = draft.card_at(fault.subject)
+        if fault.boot_id != draft.boot_id:  # Whoever is in its slot now may be another card.
+            if fault.uuid in draft.memory.shared_uuids:
+                _update(draft, fault, replace(fault, uuid=""))
+        elif card is None:
+            is_its_own = fault.severity is Severity.FAILED and fault.origin is not Origin.NODE
+            if is_its_own and not fault.drill:
+                _admit(draft, scene, fault.subject)
+        elif (card.uuid, card.serial, card.vendor) != (fault.uuid, fault.serial, fault.vendor):
+            named = replace(fault, uuid=card.uuid, serial=card.serial, vendor=card.vendor)
+            _update(draft, fault, named)
+            lifecycle.put(draft, incidents.reconsider(draft, named))
+
+
+def _admit(draft: Draft, scene: Scene, subject: str) -> None:
+    """A card that has never answered is one of this machine's too, and can go missing."""
+    inventory = draft.memory.inventory
+    address, vendor = address_of(subject), draft.state.vendors.get(subject)
+    if address and vendor and subject not in inventory:
+        ours = [card.machine for card in inventory.values() if card.boot_id == draft.boot_id]
+        inventory[subject] = KnownCard(
+            vendor,
+            address,
+            shares_slot=subject == address,
+            on_bus=scene.bus is not None,
+            machine=min(ours, default=draft.boot_id),
+            is_new=True,
+        )
+
+
+def _keep_records(draft: Draft) -> None:
+    records, present = draft.memory.cards, set()
+    for card in draft.memory.inventory.values():
+        if card.id and card.boot_id == draft.boot_id:
+            record = records.get(card.id, Card())
+            records[card.id] = replace(record, serial=card.serial, model=card.model)
+        present.add(card.id)
+    for name in [name for name in records if name not in present][:-MOST_RECORDS]:
+        del records[name]
+
+
+def forget(draft: Draft, subject: str) -> None:
+    """The card was taken out on purpose."""
+    card = draft.memory.inventory.pop(subject, None)
+    draft.memory.baselines.pop(subject, None)
+    draft.state.absent -= {subject}
+    draft.state.missing -= {subject}
+    if card:
+        learning.forget_links_to(draft, card.slot)
+
+
+def forget_unidentified(draft: Draft) -> None:
+    """On another node, a card that has no UUID is another card."""
+    for subject, card in list(draft.memory.inventory.items()):
+        if not card.uuid:
+            forget(draft, subject)
+            draft.memory.cards.pop(card.id, None)
+    cards = draft.memory.inventory
+    for fault in [one for one in draft.faults.values() if one.subject not in cards]:
+        lifecycle.clear(draft, fault, "this is another node, and it names no card by its UUID")

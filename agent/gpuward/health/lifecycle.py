@@ -1,0 +1,187 @@
+"""The few ways in which faults come and go."""
+
+import re
+
+from msgspec.structs import replace
+
+from gpuward.health import incidents
+from gpuward.health.catalogue import Entry
+from gpuward.health.draft import Draft
+from gpuward.health.remedies import with_remedy
+from gpuward.model.cards import Clearing
+from gpuward.model.devices import Vendor
+from gpuward.model.events import EventType, HealthEvent
+from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, fault_key, rank
+from gpuward.model.workloads import Workload
+
+MISSING, INIT_FAILED = "device-missing", "gpu-init-failed"
+NOTICE_SECONDS, MOST_NOTICES = 60.0, 800
+# For each device, for the node, and for each kind of line on all the addresses that are no device.
+MOST_FAULTS = 32
+MOST_CLEARINGS = 64
+_PID = re.compile(r"\bpid[=:](\d{1,10})\b")
+_VENDOR_OF_CODES = {"xid": Vendor.NVIDIA, "sxid": Vendor.NVIDIA, "dcu": Vendor.HYGON}
+
+
+def describe(draft: Draft, subject: str, entry: Entry, evidence: str) -> Fault:
+    known = draft.memory.inventory.get(subject)
+    card = known if entry.reason == MISSING else draft.card_at(subject)
+    vendor = draft.state.vendors.get(subject) or (known.vendor if known else None)
+    return Fault(
+        subject=subject,
+        reason=entry.reason,
+        severity=entry.severity,
+        action=entry.action,
+        scope=entry.scope,
+        summary=entry.meaning,
+        evidence=evidence,
+        clears=entry.clears,
+        way_out="",
+        since=draft.now.wall,
+        boot_id=draft.boot_id,
+        uuid=card.uuid if card else "",
+        serial=card.serial if card else "",
+        workloads=_hit_by(draft, subject, entry, evidence),
+        vendor=vendor or _VENDOR_OF_CODES.get(_family(entry.reason)),
+        origin=Origin.NODE if subject == NODE else entry.origin,
+    )
+
+
+def _family(reason: str) -> str:
+    return reason.partition("-")[0]
+
+
+def _hit_by(draft: Draft, subject: str, entry: Entry, evidence: str) -> tuple[Workload, ...]:
+    tenancy = draft.state.tenancy
+    hits_one_process = entry.blame == "application" or entry.severity is Severity.NOTICE
+    pid = _PID.search(evidence) if hits_one_process else None
+    if pid and int(pid[1]) in tenancy.owners:
+        return (tenancy.owners[int(pid[1])],)
+    if entry.scope is Scope.NODE and subject not in draft.state.answering:
+        return tuple(sorted({who for held in tenancy.holders.values() for who in held}))
+    return tenancy.holders.get(subject, ())
+
+
+def notice(draft: Draft, subject: str, entry: Entry, evidence: str, note: str = "") -> None:
+    """A passing event. Each kind is told once a minute, however often it happens."""
+    key, now = fault_key(subject, entry.reason), draft.now.uptime
+    noticed = draft.state.noticed
+    for old in [old for old, at in noticed.items() if now - at >= NOTICE_SECONDS]:
+        del noticed[old]
+    if key not in noticed and draft.has_room(noticed, key, subject, MOST_NOTICES):
+        noticed[key] = now
+        fault = replace(describe(draft, subject, entry, evidence), severity=Severity.NOTICE)
+        draft.events.append(HealthEvent(EventType.NOTICE, with_remedy(fault, entry), note))
+
+
+def has_been_repaired(draft: Draft, fault: Fault) -> bool:
+    is_from_an_earlier_boot = fault.boot_id != draft.boot_id
+    return fault.was_reset or (is_from_an_earlier_boot and Clears.REBOOT in fault.clears)
+
+
+def is_doubted(draft: Draft, fault: Fault) -> bool:
+    """It may be another machine's."""
+    return fault.boot_id != draft.boot_id and not draft.memory.identified
+
+
+def raise_fault(draft: Draft, subject: str, entry: Entry, evidence: str) -> None:
+    key = fault_key(subject, entry.reason)
+    old = draft.faults.get(key)
+    if old and has_been_repaired(draft, old):
+        # It is back before the checks could pass. The taint stays on throughout.
+        case = draft.memory.cases.get(old.incident)
+        if case and case.cause.key == key:
+            incidents.note_repair(draft, case)
+        clear(draft, old, "repaired, but it has come back")
+    elif old and not _is_graver(entry, old):
+        if is_doubted(draft, old):  # Seen again, so it is this machine's.
+            draft.faults[key] = replace(old, boot_id=draft.boot_id)
+        return
+    if key in draft.faults or _make_room(draft, subject, entry):
+        add(draft, describe(draft, subject, entry, evidence))
+
+
+def _is_graver(entry: Entry, old: Fault) -> bool:
+    if entry.severity is not old.severity:
+        return rank(entry.severity) > rank(old.severity)
+    return set(entry.clears) < set(old.clears)
+
+
+def _make_room(draft: Draft, subject: str, entry: Entry) -> bool:
+    """At the cap, a fault gets in only by taking the place of a milder one."""
+    if draft.is_real(subject):
+        rivals = [fault for fault in draft.faults.values() if fault.subject == subject]
+    else:
+        rivals = [
+            fault
+            for fault in draft.faults.values()
+            if _family(fault.reason) == _family(entry.reason) and not draft.is_real(fault.subject)
+        ]
+    if len(rivals) < MOST_FAULTS:
+        return True
+    mildest = min(rivals, key=lambda fault: fault.gravity)
+    if mildest.gravity >= (rank(entry.severity), rank(entry.action)):
+        return False
+    clear(draft, mildest, "a graver fault has taken its place")
+    return True
+
+
+def add(draft: Draft, fault: Fault) -> None:
+    stands_as_notice = fault.severity is Severity.NOTICE
+    if not stands_as_notice:
+        fault = incidents.assign(draft, fault)
+    put(draft, fault)
+    if not fault.drill:
+        for name in (fault.uuid, fault.subject):
+            draft.memory.clearings.pop(fault_key(name, fault.reason), None)
+    draft.state.raised.setdefault(fault.key, None)
+    kind = EventType.NOTICE if stands_as_notice else EventType.RAISED
+    draft.events.append(HealthEvent(kind, draft.faults[fault.key]))
+
+
+def put(draft: Draft, fault: Fault) -> None:
+    """Let it stand as it is, with a remedy that fits."""
+    card = draft.memory.inventory.get(fault.subject)
+    is_presumed = card is not None and fault.boot_id == draft.boot_id != card.boot_id
+    entry = draft.policy.catalogue[fault.reason]
+    by_address = is_presumed and fault.reason != MISSING
+    draft.faults[fault.key] = with_remedy(fault, entry, by_address=by_address)
+
+
+def clear(draft: Draft, fault: Fault, why: str, *, by_operator: bool = False) -> None:
+    place = draft.state.raised.get(fault.key)
+    remove(draft, fault)
+    if fault.severity is not Severity.NOTICE:
+        draft.events.append(HealthEvent(EventType.CLEARED, fault, why))
+    if not fault.drill and (by_operator or fault.severity is not Severity.NOTICE):
+        baseline = draft.memory.baselines.get(fault.subject)
+        uncorrected = baseline.uncorrected if baseline and by_operator else None
+        remember_clearing(
+            draft,
+            Clearing(
+                fault.subject,
+                fault.reason,
+                fault.since,
+                draft.boot_id,
+                fault.uuid,
+                place,
+                by_operator,
+                uncorrected,
+            ),
+        )
+
+
+def remove(draft: Draft, fault: Fault) -> None:
+    """With no event."""
+    del draft.faults[fault.key]
+    draft.state.tracks.pop(fault.key, None)
+    draft.state.raised.pop(fault.key, None)
+    draft.state.unordered -= {fault.key}
+
+
+def remember_clearing(draft: Draft, clearing: Clearing) -> None:
+    clearings = draft.memory.clearings
+    clearings.pop(clearing.key, None)
+    clearings[clearing.key] = clearing
+    if len(clearings) > MOST_CLEARINGS:
+        del clearings[next(iter(clearings))]

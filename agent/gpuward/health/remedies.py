@@ -1,0 +1,82 @@
+"""What to do about a fault, in words and in commands that run as they are printed."""
+
+import shlex
+
+from msgspec.structs import replace
+
+from gpuward.health.catalogue import Entry
+from gpuward.model.devices import Vendor, address_of
+from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
+
+_STEPS = {
+    Action.NONE: "",
+    Action.INSPECT: "Inspect the device, its cooling, power and links.",
+    Action.RESET: "Drain the device and reset it, or reboot the node.",
+    Action.REBOOT: "Drain and reboot the node.",
+    Action.REPLACE: "Replace the card.",
+}
+_RESET_A_GPU = (
+    "Drain the GPU and run `gpuward pause`, then `nvidia-smi --gpu-reset -i {card}` and "
+    "`gpuward resume`. If the driver does not show the reset, run `{clear}`."
+)
+_CANNOT_TELL = (
+    "Under MIG the driver does not show whether a row remap has failed, so gpuward cannot tell "
+    "whether a reset mends this card or it must be replaced. To look, remove its MIG instances and "
+    "run `nvidia-smi -q -d ROW_REMAPPER -i {card}`. The fault stands until that flag can be read."
+)
+_RULES = {
+    Clears.RECOVERY: "the reading recovers",
+    Clears.RESET: "the driver shows a reset",
+    Clears.REBOOT: "the node reboots",
+}
+_PLACEHOLDER = "UUID"
+
+
+def general_remedy(entry: Entry) -> str:
+    """For the catalogue, where there is no card to name."""
+    if entry.severity is Severity.NOTICE and not entry.by_line:
+        return _for_a_notice(entry)
+    clear = f"gpuward clear --device {_PLACEHOLDER}"
+    action = Action.RESET if entry.by_line and entry.action is Action.NONE else entry.action
+    gpu = None if entry.reason.startswith(("dcu-", "sxid-")) else _PLACEHOLDER
+    return f"{_steps(action, gpu, clear)} {_ways(entry.clears, clear)}".lstrip()
+
+
+def with_remedy(fault: Fault, entry: Entry, *, by_address: bool = False) -> Fault:
+    """The fault with a `way_out` that names its card. `by_address`: its UUID is only presumed."""
+    if fault.drill:
+        return fault
+    if fault.severity is Severity.NOTICE:
+        return replace(fault, way_out=_for_a_notice(entry))
+    # Clearing the node must not take other faults of the whole node along.
+    which = f"{fault.reason} " if fault.subject == NODE else ""
+    uuid = "" if by_address else fault.uuid
+    clear = f"gpuward clear {which}--device {shlex.quote(uuid or fault.subject)}"
+    # Never its index, which shifts when another card is lost.
+    name = shlex.quote(uuid) if uuid else address_of(fault.subject)
+    gpu = name if fault.vendor is Vendor.NVIDIA else None
+    parts = [
+        _CANNOT_TELL.format(card=gpu) if fault.unverifiable else "",
+        _steps(fault.action, gpu, clear),
+        _ways(fault.clears, clear),
+    ]
+    return replace(fault, way_out=" ".join(filter(None, parts)))
+
+
+def _for_a_notice(entry: Entry) -> str:
+    if entry.blame == "application":
+        return "Nothing on the node: the application's owner should look at it."
+    if entry.action is Action.INSPECT:
+        return _STEPS[entry.action]
+    return "Nothing, unless other faults follow."
+
+
+def _steps(action: Action, gpu: str | None, clear: str) -> str:
+    if action is Action.RESET and gpu:
+        return _RESET_A_GPU.format(card=gpu, clear=clear)
+    return _STEPS[action]
+
+
+def _ways(clears: tuple[Clears, ...], clear: str) -> str:
+    rules = ", ".join([*(_RULES[rule] for rule in clears), "the card is replaced"])
+    return f"It clears when {rules}, or on `{clear}`."

@@ -1,0 +1,63 @@
+"""What a node remembers of its cards and cleared faults, in its state file and on its Node."""
+
+from msgspec import Struct
+
+from gpuward.model.devices import Vendor, slot_of
+from gpuward.model.faults import fault_key
+
+
+class KnownCard(Struct, frozen=True, omit_defaults=True):
+    """A card that this machine has had. `uuid` is empty if it has none of its own."""
+
+    vendor: Vendor
+    pci: str = ""  # Where it last was.
+    uuid: str = ""
+    serial: str = ""
+    model: str = ""
+    shares_slot: bool = False
+    on_bus: bool = False  # It has been seen in sysfs, so that its absence there means something.
+    boot_id: str = ""  # The last boot in which the driver listed it.
+    # Cards that were seen together share this. It is empty for one known only from its fault.
+    machine: str = ""
+    is_new: bool = False  # It first appeared in this boot, and has not taken another's place.
+    displaced: bool = False  # A new card is in its slot, so it is replaced unless it turns up.
+
+    @property
+    def slot(self) -> str:
+        """As `Device.key`."""
+        return self.pci if self.shares_slot else slot_of(self.pci)
+
+    @property
+    def id(self) -> str:
+        """What its record is filed under."""
+        return self.uuid or self.pci
+
+
+class Clearing(Struct, frozen=True, omit_defaults=True):
+    """A fault that has cleared. If the state file missed that, this keeps it from coming back."""
+
+    subject: str
+    reason: str
+    since: float  # The fault's.
+    boot_id: str
+    uuid: str = ""
+    place: tuple[int, int] | None = None  # That of its last line in the kernel log.
+    by_operator: bool = False
+    uncorrected: float | None = None  # The card's ECC count at the time.
+
+    @property
+    def key(self) -> str:
+        return fault_key(self.uuid or self.subject, self.reason)
+
+
+class NodeRecord(Struct, frozen=True, omit_defaults=True):
+    """What lets an agent with no state file, or an old one, go on where the last one stopped.
+
+    `unsaved` is true while the state file cannot be written. Only then are there `clearings`.
+    """
+
+    cards: tuple[KnownCard, ...] = ()
+    links: dict[str, int] = {}  # By slot, a bit for each link that has been up.
+    unlinked: tuple[str, ...] = ()  # The slots of cards whose peers' links are down by design.
+    unsaved: bool = False
+    clearings: tuple[Clearing, ...] = ()

@@ -1,0 +1,23 @@
+"""How Fabric Manager is set up, which decides whether an idle GPU should be in the fabric."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from gpuward.sources.libraries import resolve_under
+from gpuward.sources.nvidia.library import OPERATOR_DRIVER_ROOT
+
+SETTINGS = "usr/share/nvidia/nvswitch/fabricmanager.cfg"
+_MODE = re.compile(rb"^[ \t]*FABRIC_MODE[ \t]*=[ \t]*(\d+)", re.MULTILINE)
+# Shared NVSwitch, and vGPU. In both, a GPU joins only once a partition that holds it is activated.
+PARTITIONED_MODES = (1, 2)
+
+
+def is_partitioned(host_root: Path) -> bool:
+    """A driver container's settings beat the host's."""
+    for root in (host_root / OPERATOR_DRIVER_ROOT, host_root):
+        with contextlib.suppress(OSError):
+            if path := resolve_under(root, SETTINGS):
+                modes = _MODE.findall(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+                return bool(modes) and int(modes[-1]) in PARTITIONED_MODES
+    return False

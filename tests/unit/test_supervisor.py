@@ -1,0 +1,36 @@
+"""The sampler's supervisor, at moments that a real child is hard to catch in."""
+
+import asyncio
+
+from gpuward.model.devices import Vendor
+from gpuward.sources.sampler import protocol
+from gpuward.sources.sampler.child import Child
+from gpuward.sources.sampler.supervisor import Supervisor
+
+
+class ChildThatHasJustDied:
+    """Its channel has not closed yet, and stopping it takes no time at all."""
+
+    failure = "exit status 1"
+
+    async def reports(self):
+        await asyncio.Event().wait()
+        yield
+
+    async def stop(self):
+        pass
+
+    wait = stop
+
+
+def test_a_child_that_dies_just_after_a_reopen_does_not_end_the_agent(monkeypatch):
+    async def spawn(_job):
+        return ChildThatHasJustDied()
+
+    async def reopen_at_once():
+        supervisor = Supervisor(Vendor.NVIDIA, list, None, interval=1, hang_timeout=120)
+        asyncio.get_running_loop().call_soon(supervisor.reopen)
+        return await supervisor._sample(protocol.Job(Vendor.NVIDIA, protocol.Library("", True), 1))
+
+    monkeypatch.setattr(Child, "spawn", spawn)
+    assert asyncio.run(reopen_at_once()) is None
