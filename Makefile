@@ -8,13 +8,13 @@ NATIVE_TESTS := tests/unit/test_encoder.py tests/unit/test_snapshot.py \
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-header --no-annotate pyproject.toml --group build
 
-.PHONY: run test lint sanitize soak hardware bench docs lock clean
+.PHONY: run test lint sanitize histories soak hardware bench docs lock clean
 
 run: .venv/.built
 	@$(BIN)/python scripts/run_or_demo.py $(ARGS)
 
 test: .venv/.built .venv/.dev .tools/.fetched
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: .venv/.built .venv/.dev .tools/.fetched
 	$(BIN)/ruff check
@@ -28,6 +28,9 @@ lint: .venv/.built .venv/.dev .tools/.fetched
 
 sanitize: .venv/.built .venv/.dev .tools/.fetched
 	bash scripts/sanitize.sh $(NATIVE_TESTS) $(ARGS)
+
+histories: .venv/.built
+	$(BIN)/python -m tests.histories $(ARGS)
 
 soak: .venv/.built .venv/.dev .tools/.fetched
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -1,0 +1,146 @@
+"""What must hold of the agent's verdicts, given what is really wrong."""
+
+from collections import Counter
+
+from gpuward.model.events import EventType
+
+# Each stage of a verdict needs a cycle of its own, however far apart they are.
+SPARE_CYCLES = 3
+
+
+class WrongVerdictError(AssertionError):
+    def __init__(self, rule, detail):
+        super().__init__(f"{rule}: {detail}")
+        self.rule = rule
+
+
+class Oracle:
+    def __init__(self, world):
+        self._world, self.causes = world, []
+        self.needs_clear = False  # Something has happened that only an operator can close.
+        self.records_are_whole = True
+        self._was_tainted, self._cycles = False, Counter()
+
+    @property
+    def unmended(self):
+        return [cause for cause in self.causes if not cause.is_mended]
+
+    @property
+    def recent(self):
+        return [cause for cause in self.causes if not cause.is_over]
+
+    def add(self, cause):
+        for other in self.recent:
+            if not (cause.charged and other.charged):
+                cause.is_tangled = other.is_tangled = True
+        self.causes.append(cause)
+
+    def mended(self, how, card=None):
+        for cause in self.unmended:
+            if how in cause.mended_by and card in (None, cause.card):
+                cause.is_mended = True
+
+    def agent_started(self):
+        self.restart_deadlines()
+        if self._world.disk.is_full:
+            self.records_are_whole = False
+
+    def restart_deadlines(self):
+        for cause in self.causes:
+            cause.visible_since = None
+
+    def hear(self, events):
+        """A machine with nothing broken is never failed, and a card only for its own damage."""
+        for event in events:
+            fault = event.fault
+            if event.type is not EventType.RAISED or fault.severity != "failed":
+                continue
+            own = [cause for cause in self.recent if self._is_about(fault, cause)]
+            if not self.recent:
+                raise WrongVerdictError("a healthy machine was failed", fault)
+            if fault.origin == "card" and ":" in fault.subject and not own:
+                raise WrongVerdictError("a healthy card was failed", fault)
+            causes = own if fault.origin == "card" else self.recent
+            if len(causes) == 1:
+                causes[0].incidents.add(fault.incident)
+                card, machine = causes[0].card, self._world.machine
+                causes[0].was_named |= bool(card) and fault.uuid == machine.uuid_of(card)
+
+    def _is_about(self, fault, cause):
+        card, machine = cause.card, self._world.machine
+        if card is None:
+            return False
+        if fault.uuid and machine.design.identity == "unique":
+            is_silent = card.cannot_start or card.fell or card.hung or card.wants_reset
+            is_presumed = fault.subject == card.slot and is_silent
+            return fault.uuid == machine.uuid_of(card) or bool(is_presumed)
+        return fault.subject == card.slot
+
+    def check(self):
+        agent = self._world.agent
+        if agent.is_tainted and not self._was_tainted and not (self.recent or self.needs_clear):
+            raise WrongVerdictError("a healthy node was tainted", agent.verdict.faults)
+        self._was_tainted = agent.is_tainted
+        for cause in self.unmended:
+            self._check_failed(cause)
+        if agent.verdict.node == "healthy" and agent.progress.record.stage == "passed":
+            for cause in self.causes:
+                cause.is_over |= cause.is_mended
+
+    def _check_failed(self, cause):
+        """A broken card is failed within its time, and stays so until it is mended."""
+        world, agent = self._world, self._world.agent
+        failed = [fault for fault in agent.verdict.faults if fault.severity == "failed"]
+        if cause.card and cause.charged:
+            failed = [fault for fault in failed if self._is_about(fault, cause)]
+        if failed and agent.is_tainted:
+            cause.was_caught = True
+        elif cause.was_caught and not (cause.is_tangled or agent.is_tainted):
+            raise WrongVerdictError("a broken card's taint was lifted", cause)
+        elif not self._can_be_seen(cause):
+            cause.visible_since = None
+        elif cause.visible_since is None:
+            cause.visible_since, self._cycles[cause] = world.elapsed, 0
+        elif self._cycles[cause] < SPARE_CYCLES:  # The agent is still finding its devices.
+            cause.visible_since = world.elapsed
+            self._cycles[cause] += 1
+        elif world.elapsed - cause.visible_since > cause.deadline:
+            self._cycles[cause] += 1
+            if self._cycles[cause] > 2 * SPARE_CYCLES:
+                raise WrongVerdictError("a broken card was not failed in time", cause)
+
+    def _can_be_seen(self, cause):
+        machine = self._world.machine
+        if self._world.agent.sources.is_paused or machine.driver in ("unloaded", "denied"):
+            return False
+        # One cause can hide another, and the node has then failed for the first.
+        return not (len(self.recent) > 1 and self._world.agent.is_tainted)
+
+    def check_returned(self):
+        agent = self._world.agent
+        if agent.is_tainted or agent.verdict.node != "healthy":
+            raise WrongVerdictError("a mended node did not return", agent.verdict)
+
+    def check_incidents(self):
+        """Each cause is one incident, charged to its own card."""
+        machine, records = self._world.machine, self._world.agent.state.memory.cards
+        if not self.records_are_whole:
+            return
+        for cause in self.causes:
+            if len(cause.incidents) > 1 and not cause.is_tangled:
+                raise WrongVerdictError("one cause was several incidents", cause)
+        if machine.design.identity != "unique" or any(one.is_tangled for one in self.causes):
+            return
+        for card in machine.cards:
+            its = [cause for cause in self.causes if cause.card is card]
+            # A card that has never said who it is has no record yet.
+            sure = [cause.incidents for cause in its if cause.charged and cause.was_named]
+            least = len(set().union(*sure))
+            record = records.get(machine.uuid_of(card))
+            failures = record.failures if record else 0
+            if not least <= failures <= len(its):
+                raise WrongVerdictError("a card's record is wrong", (card, failures, its))
+
+    def may_be_condemned(self):
+        counts = Counter(cause.card for cause in self.causes if cause.card)
+        return any(count >= 3 for count in counts.values())

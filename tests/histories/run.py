@@ -1,0 +1,142 @@
+"""Makes a history from a seed, plays it, and shrinks one that goes wrong."""
+
+import random
+from typing import NamedTuple
+
+from tests.histories import happenings
+from tests.histories.happenings import HAPPENINGS
+from tests.histories.hardware import Design
+from tests.histories.oracle import WrongVerdictError
+from tests.histories.world import LONG_ENOUGH, World
+
+TOPOLOGIES = ("none", "switch", "fabric", "partitioned", "mesh", "pairs", "half-board")
+PAUSES = (0, 1, 5, 30, 30, 130, LONG_ENOUGH)
+
+
+class Step(NamedTuple):
+    name: str
+    first: int
+    second: int
+    pause: int
+
+
+class History(NamedTuple):
+    seed: int
+    design: Design
+    steps: tuple[Step, ...]
+
+    def __str__(self):
+        steps = (f"  {name}({a}, {b}), then {pause} s" for name, a, b, pause in self.steps)
+        return "\n".join([f"seed {self.seed}: {self.design}", *steps])
+
+
+def generate(seed):
+    chance = random.Random(seed)
+    vendor = chance.choice(["nvidia"] * 4 + ["hygon"])
+    design = Design(
+        vendor,
+        cards=chance.choice([1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8]),
+        identity=chance.choice(["unique"] * 4 + ["shared", "blank"]),
+        topology=chance.choice(TOPOLOGIES) if vendor == "nvidia" else "none",
+        tells_link_ends=chance.random() < 0.5,
+        new_driver=chance.random() < 0.6,
+        has_reserve=chance.random() < 0.5,
+    )
+    if design.identity == "shared" and design.cards == 1:
+        design = design._replace(identity="blank")  # One card cannot be seen to share.
+    weights = {
+        name: weight for name, (_, weight, its) in HAPPENINGS.items() if its in (None, vendor)
+    }
+    names = chance.choices(list(weights), list(weights.values()), k=chance.randint(2, 10))
+    numbers = (chance.sample(range(24), 2) for _ in names)
+    steps = (Step(name, *next(numbers), chance.choice(PAUSES)) for name in names)
+    return History(seed, design, tuple(steps))
+
+
+def play(history, **options):
+    """Returns what had happened, and the verdict on it, before everything was mended."""
+    world = World(history.design, **options)
+    world.run(history.seed % 2 * 30)
+    for name, first, second, pause in history.steps:
+        HAPPENINGS[name][0](world, first, second)
+        world.run(pause)
+    world.run(LONG_ENOUGH)
+    if world.oracle.unmended:
+        world.run(LONG_ENOUGH)
+    truth = (
+        world.elapsed,
+        [(one.kind, repr(one.card), one.is_mended) for one in world.oracle.causes],
+    )
+    outcome = _outcome(world)
+    _mend_everything(world)
+    world.oracle.check_returned()
+    world.oracle.check_incidents()
+    return truth, outcome
+
+
+def _outcome(world):
+    verdict = world.agent.verdict
+    ours = [fault for fault in verdict.faults if fault.key not in verdict.doubted]
+    failed = {fault.subject for fault in ours if fault.origin == "card"}
+    failed &= {key for key, health in verdict.devices.items() if health == "failed"}
+    # Of several causes, one can hide the evidence of another.
+    return verdict.node, world.agent.is_tainted, len(world.oracle.unmended) < 2 and sorted(failed)
+
+
+def _mend_everything(world):
+    oracle = world.oracle
+    if not oracle.unmended and not oracle.may_be_condemned() and not oracle.needs_clear:
+        return
+    while any(cause.card and "reboot" not in cause.mended_by for cause in oracle.unmended):
+        happenings.swap(world, 0, 0)
+    if oracle.unmended:
+        world.reboot()
+    world.run(LONG_ENOUGH)
+    if oracle.may_be_condemned() or oracle.needs_clear:
+        world.agent.clear()
+        world.run(LONG_ENOUGH)
+
+
+def judge(history):
+    """None, or the first rule that the history breaks."""
+    try:
+        truth, outcome = play(history)
+        # Every other history also shows that skipping calm cycles changes nothing.
+        options = {"restarts_seed": history.seed, "takes_shortcuts": history.seed % 4 < 2}
+        its_truth, restarted = play(history, **options)
+        # Some things happen only to a node that has returned, so a restart can put them off.
+        if its_truth == truth and restarted != outcome:
+            raise WrongVerdictError("restarts changed the verdict", f"{outcome} to {restarted}")
+    except WrongVerdictError as error:
+        return error
+    return None
+
+
+def shrink(history, error):
+    """The shortest history that we can find that breaks the same rule, and how it does."""
+    while True:
+        for simpler in _simpler(history):
+            if (found := judge(simpler)) and found.rule == error.rule:
+                history, error = simpler, found
+                break
+        else:
+            return history, error
+
+
+def _simpler(history):
+    design, steps = history.design, history.steps
+    for at in range(len(steps)):
+        yield history._replace(steps=steps[:at] + steps[at + 1 :])
+    fewest = 2 if design.identity == "shared" else 1
+    plain = {"cards": max(design.cards - 1, fewest), "identity": "unique", "topology": "none"}
+    for name, value in plain.items():
+        if getattr(design, name) != value:
+            yield history._replace(design=design._replace(**{name: value}))
+
+
+def failure_of(seed):
+    """None, or the shrunk history and what is wrong with it, as text."""
+    history = generate(seed)
+    if error := judge(history):
+        return "{}\n{}".format(*shrink(history, error))
+    return None

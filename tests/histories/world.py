@@ -1,0 +1,66 @@
+"""A machine, its agent and the truth, on one virtual clock."""
+
+import random
+
+from tests.histories.agent import Agent, Disk, new_node
+from tests.histories.hardware import Machine
+from tests.histories.oracle import Oracle
+
+# The gaps between cycles after something has happened: short at first, since most is decided then.
+GAPS = (1, 1, 3, 6, 11, 12, 35, 60, 130, 130, 260, 35, 12, 12, 35, 35)
+LONG_ENOUGH = sum(GAPS)
+
+
+class World:
+    def __init__(self, design, *, restarts_seed=None, takes_shortcuts=True):
+        """With `restarts_seed`, the agent is also restarted at random moments."""
+        self.machine, self.disk, self.node = Machine(design), Disk(), new_node()
+        self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
+        self._restarts = None if restarts_seed is None else random.Random(restarts_seed)
+        self.elapsed = 0.0
+        self.machines = 1
+        self.start_agent()
+
+    def start_agent(self):
+        self.agent = Agent(
+            self.machine,
+            self.disk,
+            self.node,
+            self.oracle.hear,
+            takes_shortcuts=self._takes_shortcuts,
+        )
+        self.oracle.agent_started()
+
+    def skip(self, seconds):
+        """Time in which the agent does not look."""
+        self.machine.uptime += seconds
+        self.machine.wall += seconds
+        self.elapsed += seconds
+
+    def run(self, seconds):
+        if self._restarts and self._restarts.random() < 0.4:
+            restart_at = self._restarts.randrange(6)
+        else:
+            restart_at = None
+        for number, gap in enumerate(GAPS):
+            if seconds <= 0:
+                break
+            if number == restart_at:
+                was_paused = self.agent.sources.is_paused
+                self.start_agent()
+                self.agent.sources.is_paused = was_paused
+            self.skip(gap)
+            seconds -= gap
+            self.agent.cycle()
+            self.oracle.check()
+
+    def reboot(self, *, while_off=lambda: None, driver_takes=0):
+        while_off()
+        self.skip(300)
+        self.machine.boot()
+        self.oracle.mended("reboot")
+        self.start_agent()
+        if driver_takes:
+            self.machine.driver = "unloaded"
+            self.run(driver_takes)
+            self.machine.load_driver()
