@@ -197,3 +197,24 @@ def test_clearing_a_line_that_keeps_coming_condemns_nothing(bench):
         bench.clear()
         bench.run(400)
     assert bench.state.memory.cards["U-G0"].repairs == ()
+
+
+def test_another_machines_incident_takes_none_of_this_ones_faults(bench):
+    fall_off_the_bus(bench, 3)
+    (theirs,) = bench.verdict.incidents
+    for index in range(4):
+        bench.replace_card(index)
+    bench.cards[3]["recovery_action"] = 1
+    bench.reboot()
+    bench.run(5).xid(3, 119)
+    (ours,) = bench.verdict.incidents
+    assert (ours.id != theirs.id, bench.failures) == (True, [0, 0, 0, 1])
+
+
+def test_a_new_card_is_not_charged_for_a_nameless_one_before_it():
+    bench = Bench(3)
+    bench.cards[0].become(uuid="", serial="")
+    fall_off_the_bus(bench, 0)
+    bench.cards[0] = Bench(1).cards[0]
+    bench.reboot()
+    assert bench.run(5).failures == [0, 0, 0]

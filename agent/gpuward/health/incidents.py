@@ -169,7 +169,9 @@ def _culprit(draft: Draft, cause: Fault, members: list[Fault]) -> str:
     if cause.origin is Origin.SHARED and len(showing) > 1:
         return ""
     card = draft.card_at(cause.subject)
-    return cause.uuid or (card.id if card else "")
+    if card is None or (card.uuid and cause.boot_id != draft.boot_id):
+        return cause.uuid  # Whichever card is in its slot now may be another.
+    return cause.uuid or card.id
 
 
 def _counts_against_card(fault: Fault) -> bool:
@@ -242,6 +244,13 @@ def close_mended(draft: Draft) -> None:
             cases[name] = replace(case, cause=cause, mended=has_failed)
         else:
             del cases[name]
+
+
+def drop_earlier_cases(draft: Draft) -> None:
+    """Those of another machine, which would take this one's faults for their symptoms."""
+    for name, case in list(draft.memory.cases.items()):
+        if case.boot_id != draft.boot_id and not _members(draft, name):
+            del draft.memory.cases[name]
 
 
 def _is_vetted(draft: Draft, subject: str) -> bool:

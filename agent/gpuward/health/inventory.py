@@ -74,6 +74,8 @@ def _follow_cards(draft: Draft, census: Census, before: dict[str, KnownCard]) ->
             moves.append((fault, census.subjects[fault.subject]))
     _move(draft, moves)
     _follow_cases(draft, census)
+    if is_another_machine:
+        incidents.drop_earlier_cases(draft)
 
 
 def _is_of_its_slot(draft: Draft, fault: Fault, card: KnownCard) -> bool:
@@ -191,3 +193,4 @@ def forget_unidentified(draft: Draft) -> None:
     cards = draft.memory.inventory
     for fault in [one for one in draft.faults.values() if one.subject not in cards]:
         lifecycle.clear(draft, fault, "this is another node, and it names no card by its UUID")
+    incidents.drop_earlier_cases(draft)
