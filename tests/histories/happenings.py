@@ -112,6 +112,9 @@ def card_hangs(world, which, _):
         card.hung = True
         is_alone = sum(one.is_listed and not one.hung for one in world.machine.cards) == 0
         deadline = GRACE + 2 * HANG_TIMEOUT if is_alone else HANG_TIMEOUT
+        for earlier in world.oracle.unmended:
+            if earlier.kind == "hang":  # With no sibling left to answer, it may be the driver.
+                earlier.deadline = max(earlier.deadline, deadline)
         world.oracle.add(Cause("hang", card, deadline, ("reboot", "swap"), charged=not is_alone))
 
 

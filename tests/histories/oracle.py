@@ -142,5 +142,8 @@ class Oracle:
                 raise WrongVerdictError("a card's record is wrong", (card, failures, its))
 
     def may_be_condemned(self):
-        counts = Counter(cause.card for cause in self.causes if cause.card)
+        cards = [cause.card for cause in self.causes if cause.card]
+        # A card with no identity cannot be told from the one that was in its slot before.
+        is_told = self._world.machine.design.identity == "unique"
+        counts = Counter(cards if is_told else [card.slot for card in cards])
         return any(count >= 3 for count in counts.values())
