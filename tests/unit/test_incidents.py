@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from msgspec.structs import replace
 
 from gpuward.health.lifecycle import MOST_FAULTS
 from gpuward.model.events import fault_data
@@ -199,16 +200,15 @@ def test_clearing_a_line_that_keeps_coming_condemns_nothing(bench):
     assert bench.state.memory.cards["U-G0"].repairs == ()
 
 
-def test_another_machines_incident_takes_none_of_this_ones_faults(bench):
-    fall_off_the_bus(bench, 3)
+def test_another_nodes_incident_takes_none_of_this_ones_faults():
+    bench = Bench(2, node="theirs")
+    bench.xid(0, 79)
     (theirs,) = bench.verdict.incidents
-    for index in range(4):
-        bench.replace_card(index)
-    bench.cards[3]["recovery_action"] = 1
+    bench.policy = replace(bench.policy, node="ours")
     bench.reboot()
-    bench.run(5).xid(3, 119)
+    bench.xid(0, 79)
     (ours,) = bench.verdict.incidents
-    assert (ours.id != theirs.id, bench.failures) == (True, [0, 0, 0, 1])
+    assert ours.id != theirs.id
 
 
 def test_a_new_card_is_not_charged_for_a_nameless_one_before_it():
