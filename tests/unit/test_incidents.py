@@ -218,3 +218,19 @@ def test_a_new_card_is_not_charged_for_a_nameless_one_before_it():
     bench.cards[0] = Bench(1).cards[0]
     bench.reboot()
     assert bench.run(5).failures == [0, 0, 0]
+
+
+def test_a_request_for_a_reboot_joins_this_boots_cause_before_a_doubted_one():
+    bench = Bench(2).run(3)
+    bench.cards[0].listed = False
+    bench.reboot()
+    bench.cards[1].listed = False
+    bench.line(f"NVRM: GPU {bench.cards[0].key}.0: RmInitAdapter failed! (0x25:0x65:1457)")
+    assert bench.run(60).faults == ["gpu-init-failed"]
+    bench.cards[1].become(uuid="U-other")
+    bench.cards[1].listed = True
+    bench.reboot()
+    bench.run(1).xid(1, 79)
+    bench.xid(0, 154, RECOVERY(2))
+    incidents = {fault.reason: fault.incident for fault in bench.verdict.faults}
+    assert incidents["xid-154"] == incidents["xid-79"] != incidents["gpu-init-failed"]

@@ -109,8 +109,11 @@ def _members(draft: Draft, name: str) -> list[Fault]:
 
 def _case_for(draft: Draft, fault: Fault) -> str | None:
     """The newest that explains it, and of those one of its own card first."""
-    fitting = [name for name in draft.memory.cases if _takes(draft, name, fault)]
-    own = [name for name in fitting if draft.memory.cases[name].cause.subject == fault.subject]
+    cases = draft.memory.cases
+    fitting = [name for name in cases if _takes(draft, name, fault)]
+    if not draft.memory.identified:  # Those of an earlier boot may be another machine's.
+        fitting = [name for name in fitting if cases[name].boot_id == draft.boot_id] or fitting
+    own = [name for name in fitting if cases[name].cause.subject == fault.subject]
     return next(reversed(own or fitting), None)
 
 
