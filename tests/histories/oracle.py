@@ -64,7 +64,9 @@ class Oracle:
             if len(causes) == 1:
                 causes[0].incidents.add(fault.incident)
                 card, machine = causes[0].card, self._world.machine
-                causes[0].was_named |= bool(card) and fault.uuid == machine.uuid_of(card)
+                # A missing card is named from memory, which is too little to charge it on.
+                is_sure = bool(card) and fault.reason != "device-missing"
+                causes[0].was_named |= is_sure and fault.uuid == machine.uuid_of(card)
 
     def _is_about(self, fault, cause):
         card, machine = cause.card, self._world.machine
