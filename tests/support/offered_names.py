@@ -310,9 +310,18 @@ def offered(expected=None):
 
         # The repair. Validation wants the device plugins back before the taint lifts.
         set_capacity(cluster, {"nvidia.com/gpu": "5", "hygon.com/dcu": "1"})
+        # A clear counts as a repair only if the card could have been reset, which takes a pause.
+        run("pause")
+        agent.until(lambda page: page.value("paused"))
+        run("resume")
+        agent.until(
+            lambda page: (
+                not page.value("paused") and page.value("device_up", gpu="0", vendor="nvidia")
+            )
+        )
         run("clear")
         watch("event", "kubernetes", "route", "json /")
-        for command in ("pause", "resume", "fleet observe", "fleet enforce"):
+        for command in ("fleet observe", "fleet enforce"):
             run(command)
     return found
 
