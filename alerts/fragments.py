@@ -1,11 +1,13 @@
 """Pieces of PromQL and of alert templates that several rules share."""
 
+from alerts.job import JOB
+
 # Rules aggregate down to these, so that neither a new agent pod nor a second scrape of the same
 # agent makes a new alert or breaks a join.
 DEVICE = "node, vendor, gpu, uuid"
 HOLDER = f"{DEVICE}, workload_namespace, workload_pod"
 
-UP = 'up{job="gpuward"}'
+UP = f"up{{{JOB}}}"
 PAUSED = "gpuward_paused == 1"
 FAILED = 'gpuward:fault{severity="failed", drill=""}'
 

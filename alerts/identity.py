@@ -1,6 +1,7 @@
 """Which agents, devices and faults there are, under labels that outlast restarts."""
 
 from alerts.fragments import DEVICE, UP
+from alerts.job import JOB
 from alerts.rule import Record
 
 # `device` is what the agent files faults under: the PCI slot, or failing that vendor and index.
@@ -22,7 +23,7 @@ RULES = [
         "gpuward:agent:up",
         f"""
         max by (node) (
-          up{{job="gpuward", node!=""}}
+          up{{{JOB}, node!=""}}
           or on (instance) {UP} * on (instance) group_left (node) gpuward:target:info
           or on (instance) label_replace({UP}, "node", "$1", "instance", "(.*)")
         )

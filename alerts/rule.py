@@ -1,4 +1,7 @@
-"""Rules, and the file that Prometheus reads them from."""
+"""Rules, and the file that Prometheus reads them from.
+
+A rule names scraped series bare. The agents' job is added to each as the file is written.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,6 +9,8 @@ from textwrap import dedent
 from typing import Literal
 
 import yaml
+
+from alerts.job import from_agents
 
 HEADER = "# Written by `python -m dashboards`, from alerts/*.py.\n"
 
@@ -38,8 +43,8 @@ class Alert:
             **({"for": self.after} if self.after else {}),
             "labels": {"severity": self.severity, **self.labels},
             "annotations": {
-                "summary": self.summary,
-                "description": self.description,
+                "summary": from_agents(self.summary),
+                "description": from_agents(self.description),
                 "runbook": f"docs/runbooks.md#{self.name.lower()}",
             },
         }
@@ -49,7 +54,7 @@ Rule = Record | Alert
 
 
 def _tidy(expr: str) -> str:
-    return dedent(expr).strip()
+    return from_agents(dedent(expr).strip())
 
 
 class _Dumper(yaml.SafeDumper):

@@ -11,6 +11,8 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.common import DataSourceRef
 
+from alerts.job import from_agents
+
 DATASOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 NAMES = ("Fleet", "Node", "Workloads", "Agent")
 
@@ -36,7 +38,7 @@ def variable(name: str, label: str, query: str, *, many: bool = False) -> builde
         builders.QueryVariable(name)
         .label(label)
         .datasource(DATASOURCE)
-        .query(query)
+        .query(from_agents(query))
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(models.VariableSort.NATURAL_ASC)
     )

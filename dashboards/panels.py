@@ -17,6 +17,7 @@ from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models import units
 
+from alerts.job import from_agents
 from dashboards.board import DATASOURCE
 
 # What a value means: its text and its colour.
@@ -28,7 +29,7 @@ COLOURS = {"healthy": "green", "unknown": "purple", "degraded": "orange", "faile
 
 def query(position: int, expr: str) -> prometheus.Dataquery:
     built = prometheus.Dataquery().datasource(DATASOURCE).ref_id(ascii_uppercase[position])
-    return built.expr(expr)
+    return built.expr(from_agents(expr))
 
 
 def describe(panel: AnyPanel, title: str, description: str, width: int, height: int) -> AnyPanel:

@@ -4,7 +4,7 @@ groups:
   rules:
   - record: gpuward:target:info
     expr: |-
-      topk by (instance) (1, group by (instance, node) (gpuward_build_info))
+      topk by (instance) (1, group by (instance, node) (gpuward_build_info{job="gpuward"}))
       or on (instance) (gpuward:target:info and on (instance) up{job="gpuward"})
   - record: gpuward:agent:up
     expr: |-
@@ -16,22 +16,22 @@ groups:
   - record: gpuward:device:info
     expr: |-
       topk by (node, vendor, gpu, uuid) (1, group by (node, vendor, gpu, uuid, device) (label_replace(
-        label_join(gpuward_device_info, "device", "-", "vendor", "gpu"),
+        label_join(gpuward_device_info{job="gpuward"}, "device", "-", "vendor", "gpu"),
         "device", "$1", "pci", "(.+)\\..*"
       )))
   - record: gpuward:fault
     expr: |-
       group by (node, vendor, gpu, uuid, device, reason, severity, action, drill) (
-        gpuward_fault_active * on (node, vendor, gpu, uuid) group_left (device)
+        gpuward_fault_active{job="gpuward"} * on (node, vendor, gpu, uuid) group_left (device)
           topk by (node, vendor, gpu, uuid) (1, group by (node, vendor, gpu, uuid, device) (label_replace(
-            label_join(gpuward_device_info, "device", "-", "vendor", "gpu"),
+            label_join(gpuward_device_info{job="gpuward"}, "device", "-", "vendor", "gpu"),
             "device", "$1", "pci", "(.+)\\..*"
           )))
-        or ignoring (device) label_replace(gpuward_fault_active, "device", "$1", "pci", "(.+)")
+        or ignoring (device) label_replace(gpuward_fault_active{job="gpuward"}, "device", "$1", "pci", "(.+)")
       )
       or (
-        (gpuward:fault{drill=""} unless on (node) gpuward_build_info)
-        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info[15m]))
+        (gpuward:fault{drill=""} unless on (node) gpuward_build_info{job="gpuward"})
+        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
       )
   - record: gpuward:node:failure_wave
     expr: |-
@@ -62,9 +62,9 @@ groups:
         {{ with query (printf `gpuward:fault{node=%q, device=%q, severity="failed", drill=""}` $labels.node
         $labels.device) }}Action: {{ range $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{
         .Labels.action }} for {{ .Labels.reason }}{{ end }}.{{ with (first .).Labels.uuid }} The card
-        is {{ . }}.{{ end }}{{ end }} {{ if query (printf `gpuward_quarantine_applied{node=%q, dry_run="false"}
-        == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported, so new work may land
-        on it.{{ end }}
+        is {{ . }}.{{ end }}{{ end }} {{ if query (printf `gpuward_quarantine_applied{job="gpuward", node=%q,
+        dry_run="false"} == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported,
+        so new work may land on it.{{ end }}
       runbook: docs/runbooks.md#gpuwarddevicefailed
   - alert: GpuwardDeviceDegraded
     expr: group by (node, device) (gpuward:fault{severity="degraded", drill=""})
@@ -101,12 +101,12 @@ groups:
     expr: |-
       (
         (
-          (max by (node, vendor, gpu, uuid) (gpuward_device_health{state="unknown"}) == 1) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
-          and on (node) gpuward_unknown_overdue == 1
+          (max by (node, vendor, gpu, uuid) (gpuward_device_health{job="gpuward", state="unknown"}) == 1) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
+          and on (node) gpuward_unknown_overdue{job="gpuward"} == 1
         )
-        or on (node) max by (node) (gpuward_unknown_overdue) == 1
+        or on (node) max by (node) (gpuward_unknown_overdue{job="gpuward"}) == 1
       )
-      unless on (node) gpuward_paused == 1
+      unless on (node) gpuward_paused{job="gpuward"} == 1
     for: 5m
     labels:
       severity: warning
@@ -119,7 +119,7 @@ groups:
       runbook: docs/runbooks.md#gpuwarddeviceunknown
   - alert: GpuwardQuarantineWithheld
     expr: |-
-      group by (node, cause) (gpuward_quarantine_withheld{dry_run="false", cause=~"budget|unchecked"} == 1)
+      group by (node, cause) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget|unchecked"} == 1)
       and on (node) gpuward:fault{severity="failed", drill=""}
     for: 5m
     labels:
@@ -136,23 +136,23 @@ groups:
         so new work can still land there.
       runbook: docs/runbooks.md#gpuwardquarantinewithheld
   - alert: GpuwardBudgetExhausted
-    expr: count(group by (node) (gpuward_quarantine_withheld{dry_run="false", cause=~"budget"} == 1) and
-      on (node) gpuward:fault{severity="failed", drill=""})
+    expr: count(group by (node) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget"}
+      == 1) and on (node) gpuward:fault{severity="failed", drill=""})
     for: 3m
     labels:
       severity: warning
     annotations:
       summary: The quarantine budget is used up, and {{ $value }} failed node(s) go untainted
       description: >-
-        Among them: {{ range $n, $_ := query `topk(10, group by (node) (gpuward_quarantine_withheld{dry_run="false",
-        cause=~"budget"} == 1) and on (node) gpuward:fault{severity="failed", drill=""})` | sortByLabel
-        "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
+        Among them: {{ range $n, $_ := query `topk(10, group by (node) (gpuward_quarantine_withheld{job="gpuward",
+        dry_run="false", cause=~"budget"} == 1) and on (node) gpuward:fault{severity="failed", drill=""})`
+        | sortByLabel "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
       runbook: docs/runbooks.md#gpuwardbudgetexhausted
   - alert: GpuwardValidationFailed
     expr: |-
-      max by (node) (gpuward_validation_state{state="failed"}) == 1
+      max by (node) (gpuward_validation_state{job="gpuward", state="failed"}) == 1
       unless on (node) gpuward:fault{severity="failed"}
-      unless on (node) gpuward_paused == 1
+      unless on (node) gpuward_paused{job="gpuward"} == 1
     for: 10m
     labels:
       severity: warning
@@ -162,9 +162,9 @@ groups:
       runbook: docs/runbooks.md#gpuwardvalidationfailed
   - alert: GpuwardValidationStuck
     expr: |-
-      max by (node) (gpuward_validation_state{state="pending"}) == 1
-      and on (node) gpuward_device_up
-      unless on (node) gpuward_paused == 1
+      max by (node) (gpuward_validation_state{job="gpuward", state="pending"}) == 1
+      and on (node) gpuward_device_up{job="gpuward"}
+      unless on (node) gpuward_paused{job="gpuward"} == 1
     for: 1h
     labels:
       severity: warning
@@ -202,8 +202,8 @@ groups:
       runbook: docs/runbooks.md#gpuwardagentsabsent
   - alert: GpuwardAgentStale
     expr: |-
-      max by (node, vendor) (gpuward_device_up) == 0
-      unless on (node) gpuward_paused == 1
+      max by (node, vendor) (gpuward_device_up{job="gpuward"}) == 0
+      unless on (node) gpuward_paused{job="gpuward"} == 1
       unless on (node, vendor) gpuward:fault{severity="failed", drill=""}
     for: 10m
     labels:
@@ -214,7 +214,7 @@ groups:
       description: The agent answers, but the driver hangs, is unloaded or refuses access.
       runbook: docs/runbooks.md#gpuwardagentstale
   - alert: GpuwardAgentPaused
-    expr: group by (node) (gpuward_paused == 1)
+    expr: group by (node) (gpuward_paused{job="gpuward"} == 1)
     for: 1h
     labels:
       severity: warning
@@ -223,7 +223,7 @@ groups:
       description: A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.
       runbook: docs/runbooks.md#gpuwardagentpaused
   - alert: GpuwardKernelLogDown
-    expr: max by (node) (gpuward_kernel_log_up) == 0
+    expr: max by (node) (gpuward_kernel_log_up{job="gpuward"}) == 0
     for: 10m
     labels:
       severity: warning
@@ -232,7 +232,7 @@ groups:
       description: It misses the faults that only the kernel reports, such as SXids.
       runbook: docs/runbooks.md#gpuwardkernellogdown
   - alert: GpuwardStateNotSaved
-    expr: max by (node) (gpuward_state_up) == 0
+    expr: max by (node) (gpuward_state_up{job="gpuward"}) == 0
     for: 10m
     labels:
       severity: warning
@@ -241,7 +241,7 @@ groups:
       description: Detection goes on, but a restart would lose history and the cards' records.
       runbook: docs/runbooks.md#gpuwardstatenotsaved
   - alert: GpuwardSinkFailing
-    expr: max by (node, sink) (gpuward_sink_up) == 0
+    expr: max by (node, sink) (gpuward_sink_up{job="gpuward"}) == 0
     for: 10m
     labels:
       severity: warning
@@ -252,7 +252,7 @@ groups:
         and its taints, are not affected.{{ end }}
       runbook: docs/runbooks.md#gpuwardsinkfailing
   - alert: GpuwardSinkDropping
-    expr: max by (node, sink) (increase(gpuward_sink_dropped_total[30m])) > 0
+    expr: max by (node, sink) (increase(gpuward_sink_dropped_total{job="gpuward"}[30m])) > 0
     for: 10m
     labels:
       severity: warning

@@ -29,7 +29,7 @@ tests:
     input_series:
       - series: 'up{job="gpuward", instance="10.0.0.1:9400"}'
         values: 1 1 0x120
-      - series: 'gpuward_build_info{node="a", instance="10.0.0.1:9400"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a", instance="10.0.0.1:9400"}'
         values: 1 1 stale
       - series: 'up{job="gpuward", instance="10.0.0.2:9400"}'
         values: 0x120
@@ -95,19 +95,19 @@ tests:
   - name: all of a vendor's devices fall silent, with no pause or fault to explain it
     interval: 1m
     input_series:
-      - series: 'gpuward_device_up{node="a", vendor="hygon", gpu="0", uuid="DCU-0"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0"}'
         values: 0x20
-      - series: 'gpuward_device_up{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 0x20
-      - series: 'gpuward_device_up{node="a", vendor="nvidia", gpu="4", uuid="GPU-4"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4"}'
         values: 1x20
-      - series: 'gpuward_device_up{node="b", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_device_up{job="gpuward", node="b", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 0x20
-      - series: 'gpuward_paused{node="b"}'
+      - series: 'gpuward_paused{job="gpuward", node="b"}'
         values: 1x70
-      - series: 'gpuward_device_up{node="c", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_device_up{job="gpuward", node="c", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 0x20
-      - series: 'gpuward_fault_active{node="c", vendor="nvidia", gpu="3", uuid="GPU-3", reason="device-lost", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="c", vendor="nvidia", gpu="3", uuid="GPU-3", reason="device-lost", severity="failed", action="reboot"}'
         values: 1x120
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuwardAgentStale, exp_alerts: []}
@@ -123,9 +123,9 @@ tests:
   - name: a pause that is forgotten, and one that ends
     interval: 1m
     input_series:
-      - series: 'gpuward_paused{node="a"}'
+      - series: 'gpuward_paused{job="gpuward", node="a"}'
         values: 1x70
-      - series: 'gpuward_paused{node="b"}'
+      - series: 'gpuward_paused{job="gpuward", node="b"}'
         values: 1x30 0x40
     alert_rule_test:
       - {eval_time: 59m, alertname: GpuwardAgentPaused, exp_alerts: []}
@@ -141,9 +141,9 @@ tests:
   - name: kernel_log_up is 0 for long on one node, and briefly on another
     interval: 1m
     input_series:
-      - series: 'gpuward_kernel_log_up{node="a"}'
+      - series: 'gpuward_kernel_log_up{job="gpuward", node="a"}'
         values: 0x20
-      - series: 'gpuward_kernel_log_up{node="b"}'
+      - series: 'gpuward_kernel_log_up{job="gpuward", node="b"}'
         values: 1x4 0x4 1x10
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuwardKernelLogDown, exp_alerts: []}
@@ -159,9 +159,9 @@ tests:
   - name: state_up is 0 for long on one node, and briefly on another
     interval: 1m
     input_series:
-      - series: 'gpuward_state_up{node="a"}'
+      - series: 'gpuward_state_up{job="gpuward", node="a"}'
         values: 0x20
-      - series: 'gpuward_state_up{node="b"}'
+      - series: 'gpuward_state_up{job="gpuward", node="b"}'
         values: 1x4 0x4 1x10
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuwardStateNotSaved, exp_alerts: []}
@@ -177,11 +177,11 @@ tests:
   - name: sinks that fail, and one that recovers
     interval: 1m
     input_series:
-      - series: 'gpuward_sink_up{node="a", sink="kubernetes"}'
+      - series: 'gpuward_sink_up{job="gpuward", node="a", sink="kubernetes"}'
         values: 0x20
-      - series: 'gpuward_sink_up{node="a", sink="mqtt"}'
+      - series: 'gpuward_sink_up{job="gpuward", node="a", sink="mqtt"}'
         values: 0x20
-      - series: 'gpuward_sink_up{node="a", sink="otlp"}'
+      - series: 'gpuward_sink_up{job="gpuward", node="a", sink="otlp"}'
         values: 0x5 1x15
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuwardSinkFailing, exp_alerts: []}
@@ -202,9 +202,9 @@ tests:
   - name: a sink drops events, and old drops do not count
     interval: 1m
     input_series:
-      - series: 'gpuward_sink_dropped_total{node="a", sink="mqtt"}'
+      - series: 'gpuward_sink_dropped_total{job="gpuward", node="a", sink="mqtt"}'
         values: 0x4 3x60
-      - series: 'gpuward_sink_dropped_total{node="a", sink="otlp"}'
+      - series: 'gpuward_sink_dropped_total{job="gpuward", node="a", sink="otlp"}'
         values: 9x60
     alert_rule_test:
       - {eval_time: 4m, alertname: GpuwardSinkDropping, exp_alerts: []}

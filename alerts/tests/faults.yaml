@@ -3,17 +3,17 @@ tests:
   - name: a GPU falls off the bus, and all that follows is one alert until it is repaired
     interval: 1m
     input_series:
-      - series: 'gpuward_build_info{node="a"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot"}'
         values: _x2 1x7 stale
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="device-lost", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="device-lost", severity="failed", action="reboot"}'
         values: _x3 1x6 stale
-      - series: 'gpuward_fault_active{node="a", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", reason="device-missing", severity="failed", action="reboot"}'
         values: _x4 1x5 stale
-      - series: 'gpuward_quarantine_applied{node="a", dry_run="false"}'
+      - series: 'gpuward_quarantine_applied{job="gpuward", node="a", dry_run="false"}'
         values: 0x2 1x20
     alert_rule_test:
       - {eval_time: 1m, alertname: GpuwardDeviceFailed, exp_alerts: []}
@@ -40,17 +40,17 @@ tests:
   - name: a DCU, an NVSwitch, a device with no address and a whole node are each named
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="hygon", gpu="0", uuid="DCU-0", pci="0000:a1:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", pci="0000:a1:00.0"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="hygon", gpu="0", uuid="DCU-0", reason="dcu-ecc-uncorrected", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", reason="dcu-ecc-uncorrected", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="b", vendor="nvidia", pci="0000:c1:00", reason="sxid-12020", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="b", vendor="nvidia", pci="0000:c1:00", reason="sxid-12020", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="c", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="c", reason="device-missing", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="d", vendor="nvidia", gpu="1"}'
+      - series: 'gpuward_device_info{job="gpuward", node="d", vendor="nvidia", gpu="1"}'
         values: 1x9
-      - series: 'gpuward_fault_active{node="d", vendor="nvidia", gpu="1", reason="device-lost", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="d", vendor="nvidia", gpu="1", reason="device-lost", severity="failed", action="reboot"}'
         values: 1x120
     alert_rule_test:
       - eval_time: 1m
@@ -82,15 +82,15 @@ tests:
     input_series:
       - series: 'up{job="gpuward", instance="a:9400", node="a"}'
         values: 1x4 0x29 1x20
-      - series: 'gpuward_build_info{node="a", pod="old"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a", pod="old"}'
         values: 1x4 stale
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0", pod="old"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0", pod="old"}'
         values: 1x4 stale
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", pod="old"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", pod="old"}'
         values: 1x4 stale
-      - series: 'gpuward_build_info{node="a", pod="new"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a", pod="new"}'
         values: _x35 1x20
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", pci="0000:3b:00", reason="xid-79", severity="failed", action="reboot", pod="new"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", pci="0000:3b:00", reason="xid-79", severity="failed", action="reboot", pod="new"}'
         values: _x35 1x4 stale
     alert_rule_test:
       - {eval_time: 40m, alertname: GpuwardDeviceFailed, exp_alerts: []}
@@ -103,15 +103,15 @@ tests:
   - name: the fault of a node that has left the cluster ends, and a cleared one is not revived
     interval: 1m
     input_series:
-      - series: 'gpuward_build_info{node="a"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a"}'
         values: 1x4 stale
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x4 stale
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot"}'
         values: 1x4 stale
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
         values: 1x4 stale
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", reason="xid-79", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", reason="xid-79", severity="failed", action="reboot"}'
         values: 1x2 stale
     alert_rule_test:
       - {eval_time: 21m, alertname: GpuwardDeviceFailed, exp_alerts: []}
@@ -124,13 +124,13 @@ tests:
   - name: an agent that is scraped twice gives one alert
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0", job="one"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0", instance="one"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0", job="two"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0", instance="two"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", job="one"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", instance="one"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", job="two"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", instance="two"}'
         values: 1x120
     promql_expr_test:
       - eval_time: 1m
@@ -141,11 +141,11 @@ tests:
   - name: a degraded device warns, and does not page
     interval: 1m
     input_series:
-      - series: 'gpuward_build_info{node="a"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="row-remap-pending", severity="degraded", action="reset"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="row-remap-pending", severity="degraded", action="reset"}'
         values: 1x120
     alert_rule_test:
       - {eval_time: 1m, alertname: GpuwardDeviceDegraded, exp_alerts: []}
@@ -162,15 +162,15 @@ tests:
   - name: a drill raises its own alert and no other
     interval: 1m
     input_series:
-      - series: 'gpuward_build_info{node="a"}'
+      - series: 'gpuward_build_info{job="gpuward", node="a"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", drill="true"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot", drill="true"}'
         values: 1x120
-      - series: 'gpuward_validation_state{node="a", state="failed"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="a", state="failed"}'
         values: 1x30
-      - series: 'gpuward_quarantine_withheld{node="a", dry_run="false", cause="budget"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="a", dry_run="false", cause="budget"}'
         values: 1x30
     alert_rule_test:
       - eval_time: 1m
@@ -189,15 +189,15 @@ tests:
   - name: a burst is one wave though it spans a round time, and a later failure starts its own
     interval: 1m
     input_series:
-      - series: 'gpuward_fault_active{node="first", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="first", reason="device-missing", severity="failed", action="reboot"}'
         values: _x19 1x9 stale
-      - series: 'gpuward_fault_active{node="second", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="second", reason="device-missing", severity="failed", action="reboot"}'
         values: _x22 1x200
-      - series: 'gpuward_fault_active{node="second", vendor="nvidia", pci="0000:3b:00", reason="xid-79", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="second", vendor="nvidia", pci="0000:3b:00", reason="xid-79", severity="failed", action="reboot"}'
         values: _x45 1x200
-      - series: 'gpuward_fault_active{node="later", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="later", reason="device-missing", severity="failed", action="reboot"}'
         values: _x26 1x200
-      - series: 'gpuward_build_info{node="first"}'
+      - series: 'gpuward_build_info{job="gpuward", node="first"}'
         values: 1x200
     promql_expr_test:
       - eval_time: 27m

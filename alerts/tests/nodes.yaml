@@ -3,27 +3,27 @@ tests:
   - name: failed nodes that go untainted
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="xid-79", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="device-lost", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", reason="device-lost", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_fault_active{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", reason="xid-79", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", reason="xid-79", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_quarantine_withheld{node="a", dry_run="false", cause="budget"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="a", dry_run="false", cause="budget"}'
         values: 1x30
-      - series: 'gpuward_quarantine_withheld{node="a", dry_run="false", cause="unchecked"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="a", dry_run="false", cause="unchecked"}'
         values: 0x30
-      - series: 'gpuward_fault_active{node="b", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="b", reason="device-missing", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_quarantine_withheld{node="b", dry_run="false", cause="unchecked"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="b", dry_run="false", cause="unchecked"}'
         values: 1x30
-      - series: 'gpuward_fault_active{node="c", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="c", reason="device-missing", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_quarantine_withheld{node="c", dry_run="false", cause="budget"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="c", dry_run="false", cause="budget"}'
         values: _x5 1x20
     alert_rule_test:
       - {eval_time: 2m, alertname: GpuwardQuarantineWithheld, exp_alerts: []}
@@ -53,13 +53,13 @@ tests:
   - name: an override and a dry run are meant
     interval: 1m
     input_series:
-      - series: 'gpuward_fault_active{node="a", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="a", reason="device-missing", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_quarantine_withheld{node="a", dry_run="false", cause="override"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="a", dry_run="false", cause="override"}'
         values: 1x30
-      - series: 'gpuward_fault_active{node="b", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="b", reason="device-missing", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_quarantine_withheld{node="b", dry_run="true", cause="budget"}'
+      - series: 'gpuward_quarantine_withheld{job="gpuward", node="b", dry_run="true", cause="budget"}'
         values: 1x30
     alert_rule_test:
       - {eval_time: 10m, alertname: GpuwardQuarantineWithheld, exp_alerts: []}
@@ -68,17 +68,17 @@ tests:
   - name: validation that fails, unless a fault or a pause explains it
     interval: 1m
     input_series:
-      - series: 'gpuward_validation_state{node="a", state="failed"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="a", state="failed"}'
         values: 1x70
-      - series: 'gpuward_validation_state{node="b", state="failed"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="b", state="failed"}'
         values: 1x70
-      - series: 'gpuward_fault_active{node="b", reason="device-missing", severity="failed", action="reboot"}'
+      - series: 'gpuward_fault_active{job="gpuward", node="b", reason="device-missing", severity="failed", action="reboot"}'
         values: 1x120
-      - series: 'gpuward_validation_state{node="c", state="failed"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="c", state="failed"}'
         values: 1x70
-      - series: 'gpuward_paused{node="c"}'
+      - series: 'gpuward_paused{job="gpuward", node="c"}'
         values: 1x70
-      - series: 'gpuward_validation_state{node="d", state="failed"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="d", state="failed"}'
         values: 0x30
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuwardValidationFailed, exp_alerts: []}
@@ -94,11 +94,11 @@ tests:
   - name: validation that never ends, on a node that has devices
     interval: 1m
     input_series:
-      - series: 'gpuward_validation_state{node="a", state="pending"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="a", state="pending"}'
         values: 1x70
-      - series: 'gpuward_device_up{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 1x70
-      - series: 'gpuward_validation_state{node="no-devices", state="pending"}'
+      - series: 'gpuward_validation_state{job="gpuward", node="no-devices", state="pending"}'
         values: 1x70
     alert_rule_test:
       - {eval_time: 59m, alertname: GpuwardValidationStuck, exp_alerts: []}
@@ -114,21 +114,21 @@ tests:
   - name: a long unknown names its device where there is one, and spares a driver upgrade
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
         values: 1x120
-      - series: 'gpuward_device_health{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", state="unknown"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", state="unknown"}'
         values: 1x30
-      - series: 'gpuward_device_health{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", state="unknown"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", state="unknown"}'
         values: 0x30
-      - series: 'gpuward_unknown_overdue{node="a"}'
+      - series: 'gpuward_unknown_overdue{job="gpuward", node="a"}'
         values: 0x9 1x20
-      - series: 'gpuward_unknown_overdue{node="b"}'
+      - series: 'gpuward_unknown_overdue{job="gpuward", node="b"}'
         values: 0x9 1x20
-      - series: 'gpuward_unknown_overdue{node="c"}'
+      - series: 'gpuward_unknown_overdue{job="gpuward", node="c"}'
         values: 0x9 1x20
-      - series: 'gpuward_paused{node="c"}'
+      - series: 'gpuward_paused{job="gpuward", node="c"}'
         values: 1x70
     alert_rule_test:
       - {eval_time: 14m, alertname: GpuwardDeviceUnknown, exp_alerts: []}

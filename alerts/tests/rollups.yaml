@@ -4,29 +4,29 @@ tests:
   - name: capacity is lost by a failure or a real taint, once for each device
     interval: 1m
     input_series:
-      - series: 'gpuward_device_health{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", state="healthy"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", state="healthy"}'
         values: 0x9
-      - series: 'gpuward_device_health{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", state="failed"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", state="failed"}'
         values: 1x9
-      - series: 'gpuward_device_health{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", state="healthy"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", state="healthy"}'
         values: 1x9
-      - series: 'gpuward_device_health{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", state="failed"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", state="failed"}'
         values: 0x9
-      - series: 'gpuward_device_health{node="a", vendor="hygon", gpu="0", uuid="DCU-0", state="healthy"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", state="healthy"}'
         values: 1x9
-      - series: 'gpuward_device_health{node="a", vendor="hygon", gpu="0", uuid="DCU-0", state="failed"}'
+      - series: 'gpuward_device_health{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", state="failed"}'
         values: 0x9
-      - series: 'gpuward_quarantine_applied{node="a", dry_run="false"}'
+      - series: 'gpuward_quarantine_applied{job="gpuward", node="a", dry_run="false"}'
         values: 1x9
-      - series: 'gpuward_device_health{node="b", vendor="nvidia", gpu="0", uuid="GPU-0", state="healthy"}'
+      - series: 'gpuward_device_health{job="gpuward", node="b", vendor="nvidia", gpu="0", uuid="GPU-0", state="healthy"}'
         values: 0x9
-      - series: 'gpuward_device_health{node="b", vendor="nvidia", gpu="0", uuid="GPU-0", state="failed"}'
+      - series: 'gpuward_device_health{job="gpuward", node="b", vendor="nvidia", gpu="0", uuid="GPU-0", state="failed"}'
         values: 1x9
-      - series: 'gpuward_device_health{node="c", vendor="nvidia", gpu="0", uuid="GPU-0", state="healthy"}'
+      - series: 'gpuward_device_health{job="gpuward", node="c", vendor="nvidia", gpu="0", uuid="GPU-0", state="healthy"}'
         values: 1x9
-      - series: 'gpuward_device_health{node="c", vendor="nvidia", gpu="0", uuid="GPU-0", state="failed"}'
+      - series: 'gpuward_device_health{job="gpuward", node="c", vendor="nvidia", gpu="0", uuid="GPU-0", state="failed"}'
         values: 0x9
-      - series: 'gpuward_quarantine_applied{node="c", dry_run="true"}'
+      - series: 'gpuward_quarantine_applied{job="gpuward", node="c", dry_run="true"}'
         values: 1x9
     promql_expr_test:
       - eval_time: 1m
@@ -38,15 +38,15 @@ tests:
   - name: an absent reading is in no mean and no sum, and a second scrape adds nothing
     interval: 1m
     input_series:
-      - series: 'gpuward_device_up{node="a", vendor="nvidia", gpu="4", uuid="GPU-4"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4"}'
         values: 1x9
-      - series: 'gpuward_device_up{node="a", vendor="hygon", gpu="0", uuid="DCU-0"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0"}'
         values: 0x9
-      - series: 'gpuward_utilization_ratio{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_utilization_ratio{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 0.5x9
-      - series: 'gpuward_power_watts{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", job="one"}'
+      - series: 'gpuward_power_watts{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", instance="one"}'
         values: 300x9
-      - series: 'gpuward_power_watts{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", job="two"}'
+      - series: 'gpuward_power_watts{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", instance="two"}'
         values: 300x9
     promql_expr_test:
       - eval_time: 1m
@@ -61,31 +61,31 @@ tests:
   - name: a shared device adds up to one, and use is of what was measured
     interval: 1m
     input_series:
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
         values: 0+30x120
-      - series: 'gpuward_workload_busy_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
+      - series: 'gpuward_workload_busy_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
         values: 0+0x120
-      - series: 'gpuward_workload_utilization_ratio{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
+      - series: 'gpuward_workload_utilization_ratio{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
         values: 0x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
         values: 0+30x120
-      - series: 'gpuward_workload_busy_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
+      - series: 'gpuward_workload_busy_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
         values: 0+15x120
-      - series: 'gpuward_workload_utilization_ratio{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
+      - series: 'gpuward_workload_utilization_ratio{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
         values: 0.25x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
         values: 0+60x120
-      - series: 'gpuward_workload_energy_joules_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
+      - series: 'gpuward_workload_energy_joules_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="two", workload_container="main"}'
         values: 0+6000x20
-      - series: 'gpuward_workload_energy_joules_total{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
+      - series: 'gpuward_workload_energy_joules_total{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
         values: 900x20
-      - series: 'gpuward_device_up{node="a", vendor="nvidia", gpu="4", uuid="GPU-4"}'
+      - series: 'gpuward_device_up{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4"}'
         values: 0x20
     promql_expr_test:
       - eval_time: 10m

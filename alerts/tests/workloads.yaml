@@ -4,33 +4,33 @@ tests:
   - name: of two pods on one device only the idle one is named, and a busy small slice is not
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="hygon", gpu="0", uuid="DCU-0", pci="0000:a1:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", pci="0000:a1:00.0"}'
         values: 1x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
         values: 0+30x120
-      - series: 'gpuward_workload_busy_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
+      - series: 'gpuward_workload_busy_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
         values: 0+0x120
-      - series: 'gpuward_workload_utilization_ratio{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
+      - series: 'gpuward_workload_utilization_ratio{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="notebook", workload_container="main"}'
         values: 0x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
         values: 0+30x120
-      - series: 'gpuward_workload_busy_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
+      - series: 'gpuward_workload_busy_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
         values: 0+20x120
-      - series: 'gpuward_workload_utilization_ratio{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
+      - series: 'gpuward_workload_utilization_ratio{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="serve", workload_container="main"}'
         values: 0.3x120
-      - series: 'gpuward_allocation_info{node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
         values: 0+0.6x120
-      - series: 'gpuward_workload_busy_seconds_total{node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
+      - series: 'gpuward_workload_busy_seconds_total{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
         values: 0+0.3x120
-      - series: 'gpuward_workload_utilization_ratio{node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
+      - series: 'gpuward_workload_utilization_ratio{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", workload_namespace="ml", workload_pod="small", workload_container="main"}'
         values: 0.005x120
     alert_rule_test:
       - {eval_time: 59m, alertname: GpuwardDeviceIdle, exp_alerts: []}
@@ -46,21 +46,21 @@ tests:
   - name: use that is unknown, or no longer known, is not idleness
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", pci="0000:3c:00.0"}'
         values: 1x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="mig", workload_container="main"}'
         values: 0+60x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_workload_allocated_seconds_total{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
+      - series: 'gpuward_workload_allocated_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
         values: 0+60x120
-      - series: 'gpuward_workload_busy_seconds_total{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
+      - series: 'gpuward_workload_busy_seconds_total{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
         values: 0+0x120
-      - series: 'gpuward_workload_utilization_ratio{node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
+      - series: 'gpuward_workload_utilization_ratio{job="gpuward", node="a", vendor="nvidia", gpu="4", uuid="GPU-4", workload_namespace="ml", workload_pod="lost", workload_container="main"}'
         values: 0 0 stale
     alert_rule_test:
       - {eval_time: 70m, alertname: GpuwardDeviceIdle, exp_alerts: []}
@@ -68,17 +68,17 @@ tests:
   - name: a first Xid tells the pod that crashed, though it is gone, and not the next one
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_xids_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 0x4 2x40
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31"}'
         values: _x5 1x40
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="43"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="43"}'
         values: _x5 1x40
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="crashed", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="crashed", workload_container="main"}'
         values: 1x4 stale
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="next", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="next", workload_container="main"}'
         values: _x6 1x40
     alert_rule_test:
       - {eval_time: 4m, alertname: GpuwardApplicationXid, exp_alerts: []}
@@ -95,17 +95,17 @@ tests:
   - name: a repeat tells each pod that shares the device, once
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_xids_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 1x4 2x9
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="13"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="13"}'
         values: 1x4 2x9
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="main"}'
         values: 1x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="sidecar"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="ml", workload_pod="one", workload_container="sidecar"}'
         values: 1x120
-      - series: 'gpuward_allocation_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="two", workload_container="main"}'
+      - series: 'gpuward_allocation_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", workload_namespace="web", workload_pod="two", workload_container="main"}'
         values: 1x120
     alert_rule_test:
       - {eval_time: 4m, alertname: GpuwardApplicationXid, exp_alerts: []}
@@ -126,21 +126,21 @@ tests:
   - name: codes are each vendor's own, and a device that no pod holds has no namespace
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_device_info{node="a", vendor="hygon", gpu="0", uuid="DCU-0", pci="0000:a1:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", pci="0000:a1:00.0"}'
         values: 1x120
-      - series: 'gpuward_xids_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 0x4 2x9
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="79"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="79"}'
         values: _x5 1x9
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="81"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="81"}'
         values: _x5 1x9
-      - series: 'gpuward_xids_total{node="a", vendor="hygon", gpu="0", uuid="DCU-0"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0"}'
         values: 0x4 2x9
-      - series: 'gpuward_xid_errors_total{node="a", vendor="hygon", gpu="0", uuid="DCU-0", xid="81"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", xid="81"}'
         values: _x5 1x9
-      - series: 'gpuward_xid_errors_total{node="a", vendor="hygon", gpu="0", uuid="DCU-0", xid="13"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="hygon", gpu="0", uuid="DCU-0", xid="13"}'
         values: _x5 1x9
     alert_rule_test:
       - eval_time: 6m
@@ -155,15 +155,15 @@ tests:
   - name: old counts are not revived when scraping begins, or by a new pod after a gap
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_xids_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pod="old"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pod="old"}'
         values: _x2 4x3 stale
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31", pod="old"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31", pod="old"}'
         values: _x2 4x3 stale
-      - series: 'gpuward_xids_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pod="new"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pod="new"}'
         values: _x9 4x9
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31", pod="new"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31", pod="new"}'
         values: _x9 4x9
     alert_rule_test:
       - {eval_time: 12m, alertname: GpuwardApplicationXid, exp_alerts: []}
@@ -171,11 +171,11 @@ tests:
   - name: after a reboot the same count is a new Xid
     interval: 1m
     input_series:
-      - series: 'gpuward_device_info{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
+      - series: 'gpuward_device_info{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", pci="0000:3b:00.0"}'
         values: 1x120
-      - series: 'gpuward_xids_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
+      - series: 'gpuward_xids_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3"}'
         values: 1x3 stale _ 0 0 1x5
-      - series: 'gpuward_xid_errors_total{node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31"}'
+      - series: 'gpuward_xid_errors_total{job="gpuward", node="a", vendor="nvidia", gpu="3", uuid="GPU-3", xid="31"}'
         values: 1x3 stale _x3 1x5
     alert_rule_test:
       - {eval_time: 7m, alertname: GpuwardApplicationXid, exp_alerts: []}

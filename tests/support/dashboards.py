@@ -78,6 +78,16 @@ def unknown_names(expression, rules):
     return {selector.name for selector, _ in selectors(expression)} - known
 
 
+def of_any_job(expression):
+    """The scraped series that it reads without selecting the agents' job."""
+    return {
+        selector.name
+        for selector, _ in selectors(expression)
+        if not selector.name.startswith("gpuward:")
+        and ("job", "gpuward") not in {(one.name, one.value) for one in selector.matchers.matchers}
+    }
+
+
 def run_target(server, board, target, node):
     """The labels of each series."""
     expression, now = fill(board, target["expr"], node), int(time.time())

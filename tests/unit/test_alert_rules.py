@@ -6,7 +6,7 @@ import pytest
 from gpuward.health.catalogue import Catalogue, reasons
 from tests.support import tools
 from tests.support.alerting import ALERTS, expectations, shipped_rules
-from tests.support.dashboards import selectors, unknown_names
+from tests.support.dashboards import of_any_job, selectors, unknown_names
 
 RULES = shipped_rules()
 BY_NAME = {rule["alert"]: rule for rule in RULES if "alert" in rule}
@@ -37,6 +37,14 @@ def test_rules_read_only_series_that_exist():
     assert {name for rule in RULES for name in unknown_names(rule["expr"], RULES)} == set()
 
 
+def test_rules_and_their_templates_read_only_the_agents_job():
+    texts = [text for rule in BY_NAME.values() for text in rule["annotations"].values()]
+    lookups = [query for text in texts for query in re.findall(r"query [^`]*`([^`]+)`", text)]
+    assert any("gpuward_quarantine_applied" in query for query in lookups)
+    queries = [*(rule["expr"] for rule in RULES), *(one.replace("%q", '"a"') for one in lookups)]
+    assert {name for query in queries for name in of_any_job(query)} == set()
+
+
 def test_every_alert_says_where_and_has_a_runbook():
     runbooks, manual = (
         (tools.ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("runbooks", "alerts")
@@ -55,7 +63,8 @@ def test_an_applications_xids_are_the_catalogues():
     (rule,) = (rule for rule in RULES if rule.get("record") == "gpuward:device:application_xids")
     prefixes, found = {"nvidia": "xid-", "hygon": "dcu-xid-"}, set()
     for selector, _ in selectors(rule["expr"]):
-        if matchers := {one.name: one.value for one in selector.matchers.matchers}:
+        matchers = {one.name: one.value for one in selector.matchers.matchers}
+        if "xid" in matchers:
             found |= {prefixes[matchers["vendor"]] + code for code in matchers["xid"].split("|")}
     blamed = {reason for reason in reasons() if Catalogue()[reason].blame == "application"}
     blamed.add("xid-94")  # The hardware's doing, but only one application's trouble.

@@ -7,7 +7,15 @@ from grafana_foundation_sdk.models import units
 
 from dashboards import files
 from tests.support.alerting import shipped_rules
-from tests.support.dashboards import BOARDS, fill, panels, selectors, unknown_names, variables
+from tests.support.dashboards import (
+    BOARDS,
+    fill,
+    of_any_job,
+    panels,
+    selectors,
+    unknown_names,
+    variables,
+)
 from tests.support.tools import ROOT
 
 RULES = shipped_rules()
@@ -121,6 +129,13 @@ def test_queries(board):
             for selector, functions in selectors(expression):
                 if selector.name.endswith("_total") and selector.name not in BARE_COUNTERS:
                     assert functions & {"rate", "increase"}, text
+
+
+@each_board
+def test_a_board_reads_only_the_agents_job(board):
+    queries = [target["expr"] for panel in panels(board) for target in panel["targets"]]
+    queries += [re.match(r"label_values\((.+), ", one["query"])[1] for one in variables(board)]
+    assert {name for query in queries for name in of_any_job(fill(board, query))} == set()
 
 
 @each_board

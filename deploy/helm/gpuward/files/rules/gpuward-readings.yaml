@@ -5,12 +5,12 @@ groups:
   - record: gpuward:device:thermal_headroom_celsius
     expr: |-
       min by (node, vendor, gpu, uuid) (
-        min by (node, vendor, gpu, uuid, sensor) (gpuward_temperature_limit_celsius)
-          - max by (node, vendor, gpu, uuid, sensor) (gpuward_temperature_celsius)
-        or gpuward_temperature_margin_celsius
+        min by (node, vendor, gpu, uuid, sensor) (gpuward_temperature_limit_celsius{job="gpuward"})
+          - max by (node, vendor, gpu, uuid, sensor) (gpuward_temperature_celsius{job="gpuward"})
+        or gpuward_temperature_margin_celsius{job="gpuward"}
       )
   - record: gpuward:device:ecc_corrected:increase1h
-    expr: max by (node, vendor, gpu, uuid) (increase(gpuward_ecc_errors_total{type="corrected"}[1h]))
+    expr: max by (node, vendor, gpu, uuid) (increase(gpuward_ecc_errors_total{job="gpuward", type="corrected"}[1h]))
   - alert: GpuwardDeviceHot
     expr: (gpuward:device:thermal_headroom_celsius <= 3) * on (node, vendor, gpu, uuid) group_left (device)
       gpuward:device:info

@@ -3,26 +3,26 @@ groups:
 - name: gpuward-workloads
   rules:
   - record: gpuward:holder:info
-    expr: group by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (gpuward_allocation_info)
+    expr: group by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (gpuward_allocation_info{job="gpuward"})
   - record: gpuward:holder:held_devices
     expr: |-
       sum by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (
-                max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_allocated_seconds_total[5m]))
+                max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_allocated_seconds_total{job="gpuward"}[5m]))
               )
   - record: gpuward:holder:busy_devices
     expr: |-
       sum by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (
-        max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_busy_seconds_total[5m]))
+        max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_busy_seconds_total{job="gpuward"}[5m]))
       )
       unless on (node, vendor, gpu, uuid, workload_namespace, workload_pod) (
-        gpuward:holder:info unless on (node, vendor, gpu, uuid, workload_namespace, workload_pod) gpuward_workload_utilization_ratio
+        gpuward:holder:info unless on (node, vendor, gpu, uuid, workload_namespace, workload_pod) gpuward_workload_utilization_ratio{job="gpuward"}
       )
   - record: gpuward:holder:power_watts
     expr: |-
       sum by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (
-        max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_energy_joules_total[5m]))
+        max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_energy_joules_total{job="gpuward"}[5m]))
       )
-      unless on (node, vendor, gpu, uuid) gpuward_device_up == 0
+      unless on (node, vendor, gpu, uuid) gpuward_device_up{job="gpuward"} == 0
   - record: gpuward:holder:idle_devices
     expr: |-
       gpuward:holder:held_devices
@@ -43,14 +43,14 @@ groups:
       description: The pod uses under 1% of what it holds.
       runbook: docs/runbooks.md#gpuwarddeviceidle
   - record: gpuward:device:xids
-    expr: max by (node, vendor, gpu, uuid) (gpuward_xids_total)
+    expr: max by (node, vendor, gpu, uuid) (gpuward_xids_total{job="gpuward"})
   - record: gpuward:device:application_xids
     expr: |-
       max by (node, vendor, gpu, uuid, xid) (
-        gpuward_xid_errors_total{vendor="nvidia", xid=~"8|11|13|25|31|32|39|40|41|43|45|60|68|69|70|71|72|75|76|77|80|82|83|84|85|86|88|89|96|97|98|99|100|101|102|103|104|105|126|127|128|129|130|131|132|133|134|135|137|139|94"}
-        or gpuward_xid_errors_total{vendor="hygon", xid=~"81"}
+        gpuward_xid_errors_total{job="gpuward", vendor="nvidia", xid=~"8|11|13|25|31|32|39|40|41|43|45|60|68|69|70|71|72|75|76|77|80|82|83|84|85|86|88|89|96|97|98|99|100|101|102|103|104|105|126|127|128|129|130|131|132|133|134|135|137|139|94"}
+        or gpuward_xid_errors_total{job="gpuward", vendor="hygon", xid=~"81"}
       )
-      or (0 * last_over_time(gpuward:device:application_xids[15m] offset 1ms) and on (node, vendor, gpu, uuid) gpuward_xids_total)
+      or (0 * last_over_time(gpuward:device:application_xids[15m] offset 1ms) and on (node, vendor, gpu, uuid) gpuward_xids_total{job="gpuward"})
   - record: gpuward:device:application_xids:new
     expr: |-
       (gpuward:device:application_xids unless gpuward:device:application_xids <= last_over_time(gpuward:device:application_xids[15m] offset 1ms))
