@@ -86,7 +86,10 @@ def board(
 
 def _link(name: str) -> builders.DashboardLink:
     link = builders.DashboardLink(name).type(models.DashboardLinkType.LINK)
-    return link.icon("dashboard").url(url(name)).keep_time(True)
+    link.icon("dashboard").url(url(name)).keep_time(True)
+    # The SDK tucks every link into a menu. With no placement, it is shown above the panels.
+    link.build().placement = None  # type: ignore[assignment]
+    return link
 
 
 def as_json(dashboard: models.Dashboard) -> str:

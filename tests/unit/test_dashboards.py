@@ -59,6 +59,7 @@ def test_a_board_opens_on_a_question_and_links_to_the_others(board):
     assert board["panels"][0]["title"].endswith("?")
     linked = {re.match(r"/d/([\w-]+)", link["url"])[1] for link in board["links"]}
     assert linked == BOARDS.keys() - {board["uid"]}
+    assert not any("placement" in link or link["asDropdown"] for link in board["links"]), "in view"
     for uid, rest in re.findall(r'"/d/([\w-]+)([^"]*)"', json.dumps(board)):
         offered = {variable["name"] for variable in variables(BOARDS[uid])}
         assert set(re.findall(r"var-(\w+)", rest)) <= offered
