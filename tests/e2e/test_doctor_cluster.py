@@ -56,8 +56,8 @@ class Member(Host):
         selector = {"kubernetes.io/hostname": self.name, **(selector or {})}
         return self.cluster.create_daemon_set(self.name, app, nodeSelector=selector, **pod)
 
-    def pod(self, name, **metadata):
-        spec = {"nodeName": self.name, "containers": [{"name": "main", "image": "none"}]}
+    def pod(self, name, container="main", **metadata):
+        spec = {"nodeName": self.name, "containers": [{"name": container, "image": "none"}]}
         body = {"metadata": {"name": name, **metadata}, "spec": spec}
         return self.cluster.create(f"/api/v1/namespaces/{self.name}/pods", body)
 
@@ -239,11 +239,21 @@ def test_gpus_that_are_offered_twice(member):
 
 
 def test_a_driver_too_old_for_dra(member):
-    member.under_operator().load("nvidia", "570.86.15")
+    member.under_operator().load("nvidia", "560.35.05")
     member.examine().says("dra-driver", "not-needed")
-    member.pod("nvidia-dra-driver-gpu-kubelet-plugin-x7k2p")
-    member.examine().says("dra-driver", "problem", "is 570.86.15", "570.158.01")
-    member.load("nvidia", "570.158.01")
+    member.pod("nvidia-dra-driver-gpu-kubelet-plugin-x7k2p", "gpus")
+    member.examine().says("dra-driver", "problem", "is 560.35.05", "needs 565")
+    member.load("nvidia", "565.57.01")
+    member.examine().says("dra-driver", "ok")
+
+
+def test_compute_domains_need_a_newer_driver_unless_their_plugin_has_started(member):
+    member.under_operator().load("nvidia", "570.158.01")
+    member.pod("nvidia-dra-driver-gpu-kubelet-plugin-x7k2p", "compute-domains")
+    member.examine().says("dra-driver", "ok")
+    member.load("nvidia", "570.86.15")
+    member.examine().says("dra-driver", "problem", "is 570.86.15", "ComputeDomains", "570.158.01")
+    member.cluster.offer(member.name, {"channel-0": {}}, driver="compute-domain.nvidia.com")
     member.examine().says("dra-driver", "ok")
 
 

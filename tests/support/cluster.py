@@ -129,14 +129,20 @@ class Cluster:
     def label(self, name: str, labels: Any) -> None:
         assert self.patch_node(name, {"metadata": {"labels": labels}}) == 200
 
-    def offer(self, name: str, devices: dict[str, dict[str, str]], pool: str = "") -> None:
+    def offer(
+        self,
+        name: str,
+        devices: dict[str, dict[str, str]],
+        pool: str = "",
+        driver: str = "gpu.nvidia.com",
+    ) -> None:
         """Publish a Node's ResourceSlice: each device's name, and its attributes."""
         listed = [
             {"name": device, "attributes": {key: {"string": text} for key, text in about.items()}}
             for device, about in devices.items()
         ]
         about = {"name": pool or name, "generation": 1, "resourceSliceCount": 1}
-        spec = {"driver": "gpu.nvidia.com", "nodeName": name, "pool": about, "devices": listed}
+        spec = {"driver": driver, "nodeName": name, "pool": about, "devices": listed}
         self.create(
             "/apis/resource.k8s.io/v1/resourceslices", {"metadata": {"name": name}, "spec": spec}
         )

@@ -10,7 +10,9 @@ from gpuward.doctor.scene import KINDS, Scene
 from gpuward.model.devices import Vendor
 
 DRA_PLUGIN_POD = re.compile(r"(?:nvidia-dra-driver|dra-driver-nvidia).*kubelet-plugin")
-OLDEST_FOR_DRA = "570.158.01"
+# NVIDIA's DRA driver has a plugin for GPUs and one for ComputeDomains, each in its own container.
+OLDEST_FOR_GPUS, OLDEST_FOR_COMPUTE_DOMAINS = "565", "570.158.01"
+COMPUTE_DOMAIN_DRIVER, COMPUTE_DOMAIN_CONTAINER = "compute-domain.nvidia.com", "compute-domains"
 VDCU_LABELS = ("dcu", "hcu")  # Hygon's newer releases say HCU.
 HAMI_RESOURCES = {f"hygon.com/{name}num" for name in VDCU_LABELS}
 
@@ -99,17 +101,32 @@ def dra_driver(scene: Scene) -> Iterator[Finding]:
     if Vendor.NVIDIA not in scene.vendors():
         return
     # On too old a driver its plugin may never get as far as a slice.
-    if not any(offer.driver.endswith(".nvidia.com") for offer in scene.offers()) and not any(
-        DRA_PLUGIN_POD.search(pod["metadata"]["name"]) for pod in scene.pods()
-    ):
+    drivers = {offer.driver for offer in scene.offers() if offer.driver.endswith(".nvidia.com")}
+    containers = {
+        container["name"]
+        for pod in scene.pods()
+        if DRA_PLUGIN_POD.search(pod["metadata"]["name"])
+        for container in pod["spec"]["containers"]
+    }
+    if not (drivers or containers):
         return
     version = scene.module(Vendor.NVIDIA, "version") or scene.answering(Vendor.NVIDIA)[0].driver
     if not _numbers(version):
         raise CannotRunError("The driver does not give its version.")
-    if _numbers(version) < _numbers(OLDEST_FOR_DRA):
+    # One that has published its slice has started, as it can with IMEXDaemonsWithDNSNames off.
+    awaits_domains = COMPUTE_DOMAIN_CONTAINER in containers and COMPUTE_DOMAIN_DRIVER not in drivers
+    if _numbers(version) < _numbers(OLDEST_FOR_GPUS):
         yield problem(
-            f"The driver is {version}, and NVIDIA's DRA driver needs {OLDEST_FOR_DRA} or newer.",
+            f"The driver is {version}, and NVIDIA's DRA driver needs {OLDEST_FOR_GPUS} or newer, "
+            f"or {OLDEST_FOR_COMPUTE_DOMAINS} for ComputeDomains.",
             "Upgrade the driver, or use the device plugin on this node.",
+        )
+    elif awaits_domains and _numbers(version) < _numbers(OLDEST_FOR_COMPUTE_DOMAINS):
+        yield problem(
+            f"The driver is {version}, and the DRA driver's plugin for ComputeDomains needs "
+            f"{OLDEST_FOR_COMPUTE_DOMAINS} or newer.",
+            "Upgrade the driver. If no job spans nodes over NVLink, set "
+            "`resources.computeDomains.enabled=false` in the DRA driver's chart instead.",
         )
     else:
         yield ok(f"Driver {version} is new enough for the DRA driver.")
