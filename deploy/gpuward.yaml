@@ -272,7 +272,9 @@ spec:
             'gpuward.io/health', 'gpuward.io/validation', 'gpuward.io/vendor', 'gpuward.io/model',
             'gpuward.io/count', 'gpuward.io/memory-mib', 'gpuward.io/driver'
           ],
-          'annotations': ['gpuward.io/faults', 'gpuward.io/record'],
+          'annotations': [
+            'gpuward.io/faults', 'gpuward.io/record', 'gpuward.io/writer', 'gpuward.io/taint-keys'
+          ],
           'spec': ['taints'],
           'status': ['conditions']
         }
@@ -283,10 +285,20 @@ spec:
         )))
     - name: taints
       expression: variables.parts.spec.map(spec, spec.?taints.orValue([]))
+    # The annotation's entries, each ROLE=KEY, before and after.
+    - name: listedKeys
+      expression: >-
+        variables.parts.annotations.map(annotations,
+          annotations[?'gpuward.io/taint-keys'].orValue('').split(',').filter(entry, entry != '')
+        )
+    # A key from an earlier setting stays the agent's for as long as the Node lists it.
+    - name: ourKeys
+      expression: >-
+        ["degraded=gpuward.io/degraded","unhealthy=gpuward.io/unhealthy","unvalidated=gpuward.io/unvalidated"] + variables.listedKeys[0]
     - name: theirTaints
       expression: >-
         variables.taints.map(taints, taints.filter(taint,
-          !(taint.key in ['gpuward.io/unhealthy', 'gpuward.io/degraded', 'gpuward.io/unvalidated'])
+          !['unhealthy=', 'degraded=', 'unvalidated='].exists(role, role + taint.key in variables.ourKeys)
         ))
     - name: theirConditions
       expression: >-
@@ -303,13 +315,17 @@ spec:
     - expression: size(variables.touched) == 0
       messageExpression: "'an agent may change only its own keys in the ' + variables.touched[0] + ' of its Node'"
       reason: Forbidden
+    # Otherwise it could list another's key, and lift that taint with its next write.
+    - expression: variables.listedKeys[1].all(entry, entry in variables.ourKeys)
+      message: an agent may list only the taint keys that its settings give it
+      reason: Forbidden
     - expression: variables.theirTaints[0] == variables.theirTaints[1]
       message: an agent may change only its own taints
       reason: Forbidden
     - expression: >-
         variables.taints[1].all(taint, taint in variables.taints[0]
-          || taint.key == 'gpuward.io/unhealthy' && taint.effect in ["NoSchedule"]
-          || taint.key == 'gpuward.io/degraded' && taint.effect == 'PreferNoSchedule'
+          || 'unhealthy=' + taint.key in variables.ourKeys && taint.effect in ["NoSchedule"]
+          || 'degraded=' + taint.key in variables.ourKeys && taint.effect == 'PreferNoSchedule'
         )
       message: an agent may add only its own taints, with the effects that its settings give them
       reason: Forbidden
@@ -398,11 +414,11 @@ spec:
         )
       message: an agent may taint only single devices in its own pool
       reason: Forbidden
+    # One that it deletes may have any key, since the setting may have changed.
     - expression: >-
-        variables.things.all(rule, rule.spec.taint.key == 'gpuward.io/unhealthy'
-          && rule.metadata.name.startsWith('gpuward-')
+        variables.things.all(rule, rule.metadata.name.startsWith('gpuward-')
           && rule.metadata.?labels[?'gpuward.io/node'].hasValue()
-        )
+        ) && (object == null || 'unhealthy=' + object.spec.taint.key in ["degraded=gpuward.io/degraded","unhealthy=gpuward.io/unhealthy","unvalidated=gpuward.io/unvalidated"])
       message: an agent may make and delete only its own DeviceTaintRules
       reason: Forbidden
     - expression: >-

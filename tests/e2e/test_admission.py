@@ -111,7 +111,7 @@ def event(node, component="gpuward"):
     "patch",
     [
         *(label(key, "x") for key in fleet.OUR_LABELS),
-        annotation(names.FAULTS_ANNOTATION, "[]"),
+        *(annotation(key, "") for key in names.OUR_ANNOTATIONS),
         taints(THEIRS, UNVALIDATED, UNHEALTHY, DEGRADED),
         taints(THEIRS),
         condition(names.CONDITION),
@@ -195,7 +195,7 @@ def test_what_it_cannot_create(agent, path, body, refusal):
 
 
 def test_it_cannot_take_or_delete_what_is_anothers(cluster, agent):
-    admins = rule("mine", key="example.com/repair", value="soon")
+    admins = rule("mine", key="example.com/repair") | {"metadata": {"name": "repair"}}
     for path, thing in ((SLOTS, slot("other")), (RULES, rule("other")), (RULES, admins)):
         its_path = f"{path}/{cluster.create(path, thing)['metadata']['name']}"
         assert "an agent may" in agent.refusal("DELETE", its_path)

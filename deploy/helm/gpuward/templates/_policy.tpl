@@ -48,3 +48,12 @@ spec:
 {{- define "gpuward.effects" -}}
 {{- list "NoSchedule" (dig "quarantine" "effect" "NoSchedule" (include "gpuward.settings" . | fromYaml)) | uniq | toJson }}
 {{- end }}
+
+{{- /* The default and the configured taint keys, each as ROLE=KEY, in a list for CEL. */}}
+{{- define "gpuward.keyEntries" -}}
+{{- $entries := list }}
+{{- range $role, $key := include "gpuward.taintKeys" . | fromYaml }}
+{{- $entries = concat $entries (list (printf "%s=gpuward.io/%s" $role $role) (printf "%s=%s" $role $key)) }}
+{{- end }}
+{{- uniq $entries | toJson }}
+{{- end }}

@@ -68,3 +68,11 @@ metrics: {{ regexFind "[0-9]+$" (toString $settings.http.listen) }}
 dcu-metrics: {{ regexFind "[0-9]+$" (dig "compat" "dcu" "listen" ":16080" $settings | toString) }}
 {{- end }}
 {{- end }}
+
+{{- /* Each role and the key of its taint, as YAML. */}}
+{{- define "gpuward.taintKeys" -}}
+{{- $given := dig "quarantine" "keys" dict (include "gpuward.settings" . | fromYaml) }}
+{{- range $role := list "unhealthy" "degraded" "unvalidated" }}
+{{ $role }}: {{ get $given $role | default (printf "gpuward.io/%s" $role) | toString | trim | quote }}
+{{- end }}
+{{- end }}

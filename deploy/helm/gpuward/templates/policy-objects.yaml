@@ -30,11 +30,11 @@
         )
       message: an agent may taint only single devices in its own pool
       reason: Forbidden
+    # One that it deletes may have any key, since the setting may have changed.
     - expression: >-
-        variables.things.all(rule, rule.spec.taint.key == 'gpuward.io/unhealthy'
-          && rule.metadata.name.startsWith('gpuward-')
+        variables.things.all(rule, rule.metadata.name.startsWith('gpuward-')
           && rule.metadata.?labels[?'gpuward.io/node'].hasValue()
-        )
+        ) && (object == null || 'unhealthy=' + object.spec.taint.key in {{ include "gpuward.keyEntries" . }})
       message: an agent may make and delete only its own DeviceTaintRules
       reason: Forbidden
     - expression: >-
