@@ -123,7 +123,10 @@ def inside(pod, *words):
 def trainer(node):
     """A kubelet that says who holds GPU 0, from a folder that the host links to elsewhere."""
     gpu = node.add("a100", 2).devices[0].uuid.decode()
-    answer = kubelet.message(kubelet.pod("trainer", kubelet.devices("nvidia.com/gpu", gpu)))
+    answer = kubelet.message(
+        kubelet.pod("trainer", kubelet.devices("nvidia.com/gpu", gpu)),
+        kubelet.pod("exporter", kubelet.claim("exporter", "busy", "gpu-0", "gpu-1")),
+    )
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder, "pod-resources").mkdir()
         (node.folder / "var/lib").mkdir(parents=True)
@@ -161,6 +164,7 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
     cluster.create_node("busy", [THEIRS, UNVALIDATED], NVIDIA)
     gpus = node.drivers["nvidia"].devices
     cluster.offer("busy", {f"gpu-{n}": {"uuid": gpu.uuid.decode()} for n, gpu in enumerate(gpus)})
+    cluster.allocate("exporter", "busy", admin=["gpu-0", "gpu-1"])
     helm.install(cluster, {"settings": QUICK | {"quarantine": {"effect": "NoExecute"}}})
     pod = pod_on("busy")
     with running(pod, tmp_path / "log") as agent:
@@ -169,6 +173,7 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
         wait_for(cluster, "busy", [THEIR_TAINT], "False")
         wait_for_label(cluster, "busy", "count", "2")
         agent.until(lambda page: page.value("allocation_info", workload_pod="trainer", node="busy"))
+        agent.until(lambda page: not page.values("allocation_info", workload_pod="exporter"))
 
         node.xid(0, 48, event=False)
         assert eventually(lambda: cluster.items(RULES))[0]["spec"]["taint"]["effect"] == "NoExecute"

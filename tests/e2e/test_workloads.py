@@ -5,7 +5,8 @@ import pytest
 
 from gpuward.sim.profiles import GIB
 from gpuward.sim.state import Fault
-from tests.support.kubelet import devices, message, pod, real_kubelet
+from tests.support.agent import GPUWARD
+from tests.support.kubelet import claim, devices, message, pod, real_kubelet
 
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -25,6 +26,14 @@ def pod_manifest(name, **spec):
         "metadata": metadata,
         "spec": {"containers": [container], **spec},
     }
+
+
+def run_in_pod(node, cluster, node_name, pod_name, pid):
+    """Makes the pod, and puts the process in its cgroup."""
+    uid = cluster.create(PODS, pod_manifest(pod_name, nodeName=node_name))["metadata"]["uid"]
+    (node.folder / f"proc/{pid}").mkdir()
+    group = f"0::/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/{'e' * 64}.scope"
+    (node.folder / f"proc/{pid}/cgroup").write_text(group)
 
 
 def test_a_real_kubelet_says_who_holds_which_gpus(node, start_agent):
@@ -59,12 +68,7 @@ def test_time_sliced_pods_share_the_device_and_ended_ones_go(
     gpu = driver.devices[0]
     gpu.process_count, gpu.utilization = 0, 60
     for pid, (short, use) in enumerate((("a", 60), ("b", 20)), start=100):
-        uid = cluster.create(PODS, pod_manifest(f"{name}-{short}", nodeName=name))["metadata"][
-            "uid"
-        ]
-        (node.folder / f"proc/{pid}").mkdir()
-        group = f"0::/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/{'e' * 64}.scope"
-        (node.folder / f"proc/{pid}/cgroup").write_text(group)
+        run_in_pod(node, cluster, name, f"{name}-{short}", pid)
         driver.start_process(0, pid, use * 2**20, use)
     replicas = [
         pod(f"{name}-{short}", devices("nvidia.com/gpu.shared", f"{gpu.uuid.decode()}::{number}"))
@@ -90,20 +94,72 @@ def test_time_sliced_pods_share_the_device_and_ended_ones_go(
 def test_a_claim_shared_by_two_pods_hides_no_idle_gpu(node, cluster, name, join, kubelet_says):
     gpus = node.add("h100", 8).devices
     cluster.offer(name, {f"gpu-{7 - n}": {"uuid": gpu.uuid.decode()} for n, gpu in enumerate(gpus)})
-    claim = (
-        5,
-        message(
-            (2, "shared"),
-            (3, "default"),
-            (4, message((2, "gpu.nvidia.com"), (3, name), (4, "gpu-0"))),
-        ),
-    )
-    agent = join(kubelet_says({"List": message(pod("a", claim), pod("b", claim))}))
+    shared = claim("shared", name, "gpu-0")
+    agent = join(kubelet_says({"List": message(pod("a", shared), pod("b", shared))}))
     began = time.monotonic()
     page = agent.until(lambda page: sum(page.values("workload_allocated_seconds_total")) > 2)
     assert sum(page.values("workload_allocated_seconds_total")) <= time.monotonic() - began + 5
     assert (holders(page), len(page.values("power_watts"))) == ([("7", "a"), ("7", "b")], 8)
     assert page.values("allocation_info", claim="shared") == [1, 1]
+
+
+@pytest.fixture
+def watched_job(node, cluster, name, kubelet_says):
+    """A job runs on GPU 0 and GPU 1 is free. An exporter has admin access to both."""
+    driver = node.add("h100", 2)
+    for gpu in driver.devices[:2]:
+        gpu.process_count = 0
+    offers = {f"gpu-{n}": {"uuid": driver.devices[n].uuid.decode()} for n in range(2)}
+    cluster.offer(name, offers)
+    cluster.allocate(f"{name}-job", name, work=["gpu-0"])
+    cluster.allocate(f"{name}-all", name, admin=[*offers])
+    run_in_pod(node, cluster, name, f"{name}-job", 100)
+    driver.start_process(0, 100, GIB, 50)
+    job = pod(f"{name}-job", claim(f"{name}-job", name, "gpu-0"))
+    exporter = pod("exporter", claim(f"{name}-all", name, *offers))
+    return kubelet_says({"List": message(job, exporter)})
+
+
+def billed(page):
+    series = page.select("workload_allocated_seconds_total")
+    return [(labels["gpu"], labels["workload_pod"]) for labels, _ in series]
+
+
+def test_admin_access_holds_nothing(node, name, join, watched_job):
+    agent = join(watched_job)
+    page = agent.until(lambda page: holders(page) == billed(page) == [("0", f"{name}-job")])
+    assert 'workload_pod="exporter"' not in page.text
+    node.xid(0, 79)
+    agent.until(lambda page: agent.events("fault"))
+    assert [who["pod"] for who in agent.events("fault")[0][1]["workloads"]] == [f"{name}-job"]
+
+
+def test_the_drop_in_knows_admin_access_too(name, start_agent, in_cluster, watched_job):
+    variables = {"DCGM_EXPORTER_KUBERNETES": "true", "KUBERNETES_ENABLE_DRA": "true"}
+    drop_in = (*GPUWARD, "compat", "dcgm-exporter")
+    agent = start_agent(*in_cluster, watched_job, command=drop_in, env=variables)
+    page = agent.until(
+        lambda page: holders(page) == [("0", f"{name}-job")] and "dra_claim_name" in page.text
+    )
+    assert 'pod="exporter"' not in page.text
+
+
+def test_claims_that_may_not_be_read(cluster, name, start_agent, in_cluster, watched_job, tmp_path):
+    def allow(role, verbs, resources):
+        cluster.kubectl("create", "clusterrole", role, f"--verb={verbs}", f"--resource={resources}")
+        account = f"--serviceaccount=default:{name}"
+        cluster.kubectl("create", "clusterrolebinding", role, f"--clusterrole={role}", account)
+
+    def complains():
+        return "may not get resourceclaims" in str(agent.json("/api/v1/status")["problems"])
+
+    cluster.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": name}})
+    allow(name, "get,list,watch", "nodes,pods,resourceslices,configmaps")
+    limited = cluster.kubeconfig_with(cluster.token_for("default", name), tmp_path / "kubeconfig")
+    agent = start_agent(*in_cluster, f"kubernetes.kubeconfig={limited}", watched_job)
+    agent.until(lambda page: complains() and billed(page) == [("0", f"{name}-job")])
+    allow(f"{name}-claims", "get", "resourceclaims")
+    agent.until(lambda page: holders(page) == [("0", f"{name}-job")] and not complains())
 
 
 def test_hamis_annotation_beats_the_kubelets_id(node, cluster, name, join, kubelet_says):

@@ -32,6 +32,8 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases".format
 FEATURE_GATES = "DRADeviceTaints=true"
 RUNTIME_CONFIG = "resource.k8s.io/v1alpha3=true"
 RULES = "/apis/resource.k8s.io/v1alpha3/devicetaintrules"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+MERGE = "application/merge-patch+json"
 CONTAINERS = [{"name": "main", "image": "none"}]
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -146,6 +148,22 @@ class Cluster:
         self.create(
             "/apis/resource.k8s.io/v1/resourceslices", {"metadata": {"name": name}, "spec": spec}
         )
+
+    def allocate(self, claim: str, pool: str, **requests: list[str]) -> None:
+        """Make a ResourceClaim with each request's devices. One named `admin` has admin access."""
+        allowing = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
+        self.request("PATCH", "/api/v1/namespaces/default", allowing, MERGE)
+        asked, results = [], []
+        for request, devices in requests.items():
+            access = {"adminAccess": True} if request == "admin" else {}
+            exactly = {"deviceClassName": "gpu", "count": len(devices), **access}
+            asked.append({"name": request, "exactly": exactly})
+            result = {"request": request, "driver": "gpu.nvidia.com", "pool": pool, **access}
+            results += [{**result, "device": device} for device in devices]
+        self.create(CLAIMS, {"metadata": {"name": claim}, "spec": {"devices": {"requests": asked}}})
+        allocated = {"status": {"allocation": {"devices": {"results": results}}}}
+        status, answer = self.request("PATCH", f"{CLAIMS}/{claim}/status", allocated, MERGE)
+        assert status == 200, answer
 
     def create_daemon_set(self, namespace: str, app: str, **pod: Any) -> str:
         path, labels = f"/apis/apps/v1/namespaces/{namespace}/daemonsets", {"app": app}

@@ -57,6 +57,11 @@ def devices(resource, *ids):
     return 2, message((1, resource), *((2, id_) for id_ in ids))
 
 
+def claim(name, pool, *device_names):
+    listed = (message((2, "gpu.nvidia.com"), (3, pool), (4, one)) for one in device_names)
+    return 5, message((2, name), (3, "default"), *((4, one) for one in listed))
+
+
 class _Handler(grpc.GenericRpcHandler):
     def __init__(self, answers, stopping):
         self._answers, self._stopping = answers, stopping

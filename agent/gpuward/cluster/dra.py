@@ -36,6 +36,17 @@ class Offer(NamedTuple):
 
 
 def discover(api: "Api") -> Paths:
+    found = _newest_paths(api)
+    return Paths(found.get("resourceslices"), found.get("devicetaintrules"))
+
+
+def claims_group_path(api: "Api") -> str | None:
+    """What comes before a ResourceClaim's namespace in its path, if the cluster serves those."""
+    path = _newest_paths(api).get("resourceclaims")
+    return path and path.removesuffix("/resourceclaims")
+
+
+def _newest_paths(api: "Api") -> dict[str, str]:
     found: dict[str, str] = {}
     try:
         served = {version["version"] for version in api.get(GROUP)["versions"]}
@@ -45,7 +56,7 @@ def discover(api: "Api") -> Paths:
     except ApiError as error:
         if error.status not in (NOT_FOUND, FORBIDDEN):
             raise
-    return Paths(found.get("resourceslices"), found.get("devicetaintrules"))
+    return found
 
 
 def offers_in(slices: Iterable[Json]) -> list[Offer]:

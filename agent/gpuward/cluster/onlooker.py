@@ -12,12 +12,12 @@ from gpuward.runtime.errors import UserError
 
 class Onlooker:
     def __init__(self, kubeconfig: Path | None, node: str, *, follows_slices: bool) -> None:
-        self._api, self._query = Api(kubeconfig), names.on_node(node)
+        self.api, self._query = Api(kubeconfig), names.on_node(node)
         self._pods: Watched | None = None
         self._slices: Watched | None = None
         try:
-            if follows_slices and (path := dra.discover(self._api).slices):
-                self._slices = Watched(self._api, path, self._query, lambda: None)
+            if follows_slices and (path := dra.discover(self.api).slices):
+                self._slices = Watched(self.api, path, self._query, lambda: None)
         except ApiError as error:
             raise UserError(f"cannot look for the node's ResourceSlices: {error}") from None
 
@@ -27,12 +27,12 @@ class Onlooker:
 
     def pods(self) -> list[Json]:
         if self._pods is None:
-            self._pods = Watched(self._api, "/api/v1/pods", self._query, lambda: None, slim_pod)
+            self._pods = Watched(self.api, "/api/v1/pods", self._query, lambda: None, slim_pod)
         return self._pods.values
 
     def text_in(self, namespace: str, config_map: str, key: str) -> str:
         try:
-            found = self._api.get(f"{names.config_maps_path(namespace)}/{config_map}")
+            found = self.api.get(f"{names.config_maps_path(namespace)}/{config_map}")
         except ApiError as error:
             raise UserError(f"cannot read ConfigMap {namespace}/{config_map}: {error}") from None
         if key not in found.get("data", {}):

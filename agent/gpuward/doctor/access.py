@@ -34,6 +34,7 @@ NEEDS = (
     Need("apps", "daemonsets", "list", "check the budget"),
     Need("coordination.k8s.io", "leases", "list watch create delete", "check the budget", OURS),
     Need("resource.k8s.io", "resourceslices", "list watch", "see DRA's devices"),
+    Need("resource.k8s.io", "resourceclaims", "get", "tell admin access from a holder"),
     Need("resource.k8s.io", "devicetaintrules", "list watch create delete", "taint one device"),
 )
 
@@ -62,7 +63,11 @@ def node(scene: Scene) -> Iterator[Finding]:
 
 def permissions(scene: Scene) -> Iterator[Finding]:
     served = dra.discover(scene.api())
-    unserved = {"resourceslices": not served.slices, "devicetaintrules": not served.rules}
+    unserved = {
+        "resourceslices": not served.slices,
+        "resourceclaims": not served.slices,
+        "devicetaintrules": not served.rules,
+    }
     lacking, losses = [], []
     for need in NEEDS:
         namespace = (

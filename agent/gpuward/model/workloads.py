@@ -4,6 +4,8 @@ from math import nan
 
 from msgspec import Struct
 
+from gpuward.model.devices import Vendor
+
 
 class Workload(Struct, frozen=True, order=True):
     namespace: str
@@ -20,10 +22,18 @@ class Workload(Struct, frozen=True, order=True):
 
 
 class Tenancy(Struct, frozen=True):
-    """The workloads that hold each `Device.key`, and the one that each process belongs to."""
+    """The workloads that hold each `Device.key`, and the one that each process belongs to.
+
+    `known` is False until the kubelet has first been asked, and while one that is or was there
+    does not answer. `unplaced` are the vendors with an allocation that fits no known device.
+    `asked_at` is the monotonic time just before the kubelet was asked, and None with no kubelet.
+    """
 
     holders: dict[str, tuple[Workload, ...]] = {}
     owners: dict[int, Workload] = {}
+    known: bool = True
+    unplaced: frozenset[Vendor] = frozenset()
+    asked_at: float | None = None
 
 
 class Holding(Struct, frozen=True):

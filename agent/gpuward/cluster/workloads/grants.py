@@ -14,13 +14,17 @@ _REPLICA = re.compile(r"(?:::\d+|/vgpu\d+|\[.*\])$")
 
 
 class Grant(NamedTuple):
-    """For a claim, `source` is the DRA driver; otherwise it is the resource's name."""
+    """For a claim, `source` is the DRA driver; otherwise it is the resource's name.
+
+    `in_doubt` marks a claim that may be for admin access, and so hold nothing.
+    """
 
     workload: Workload
     source: str
     id: str
     claim: str = ""
     pool: str = ""
+    in_doubt: bool = False
 
 
 class Target(NamedTuple):

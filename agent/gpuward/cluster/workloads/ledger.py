@@ -126,7 +126,7 @@ class Ledger:
         seconds, self._at = 0 if self._at is None else now - self._at, now
         devices = {sample.device.key: sample.device for sample in samples}
         found = [_info(allocation, devices) for allocation in allocations]
-        holders = holders_by_device(allocations)
+        holders = holders_by_device(_billable(allocations, samples, owners))
         before, self._totals, self.uses = self._totals, {}, {}
         for sample in samples:
             key = sample.device.key
@@ -147,6 +147,23 @@ class Ledger:
         if isnan(reading):
             return sample.values[POWER] * seconds
         return reading - previous if reading >= previous else nan
+
+
+def _billable(
+    allocations: list[Allocation], samples: list[Sample], owners: Owners
+) -> list[Allocation]:
+    """A claim that may be for admin access pays only for a device on which it runs a process."""
+    running = {
+        (sample.device.key, owners.get(process.pid))
+        for sample in samples
+        for process in sample.processes
+    }
+    return [
+        one
+        for one in allocations
+        if not one.grant.in_doubt
+        or (one.target and (one.target.key, one.grant.workload) in running)
+    ]
 
 
 def holders_by_device(allocations: list[Allocation]) -> dict[str, set[tuple[Workload, int | None]]]:

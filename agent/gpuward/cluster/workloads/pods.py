@@ -13,6 +13,8 @@ _HAMI = re.compile(r"hami\.io/(?:vgpu|dcu|hcu)-devices-allocated")
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
 _CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
+PodName = tuple[str, str]  # Its namespace and name.
+
 
 def slim_pod(pod: Json) -> Json:
     status, metadata = pod.get("status", {}), pod["metadata"]
@@ -26,7 +28,33 @@ def slim_pod(pod: Json) -> Json:
             found.get("containerID", "").rpartition("/")[2]: found["name"] for found in started
         },
         "hami": [text for key, text in names.annotations_of(pod).items() if _HAMI.fullmatch(key)],
+        "requests": _requests(pod),
     }
+
+
+def by_name(pods: Iterable[Json]) -> dict[PodName, Json]:
+    return {(pod["metadata"]["namespace"], pod["metadata"]["name"]): pod for pod in pods}
+
+
+def _claim_names(pod: Json) -> dict[str, str]:
+    """Each ResourceClaim by the pod's own name for it. The status has those made from templates."""
+    spec, status = pod["spec"], pod.get("status", {})
+    return {
+        entry["name"]: entry["resourceClaimName"]
+        for entry in (*spec.get("resourceClaims", []), *status.get("resourceClaimStatuses", []))
+        if entry.get("resourceClaimName")
+    }
+
+
+def _requests(pod: Json) -> dict[tuple[str, str], list[str]]:
+    """The requests that each container uses of each ResourceClaim. "" stands for all of them."""
+    claims, spec = _claim_names(pod), pod["spec"]
+    found: dict[tuple[str, str], list[str]] = {}
+    for container in (*spec.get("initContainers", []), *spec["containers"]):
+        for use in container.get("resources", {}).get("claims", []):
+            if claim := claims.get(use["name"]):
+                found.setdefault((container["name"], claim), []).append(use.get("request", ""))
+    return found
 
 
 def _workload(pod: Json, container: str) -> Workload:

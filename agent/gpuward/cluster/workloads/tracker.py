@@ -6,24 +6,31 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from gpuward.cluster.dra import Offer
+from gpuward.cluster.dra import GPU_DRIVER, Offer
 from gpuward.cluster.errors import Json
-from gpuward.cluster.workloads import grants, pods
-from gpuward.cluster.workloads.ledger import Ledger, holders_by_device, owner_of
+from gpuward.cluster.workloads import admin_access, grants, pods
+from gpuward.cluster.workloads.claims import Claims
+from gpuward.cluster.workloads.ledger import Ledger, Use, holders_by_device, owner_of
 from gpuward.model.metrics import KUBELET_UP, Measurement
 from gpuward.model.readings import Sample
 from gpuward.model.workloads import Holding, Tenancy
 from gpuward.runtime.logs import Complaint
-from gpuward.runtime.tasks import IMPORTING, off_loop
+from gpuward.runtime.tasks import IMPORTING, off_loop, wait_for_event
+
+if TYPE_CHECKING:
+    from gpuward.cluster.api import Api
 
 log = logging.getLogger(__name__)
 
-NO_KUBELET_PAUSE = 10.0
+FIRST_PAUSE, HURRIED_PAUSE, NO_KUBELET_PAUSE = 1.0, 0.5, 10.0
 
 
 class Cluster(Protocol):
+    @property
+    def api(self) -> "Api | None": ...
+
     @property
     def offers(self) -> list[Offer]: ...
 
@@ -57,19 +64,32 @@ class Tracker:
         self._answers: bool | None = None
         self.series: list[Measurement] = []
         self.holdings: list[Holding] = []
+        self._claims = Claims(
+            lambda: cluster.api if cluster else None, "admin-access claims may count as holders"
+        )
+        self._is_hurried, self._wake = False, asyncio.Event()
+        tell(Tenancy(known=False))
 
     @property
     def problem(self) -> str | None:
-        return None if self._answers is None else self._complaint.text
+        return None if self._answers is None else self._complaint.text or self._claims.problem
 
     def measurements(self) -> list[Measurement]:
         return [] if self._answers is None else [(KUBELET_UP, {}, self._answers)]
 
+    def hurry(self, on: bool) -> None:
+        """While on, the kubelet is asked at once and then every `HURRIED_PAUSE`."""
+        if on and not self._is_hurried:
+            self._wake.set()
+        self._is_hurried = on
+
     async def run(self) -> None:
+        pause = min(self._period, FIRST_PAUSE)  # For the devices to be discovered.
         while True:
-            await asyncio.sleep(min(self._period, 1) if self._answers is None else self._period)
+            await wait_for_event(self._wake, HURRIED_PAUSE if self._is_hurried else pause)
+            pause, asked_at = self._period, time.monotonic()
             try:
-                await self._account(await off_loop(partial(_ask, self._socket)))
+                await self._account(await off_loop(partial(_ask, self._socket)), asked_at)
             except OSError as error:
                 never_was = self._answers is None and isinstance(error, FileNotFoundError)
                 self._complaint.make(
@@ -79,16 +99,21 @@ class Tracker:
                 )
                 self._answers, self.series, self.holdings = None if never_was else False, [], []
                 self._ledger.interrupt()
-                self._tell(Tenancy())
                 if never_was:
-                    await asyncio.sleep(NO_KUBELET_PAUSE)
+                    self._tell(Tenancy())
+                    pause = NO_KUBELET_PAUSE
+                else:
+                    self._tell(Tenancy(known=False, asked_at=asked_at))
             else:
                 self._answers = True
                 self._complaint.withdraw("The kubelet answers, so workloads are known")
 
-    async def _account(self, granted: list[grants.Grant]) -> None:
+    async def _account(self, granted: list[grants.Grant], asked_at: float) -> None:
         cluster = self._cluster
         known_pods = cluster.pods() if cluster and granted else []
+        offers = cluster.offers if cluster else []
+        named_pods = pods.by_name(known_pods)
+        granted = await self._without_admin_access(granted, offers, named_pods)
         pids = {
             process.pid
             for sample in self._samples(time.monotonic())
@@ -100,11 +125,11 @@ class Tracker:
         allocations = grants.resolve(
             granted,
             [sample.device for sample in samples],
-            cluster.offers if cluster else [],
+            offers,
             pods.hami_choices(known_pods),
         )
         self.series = self._ledger.account(samples, allocations, owners, now)
-        self.holdings = list(self._holdings(allocations, known_pods))
+        self.holdings = list(self._holdings(allocations, named_pods))
         holders = holders_by_device(allocations)
         placed = {
             process.pid: owner
@@ -113,22 +138,34 @@ class Tracker:
             if (owner := owner_of(process, holders.get(sample.device.key, set()), owners))
         }
         by_device = {key: tuple(sorted({who for who, _ in held})) for key, held in holders.items()}
-        self._tell(Tenancy(by_device, placed))
+        unplaced = frozenset(one.vendor for one in allocations if one.target is None)
+        self._tell(Tenancy(by_device, placed, unplaced=unplaced, asked_at=asked_at))
+
+    async def _without_admin_access(
+        self, granted: list[grants.Grant], offers: list[Offer], known: dict[pods.PodName, Json]
+    ) -> list[grants.Grant]:
+        drivers = {GPU_DRIVER, *(offer.driver for offer in offers if offer.gpu)}
+        claims = admin_access.claims_of(granted, drivers, known)
+        if self._cluster is None:  # There is nobody to ask, so none of them can be read.
+            return admin_access.held(granted, {claim: [] for claim in claims}, known)
+        await self._claims.update(claims)
+        return admin_access.held(granted, self._claims.results, known)
 
     def _holdings(
-        self, allocations: list[grants.Allocation], known: list[Json]
+        self, allocations: list[grants.Allocation], known: dict[pods.PodName, Json]
     ) -> Iterator[Holding]:
-        by_name = {(pod["metadata"]["namespace"], pod["metadata"]["name"]): pod for pod in known}
-        for (who, source, id_, claim, pool), _, target in allocations:
+        for grant, _, target in allocations:
             if target:
-                pod, use = by_name.get((who.namespace, who.pod)), self._ledger.uses[target.key][who]
+                who = grant.workload
+                pod = known.get((who.namespace, who.pod))
+                use = self._ledger.uses[target.key].get(who, Use())
                 yield Holding(
                     who,
                     *target,
-                    id_,
-                    claim,
-                    source if claim else "",
-                    pool,
+                    grant.id,
+                    grant.claim,
+                    grant.source if grant.claim else "",
+                    grant.pool,
                     pod["metadata"]["uid"] if pod else "",
                     pod["labels"] if pod else {},
                     use.memory,

@@ -1,0 +1,143 @@
+"""Reads the ResourceClaims of this node's pods, each once: an allocation never changes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from gpuward.cluster import dra
+from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError, Json
+from gpuward.runtime.logs import Complaint
+from gpuward.runtime.tasks import off_loop
+
+if TYPE_CHECKING:
+    from gpuward.cluster.api import Api
+
+log = logging.getLogger(__name__)
+
+# The longest that a slow API server holds up the caller. The reading goes on behind it.
+PATIENCE = 0.5
+FIRST_RETRY, SLOWEST_RETRY = 1.0, 60.0
+
+
+class ClaimName(NamedTuple):
+    namespace: str
+    name: str
+
+
+class Result(NamedTuple):
+    """One device that was allocated to a claim, and the request that it answers."""
+
+    device: tuple[str, str, str]  # Its driver, pool and name.
+    request: str
+    is_admin: bool
+
+
+def results_in(claim: Json) -> list[Result]:
+    """Empty while the claim is not allocated."""
+    requests = claim["spec"].get("devices", {}).get("requests") or []
+    # Kubernetes 1.31 marks only the request. Later releases copy the mark to each result.
+    marked = {request["name"] for request in requests if request.get("adminAccess")}
+    allocation = claim.get("status", {}).get("allocation") or {}
+    return [
+        Result(
+            (result["driver"], result["pool"], result["device"]),
+            result["request"].partition("/")[0],  # What follows names one of its alternatives.
+            bool(result.get("adminAccess")) or result["request"] in marked,
+        )
+        for result in allocation.get("devices", {}).get("results") or []
+    ]
+
+
+class _Entry(Struct):
+    """`due` is when to read the claim, and None once it has been read."""
+
+    users: object
+    results: list[Result] | None = None
+    due: float | None = 0
+    retry: float = FIRST_RETRY
+
+
+class Claims:
+    """What is known of the claims that were last asked for."""
+
+    def __init__(self, api: Callable[[], "Api | None"], loss: str) -> None:
+        """`api` gives None until it has connected. `loss` says what an unread claim costs."""
+        self._api, self._loss = api, loss
+        self._entries: dict[ClaimName, _Entry] = {}
+        self._group_path: str | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._complaint = Complaint(log)
+
+    @property
+    def problem(self) -> str | None:
+        return self._complaint.text
+
+    @property
+    def results(self) -> dict[ClaimName, list[Result]]:
+        """A claim that was tried and could not be read has none. One yet to be tried is absent."""
+        entries = self._entries.items()
+        return {name: entry.results for name, entry in entries if entry.results is not None}
+
+    async def update(self, wanted: Mapping[ClaimName, object]) -> None:
+        """Read these claims, and forget all others.
+
+        Each comes with something that stands for its users. A change in that has the claim read
+        again, as it may have been allocated anew, or replaced by another of the same name.
+        """
+        self._entries = {name: self._entries.get(name) or _Entry(wanted[name]) for name in wanted}
+        for name, entry in self._entries.items():
+            if entry.users != wanted[name]:
+                self._entries[name] = _Entry(wanted[name], entry.results)
+        if all(entry.due is None for entry in self._entries.values()):
+            self._complaint.withdraw()
+        if self._reading and self._reading.done():
+            finished, self._reading = self._reading, None
+            finished.result()
+        if self._reading is None and self._due() and (api := self._api()):
+            self._reading = asyncio.create_task(self._read_due(api))
+            await asyncio.wait([self._reading], timeout=PATIENCE)
+
+    def _due(self) -> dict[ClaimName, _Entry]:
+        now, entries = time.monotonic(), self._entries.items()
+        return {name: one for name, one in entries if one.due is not None and one.due <= now}
+
+    async def _read_due(self, api: "Api") -> None:
+        for name, entry in self._due().items():
+            try:
+                results = await off_loop(partial(self._read, api, name))
+            except ApiError as error:
+                results = []
+                self._complain(error)
+            if results:
+                entry.results, entry.due = results, None
+            else:
+                entry.results = entry.results or []
+                entry.due = time.monotonic() + entry.retry
+                entry.retry = min(2 * entry.retry, SLOWEST_RETRY)
+
+    def _read(self, api: "Api", claim: ClaimName) -> list[Result]:
+        self._group_path = self._group_path or dra.claims_group_path(api)
+        if self._group_path is None:
+            return []
+        path = f"{self._group_path}/namespaces/{claim.namespace}/resourceclaims/{claim.name}"
+        try:
+            return results_in(api.get(path))
+        except (LookupError, TypeError, AttributeError):
+            raise ApiError(0, "the answer is not a ResourceClaim") from None
+
+    def _complain(self, error: ApiError) -> None:
+        if error.status == NOT_FOUND:
+            # The claim has just been deleted, or an upgrade has dropped this version of the API.
+            self._group_path = None
+        elif error.status == FORBIDDEN:
+            self._complaint.make(
+                f"The agent may not get resourceclaims, so {self._loss}; "
+                "docs/security.md lists what it needs"
+            )
+        elif self.problem is None:  # The error names the claim, so each would be logged anew.
+            self._complaint.make(f"Cannot read a ResourceClaim, so {self._loss}: {error}")
