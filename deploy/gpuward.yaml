@@ -6,6 +6,21 @@ metadata:
   labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: gpuward
+  namespace: "gpuward"
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: gpuward

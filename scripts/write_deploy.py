@@ -135,7 +135,8 @@ def manifest() -> str:
     if helm is None:
         sys.exit("helm is not installed; `make docs` fetches it")
     command = [helm, "template", "gpuward", str(CHART), "--namespace=gpuward", "--no-hooks"]
-    command += ["--kube-version=1.34.0", "--set=dashboards.enabled=false"]
+    # As for GKE, which needs a quota that limits nothing elsewhere.
+    command += ["--kube-version=1.34.0-gke.0", "--set=dashboards.enabled=false"]
     rendered = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     of_helm = ("# Source:", "app.kubernetes.io/managed-by:")
     kept = (line for line in rendered.splitlines() if line.strip())

@@ -34,6 +34,7 @@ from tests.support.pod import Pod, variables_of
 from tests.support.tools import eventually
 
 PODS = "/api/v1/namespaces/gpuward/pods"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 MERGE = "application/merge-patch+json"
 LINUX = {"kubernetes.io/os": "linux"}
 NVIDIA = {**LINUX, "nvidia.com/gpu.present": "true"}
@@ -277,23 +278,24 @@ def test_which_nodes_get_an_agent(cluster):
     runs_on(dcu="agent", dead="agent", cpu="agent")
 
 
+def serve(cluster, group, kind, plural):
+    """Makes the API server serve another project's kind."""
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
+    }
+    name = f"{plural}.{group}"
+    cluster.create(CRDS, {"metadata": {"name": name}, "spec": spec})
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+    return f"{CRDS}/{name}"
+
+
 def test_every_option_installs_and_each_file_is_where_its_setting_says(cluster, pod_on, tmp_path):
-    for kind in ("PodMonitor", "PrometheusRule"):
-        anything = {
-            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        }
-        spec = {
-            "group": "monitoring.coreos.com",
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
-        }
-        metadata = {"name": f"{kind.lower()}s.monitoring.coreos.com"}
-        cluster.create(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            {"metadata": metadata, "spec": spec},
-        )
-    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    serve(cluster, "monitoring.coreos.com", "PodMonitor", "podmonitors")
+    serve(cluster, "monitoring.coreos.com", "PrometheusRule", "prometheusrules")
     cluster.create_node("full", labels=NVIDIA)
     counters = tmp_path / "counters.csv"
     counters.write_bytes("DCGM_FI_DEV_GPU_TEMP, gauge, {{ °C }}\r\n".encode("cp1252"))
@@ -350,15 +352,54 @@ def test_a_dcu_driver_that_loads_later_shows_in_the_containers_dev(cluster, node
     assert found == "kfd mkfd dri/renderD128 "
 
 
-def test_the_plain_manifest(cluster):
-    manifest = helm.DEPLOY / "gpuward.yaml"
-    cluster.create_node("plain", labels=NVIDIA)
-    cluster.kubectl("apply", "--validate=strict", "-f", manifest)
-    pod = eventually(lambda: placed(cluster).get("plain"))
-    assert load(environment=variables_of(pod["spec"])).kubernetes.namespace == "gpuward"
-    # No controller here would finish deleting the namespace.
-    _, *rest = yaml.safe_load_all(manifest.read_text())
-    cluster.kubectl("delete", "-f", "-", stdin="\n".join(map(json.dumps, filter(None, rest))))
+def test_on_openshift_only_the_agent_is_privileged_and_the_job_names_no_user(cluster):
+    def may_be_privileged(account, namespace="gpuward"):
+        use = {"verb": "use", "group": group, "resource": plural, "name": "privileged"}
+        spec = {
+            "user": f"system:serviceaccount:gpuward:{account}",
+            "resourceAttributes": use | {"namespace": namespace},
+        }
+        review = cluster.create(
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec}
+        )
+        return review["status"]["allowed"]
+
+    group, plural = "security.openshift.io", "securitycontextconstraints"
+    assert plural not in helm.template()
+    definition = serve(cluster, group, "SecurityContextConstraints", plural)
+    helm.install(cluster)
+    cluster.request("DELETE", definition)
+    eventually(lambda: may_be_privileged("gpuward"))
+    assert not may_be_privileged("gpuward", "default")
+    hooks = helm.run("get", "hooks", "gpuward", "-ngpuward", cluster=cluster)
+    assert "runAsNonRoot: true" in hooks
+    assert "runAsUser" not in hooks
+    assert plural not in hooks
+
+
+def test_the_plain_manifest_where_critical_pods_need_a_quota_as_on_gke(tmp_path):
+    critical = {"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limit = version | {
+        "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [critical]}],
+    }
+    plugins = [{"name": "ResourceQuota", "configuration": limit}]
+    admission = tmp_path / "admission.json"
+    admission.write_text(
+        json.dumps(version | {"kind": "AdmissionConfiguration", "plugins": plugins})
+    )
+    with start_cluster(
+        controllers=["daemonset-controller", "resourcequota-controller"],
+        api_flags=[f"--admission-control-config-file={admission}"],
+    ) as limited:
+        limited.create_node("plain", labels=NVIDIA)
+        limited.kubectl("apply", "--validate=strict", "-f", helm.DEPLOY / "gpuward.yaml")
+        (pod,) = eventually(lambda: limited.items(PODS))
+        assert load(environment=variables_of(pod["spec"])).kubernetes.namespace == "gpuward"
+        elsewhere = {"metadata": {"name": "no-quota"}, "spec": pod["spec"]}
+        _, answer = limited.request("POST", "/api/v1/namespaces/default/pods", elsewhere)
+        assert "insufficient quota" in answer["message"]
 
 
 def test_the_shipped_tolerations_bring_pods_back_to_a_tainted_node(cluster):
@@ -369,13 +410,16 @@ def test_the_shipped_tolerations_bring_pods_back_to_a_tainted_node(cluster):
     unhealthy = {"key": names.UNHEALTHY_TAINT, "value": "xid-79", "effect": "NoExecute"}
     cluster.create_node("tainted", [unhealthy, UNVALIDATED])
     cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": "gpuward"}})
-    (patch,) = (helm.DEPLOY / "tolerations").glob("*.patch.yaml")
-    files = set(patch.parent.iterdir()) - {patch}
+    folder = helm.DEPLOY / "tolerations"
+    patches = {file.name.split(".")[0]: file for file in folder.glob("*.patch.yaml")}
+    files = set(folder.iterdir()) - set(patches.values())
     shipped = [found for file in files for found in lists_in(yaml.safe_load(file.read_text()))]
-    hygons = [{"key": "CriticalAddonsOnly", "operator": "Exists"}]
-    apps = {f"app-{number}": found for number, found in enumerate(shipped)} | {"patched": hygons}
-    for app, tolerations in {"as-it-comes": hygons, **apps}.items():
+    theirs = [{"key": "CriticalAddonsOnly", "operator": "Exists"}]
+    apps = {f"app-{number}": found for number, found in enumerate(shipped)}
+    apps |= dict.fromkeys(patches, theirs)
+    for app, tolerations in {"as-it-comes": theirs, **apps}.items():
         cluster.create_daemon_set("gpuward", app, tolerations=tolerations)
-    cluster.kubectl("patch", "ds/patched", "-ngpuward", "--type=json", f"--patch-file={patch}")
-    assert len(apps) == 7
+    for app, patch in patches.items():
+        cluster.kubectl("patch", f"ds/{app}", "-ngpuward", "--type=json", f"--patch-file={patch}")
+    assert len(apps) == 10
     eventually(lambda: {names.labels_of(pod)["app"] for pod in cluster.items(PODS)} == apps.keys())

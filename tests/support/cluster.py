@@ -213,6 +213,7 @@ def start_cluster(
     controllers: Sequence[str] = (),
     feature_gates: str = FEATURE_GATES,
     runtime_config: str = RUNTIME_CONFIG,
+    api_flags: Sequence[str] = (),
     timeout: float = 90,
 ) -> Iterator[Cluster]:
     """Start the control plane; on exit stop it and delete its files.
@@ -285,6 +286,7 @@ def start_cluster(
                 # Both expect controllers: one to create default service accounts,
                 # one to lift the not-ready taint from each new Node.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+                *api_flags,
             ],
             lambda: (
                 healthy(api_port, "/readyz")() and healthy(api_port, "/api/v1/namespaces/default")()

@@ -34,6 +34,12 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- if or (eq $enabled "true") (and (eq $enabled "auto") $served) }}yes{{ end }}
 {{- end }}
 
+{{- /* Not empty where OpenShift's security context constraints (SCCs) decide which pods may run. */}}
+{{- define "gpuward.onOpenShift" -}}
+{{- $served := .Capabilities.APIVersions }}
+{{- if or ($served.Has "security.openshift.io/v1") ($served.Has "security.openshift.io/v1/SecurityContextConstraints") }}yes{{ end }}
+{{- end }}
+
 {{- /* A binding, then its role up to `rules`. With no `namespace`, both are cluster-wide. */}}
 {{- define "gpuward.grant" }}
 {{- $metadata := dict "name" .name "labels" (include "gpuward.labels" .root | fromYaml) }}

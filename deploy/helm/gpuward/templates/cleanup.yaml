@@ -78,7 +78,10 @@ spec:
           {{- end }}
           securityContext:
             runAsNonRoot: true
+            {{- /* OpenShift picks a user from the namespace's range, and refuses any other. */}}
+            {{- if not (include "gpuward.onOpenShift" .) }}
             runAsUser: 65534
+            {{- end }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

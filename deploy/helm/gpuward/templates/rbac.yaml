@@ -21,6 +21,9 @@ rules:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, delete]}
+  {{- if include "gpuward.onOpenShift" . }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
 
 {{- /* Events about a Node are accepted only in `default`. */}}
 {{- include "gpuward.grant" (merge (dict "name" (printf "%s-events" $name) "namespace" "default") $agent) }}
