@@ -16,7 +16,8 @@ INVENTORY_LABELS = {
     name: f"gpuward.io/{name}" for name in ("vendor", "model", "count", "memory-mib", "driver")
 }
 FAULTS_ANNOTATION, RECORD_ANNOTATION = "gpuward.io/faults", "gpuward.io/record"
-OUR_ANNOTATIONS = (FAULTS_ANNOTATION, RECORD_ANNOTATION)
+WRITER_ANNOTATION, KEYS_ANNOTATION = "gpuward.io/writer", "gpuward.io/taint-keys"
+OUR_ANNOTATIONS = (FAULTS_ANNOTATION, RECORD_ANNOTATION, WRITER_ANNOTATION, KEYS_ANNOTATION)
 OVERRIDE_ANNOTATION = "gpuward.io/override"  # The admin's.
 FLEET_CONFIG_MAP = "gpuward-fleet"
 COMPONENT = "gpuward"
