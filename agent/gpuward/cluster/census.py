@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
-from gpuward.cluster import capacity, dra, fleet, names, node_view
+from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.budget import Limits, agents_daemon_sets, kind_of
-from gpuward.cluster.containment import find_taint, is_overridden
+from gpuward.cluster.containment import is_overridden
 from gpuward.cluster.errors import FORBIDDEN, ApiError, Json
 from gpuward.model.devices import Vendor
 from gpuward.model.faults import Fault, Health, rank, worst
-from gpuward.model.quarantine import Mode
+from gpuward.model.quarantine import Mode, Role
 from gpuward.runtime.tasks import in_background
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def _has_accelerators(node: Json) -> bool:
     return (
         names.HEALTH_LABEL in labels
         or labels.get("nvidia.com/gpu.present") == "true"
-        or find_taint(node, names.UNVALIDATED_TAINT) is not None
+        or taint_keys.find(node, Role.UNVALIDATED) is not None
         or any(capacity.resources_of(node, vendor) for vendor in Vendor)
     )
 
@@ -164,12 +164,12 @@ def _gravity(fault: Fault) -> tuple[bool, int, int, int]:
 
 def _quarantine(node: Json, has_rules: bool, is_observed: bool) -> str:
     standings = {
-        "tainted": find_taint(node, names.UNHEALTHY_TAINT),
+        "tainted": taint_keys.find(node, Role.UNHEALTHY),
         "devices": has_rules,
         "override": is_overridden(node),
         "withheld": names.condition_of(node).get("reason") == "QuarantineWithheld",
         "observed": is_observed,
-        "unvalidated": find_taint(node, names.UNVALIDATED_TAINT),
+        "unvalidated": taint_keys.find(node, Role.UNVALIDATED),
     }
     return next((word for word, holds in standings.items() if holds), "")
 

@@ -11,6 +11,9 @@ from gpuward.config.overrides import read_overrides
 from gpuward.config.values import Address, Key, choice, duration
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Policy
+from gpuward.model.quarantine import DEFAULT_KEYS, Role
+from gpuward.model.validation import SKIPPABLE_CHECKS
+from gpuward.runtime.errors import InputError
 
 
 class Http(Struct, frozen=True):
@@ -111,6 +114,15 @@ class Validation(Struct, frozen=True):
         ),
     ]
     command_timeout: Annotated[float, Key("10m", duration("1s"), "For each of those commands.")]
+    skip: Annotated[
+        list[str] | None,
+        Key(
+            None,
+            values.some_of(*SKIPPABLE_CHECKS),
+            f"A list of checks to leave out: any of `{'`, `'.join(SKIPPABLE_CHECKS)}`.",
+            nested=True,
+        ),
+    ]
 
 
 class Kubernetes(Struct, frozen=True):
@@ -129,6 +141,29 @@ class Kubernetes(Struct, frozen=True):
             "Tells who holds each device; or `none`.",
         ),
     ]
+
+
+def _taint_key(role: Role, meaning: str) -> Key:
+    return Key(role.default_key, values.taint_key, f"The key of the taint {meaning}.")
+
+
+class TaintKeys(Struct, frozen=True):
+    unhealthy: Annotated[str, _taint_key(Role.UNHEALTHY, "for a failed node or device")]
+    degraded: Annotated[str, _taint_key(Role.DEGRADED, "for a degraded node")]
+    unvalidated: Annotated[str, _taint_key(Role.UNVALIDATED, "that you put on new nodes")]
+
+    def __post_init__(self) -> None:
+        taken = {key: role for role, key in DEFAULT_KEYS.items()}
+        for role, key in self.by_role.items():
+            if (other := taken.setdefault(key, role)) is not role:
+                raise InputError(
+                    f"quarantine.keys.{role} is {key}, which is the {other} taint's: "
+                    "give each taint a key of its own"
+                )
+
+    @property
+    def by_role(self) -> dict[Role, str]:
+        return {role: getattr(self, role) for role in Role}
 
 
 class Quarantine(Struct, frozen=True):
@@ -155,6 +190,7 @@ class Quarantine(Struct, frozen=True):
     pool_label: Annotated[
         str | None, Key(None, values.text, "A separate budget for each value of this node label.")
     ]
+    keys: TaintKeys
 
 
 class Settings(Struct, frozen=True):

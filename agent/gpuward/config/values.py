@@ -14,6 +14,13 @@ SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _SPAN = rf"({_NUMBER})\s*(ms|s|m|h|d)\s*"
 _UNIT_IN_WORDS = r"(?:(m)illi)?(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?|(d)ays?"
+_DOMAIN_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_QUALIFIED_NAME = (
+    rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?"
+)
+_OTHERS_TAINTS = (
+    r"(?:node|node-role|node\.cloudprovider)\.kubernetes\.io/.*|karpenter\.sh/.*|nvidia\.com/gpu"
+)
 
 
 class Key(NamedTuple):
@@ -147,6 +154,26 @@ def dns_label(value: str) -> str:
     if not re.fullmatch(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?", value):
         raise ValueError("write at most 63 lower-case letters, digits and hyphens")
     return value
+
+
+def taint_key(value: str) -> str:
+    if not re.fullmatch(_QUALIFIED_NAME, value) or len(value.rpartition("/")[0]) > 253:
+        raise ValueError("write a taint's key with no value or effect, such as example.com/broken")
+    if re.fullmatch(_OTHERS_TAINTS, value):
+        raise ValueError("something else sets that taint, and the agent would remove it")
+    return value
+
+
+def some_of(*options: str) -> Callable[[object], list[str]]:
+    """A list of them, or one text with commas between."""
+
+    def read(given: object) -> list[str]:
+        parts = given if isinstance(given, list) else [given]
+        if not all(isinstance(part, str) for part in parts):
+            raise ValueError(f"write a list of some of {', '.join(options)}")
+        return list(map(choice(*options), " ".join(parts).replace(",", " ").split()))
+
+    return read
 
 
 def commands(given: object) -> list[list[str]]:

@@ -20,6 +20,21 @@ class Mode(StrEnum):
     OFF = "off"
 
 
+class Role(StrEnum):
+    """What a taint of ours is for, whatever its key."""
+
+    UNHEALTHY = "unhealthy"
+    DEGRADED = "degraded"
+    UNVALIDATED = "unvalidated"  # The user's to add, and ours to lift.
+
+    @property
+    def default_key(self) -> str:
+        return f"gpuward.io/{self}"
+
+
+DEFAULT_KEYS = {role: role.default_key for role in Role}
+
+
 class Standing(StrEnum):
     NONE = "none"
     APPLIED = "applied"

@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+# The checks of the devices themselves cannot be left out.
+SKIPPABLE_CHECKS = ("settle", "confidential-computing", "operator", "capacity", "commands")
+
 
 class Stage(StrEnum):
     PENDING = "pending"

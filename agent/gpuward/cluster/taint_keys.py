@@ -1,0 +1,33 @@
+"""Which of a Node's taints are ours. No I/O.
+
+`quarantine.keys` can change while a taint is on. So the Node lists, in an annotation, each key
+other than the defaults that is in use there, and any later agent or clean-up can lift it.
+"""
+
+from collections.abc import Mapping
+
+from gpuward.cluster import names
+from gpuward.cluster.errors import Json
+from gpuward.model.quarantine import DEFAULT_KEYS, Role
+
+
+def roles_on(node: Json, configured: Mapping[Role, str] = DEFAULT_KEYS) -> dict[str, Role]:
+    """By key. The Node's own list wins, since it tells what a taint was added for."""
+    roles = {key: role for keys in (DEFAULT_KEYS, configured) for role, key in keys.items()}
+    for entry in names.annotations_of(node).get(names.KEYS_ANNOTATION, "").split(","):
+        role, _, key = entry.partition("=")
+        if key and role in list(Role):
+            roles[key] = Role(role)
+    return roles
+
+
+def find(node: Json, role: Role, configured: Mapping[Role, str] = DEFAULT_KEYS) -> Json | None:
+    roles = roles_on(node, configured)
+    return next((one for one in names.taints_of(node) if roles.get(one["key"]) is role), None)
+
+
+def annotation(configured: Mapping[Role, str], on_the_node: Mapping[Role, str]) -> str | None:
+    """The configured keys, and the earlier ones that a taint still has."""
+    roles = {key: role for keys in (configured, on_the_node) for role, key in keys.items()}
+    entries = sorted(f"{role}={key}" for key, role in roles.items() if key != role.default_key)
+    return ",".join(entries) or None
