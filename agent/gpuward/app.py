@@ -73,6 +73,7 @@ class Agent:
             locators_of(settings),
             self,
             root=settings.host.root,
+            validations=settings.host.validations,
             sysfs=settings.host.sysfs,
             interval=settings.sampling.interval,
             hang_timeout=settings.health.hang_timeout,

@@ -37,7 +37,11 @@ def find_libraries():
     """({vendor: path}, why the others are not there)"""
     found, reasons = {}, []
     for vendor, device_file, locate in (
-        ("nvidia", "/dev/nvidiactl", lambda: nvidia_library.locate("auto", Path("/"))),
+        (
+            "nvidia",
+            "/dev/nvidiactl",
+            lambda: nvidia_library.locate("auto", Path("/"), Path("/run/nvidia/validations")),
+        ),
         ("hygon", "/dev/kfd", lambda: dcu_library.locate("auto", "auto", Path("/"))),
     ):
         try:

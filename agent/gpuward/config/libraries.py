@@ -13,7 +13,8 @@ def locators_of(settings: Settings) -> dict[Vendor, Locator]:
     nvidia, dcu, root = settings.nvidia, settings.dcu, settings.host.root
     found: dict[Vendor, Locator] = {}
     if nvidia.library != "none":
-        found[Vendor.NVIDIA] = partial(nvidia_library.locate, nvidia.library, root)
+        validations = settings.host.validations
+        found[Vendor.NVIDIA] = partial(nvidia_library.locate, nvidia.library, root, validations)
     if dcu.library != "none":
         found[Vendor.HYGON] = partial(dcu_library.locate, dcu.library, dcu.dmi_library, root)
     return found

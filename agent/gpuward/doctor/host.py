@@ -13,8 +13,8 @@ from gpuward.doctor.scene import KINDS, MODULES, PASSTHROUGH, Scene
 from gpuward.health.learning import FABRIC_COMPLETED
 from gpuward.model.devices import PciFunction, Vendor, slot_of
 from gpuward.sources.libraries import NotFoundError
+from gpuward.sources.nvidia.driver_roots import driver_roots
 from gpuward.sources.nvidia.fabric_manager import is_partitioned
-from gpuward.sources.nvidia.library import OPERATOR_DRIVER_ROOT
 
 KERNEL_HINT = {Vendor.NVIDIA: "`dmesg | grep NVRM`", Vendor.HYGON: "`dmesg | grep -E 'hyd?cu'`"}
 INSTALL_DRIVER = {
@@ -162,8 +162,9 @@ def device_files(scene: Scene) -> Iterator[Finding]:
 
 def _files_of(scene: Scene, vendor: Vendor) -> list[Path]:
     """The control file first, and none without it."""
-    root, control = scene.settings.host.root, CONTROL_FILES[vendor]
-    for folder in (root / OPERATOR_DRIVER_ROOT / "dev", root / "dev"):
+    host, control = scene.settings.host, CONTROL_FILES[vendor]
+    for root in driver_roots(host.root, host.validations):
+        folder = root / "dev"
         if not (folder / control).exists():
             continue
         if vendor is Vendor.NVIDIA:
@@ -255,8 +256,10 @@ def fabric(scene: Scene) -> Iterator[Finding]:
     if Vendor.NVIDIA not in scene.vendors():
         return
     members = [one for one in scene.answering(Vendor.NVIDIA) if one.readings.get("fabric_state")]
-    setting, root = scene.settings.health.fabric, scene.settings.host.root
-    partitioned = setting == "partitioned" or (setting == "auto" and is_partitioned(root))
+    setting, host = scene.settings.health.fabric, scene.settings.host
+    partitioned = setting == "partitioned" or (
+        setting == "auto" and is_partitioned(host.root, host.validations)
+    )
     outside = [
         one.full_name
         for one in members

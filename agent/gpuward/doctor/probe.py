@@ -35,6 +35,7 @@ async def probe(settings: Settings, patience: float) -> tuple[list[DeviceStatus]
         locators_of(settings),
         _Unheeding(),
         root=settings.host.root,
+        validations=settings.host.validations,
         sysfs=settings.host.sysfs,
         interval=INTERVAL,
         hang_timeout=settings.health.hang_timeout,

@@ -30,6 +30,7 @@ class Devices:
         listener: Listener,
         *,
         root: Path,
+        validations: Path,
         sysfs: Path,
         interval: float,
         hang_timeout: float,
@@ -40,7 +41,8 @@ class Devices:
             )
             for vendor, locate in locators.items()
         }
-        self._root, self._fabric_is_partitioned = root, False
+        self._root, self._validations = root, validations
+        self._fabric_is_partitioned = False
         self._pci = PciBus(sysfs)
         self._pauses: dict[str, set[Vendor]] = {}
         self.bus: BusScan | None = None
@@ -104,13 +106,19 @@ class Devices:
             return
         watched = tuple(found for found in functions if found.vendor in self._supervisors)
         self.bus = BusScan(watched, time.monotonic())
+        for vendor, source in self._supervisors.items():
+            source.has_cards = any(
+                one.vendor is vendor and not one.is_handed_over for one in watched
+            )
         for found in set(watched) - set(before.functions) if before else ():
             if found.driver:
                 self._supervisors[found.vendor].reopen()
 
     def _read_host(self) -> tuple[PciFunction, ...] | None:
         if Vendor.NVIDIA in self._supervisors:
-            self._fabric_is_partitioned = fabric_manager.is_partitioned(self._root)
+            self._fabric_is_partitioned = fabric_manager.is_partitioned(
+                self._root, self._validations
+            )
         return self._pci.scan()
 
     async def run(self) -> None:

@@ -12,7 +12,8 @@ Locator = Callable[[], list[Library]]
 
 MAX_SYMLINKS = 40
 _MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
-SYSTEM_FOLDERS = ("usr/lib64", f"usr/{_MULTIARCH}", "lib64", _MULTIARCH, "usr/lib")
+SYSTEM_FOLDERS = ("usr/lib64", f"usr/{_MULTIARCH}", "lib64", _MULTIARCH, "usr/lib", "lib")
+_ELF_32_BIT = b"\x7fELF\x01"
 
 
 class NotFoundError(Exception):
@@ -29,11 +30,28 @@ def named(path: str) -> str:
 
 def resolve_under(root: Path, relative: str) -> Path | None:
     """The file that `relative` names for a process whose / is `root`: links stay inside it."""
+    return _follow(root, relative, Path.is_file)
+
+
+def folder_under(root: Path, relative: str) -> Path | None:
+    """As `resolve_under`, for a folder."""
+    return _follow(root, relative, Path.is_dir)
+
+
+def _follow(root: Path, relative: str, is_wanted: Callable[[Path], bool]) -> Path | None:
+    """None too if the way there cannot be read."""
+    with contextlib.suppress(OSError):
+        if (found := _walk(root, relative)) and is_wanted(found):
+            return found
+    return None
+
+
+def _walk(root: Path, relative: str) -> Path | None:
     found, parts = root, list(PurePath(relative).parts)
     links = 0
     while parts and links <= MAX_SYMLINKS:
         part = parts.pop(0)
-        if part == "/":
+        if part.startswith("/"):
             found = root
         elif part == "..":
             found = found if found == root else found.parent
@@ -42,7 +60,14 @@ def resolve_under(root: Path, relative: str) -> Path | None:
             links += 1
         else:
             found /= part
-    return found if not parts and found.is_file() else None
+    return None if parts else found
+
+
+def _is_32_bit(path: Path) -> bool:
+    """Drivers bring such copies along. A file that cannot be read fails later, with the reason."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_ELF_32_BIT)) == _ELF_32_BIT
+    return False
 
 
 def search(places: Iterable[tuple[Path, str]], names: Iterable[str]) -> list[str]:
@@ -50,9 +75,9 @@ def search(places: Iterable[tuple[Path, str]], names: Iterable[str]) -> list[str
     found: dict[str, None] = {}
     for root, folder in places:
         for name in names:
-            with contextlib.suppress(OSError):
-                if path := resolve_under(root, f"{folder}/{name}"):
-                    found[str(path)] = None
+            path = resolve_under(root, f"{folder}/{name}")
+            if path and not _is_32_bit(path):
+                found[str(path)] = None
     return list(found)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuward.sources import libraries
+from gpuward.sources.loader_folders import loader_folders
 from gpuward.sources.sampler.protocol import Library
 
 SMI_NAMES = tuple(f"librocm_smi64.so{version}" for version in ("", ".7", ".2", ".1"))
@@ -11,8 +12,9 @@ HYGON_FOLDERS = ("opt/hyhal/lib", "usr/local/hyhal/lib", "opt/dtk/lib")
 
 
 def locate(setting: str, dmi_setting: str, host_root: Path) -> list[Library]:
+    configured = loader_folders(host_root, (*SMI_NAMES, *DMI_NAMES))
     places = [
-        *((host_root, folder) for folder in (*HYGON_FOLDERS, *libraries.SYSTEM_FOLDERS)),
+        *((host_root, one) for one in (*HYGON_FOLDERS, *libraries.SYSTEM_FOLDERS, *configured)),
         *libraries.loader_places(),
     ]
     trusted = setting != "auto"

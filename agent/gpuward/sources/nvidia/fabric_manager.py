@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from gpuward.sources.libraries import resolve_under
-from gpuward.sources.nvidia.library import OPERATOR_DRIVER_ROOT
+from gpuward.sources.nvidia.driver_roots import driver_roots
 
 SETTINGS = "usr/share/nvidia/nvswitch/fabricmanager.cfg"
 _MODE = re.compile(rb"^[ \t]*FABRIC_MODE[ \t]*=[ \t]*(\d+)", re.MULTILINE)
@@ -13,9 +13,9 @@ _MODE = re.compile(rb"^[ \t]*FABRIC_MODE[ \t]*=[ \t]*(\d+)", re.MULTILINE)
 PARTITIONED_MODES = (1, 2)
 
 
-def is_partitioned(host_root: Path) -> bool:
+def is_partitioned(host_root: Path, validations: Path) -> bool:
     """A driver container's settings beat the host's."""
-    for root in (host_root / OPERATOR_DRIVER_ROOT, host_root):
+    for root in driver_roots(host_root, validations):
         with contextlib.suppress(OSError):
             if path := resolve_under(root, SETTINGS):
                 modes = _MODE.findall(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))

@@ -1,27 +1,40 @@
 """Where NVML is."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpuward.sources import libraries
+from gpuward.sources.loader_folders import loader_folders
+from gpuward.sources.nvidia.driver_roots import OPERATOR_DRIVER_ROOT, driver_roots, stated_root
 from gpuward.sources.sampler.protocol import Library
 
 NAME = "libnvidia-ml.so.1"
-OPERATOR_DRIVER_ROOT = "run/nvidia/driver"
 # GKE's folder on the host, and where it mounts that in pods.
 GKE_FOLDERS = ("home/kubernetes/bin/nvidia/lib64", "usr/local/nvidia/lib64")
+TALOS_FOLDERS = ("usr/local/glibc/usr/lib", "usr/local/glibc/lib", "usr/local/lib")
+BOTTLEROCKET_FOLDERS = ("usr/lib/nvidia/tesla",)
 
 
-def locate(setting: str, host_root: Path) -> list[Library]:
+def locate(setting: str, host_root: Path, validations: Path) -> list[Library]:
+    """Nothing is remembered between calls, so a driver that is installed later is found."""
     if setting != "auto":
         return [Library(libraries.named(setting), trusted=True)]
-    places = [
-        *((host_root / OPERATOR_DRIVER_ROOT, folder) for folder in libraries.SYSTEM_FOLDERS),
-        *((host_root, folder) for folder in (*GKE_FOLDERS, *libraries.SYSTEM_FOLDERS)),
-        *libraries.loader_places(),
-    ]
-    paths = libraries.search(places, [NAME]) or ([NAME] if libraries.in_loader_cache(NAME) else [])
+    paths = libraries.search(_places(host_root, validations), [NAME])
+    if not paths and libraries.in_loader_cache(NAME):
+        paths = [NAME]
     if not paths:
-        raise libraries.NotFoundError(
-            f"{NAME} is not on the host, under /{OPERATOR_DRIVER_ROOT} or in GKE's folder"
-        )
+        driver_root = stated_root(validations) or OPERATOR_DRIVER_ROOT
+        raise libraries.NotFoundError(f"{NAME} is not on the host or under {driver_root}")
     return [Library(path, trusted=False) for path in paths]
+
+
+def _places(host_root: Path, validations: Path) -> Iterator[tuple[Path, str]]:
+    for root in driver_roots(host_root, validations):
+        usual = (*GKE_FOLDERS, *libraries.SYSTEM_FOLDERS, *TALOS_FOLDERS, *BOTTLEROCKET_FOLDERS)
+        for folder in (*usual, *loader_folders(root, [NAME])):
+            yield root, folder
+    # A root such as /opt/nvidia is only an install prefix, whose absolute links mean the host's /.
+    if prefix := stated_root(validations):
+        for folder in libraries.SYSTEM_FOLDERS:
+            yield host_root, f"{prefix}/{folder}"
+    yield from libraries.loader_places()

@@ -60,6 +60,7 @@ class Supervisor:
             vendor, library, interval, frozenset(self._crashers)
         )
         self.roster = Roster(vendor, FIRST_READING_PATIENCE)
+        self.has_cards = False  # On the PCI bus, and not handed to a virtual machine.
         self._crashers: set[int] = set()
         self._running: tuple[Child, protocol.Job] | None = None
         self._crashes = 0
@@ -149,14 +150,27 @@ class Supervisor:
                     return True
                 problems[library.path] = problem
         except NotFoundError as error:
-            level = logging.WARNING if error.was_named else logging.INFO
-            self._give_up(str(error), DriverState.UNUSABLE, level=level)
+            self._lack_library(error)
         except OSError as error:
             self._give_up(f"the sampler cannot start: {error}", DriverState.UNUSABLE)
         else:
             text = "; ".join(f"{path}: {problem.reason}" for path, problem in problems.items())
             self._give_up(text, *self._most_telling([one.code for one in problems.values()]))
         return False
+
+    def _lack_library(self, error: NotFoundError) -> None:
+        """A search that finds nothing is no news on a node without this vendor's cards."""
+        if error.was_named:
+            self._give_up(str(error), DriverState.UNUSABLE)
+        elif self.has_cards:
+            setting = "nvidia.library" if self.vendor is Vendor.NVIDIA else "dcu.library"
+            problem = (
+                f"there are cards on the PCI bus, but {error}. Install the driver, check that "
+                f"host.root is where the host's files are mounted, or set {setting}"
+            )
+            self._give_up(problem, DriverState.UNUSABLE)
+        else:
+            self._give_up(str(error), DriverState.UNUSABLE, level=logging.INFO)
 
     def _most_telling(self, codes: list[int | None]) -> tuple[DriverState, int]:
         """A library that got through to the driver says more than one that did not."""
