@@ -1,6 +1,5 @@
-"""The chart's values schema, and the plain manifest. With --check, only compare."""
+"""The chart's schema and settings' rules, and the plain manifest. With --check, only compare."""
 
-import inspect
 import json
 import os
 import shutil
@@ -8,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+from setting_rules import closed_over, rules
 
 from gpuward.config import values
 from gpuward.config.schema import KEYS
@@ -21,6 +22,7 @@ NOT_FOR_THE_CHART = (
     *("node", "state_dir", "host.root", "http.web_config_file", "otlp.headers"),
     *("kubernetes.kubeconfig", "kubernetes.namespace"),
 )
+SETTINGS = {name: key for name, key in KEYS.items() if name not in NOT_FOR_THE_CHART}
 MANIFEST_HEAD = """\
 # Written by scripts/write_deploy.py from the Helm chart. docs/install.md says how to use it.
 apiVersion: v1
@@ -45,7 +47,6 @@ def only(**properties: Schema) -> Schema:
 
 def setting(name: str) -> Schema:
     key = KEYS[name]
-    scope = inspect.getclosurevars(key.read).nonlocals if inspect.isfunction(key.read) else {}
     shape: Schema = {"type": ["string", "number", "null"]}
     if key.nested:
         shape = {"type": ["object", "array", "string", "null"]}
@@ -57,7 +58,7 @@ def setting(name: str) -> Schema:
         shape |= {"minimum": 0, "maximum": 100, "pattern": "^(100|[0-9]{1,2}([.][0-9]+)?) ?%?$"}
     elif key.read is values.address:  # The kubelet's probes come from outside the pod.
         shape |= {"pattern": r"^((0\.0\.0\.0|\[::\])?:)?[1-9][0-9]{0,4}$"}
-    elif options := scope.get("options"):
+    elif options := closed_over(key.read).get("options"):
         shape = {"enum": [*options, *(float(one) for one in options if one.isdigit()), None]}
     elif values.is_duration(key):
         shape |= {"pattern": "^([0-9.]+ ?([smhd][a-z]*)? ?)*$"}
@@ -89,7 +90,7 @@ def schema() -> str:
     everything = only(
         image=only(repository=NAME, tag=tag, digest=digest, pullPolicy=pull_policy),
         imagePullSecrets={"type": "array", "items": only(name=NAME)},
-        settings=nested({name: setting(name) for name in KEYS if name not in NOT_FOR_THE_CHART}),
+        settings=nested({name: setting(name) for name in SETTINGS}),
         secretFiles=nested(dict.fromkeys(files, reference)),
         webConfig=only(
             secretNames={"type": "array", "items": NAME}, key=NAME, tls=FLAG, tcpProbes=FLAG
@@ -130,6 +131,10 @@ def schema() -> str:
     return json.dumps(everything, indent=2) + "\n"
 
 
+def setting_rules() -> str:
+    return json.dumps(rules(SETTINGS), indent=2) + "\n"
+
+
 def manifest() -> str:
     helm = shutil.which("helm", path=f"{ROOT}/.tools/conda/bin:{os.environ.get('PATH', '')}")
     if helm is None:
@@ -148,6 +153,7 @@ def manifest() -> str:
 def main() -> None:
     for path, generate in (
         (CHART / "values.schema.json", schema),
+        (CHART / "files/setting-rules.json", setting_rules),
         (ROOT / "deploy/gpuward.yaml", manifest),
     ):
         if "--check" not in sys.argv:

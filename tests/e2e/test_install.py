@@ -202,16 +202,14 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
     assert (node.folder / "var/lib/gpuward/state.db").exists()
 
 
+def objects_of_ours(cluster):
+    listed = cluster.kubectl("get", OUR_KINDS, "-Ao", "name").split()
+    return [one for one in listed if "gpuward" in one]
+
+
 def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
     cluster, node, pod_on, tmp_path
 ):
-    def ours():
-        return [
-            one
-            for one in cluster.kubectl("get", OUR_KINDS, "-Ao", "name").split()
-            if "gpuward" in one
-        ]
-
     node.add("a100", 2)
     cluster.create_node("only", labels=NVIDIA)
     cluster.create_node("unborn", [THEIRS, UNVALIDATED])
@@ -248,9 +246,19 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
         del found["metadata"]["resourceVersion"], found["metadata"]["managedFields"]
     assert after == before
     assert cluster.taints("unborn") == [THEIR_TAINT]
-    assert cluster.items(RULES) == ours() == []
+    assert cluster.items(RULES) == objects_of_ours(cluster) == []
     assert used_by(cluster, "gpuward-cleanup", 0) == granted_to("gpuward-cleanup")
     assert "No node will get a new taint" not in helm.install(cluster)
+
+
+@pytest.mark.parametrize(("release", "namespace"), [("pool", "gpuward"), ("gpuward", "pool")])
+def test_a_second_release_is_refused_before_anything_changes(cluster, release, namespace):
+    helm.install(cluster)
+    before = objects_of_ours(cluster)
+    with pytest.raises(helm.RefusedError, match="already installed, as the DaemonSet gpuward/gpu"):
+        helm.install(cluster, release=release, namespace=namespace)
+    assert objects_of_ours(cluster) == before
+    assert len(json.loads(helm.run("list", "-Aojson", cluster=cluster))) == 1
 
 
 def test_which_nodes_get_an_agent(cluster):

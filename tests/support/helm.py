@@ -42,7 +42,7 @@ def render(kind, values=None, *flags):
     return [thing for thing in things if thing and thing["kind"] == kind]
 
 
-def install(cluster, values=None, *flags):
+def install(cluster, values=None, *flags, release="gpuward", namespace="gpuward", chart=CHART):
     """Or upgrade. Returns the notes."""
-    words = ("upgrade", "--install", "gpuward", CHART, "--namespace=gpuward", "--create-namespace")
+    words = ("upgrade", "--install", release, chart, f"-n{namespace}", "--create-namespace")
     return run(*words, *flags, cluster=cluster, values=values)

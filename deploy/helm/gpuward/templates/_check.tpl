@@ -1,0 +1,160 @@
+{{- /*
+Finds the settings that the agent would refuse, by the rules in files/setting-rules.json, which
+`make docs` writes from the agent's own readers. Each template here prints one line for each fault
+that it finds, and nothing otherwise. None prints a value, which may be a secret.
+*/}}
+{{- define "gpuward.badSettings" -}}
+{{- $rules := .Files.Get "files/setting-rules.json" | fromJson }}
+{{- $settings := include "gpuward.settings" . | fromYaml }}
+{{- range $name, $rule := $rules.settings }}
+  {{- $value := $settings }}
+  {{- range splitList "." $name }}
+    {{- $value = get ($value | default dict) . }}
+  {{- end }}
+  {{- $text := toString $value }}
+  {{- $it := dict "name" (printf "settings.%s" $name) "value" $value "rule" $rule "durations" $rules.durations }}
+  {{- if or (has $text (list "" "null")) (and (kindIs "map" $value) (empty $value)) }}
+    {{- /* It is unset. */}}
+  {{- else if and $rule.nested (kindIs "string" $value) (regexMatch `^\s*[\[{]` $text) }}
+    {{- $parsed := printf "value:\n%s" (indent 2 $text) | fromYaml }}
+    {{- if hasKey $parsed "value" }}
+      {{- include "gpuward.check" (set $it "value" $parsed.value) }}
+    {{- else }}
+      {{- include "gpuward.wrong" (list $it "this is not YAML: check its commas, quotes and brackets") }}
+    {{- end }}
+  {{- else }}
+    {{- include "gpuward.check" $it }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Of (what is being checked, how to mend it). */}}
+{{- define "gpuward.wrong" -}}
+{{- printf "\n- %s: %s" (first .).name (last .) }}
+{{- end }}
+
+{{- /* This and all below take a dict of `name`, `value`, `rule` and `durations`. */}}
+{{- define "gpuward.check" -}}
+{{- if has .rule.kind (list "overrides" "commands" "words") }}
+  {{- include (printf "gpuward.check.%s" .rule.kind) . }}
+{{- else if include "gpuward.isSingle" .value }}
+  {{- $text := ternary .value (toRawJson .value) (kindIs "string" .value) | trim }}
+  {{- include (printf "gpuward.check.%s" .rule.kind) (set (omit . "value") "value" $text) }}
+{{- else }}
+  {{- include "gpuward.wrong" (list . "it takes a single value") }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuward.isSingle" -}}
+{{- if not (has (kindOf .) (list "map" "slice" "invalid")) }}yes{{ end }}
+{{- end }}
+
+{{- define "gpuward.check.text" -}}
+{{- range .rule.demands }}
+  {{- if not (regexMatch .pattern $.value) }}
+    {{- include "gpuward.wrong" (list $ .fix) }}
+  {{- end }}
+{{- end }}
+{{- range .rule.bans }}
+  {{- if regexMatch .pattern $.value }}
+    {{- include "gpuward.wrong" (list $ .fix) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuward.check.duration" -}}
+{{- $syntax := .durations }}
+{{- $text := regexReplaceAll $syntax.unitInWords (lower .value) "${1}${2}${3}${4}${5}" }}
+{{- $seconds := -1.0 }}
+{{- if regexMatch (printf "^%s$" $syntax.number) $text }}
+  {{- $seconds = float64 $text }}
+{{- else if and (le (len $text) 40) (regexMatch (printf "^(?:%s)+$" $syntax.span) $text) }}
+  {{- $seconds = 0.0 }}
+  {{- range regexFindAll $syntax.span $text -1 }}
+    {{- $unit := get $syntax.seconds (regexFind "[a-z]+" .) }}
+    {{- $seconds = addf $seconds (mulf (regexFind $syntax.number .) $unit) }}
+  {{- end }}
+{{- end }}
+{{- if or (lt $seconds (float64 .rule.shortest)) (gt $seconds (float64 .rule.longest)) }}
+  {{- include "gpuward.wrong" (list . .rule.fix) }}
+{{- end }}
+{{- end }}
+
+{{- /* A list of words, or a line of them with commas or spaces between. */}}
+{{- define "gpuward.check.words" -}}
+{{- range ternary .value (list .value) (kindIs "slice" .value) }}
+  {{- range regexFindAll `[^\s,]+` (toString .) -1 }}
+    {{- include "gpuward.check" (dict "name" $.name "value" . "rule" $.rule.word) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /*
+Python's regular expressions, with commas between. Go can judge only those that use nothing of
+Python's own. With `|` in front, one that compiles matches anything.
+*/}}
+{{- define "gpuward.check.expressions" -}}
+{{- range splitList "," .value }}
+  {{- $pythonOnly := regexMatch `\(\?|\\[^[:punct:]dswDSW]|[*+?]\+|\{` . }}
+  {{- if not (or $pythonOnly (regexMatch (printf "|%s" (trim .)) "")) }}
+    {{- include "gpuward.wrong" (list $ "write regular expressions, with commas between") }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuward.check.commands" -}}
+{{- $rule := .rule }}
+{{- range $position, $command := ternary .value (list .value) (kindIs "slice" .value) }}
+  {{- $it := dict "name" (printf "%s[%d]" $.name $position) }}
+  {{- if kindIs "slice" $command }}
+    {{- $fits := not (empty $command) }}
+    {{- range $command }}
+      {{- if not (include "gpuward.isSingle" .) }}{{ $fits = false }}{{ end }}
+    {{- end }}
+    {{- if not $fits }}{{ include "gpuward.wrong" (list $it $rule.fix) }}{{ end }}
+  {{- else if not (and (include "gpuward.isSingle" $command) (regexMatch $rule.line (toString $command))) }}
+    {{- include "gpuward.wrong" (list $it $rule.fix) }}
+  {{- else if regexMatch $rule.needsShell (toString $command) }}
+    {{- include "gpuward.wrong" (list $it $rule.shellFix) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuward.check.overrides" -}}
+{{- if not (kindIs "map" .value) }}
+  {{- include "gpuward.wrong" (list . .rule.fix) }}
+{{- else }}
+  {{- range $fault, $change := .value }}
+    {{- $name := printf "%s.%s" $.name $fault }}
+    {{- include "gpuward.check.fault" (dict "name" $name "value" $fault "rule" $.rule) }}
+    {{- /* A bare value is the severity. */}}
+    {{- range $field, $value := ternary $change (dict "" $change) (kindIs "map" $change) }}
+      {{- $rule := get $.rule.fields ($field | default "severity") }}
+      {{- $it := dict "name" (printf "%s.%s" $name $field | trimSuffix ".") "value" $value "rule" $rule "durations" $.durations }}
+      {{- if $rule }}
+        {{- include "gpuward.check" $it }}
+      {{- else }}
+        {{- $fields := keys $.rule.fields | sortAlpha | join ", " }}
+        {{- include "gpuward.wrong" (list $it (printf "there is no such field; there are %s" $fields)) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* As for the agent, `79`, `Xid 79` and `XID_79` are all `xid-79`. */}}
+{{- define "gpuward.check.fault" -}}
+{{- $reason := regexReplaceAll `[\s_:]+` (trim .value | lower) "-" }}
+{{- $reason = regexReplaceAll `xid(\d)` $reason "xid-${1}" }}
+{{- if not (or (has $reason .rule.faults) (regexMatch .rule.numbered $reason)) }}
+  {{- $alike := list }}
+  {{- range .rule.faults }}
+    {{- if hasPrefix (trunc 6 $reason) . }}{{ $alike = append $alike . }}{{ end }}
+  {{- end }}
+  {{- $hint := "docs/faults.md lists them all" }}
+  {{- if and $alike (le (len $alike) 4) }}
+    {{- $hint = printf "did you mean %s?" (join " or " $alike) }}
+  {{- end }}
+  {{- include "gpuward.wrong" (list . (printf "there is no such fault; %s" $hint)) }}
+{{- end }}
+{{- end }}

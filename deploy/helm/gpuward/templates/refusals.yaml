@@ -1,0 +1,26 @@
+{{- /* Makes no object. It stops Helm, before anything changes, from doing what would hurt the fleet. */}}
+{{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) }}
+{{- fail (printf "the agents would not start with these settings:%s" .) }}
+{{- end }}
+
+{{- /*
+Two releases would put two agents on a node, and count two budgets. One that already has its
+DaemonSet is let through, so that either of two can still be upgraded. With no cluster to ask, as
+under `helm template`, `lookup` finds nothing.
+*/}}
+{{- $isHere := false }}
+{{- $others := list }}
+{{- range (lookup "apps/v1" "DaemonSet" "" "").items }}
+  {{- $labels := .metadata.labels | default dict }}
+  {{- $runsAgents := has "gpuward" (list .metadata.name (get $labels "app.kubernetes.io/name")) }}
+  {{- if and $runsAgents (not .metadata.deletionTimestamp) }}
+    {{- if and (eq .metadata.namespace $.Release.Namespace) (eq (get $labels "app.kubernetes.io/instance") $.Release.Name) }}
+      {{- $isHere = true }}
+    {{- else }}
+      {{- $others = append $others (printf "%s/%s" .metadata.namespace .metadata.name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if and $others (not $isHere) }}
+{{- fail (printf "gpuward is already installed, as the DaemonSet %s, and a cluster takes one release. Upgrade that one, or remove it first. To reach more nodes, add to its nodes.anyLabel; for a budget for each pool, set its settings.quarantine.pool_label" (join " and " $others)) }}
+{{- end }}

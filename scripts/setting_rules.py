@@ -1,0 +1,158 @@
+"""The agent's readers of settings, as data for the chart's templates/_check.tpl.
+
+A JSON schema cannot add up a duration, look inside a string of YAML, or say how to mend a value.
+So the schema checks names and types, and these rules check the text that the agent would get.
+Patterns are in the syntax of Go's regexp.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from gpuward.config import outputs, overrides, values
+from gpuward.config.values import Key
+from gpuward.health import catalogue
+from gpuward.model.faults import Clears
+
+Rule = dict[str, Any]
+Reader = Callable[[Any], object]
+
+PRINTABLE = r"[\pL\pM\pN\pP\pS ]*"
+PORT = r"(6553[0-5]|655[0-2]\d|65[0-4]\d\d|6[0-4]\d{3}|[1-5]\d{4}|[1-9]\d{0,3})"  # 1 to 65535.
+HOST = r"(\[[0-9a-f:.]+(%[^\]]+)?\]|[^/:?#@\[\] ]+)"
+SHELL_WORD = r"""([^\s'"\\]|\\.|'[^']*'|"([^"\\]|\\.)*")+"""
+SHELL_OPERATOR = r"(\|\|?|&&|[;<>])"
+ANY_TEXT = (values.text, values.path, values.path_or_none, values.library)
+
+
+def closed_over(read: Reader) -> dict[str, Any]:
+    """The arguments of the function that made this reader, such as a choice's options."""
+    return dict(inspect.getclosurevars(read).nonlocals) if inspect.isfunction(read) else {}
+
+
+def complaint(read: Reader, wrong: object) -> str:
+    """So that Helm says what the agent would have said."""
+    try:
+        read(wrong)
+    except ValueError as error:
+        return str(error)
+    raise AssertionError(f"{wrong!r} was meant to be refused")
+
+
+def text(*demands: tuple[str, str]) -> Rule:
+    """Each demand is a pattern for the whole value, and what to say if it does not match."""
+    listed = [{"pattern": f"^(?:{pattern})$", "fix": fix} for pattern, fix in demands]
+    return {"kind": "text", "demands": listed}
+
+
+def printable(*demands: tuple[str, str]) -> Rule:
+    return text((PRINTABLE, complaint(values.text, "\0")), *demands)
+
+
+def duration(read: Any) -> Rule:
+    shortest, longest = read.args
+    return {
+        "kind": "duration",
+        "shortest": read(shortest),
+        "longest": read(longest),
+        "fix": f"write a duration such as 1m30s, from {shortest} to {longest}",
+    }
+
+
+def device_selection() -> str:
+    number = r"(\d *){1,4}"  # The agent ignores spaces, wherever they are.
+    span = f"{number}(- *{number})?"
+    part = f"[gi] *(: *{span}(, *{span})*)?"
+    return rf"(?i)f|{part}(\+ *{part})?"
+
+
+def taint_key() -> Rule:
+    fix = complaint(values.taint_key, "")
+    others = {
+        "pattern": f"^(?:{values._OTHERS_TAINTS})$",
+        "fix": complaint(values.taint_key, "nvidia.com/gpu"),
+    }
+    return text((r"(?:[^/]{0,253}/)?[^/]*", fix), (values._QUALIFIED_NAME, fix)) | {
+        "bans": [others]
+    }
+
+
+def some_of(*options: str) -> Rule:
+    return {"kind": "words", "word": rule_for(values.choice(*options))}
+
+
+def commands() -> Rule:
+    operator = rf"""(\\?{SHELL_OPERATOR}|'{SHELL_OPERATOR}'|"{SHELL_OPERATOR}")"""
+    empty_quotes = """(''|"")*"""
+    return {
+        "kind": "commands",
+        "line": rf"(?s)^\s*{SHELL_WORD}(\s+{SHELL_WORD})*\s*$",
+        "fix": "write each command as a line whose quotes close, or as a list of words",
+        "needsShell": rf"(?s)^\s*({SHELL_WORD}\s+)*{empty_quotes}{operator}{empty_quotes}(\s|$)",
+        "shellFix": complaint(values.commands, "a | b"),
+    }
+
+
+def fault_overrides() -> Rule:
+    fields = {name: rule_for(read) for name, read in overrides.FIELDS.items() if name != "clears"}
+    fields["clears"] = some_of(*Clears)
+    return {
+        "kind": "overrides",
+        "fix": complaint(overrides.read_overrides, ""),
+        "faults": catalogue.reasons(),
+        "numbered": rf"^(?:0*\d{{1,6}}|{catalogue._CODED.pattern})$",
+        "fields": fields,
+    }
+
+
+def rule_for(read: Reader) -> Rule:
+    arguments = closed_over(read)
+    if read is values.flag:
+        return text()  # The schema takes only true and false.
+    if read in ANY_TEXT:
+        return printable()
+    if getattr(read, "func", None) is values._duration:
+        return duration(read)
+    if read.__qualname__.startswith(values.some_of.__name__):
+        return some_of(*arguments["options"])
+    if options := arguments.get("options"):
+        return text((f"(?i){'|'.join(map(re.escape, options))}", complaint(read, "")))
+    if schemes := arguments.get("schemes"):
+        url = rf"(?i)({'|'.join(schemes)})://{HOST}(:0*{PORT}?)?(/[^@?# ]*)?\??#?"
+        return printable((url, complaint(read, "")))
+    if read is values.count:
+        return text((r"\d{1,9}", complaint(read, "")))
+    if read is values.percent:  # The schema has the range.
+        return text((rf"{values._NUMBER}\s*%?", complaint(read, "")))
+    if read is values.address:  # The schema has the host.
+        return text((f"(.*:)?{PORT}", "write :PORT, with a port from 1 to 65535"))
+    if read is values.taint_key:
+        return taint_key()
+    if read is outputs.topic:
+        return printable((r"([^$+#/]|/+[^+#/])[^+#]*", complaint(read, "")))
+    if read is outputs.device_selection:
+        return text((device_selection(), complaint(read, "")))
+    if read is outputs.patterns:
+        return {"kind": "expressions"}
+    if read is values.commands:
+        return commands()
+    if read is overrides.read_overrides:
+        return fault_overrides()
+    raise SystemExit(
+        f"scripts/setting_rules.py has no rule for the reader {read.__name__}: add one"
+    )
+
+
+def rules(keys: dict[str, Key]) -> dict[str, Any]:
+    return {
+        "durations": {
+            "number": values._NUMBER,
+            "span": values._SPAN,
+            "unitInWords": values._UNIT_IN_WORDS,
+            "seconds": values.SECONDS,
+        },
+        "settings": {
+            name: {**rule_for(key.read), "nested": key.nested} for name, key in keys.items()
+        },
+    }
