@@ -94,14 +94,14 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *query) {
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                                     nvmlProcessInfo_v2_t *processes) {
-    ENTER(device);
+static nvmlReturn_t list_processes(nvmlDevice_t device, const sim_device *gpu, int mps_clients,
+                                   unsigned *count, nvmlProcessInfo_v2_t *processes) {
     unsigned room = *count;
     size_t stride = sizeof *processes + (nvml_node()->long_process_records ? 8 : 0);
     *count = 0;
     for (sim_process *found = gpu->processes; found < gpu->processes + gpu->process_count; found++) {
         if (device->instance && device->instance->id != found->instance) continue;
+        if (found->is_mps_client != mps_clients) continue;
         nvmlProcessInfo_v2_t record = {
             (unsigned)found->pid,
             found->memory == ABSENT ? ~0ull : (unsigned long long)found->memory,
@@ -114,6 +114,18 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
         ++*count;
     }
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_v2_t *processes) {
+    ENTER(device);
+    return list_processes(device, gpu, 0, count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                        nvmlProcessInfo_v2_t *processes) {
+    ENTER(device);
+    return list_processes(device, gpu, 1, count, processes);
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,

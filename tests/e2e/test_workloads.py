@@ -91,6 +91,33 @@ def test_time_sliced_pods_share_the_device_and_ended_ones_go(
     agent.until(lambda page: f"{name}-b" not in page.text and holders(page))
 
 
+def test_mps_clients_are_not_idle_while_their_server_is_busy(
+    node, cluster, name, join, kubelet_says
+):
+    driver = node.add("a100", 1)
+    gpu = driver.devices[0]
+    gpu.process_count, gpu.utilization = 0, 90
+    for pid, short in enumerate(("server", "a", "b"), start=100):
+        run_in_pod(node, cluster, name, f"{name}-{short}", pid)
+    driver.start_process(0, 100, 2**20, 90)
+    driver.start_mps_client(0, 101, GIB)
+    driver.start_mps_client(0, 102, 2 * GIB)
+    clients = [
+        pod(f"{name}-{short}", devices("nvidia.com/gpu", f"{gpu.uuid.decode()}::{number}"))
+        for number, short in enumerate("ab")
+    ]
+    answers = {"List": message(*clients)}
+    agent = join(kubelet_says(answers))
+    page = agent.until(
+        lambda page: sorted(page.values("workload_memory_used_bytes")) == [GIB, 2 * GIB]
+    )
+    assert page.values("workload_utilization_ratio") == []
+    assert page.values("workload_busy_seconds_total") == []
+    assert [labels["pid"] for labels, _ in page.select("process_utilization_ratio")] == ["100"]
+    answers["List"] = message(clients[0])
+    agent.until(lambda page: page.values("workload_utilization_ratio") == [0.9])
+
+
 def test_a_claim_shared_by_two_pods_hides_no_idle_gpu(node, cluster, name, join, kubelet_says):
     gpus = node.add("h100", 8).devices
     cluster.offer(name, {f"gpu-{7 - n}": {"uuid": gpu.uuid.decode()} for n, gpu in enumerate(gpus)})

@@ -249,12 +249,16 @@ class Gpu:
             samples = nv.nvmlDeviceGetProcessUtilization(self.handle, int(time.time() * 1e6 - 5e6))
         except nv.NVMLError as error:
             samples = [] if error.value == nv.NVML_ERROR_NOT_FOUND else None
-        for kind in ("Compute", "Graphics"):
+        seen = set()
+        for kind in ("MPSCompute", "Compute", "Graphics"):
             for process in self.get(f"{kind}RunningProcesses") or []:
                 labels = {"pid": process.pid}
                 if samples is not None:
                     busy = [sample.smUtil for sample in samples if sample.pid == process.pid] or [0]
-                    self.put("process_utilization_ratio", sum(busy) / len(busy), 0.01, **labels)
+                    is_servers_work = kind == "MPSCompute" and samples and not any(busy)
+                    if not (is_servers_work or process.pid in seen):
+                        self.put("process_utilization_ratio", sum(busy) / len(busy), 0.01, **labels)
+                seen.add(process.pid)
                 if process.gpuInstanceId != 0xFFFFFFFF:
                     labels["gpu_instance"] = process.gpuInstanceId
                 self.put("process_memory_used_bytes", process.usedGpuMemory, **labels)

@@ -105,7 +105,37 @@ def test_use_that_cannot_be_placed_is_absent():
         isnan(use.utilization) for use in divide(sample, {(A, None), (B, None)}, {}).values()
     )
     assert divide(sample, {(A, None)}, {})[A].memory == 5
-    assert divide(sample, {(A, None)}, {7: None})[A].memory == 0
+    assert isnan(divide(sample, {(A, None)}, {7: None})[A].memory)
+
+
+@pytest.mark.parametrize(
+    ("busy", "holders", "processes", "expected"),
+    [
+        pytest.param(0.9, [A, B], [(C, 0.9), (A, nan), (B, nan)], [nan, nan], id="mps"),
+        pytest.param(0.9, [A], [(C, 0.9), (A, nan)], [0.9], id="mps, one holder"),
+        pytest.param(0, [A, B], [(C, 0.1), (A, nan), (B, nan)], [0, 0], id="mps, idle"),
+        pytest.param(0.9, [A, B], [(None, 0.9)], [nan, nan], id="clients are not listed"),
+        pytest.param(0.9, [A, B], [(C, 0.9), (A, 0), (B, 0)], [nan, nan], id="clients show 0"),
+        pytest.param(0.9, [A, B], [(A, 0.9), (A, nan), (B, nan)], [nan, nan], id="A is the server"),
+        pytest.param(0.9, [A, B], [(A, 0), (B, 0)], [nan, nan], id="nobody is credited"),
+        pytest.param(0.9, [A], [(A, 0)], [0.9], id="nobody is credited, one holder"),
+        pytest.param(0.9, [A, B], [(A, 0.5), (B, 0), (None, 0)], [0.5, 0], id="time-sliced"),
+        pytest.param(0.9, [A, B], [(A, nan)], [nan, 0], id="only a neighbour has a process"),
+    ],
+)
+def test_a_holder_is_idle_only_if_the_work_cannot_be_its_own(busy, holders, processes, expected):
+    listed = [Process(pid, -1, 5, use, nan) for pid, (_, use) in enumerate(processes)]
+    owners = {pid: owner for pid, (owner, _) in enumerate(processes)}
+    sample = sample_of(WHOLE, listed, utilization_ratio=busy)
+    uses = divide(sample, {(who, None) for who in holders}, owners)
+    assert [uses[who].utilization for who in holders] == pytest.approx(expected, nan_ok=True)
+
+
+def test_an_mps_server_on_one_mig_instance_casts_no_doubt_on_another():
+    sample = sample_of(SLICED, [Process(7, 1, 5, nan, nan)])
+    uses = divide(sample, {(A, 1), (B, 5)}, {7: C})
+    figures = [uses[A].utilization, uses[A].memory, uses[B].utilization, uses[B].memory]
+    assert figures == pytest.approx([nan, nan, 0, 0], nan_ok=True)
 
 
 @pytest.mark.parametrize("seed", range(30))

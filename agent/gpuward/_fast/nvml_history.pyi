@@ -31,5 +31,10 @@ class Gpm(Step):
 @disjoint_base
 class Processes(Step):
     def __init__(
-        self, listers: Sequence[tuple[int, int]], utilization: int, device: int, *, period: float
+        self,
+        listers: Sequence[tuple[int, int, bool]],
+        utilization: int,
+        device: int,
+        *,
+        period: float,
     ) -> None: ...

@@ -221,7 +221,8 @@ DEVICE_METRICS = (DEVICE_INFO, DEVICE_UP, SAMPLE_AGE, MIG_INFO)
 PROCESS_MEMORY = Metric("process_memory_used_bytes", "Device memory that a process holds.",
                         labels=_open("pid", "gpu_instance"))
 PROCESS_UTILIZATION = Metric("process_utilization_ratio",
-                             "Share of time that a process ran a kernel. Absent under MIG.",
+                             "Share of time that a process ran a kernel. Absent under MIG, and "
+                             "for an MPS client whose work is credited to the server.",
                              "nvidia", labels=_open("pid"))
 PROCESS_OCCUPANCY = Metric("process_occupancy_ratio",
                            "Share of compute units that a process occupies.",

@@ -114,7 +114,14 @@ class Driver:
         process = device.processes[device.process_count]
         process.pid, process.memory = pid, memory
         process.utilization, process.instance = utilization, instance
+        process.is_mps_client = 0
         device.process_count += 1
+
+    def start_mps_client(self, index: int, pid: int, memory: int) -> None:
+        """NVML lists it apart, and credits its work to the process that is the MPS server."""
+        self.start_process(index, pid, memory, 0)
+        device = self.state.devices[index]
+        device.processes[device.process_count - 1].is_mps_client = 1
 
     def set_fault(self, index: int, fault: Fault) -> None:
         self.state.devices[index].fault = fault

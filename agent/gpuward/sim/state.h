@@ -18,7 +18,7 @@ typedef struct {
 } sim_part;
 
 typedef struct {
-    int64_t pid, instance, memory, utilization;
+    int64_t pid, instance, memory, utilization, is_mps_client;
 } sim_process;
 
 typedef struct {

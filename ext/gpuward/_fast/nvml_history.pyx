@@ -209,21 +209,25 @@ cdef class Gpm(Step):
 cdef class Processes(Step):
     """The device's processes, with their memory and their share of SM time since the last read."""
 
-    cdef lists listers[2]
-    cdef size_t record_sizes[2]
+    cdef lists listers[3]
+    cdef size_t record_sizes[3]
+    cdef bint lists_mps_clients[3]
     cdef int lister_count
     cdef lists_since utilization
     cdef nvmlDevice_t device
 
     def __init__(self, listers, size_t utilization, size_t device, *, double period):
-        """`listers`: (function, the size of the records that it fills), at most two."""
+        """`listers`: (function, the size of the records that it fills, whether it lists MPS
+        clients), at most three. One that lists MPS clients comes first.
+        """
         super().__init__((), period=period)
         self.lists_processes = True
-        for function, record_size in listers[:2]:
+        for function, record_size, lists_mps_clients in listers[:3]:
             if not sizeof(nvmlProcessInfo_v1_t) <= record_size <= LONGEST_PROCESS_RECORD:
                 raise ValueError("no process record has that size")
             self.listers[self.lister_count] = <lists>address(function)
             self.record_sizes[self.lister_count] = record_size
+            self.lists_mps_clients[self.lister_count] = lists_mps_clients
             self.lister_count += 1
         self.utilization, self.device = <lists_since>utilization, <nvmlDevice_t>device
 
@@ -231,11 +235,14 @@ cdef class Processes(Step):
         cdef Outcome outcome = UNSUPPORTED
         cdef Outcome listed
         cdef int lister
+        cdef unsigned mps_clients = 0
         for lister in range(self.lister_count):
             listed = self.gather(frame, lister)
             outcome = max(outcome, listed)
+            if self.lists_mps_clients[lister]:
+                mps_clients = frame.process_count
         if frame.process_count and self.utilization != NULL:
-            self.add_utilization(frame)
+            self.add_utilization(frame, mps_clients)
         return outcome
 
     cdef unsigned fetch(
@@ -284,23 +291,28 @@ cdef class Processes(Step):
         free(records)
         return outcome
 
-    cdef void add_utilization(self, Frame *frame) noexcept nogil:
+    cdef void add_utilization(self, Frame *frame, unsigned mps_clients) noexcept nogil:
         cdef void *samples = NULL
         cdef unsigned count = 0
         cdef unsigned code = self.fetch(frame, UTILIZATION, &samples, &count)
         if code == NVML_ERROR_NOT_FOUND:  # Only processes that were busy have samples.
-            share_out(frame, NULL, 0)
+            share_out(frame, NULL, 0, mps_clients)
         elif code == NVML_SUCCESS:
-            share_out(frame, <nvmlProcessUtilizationSample_t *>samples, count)
+            share_out(frame, <nvmlProcessUtilizationSample_t *>samples, count, mps_clients)
         elif judge(frame, code) == UNSUPPORTED:
             self.utilization = NULL
         free(samples)
 
 
 cdef void share_out(
-    Frame *frame, const nvmlProcessUtilizationSample_t *samples, unsigned count
+    Frame *frame, const nvmlProcessUtilizationSample_t *samples, unsigned count,
+    unsigned mps_clients
 ) noexcept nogil:
-    """Give each process the mean of its samples."""
+    """Give each process the mean of its samples.
+
+    The first `mps_clients` processes work through the MPS server, which NVML credits with it. So
+    while anything is busy, a client that is credited with nothing is unknown, and not idle.
+    """
     cdef unsigned position, sample, found
     cdef double percent
     for position in range(frame.process_count):
@@ -309,6 +321,8 @@ cdef void share_out(
             if samples[sample].pid == frame.processes[position].pid:
                 percent += samples[sample].smUtil
                 found += 1
+        if position < mps_clients and count and not percent:
+            continue
         if percent <= 100 * found:
             frame.processes[position].utilization = percent / max(found, 1u) / 100
         else:

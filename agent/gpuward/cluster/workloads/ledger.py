@@ -40,6 +40,18 @@ class _Part(NamedTuple):
     utilization: float
 
 
+class _Running(NamedTuple):
+    """The processes on a part: one holder's, the other holders', and all the rest.
+
+    `is_listed` is whether the device has any, which shows that its driver lists them.
+    """
+
+    own: list[Process]
+    neighbours: list[Process]
+    strangers: list[Process]
+    is_listed: bool
+
+
 def _add(total: float, more: float) -> float:
     """An unknown amount adds nothing, and the sum is unknown only while all of them are."""
     return total if isnan(more) else more if isnan(total) else total + more
@@ -65,17 +77,17 @@ def _part(sample: Sample, part: int | None) -> _Part:
     return _Part(1 / len(ids) if isnan(size) else size, values[busy])
 
 
+def _may_run_on(process: Process, part: int | None) -> bool:
+    return process.gpu_instance < 0 or part in (None, process.gpu_instance)
+
+
 def owner_of(
     process: Process, holders: set[tuple[Workload, int | None]], owners: Owners
 ) -> Workload | None:
     """By its cgroup, or failing that because only one workload could have started it."""
     if process.pid in owners:
         return owners[process.pid]
-    near = {
-        who
-        for who, part in holders
-        if process.gpu_instance < 0 or part in (None, process.gpu_instance)
-    }
+    near = {who for who, part in holders if _may_run_on(process, part)}
     return near.pop() if len(near) == 1 else None
 
 
@@ -85,28 +97,54 @@ def divide(
     uses = {workload: Use() for workload, _ in holders}
     sharing = Counter(part for _, part in holders)
     placed = [(process, owner_of(process, holders, owners)) for process in sample.processes]
-    all_placed = all(owner or process.pid in owners for process, owner in placed)
     for process, owner in placed:
-        if owner in uses and owner is not None:
-            use = uses[owner]
-            use.memory = _add(use.memory, process.memory)
-            use.utilization = _add(use.utilization, process.utilization)
-    measured = {workload for workload, use in uses.items() if not isnan(use.utilization)}
-    working = {owner for _, owner in placed}
-    for workload, part in holders:
-        use, (size, busy) = uses[workload], _part(sample, part)
-        use.share += size / sharing[part]
-        if placed and all_placed and workload not in working:
-            use.memory = use.utilization = 0
-        elif workload not in measured and (sharing[part] == 1 or busy == 0):
-            use.utilization = _add(use.utilization, size * busy)
+        if owner is not None and owner in uses:
+            uses[owner].memory = _add(uses[owner].memory, process.memory)
+    for workload, part_id in holders:
+        use, part = uses[workload], _part(sample, part_id)
+        near = [(process, owner) for process, owner in placed if _may_run_on(process, part_id)]
+        running = _Running(
+            own=[process for process, owner in near if owner == workload],
+            neighbours=[process for process, owner in near if owner in uses and owner != workload],
+            strangers=[process for process, owner in near if owner not in uses],
+            is_listed=bool(placed),
+        )
+        use.share += part.size / sharing[part_id]
+        utilization = _utilization(running, part, is_sole_holder=sharing[part_id] == 1)
+        use.utilization = _add(use.utilization, utilization)
+        if running.is_listed and not (running.own or running.strangers):
+            use.memory = _add(use.memory, 0)
     whole_busy = sample.values[UTILIZATION]
     limits = {"share": 1, "utilization": 1 if isnan(whole_busy) else whole_busy}
     for name, limit in {**limits, "memory": sample.values[MEMORY_USED]}.items():
         total = sum(value for use in uses.values() if not isnan(value := getattr(use, name)))
-        for use in uses.values() if total > limit else ():
-            setattr(use, name, getattr(use, name) * limit / total)
+        if total > limit:
+            for use in uses.values():
+                setattr(use, name, getattr(use, name) * limit / total)
     return uses
+
+
+def _utilization(running: _Running, part: _Part, *, is_sole_holder: bool) -> float:
+    """One holder's use of one part.
+
+    A driver may credit a holder's work to another process, as NVML credits an MPS client's to
+    the MPS server. So a holder is idle only if the part is, or if its neighbours did the work.
+    """
+    credited = sum(process.utilization for process in running.own)  # NaN if any is unknown.
+    if credited > 0:
+        return credited
+    if part.utilization == 0:
+        return 0
+    if credited == 0:
+        if _may_be_busy(running.strangers):
+            return nan
+        if _may_be_busy(running.neighbours) or (running.is_listed and isnan(part.utilization)):
+            return 0
+    return part.size * part.utilization if is_sole_holder else nan
+
+
+def _may_be_busy(processes: list[Process]) -> bool:
+    return any(isnan(process.utilization) or process.utilization > 0 for process in processes)
 
 
 class Ledger:

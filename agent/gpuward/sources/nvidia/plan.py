@@ -96,10 +96,10 @@ class Calls:
 
     def processes(self) -> Step | None:
         listers = []
-        for kind in ("Compute", "Graphics"):
+        for kind in ("MPSCompute", "Compute", "Graphics"):
             for suffix in ("_v3", "_v2", ""):
                 if function := self._symbols[f"nvmlDeviceGet{kind}RunningProcesses{suffix}"]:
-                    listers.append((function, self._record_size(suffix)))
+                    listers.append((function, self._record_size(suffix), kind == "MPSCompute"))
                     break
         utilization = self._symbols["nvmlDeviceGetProcessUtilization"]
         return Processes(listers, utilization, self._handle, period=self._period)
