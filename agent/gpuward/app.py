@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from gpuward import __version__
 from gpuward.admin import server as admin
 from gpuward.cluster.account import has_service_account
+from gpuward.cluster.passthrough import Passthrough
 from gpuward.cluster.workloads.tracker import Cluster, Tracker
 from gpuward.config import Settings
 from gpuward.config.libraries import locators_of
@@ -90,9 +91,11 @@ class Agent:
         )
         path = settings.host.kernel_log
         self._kernel_log = KernelLog(path, monitor.position, monitor.on_log) if path else None
-        self._tracker = self._make_tracker(self._cluster or onlooker)
+        cluster = self._cluster or onlooker
+        self._tracker = self._make_tracker(cluster)
+        self._passthrough = Passthrough(cluster, self.devices) if cluster else None
         parts = (self.devices, self._kernel_log, self._keeper, self._cluster, self._tracker)
-        self._reporting = [part for part in (*parts, self.outputs) if part]
+        self._reporting = [part for part in (*parts, self._passthrough, self.outputs) if part]
 
     @property
     def health(self) -> HealthState:
@@ -198,7 +201,7 @@ class Agent:
         await self.devices.scan_bus()
         work: list[Work] = [
             *self.outputs.work(routes),
-            *(part.run for part in parts if part),
+            *(part.run for part in (*parts, self._passthrough) if part),
             self._judge_every_interval,
             self._watch_surroundings,
             _trim_memory,

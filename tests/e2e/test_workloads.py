@@ -6,6 +6,7 @@ import pytest
 from gpuward.sim.profiles import GIB
 from gpuward.sim.state import Fault
 from tests.support.agent import GPUWARD
+from tests.support.cluster import THEIR_TAINT
 from tests.support.kubelet import claim, devices, message, pod, real_kubelet
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -187,6 +188,29 @@ def test_claims_that_may_not_be_read(cluster, name, start_agent, in_cluster, wat
     agent.until(lambda page: complains() and billed(page) == [("0", f"{name}-job")])
     allow(f"{name}-claims", "get", "resourceclaims")
     agent.until(lambda page: holders(page) == [("0", f"{name}-job")] and not complains())
+
+
+def test_nvml_is_closed_only_while_a_gpu_waits_to_be_passed_through(node, cluster, name, join):
+    driver = node.add("a100", 2)
+    where = {"resource.kubernetes.io/pciBusID": driver.address(1)}
+    offers = {
+        "gpu-0": {"type": "gpu", "uuid": driver.devices[0].uuid.decode()},
+        "gpu-1": {"type": "gpu", "uuid": driver.devices[1].uuid.decode(), **where},
+        "gpu-vfio-1": {"type": "vfio", "uuid": "made-from-the-address", **where},
+    }
+    cluster.offer(name, offers)
+    agent = join()
+    agent.until(lambda page: page.values("device_up") == [1, 1])
+    cluster.allocate(name, name, vm=["gpu-vfio-1"])
+    claims = [{"name": "gpu", "resourceClaimName": name}]
+    cluster.create(PODS, pod_manifest(name, nodeName=name, resourceClaims=claims))
+    agent.until(lambda page: page.value("paused") == 1 and not agent.children())
+    driver.state.device_count = 1
+    node.plug(driver, 1, "vfio-pci")
+    agent.until(lambda page: page.value("paused") == 0 and page.value("device_up", gpu=0))
+    page = agent.until(lambda page: page.health() == ["healthy"])
+    assert (page.faults(), cluster.taints(name)) == ([], [THEIR_TAINT])
+    assert page.values("device_up") == [1]
 
 
 def test_hamis_annotation_beats_the_kubelets_id(node, cluster, name, join, kubelet_says):

@@ -6,7 +6,7 @@ import pytest
 
 from gpuward.cluster.dra import Offer
 from gpuward.cluster.workloads import pods
-from gpuward.cluster.workloads.grants import Allocation, Grant, Target, resolve
+from gpuward.cluster.workloads.grants import Allocation, Grant, Target, resolve, unplaced
 from gpuward.cluster.workloads.ledger import Ledger, divide
 from gpuward.model.devices import Device, MigDevice, Vendor
 from gpuward.model.metrics import SLOTS, slot
@@ -55,6 +55,13 @@ def test_claims_and_other_resources():
     grants += [Grant(A, "nvidia.com/hostdev", "x"), Grant(A, "nic.example.com", "x", "claim", "n")]
     targets = [found.target for found in resolve(grants, DEVICES, offers, {})]
     assert targets == [Target(SLICED.key, 5), Target(SLICED.key)]
+
+
+def test_a_gpu_in_a_virtual_machine_puts_no_other_in_question():
+    offers = [Offer("gpu.nvidia.com", "n", "vfio", "", "", "0000:12:00.0")]
+    for name, vendors in (("vfio", set()), ("unheard-of", {Vendor.NVIDIA})):
+        allocations = resolve([Grant(A, "gpu.nvidia.com", name, "claim", "n")], DEVICES, offers, {})
+        assert unplaced(allocations, offers) == vendors
 
 
 def test_an_unmapped_vdcu_stays_visible():

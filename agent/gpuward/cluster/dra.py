@@ -22,13 +22,18 @@ class Paths(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """A device in a slice. `parent` is a MIG device's GPU; a dynamic one has no `uuid`."""
+    """A device in a slice. `parent` is a MIG device's GPU; a dynamic one has no `uuid`.
+
+    A vfio device is a whole GPU for a virtual machine, and `passthrough` is its PCI address. Its
+    `parent` is that GPU, for as long as the GPU is offered too.
+    """
 
     driver: str
     pool: str
     name: str
     uuid: str
     parent: str
+    passthrough: str = ""
 
     @property
     def gpu(self) -> str:
@@ -66,18 +71,31 @@ def offers_in(slices: Iterable[Json]) -> list[Offer]:
     for spec in specs:
         pool = spec["driver"], spec["pool"]["name"]
         newest[pool] = max(newest.get(pool, 0), spec["pool"]["generation"])
-    return [
-        Offer(spec["driver"], spec["pool"]["name"], device["name"], *_uuids(device))
+    devices = {
+        (spec["driver"], spec["pool"]["name"], device["name"]): _texts(device)
         for spec in specs
         if spec["pool"]["generation"] == newest[spec["driver"], spec["pool"]["name"]]
         for device in spec.get("devices") or []
-    ]
+    }
+    gpu_at = {
+        texts.get("pciBusID"): texts.get("uuid", "")
+        for texts in devices.values()
+        if texts.get("type") == "gpu"
+    }
+    offers = []
+    for name, texts in devices.items():
+        if name[0] == GPU_DRIVER and texts.get("type") == "vfio":
+            address = texts.get("pciBusID", "")  # Its `uuid` is made from this, and is no GPU's.
+            offers.append(Offer(*name, "", gpu_at.get(address, ""), address))
+        else:
+            offers.append(Offer(*name, texts.get("uuid", ""), texts.get("parentUUID", "")))
+    return offers
 
 
-def _uuids(device: Json) -> tuple[str, str]:
+def _texts(device: Json) -> dict[str, str]:
+    """Its attributes that are strings, named without their domain."""
     attributes = device.get("basic", device).get("attributes") or {}
-    texts = {name.rpartition("/")[2]: value.get("string", "") for name, value in attributes.items()}
-    return texts.get("uuid", ""), texts.get("parentUUID", "")
+    return {name.rpartition("/")[2]: value.get("string", "") for name, value in attributes.items()}
 
 
 def own_rules_query(node_name: str) -> dict[str, str]:

@@ -305,7 +305,8 @@ SINK_DROPPED = Metric("sink_dropped_total", "Events that a sink gave up.", label
 KUBELET_UP = Metric("kubelet_up", "1 while the kubelet says who holds the devices.")
 STATE_UP = Metric("state_up", "1 while health state is being saved to disk.")
 STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait in `state_dir`.")
-PAUSED = Metric("paused", "1 while a driver is let go of, for an operator or the GPU Operator.")
+PAUSED = Metric("paused", "1 while a driver is let go of: for an operator, the GPU Operator "
+                          "or a GPU passthrough.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
                  KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
                  SINK_DROPPED, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)

@@ -64,8 +64,11 @@ class Devices:
         self._supervisors[sample.device.vendor].roster.place(sample.device.index, address)
 
     def forget_missing(self, *, but: Container[str]) -> None:
+        """A card that a virtual machine now has goes in any case: it is not down, nor ours."""
+        functions = self.bus.functions if self.bus else ()
+        handed_over = {function.key for function in functions if function.is_handed_over}
         for source in self._supervisors.values():
-            source.roster.forget_missing(but=but)
+            source.roster.forget_missing(lambda key: key in handed_over or key not in but)
 
     @property
     def is_paused(self) -> bool:

@@ -93,3 +93,16 @@ def resolve(
                     grant, vendor, target
                 )
     return list(found.values())
+
+
+def unplaced(allocations: list[Allocation], offers: list[Offer]) -> frozenset[Vendor]:
+    """The vendors with an allocation that fits no device, and so might be of any of them.
+
+    A GPU that a virtual machine has been given fits none either, but is known to be no other.
+    """
+    passed_through = {offer[:3] for offer in offers if offer.passthrough}
+    return frozenset(
+        vendor
+        for grant, vendor, target in allocations
+        if target is None and (grant.source, grant.pool, grant.id) not in passed_through
+    )

@@ -18,6 +18,7 @@ PodName = tuple[str, str]  # Its namespace and name.
 
 def slim_pod(pod: Json) -> Json:
     status, metadata = pod.get("status", {}), pod["metadata"]
+    phase = status.get("phase")
     started = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     return {
         "metadata": {name: metadata[name] for name in ("name", "namespace", "uid")},
@@ -28,7 +29,10 @@ def slim_pod(pod: Json) -> Json:
             found.get("containerID", "").rpartition("/")[2]: found["name"] for found in started
         },
         "hami": [text for key, text in names.annotations_of(pod).items() if _HAMI.fullmatch(key)],
+        "claims": list(_claim_names(pod).values()),
         "requests": _requests(pod),
+        "is_pending": phase == "Pending",
+        "is_ending": phase in ("Succeeded", "Failed") or "deletionTimestamp" in metadata,
     }
 
 

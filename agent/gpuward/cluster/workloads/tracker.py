@@ -138,7 +138,7 @@ class Tracker:
             if (owner := owner_of(process, holders.get(sample.device.key, set()), owners))
         }
         by_device = {key: tuple(sorted({who for who, _ in held})) for key, held in holders.items()}
-        unplaced = frozenset(one.vendor for one in allocations if one.target is None)
+        unplaced = grants.unplaced(allocations, offers)
         self._tell(Tenancy(by_device, placed, unplaced=unplaced, asked_at=asked_at))
 
     async def _without_admin_access(

@@ -1,6 +1,6 @@
 """One vendor's devices, remembered across sampler restarts."""
 
-from collections.abc import Container
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -136,9 +136,9 @@ class Roster:
     def drop(self, index: int) -> None:
         self._listed.pop(index, None)
 
-    def forget_missing(self, *, but: Container[str]) -> None:
+    def forget_missing(self, may_go: Callable[[str], bool]) -> None:
         for address, entry in list(self._unlisted.items()):
-            if entry.sample.status is Status.MISSING and entry.sample.device.key not in but:
+            if entry.sample.status is Status.MISSING and may_go(entry.sample.device.key):
                 del self._unlisted[address]
 
     @property

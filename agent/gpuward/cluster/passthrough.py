@@ -1,0 +1,132 @@
+"""Lets go of NVML while NVIDIA's DRA driver hands a GPU to a virtual machine.
+
+To prepare a claim on a vfio device, that driver waits until no process has the GPU open, and then
+binds it to vfio-pci. It announces this nowhere, so we go by the claims of the node's pods. Binding
+the GPU back waits for nothing, and the next scan of the bus notices it.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from gpuward.cluster.workloads.claims import ClaimName, Claims
+from gpuward.cluster.workloads.tracker import Cluster
+from gpuward.health.state import BusScan
+from gpuward.model.devices import Vendor
+from gpuward.model.metrics import Measurement
+from gpuward.runtime.logs import Complaint
+
+log = logging.getLogger(__name__)
+
+WHO = "a GPU passthrough"
+EAGER_SECONDS, IDLE_SECONDS = 1.0, 2.0
+# The DRA driver waits a minute at each try, and the kubelet pauses between tries.
+LONGEST_PAUSE = 180.0
+# After a pause NVML stays open this many times as long, however many claims wait or are stuck.
+REST_FACTOR = 3
+
+
+class Devices(Protocol):
+    bus: BusScan | None
+
+    async def scan_bus(self) -> None: ...
+
+    def set_pause(self, who: str, vendors: set[Vendor]) -> None: ...
+
+
+class Handover(NamedTuple):
+    """The GPU at a PCI address, allocated as a vfio device to a pod."""
+
+    address: str
+    pod: str
+    pod_uid: str
+
+
+class Passthrough:
+    def __init__(self, cluster: Cluster, devices: Devices) -> None:
+        self._cluster, self._devices = cluster, devices
+        self._claims = Claims(lambda: cluster.api, "a GPU passthrough may wait on NVML for ever")
+        self._complaint = Complaint(log)
+        # A GPU is bound back a little before its pod is seen to end, and is not awaited again.
+        self._finished: set[Handover] = set()
+        self._paused_at: float | None = None
+        self._rest_until = 0.0
+
+    @property
+    def problem(self) -> str | None:
+        return self._complaint.text or self._claims.problem
+
+    def measurements(self) -> list[Measurement]:
+        """None of its own: `gpuward_paused` shows the pause."""
+        return []
+
+    async def run(self) -> None:
+        while True:
+            is_offered = await self.look(time.monotonic())
+            await asyncio.sleep(EAGER_SECONDS if is_offered else IDLE_SECONDS)
+
+    async def look(self, now: float) -> bool:
+        """Pause or resume as needed. False if the node offers no passthrough."""
+        addresses = {one[:3]: one.passthrough for one in self._cluster.offers if one.passthrough}
+        handovers = await self._handovers(addresses)
+        self._finished &= handovers.keys()
+        if handovers.keys() - self._finished:
+            await self._devices.scan_bus()
+        self._pause_for(sorted(self._awaited(handovers)), now)
+        return bool(addresses)
+
+    async def _handovers(self, addresses: dict[tuple[str, str, str], str]) -> dict[Handover, bool]:
+        """Each with whether its pod has yet to start."""
+        pods = [pod for pod in self._cluster.pods() if not pod["is_ending"]] if addresses else []
+        uses = [
+            (ClaimName(pod["metadata"]["namespace"], claim), pod)
+            for pod in pods
+            for claim in pod["claims"]
+        ]
+        users: dict[ClaimName, set[str]] = {}
+        for claim, pod in uses:
+            users.setdefault(claim, set()).add(pod["metadata"]["uid"])
+        await self._claims.update(users)
+        results, found = self._claims.results, {}
+        for claim, pod in uses:
+            name, uid = f"{claim.namespace}/{pod['metadata']['name']}", pod["metadata"]["uid"]
+            for result in results.get(claim, []):
+                if address := addresses.get(result.device):
+                    found[Handover(address, name, uid)] = pod["is_pending"]
+        return found
+
+    def _awaited(self, handovers: dict[Handover, bool]) -> Iterator[Handover]:
+        bus = self._devices.bus
+        functions = {function.address: function for function in bus.functions} if bus else {}
+        for handover in handovers.keys() - self._finished:
+            function = functions.get(handover.address)
+            if function is None:  # Where the bus cannot be read, only the pod tells.
+                if handovers[handover]:
+                    yield handover
+            elif function.is_handed_over:
+                self._finished.add(handover)
+            # Between the two drivers it has none, which must not be taken for a lost card.
+            elif function.driver or self._paused_at is not None:
+                yield handover
+
+    def _pause_for(self, awaited: list[Handover], now: float) -> None:
+        shown = ", ".join(f"{one.address} to pod {one.pod}" for one in awaited)
+        if not awaited:
+            self._complaint.withdraw()
+        if self._paused_at is None:
+            if awaited and now >= self._rest_until:
+                log.info("Letting go of NVML: the DRA driver is to pass through GPU %s", shown)
+                self._paused_at = now
+                self._devices.set_pause(WHO, {Vendor.NVIDIA})
+        elif not awaited or now - self._paused_at >= LONGEST_PAUSE:
+            if awaited:
+                self._complaint.make(
+                    f"The DRA driver did not pass through GPU {shown} while NVML was closed, so "
+                    "the agent will let go again later; see the pod's Events"
+                )
+            log.info("The pause for a GPU passthrough has ended")
+            self._rest_until = now + REST_FACTOR * (now - self._paused_at)
+            self._paused_at = None
+            self._devices.set_pause(WHO, set())
