@@ -244,7 +244,7 @@ def test_cleanup_removes_all_of_ours_and_nothing_else(node, cluster, name, join,
         del found["metadata"]["resourceVersion"], found["metadata"]["managedFields"]
     assert (after, cluster.slots(name)) == (before, ["them"])
     assert cluster.taints("new") == ["gpuward.io/unvalidated=:NoSchedule"]
-    assert cluster.items("/api/v1/events?fieldSelector=source=gpuward") == []
+    assert cluster.items(f"/api/v1/events?fieldSelector=involvedObject.name={name}") == []
     command("fleet", "enforce")
     eventually(lambda: XID_79 in cluster.taints(name))
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import shutil
 import ssl
 import subprocess
 import tempfile
@@ -15,10 +16,13 @@ import bcrypt
 import pytest
 import yaml
 
-from gpuward.cluster import names
+from gpuward.cluster import cleanup, dra, fleet, names, writer
+from gpuward.cluster.api import Api
+from gpuward.cluster.ownership import Ownership
 from gpuward.config import load
+from gpuward.model.quarantine import DEFAULT_KEYS, Mode
 from tests.support import helm, kubelet
-from tests.support.agent import RunningAgent
+from tests.support.agent import RunningAgent, gpuward
 from tests.support.certificates import certificates
 from tests.support.cluster import (
     LEASES,
@@ -35,6 +39,7 @@ from tests.support.tools import eventually
 
 PODS = "/api/v1/namespaces/gpuward/pods"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+OUR_EVENTS = f"{names.EVENTS_PATH}?fieldSelector=source=gpuward"
 MERGE = "application/merge-patch+json"
 LINUX = {"kubernetes.io/os": "linux"}
 NVIDIA = {**LINUX, "nvidia.com/gpu.present": "true"}
@@ -57,12 +62,19 @@ def cluster():
 @pytest.fixture(autouse=True)
 def _empty_afterwards(cluster):
     yield
-    helm.run(
-        "uninstall", "gpuward", "-ngpuward", "--no-hooks", "--ignore-not-found", cluster=cluster
-    )
-    for path in ("/api/v1/nodes", "/apis/apps/v1/namespaces/gpuward/daemonsets"):
+    for release in json.loads(helm.run("list", "-Aojson", cluster=cluster)):
+        helm.run(
+            "uninstall", release["name"], "-n", release["namespace"], "--no-hooks", cluster=cluster
+        )
+    for path in (names.NODES_PATH, RULES, OUR_EVENTS):
         cluster.request("DELETE", path)
-    eventually(lambda: not cluster.request("DELETE", PODS, {"gracePeriodSeconds": 0})[1]["items"])
+    for namespace in ("gpuward", "first"):
+        daemon_sets = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
+        for path in (daemon_sets, LEASES(namespace), names.config_maps_path(namespace)):
+            cluster.request("DELETE", path)
+        pods = f"/api/v1/namespaces/{namespace}/pods"
+        delete = partial(cluster.request, "DELETE", pods, {"gracePeriodSeconds": 0})
+        eventually(lambda delete=delete: not delete()[1]["items"])
 
 
 def placed(cluster, app="gpuward"):
@@ -202,6 +214,18 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
     assert (node.folder / "var/lib/gpuward/state.db").exists()
 
 
+def uninstall(cluster, pod_on, name):
+    """Runs the Job's pod, which must land on that Node. Returns its output."""
+    words = ("uninstall", "gpuward", "-ngpuward", "--timeout=90s")
+    with ThreadPoolExecutor(1) as background:
+        uninstalling = background.submit(helm.run, *words, cluster=cluster)
+        output = inside(pod_on(name, "gpuward-cleanup"))
+        pod = placed(cluster, "gpuward-cleanup")[name]["metadata"]["name"]
+        cluster.request("PATCH", f"{PODS}/{pod}/status", {"status": {"phase": "Succeeded"}}, MERGE)
+        uninstalling.result()
+    return output
+
+
 def objects_of_ours(cluster):
     listed = cluster.kubectl("get", OUR_KINDS, "-Ao", "name").split()
     return [one for one in listed if "gpuward" in one]
@@ -210,13 +234,14 @@ def objects_of_ours(cluster):
 def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
     cluster, node, pod_on, tmp_path
 ):
+    since = len(cluster.audited("gpuward", "gpuward-cleanup"))
     node.add("a100", 2)
     cluster.create_node("only", labels=NVIDIA)
     cluster.create_node("unborn", [THEIRS, UNVALIDATED])
     before = cluster.node("only")
     assert "deploy/tolerations/" in helm.install(cluster)
     pod = pod_on("only")
-    with running(pod, tmp_path / "log") as agent, ThreadPoolExecutor(1) as background:
+    with running(pod, tmp_path / "log") as agent:
         pod.mount_on_host(agent.process.pid, node.folder / "lib", "usr/lib64")
         node.xid(0, 79, event=False)
         wait_for(cluster, "only", [XID_79], "True")
@@ -228,17 +253,10 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
         }
         taint = {"key": names.UNHEALTHY_TAINT, "effect": "NoSchedule"}
         cluster.create(RULES, {"metadata": metadata, "spec": {"taint": taint}})
-        eventually(lambda: cluster.items("/api/v1/events?fieldSelector=source=gpuward"))
+        eventually(lambda: cluster.items(OUR_EVENTS))
 
         # The agent lives on, as on a node whose kubelet is slow to stop it.
-        words = ("uninstall", "gpuward", "-ngpuward", "--timeout=90s")
-        uninstalling = background.submit(helm.run, *words, cluster=cluster)
-        assert "Removed from Node only: taint" in inside(pod_on("only", "gpuward-cleanup"))
-        job_pod = placed(cluster, "gpuward-cleanup")["only"]["metadata"]["name"]
-        cluster.request(
-            "PATCH", f"{PODS}/{job_pod}/status", {"status": {"phase": "Succeeded"}}, MERGE
-        )
-        uninstalling.result()
+        assert "Removed from Node only: taint" in uninstall(cluster, pod_on, "only")
         node.xid(1, 79, event=False)
         agent.until(lambda page: len(page.faults()) == 2 and page.value("sink_up") == 0)
     after = cluster.node("only")
@@ -247,18 +265,144 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
     assert after == before
     assert cluster.taints("unborn") == [THEIR_TAINT]
     assert cluster.items(RULES) == objects_of_ours(cluster) == []
-    assert used_by(cluster, "gpuward-cleanup", 0) == granted_to("gpuward-cleanup")
+    assert used_by(cluster, "gpuward-cleanup", since) == granted_to("gpuward-cleanup")
     assert "No node will get a new taint" not in helm.install(cluster)
 
 
-@pytest.mark.parametrize(("release", "namespace"), [("pool", "gpuward"), ("gpuward", "pool")])
-def test_a_second_release_is_refused_before_anything_changes(cluster, release, namespace):
-    helm.install(cluster)
-    before = objects_of_ours(cluster)
-    with pytest.raises(helm.RefusedError, match="already installed, as the DaemonSet gpuward/gpu"):
-        helm.install(cluster, release=release, namespace=namespace)
-    assert objects_of_ours(cluster) == before
+def quarantine(cluster, name, labels=(), *, slot=None, mark=None, key=names.UNHEALTHY_TAINT):
+    """A Node with all that an agent writes for a failure. `slot` and `mark` are namespaces."""
+    taint = {"key": key, "value": "xid-79", "effect": "NoSchedule"}
+    node = cluster.create_node(
+        name, [taint], {**LINUX, names.HEALTH_LABEL: "failed", **dict(labels)}
+    )
+    if key != names.UNHEALTHY_TAINT:
+        listed = {names.KEYS_ANNOTATION: f"unhealthy={key}"}
+        cluster.patch_node(name, {"metadata": {"annotations": listed}})
+    if mark:
+        claim = writer.Claim("an-agent", namespace=mark)
+        cluster.patch_node(name, writer.claim_patch(cluster.node(name), claim))
+    if slot:
+        cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": slot}})
+        lease = {"name": name, "labels": {names.BUDGET_LABEL: "enforce"}}
+        cluster.create(LEASES(slot), {"metadata": lease, "spec": {"holderIdentity": name}})
+    offer = dra.Offer(dra.GPU_DRIVER, name, "gpu-0", "GPU-0", "")
+    cluster.create(RULES, dra.rule_for(node, offer, "0000:3b:00", taint))
+    about = {"involvedObject": names.owned_by(node)[0], "source": {"component": names.COMPONENT}}
+    cluster.create(names.EVENTS_PATH, {"metadata": {"name": f"gpuward-{name}"}, **about})
+
+
+@pytest.mark.parametrize("home", ["gpuward", "first"], ids=["one namespace", "two namespaces"])
+def test_a_second_release_is_refused_and_one_that_got_in_leaves_the_first_whole(
+    cluster, pod_on, tmp_path, home
+):
+    def values(label, **more):
+        return {"nodeSelector": {label: "yes"}, "dashboards": {"enabled": False}, **more}
+
+    first = partial(helm.install, cluster, values("first"), release="first", namespace=home)
+    keys = {"unhealthy": "example.com/bad", "unvalidated": "example.com/new"}
+    second = partial(
+        helm.install, cluster, values("second", settings={"quarantine": {"keys": keys}})
+    )
+    first()
+    with pytest.raises(
+        helm.RefusedError, match=f"installed, as the DaemonSet {home}/first-gpuward"
+    ):
+        second()
     assert len(json.loads(helm.run("list", "-Aojson", cluster=cluster))) == 1
+    lenient = shutil.copytree(helm.CHART, tmp_path / "chart")
+    (lenient / "templates/refusals.yaml").unlink()
+    second(chart=lenient)
+    assert "{key: example.com/bad, operator: Exists}" in second()
+
+    api = Api(cluster.kubeconfig)
+    fleet.set_mode(api, home, Mode.OBSERVE)
+    quarantine(cluster, "first", {"first": "yes"}, slot=home)
+    quarantine(cluster, "both", {"first": "yes", "second": "yes"}, slot="gpuward", mark="gpuward")
+    quarantine(cluster, "outside", mark="elsewhere")
+    earlier = "example.com/earlier"
+    quarantine(cluster, "second", {"second": "yes"}, slot="gpuward", mark="gpuward", key=earlier)
+    cluster.create_node("unborn", [UNVALIDATED, UNVALIDATED | {"key": keys["unvalidated"]}], LINUX)
+    cluster.kubectl("taint", "node", "first", "both", "outside", "example.com/full:NoSchedule")
+    eventually(lambda: len(cluster.items("/api/v1/pods")) == 4)
+    before = {name: cluster.node(name) for name in ("first", "both", "outside")}
+
+    # The Job fits only on the Node that has the configured `unvalidated` key.
+    assert f"Left Node first to release first in namespace {home}" in uninstall(
+        cluster, pod_on, "unborn"
+    )
+    assert [cluster.node(name) for name in ("first", "outside")] == [
+        before["first"],
+        before["outside"],
+    ]
+    assert cluster.node("both")["spec"] == before["both"]["spec"]
+    assert writer.namespace_of(cluster.node("both")) == (home if home == "gpuward" else None)
+    assert cluster.taints("second") == []
+    assert "gpuward.io/" not in json.dumps(cluster.node("second"))
+    assert cluster.taints("unborn") == ["gpuward.io/unvalidated=:NoSchedule"]
+    assert {rule["spec"]["deviceSelector"]["pool"] for rule in cluster.items(RULES)} == {*before}
+    assert {event["involvedObject"]["name"] for event in cluster.items(OUR_EVENTS)} == {*before}
+    assert cluster.slots(home) == (["both", "first"] if home == "gpuward" else ["first"])
+    assert cluster.slots("gpuward") == (["both", "first"] if home == "gpuward" else [])
+    assert fleet.read_mode(api, home) is Mode.OBSERVE
+
+
+def add_agents(cluster, release, namespace, label):
+    """A release's DaemonSet, which gets no pod on a tainted Node unless `tolerations` are added."""
+    values = {"nodeSelector": {label: "yes"}, "tolerations": []}
+    things = yaml.safe_load_all(helm.template(f"-n{namespace}", values=values, release=release))
+    (daemon_set,) = (one for one in things if one and one["kind"] == "DaemonSet")
+    cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+    cluster.create(f"/apis/apps/v1/namespaces/{namespace}/daemonsets", daemon_set)
+    return daemon_set["spec"]["template"]
+
+
+def test_whose_a_node_is_that_has_no_mark_or_no_pod(cluster):
+    def left():
+        found = cleanup.sweep(api, cleanup.Scope("gpuward", (), DEFAULT_KEYS, False))
+        cleaned = {trace.name for trace in found.traces if trace.kind == "Node"}
+        assert cleaned == {node["metadata"]["name"] for node in nodes} - found.left.keys()
+        return set(found.left)
+
+    api, theirs = Api(cluster.kubeconfig), {"theirs": "yes"}
+    pod = add_agents(cluster, "other", "first", "theirs")
+    quarantine(cluster, "their-slot", slot="first")
+    quarantine(cluster, "their-pod-is-away", theirs)
+    quarantine(cluster, "their-pod", slot="gpuward")
+    quarantine(cluster, "our-slot", theirs, slot="gpuward")
+    quarantine(cluster, "our-mark", theirs, slot="first", mark="gpuward")
+    quarantine(cluster, "nobodys")
+    nodes = cluster.items(names.NODES_PATH)
+    pod["metadata"] |= {"name": "agent"}
+    pod["metadata"]["labels"]["app.kubernetes.io/component"] = "unmanaged"
+    pod["spec"]["nodeName"] = "their-pod"
+    cluster.create("/api/v1/namespaces/first/pods", pod)
+    assert left() == {"their-slot", "their-pod-is-away", "their-pod"}
+    # Or each of two clean-ups would leave a Node that both have an agent on to the other.
+    fleet.set_mode(api, "first", Mode.OFF)
+    assert left() == {"their-slot", "their-pod-is-away"}
+
+
+def test_a_caller_who_may_see_no_other_release_still_goes_by_the_mark(cluster, tmp_path):
+    cluster.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "blind"}})
+    kubeconfig = cluster.kubeconfig_with(cluster.token_for("default", "blind"), tmp_path / "blind")
+    ownership = Ownership(Api(kubeconfig), "gpuward", ())
+    assert set(ownership.gaps) == {"daemonsets", "pods", "leases"}
+    for mark, keeper in (("gpuward", None), ("first", "the agents of namespace first")):
+        quarantine(cluster, mark, mark=mark)
+        assert ownership.keeper(cluster.node(mark)) == keeper
+
+
+def test_a_clean_up_never_switches_off_a_release_that_it_was_not_meant_for(cluster):
+    for release in ("one", "two"):
+        add_agents(cluster, release, "gpuward", release)
+    quarantine(cluster, "of-one", {"one": "yes"}, slot="gpuward")
+    command = ("fleet", "cleanup", f"--set=kubernetes.kubeconfig={cluster.kubeconfig}")
+    for flags, cause in (((), "the releases one and two"), (("--release=one",), "still runs")):
+        refused = gpuward(*command, *flags)
+        assert (refused.returncode, cause in refused.stderr) == (2, True)
+    assert fleet.read_mode(Api(cluster.kubeconfig), "gpuward") is Mode.ENFORCE
+    both = gpuward(*command, "--release=one", "--release=two", "--dry-run")
+    assert "Would remove from Node of-one: taint" in both.stdout
 
 
 def test_which_nodes_get_an_agent(cluster):

@@ -40,13 +40,13 @@ class Limits(Struct, frozen=True):
         return names.digest(label, names.labels_of(node).get(label, "")) if label else "all"
 
 
+def runs_agents(daemon_set: Json) -> bool:
+    label = names.labels_of(daemon_set).get("app.kubernetes.io/name")
+    return names.COMPONENT in (daemon_set["metadata"]["name"], label)
+
+
 def agents_daemon_sets(api: "Api", namespace: str) -> list[Json]:
-    return [
-        found
-        for found in api.list(f"/apis/apps/v1/namespaces/{namespace}/daemonsets")
-        if names.COMPONENT
-        in (found["metadata"]["name"], names.labels_of(found).get("app.kubernetes.io/name"))
-    ]
+    return list(filter(runs_agents, api.list(f"/apis/apps/v1/namespaces/{namespace}/daemonsets")))
 
 
 def kind_of(lease: Json) -> str | None:

@@ -124,7 +124,7 @@ networkPolicy:
 # After an uninstall, a Job removes all that the agents wrote.
 cleanup:
   enabled: true
-  # And gpuward.io/unvalidated, which is yours, but which only an agent would have lifted.
+  # And the `unvalidated` taint, which is yours, but which only an agent would have lifted.
   liftUnvalidated: true
   # Beside those for gpuward's own taints and nvidia.com/gpu.
   tolerations: []

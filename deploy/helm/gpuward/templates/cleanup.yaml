@@ -5,6 +5,7 @@ only while an uninstall runs.
 {{- if .Values.cleanup.enabled }}
 {{- $name := printf "%s-cleanup" (include "gpuward.name" .) }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $keys := include "gpuward.taintKeys" . | fromYaml }}
 {{- $job := dict "root" . "account" $name "annotations" $hook -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -13,26 +14,23 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "gpuward.labels" . | nindent 4 }}
   annotations: {{- toYaml $hook | nindent 4 }}
----
-# The clean-up switches the fleet off. As a hook the switch then goes too, or a new install would be off.
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: gpuward-fleet
-  namespace: {{ quote .Release.Namespace }}
-  annotations: {{- toYaml $hook | nindent 4 }}
-data: {mode: "off", lift-unvalidated: {{ quote .Values.cleanup.liftUnvalidated }}}
 
 {{- include "gpuward.grant" (merge (dict "name" $name) $job) }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, delete]}
+  # To leave alone what another release looks after.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get]}
 
 {{- include "gpuward.grant" (merge (dict "name" $name "namespace" .Release.Namespace) $job) }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get, patch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
 
 {{- include "gpuward.grant" (merge (dict "name" (printf "%s-events" $name) "namespace" "default") $job) }}
 rules:
@@ -57,8 +55,8 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       # Every node may have one of the taints that it is to remove, but it must not land on a dead one.
       tolerations:
-        {{- range list "gpuward.io/unhealthy" "gpuward.io/unvalidated" "nvidia.com/gpu" }}
-        - {key: {{ . }}, operator: Exists}
+        {{- range list "gpuward.io/unhealthy" "gpuward.io/unvalidated" $keys.unhealthy $keys.unvalidated "nvidia.com/gpu" | uniq }}
+        - {key: {{ quote . }}, operator: Exists}
         {{- end }}
         {{- with .Values.cleanup.tolerations }}
         {{- toYaml . | nindent 8 }}
@@ -69,9 +67,12 @@ spec:
       containers:
         - name: cleanup
           {{- include "gpuward.image" . | nindent 10 }}
-          args: [fleet, cleanup]
+          args: [fleet, cleanup, --release={{ .Release.Name }}{{ if .Values.cleanup.liftUnvalidated }}, --lift-unvalidated{{ end }}]
           env:
             - {name: GPUWARD_KUBERNETES__NAMESPACE, value: {{ quote .Release.Namespace }}}
+            {{- range $role, $key := $keys }}
+            - {name: GPUWARD_QUARANTINE__KEYS__{{ upper $role }}, value: {{ quote $key }}}
+            {{- end }}
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
           {{- with .Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
