@@ -1,10 +1,11 @@
 """What the token of one node's agent can and cannot write, under the chart's admission policy."""
 
 import copy
+from functools import partial
 
 import pytest
 
-from gpuward.cluster import dra, fleet, names
+from gpuward.cluster import cleanup, dra, names
 from gpuward.cluster.api import Api
 from gpuward.cluster.errors import MERGE_PATCH, STRATEGIC_PATCH
 from gpuward.cluster.reconciler import Options, Reconciler, View
@@ -17,6 +18,7 @@ SLOTS = LEASES("gpuward")
 UNHEALTHY = {"key": names.UNHEALTHY_TAINT, "value": "xid-79", "effect": "NoSchedule"}
 DEGRADED = {"key": names.DEGRADED_TAINT, "effect": "PreferNoSchedule"}
 UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
+KEYS = {"unhealthy": "example.com/bad", "degraded": "example.com/slow"}
 
 
 class Agent:
@@ -48,7 +50,7 @@ class Agent:
 @pytest.fixture(scope="module")
 def cluster():
     with start_cluster() as running:
-        helm.install(running)
+        helm.install(running, {"settings": {"quarantine": {"keys": KEYS}}})
         yield running
 
 
@@ -110,9 +112,13 @@ def event(node, component="gpuward"):
 @pytest.mark.parametrize(
     "patch",
     [
-        *(label(key, "x") for key in fleet.OUR_LABELS),
+        *(label(key, "x") for key in cleanup.OUR_LABELS),
         *(annotation(key, "") for key in names.OUR_ANNOTATIONS),
         taints(THEIRS, UNVALIDATED, UNHEALTHY, DEGRADED),
+        taints(
+            THEIRS, UNHEALTHY | {"key": KEYS["unhealthy"]}, DEGRADED | {"key": KEYS["degraded"]}
+        ),
+        annotation(names.KEYS_ANNOTATION, "degraded=example.com/slow,unhealthy=example.com/bad"),
         taints(THEIRS),
         condition(names.CONDITION),
     ],
@@ -131,6 +137,10 @@ def test_its_own_keys_on_its_own_node_and_no_other(agent, patch):
         (taints(THEIRS, UNHEALTHY | {"effect": "NoExecute"}), "add only its own taints"),
         (taints(THEIRS, DEGRADED | {"effect": "NoSchedule"}), "add only its own taints"),
         (taints(THEIRS, UNVALIDATED | {"value": "anew"}), "add only its own taints"),
+        (taints(THEIRS, UNHEALTHY | {"key": KEYS["degraded"]}), "add only its own taints"),
+        (annotation(names.KEYS_ANNOTATION, f"unhealthy={THEIRS['key']}"), "list only the taint"),
+        (annotation(names.KEYS_ANNOTATION, "unhealthy=example.com/slow"), "list only the taint"),
+        (annotation(names.KEYS_ANNOTATION, f"degraded={THEIRS['key']}") | taints(), "list only"),
         ({"spec": {"unschedulable": True}}, "in the spec"),
         ({"spec": {"providerID": "cloud://1"}}, "in the spec"),
         (label("team", "b"), "in the labels"),
@@ -148,6 +158,30 @@ def test_its_own_keys_on_its_own_node_and_no_other(agent, patch):
 )
 def test_nothing_else_on_its_own_node(agent, patch, refusal):
     assert refusal in agent.patch(patch)
+
+
+def test_keys_from_an_earlier_setting_are_its_own_while_its_node_lists_them(cluster, agent):
+    old, gate = UNHEALTHY | {"key": "example.com/old"}, UNVALIDATED | {"key": "example.com/gate"}
+    listed = "unhealthy=example.com/old,unvalidated=example.com/gate"
+    cluster.create_node("earlier", [gate])
+    cluster.patch_node("earlier", annotation(names.KEYS_ANNOTATION, listed))
+    patch = partial(Agent(cluster, "earlier").patch, node="earlier")
+    assert patch(taints(gate, old)) is None  # As by an agent that a rollout has yet to reach.
+    assert "add only its own" in patch(taints(gate | {"value": "anew"}))
+
+    cluster.patch_node("earlier", taints(gate, old))
+    swap = taints(UNHEALTHY | {"key": KEYS["unhealthy"]})
+    assert patch(swap | annotation(names.KEYS_ANNOTATION, "unhealthy=example.com/bad")) is None
+    cluster.patch_node("earlier", annotation(names.KEYS_ANNOTATION, None))
+    assert "change only its own taints" in patch(swap)
+
+
+def test_it_makes_rules_with_the_configured_key_and_deletes_its_own_with_any(cluster, agent):
+    assert agent.refusal("POST", RULES, rule("mine", key=KEYS["unhealthy"])) is None
+    earlier = cluster.create(RULES, rule("mine", key="example.com/old"))
+    path = f"{RULES}/{earlier['metadata']['name']}"
+    assert agent.refusal("DELETE", path) is None
+    cluster.request("DELETE", path)
 
 
 def test_a_token_that_is_bound_to_no_pod_writes_nothing(cluster, agent):
