@@ -9,7 +9,9 @@ import pytest
 from gpuward.sim.node import SimulatedNode
 from tests.support.agent import RunningAgent
 from tests.support.cluster import THEIRS, start_cluster
+from tests.support.commands import on_node
 from tests.support.kubelet import serving
+from tests.support.proxy import Proxy
 from tests.support.tools import eventually
 
 # Quick, yet three of them outlast the pauses of a busy test machine.
@@ -76,6 +78,18 @@ def join(start_agent, cluster, name, in_cluster):
         return agent
 
     return start
+
+
+@pytest.fixture
+def command(node, in_cluster):
+    """Runs `gpuward` with that agent's settings."""
+    return lambda *words: on_node(node, *words, also=in_cluster)
+
+
+@pytest.fixture
+def proxy(cluster, tmp_path):
+    with contextlib.closing(Proxy(cluster, tmp_path)) as running:
+        yield running
 
 
 @pytest.fixture

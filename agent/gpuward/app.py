@@ -16,23 +16,27 @@ from gpuward.cluster.workloads.tracker import Cluster, Tracker
 from gpuward.config import Settings
 from gpuward.config.libraries import locators_of
 from gpuward.health import machine
+from gpuward.health.command_runs import Run
 from gpuward.health.identity import locate_silent
+from gpuward.health.provisions import Obstacle, Surroundings
 from gpuward.health.state import HealthState
-from gpuward.health.validation import Obstacle, Terms
+from gpuward.health.validation import Terms
 from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, identity
 from gpuward.model.faults import Health
 from gpuward.model.metrics import Measurement
+from gpuward.model.quarantine import Standing
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
 from gpuward.model.validation import Stage
-from gpuward.model.workloads import Holding
-from gpuward.monitor import commands
+from gpuward.model.workloads import Holding, Tenancy
+from gpuward.monitor.commands import CommandRunner
 from gpuward.monitor.history import NOTICE
 from gpuward.monitor.monitor import Monitor, now
 from gpuward.monitor.status import StatusApi
-from gpuward.monitor.surroundings import Surroundings
+from gpuward.monitor.surroundings import SurroundingsWatch
+from gpuward.monitor.tester import Tester
 from gpuward.outputs import Outputs
 from gpuward.runtime import memory
 from gpuward.runtime.errors import InputError, UserError
@@ -48,9 +52,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# How often the GPU Operator's files are looked at, while validating and otherwise.
-EAGER_SECONDS, IDLE_SECONDS = 1.0, 5.0
 TRIM_SECONDS = 15.0
+_DISCOVERING = Obstacle("devices", "discovery", "discovery has not ended")
 
 
 class Agent:
@@ -79,12 +82,19 @@ class Agent:
             interval=settings.sampling.interval,
             hang_timeout=settings.health.hang_timeout,
         )
-        self._cluster = self._join_cluster() if writes_to_cluster else None
-        self._surroundings = Surroundings(settings.host.validations, self._cluster)
+        self._cluster = self._join_cluster(boot_id) if writes_to_cluster else None
+        keys, effect = settings.quarantine.keys.by_role, settings.quarantine.effect
+        self._surroundings = SurroundingsWatch(
+            settings.host.validations, self._cluster, keys, effect
+        )
         self.shows_processes = settings.sampling.processes
         policy, checks = settings.health.policy(settings.node), settings.validation
         terms = Terms(
-            checks.settle, policy.startup_grace, bool(checks.commands), policy.hang_timeout
+            checks.settle,
+            policy.startup_grace,
+            bool(checks.commands),
+            policy.hang_timeout,
+            frozenset(checks.skip or ()),
         )
         monitor = self.monitor = Monitor(
             settings.node, boot_id, policy, terms, self._keeper, self, self.outputs.outbox
@@ -94,8 +104,14 @@ class Agent:
         cluster = self._cluster or onlooker
         self._tracker = self._make_tracker(cluster)
         self._passthrough = Passthrough(cluster, self.devices) if cluster else None
+        self.tester = Tester(
+            CommandRunner(checks.commands or [], checks.command_timeout),
+            self._tracker.hurry if self._tracker else lambda _: None,
+            monitor.on_commands_ended,
+        )
         parts = (self.devices, self._kernel_log, self._keeper, self._cluster, self._tracker)
-        self._reporting = [part for part in (*parts, self._passthrough, self.outputs) if part]
+        others = (self._passthrough, self._surroundings, self.outputs)
+        self._reporting = [part for part in (*parts, *others) if part]
 
     @property
     def health(self) -> HealthState:
@@ -136,6 +152,7 @@ class Agent:
         ):
             self.ready = True
             log.info("Ready, with %d devices", len(samples))
+            self.monitor.look_again()
             self.verdict_changed()
 
     def signals_arrived(self, signals: list[Signal]) -> None:
@@ -153,10 +170,13 @@ class Agent:
             if event.type == NOTICE:  # Every other kind comes with a change that nudges.
                 self._cluster.nudge()
 
-    def obstacles(self, devices: list[Device]) -> list[Obstacle]:
+    def surroundings(self, devices: list[Device]) -> Surroundings:
         if not self.ready:  # Another vendor's devices may be yet to show.
-            return [Obstacle("devices", "discovery has not ended")]
-        return self._surroundings.obstacles(devices)
+            return Surroundings(unread=_DISCOVERING)
+        return self._surroundings.now(devices)
+
+    def commands_wanted(self, run: Run | None, devices: list[Device], tenancy: Tenancy) -> None:
+        self.tester.follow(run, devices, tenancy)
 
     def summary(self) -> dict[str, object] | None:
         if not self.ready:
@@ -192,20 +212,20 @@ class Agent:
             "/readyz": self._readiness,
             **StatusApi(self.monitor, self.samples, self._about).routes,
         }
-        checks = self._settings.validation
-        test = partial(commands.run_all, checks.commands or [], seconds=checks.command_timeout)
         admin_server = (
             admin.AdminServer(self._admin_listener, self, routes) if self._admin_listener else None
         )
         parts = (self.monitor.saves, self._kernel_log, self._cluster, self._tracker, admin_server)
         await self.devices.scan_bus()
+        await self._surroundings.read_files()
         work: list[Work] = [
             *self.outputs.work(routes),
             *(part.run for part in (*parts, self._passthrough) if part),
             self._judge_every_interval,
-            self._watch_surroundings,
+            self._surroundings.follow_files,
+            partial(self._surroundings.follow_daemon_sets, lambda: self.monitor.validation),
             _trim_memory,
-            partial(self.monitor.test_devices, test),
+            self.tester.run,
             *companions,
         ]
         try:
@@ -242,13 +262,6 @@ class Agent:
                 self.outputs.cycle_ended(time.monotonic())
             await asyncio.sleep(interval - (time.monotonic() - lag) % interval)
 
-    async def _watch_surroundings(self) -> None:
-        while True:
-            validating = self.monitor.validation.stage is not Stage.PASSED
-            devices = [sample.device for sample in self.samples(time.monotonic())]
-            await self._surroundings.refresh(devices, validating=validating)
-            await asyncio.sleep(EAGER_SECONDS if validating and devices else IDLE_SECONDS)
-
     def _about(self) -> dict[str, object]:
         return {
             "node": self._settings.node,
@@ -266,17 +279,21 @@ class Agent:
     def measurements(self) -> Iterator[Measurement]:
         for part in self._reporting:
             yield from part.measurements()
-        yield from self._surroundings.measurements()
+        quarantine = self._cluster.quarantine if self._cluster else None
+        is_on = bool(
+            quarantine and quarantine.standing is Standing.APPLIED and not quarantine.dry_run
+        )
+        yield from self._surroundings.awaited(self.monitor.validation, is_quarantined=is_on)
         yield metrics.UNKNOWN_OVERDUE, {}, self.monitor.unknown_is_overdue
         for stage in Stage:
             yield metrics.VALIDATION_STATE, {"state": stage}, self.monitor.validation.stage is stage
 
-    def _join_cluster(self) -> "ClusterLink | None":
+    def _join_cluster(self, boot_id: str) -> "ClusterLink | None":
         if self._settings.kubernetes.kubeconfig is None and not has_service_account():
             return None
         from gpuward.membership import Membership
 
-        return Membership(self._settings, self).link
+        return Membership(self._settings, boot_id, self).link
 
     def _make_tracker(self, cluster: Cluster | None) -> Tracker | None:
         settings, socket = self._settings, self._settings.kubernetes.pod_resources_socket

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from gpuward.cluster import gpu_operator, names
 from gpuward.cluster.budget import Limits
-from gpuward.cluster.containment import Desired
 from gpuward.cluster.link import ClusterLink
-from gpuward.cluster.node_view import inventory_of
+from gpuward.cluster.node_view import Desired, inventory_of
 from gpuward.cluster.reconciler import Options
+from gpuward.cluster.writer import claim_for
 from gpuward.config import Settings
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Vendor
@@ -31,10 +31,18 @@ class Member(Protocol):
 
 
 class Membership:
-    def __init__(self, settings: Settings, agent: Member) -> None:
+    def __init__(self, settings: Settings, boot_id: str, agent: Member) -> None:
         cluster, rules = settings.kubernetes, settings.quarantine
         limits = Limits(rules.max_nodes, rules.max_percent, rules.pool_label)
-        options = Options(settings.node, cluster.namespace, Mode(rules.mode), rules.effect, limits)
+        options = Options(
+            settings.node,
+            cluster.namespace,
+            Mode(rules.mode),
+            rules.effect,
+            limits,
+            rules.keys.by_role,
+            claim_for(settings.state_dir, boot_id, cluster.namespace),
+        )
         self.link = ClusterLink(cluster.kubeconfig, options, self)
         self._node, self._agent = settings.node, agent
         self._maintenance: str | None = None
@@ -42,8 +50,12 @@ class Membership:
     def desired(self) -> Desired:
         agent, monitor = self._agent, self._agent.monitor
         inventory = inventory_of(agent.devices.samples(time.monotonic())) if agent.ready else None
-        verdict = monitor.health.verdict
-        return Desired(verdict, monitor.validation, inventory, agent.ready, monitor.node_record)
+        node, validation = self.link.node, monitor.validation
+        if node and node["metadata"]["uid"] != validation.node_uid:  # It is about to take this up.
+            return Desired(monitor.health.verdict, validation, inventory, ready=False)
+        return Desired(
+            monitor.health.verdict, validation, inventory, agent.ready, monitor.node_record
+        )
 
     def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
         self._agent.monitor.recall(faults, record)
@@ -55,6 +67,8 @@ class Membership:
             self._maintenance = reason
             log.info("%s", f"Letting go of NVML: {reason}" if reason else "Opening NVML again")
             self._agent.devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
+        if self._agent.ready:
+            self._agent.monitor.look_again()
 
     def quarantine_changed(self, before: Quarantine, after: Quarantine) -> None:
         monitor = self._agent.monitor

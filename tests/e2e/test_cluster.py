@@ -1,8 +1,6 @@
 """The agent in a cluster: what it writes, what stops it, and what it outlives."""
 
-import contextlib
 import json
-import sys
 import time
 
 import pytest
@@ -10,7 +8,6 @@ import pytest
 from gpuward.sim.profiles import GIB, Part
 from gpuward.sim.state import Fault
 from tests.support import helm
-from tests.support.agent import gpuward
 from tests.support.cluster import (
     LEASES,
     RULES,
@@ -20,37 +17,9 @@ from tests.support.cluster import (
     wait_for,
     wait_for_label,
 )
-from tests.support.proxy import Proxy
 from tests.support.tools import eventually
 
 UNVALIDATED = {"key": "gpuward.io/unvalidated", "effect": "NoSchedule"}
-DEPLOY = "nvidia.com/gpu.deploy."
-
-
-@pytest.fixture
-def command(node, in_cluster):
-    def run(*words):
-        settings = (*in_cluster, *node.assignments())
-        return gpuward(*words, *(word for one in settings for word in ("--set", one)))
-
-    return run
-
-
-@pytest.fixture
-def proxy(cluster, tmp_path):
-    with contextlib.closing(Proxy(cluster, tmp_path)) as running:
-        yield running
-
-
-def set_capacity(cluster, name, count):
-    status = {"status": {"capacity": {"nvidia.com/gpu": str(count)}}}
-    cluster.request("PATCH", f"/api/v1/nodes/{name}/status", status, "application/merge-patch+json")
-
-
-def awaited(agent, check):
-    return eventually(
-        lambda: (now := agent.json("/api/v1/status")["validation"])["check"] == check and now
-    )
 
 
 @pytest.mark.parametrize(
@@ -249,42 +218,6 @@ def test_cleanup_removes_all_of_ours_and_nothing_else(node, cluster, name, join,
     eventually(lambda: XID_79 in cluster.taints(name))
 
 
-def test_a_new_node_is_validated_step_by_step(node, cluster, name, join, command, tmp_path):
-    node.add("a100", 2)
-    files, verdict = node.folder / "validations", tmp_path / "verdict"
-    files.mkdir()
-    cluster.patch_node(name, {"spec": {"taints": [THEIRS, UNVALIDATED]}})
-    operands = {
-        "driver": "pre-installed",
-        "container-toolkit": "true",
-        "operator-validator": "true",
-    }
-    cluster.label(name, {DEPLOY + operand: value for operand, value in operands.items()})
-    check = f"import sys; print('on', sys.argv[1]); sys.exit(int(open('{verdict}').read()))"
-    verdict.write_text("3")
-    agent = join(f"validation.commands={json.dumps([[sys.executable, '-c', check, '{gpus};x']])}")
-
-    assert "toolkit-ready" in awaited(agent, "operator")["detail"]
-    assert command("validate").returncode == 1
-    for component in ("toolkit", "cuda"):
-        (files / f"{component}-ready").touch()
-    awaited(agent, "capacity")
-    assert agent.scrape().values("operator_ready") == [0, 1, 1, 0]
-    set_capacity(cluster, name, 2)
-    assert "processes are running" in awaited(agent, "commands")["detail"]
-    for gpu in node.drivers["nvidia"].devices:
-        gpu.process_count = 0
-    wait_for_label(cluster, name, "validation", "failed")
-    assert "status 3: on " in agent.events("validation.failed")[0][1]["detail"]
-    assert len(cluster.taints(name)) == 2
-
-    verdict.write_text("0")
-    assert command("validate", "--wait", "60s").stdout == "Validation passed.\n"
-    assert gpuward("validate", "--url", f"127.0.0.1:{agent.port}").returncode == 0
-    wait_for(cluster, name, [THEIR_TAINT], "False")
-    assert sorted(path.name for path in files.iterdir()) == ["cuda-ready", "toolkit-ready"]
-
-
 def test_a_reboot_with_no_driver_yet_is_pending_and_unknown(node, cluster, name, join):
     driver = node.add("a100", 1)
     agent = join()
@@ -299,32 +232,6 @@ def test_a_reboot_with_no_driver_yet_is_pending_and_unknown(node, cluster, name,
     wait_for_label(cluster, name, "validation", "passed")
 
 
-def test_a_cleared_fault_keeps_its_taint_until_validation_passes(
-    node, cluster, name, join, command
-):
-    node.add("a100", 2)
-    set_capacity(cluster, name, 1)
-    agent = join()
-    node.xid(0, 79)
-    wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")
-    command("clear")
-    assert "1 nvidia.com/gpu, for 2" in awaited(agent, "capacity")["detail"]
-    wait_for(cluster, name, [THEIR_TAINT, XID_79], "False")
-    set_capacity(cluster, name, 2)
-    wait_for(cluster, name, [THEIR_TAINT], "False")
-
-
-def test_validation_does_not_wait_for_what_our_taint_keeps_out(node, cluster, name, join):
-    cluster.create("/api/v1/namespaces", {"metadata": {"name": name}})
-    cluster.create_daemon_set(name, "nvidia-operator-validator", nodeSelector={"test": name})
-    cluster.label(name, {f"{DEPLOY}operator-validator": "true", "test": name})
-    cluster.patch_node(name, {"spec": {"taints": [UNVALIDATED]}})
-    node.add("a100", 1)
-    agent = join()
-    wait_for(cluster, name, [], "False")
-    assert "Our own taint keeps nvidia-operator-validator off" in agent.log
-
-
 @pytest.mark.parametrize(("setting", "status"), [("true", 0), ("sleep 100", 1), ("/absent", 1)])
 def test_validate_with_no_agent(node, command, setting, status):
     node.add("t4", 1).devices[0].process_count = 0
@@ -336,7 +243,7 @@ def test_validate_with_no_agent(node, command, setting, status):
 @pytest.mark.parametrize(
     ("label", "during", "after"),
     [
-        ("gpu-driver-upgrade-state", "drain-required", "upgrade-done"),
+        ("gpu-driver-upgrade-state", "pod-restart-required", "upgrade-done"),
         ("mig.config.state", "pending", "success"),
     ],
 )

@@ -112,7 +112,9 @@ def test_a_healthy_node_on_gke(member):
 
 
 def test_the_operators_files(member):
-    member.under_operator().remove("validations/cuda-ready")
+    member.under_operator().remove("validations/plugin-ready")  # As under HAMi.
+    member.examine().says("operator-files", "ok")
+    member.remove("validations/cuda-ready")
     member.examine().has_only("operator-files", "warning", "lacks cuda-ready.", "cuda-validation")
     member.remove("validations/toolkit-ready")
     words = ("lacks toolkit-ready, cuda-ready.", "device plugin waits", "toolkit-validation")
@@ -120,11 +122,14 @@ def test_the_operators_files(member):
     member.examine("kubernetes.kubeconfig=").has_only(
         "operator-files", "problem", "lacks toolkit-ready."
     )
-    member.label({f"{DEPLOY}driver": "pre-installed"})
-    member.remove("validations")
-    member.examine().has_only(
-        "operator-files", "problem", "lacks driver-ready", "driver-validation"
+    member.remove("validations")  # As the Operator leaves a node when it is uninstalled.
+    member.examine().says("operator-files", "not-needed")
+    checks = [{"name": f"{one}-validation", "image": "none"} for one in ("driver", "toolkit")]
+    member.daemon_set(
+        "nvidia-operator-validator", initContainers=checks, tolerations=[{"operator": "Exists"}]
     )
+    words = ("lacks driver-ready, toolkit-ready.", "driver-validation")
+    member.examine().has_only("operator-files", "problem", *words)
 
 
 @pytest.mark.parametrize(
@@ -304,6 +309,11 @@ def test_operator_pods_that_do_not_tolerate_our_taints(member, cluster):
     found.says("tolerations", "problem", f"pods of {member.name}/nvidia-operator-validator off")
     found.says("node", "warning", "kept off by gpuward.io/unhealthy")
     found.says("node", "warning", "cordoned")
+
+
+def test_a_driver_that_does_not_tolerate_our_taint_endangers_the_fleet(member):
+    member.under_operator().daemon_set("nvidia-driver-daemonset", tolerations=[THEIRS])
+    member.examine().has_only("tolerations", "warning", "on no node of the fleet")
 
 
 def test_a_holder_is_named_by_its_pod(member):

@@ -1,12 +1,14 @@
-"""The real health core and taint plan, with a disk and a Node that are only variables."""
+"""The real health core and quarantine decision, with a disk and a cluster that are only variables."""
 
 import msgspec
 
-from gpuward.cluster import containment, names, node_view
-from gpuward.health import handover, identity, validation
+from gpuward.cluster import capacity, node_view, taints
+from gpuward.health import handover, identity, quarantine, validation
 from gpuward.health import machine as health
 from gpuward.health.catalogue import Catalogue
+from gpuward.health.quarantine import Answer, DraDevice, Fleet, Question, TaintOptions
 from gpuward.health.state import Memory, Moment, Policy
+from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import Status
 from gpuward.sources.kernel_log.parser import Parser
 from tests.histories.sources import HANG_TIMEOUT, Sources
@@ -14,10 +16,6 @@ from tests.histories.sources import HANG_TIMEOUT, Sources
 GRACE = 600
 CATALOGUE = Catalogue()
 TERMS = validation.Terms(settle=30, patience=GRACE, blind_patience=HANG_TIMEOUT)
-
-
-def new_node():
-    return {"metadata": {"resourceVersion": "1", "labels": {}, "annotations": {}}, "spec": {}}
 
 
 class Disk:
@@ -29,8 +27,10 @@ class Disk:
 class Agent:
     """One run of it."""
 
-    def __init__(self, machine, disk, node, on_events, *, takes_shortcuts=True):
-        self.machine, self.disk, self.node, self._on_events = machine, disk, node, on_events
+    def __init__(self, world, *, takes_shortcuts=True):
+        self._world, self._cluster = world, world.cluster
+        self.machine, self.disk = machine, disk = world.machine, world.disk
+        self._reported, self._around = Quarantine(), (None, None)
         self._takes_shortcuts = takes_shortcuts
         self.sources, self._samples, self._asked = Sources(machine), [], None
         self._policy = Policy(CATALOGUE, GRACE, HANG_TIMEOUT, node=machine.node_name)
@@ -66,7 +66,7 @@ class Agent:
         self._adopt(health.on_samples(self.state, scene, self._policy, self._now))
         self.sources.forget_missing(samples, self.state.memory.inventory)
         self._read_log()
-        self._reconcile()
+        self.reconcile()
 
     def _read_log(self):
         log, signals = self.machine.log, []
@@ -78,13 +78,29 @@ class Agent:
             self._adopt(health.on_signals(self.state, signals, self._policy, self._now))
 
     def clear(self, subject=None):
-        self._adopt(health.clear(self.state, None, subject, self._policy, self._now))
-        self._reconcile()
+        step = health.clear(self.state, None, subject, self._policy, self._now)
+        self.progress = validation.note_clear(self.progress, self.state, step.state)
+        self._world.taint_oracle.note_clear(had_no_fault=not self.verdict.failed)
+        self._adopt(step)
+        self.reconcile()
+
+    def inject(self, reason, subject, seconds):
+        if subject in self.verdict.devices:
+            self._adopt(
+                health.inject(self.state, reason, subject, seconds, self._policy, self._now)
+            )
+            self.reconcile()
+
+    def _surroundings(self):
+        cluster, uuids = self._cluster, tuple(one.device.uuid for one in self._samples)
+        if (inputs := (cluster.outline, uuids)) != self._around[0]:
+            self._around = inputs, cluster.surroundings(uuids)
+        return self._around[1]
 
     def _adopt(self, step):
         self.state, now = step.state, self.machine.uptime
         self.progress = validation.advance(
-            self.progress, self.state, step.events, self._samples, list, TERMS, now
+            self.progress, self.state, step.events, self._samples, self._surroundings(), TERMS, now
         )
         self.disk.is_behind = self.disk.is_full
         if not self.disk.is_full:
@@ -93,30 +109,63 @@ class Agent:
             self.disk.reserve = list(self.state.memory.clearings.values()) * self.disk.is_full
         # Lines that were read again are judged again, until the Node says what has been cleared.
         if step.events and (self._has_recalled or not self._may_be_behind):
-            self._on_events(step.events)
+            self._world.oracle.hear(step.events)
 
-    def _reconcile(self):
-        node, is_full = self.node, self.disk.is_full
+    def reconcile(self):
+        cluster, is_full = self._cluster, self.disk.is_full
+        node = cluster.node
         if not self._has_recalled:
             self._has_recalled = True
             left = node_view.recorded_faults(node), node_view.record_on(node)
             self._adopt(health.recall(self.state, *left, self._policy, self._now, again=is_full))
-        record = handover.record_for_node(self.state.memory, unsaved=is_full)
-        asked = self.verdict, self.progress.record, record
+        checked = self.progress.record
+        record = handover.record_for_node(self.state.memory, checked, unsaved=is_full)
+        asked = self.verdict, checked, record, cluster.outline, cluster.fleet
         if asked == self._asked:
             return
         self._asked = asked
-        desired = containment.Desired(*asked[:2], node_view.inventory_of(self._samples))
-        desired = node_view.without_strangers(node, desired)
-        present = containment.Containment(containment.find_taint(node, names.UNHEALTHY_TAINT))
-        wanted = containment.plan(node, present, desired, [], "NoSchedule")
-        taints = node_view.wanted_taints(node, desired, wanted.taint, enforce=True)
-        _apply(node, node_view.node_patch(node, desired, taints))
-        _apply(node, record and node_view.record_patch(node, record))
+        desired = node_view.Desired(*asked[:2], node_view.inventory_of(self._samples), True, record)
+        desired = node_view.for_this_node(node, desired)
+        found = desired.verdict, desired.validation
+        at_once = Fleet(switch=Answer.YES, slot=Answer.YES)
+        self._world.ideal = quarantine.decide(
+            self._world.ideal, *found, TaintOptions(), at_once, Quarantine()
+        ).taints
+        decision = self._decide(*found)
+        self._reported, cluster.rules = decision.report, taints.rules_for(node, decision.taints)
+        changes = taints.for_node(node, cluster.keys, decision.taints)
+        _apply(node, node_view.node_patch(node, desired, *changes))
+        _apply(node, desired.record and node_view.record_patch(node, desired.record))
+        cluster.slots &= {decision.slot}
+        self._world.taint_oracle.check_change()
+
+    def _decide(self, verdict, checked):
+        cluster = self._cluster
+        options = TaintOptions(
+            keys=cluster.keys,
+            dra_devices=tuple(DraDevice(one.gpu, one.driver, one.name) for one in cluster.offers),
+            has_device_plugin=bool(capacity.accelerators_of(cluster.node)),
+        )
+        mode, switch, slot = cluster.watched_switch, Answer.UNASKED, Answer.UNASKED
+        while True:
+            known = Fleet(mode, switch, slot, frozenset(cluster.slots))
+            outcome = quarantine.decide(
+                cluster.taints, verdict, checked, options, known, self._reported
+            )
+            if not isinstance(outcome, Question):
+                return outcome
+            if outcome is Question.SWITCH and cluster.answers:
+                mode, switch = cluster.switch, Answer.YES
+            elif outcome is Question.SWITCH:
+                switch = Answer.FAILED
+            else:
+                slot = Answer.YES if mode in cluster.slots or cluster.has_room else Answer.NO
+                cluster.slots |= {mode} if slot is Answer.YES else set()
 
     @property
     def is_tainted(self):
-        return containment.find_taint(self.node, names.UNHEALTHY_TAINT) is not None
+        """As it would be if neither the switch nor the budget ever held a taint back."""
+        return self._world.ideal.quarantines
 
 
 def _apply(target, patch):

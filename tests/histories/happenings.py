@@ -3,7 +3,7 @@
 One that is not possible just then does nothing.
 """
 
-from tests.histories.agent import GRACE, Disk, new_node
+from tests.histories.agent import GRACE, Disk
 from tests.histories.hardware import LINKS, Cause, Machine
 from tests.histories.sources import HANG_TIMEOUT
 
@@ -358,7 +358,8 @@ def vm_is_resized(world, size, _):
 @happening(2)
 def disk_is_cloned_to_another_node(world, size, driver_takes):
     become_another_machine(world, size)
-    world.oracle.causes, world.oracle.needs_clear, world.node = [], False, new_node()
+    world.oracle.causes, world.oracle.needs_clear = [], False
+    world.register()
     world.reboot(driver_takes=pick([0, 20, LONG_WAIT], driver_takes))
 
 

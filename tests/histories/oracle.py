@@ -18,7 +18,7 @@ class Oracle:
     def __init__(self, world):
         self._world, self.causes = world, []
         self.needs_clear = False  # Something has happened that only an operator can close.
-        self.records_are_whole = True
+        self.records_are_whole, self.has_drilled = True, False
         self._was_tainted, self._cycles = False, Counter()
 
     @property
@@ -53,7 +53,7 @@ class Oracle:
         """A machine with nothing broken is never failed, and a card only for its own damage."""
         for event in events:
             fault = event.fault
-            if event.type is not EventType.RAISED or fault.severity != "failed":
+            if event.type is not EventType.RAISED or fault.severity != "failed" or fault.drill:
                 continue
             own = [cause for cause in self.recent if self._is_about(fault, cause)]
             if not self.recent:
@@ -80,9 +80,10 @@ class Oracle:
 
     def check(self):
         agent = self._world.agent
-        if agent.is_tainted and not self._was_tainted and not (self.recent or self.needs_clear):
+        has_reason = self.recent or self.needs_clear or self.has_drilled
+        if agent.is_tainted and not self._was_tainted and not has_reason:
             raise WrongVerdictError("a healthy node was tainted", agent.verdict.faults)
-        self._was_tainted = agent.is_tainted
+        self._was_tainted, self.has_drilled = agent.is_tainted, False
         for cause in self.unmended:
             self._check_failed(cause)
         if agent.verdict.node == "healthy" and agent.progress.record.stage == "passed":
@@ -92,7 +93,7 @@ class Oracle:
     def _check_failed(self, cause):
         """A broken card is failed within its time, and stays so until it is mended."""
         world, agent = self._world, self._world.agent
-        failed = [fault for fault in agent.verdict.faults if fault.severity == "failed"]
+        failed = [fault for fault in agent.verdict.failed if not fault.drill]
         if cause.card and cause.charged:
             failed = [fault for fault in failed if self._is_about(fault, cause)]
         if failed and agent.is_tainted:

@@ -4,6 +4,8 @@ import random
 from typing import NamedTuple
 
 from tests.histories import happenings
+from tests.histories.cluster import OFFERINGS, OPERATORS, Setup
+from tests.histories.cluster_happenings import CLUSTER_HAPPENINGS
 from tests.histories.happenings import HAPPENINGS
 from tests.histories.hardware import Design
 from tests.histories.oracle import WrongVerdictError
@@ -23,11 +25,12 @@ class Step(NamedTuple):
 class History(NamedTuple):
     seed: int
     design: Design
+    setup: Setup
     steps: tuple[Step, ...]
 
     def __str__(self):
         steps = (f"  {name}({a}, {b}), then {pause} s" for name, a, b, pause in self.steps)
-        return "\n".join([f"seed {self.seed}: {self.design}", *steps])
+        return "\n".join([f"seed {self.seed}: {self.design}, {self.setup}", *steps])
 
 
 def generate(seed):
@@ -49,16 +52,25 @@ def generate(seed):
     }
     names = chance.choices(list(weights), list(weights.values()), k=chance.randint(2, 10))
     numbers = (chance.sample(range(24), 2) for _ in names)
-    steps = (Step(name, *next(numbers), chance.choice(PAUSES)) for name in names)
-    return History(seed, design, tuple(steps))
+    steps = [Step(name, *next(numbers), chance.choice(PAUSES)) for name in names]
+    operator = chance.choice(OPERATORS) if vendor == "nvidia" else "none"
+    setup = Setup(chance.choice(OFFERINGS), operator, cap=chance.randint(1, 2))
+    weights = {name: weight for name, (_, weight) in CLUSTER_HAPPENINGS.items()}
+    for name in chance.choices(list(weights), list(weights.values()), k=chance.randint(0, 5)):
+        step = Step(name, chance.randrange(24), 0, chance.choice(PAUSES[:4]))
+        steps.insert(chance.randint(0, len(steps)), step)
+    return History(seed, design, setup, tuple(steps))
 
 
 def play(history, **options):
     """Returns what had happened, and the verdict on it, before everything was mended."""
-    world = World(history.design, **options)
-    world.run(history.seed % 2 * 30)
+    world = World(history.design, history.setup, **options)
+    world.run((0, 30, 0, LONG_ENOUGH)[history.seed % 4])
     for name, first, second, pause in history.steps:
-        HAPPENINGS[name][0](world, first, second)
+        if name in HAPPENINGS:
+            HAPPENINGS[name][0](world, first, second)
+        else:
+            CLUSTER_HAPPENINGS[name][0](world, first)
         world.run(pause)
     world.run(LONG_ENOUGH)
     if world.oracle.unmended:
@@ -69,7 +81,9 @@ def play(history, **options):
     )
     outcome = _outcome(world)
     _mend_everything(world)
+    _take_the_way_out(world)
     world.oracle.check_returned()
+    world.taint_oracle.check_returned()
     world.oracle.check_incidents()
     return truth, outcome
 
@@ -95,6 +109,16 @@ def _mend_everything(world):
     if oracle.may_be_condemned() or oracle.needs_clear:
         world.agent.clear()
         world.run(LONG_ENOUGH)
+
+
+def _take_the_way_out(world):
+    """An operator does what `status` says, but runs `clear` only where nothing else can help."""
+    cluster = world.cluster
+    if world.agent.progress.record.check == "capacity":
+        if world.taint_oracle.needs_clear:
+            world.agent.clear()
+        cluster.restart_plugin(world.machine)
+        world.run(130)
 
 
 def judge(history):
@@ -132,6 +156,9 @@ def _simpler(history):
     for name, value in plain.items():
         if getattr(design, name) != value:
             yield history._replace(design=design._replace(**{name: value}))
+    for name in ("offering", "operator"):
+        if getattr(history.setup, name) != "none":
+            yield history._replace(setup=history.setup._replace(**{name: "none"}))
 
 
 def failure_of(seed):

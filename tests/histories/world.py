@@ -1,10 +1,13 @@
-"""A machine, its agent and the truth, on one virtual clock."""
+"""A machine, its agent, its cluster and the truth, on one virtual clock."""
 
 import random
 
-from tests.histories.agent import Agent, Disk, new_node
+from gpuward.health.quarantine import Taints
+from tests.histories.agent import Agent, Disk
+from tests.histories.cluster import Cluster
 from tests.histories.hardware import Machine
 from tests.histories.oracle import Oracle
+from tests.histories.taint_oracle import TaintOracle
 
 # The gaps between cycles after something has happened: short at first, since most is decided then.
 GAPS = (1, 1, 3, 6, 11, 12, 35, 60, 130, 130, 260, 35, 12, 12, 35, 35)
@@ -12,9 +15,10 @@ LONG_ENOUGH = sum(GAPS)
 
 
 class World:
-    def __init__(self, design, *, restarts_seed=None, takes_shortcuts=True):
+    def __init__(self, design, setup, *, restarts_seed=None, takes_shortcuts=True):
         """With `restarts_seed`, the agent is also restarted at random moments."""
-        self.machine, self.disk, self.node = Machine(design), Disk(), new_node()
+        self.machine, self.disk, self.cluster = Machine(design), Disk(), Cluster(setup)
+        self.ideal, self.taint_oracle = Taints(), TaintOracle(self)
         self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
         self._restarts = None if restarts_seed is None else random.Random(restarts_seed)
         self.elapsed = 0.0
@@ -22,14 +26,13 @@ class World:
         self.start_agent()
 
     def start_agent(self):
-        self.agent = Agent(
-            self.machine,
-            self.disk,
-            self.node,
-            self.oracle.hear,
-            takes_shortcuts=self._takes_shortcuts,
-        )
+        self.agent = Agent(self, takes_shortcuts=self._takes_shortcuts)
         self.oracle.agent_started()
+
+    def register(self):
+        self.cluster.register()
+        self.ideal = Taints()
+        self.taint_oracle.node_registered()
 
     def skip(self, seconds):
         """Time in which the agent does not look."""
@@ -51,8 +54,10 @@ class World:
                 self.agent.sources.is_paused = was_paused
             self.skip(gap)
             seconds -= gap
+            self.cluster.follow(self.machine)
             self.agent.cycle()
             self.oracle.check()
+            self.taint_oracle.check()
 
     def reboot(self, *, while_off=lambda: None, driver_takes=0):
         while_off()

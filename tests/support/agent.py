@@ -138,6 +138,23 @@ class RunningAgent:
         pairs = ((event["type"].removeprefix("io.gpuward."), event["data"]) for event in found)
         return [(kind, data) for kind, data in pairs if kind.startswith(prefix)]
 
+    def awaiting(self, check):
+        """The validation's status, once it waits on that check."""
+
+        def status():
+            found = self.json("/api/v1/status")["validation"]
+            return found if found["check"] == check else None
+
+        return eventually(status, f"validation to wait on {check}")
+
+    def problem(self, words):
+        """The first problem in its status that has these words, once there is one."""
+
+        def matching():
+            return [one for one in self.json("/api/v1/status")["problems"] if words in one]
+
+        return eventually(matching, f"the problem {words!r}", pause=0.1)[0]
+
     def wait_until_ready(self):
         eventually(lambda: self.request("/readyz")[0] == 200, "/readyz", pause=0.01)
         return self

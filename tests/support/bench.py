@@ -7,10 +7,12 @@ import msgspec
 
 from gpuward.health import machine, validation
 from gpuward.health.catalogue import Catalogue
+from gpuward.health.provisions import Surroundings
 from gpuward.health.state import BusScan, Memory, Moment, Policy
 from gpuward.model.devices import Device, PciFunction, Vendor, pci_address
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
+from gpuward.model.faults import NODE
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.readings import Sample, Status
 from gpuward.model.signals import Kind, Signal
@@ -92,7 +94,7 @@ class Bench:
         self.now, self.boots, self.events = Moment(100, 1.7e9), 0, []
         self.drivers = dict.fromkeys(Vendor, DriverReport(DriverState.OPEN))
         self.bus_is_readable, self.progress = True, None
-        self.terms, self.obstacles = validation.Terms(settle=0, patience=600), []
+        self.terms, self.around = validation.Terms(settle=0, patience=600), Surroundings()
         self._start(None)
 
     def _start(self, memory):
@@ -109,10 +111,19 @@ class Bench:
             self.state,
             step.events,
             samples,
-            lambda: self.obstacles,
+            self.around,
             self.terms,
             self.now.uptime,
         )
+        if validation.is_command_fault_over(self.progress.record, self.state):
+            self._adopt(machine.on_command_result(self.state, None, self.policy, self.now))
+
+    def end_commands(self, run, error=None):
+        is_current = run == self.progress.runs.current
+        self.progress = validation.commands_ended(self.progress, run, error, self.now.uptime)
+        if error and is_current:
+            self._adopt(machine.on_command_result(self.state, error, self.policy, self.now))
+        self.tick()
 
     def restart(self):
         """Only what survives encoding survives."""
@@ -156,10 +167,12 @@ class Bench:
         self.signal(Signal(Kind.XID, code, self.cards[index].key))
 
     def clear(self, reason=None, subject=None):
-        self._adopt(machine.clear(self.state, reason, subject, self.policy, self.now))
+        step = machine.clear(self.state, reason, subject, self.policy, self.now)
+        self.progress = validation.note_clear(self.progress, self.state, step.state)
+        self._adopt(step)
 
     def inject(self, reason, index, seconds):
-        key = self.cards[index].key
+        key = NODE if index is None else self.cards[index].key
         self._adopt(machine.inject(self.state, reason, key, seconds, self.policy, self.now))
 
     def replace_card(self, index):

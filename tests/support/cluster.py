@@ -131,6 +131,11 @@ class Cluster:
     def label(self, name: str, labels: Any) -> None:
         assert self.patch_node(name, {"metadata": {"labels": labels}}) == 200
 
+    def set_capacity(self, name: str, resources: dict[str, int]) -> None:
+        status = {"status": {"capacity": {key: str(count) for key, count in resources.items()}}}
+        path = f"/api/v1/nodes/{name}/status"
+        assert self.request("PATCH", path, status, "application/merge-patch+json")[0] == 200
+
     def offer(
         self,
         name: str,

@@ -24,6 +24,15 @@ class Handler(BaseHTTPRequestHandler):
         if proxy.unserved and self.path.startswith(proxy.unserved):
             self.send_error(404)
             return
+        if proxy.failing and proxy.failing in f"{self.command} {self.path}":
+            self.send_error(500)
+            return
+        if is_watch and (odd := proxy.odd_lines.pop(self.path.partition("?")[0], None)):
+            self.send_response(200)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(odd + b"\n")
+            return
         if proxy.trouble == 429 or (proxy.trouble == 410 and is_watch):
             answer = json.dumps(EXPIRED).encode() + b"\n"
             self.send_response(429 if proxy.trouble == 429 else 200)
@@ -37,14 +46,18 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.closing(link), contextlib.suppress(OSError, http.client.HTTPException):
             link.request(self.command, self.path, body, dict(self.headers))
             proxy.upstreams.append(link.sock)
+            silences = proxy.silences
             response = link.getresponse()
             self.send_response(response.status)
             self.send_header("Transfer-Encoding", "chunked")
             self.send_header("Connection", "close")
             self.end_headers()
-            while chunk := response.read1():
+            while (chunk := response.read1()) and silences == proxy.silences:
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-            self.wfile.write(b"0\r\n\r\n")
+            if silences == proxy.silences:
+                self.wfile.write(b"0\r\n\r\n")
+            else:
+                self.rfile.read()  # Until the agent gives up.
 
     do_GET = do_POST = do_PATCH = do_DELETE = forward  # noqa: N815
 
@@ -56,6 +69,9 @@ class Proxy:
     def __init__(self, cluster, folder):
         self.cluster, self.trouble, self.requests, self.upstreams = cluster, None, [], []
         self.unserved = None  # The start of the paths that are not found.
+        self.failing = None  # A part of the method and path of the requests that get a 500.
+        self.odd_lines = {}  # By path, what its next watch gets in place of its events.
+        self.silences = 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.proxy, self.kubeconfig = self, folder / "proxied-kubeconfig"
         self.use_token(cluster.token)
@@ -76,6 +92,10 @@ class Proxy:
         while self.upstreams:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(self.upstreams.pop(), socket.SHUT_RDWR)
+
+    def fall_silent(self):
+        """The open connections stay open, and never carry another byte. New ones work."""
+        self.silences += 1
 
     def close(self):
         self.cause("down")

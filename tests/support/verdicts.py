@@ -1,6 +1,6 @@
 """What an agent would ask of its reconciler, without the agent."""
 
-from gpuward.cluster.containment import Desired
+from gpuward.cluster.node_view import Desired
 from tests.support.bench import Bench
 
 

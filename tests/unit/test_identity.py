@@ -101,7 +101,7 @@ def test_a_missing_card_whose_address_went_to_a_sibling_is_still_itself():
 @pytest.mark.parametrize("has_a_record", [True, False])
 def test_an_empty_slot_stays_failed_without_the_state_file(has_a_record):
     bench = without_a_card()
-    record = handover.record_for_node(bench.state.memory, unsaved=False)
+    record = handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=False)
     lose_the_state(bench, record if has_a_record else NodeRecord())
     for _ in range(PAST_THE_GRACE // 10):
         assert bench.run(10).verdict.node == "failed"
@@ -112,7 +112,7 @@ def test_an_empty_slot_stays_failed_without_the_state_file(has_a_record):
 def test_the_nodes_record_tells_a_resize_from_a_loss_without_the_state_file():
     bench = without_a_card(7)
     record, bench.cards = (
-        handover.record_for_node(bench.state.memory, unsaved=False),
+        handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=False),
         other_cards(4),
     )
     bench.boots += 1

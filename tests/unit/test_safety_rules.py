@@ -5,10 +5,11 @@ import random
 
 import pytest
 
-from gpuward.cluster.containment import Containment, Desired, plan
 from gpuward.health import machine
+from gpuward.health.quarantine import Answer, Fleet, TaintOptions, Taints, decide
 from gpuward.model.events import EventType
 from gpuward.model.faults import Clears
+from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import Status
 from tests.support.bench import LINKS, Bench
 
@@ -29,12 +30,13 @@ class Node:
     """The taint that the reconciler would keep."""
 
     def __init__(self):
-        self._present = Containment()
+        self._present = Taints()
 
     def is_tainted_by(self, bench):
-        desired = Desired(bench.verdict, bench.progress.record)
-        self._present = plan({"metadata": {}, "spec": {}}, self._present, desired, [], "NoSchedule")
-        return bool(self._present)
+        found = bench.verdict, bench.progress.record
+        fleet = Fleet(switch=Answer.YES, slot=Answer.YES)
+        self._present = decide(self._present, *found, TaintOptions(), fleet, Quarantine()).taints
+        return self._present.quarantines
 
 
 def harmless_step(bench, chance):

@@ -1,13 +1,24 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuward.cluster import capacity, gpu_operator
-from gpuward.cluster.dra import Offer
-from gpuward.health import validation
-from gpuward.health.validation import Obstacle, Terms
-from gpuward.model.devices import Device, MigDevice, Vendor
+from gpuward.health import command_runs, validation
+from gpuward.health.provisions import Surroundings
+from gpuward.health.validation import Terms
+from gpuward.model.devices import MigDevice, Vendor
 from gpuward.model.readings import Process, Status
+from gpuward.model.validation import Provisions
+from gpuward.model.workloads import Tenancy, Workload
 from tests.support.bench import Bench
+
+GPU = "nvidia.com/gpu"
+HAD = Provisions(("driver",), {GPU: 3}, 0, ("gpu/plugin",), {f"{GPU}.replicas": "1"})
+WELL = Surroundings(
+    "uid",
+    present=HAD,
+    resource_names=frozenset([GPU]),
+    knows_daemon_sets=True,
+    promised_files=frozenset(["driver"]),
+)
 
 
 @pytest.fixture
@@ -50,13 +61,102 @@ def test_a_suspect_check_restarts_the_settling(bench):
     assert (bench.run(25).stage, bench.run(10).stage) == ("pending", "passed")
 
 
-def test_an_unmet_check_fails_in_the_end_and_can_still_pass(bench):
-    bench.reboot()
-    bench.obstacles = [Obstacle("operator", "cuda-ready is missing")]
-    assert (bench.run(600).stage, bench.run(40).stage) == ("pending", "failed")
-    assert bench.progress.record.check == "operator"
-    bench.obstacles = []
+def having(**changes):
+    return replace(WELL, present=replace(HAD, **changes))
+
+
+@pytest.fixture
+def rebooted(bench):
+    """It had all that `WELL` has."""
+    bench.around = WELL
+    bench.run(1).reboot()
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("around", "check"),
+    [
+        (having(files=()), "operator"),
+        (having(capacity={GPU: 2}), "capacity"),
+        (having(capacity={}, plugin_labels={}), "capacity"),
+        (replace(having(capacity={}, plugins=()), knows_daemon_sets=False), "capacity"),
+    ],
+)
+def test_what_it_lacks_fails_it_in_the_end_and_it_can_still_pass(rebooted, around, check):
+    rebooted.around = around
+    assert (rebooted.run(600).stage, rebooted.run(40).stage) == ("pending", "failed")
+    assert rebooted.progress.record.check == check
+    rebooted.around = WELL
+    assert rebooted.run(1).stage == "passed"
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        replace(having(files=()), promised_files=frozenset()),
+        having(capacity={}, plugins=()),
+        replace(having(capacity={}), resource_names=frozenset()),
+        having(capacity={f"{GPU}.shared": 12}),
+        having(capacity={}, claimable=3),
+        having(capacity={GPU: 2}, plugin_labels={f"{GPU}.replicas": "2"}),
+        replace(having(files=(), capacity={}), is_stack_kept_out=True),
+    ],
+)
+def test_it_does_not_wait_for_what_is_no_longer_offered(rebooted, around):
+    rebooted.around = around
+    assert rebooted.run(35).stage == "passed"
+
+
+def test_a_reboot_that_removes_mig_instances_is_no_new_layout(bench):
+    def cut(*profiles):
+        for card in bench.cards:
+            card.become(mig_devices=tuple(MigDevice(1, 0, one, "") for one in profiles))
+
+    cut("1g", "1g")
+    bench.around = having(capacity={GPU: 6})
+    bench.run(1).reboot()
+    cut()
+    bench.around = having(capacity={})
+    assert bench.run(100).stage == "pending"
+    cut("7g")
     assert bench.run(1).stage == "passed"
+
+
+def test_what_a_failing_device_takes_with_it_is_not_forgotten(bench):
+    bench.around = WELL
+    bench.run(1).cards[0].status = Status.STALLED
+    bench.around = having(capacity={GPU: 2})
+    assert bench.run(200).faults == ["device-unresponsive"]
+    bench.cards[0].heal()
+    assert bench.run(100).progress.record.check == "capacity"
+
+
+def test_only_a_clear_with_no_fault_left_ends_the_wait(bench):
+    bench.around = WELL
+    bench.run(1).xid(0, 48)
+    bench.around = having(files=())
+    bench.clear("xid-13")
+    bench.clear()
+    assert bench.run(100).progress.record.check == "operator"
+    bench.clear()
+    bench.restart()
+    assert bench.run(35).stage == "passed"
+
+
+def test_a_clear_never_passes_devices_that_cannot_be_seen(bench):
+    bench.xid(0, 48)
+    for card in bench.cards:
+        card.listed = False
+    for _ in range(3):
+        bench.run(400, step=10).clear()
+    assert bench.run(100).stage != "passed"
+
+
+def test_a_drill_ends_on_a_node_with_no_device():
+    bench = Bench(gpus=0).run(5)
+    assert bench.stage == "pending"
+    bench.inject("xid-79", None, 10)
+    assert (bench.run(5).stage, bench.run(600).stage) == ("failed", "passed")
 
 
 def test_a_device_passes_by_itself_while_another_has_failed(bench):
@@ -67,61 +167,82 @@ def test_a_device_passes_by_itself_while_another_has_failed(bench):
     assert bench.progress.record.passed == {bench.cards[0].key, bench.cards[2].key}
 
 
+def with_commands(**options):
+    bench = Bench(**options)
+    bench.terms = Terms(0, 600, has_commands=True)
+    return bench
+
+
+def under_test(bench):
+    run = bench.progress.runs.current
+    return [n for n, card in enumerate(bench.cards) if run and card.key in run.subjects]
+
+
 def test_commands_wait_for_idle_devices_and_a_stale_result_counts_for_nothing(bench):
     bench.terms = Terms(0, 600, has_commands=True)
     for card in bench.cards:
         card.sample.processes = (Process(1, -1, 0, 0, 0),)
     fail_and_clear(bench)
-    assert (bench.run(2000).stage, bench.progress.testing) == ("pending", frozenset())
+    assert (bench.run(2000).stage, under_test(bench)) == ("pending", [])
     bench.cards[0].sample.processes = ()
-    testing = bench.run(1).progress.testing
-    assert testing == {bench.cards[0].key}
+    assert under_test(bench.run(1)) == [0]
+    stale = bench.progress.runs.current
     bench.xid(0, 62)
-    bench.progress = validation.commands_ended(bench.progress, testing, None, bench.now.uptime)
+    bench.clear()
+    assert under_test(bench.run(3)) == [0]
+    bench.end_commands(stale)
     assert bench.cards[0].key not in bench.progress.record.passed
 
 
-GPUS = [Device(Vendor.NVIDIA, n, f"GPU-{n}") for n in range(4)]
-MIGS = [replace(gpu, mig_devices=(MigDevice(1, 0, "", ""),) * 3) for gpu in GPUS]
-DCUS = [Device(Vendor.HYGON, n, f"DCU-{n}") for n in range(2)]
-GPU = "nvidia.com/gpu"
-
-
 @pytest.mark.parametrize(
-    ("devices", "resources", "labels", "offered", "matches"),
+    ("tenancy", "tested"),
     [
-        (GPUS, {GPU: "4", "nvidia.com/hostdev": "9"}, {}, 0, True),
-        (GPUS, {GPU: "3"}, {}, 0, False),
-        (GPUS, {f"{GPU}.shared": "40", GPU: "0"}, {}, 0, True),
-        (GPUS, {GPU: "12"}, {f"{GPU}.replicas": "4"}, 0, False),
-        (MIGS, {GPU: "12"}, {}, 0, True),
-        ([*MIGS[:2], *GPUS[2:]], {GPU: "2", "nvidia.com/mig-2g.20gb": "6"}, {}, 0, True),
-        (MIGS, {"nvidia.com/mig-2g.20gb": "9"}, {}, 0, False),
-        (GPUS, {}, {}, 4, True),
-        (GPUS, {}, {}, 3, False),
-        (GPUS, {}, {f"{GPU}.deploy.device-plugin": "true"}, 0, False),
-        (GPUS, {}, {}, 0, True),
-        (DCUS, {"hygon.com/dcunum": "8", "hygon.com/dcumem": "7"}, {}, 0, True),
-        (DCUS, {"hygon.com/hcu": "1"}, {}, 0, False),
+        (Tenancy({"0000:10:00": (Workload("a", "b", "c"),)}), [1, 2]),
+        (Tenancy(unplaced=frozenset([Vendor.NVIDIA])), [3]),
+        (Tenancy(known=False, asked_at=1), []),
     ],
 )
-def test_capacity(devices, resources, labels, offered, matches):
-    node = {"metadata": {"labels": labels}, "spec": {}, "status": {"capacity": resources}}
-    offers = [Offer("gpu.nvidia.com", "n", f"gpu-{n}", f"GPU-{n}", "") for n in range(offered)]
-    assert (capacity.mismatch(node, offers, devices) is None) == matches
+def test_commands_leave_what_is_or_may_be_allocated(tenancy, tested):
+    bench = with_commands(dcus=1).run(3)
+    assert under_test(bench) == [0, 1, 2]
+    bench.state = replace(bench.state, tenancy=tenancy)
+    assert under_test(bench.run(1)) == tested
 
 
-@pytest.mark.parametrize(
-    ("label", "value", "pauses"),
-    [
-        ("gpu-driver-upgrade-state", "upgrade-required", False),
-        ("gpu-driver-upgrade-state", "pod-restart-required", True),
-        ("gpu-driver-upgrade-state", "upgrade-failed", False),
-        ("mig.config.state", "pending", True),
-        ("mig.config.state", "failed", False),
-        ("gpu.deploy.dcgm", "paused-for-driver-upgrade", True),
-        ("gpu.deploy.dcgm", "false", False),
-    ],
-)
-def test_maintenance(label, value, pauses):
-    assert bool(gpu_operator.maintenance({f"nvidia.com/{label}": value})) == pauses
+def test_a_clear_lets_busy_devices_pass_untested():
+    bench = with_commands()
+    bench.cards[0].sample.processes = (Process(1, -1, 0, 0, 0),)
+    bench.run(3).clear()
+    assert (bench.run(1).stage, under_test(bench)) == ("pending", [1, 2])
+    bench.end_commands(bench.progress.runs.current)
+    assert bench.stage == "passed"
+
+
+@pytest.mark.parametrize("severity", ["degraded", "failed"])
+def test_a_failed_command_is_a_fault_until_it_succeeds_there(severity):
+    overrides = {"validation-command-failed": {"severity": severity}}
+    bench = with_commands(dcus=1, overrides=overrides).run(3)
+    bench.end_commands(bench.progress.runs.current, "`check` ended with status 1")
+    assert under_test(bench) == [3]
+    bench.end_commands(bench.progress.runs.current)
+    assert (bench.verdict.node, bench.stage, under_test(bench)) == (severity, "failed", [])
+    assert under_test(bench.run(command_runs.RETRY_SECONDS)) == [0, 1, 2]
+    bench.end_commands(bench.progress.runs.current)
+    assert (bench.faults, bench.stage, bench.failures) == ([], "passed", [0] * 4)
+
+
+def test_taking_the_commands_away_ends_their_fault():
+    bench = with_commands().run(3)
+    bench.end_commands(bench.progress.runs.current, "`typo` cannot start")
+    bench.terms = Terms(0, 600)
+    bench.restart()
+    assert (bench.run(3).faults, bench.stage) == ([], "passed")
+
+
+def test_a_new_node_shows_all_anew(bench):
+    bench.around = WELL
+    assert bench.run(1).stage == "passed"
+    bench.around = replace(WELL, node_uid="another", is_new=True, present=Provisions(("driver",)))
+    assert bench.run(validation.ABANDON_SECONDS + 60).progress.record.check == "capacity"
+    bench.around = replace(bench.around, present=Provisions(("driver",), claimable=1))
+    assert bench.run(1).stage == "passed"

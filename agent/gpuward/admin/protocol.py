@@ -56,6 +56,7 @@ class Reply(Struct):
     body: str = ""
     validation: Validation = Validation()
     faults: list[Fault] = []
+    given_up: str = ""  # What validation was waiting for, until a `clear` told it not to.
     error: str | None = None
     exit_status: int = 0
 

@@ -17,8 +17,9 @@ from gpuward.admin import protocol
 from gpuward.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import NO_INDEX, Vendor, slot_of
-from gpuward.model.faults import NODE, Fault
+from gpuward.model.faults import NODE
 from gpuward.monitor.monitor import Monitor
+from gpuward.monitor.tester import Tester
 from gpuward.runtime.errors import InputError, UserError
 from gpuward.sinks.http import Request, Route
 from gpuward.sources.devices import Devices
@@ -26,12 +27,14 @@ from gpuward.sources.devices import Devices
 log = logging.getLogger(__name__)
 
 LONGEST_DRILL = 86400
+PAUSE_PATIENCE = protocol.TIMEOUT - 5
 COMMANDS = msgspec.json.Decoder(Clear | Get | Inject | Pause | Resume | Validate)
 
 
 class Agent(Protocol):
     monitor: Monitor
     devices: Devices
+    tester: Tester
 
     def devices_changed(self) -> None: ...
 
@@ -76,8 +79,7 @@ class AdminServer:
                 if isinstance(command, Get):
                     reply = Reply(self._get(command))
                 else:
-                    faults = await self._obey(command)
-                    reply = Reply(validation=self._agent.monitor.validation, faults=faults)
+                    reply = await self._obey(command)
             except UserError as error:
                 reply = Reply(error=str(error), exit_status=error.exit_status)
             except ValueError as error:
@@ -92,8 +94,9 @@ class AdminServer:
             raise UserError(f"the agent has nothing at {command.path}?{command.query}")
         return response.body.decode()
 
-    async def _obey(self, command: protocol.Command) -> list[Fault]:
+    async def _obey(self, command: protocol.Command) -> Reply:
         monitor, faults = self._agent.monitor, []
+        before = monitor.validation
         match command:
             case Clear(reason, device):
                 # A later release may have left a fault whose reason this one does not know.
@@ -112,13 +115,29 @@ class AdminServer:
                 if retry or again:
                     monitor.revalidate(again=again)
             case _:
-                pausing = isinstance(command, Pause)
-                log.info("Pausing: letting go of the drivers" if pausing else "Resuming")
-                self._agent.devices.set_pause("an operator", set(Vendor) if pausing else set())
-                await self._agent.devices.released("an operator")
-                self._agent.devices_changed()
+                await self._set_pause(isinstance(command, Pause))
         await monitor.published()
-        return faults
+        after = monitor.validation
+        has_given_up = isinstance(command, Clear) and not faults and after.awaited != before.awaited
+        return Reply(
+            validation=after, faults=faults, given_up=before.awaited if has_given_up else ""
+        )
+
+    async def _set_pause(self, pausing: bool) -> None:
+        agent = self._agent
+        log.info("Pausing: letting go of the drivers" if pausing else "Resuming")
+        agent.devices.set_pause("an operator", set(Vendor) if pausing else set())
+        agent.devices_changed()  # Which ends any validation command.
+        try:
+            async with asyncio.timeout(PAUSE_PATIENCE):
+                await agent.devices.released("an operator")
+                if pausing:
+                    await agent.tester.idle()
+        except TimeoutError:
+            raise UserError(
+                "a validation command is stuck in the driver: reboot the node"
+            ) from None
+        agent.devices_changed()
 
     def _first_device(self, reason: str) -> str:
         devices = [sample.device for sample in self._agent.devices.samples(time.monotonic())]

@@ -9,21 +9,18 @@ from gpuward.cli.completion import complete_reason
 from gpuward.cli.options import echo, read_duration, with_json, with_settings
 
 if TYPE_CHECKING:
-    from gpuward.admin.protocol import Command
-    from gpuward.model.faults import Fault
+    from gpuward.admin.protocol import Command, Reply
 
 with_device = click.option(
     "--device", "--gpu", metavar="DEVICE", help="Its index, UUID, serial or PCI address."
 )
 
 
-def _send(
-    command: "Command", config_file: Path | None, assignments: tuple[str, ...]
-) -> "list[Fault]":
+def _send(command: "Command", config_file: Path | None, assignments: tuple[str, ...]) -> "Reply":
     from gpuward import config
     from gpuward.admin.protocol import send
 
-    return send(config.load(config_file, assignments).state_dir, command).faults
+    return send(config.load(config_file, assignments).state_dir, command)
 
 
 @click.command()
@@ -41,13 +38,19 @@ def clear(
     """Clear faults after a repair: all of them, or those of one REASON or device.
 
     A fault whose reading is still bad comes back. Clearing a card that is missing says that it was
-    taken out on purpose.
+    taken out on purpose. With no fault left, it tells validation to stop waiting for what the node
+    had before.
     """
     from gpuward.admin.protocol import Clear
 
-    faults = _send(Clear(reason, device), config_file, assignments)
-    lines = [f"Cleared {fault.reason} on {fault.subject}." for fault in faults]
-    echo(as_json, {"cleared": faults}, "\n".join(lines) or "No such fault stands.")
+    reply = _send(Clear(reason, device), config_file, assignments)
+    lines = [f"Cleared {fault.reason} on {fault.subject}." for fault in reply.faults]
+    lines = lines or ["No such fault stands."]
+    result: dict[str, object] = {"cleared": reply.faults}
+    if reply.given_up:
+        lines.append(f"No longer waiting for {reply.given_up}.")
+        result["no_longer_awaited"] = reply.given_up
+    echo(as_json, result, "\n".join(lines))
 
 
 @click.command()
@@ -68,7 +71,7 @@ def inject(
     from gpuward.admin.protocol import Inject
 
     seconds = read_duration("--duration", duration, "1s")
-    (fault,) = _send(Inject(reason, seconds, device), config_file, assignments)
+    (fault,) = _send(Inject(reason, seconds, device), config_file, assignments).faults
     text = f"Drill {fault.reason} ({fault.severity}) on {fault.subject}. It ends in {seconds:g} s."
     echo(as_json, {"raised": [fault]}, text)
 

@@ -52,10 +52,11 @@ def validate(
     else:
         result = _on_its_own(settings, deadline)
     why = f": {result.check}: {result.detail}" if result.check else "."
+    advice = f"\n{result.way_out}" if result.way_out else ""
     echo(
         as_json,
         result.public,
-        f"Validation {'is ' * (result.stage == 'pending')}{result.stage}{why}",
+        f"Validation {'is ' * (result.stage == 'pending')}{result.stage}{why}{advice}",
     )
     sys.exit(result.stage != "passed")
 
@@ -82,7 +83,7 @@ def _asking(url: str, ca_file: Path | None) -> Callable[[], "Validation"]:
 
     def ask() -> Validation:
         found = agent.status().validation
-        return Validation(found.state, found.check, found.detail)
+        return Validation(found.state, found.check, found.detail, way_out=found.way_out)
 
     return ask
 
@@ -110,7 +111,7 @@ def _on_its_own(settings: "Settings", deadline: float) -> "Validation":
             otlp=unset.otlp,
             mqtt=unset.mqtt,
             compat=unset.compat,
-            kubernetes=replace(settings.kubernetes, kubeconfig=None, pod_resources_socket=None),
+            kubernetes=replace(settings.kubernetes, kubeconfig=None),
             validation=replace(settings.validation, settle=settle),
         )
         agent = Agent(alone, writes_to_cluster=False)

@@ -55,6 +55,7 @@ class ValidationStatus(Struct, frozen=True):
     state: Stage
     check: str
     detail: str
+    way_out: str = ""
 
 
 class Status(Struct, frozen=True, kw_only=True):

@@ -19,7 +19,9 @@ from gpuward.runtime.errors import InputError
 
 JSON = "application/json"
 TIMEOUTS = (5.0, 15.0)  # To connect, and to read.
-WATCH_SECONDS = (240, 360)
+# A proxy that has dropped a connection can stay silent, and bookmarks come only once a minute. So
+# the server is asked to end each watch soon, and one that outlasts that is dead.
+WATCH_SECONDS, WATCH_MARGIN = (35, 45), 8.0
 PAGE_SIZE = "500"
 MOST_CONNECTIONS = 10
 LONGEST_RETRY_AFTER = 60
@@ -34,8 +36,9 @@ class Api:
 
     def _connect(self) -> ApiClient:
         settings = Configuration()
-        # Once, for a kept connection that the server has closed. Callers do their own back-off.
-        settings.retries = urllib3.Retry(1, respect_retry_after_header=False)
+        # Callers try again themselves. A retry here would double the wait on a dead connection.
+        settings.retries = urllib3.Retry(0, respect_retry_after_header=False)
+        settings.keep_alive = True
         settings.connection_pool_maxsize = MOST_CONNECTIONS
         try:
             if self._kubeconfig is None:
@@ -61,6 +64,7 @@ class Api:
             yield from page["items"] or []
             if not page["metadata"].get("continue"):
                 return
+            query.pop("resourceVersion", None)  # The first page has fixed it.
             query["continue"] = page["metadata"]["continue"]
 
     def patch(self, path: str, body: Json, kind: str) -> Json:
@@ -89,18 +93,16 @@ class Api:
             if error.status not in (NOT_FOUND, CONFLICT):
                 raise
 
-    def watch(self, path: str, query: dict[str, str], version: str) -> Iterator[Json]:
+    def watch(self, path: str, query: dict[str, str], version: str) -> Iterator[bytes]:
+        """Each line is an event. An empty one comes first, as soon as the server has accepted."""
         seconds = random.randint(*WATCH_SECONDS)
         query = {**query, "watch": "true", "resourceVersion": version}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        with _answering():
-            stream = self._send("GET", path, None, JSON, query, seconds + TIMEOUTS[1]).response
+        with self._answering():
+            stream = self._send("GET", path, None, JSON, query, seconds + WATCH_MARGIN).response
             with contextlib.closing(stream):
-                for line in stream:
-                    event: Json = json.loads(line)
-                    if event["type"] == "ERROR":
-                        raise ApiError(event["object"]["code"], event["object"].get("message", ""))
-                    yield event
+                yield b""
+                yield from stream
             stream.release_conn()
 
     def _call(
@@ -111,7 +113,7 @@ class Api:
         kind: str = JSON,
         query: dict[str, str] | None = None,
     ) -> Json:
-        with _answering():
+        with self._answering():
             answer: Json = json.loads(
                 self._send(method, path, body, kind, query, TIMEOUTS[1]).read()
             )
@@ -153,16 +155,16 @@ class Api:
         except InputError as error:
             raise ApiError(401, str(error)) from None
 
-
-@contextlib.contextmanager
-def _answering() -> Iterator[None]:
-    try:
-        yield
-    except _NO_ANSWER as error:
-        cause = getattr(error, "reason", None) or error
-        raise ApiError(0, f"the API server does not answer: {cause}") from None
-    except ValueError:
-        raise ApiError(0, "the API server's answer is not JSON") from None
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        try:
+            yield
+        except _NO_ANSWER as error:
+            self._client.rest_client.close()  # The idle connections are probably dead as well.
+            cause = getattr(error, "reason", None) or error
+            raise ApiError(0, f"the API server does not answer: {cause}") from None
+        except ValueError:
+            raise ApiError(0, "the API server's answer is not JSON") from None
 
 
 def _without_contents(error: Exception) -> str:

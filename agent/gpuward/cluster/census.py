@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.budget import Limits, agents_daemon_sets, kind_of
-from gpuward.cluster.containment import is_overridden
 from gpuward.cluster.errors import FORBIDDEN, ApiError, Json
+from gpuward.cluster.taints import is_overridden
 from gpuward.model.devices import Vendor
 from gpuward.model.faults import Fault, Health, rank, worst
 from gpuward.model.quarantine import Mode, Role

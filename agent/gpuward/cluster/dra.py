@@ -114,7 +114,9 @@ def own_rules(api: "Api", path: str, node_name: str) -> dict[str, Json]:
 def rule_for(node: Json, offer: Offer, subject: str, taint: Json) -> Json:
     """Without its pool, a rule would hit the device of that name on every node."""
     name = node["metadata"]["name"]
-    identity = names.digest(name, *offer[:3], offer.gpu, taint["value"], taint["effect"])
+    # The default key is left out, so that rules from before keys could be set keep their names.
+    key = [] if taint["key"] == names.UNHEALTHY_TAINT else [taint["key"]]
+    identity = names.digest(name, *offer[:3], offer.gpu, taint["value"], taint["effect"], *key)
     return {
         "metadata": {
             "name": f"gpuward-{identity}",

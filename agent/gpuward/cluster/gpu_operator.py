@@ -2,13 +2,6 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from gpuward.cluster import names
-from gpuward.cluster.errors import Json
-
-if TYPE_CHECKING:
-    from gpuward.cluster.api import Api
 
 DEPLOY = "nvidia.com/gpu.deploy."
 # Each readiness file, and the operand whose label calls for it.
@@ -19,28 +12,34 @@ OPERANDS = {
     "plugin": "device-plugin",
 }
 UPGRADE_LABEL, MIG_LABEL = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mig.config.state"
-# `upgrade-required` only means that the node waits its turn.
-NOT_UPGRADING = ("", "upgrade-required", "upgrade-done", "upgrade-failed")
-APPS = (
-    *("nvidia-driver-daemonset", "nvidia-container-toolkit-daemonset"),
-    *("nvidia-operator-validator", "nvidia-device-plugin-daemonset"),
-)
+# The one state in which the old driver is unloaded. Before it, jobs may run on for days, and the
+# driver manager asks the driver's clients to leave by pausing their labels.
+REPLACING_THE_DRIVER = "pod-restart-required"
 
 
 def maintenance(labels: dict[str, str]) -> str | None:
     """Why the driver must be let go of, if it must."""
     paused = " ".join(value for name, value in labels.items() if name.startswith(DEPLOY))
-    if labels.get(UPGRADE_LABEL, "") not in NOT_UPGRADING or "paused-for-driver-upgrade" in paused:
+    if labels.get(UPGRADE_LABEL) == REPLACING_THE_DRIVER or "paused-for-driver-upgrade" in paused:
         return "the GPU Operator is upgrading the driver"
     if labels.get(MIG_LABEL) in ("pending", "rebooting") or "paused-for-mig-change" in paused:
         return "the GPU Operator is changing the MIG layout"
     return None
 
 
+def without_pauses(labels: dict[str, str]) -> dict[str, str]:
+    """As they will be again, since an operand that is paused has not been switched off."""
+    return {
+        name: "true" if name.startswith(DEPLOY) and "paused-for-" in value else value
+        for name, value in labels.items()
+    }
+
+
 def enabled_components(labels: dict[str, str]) -> list[str]:
+    """Those that the labels allow. Whether the Operator has installed them, they do not say."""
+
     def is_on(operand: str) -> bool:
-        value = labels.get(DEPLOY + operand, "")
-        return value == "true" or "paused-for-" in value
+        return without_pauses(labels).get(DEPLOY + operand) == "true"
 
     # The validator writes the files, but for the driver's, which the toolkit writes too.
     if labels.get(f"{DEPLOY}operator-validator") == "false":
@@ -55,38 +54,3 @@ def ready_since(folder: Path) -> dict[str, float]:
         with contextlib.suppress(OSError):
             found[component] = (folder / f"{component}-ready").stat().st_mtime
     return found
-
-
-def kept_out(api: "Api", node: Json) -> list[str]:
-    """The Operator's DaemonSets that have no pod here, and that our own taints keep out. Blocks."""
-    ours = [
-        taint
-        for taint in names.taints_of(node)
-        if taint["key"] in names.BLOCKING_TAINTS and taint["effect"] != "PreferNoSchedule"
-    ]
-    if not ours:
-        return []
-    of_apps = {"labelSelector": f"app in ({','.join(APPS)})"}
-    here = of_apps | names.on_node(node["metadata"]["name"])
-    running = {names.labels_of(pod)["app"] for pod in api.list("/api/v1/pods", here)}
-    labels, found = names.labels_of(node), []
-    for daemon_set in api.list("/apis/apps/v1/daemonsets", of_apps):
-        app, spec = names.labels_of(daemon_set)["app"], daemon_set["spec"]["template"]["spec"]
-        belongs = (spec.get("nodeSelector") or {}).items() <= labels.items()
-        admitted = all(
-            any(_tolerates(one, taint) for one in spec.get("tolerations") or []) for taint in ours
-        )
-        if belongs and not admitted and app not in running:
-            found.append(app)
-    return found
-
-
-def _tolerates(toleration: Json, taint: Json) -> bool:
-    return (
-        toleration.get("key", "") in ("", taint["key"])
-        and toleration.get("effect", "") in ("", taint["effect"])
-        and (
-            toleration.get("operator") == "Exists"
-            or toleration.get("value", "") == taint.get("value", "")
-        )
-    )

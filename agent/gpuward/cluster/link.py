@@ -5,23 +5,25 @@ import contextlib
 import logging
 import math
 import random
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from gpuward.cluster import dra, fleet, names, node_view
-from gpuward.cluster.containment import Desired
+from gpuward.cluster import dra, fleet, names, node_view, problems, taint_keys
 from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError, Backoff, Json
 from gpuward.cluster.node_events import NodeEvents
+from gpuward.cluster.node_view import Desired
 from gpuward.cluster.reconciler import Options, Reconciler, View
 from gpuward.cluster.watch import Watched
 from gpuward.cluster.workloads.pods import slim_pod
+from gpuward.cluster.writer import Claim
 from gpuward.model import metrics
 from gpuward.model.cards import NodeRecord
 from gpuward.model.faults import Fault, Health
 from gpuward.model.metrics import Measurement
-from gpuward.model.quarantine import Cause, Mode, Quarantine, Standing
+from gpuward.model.quarantine import Cause, Mode, Quarantine, Role, Standing
 from gpuward.runtime.logs import Complaint
 from gpuward.runtime.tasks import IMPORTING, off_loop, wait_for_event
 
@@ -30,9 +32,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-RESYNC_SECONDS = 60.0
+RESYNC_SECONDS, SHORTEST_PAUSE = 60.0, 1.0
 REDISCOVER_SECONDS = 600.0
 LARGEST_HERD, HERD_SECONDS = 5000, 3.0
+# How long the first taint waits to learn of DRA, without which the whole node is tainted.
+DRA_PATIENCE = 3.0
+NEEDED_WATCHES, DRA_WATCHES = ("node", "fleet"), ("slices", "rules")
 
 
 class Judge(Protocol):
@@ -63,15 +68,20 @@ def _herd_delay() -> float:
 
 
 class ClusterLink:
+    """`changes` counts what the watches have brought, so that others can tell when to look."""
+
     def __init__(self, kubeconfig: Path | None, options: Options, judge: Judge) -> None:
         self._kubeconfig, self._options, self._judge = kubeconfig, options, judge
-        self._changed = asyncio.Event()
+        self._changed, self._rediscover = asyncio.Event(), asyncio.Event()
         self._complaint = Complaint(log)
         self._watches: dict[str, Watched] = {}
-        self._paths = dra.Paths()
+        self._paths: dra.Paths | None = None
         self._reconciler: Reconciler | None = None
         self._recalled = self._may_write = False
-        self._errors = 0
+        self._waits_for_dra = True
+        self._error: ApiError | None = None
+        self._discovery_error: ApiError | None = None
+        self._errors = self.changes = 0
         self.api: Api | None = None
         self.events = NodeEvents()
         self.quarantine: Quarantine | None = None
@@ -86,7 +96,9 @@ class ClusterLink:
 
     @property
     def has_synced(self) -> bool:
-        return self.node is not None and all(watch.has_tried for watch in self._watches.values())
+        """The Node has been read, and DRA's objects have been read or have failed to be."""
+        has_discovered = self._paths is not None or self._discovery_error is not None
+        return self.node is not None and has_discovered and self._have_tried(DRA_WATCHES)
 
     @property
     def problem(self) -> str | None:
@@ -95,8 +107,7 @@ class ClusterLink:
     def pods(self) -> list[Json]:
         """They are watched only once somebody asks."""
         if self.api and self._recalled and "pods" not in self._watches:
-            query = names.on_node(self._options.node)
-            self._watches["pods"] = Watched(self.api, "/api/v1/pods", query, lambda: None, slim_pod)
+            self._watch("pods", names.PODS_PATH, names.on_node(self._options.node), slim_pod)
         return self._values("pods")
 
     def nudge(self) -> None:
@@ -104,9 +115,10 @@ class ClusterLink:
 
     def measurements(self) -> Iterator[Measurement]:
         sink, now = {"sink": "kubernetes"}, self.quarantine or Quarantine()
-        reached = self._recalled and self.problem is None and not self._watches["node"].is_broken
-        yield metrics.SINK_UP, sink, reached
-        yield metrics.SINK_ERRORS, sink, self._errors
+        is_connected = self._recalled and all(map(self._is_current, NEEDED_WATCHES))
+        errors = self._errors + sum(watch.failures for watch in self._watches.values())
+        yield metrics.SINK_UP, sink, is_connected and not (self._error or self._rival)
+        yield metrics.SINK_ERRORS, sink, errors
         yield metrics.SINK_DROPPED, sink, self.events.dropped
         if self._reconciler is None or not self._recalled:
             return
@@ -118,6 +130,13 @@ class ClusterLink:
         if (cap := self._reconciler.budget.cap) is not None and now.standing is not Standing.NONE:
             yield metrics.QUARANTINE_CAP, {}, cap
 
+    @property
+    def _rival(self) -> Claim | None:
+        reconciler = self._reconciler
+        if reconciler and reconciler.election and not reconciler.is_writer:
+            return reconciler.election.rival
+        return None
+
     async def run(self) -> None:
         api = self.api = await off_loop(partial(_connect, self._kubeconfig))
         reconciler = self._reconciler = Reconciler(api, self._options)
@@ -126,82 +145,117 @@ class ClusterLink:
             ("fleet", names.config_maps_path(self._options.namespace), names.FLEET_CONFIG_MAP),
         ):
             self._watch(watch_name, path, {"fieldSelector": f"metadata.name={name}"})
+        asyncio.get_running_loop().call_later(DRA_PATIENCE, self._stop_waiting_for_dra)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(
                     self.events.run(api, lambda: self.node if self._may_write else None)
                 )
+                tasks.create_task(self._discover_for_ever(api))
                 await self._reconcile_for_ever(api, reconciler)
         finally:
             for watch in self._watches.values():
                 watch.stop()
 
+    def _stop_waiting_for_dra(self) -> None:
+        self._waits_for_dra = False
+        self.nudge()
+
+    async def _discover_for_ever(self, api: "Api") -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                self._follow_dra(await off_loop(partial(dra.discover, api)))
+            except ApiError as error:
+                self._errors += 1
+                self._discovery_error, pause = error, backoff.after(error)
+            else:
+                backoff.reset()
+                self._discovery_error, pause = None, REDISCOVER_SECONDS
+            self._on_watch("discovery")
+            await wait_for_event(self._rediscover, pause)
+
     async def _reconcile_for_ever(self, api: "Api", reconciler: Reconciler) -> None:
-        loop, backoff, discover_at = asyncio.get_running_loop(), Backoff(), 0.0
+        backoff = Backoff()
         while True:
             self._changed.clear()
             try:
-                if loop.time() >= discover_at:
-                    self._follow_dra(await off_loop(partial(dra.discover, api)))
-                    discover_at = loop.time() + REDISCOVER_SECONDS
                 await self._reconcile(api, reconciler)
             except ApiError as error:
                 self._errors += 1
-                self._complain(error)
+                self._error = error
+                self._tell_problems()
                 if error.status == NOT_FOUND and self.node:  # An upgrade may drop an API version.
-                    discover_at = 0
+                    self._rediscover.set()
                 await asyncio.sleep(error.retry_after)
                 pause = backoff.after(error) - error.retry_after
             else:
-                self._complaint.withdraw(f"Node {self._options.node} is up to date again")
+                self._error = None
+                self._tell_problems()
                 backoff.reset()
                 pause = RESYNC_SECONDS * random.uniform(0.5, 1)
+            if reconciler.election and (due := reconciler.election.next_look):
+                pause = min(pause, max(due - time.monotonic(), SHORTEST_PAUSE))
             await wait_for_event(self._changed, pause)
 
     async def _reconcile(self, api: "Api", reconciler: Reconciler) -> None:
-        if not all(
-            self._watches[name].has_tried for name in self._watches.keys() - {"pods", "slots"}
-        ):
+        if not self._have_tried(NEEDED_WATCHES):
             return
         node = self.node or await off_loop(partial(api.get, reconciler.path))
         if not self._recalled:
             self._recalled = True
             self._judge.recall(node_view.recorded_faults(node), node_view.record_on(node))
+        if self._waits_for_dra and not self.has_synced:
+            return
         desired, view = self._judge.desired(), self._view(node)
         verdict = desired.verdict
         # Until discovery has ended, every restart would briefly say "unknown".
         is_urgent = verdict.node is Health.FAILED and not view.offers
-        has_accelerators = verdict.devices or verdict.faults or not verdict.counted
+        has_accelerators = verdict.faults or not verdict.has_nothing_to_watch
         was_ours = names.HEALTH_LABEL in names.labels_of(node)
-        if not (is_urgent or (desired.ready and (has_accelerators or was_ours))):
+        is_ours = has_accelerators or was_ours or self._is_let_in_empty(node, desired)
+        if not (is_urgent or (desired.ready and is_ours)):
             return
         try:
             await off_loop(partial(reconciler.reconcile, view, desired))
         finally:
             self._report(reconciler)
 
+    def _is_let_in_empty(self, node: Json, desired: Desired) -> bool:
+        is_new = taint_keys.find(node, Role.UNVALIDATED, self._options.keys) is not None
+        return is_new and desired.validation.may_be_empty
+
     def _view(self, node: Json) -> View:
-        can_taint_devices = "rules" in self._watches and self._watches["rules"].items is not None
-        slots = self._watches.get("slots")
+        rules = self._watches.get("rules")
+        is_unknown = self._paths is None or (rules is not None and not rules.is_current)
+        # Where the agent may not list them, it has not made any either.
+        is_refused = (
+            rules and rules.items is None and rules.error and rules.error.status == FORBIDDEN
+        )
         return View(
             node,
             fleet.mode_in(next(iter(self._values("fleet")), None)),
-            self.offers,
-            self._paths.rules if can_taint_devices else None,
+            # Old names could put a rule on the wrong device.
+            self.offers if self._is_current("slices") else [],
+            rules.path if rules and rules.is_current else None,
             bool(self._values("rules")),
-            slots.values if slots and slots.has_tried and not slots.is_broken else None,
+            self._values("slots") if self._is_current("slots") else None,
+            switch_is_watched=self._is_current("fleet"),
+            rules_are_hidden=is_unknown and not is_refused,
         )
 
     def _report(self, reconciler: Reconciler) -> None:
-        self._may_write = reconciler.mode is not Mode.OFF
+        self._may_write = reconciler.is_writer and reconciler.mode is not Mode.OFF
         before, after = self.quarantine or reconciler.before, reconciler.quarantine
-        if before is not None:
+        if not reconciler.is_writer:
+            self.quarantine = None if before is None and after == Quarantine() else after
+        elif before is not None:
             self.quarantine = after
             if after != before:
                 self._judge.quarantine_changed(before, after)
         if self._may_write:
             self.events.nudge()
-        else:
+        elif self._rival or reconciler.mode is Mode.OFF:
             self.events.discard_all()
         if after.cause is not Cause.BUDGET:
             self._unwatch("slots")
@@ -209,10 +263,10 @@ class ClusterLink:
             self._watch("slots", reconciler.budget.path, names.SLOTS_QUERY)
 
     def _follow_dra(self, paths: dra.Paths) -> None:
-        node = self._options.node
+        node, before = self._options.node, self._paths or dra.Paths()
         for name, old, new, query in (
-            ("slices", self._paths.slices, paths.slices, names.on_node(node)),
-            ("rules", self._paths.rules, paths.rules, dra.own_rules_query(node)),
+            ("slices", before.slices, paths.slices, names.on_node(node)),
+            ("rules", before.rules, paths.rules, dra.own_rules_query(node)),
         ):
             if new != old:
                 self._unwatch(name)
@@ -220,7 +274,13 @@ class ClusterLink:
                     self._watch(name, new, query)
         self._paths = paths
 
-    def _watch(self, name: str, path: str, query: dict[str, str]) -> None:
+    def _watch(
+        self,
+        name: str,
+        path: str,
+        query: dict[str, str],
+        slim: Callable[[Json], Json] = lambda thing: thing,
+    ) -> None:
         assert self.api is not None
         loop = asyncio.get_running_loop()
 
@@ -228,26 +288,43 @@ class ClusterLink:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(self._on_watch, name)
 
-        self._watches[name] = Watched(self.api, path, query, changed)
+        self._watches[name] = Watched(self.api, path, query, changed, slim)
 
     def _on_watch(self, name: str) -> None:
+        error = self._watches[name].error if name in self._watches else None
+        if name in DRA_WATCHES and error and error.status == NOT_FOUND:
+            self._rediscover.set()
         if name == "slots":
             asyncio.get_running_loop().call_later(_herd_delay(), self.nudge)
+        elif name == "pods":
+            self._tell_problems()
         else:
+            self.changes += 1
             self._judge.cluster_changed()
             self.nudge()
 
     def _unwatch(self, name: str) -> None:
-        if name in self._watches:
-            self._watches.pop(name).stop()
+        if watch := self._watches.pop(name, None):
+            self._errors += watch.failures
+            watch.stop()
 
     def _values(self, name: str) -> list[Json]:
         return self._watches[name].values if name in self._watches else []
 
-    def _complain(self, error: ApiError) -> None:
-        fixes = {
-            FORBIDDEN: "; docs/security.md lists what the agent may do",
-            NOT_FOUND: "" if self.node else "; set `node` or $NODE_NAME to this Node's name",
-        }
-        fix = fixes.get(error.status, "")
-        self._complaint.make(f"Cannot update Node {self._options.node}, still trying: {error}{fix}")
+    def _is_current(self, name: str) -> bool:
+        return name in self._watches and self._watches[name].is_current
+
+    def _have_tried(self, which: tuple[str, ...]) -> bool:
+        return all(self._watches[name].has_tried for name in which if name in self._watches)
+
+    def _tell_problems(self) -> None:
+        if not self._have_tried(NEEDED_WATCHES):
+            return
+        failing = {watch.path: watch.error for watch in self._watches.values() if watch.error}
+        if self._discovery_error:
+            failing[dra.GROUP] = self._discovery_error
+        node = self._options.node
+        if text := problems.describe(node, self.node, self._error, failing, self._rival):
+            self._complaint.make(text)
+        else:
+            self._complaint.withdraw(f"Node {node} is up to date again")

@@ -9,7 +9,6 @@ from gpuward.cluster.errors import Json
 UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"
 UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user's to add, and ours to lift.
-BLOCKING_TAINTS = (UNHEALTHY_TAINT, UNVALIDATED_TAINT)
 CONDITION = "GPUUnhealthy"
 HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"
 INVENTORY_LABELS = {
@@ -25,7 +24,9 @@ COMPONENT = "gpuward"
 BUDGET_LABEL, POOL_LABEL, NODE_LABEL = "gpuward.io/budget", "gpuward.io/pool", "gpuward.io/node"
 SUBJECT_ANNOTATION, UUID_ANNOTATION = "gpuward.io/subject", "gpuward.io/uuid"
 SLOTS_QUERY = {"labelSelector": BUDGET_LABEL}
-NODES_PATH = "/api/v1/nodes"
+NODES_PATH, PODS_PATH = "/api/v1/nodes", "/api/v1/pods"
+# Lets the API server answer a list from its cache, and not read every object from etcd.
+FROM_CACHE = {"resourceVersion": "0"}
 # Core Events about a Node are accepted only here.
 EVENTS_PATH = "/api/v1/namespaces/default/events"
 
@@ -60,7 +61,7 @@ def annotations_of(thing: Json) -> dict[str, str]:
 
 
 def taints_of(node: Json) -> list[Json]:
-    return node["spec"].get("taints") or []
+    return node.get("spec", {}).get("taints") or []
 
 
 def condition_of(node: Json) -> Json:

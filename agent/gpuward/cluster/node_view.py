@@ -3,14 +3,15 @@
 from math import isnan
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.cluster import names
-from gpuward.cluster.containment import Desired, find_taint, is_overridden, taint_for
 from gpuward.cluster.errors import Json
+from gpuward.health.quarantine import is_fit
 from gpuward.model.cards import NodeRecord
 from gpuward.model.events import timestamp
-from gpuward.model.faults import Fault, Health, Severity, rank
+from gpuward.model.faults import Fault, Health, Verdict, rank
 from gpuward.model.metrics import slot
 from gpuward.model.quarantine import Quarantine, Standing
 from gpuward.model.readings import Sample
@@ -20,6 +21,19 @@ from gpuward.model.validation import Validation
 # A Node's annotations hold 256 KiB between them.
 MOST_ANNOTATED_FAULTS, MOST_ANNOTATED_WORKLOADS = 32, 8
 MEMORY_TOTAL = slot("memory_total_bytes")
+
+
+class Desired(Struct, frozen=True):
+    """`inventory` is None while some device cannot be seen. `ready`: discovery has ended.
+
+    `record` is None while the one on the Node should stay as it is.
+    """
+
+    verdict: Verdict
+    validation: Validation
+    inventory: dict[str, str] | None = None
+    ready: bool = True
+    record: NodeRecord | None = None
 
 
 def recorded_faults(node: Json) -> list[Fault]:
@@ -46,7 +60,14 @@ def record_patch(node: Json, record: NodeRecord) -> Json | None:
     return {"metadata": {"annotations": {names.RECORD_ANNOTATION: text}}}
 
 
-def without_strangers(node: Json, desired: Desired) -> Desired:
+def for_this_node(node: Json, desired: Desired) -> Desired:
+    """Without what may hold only for another machine, or for an earlier Node of this name."""
+    if desired.validation.node_uid not in ("", node["metadata"]["uid"]):
+        desired = replace(desired, validation=Validation(), record=None)
+    return _without_strangers(node, desired)
+
+
+def _without_strangers(node: Json, desired: Desired) -> Desired:
     """Faults that may be another machine's are written only to a Node that already has them."""
     verdict = desired.verdict
     if not verdict.doubted:
@@ -83,26 +104,6 @@ def inventory_of(samples: list[Sample]) -> dict[str, str] | None:
     }
 
 
-def wanted_taints(
-    node: Json, desired: Desired, unhealthy: Json | None, *, enforce: bool
-) -> list[Json]:
-    """Everyone else's taints stay as they are, in their order."""
-    soft = [fault for fault in desired.verdict.faults if fault.severity is Severity.DEGRADED]
-    degraded = find_taint(node, names.DEGRADED_TAINT)
-    if not soft or is_overridden(node):
-        degraded = None
-    elif enforce and (degraded or not desired.verdict.doubted.issuperset(one.key for one in soft)):
-        degraded = taint_for(names.DEGRADED_TAINT, soft, "PreferNoSchedule", degraded)
-    ours = {names.UNHEALTHY_TAINT: unhealthy, names.DEGRADED_TAINT: degraded}
-    if desired.is_fit:
-        ours[names.UNVALIDATED_TAINT] = None
-    taints, managed = [], set(ours)
-    for taint in names.taints_of(node):
-        if kept := ours.pop(taint["key"], None) if taint["key"] in managed else taint:
-            taints.append(kept)
-    return [*taints, *filter(None, ours.values())]
-
-
 def _annotation(desired: Desired) -> str | None:
     """If there are too many, those that are only another card's doing are left out first."""
     faults = sorted(
@@ -115,7 +116,7 @@ def _annotation(desired: Desired) -> str | None:
     return msgspec.json.encode(shown).decode() if shown else None
 
 
-def node_patch(node: Json, desired: Desired, taints: list[Json]) -> Json | None:
+def node_patch(node: Json, desired: Desired, taints: list[Json], keys: str | None) -> Json | None:
     """A merge patch replaces the whole list of taints, so it names the version that it saw."""
     labels: dict[str, str | None] = {
         names.HEALTH_LABEL: desired.verdict.node.value,
@@ -123,25 +124,25 @@ def node_patch(node: Json, desired: Desired, taints: list[Json]) -> Json | None:
     }
     if (inventory := desired.inventory) is not None:
         labels |= {key: inventory.get(name) or None for name, key in names.INVENTORY_LABELS.items()}
-    faults = _annotation(desired)
+    annotations = {names.FAULTS_ANNOTATION: _annotation(desired), names.KEYS_ANNOTATION: keys}
     if (
         taints == names.taints_of(node)
         and all(names.labels_of(node).get(key) == value for key, value in labels.items())
-        and names.annotations_of(node).get(names.FAULTS_ANNOTATION) == faults
+        and all(names.annotations_of(node).get(key) == text for key, text in annotations.items())
     ):
         return None
     return {
         "metadata": {
             "resourceVersion": node["metadata"]["resourceVersion"],
             "labels": labels,
-            "annotations": {names.FAULTS_ANNOTATION: faults},
+            "annotations": annotations,
         },
         "spec": {"taints": taints},
     }
 
 
 def _condition(desired: Desired, quarantine: Quarantine) -> Json:
-    verdict, failed = desired.verdict, desired.failed
+    verdict, failed = desired.verdict, desired.verdict.failed
     if failed:
         parts = [f"{fault.subject}: {fault.reason}, {fault.summary}" for fault in failed[:8]]
         reason = "Drill" if all(fault.drill for fault in failed) else "DeviceFailed"
@@ -152,7 +153,7 @@ def _condition(desired: Desired, quarantine: Quarantine) -> Json:
             "reason": reason,
             "message": "; ".join([*parts, quarantine.summary]),
         }
-    if verdict.sees_everything:
+    if verdict.sees_everything or is_fit(verdict, desired.validation):
         return {"status": "False", "reason": "NoDeviceFailed", "message": "No device has failed"}
     unseen = [key for key, health in verdict.devices.items() if health is Health.UNKNOWN]
     message = f"Cannot see {', '.join(unseen) or 'every device'}"

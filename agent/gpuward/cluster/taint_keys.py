@@ -26,8 +26,8 @@ def find(node: Json, role: Role, configured: Mapping[Role, str] = DEFAULT_KEYS) 
     return next((one for one in names.taints_of(node) if roles.get(one["key"]) is role), None)
 
 
-def annotation(configured: Mapping[Role, str], on_the_node: Mapping[Role, str]) -> str | None:
+def annotation(configured: Mapping[Role, str], still_on: Mapping[str, Role]) -> str | None:
     """The configured keys, and the earlier ones that a taint still has."""
-    roles = {key: role for keys in (configured, on_the_node) for role, key in keys.items()}
+    roles = {key: role for role, key in configured.items()} | dict(still_on)
     entries = sorted(f"{role}={key}" for key, role in roles.items() if key != role.default_key)
     return ",".join(entries) or None

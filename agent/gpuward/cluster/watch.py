@@ -1,24 +1,25 @@
-"""A live copy of a list of objects, kept by a thread of its own."""
+"""A live copy of a list of objects, kept by a thread of its own that no error ends."""
 
-import logging
+import json
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gpuward.cluster.errors import FORBIDDEN, GONE, NOT_FOUND, ApiError, Backoff, Json
-from gpuward.runtime.logs import Complaint
+from gpuward.cluster import names
+from gpuward.cluster.errors import FORBIDDEN, GONE, NOT_FOUND, TIMEOUT, ApiError, Backoff, Json
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
-
-log = logging.getLogger(__name__)
 
 REFUSED_PAUSE = 30.0
 SHORTEST_ROUND = 0.5
 
 
 class Watched:
-    """`items` is None until the first list, and is replaced, never changed, from then on."""
+    """`items` is None until the first list, and is replaced, never changed, from then on.
+
+    While there is an `error`, they may be out of date.
+    """
 
     def __init__(
         self,
@@ -29,70 +30,100 @@ class Watched:
         slim: Callable[[Json], Json] = lambda thing: thing,
     ) -> None:
         """`changed` is called from the thread. `slim` drops what is not worth keeping."""
-        self._api, self._path, self._query = api, path, query
+        self._api, self.path, self._query = api, path, query
         self._changed, self._slim = changed, slim
         self._stopping = threading.Event()
-        self._complaint = Complaint(log)
+        self._version: str | None = None  # Where to resume. With None, the list is read anew.
+        self._unreadable_at: str | None = None
         self.items: dict[str, Json] | None = None
-        self.has_tried = False  # It has been listed, or refused for good.
-        self.is_broken = False
+        self.error: ApiError | None = None
+        self.failures = 0
         threading.Thread(target=self._follow, daemon=True).start()
 
     @property
     def values(self) -> list[Json]:
         return list((self.items or {}).values())
 
+    @property
+    def has_tried(self) -> bool:
+        return self.items is not None or self.error is not None
+
+    @property
+    def is_current(self) -> bool:
+        return self.items is not None and self.error is None
+
     def stop(self) -> None:
         """The thread ends when its watch next wakes."""
         self._stopping.set()
 
     def _follow(self) -> None:
-        backoff, version = Backoff(), None
+        backoff = Backoff()
         while not self._stopping.is_set():
             try:
-                version = self._watch(version or self._list())
-            except ApiError as error:
-                pause, version = backoff.after(error), None
-                if error.status in (FORBIDDEN, NOT_FOUND):
-                    self._complaint.make(f"Cannot watch {self._path}: {error}")
-                    pause += REFUSED_PAUSE
-                    self._set(self.items)
-                self.is_broken = error.status != GONE
+                self._watch(self._version or self._list())
+            except Exception as error:
+                pause = self._note_failure(error, backoff)
             else:
                 backoff.reset()
                 pause = SHORTEST_ROUND
             self._stopping.wait(pause)
 
-    def _list(self) -> str:
-        answer = self._api.get(self._path, self._query)
-        self._complaint.withdraw()
-        self.is_broken = False
-        self._set({_key(thing): self._trim(thing) for thing in answer["items"] or []})
-        return str(answer["metadata"]["resourceVersion"])
+    def _note_failure(self, error: Exception, backoff: Backoff) -> float:
+        """Returns how long to wait before the next try."""
+        if not isinstance(error, ApiError):
+            if self._version == self._unreadable_at:  # Resuming has brought the same event again.
+                self._version = None
+            self._unreadable_at = self._version
+            error = ApiError(0, f"the API server sent something unexpected ({error!r:.200})")
+        if error.status == GONE:
+            self._version = None
+        else:
+            self.failures += 1
+            self._set(self.items, error)
+        is_refused = error.status in (FORBIDDEN, NOT_FOUND)
+        return backoff.after(error) + (REFUSED_PAUSE if is_refused else 0)
 
-    def _watch(self, version: str) -> str:
-        for event in self._api.watch(self._path, self._query, version):
-            thing = event["object"]
+    def _list(self) -> str:
+        # Pods are many, and none of our decisions needs the very newest list of them.
+        cached = names.FROM_CACHE if self.path == names.PODS_PATH else {}
+        answer = self._api.get(self.path, self._query | cached)
+        items = {_key(thing): self._trim(thing) for thing in answer["items"] or []}
+        self._version = str(answer["metadata"]["resourceVersion"])
+        self._set(items, self.error)
+        return self._version
+
+    def _watch(self, version: str) -> None:
+        for line in self._api.watch(self.path, self._query, version):
             if self._stopping.is_set():
-                break
-            version = thing["metadata"]["resourceVersion"]
-            if event["type"] == "BOOKMARK":
-                continue
-            items = dict(self.items or {})
-            if event["type"] == "DELETED":
-                items.pop(_key(thing), None)
+                return
+            if line.strip():
+                self._take(json.loads(line))
             else:
-                items[_key(thing)] = self._trim(thing)
-            self._set(items)
-        return version
+                self._set(self.items, None)
+
+    def _take(self, event: Json) -> None:
+        kind, thing = event["type"], event["object"]
+        if kind == "ERROR":
+            if thing["code"] == TIMEOUT:  # Our version is ahead of the server's, after a restore.
+                self._version = None
+            raise ApiError(thing["code"], thing.get("message", ""))
+        version, items = thing["metadata"]["resourceVersion"], dict(self.items or {})
+        if kind == "DELETED":
+            items.pop(_key(thing), None)
+        elif kind in ("ADDED", "MODIFIED"):
+            items[_key(thing)] = self._trim(thing)
+        elif kind != "BOOKMARK":
+            raise ValueError(f"an event of type {kind}")
+        self._version = version
+        self._set(items, None)
 
     def _trim(self, thing: Json) -> Json:
         thing["metadata"].pop("managedFields", None)
         return self._slim(thing)
 
-    def _set(self, items: dict[str, Json] | None) -> None:
-        is_news = items != self.items or not self.has_tried
-        self.items, self.has_tried = items, True
+    def _set(self, items: dict[str, Json] | None, error: ApiError | None) -> None:
+        is_news = items != self.items or (error is None) != (self.error is None)
+        self.items, self.error = items, error
         if is_news and not self._stopping.is_set():
             self._changed()
 

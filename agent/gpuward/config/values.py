@@ -171,7 +171,7 @@ def some_of(*options: str) -> Callable[[object], list[str]]:
         parts = given if isinstance(given, list) else [given]
         if not all(isinstance(part, str) for part in parts):
             raise ValueError(f"write a list of some of {', '.join(options)}")
-        return list(map(choice(*options), " ".join(parts).replace(",", " ").split()))
+        return list(map(choice(*options), " ".join(map(str, parts)).replace(",", " ").split()))
 
     return read
 

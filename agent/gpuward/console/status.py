@@ -174,6 +174,8 @@ def _standing(status: Status) -> Iterator[tuple[str, str]]:
         "Validation",
         ": ".join(filter(None, (validation.state, validation.check, validation.detail))),
     )
+    if validation.way_out:
+        yield "Way out", validation.way_out
     if status.paused:
         yield (
             "Paused",

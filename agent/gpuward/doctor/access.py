@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuward.cluster import dra, names
+from gpuward.cluster import dra, names, survey
 from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError
 from gpuward.doctor.findings import Finding, ok, problem, warning
 from gpuward.doctor.scene import Scene
@@ -49,7 +49,8 @@ def node(scene: Scene) -> Iterator[Finding]:
         )
         yield problem(f"Node {name} cannot be read: {error}.", fix)
         return
-    ours = [one["key"] for one in names.taints_of(found) if one["key"] in names.BLOCKING_TAINTS]
+    keys = scene.settings.quarantine.keys.by_role
+    ours = [taint["key"] for taint in survey.blocking_taints(found, keys)]
     if ours:
         yield warning(
             f"New pods are kept off by {' and '.join(ours)}.",

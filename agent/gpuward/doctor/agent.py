@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpuward.doctor.findings import CannotRunError, Finding, ok, problem, warning
 from gpuward.doctor.scene import Scene
 from gpuward.model.faults import Severity
+from gpuward.model.validation import Stage
 
 DEAF = "Cannot read the kernel log"  # As the agent's complaint begins.
 
@@ -45,3 +46,17 @@ def faults(scene: Scene) -> Iterator[Finding]:
         yield (problem if incident.severity is Severity.FAILED else warning)(detail, fix)
     if not status.faults:
         yield ok("The agent knows of no fault.")
+
+
+def validation(scene: Scene) -> Iterator[Finding]:
+    """What needs no agent is told by the other checks."""
+    if (status := scene.agent()) is None:
+        return
+    found = status.validation
+    if found.state is Stage.PASSED:
+        yield ok("The node has passed validation.")
+    elif found.way_out:
+        report = problem if found.state is Stage.FAILED else warning
+        yield report(f"Validation waits on the check {found.check}: {found.detail}.", found.way_out)
+    elif not status.faults:
+        yield ok(f"Validation is under way: {found.detail}.")

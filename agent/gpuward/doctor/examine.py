@@ -40,6 +40,7 @@ CHECKS: dict[str, Check] = {
     "allocatable": offering.allocatable,
     "offered-twice": offering.offered_twice,
     "slices": offering.slices,
+    "validation": agent.validation,
 }
 # Beyond the drivers' own time: for a stuck agent to be given up on, and a sampler to be ended.
 GRACE = 20.0

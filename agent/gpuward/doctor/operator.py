@@ -1,27 +1,22 @@
 """NVIDIA's GPU Operator, and the labels that it goes by."""
 
-import re
 from collections.abc import Iterator
 
-from gpuward.cluster import gpu_operator, names
-from gpuward.cluster.errors import ApiError, Json
+from gpuward.cluster import gpu_operator, gpu_stack, survey
+from gpuward.cluster.errors import ApiError
 from gpuward.cluster.gpu_operator import DEPLOY
 from gpuward.doctor import offering
 from gpuward.doctor.findings import CannotRunError, Finding, listed, ok, problem, warning
 from gpuward.doctor.runtime import runtime_files
 from gpuward.doctor.scene import Scene
 from gpuward.model.devices import Vendor
+from gpuward.model.quarantine import Role
 
 AWAITED = ("driver", "toolkit")  # By the device plugin.
 NFD_LABELS = [
     f"feature.node.kubernetes.io/pci-{kind}10de.present" for kind in ("", "0302_", "0300_")
 ]
 GFD_LABELS = ("nvidia.com/gpu.product", "nvidia.com/gpu.count")
-NEEDED_FOR_PODS = re.compile(
-    r"nvidia-(?:driver|gpu-driver|container-toolkit|operator-validator|device-plugin|mig-manager)"
-    r"|gpu-feature-discovery|dra-driver.*kubelet-plugin|node-feature-discovery-worker|nfd-worker"
-    r"|(?:[dh]cu|hami)-.*device-plugin"
-)
 
 
 def _has_gpus(scene: Scene) -> bool:
@@ -34,14 +29,11 @@ def files(scene: Scene) -> Iterator[Finding]:
     folder = scene.settings.host.validations
     present = gpu_operator.ready_since(folder)
     try:
-        labels = scene.labels()
+        wanted = _expected_files(scene, has_some=bool(present))
     except (CannotRunError, ApiError):
         if not any(folder.glob("*")):  # Nothing says that the Operator is here.
             raise
         wanted = set(AWAITED)
-    else:
-        wanted = set(gpu_operator.enabled_components(labels))
-        wanted |= set(AWAITED if labels.get(f"{DEPLOY}device-plugin") == "true" else ())
     missing = [name for name in gpu_operator.OPERANDS if name in wanted and name not in present]
     if missing:
         is_awaited = missing[0] in AWAITED
@@ -54,6 +46,18 @@ def files(scene: Scene) -> Iterator[Finding]:
         )
     elif wanted:
         yield ok(f"{folder} has {listed(f'{name}-ready' for name in present)}.")
+
+
+def _expected_files(scene: Scene, *, has_some: bool) -> set[str]:
+    """The Operator labels a node for operands that it has not installed, and never unlabels it."""
+    labels, promised = scene.labels(), gpu_stack.promised_files(scene.stack())
+    has_plugin = labels.get(f"{DEPLOY}device-plugin") == "true"
+    if promised:
+        return set(promised) if has_plugin else set(promised - {"plugin"})
+    if promised is not None and not has_some:
+        return set()
+    allowed = {*gpu_operator.enabled_components(labels), *(AWAITED if has_plugin else ())}
+    return allowed - {"plugin"}
 
 
 def components(scene: Scene) -> Iterator[Finding]:
@@ -130,50 +134,32 @@ def discovery_labels(scene: Scene) -> Iterator[Finding]:
 
 
 def tolerations(scene: Scene) -> Iterator[Finding]:
-    labels, taints = scene.labels(), names.taints_of(scene.node())
-    needed = {
-        f"{one['metadata']['namespace']}/{one['metadata']['name']}": one
-        for one in scene.daemon_sets()
-        if NEEDED_FOR_PODS.search(one["metadata"]["name"])
-        and (_pod_spec(one).get("nodeSelector") or {}).items() <= labels.items()
-    }
-    lacks = {name: keys for name, one in needed.items() if (keys := _not_tolerated(one))}
-    if not lacks:
-        if needed:
-            yield ok(f"{listed(needed)}: each tolerates our taints.")
-        return
-    present = {taint["key"] for taint in taints if taint["effect"] != "PreferNoSchedule"}
-    owners = {
-        owner["uid"] for pod in scene.pods() for owner in pod["metadata"].get("ownerReferences", [])
-    }
-    kept_out = [
-        name
-        for name, keys in lacks.items()
-        if present & keys and needed[name]["metadata"]["uid"] not in owners
-    ]
-    untolerated = " and ".join(sorted(set().union(*lacks.values())))
-    fix = (
-        f"Add tolerations for {untolerated}, with `operator: Exists`. For the GPU Operator that is "
-        "daemonsets.tolerations in its Helm values; keep NVIDIA's own in the list."
+    stack, keys = scene.stack(), scene.settings.quarantine.keys.by_role
+    # The unhealthy taint's value is the fault's reason, so only `Exists` covers it.
+    taints = (
+        {"key": keys[Role.UNHEALTHY], "effect": "NoSchedule"},
+        {"key": keys[Role.UNVALIDATED], "effect": "NoSchedule", "value": ""},
     )
+    intolerant = [one for one in stack if not all(map(one.tolerates, taints))]
+    if not intolerant:
+        if stack:
+            yield ok(f"{listed(stack)}: each tolerates our taints.")
+        return
+    lacked = [taint["key"] for taint in taints if not all(one.tolerates(taint) for one in stack)]
+    fix = (
+        f"Add tolerations for {' and '.join(lacked)}, with `operator: Exists`. For the GPU "
+        "Operator that is daemonsets.tolerations in its Helm values; keep NVIDIA's own in the list."
+    )
+    kept_out = gpu_stack.kept_out(stack, survey.blocking_taints(scene.node(), keys), scene.pods())
     if kept_out:
         yield problem(f"Our taint keeps the pods of {listed(kept_out)} off this node.", fix)
-    if rest := [name for name in lacks if name not in kept_out]:
+    if rest := [one for one in intolerant if one not in kept_out]:
         detail = f"On a node with our taints, no pod of {listed(rest)} would be created."
-        yield warning(f"{detail} A repair or a driver upgrade would stall there.", fix)
-
-
-def _pod_spec(daemon_set: Json) -> Json:
-    spec: Json = daemon_set["spec"]["template"]["spec"]
-    return spec
-
-
-def _not_tolerated(daemon_set: Json) -> set[str]:
-    """The unhealthy taint's value is the fault's reason, so only `Exists` covers it."""
-    keys = {
-        one.get("key", "")
-        for one in _pod_spec(daemon_set).get("tolerations") or []
-        if one.get("effect", "") in ("", "NoSchedule")
-        and (one.get("operator") == "Exists" or one.get("key") == names.UNVALIDATED_TAINT)
-    }
-    return set() if "" in keys else set(names.BLOCKING_TAINTS) - keys
+        yield warning(f"{detail} A repair would stall there.", fix)
+    drivers = [one for one in stack if one.part is gpu_stack.Part.DRIVER]
+    if blockers := [one for one in drivers if not one.tolerates(taints[0])]:
+        yield warning(
+            f"While any one node has {taints[0]['key']}, the GPU Operator upgrades the driver on "
+            f"no node of the fleet, as {listed(blockers)} does not tolerate it.",
+            fix,
+        )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gpuward.client.agent import AgentClient
 from gpuward.client.answers import DeviceStatus, Status
-from gpuward.cluster import dra, gpu_operator, names
+from gpuward.cluster import dra, gpu_operator, gpu_stack, names
 from gpuward.cluster.account import has_service_account
 from gpuward.cluster.errors import NOT_FOUND, ApiError, Json
 from gpuward.config import Settings
@@ -174,7 +174,10 @@ class Scene:
     @_fact
     def daemon_sets(self) -> list[Json]:
         self.node()
-        return list(self.api().list("/apis/apps/v1/daemonsets"))
+        return list(self.api().list(gpu_stack.PATH))
+
+    def stack(self) -> list[gpu_stack.DaemonSet]:
+        return gpu_stack.for_node(self.daemon_sets(), self.node())
 
     @_fact
     def has_operator(self) -> bool:

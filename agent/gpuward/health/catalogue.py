@@ -52,6 +52,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
     confirmed_by: tuple[str, ...] = ()
     symptom: bool = False
     like: str = ""
+    remedy: str = ""
     is_pinned: bool = False  # The user has set its severity, which then beats all evidence.
 
     @property

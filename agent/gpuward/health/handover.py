@@ -21,13 +21,14 @@ from gpuward.model.faults import (
     fault_key,
     rank,
 )
+from gpuward.model.validation import Stage, Validation
 
 # On the Node a set of cards has no name, so the one that is read from there is given this.
 ON_THE_NODE = "node"
 
 
-def record_for_node(memory: Memory, *, unsaved: bool) -> NodeRecord | None:
-    """None while it is not known which machine this is. It changes only when the cards do."""
+def record_for_node(memory: Memory, checked: Validation, *, unsaved: bool) -> NodeRecord | None:
+    """None while it is not known which machine this is. On a well node it seldom changes."""
     if memory.inventory and not memory.identified:
         return None
     cards = tuple(
@@ -40,6 +41,7 @@ def record_for_node(memory: Memory, *, unsaved: bool) -> NodeRecord | None:
         tuple(sorted(memory.unlinked)),
         unsaved,
         tuple(memory.clearings.values()) if unsaved else (),
+        None if checked.stage is Stage.PASSED else checked.had,
     )
 
 

@@ -15,6 +15,7 @@ from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, f
 from gpuward.model.workloads import Workload
 
 MISSING, INIT_FAILED = "device-missing", "gpu-init-failed"
+COMMAND_FAILED = "validation-command-failed"
 NOTICE_SECONDS, MOST_NOTICES = 60.0, 800
 # For each device, for the node, and for each kind of line on all the addresses that are no device.
 MOST_FAULTS = 32

@@ -25,7 +25,7 @@ from gpuward.model.cards import Clearing, NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
-from gpuward.model.faults import Fault, Health, Severity, Verdict, worst
+from gpuward.model.faults import NODE, Fault, Health, Severity, Verdict, fault_key, worst
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
 
@@ -34,6 +34,7 @@ __all__ = [
     "assume_checks_pass",
     "clear",
     "inject",
+    "on_command_result",
     "on_samples",
     "on_signals",
     "recall",
@@ -152,6 +153,16 @@ def inject(
         until=now.wall + seconds,
     )
     lifecycle.add(draft, fault)
+    return _finish(draft)
+
+
+def on_command_result(state: HealthState, error: str | None, policy: Policy, now: Moment) -> Step:
+    """One of `validation.commands` has failed or, with no `error`, that fault is over."""
+    draft = Draft(state, policy, now)
+    if error:
+        lifecycle.raise_fault(draft, NODE, policy.catalogue[lifecycle.COMMAND_FAILED], error)
+    elif fault := draft.faults.get(fault_key(NODE, lifecycle.COMMAND_FAILED)):
+        lifecycle.clear(draft, fault, "its devices have passed validation")
     return _finish(draft)
 
 

@@ -36,6 +36,8 @@ def general_remedy(entry: Entry) -> str:
     """For the catalogue, where there is no card to name."""
     if entry.severity is Severity.NOTICE and not entry.by_line:
         return _for_a_notice(entry)
+    if entry.remedy:
+        return entry.remedy
     clear = f"gpuward clear --device {_PLACEHOLDER}"
     action = Action.RESET if entry.by_line and entry.action is Action.NONE else entry.action
     gpu = None if entry.reason.startswith(("dcu-", "sxid-")) else _PLACEHOLDER
@@ -48,6 +50,8 @@ def with_remedy(fault: Fault, entry: Entry, *, by_address: bool = False) -> Faul
         return fault
     if fault.severity is Severity.NOTICE:
         return replace(fault, way_out=_for_a_notice(entry))
+    if entry.remedy:
+        return replace(fault, way_out=entry.remedy)
     # Clearing the node must not take other faults of the whole node along.
     which = f"{fault.reason} " if fault.subject == NODE else ""
     uuid = "" if by_address else fault.uuid

@@ -1,26 +1,44 @@
-"""The validation state machine: a device must pass anew after each reason to doubt it."""
+"""The validation state machine: a device must pass anew after each reason to doubt it.
 
-from collections.abc import Callable
-from typing import NamedTuple
+A device passes when it has stayed well for a while, the node has all that it had before
+(`provisions`), and the site's commands have succeeded on it (`command_runs`). The node passes when
+every device has.
+"""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuward.health import command_runs, provisions
+from gpuward.health.command_runs import Failure, Run, Runs
+from gpuward.health.lifecycle import COMMAND_FAILED
+from gpuward.health.provisions import Obstacle, Surroundings
 from gpuward.health.state import HealthState, suspects_in
 from gpuward.model.events import EventType, HealthEvent
-from gpuward.model.faults import Fault, Scope, Severity
+from gpuward.model.faults import NODE, Fault, Scope, fault_key
 from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
 from gpuward.model.validation import Stage, Validation
 
-COMMAND_RETRY = 300.0
+# An upgrade may delete a DaemonSet and make it again, so its absence must last to count.
+ABANDON_SECONDS = 20.0
 CONFIDENTIAL_READY = slot("confidential_compute_ready")
-NOT_READY = "confidential computing is on, and the GPUs are not set ready: attest them"
-
-
-class Obstacle(NamedTuple):
-    check: str
-    detail: str
+_LOCKED = Obstacle(
+    "confidential-computing",
+    "attestation",
+    "confidential computing is on, and the GPUs are not set ready",
+    "Attest them, or add confidential-computing to validation.skip.",
+)
+_ASK_THE_DOCTOR = "`gpuward doctor` says why."
+_NONE_ANSWERS = Obstacle("devices", "any device", "no device has answered yet", _ASK_THE_DOCTOR)
+_NOTHING_TO_WATCH = _NONE_ANSWERS._replace(
+    way_out=f"{_ASK_THE_DOCTOR} If the node is meant to have none to watch, run `gpuward clear`."
+)
+_DRIVER_KEPT_OUT = Obstacle(
+    "devices",
+    "the driver's pod",
+    "no device can answer, as our taint keeps the driver's pod off this node",
+    "Let its DaemonSet tolerate our taints, or run `gpuward clear` to lift them unvalidated.",
+)
 
 
 class Terms(Struct, frozen=True):
@@ -33,46 +51,83 @@ class Terms(Struct, frozen=True):
     patience: float
     has_commands: bool = False
     blind_patience: float = 120
+    skip: frozenset[str] = frozenset()
 
 
 class Progress(Struct, frozen=True):
-    """Only `record` is stored. `testing` holds the devices that the commands should run for."""
+    """Only `record` is stored. Times are uptimes."""
 
     record: Validation
     began: float
     well_since: dict[str, float] = {}
-    testing: frozenset[str] = frozenset()
-    command_failure: tuple[str, float] | None = None
+    runs: Runs = Runs()
     blind_since: float | None = None
+    abandoned_since: float | None = None
 
 
 def start(record: Validation | None, boot_id: str, now: float) -> Progress:
-    same_boot = record is not None and record.boot_id == boot_id
-    return Progress(record if record and same_boot else Validation(boot_id=boot_id), now)
+    record = record or Validation()
+    if record.boot_id != boot_id:
+        record = Validation(
+            boot_id=boot_id,
+            node_uid=record.node_uid,
+            had=record.had,
+            may_be_empty=record.may_be_empty,
+        )
+    return Progress(record, now)
+
+
+def _with(progress: Progress, **changes: object) -> Progress:
+    return replace(progress, record=replace(progress.record, **changes))
 
 
 def restart(progress: Progress, subjects: frozenset[str] | None, now: float) -> Progress:
     """Doubt these devices, or with None all of them."""
-    record = progress.record
+    record, run = progress.record, progress.runs.current
     doubted = subjects if subjects is not None else {*record.passed, *progress.well_since}
     return Progress(
-        replace(record, stage=Stage.PENDING, passed=record.passed - doubted),
+        replace(record, stage=Stage.PENDING, passed=record.passed - doubted, excused=False),
         now,
         {key: since for key, since in progress.well_since.items() if key not in doubted},
-        progress.testing - doubted,
-        blind_since=progress.blind_since,
+        Runs(run if run and run.subjects.isdisjoint(doubted) else None, progress.runs.started),
+        progress.blind_since,
     )
 
 
-def commands_ended(
-    progress: Progress, subjects: frozenset[str], error: str | None, now: float
-) -> Progress:
-    """A result counts only for the devices that stayed well while the commands ran."""
-    tested, record = subjects & progress.testing, progress.record
+def retry_commands(progress: Progress) -> Progress:
+    return replace(progress, runs=replace(progress.runs, failures={}))
+
+
+def commands_ended(progress: Progress, run: Run, error: str | None, now: float) -> Progress:
+    """A result counts only for the run that it began in."""
+    if run != progress.runs.current:
+        return progress
+    record, failures = progress.record, dict(progress.runs.failures)
     if error:
-        return replace(progress, testing=frozenset(), command_failure=(error, now))
-    record = replace(record, passed=record.passed | tested)
-    return replace(progress, record=record, testing=frozenset(), command_failure=None)
+        failures[run.vendor] = Failure(error, now)
+        progress = _with(progress, failed_commands=record.failed_commands | run.subjects)
+    else:
+        failures.pop(run.vendor, None)
+        progress = _with(progress, passed=record.passed | run.subjects)
+    return replace(progress, runs=Runs(None, progress.runs.started, failures))
+
+
+def is_command_fault_over(record: Validation, health: HealthState) -> bool:
+    """It stands, though the devices on which a command failed have since passed."""
+    if fault_key(NODE, COMMAND_FAILED) not in health.memory.faults or not health.verdict.devices:
+        return False
+    devices = health.verdict.devices.keys()
+    return (devices & record.failed_commands or devices) <= record.passed
+
+
+def note_clear(progress: Progress, before: HealthState, after: HealthState) -> Progress:
+    """An operator has run `clear`. With no fault left to clear, that says to stop waiting."""
+    progress = _with(progress, may_be_empty=True)
+    holds_a_fault = before.verdict.failed or fault_key(NODE, COMMAND_FAILED) in before.memory.faults
+    has_cleared_one = before.verdict.faults != after.verdict.faults
+    if holds_a_fault or has_cleared_one or progress.record.stage is Stage.PASSED:
+        return progress
+    return _with(progress, excused=True, had=None)
 
 
 def advance(
@@ -80,81 +135,163 @@ def advance(
     health: HealthState,
     events: list[HealthEvent],
     samples: list[Sample],
-    find_obstacles: Callable[[], list[Obstacle]],
+    around: Surroundings,
     terms: Terms,
     now: float,
 ) -> Progress:
-    """Obstacles are the unmet checks outside the devices: the GPU Operator's, and the Node's."""
-    progress = _take_doubts(progress, health, events, samples, now)
+    progress = _doubt_a_new_node(progress, around, now)
+    progress = _doubt_the_repaired(progress, health, events, now)
+    progress = _doubt_a_new_driver(progress, samples, now)
     progress = _doubt_the_unseen(progress, health, terms, now)
-    is_locked = any(sample.values[CONFIDENTIAL_READY] == 0 for sample in samples)
+    is_locked = _LOCKED.check not in terms.skip and any(
+        sample.values[CONFIDENTIAL_READY] == 0 for sample in samples
+    )
     record, verdict = progress.record, health.verdict
-    failed = [fault for fault in verdict.faults if fault.severity is Severity.FAILED]
-    is_in_doubt = failed or is_locked or not verdict.devices.keys() <= record.passed
-    if record.stage is Stage.PASSED and not is_in_doubt:
-        return progress
-    if record.stage is Stage.PASSED:  # The wait starts now, not when the last one did.
+    is_in_doubt = verdict.failed or is_locked or not verdict.devices.keys() <= record.passed
+    if record.stage is Stage.PASSED and is_in_doubt:  # The wait starts now.
         progress = replace(progress, began=now, well_since={})
-    unwell, obstacles = _unwell(health, failed), find_obstacles()
+    if record.stage is not Stage.PASSED or is_in_doubt:
+        progress = _check(progress, health, samples, around, terms, now, is_locked=is_locked)
+    if progress.record.stage is Stage.PASSED:
+        progress = _remember_what_it_has(progress, health, samples, around)
+    return progress
+
+
+def _check(
+    progress: Progress,
+    health: HealthState,
+    samples: list[Sample],
+    around: Surroundings,
+    terms: Terms,
+    now: float,
+    *,
+    is_locked: bool,
+) -> Progress:
+    record, verdict = progress.record, health.verdict
+    # A command's own fault must not keep the command from running again.
+    failed = [fault for fault in verdict.failed if not _is_a_commands(fault)]
+    broken = {key for fault in failed for key in _concerned(fault, health)}
+    unwell = broken | suspects_in(health.tracks) | _silent(health)
     well_since = {
         key: progress.well_since.get(key, now) for key in verdict.devices if key not in unwell
     }
-    passed = record.passed - {key for fault in failed for key in _concerned(fault, health)}
-    settled = {key for key, since in well_since.items() if now - since >= terms.settle} - passed
-    busy = sorted({sample.device.key for sample in samples if sample.processes} & settled)
-    testing, failure = progress.testing & well_since.keys(), progress.command_failure
+    progress = replace(progress, well_since=well_since)
+    progress, obstacles = _obstacles(progress, samples, around, terms, now)
+    settle = 0 if "settle" in terms.skip else terms.settle
+    passed, runs = record.passed - broken, progress.runs
+    due = {key for key, since in well_since.items() if now - since >= settle} - passed
     if obstacles or is_locked:
-        testing = frozenset()
-    elif not terms.has_commands:
-        passed |= settled
-    elif not testing and (failure is None or now - failure[1] >= COMMAND_RETRY):
-        testing = frozenset(settled - set(busy))
-    waiting = sorted(verdict.devices.keys() - passed)
+        due = set()
+    if not terms.has_commands or "commands" in terms.skip:
+        passed |= due
+    else:
+        runs = command_runs.plan(
+            runs, due - _excused(progress, health, samples), health, samples, now
+        )
+        passed |= due & _excused(progress, health, samples)
+    waiting = verdict.devices.keys() - passed
+    vendors = {health.vendors.get(key) for key in waiting}
+    failure = next((one for vendor, one in runs.failures.items() if vendor in vendors), None)
+    driver_kept_out = around.is_driver_kept_out and not any(health.answering.values())
 
-    stage, check, detail = (
-        Stage.PENDING,
-        "settle",
-        f"the devices must stay well for {terms.settle:g} s",
-    )
-    overdue = (
-        Stage.FAILED if now - progress.began > terms.patience + terms.settle else Stage.PENDING
-    )
+    is_late = now - progress.began > terms.patience + settle
+    pending_or_late = Stage.FAILED if is_late else Stage.PENDING
     if failed:
-        stage, check, detail = Stage.FAILED, "faults", f"{failed[0].reason} on {failed[0].subject}"
+        stage, unmet = Stage.FAILED, _as_obstacle(failed[0], driver_kept_out=driver_kept_out)
+    elif driver_kept_out:
+        stage, unmet = pending_or_late, _DRIVER_KEPT_OUT
+    elif verdict.has_nothing_to_watch and record.may_be_empty and not around.unread:
+        stage, unmet = Stage.PASSED, Obstacle("", "", "there is no device to watch")
+    elif verdict.has_nothing_to_watch:
+        stage, unmet = Stage.PENDING, _NOTHING_TO_WATCH
     elif not verdict.devices:
-        stage = Stage.PENDING if verdict.counted else overdue
-        check, detail = "devices", "no device has answered yet"
+        stage, unmet = pending_or_late, _NONE_ANSWERS
     elif unwell or not verdict.counted:
         doubtful = ", ".join(sorted(unwell)) or "one that should be here"
-        stage, check, detail = overdue, "devices", f"not answering, or still suspect: {doubtful}"
+        detail = f"not answering, or still suspect: {doubtful}"
+        stage, unmet = pending_or_late, Obstacle("devices", doubtful, detail, _ASK_THE_DOCTOR)
     elif is_locked:
-        check, detail = "confidential-computing", NOT_READY
+        stage, unmet = Stage.PENDING, _LOCKED
     elif obstacles:
-        stage, (check, detail) = overdue, obstacles[0]
+        stage, unmet = pending_or_late, obstacles[0]
     elif not waiting:
-        stage, check, detail = Stage.PASSED, "", ""
+        stage, unmet = Stage.PASSED, Obstacle("", "", "")
     elif failure:
-        stage, check, detail = Stage.FAILED, "commands", failure[0]
-    elif testing or busy:
-        check = "commands"
-        detail = "they are running" if testing else f"processes are running on {', '.join(busy)}"
-    record = replace(record, stage=stage, check=check, detail=detail, passed=passed)
-    return Progress(record, progress.began, well_since, testing, failure, progress.blind_since)
+        advice = command_runs.FAILED_ADVICE
+        stage, unmet = Stage.FAILED, Obstacle("commands", "a success", failure.error, advice)
+    elif due - passed:
+        stage, unmet = Stage.PENDING, command_runs.why_waiting(runs, due - passed, health)
+    else:
+        detail = f"the devices must stay well for {settle:g} s"
+        stage, unmet = Stage.PENDING, Obstacle("settle", "validation.settle", detail)
+    record = replace(
+        record,
+        stage=stage,
+        check=unmet.check,
+        awaited=unmet.awaited,
+        detail=unmet.detail,
+        way_out=unmet.way_out,
+        passed=passed,
+        driver_kept_out=driver_kept_out,
+    )
+    return replace(progress, record=record, runs=runs)
 
 
-def _doubt_the_unseen(
-    progress: Progress, health: HealthState, terms: Terms, now: float
+def _excused(progress: Progress, health: HealthState, samples: list[Sample]) -> set[str]:
+    """The devices that pass without the commands, as work that an operator accepts is on them."""
+    if not progress.record.excused:
+        return set()
+    run = progress.runs.current
+    busy = command_runs.in_use(samples).difference(run.subjects if run else ())
+    return busy | command_runs.allocated(health)
+
+
+def _obstacles(
+    progress: Progress, samples: list[Sample], around: Surroundings, terms: Terms, now: float
+) -> tuple[Progress, list[Obstacle]]:
+    """The unmet checks outside the devices."""
+    found = [around.unread] if around.unread else []
+    if not (found or progress.record.excused):
+        devices = [sample.device for sample in samples if sample.device.key in progress.well_since]
+        found = provisions.lacking(progress.record.had, around, devices)
+        found = [one for one in found if one.check not in terms.skip]
+    if not (progress.well_since and any(one.is_abandoned for one in found)):
+        return replace(progress, abandoned_since=None), found
+    since = now if progress.abandoned_since is None else progress.abandoned_since
+    if now - since >= ABANDON_SECONDS:
+        found = [one for one in found if not one.is_abandoned]
+    return replace(progress, abandoned_since=since), found
+
+
+def _as_obstacle(fault: Fault, *, driver_kept_out: bool) -> Obstacle:
+    way_out = ""  # As a rule, the fault's own says it all.
+    if driver_kept_out:
+        way_out = f"No repair can be seen: {_DRIVER_KEPT_OUT.detail}. {_DRIVER_KEPT_OUT.way_out}"
+    return Obstacle("faults", fault.reason, f"{fault.reason} on {fault.subject}", way_out)
+
+
+def _remember_what_it_has(
+    progress: Progress, health: HealthState, samples: list[Sample], around: Surroundings
 ) -> Progress:
-    """A pass says nothing about devices that have long been out of sight, unless we let them go."""
-    silent = frozenset(key for key, up in health.answering.items() if not up)
-    is_blind = bool(silent or not health.answering or not health.counted) and not health.is_paused
-    since = (progress.blind_since or now) if is_blind else None
-    if since != progress.blind_since:
-        progress = replace(progress, blind_since=since)
-    has_passed = progress.record.stage is Stage.PASSED
-    if has_passed and since is not None and now - since >= terms.blind_patience:
-        return restart(progress, silent if health.answering else None, now)
-    return progress
+    """Not once a device looks ill: its plugin may drop it before its fault is raised."""
+    record, verdict = progress.record, health.verdict
+    if around.unread or health.is_paused or not verdict.sees_everything:
+        return progress
+    if _silent(health) or suspects_in(health.tracks):
+        return progress
+    devices = [sample.device for sample in samples if sample.up]
+    had = provisions.to_remember(record.had, around.present, devices) if around.node_uid else None
+    if had == record.had and not (record.excused or record.may_be_empty or record.failed_commands):
+        return progress
+    return _with(progress, had=had, excused=False, may_be_empty=False, failed_commands=frozenset())
+
+
+def _silent(health: HealthState) -> frozenset[str]:
+    return frozenset(key for key, up in health.answering.items() if not up)
+
+
+def _is_a_commands(fault: Fault) -> bool:
+    return fault.reason == COMMAND_FAILED and not fault.drill
 
 
 def _concerned(fault: Fault, health: HealthState) -> frozenset[str]:
@@ -163,27 +300,49 @@ def _concerned(fault: Fault, health: HealthState) -> frozenset[str]:
     return frozenset(health.answering) | {fault.subject}
 
 
-def _unwell(health: HealthState, failed: list[Fault]) -> set[str]:
-    suspects = suspects_in(health.tracks)
-    silent = {key for key, up in health.answering.items() if not up}
-    return suspects | silent | {key for fault in failed for key in _concerned(fault, health)}
+def _doubt_a_new_node(progress: Progress, around: Surroundings, now: float) -> Progress:
+    """A Node that has registered again has a new UID, and has shown nothing yet."""
+    known = progress.record.node_uid
+    if around.node_uid in ("", known):
+        return progress
+    if known or around.is_new:
+        progress = _with(restart(progress, None, now), may_be_empty=False)
+    return _with(progress, node_uid=around.node_uid, had=around.recorded)
 
 
-def _take_doubts(
-    progress: Progress,
-    health: HealthState,
-    events: list[HealthEvent],
-    samples: list[Sample],
-    now: float,
+def _doubt_the_repaired(
+    progress: Progress, health: HealthState, events: list[HealthEvent], now: float
 ) -> Progress:
-    for event in events:
-        if event.type is EventType.CLEARED:
-            progress = restart(progress, _concerned(event.fault, health), now)
-    drivers = progress.record.drivers
+    for fault in (event.fault for event in events if event.type is EventType.CLEARED):
+        if _is_a_commands(fault):
+            progress = _with(retry_commands(progress), failed_commands=frozenset())
+        else:
+            progress = restart(progress, _concerned(fault, health), now)
+        if fault.drill and not health.answering and not health.memory.inventory:
+            progress = _with(progress, may_be_empty=True)  # It had no device before the drill.
+    return progress
+
+
+def _doubt_a_new_driver(progress: Progress, samples: list[Sample], now: float) -> Progress:
     for sample in samples:
         vendor, version = sample.device.vendor.value, sample.device.driver
+        drivers = progress.record.drivers
         if sample.up and version and drivers.get(vendor) != version:
             progress = restart(progress, None, now) if vendor in drivers else progress
-            drivers = {**drivers, vendor: version}
-            progress = replace(progress, record=replace(progress.record, drivers=drivers))
+            progress = _with(progress, drivers={**drivers, vendor: version})
+    return progress
+
+
+def _doubt_the_unseen(
+    progress: Progress, health: HealthState, terms: Terms, now: float
+) -> Progress:
+    """A pass says nothing about devices that have long been out of sight, unless we let them go."""
+    silent, record = _silent(health), progress.record
+    sees_none = not health.answering and not record.may_be_empty
+    is_blind = bool(silent or sees_none or not health.counted) and not health.is_paused
+    since = (progress.blind_since or now) if is_blind else None
+    if since != progress.blind_since:
+        progress = replace(progress, blind_since=since)
+    if record.stage is Stage.PASSED and since is not None and now - since >= terms.blind_patience:
+        return restart(progress, silent if health.answering else None, now)
     return progress

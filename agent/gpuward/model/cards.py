@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gpuward.model.devices import Vendor, slot_of
 from gpuward.model.faults import fault_key
+from gpuward.model.validation import Provisions
 
 
 class KnownCard(Struct, frozen=True, omit_defaults=True):
@@ -61,3 +62,4 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     unlinked: tuple[str, ...] = ()  # The slots of cards whose peers' links are down by design.
     unsaved: bool = False
     clearings: tuple[Clearing, ...] = ()
+    had: Provisions | None = None  # `Validation.had`, while the node is yet to pass again.

@@ -185,5 +185,14 @@ class Verdict(Struct, frozen=True):
         return worst([*self.devices.values(), *doubt, *faults])
 
     @property
+    def failed(self) -> list[Fault]:
+        return [fault for fault in self.faults if fault.severity is Severity.FAILED]
+
+    @property
+    def has_nothing_to_watch(self) -> bool:
+        """There is no device, and no sign that there should be one."""
+        return self.counted and not self.devices
+
+    @property
     def sees_everything(self) -> bool:
         return self.counted and bool(self.devices) and Health.UNKNOWN not in self.devices.values()

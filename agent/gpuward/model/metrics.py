@@ -266,6 +266,9 @@ _DRY_RUN = {"dry_run": ("true", "false")}
 _COMPONENT = {"component": ("driver", "toolkit", "cuda", "plugin")}
 VALIDATION_STATE = Metric("validation_state", "1 for the node's present state, else 0.",
                           labels={"state": ("pending", "passed", "failed")})
+VALIDATION_AWAITED = Metric("validation_awaited",
+                            "1 until it passes: what it waits for, and the taint that this holds.",
+                            labels=_open("check", "what", "taint"))
 UNKNOWN_OVERDUE = Metric("unknown_overdue",
                          "1 once a device has been unseen for longer than `health.startup_grace`.")
 QUARANTINE_MODE = Metric("quarantine_mode", "The more cautious of the agent's and the fleet's.",
@@ -277,16 +280,19 @@ QUARANTINE_WITHHELD = Metric("quarantine_withheld", "1 while a failed node goes 
 QUARANTINE_CAP = Metric("quarantine_budget_nodes", "The cap, while this node needs a slot.")
 OPERATOR_READY = Metric("operator_ready", "1 while the GPU Operator's readiness file is there.",
                         "nvidia", labels=_COMPONENT)
-OPERATOR_ENABLED = Metric("operator_enabled", "1 if the Node's labels call for that file.",
+OPERATOR_ENABLED = Metric("operator_enabled", "1 if the Node's labels allow that file's operand.",
                           "nvidia", labels=_COMPONENT)
 OPERATOR_READY_TIME = Metric("operator_ready_timestamp_seconds", "When that file was written.",
                              "nvidia", labels=_COMPONENT)
+DRIVER_TOLERATES = Metric("driver_tolerates_taint",
+                          "1 if the driver's DaemonSet tolerates the `unhealthy` taint, else 0.",
+                          "nvidia", labels=_open("daemon_set"))
 NODE_CAPACITY = Metric("node_capacity_devices", "What device plugins offer.",
                        labels=_open("resource"))
 PCI_DEVICES = Metric("pci_devices", "Accelerators on the PCI bus.", labels=_open("vendor"))
-NODE_METRICS = (VALIDATION_STATE, UNKNOWN_OVERDUE, QUARANTINE_MODE, QUARANTINE_APPLIED,
-                QUARANTINE_WITHHELD, QUARANTINE_CAP, OPERATOR_READY, OPERATOR_ENABLED,
-                OPERATOR_READY_TIME, NODE_CAPACITY, PCI_DEVICES)
+NODE_METRICS = (VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
+                QUARANTINE_APPLIED, QUARANTINE_WITHHELD, QUARANTINE_CAP, OPERATOR_READY,
+                OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES, NODE_CAPACITY, PCI_DEVICES)
 
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
 AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.")

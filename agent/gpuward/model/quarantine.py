@@ -1,13 +1,14 @@
 """What has been done to keep work off a failed node."""
 
 from enum import StrEnum
+from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.model.events import EventType
-from gpuward.model.faults import Severity, Verdict
+from gpuward.model.faults import Verdict
 
 _OF_THE_FAULT = ("reason", "severity", "action", "subject", "uuid", "evidence", "workloads")
 
@@ -32,7 +33,7 @@ class Role(StrEnum):
         return f"gpuward.io/{self}"
 
 
-DEFAULT_KEYS = {role: role.default_key for role in Role}
+DEFAULT_KEYS = MappingProxyType({role: role.default_key for role in Role})
 
 
 class Standing(StrEnum):
@@ -85,7 +86,7 @@ def describe_change(
     else:
         kind = EventType.APPLIED if after.standing is Standing.APPLIED else EventType.WITHHELD
         told, message = after, after.summary[0].upper() + after.summary[1:]
-    failed = [fault for fault in verdict.faults if fault.severity is Severity.FAILED]
+    failed = verdict.failed
     drill = all(fault.drill for fault in failed) if failed else "=drill-" in told.what
     cause = {name: getattr(failed[0], name) for name in _OF_THE_FAULT} if failed else {}
     return kind, {

@@ -14,6 +14,21 @@ class Stage(StrEnum):
     FAILED = "failed"
 
 
+class Provisions(Struct, frozen=True, omit_defaults=True):
+    """What the cluster's GPU software has set up on a node, so that pods can use its devices."""
+
+    files: tuple[str, ...] = ()  # The GPU Operator's components that have a readiness file.
+    capacity: dict[str, int] = {}  # By resource name, what device plugins offer.
+    claimable: int = 0  # How many devices the ResourceSlices offer.
+    plugins: tuple[str, ...] = ()  # The DaemonSets of the device plugins and DRA drivers.
+    plugin_labels: dict[str, str] = {}  # The Node's labels that say how devices are offered.
+    layout: tuple[str, ...] = ()  # Each device's model, and the parts that it is cut into.
+
+    @property
+    def offers_devices(self) -> bool:
+        return bool(self.capacity or self.claimable)
+
+
 class Validation(Struct, frozen=True):
     """`check` names what is awaited or has failed. `passed` holds the devices that have passed."""
 
@@ -23,7 +38,16 @@ class Validation(Struct, frozen=True):
     passed: frozenset[str] = frozenset()
     boot_id: str = ""
     drivers: dict[str, str] = {}
+    awaited: str = ""  # `detail` in a word or two, for a metric's label.
+    way_out: str = ""
+    node_uid: str = ""  # The Node that all this holds for.
+    had: Provisions | None = None  # When the node was last well. It returns once it has them again.
+    failed_commands: frozenset[str] = frozenset()  # The devices on which one has failed.
+    may_be_empty: bool = False  # An operator has accepted that there may be no device to watch.
+    excused: bool = False  # An operator has said to stop waiting for all but the devices.
+    driver_kept_out: bool = False  # No device can answer, as our taint keeps the driver's pod out.
 
     @property
     def public(self) -> dict[str, object]:
-        return {"state": self.stage, "check": self.check, "detail": self.detail}
+        advice = {"way_out": self.way_out} if self.way_out else {}
+        return {"state": self.stage, "check": self.check, "detail": self.detail, **advice}

@@ -4,27 +4,29 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Container
 from functools import partial
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from gpuward.health import handover, machine, validation
+from gpuward.health.command_runs import Run
 from gpuward.health.draft import Step
+from gpuward.health.provisions import Surroundings
 from gpuward.health.state import HealthState, Moment, Policy, Scene
-from gpuward.health.validation import Obstacle, Terms
+from gpuward.health.validation import Terms
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
 from gpuward.model.faults import Fault, Health, Severity
 from gpuward.model.readings import Sample
 from gpuward.model.signals import LogPosition, Signal
-from gpuward.model.validation import Stage
+from gpuward.model.validation import Stage, Validation
 from gpuward.model.workloads import Tenancy
 from gpuward.monitor.history import MOST_RECORDINGS, History
 from gpuward.monitor.recorder import Recorder
-from gpuward.runtime.tasks import off_loop, wait_for_event
+from gpuward.runtime.tasks import off_loop
 from gpuward.sinks.outbox import DurableOutbox
 from gpuward.store.database import Saved
 from gpuward.store.keeper import Keeper
@@ -48,7 +50,9 @@ class Audience(Protocol):
 
     def event_happened(self, event: CloudEvent) -> None: ...
 
-    def obstacles(self, devices: list[Device]) -> list[Obstacle]: ...
+    def surroundings(self, devices: list[Device]) -> Surroundings: ...
+
+    def commands_wanted(self, run: Run | None, devices: list[Device], tenancy: Tenancy) -> None: ...
 
 
 class Monitor:
@@ -78,7 +82,6 @@ class Monitor:
             saved.validation if saved else None, boot_id, now().uptime
         )
         self.validation = self._progress.record
-        self._testing_wanted = asyncio.Event()
         self._unseen_since: float | None = None
         self.saves = SaveSchedule(self._save)
         self._fault_changes = 0
@@ -116,6 +119,12 @@ class Monitor:
 
     def on_tenancy(self, tenancy: Tenancy) -> None:
         self._state = replace(self._state, tenancy=tenancy)
+        if self.is_testing:
+            self.look_again()
+
+    def look_again(self) -> None:
+        """Something that validation depends on has changed."""
+        self._adopt(Step(self._state, []))
 
     @property
     def known_cards(self) -> Container[str]:
@@ -123,14 +132,14 @@ class Monitor:
 
     @property
     def node_record(self) -> NodeRecord | None:
-        return self._record_of(self.health)
+        return self._record_of(self.health, self.validation)
 
-    def _record_of(self, state: HealthState) -> NodeRecord | None:
-        return handover.record_for_node(state.memory, unsaved=self._keeper.problem is not None)
+    def _record_of(self, state: HealthState, checked: Validation) -> NodeRecord | None:
+        return handover.record_for_node(state.memory, checked, unsaved=bool(self._keeper.problem))
 
     @property
     def is_testing(self) -> bool:
-        return bool(self._progress.testing)
+        return self._progress.runs.current is not None
 
     @property
     def unknown_is_overdue(self) -> bool:
@@ -139,20 +148,16 @@ class Monitor:
 
     def revalidate(self, *, again: bool) -> None:
         """Retry a failed command at once or, with `again`, doubt every device."""
-        progress = replace(self._progress, command_failure=None)
+        progress = validation.retry_commands(self._progress)
         self._progress = validation.restart(progress, None, now().uptime) if again else progress
-        self._adopt(Step(self._state, []))
+        self.look_again()
 
-    async def test_devices(self, run: Callable[[list[Device]], Awaitable[str | None]]) -> None:
-        """Runs the validation's commands whenever some devices are due for them."""
-        while True:
-            await wait_for_event(self._testing_wanted, None)
-            if subjects := self._progress.testing:
-                error = await run([s.device for s in self._samples if s.device.key in subjects])
-                self._progress = validation.commands_ended(
-                    self._progress, subjects, error, now().uptime
-                )
-                self._adopt(Step(self._state, []))
+    def on_commands_ended(self, run: Run, error: str | None) -> None:
+        self._progress = validation.commands_ended(self._progress, run, error, now().uptime)
+        if error:
+            self._adopt(machine.on_command_result(self._state, error, self.policy, now()))
+        else:
+            self.look_again()
 
     def announce(self, kind: EventType, subject: str, data: dict[str, Any], level: int) -> int:
         """Returns the event's number in the history."""
@@ -177,7 +182,9 @@ class Monitor:
         self._publish()
 
     def clear(self, reason: str | None, subject: str | None) -> list[Fault]:
-        return self._command(machine.clear(self._state, reason, subject, self.policy, now()))
+        step = machine.clear(self._state, reason, subject, self.policy, now())
+        self._progress = validation.note_clear(self._progress, self._state, step.state)
+        return self._command(step)
 
     def inject(self, reason: str, subject: str, seconds: float) -> list[Fault]:
         return self._command(
@@ -208,6 +215,8 @@ class Monitor:
                 self._release = asyncio.get_running_loop().call_later(DISK_PATIENCE, self._publish)
         elif self._release is None:
             self._publish()
+        if validation.is_command_fault_over(self._progress.record, self._state):
+            self._adopt(machine.on_command_result(self._state, None, self.policy, now()))
 
     def _validate(self, events: list[HealthEvent]) -> None:
         before, verdict, uptime = self._progress, self._state.verdict, now().uptime
@@ -215,12 +224,13 @@ class Monitor:
             verdict.counted or verdict.faults
         )
         self._unseen_since = (self._unseen_since or uptime) if is_unseen else None
+        devices = [sample.device for sample in self._samples]
+        around = self._audience.surroundings(devices)
         self._progress = validation.advance(
-            before, self._state, events, self._samples, self._obstacles, self._terms, uptime
+            before, self._state, events, self._samples, around, self._terms, uptime
         )
         record = self._progress.record
-        if self._progress.testing and not before.testing:
-            self._testing_wanted.set()
+        self._audience.commands_wanted(self._progress.runs.current, devices, self._state.tenancy)
         if record != self.validation:
             self.saves.within(0)
         if record.stage is not before.record.stage and record.stage is not Stage.PENDING:
@@ -235,9 +245,6 @@ class Monitor:
             )
             self.announce(kind, self._node, {**record.public, "message": message}, level)
 
-    def _obstacles(self) -> list[Obstacle]:
-        return self._audience.obstacles([sample.device for sample in self._samples])
-
     def _publish(self) -> None:
         if self._release is not None:
             self._release.cancel()
@@ -245,7 +252,7 @@ class Monitor:
             self._shown.set()
         before, has_learnt = (self.health.verdict, self.validation), False
         if self._state.memory is not self.health.memory:
-            has_learnt = self._record_of(self._state) != self.node_record
+            has_learnt = self._record_of(self._state, self.validation) != self.node_record
         self.health, self.validation = self._state, self._progress.record
         if has_learnt or (self.health.verdict, self.validation) != before:
             self._audience.verdict_changed()

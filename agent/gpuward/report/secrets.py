@@ -9,7 +9,7 @@ from gpuward.config import Settings
 from gpuward.config.loader import without_logins
 from gpuward.model.secrets import HIDDEN
 
-# As validation quotes a command that has failed.
+# As the first release quoted a command that had failed. Its events may still be in the history.
 _COMMAND = re.compile(r"`(\S+) .*`(?= ended with| did not end| cannot start)")
 
 

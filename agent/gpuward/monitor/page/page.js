@@ -112,6 +112,7 @@ function drawStatus(status) {
   show("notes", html("section", {}, facts([
     ["Quarantine", status.quarantine_summary?.replace(/^quarantine /, "") ?? "none: the agent is not in touch with a cluster"],
     ["Validation", validation.check ? `${validation.state}: ${validation.check}: ${validation.detail}` : validation.state],
+    ...(validation.way_out ? [["Way out", validation.way_out]] : []),
     ...status.problems.map((problem) => ["Agent", problem]),
     ...[...new Set(devices.flatMap((one) => one.notes))].map((note) => ["Note", note]),
   ])));

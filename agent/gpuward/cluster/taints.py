@@ -1,0 +1,63 @@
+"""Our taints, from a Node and its rules to the terms of `health.quarantine`, and back."""
+
+from collections.abc import Iterable, Mapping
+
+from gpuward.cluster import dra, names, taint_keys
+from gpuward.cluster.errors import Json
+from gpuward.health.quarantine import DeviceTaint, DraDevice, Taint, Taints
+from gpuward.model.quarantine import Role
+
+
+def is_overridden(node: Json) -> bool:
+    return names.annotations_of(node).get(names.OVERRIDE_ANNOTATION, "").lower() == "true"
+
+
+def _read(taint: Json) -> Taint:
+    return Taint(taint["key"], taint.get("value", ""), taint["effect"])
+
+
+def present(node: Json, keys: Mapping[Role, str], rules: Iterable[Json] = ()) -> Taints:
+    found = {role: _read(one) for role in Role if (one := taint_keys.find(node, role, keys))}
+    devices = {}
+    for rule in rules:
+        notes, selector = names.annotations_of(rule), rule["spec"]["deviceSelector"]
+        uuid = notes.get(names.UUID_ANNOTATION, "")
+        device = DraDevice(uuid, selector.get("driver", ""), selector.get("device", ""))
+        subject = notes.get(names.SUBJECT_ANNOTATION, "")
+        devices[DeviceTaint(device, _read(rule["spec"]["taint"]))] = subject
+    unhealthy, degraded = found.get(Role.UNHEALTHY), found.get(Role.DEGRADED)
+    return Taints(unhealthy, degraded, Role.UNVALIDATED in found, devices)
+
+
+def for_node(node: Json, keys: Mapping[Role, str], wanted: Taints) -> tuple[list[Json], str | None]:
+    """The Node's new taints, and its annotation of keys. Others' taints stay, in their order."""
+    roles = taint_keys.roles_on(node, keys)
+    ours = {Role.UNHEALTHY: wanted.unhealthy, Role.DEGRADED: wanted.degraded}
+    still_on = {taint.key: role for role, taint in ours.items() if taint}
+    taints = []
+    for old in names.taints_of(node):
+        role = roles.get(old["key"])
+        if role is None:
+            taints.append(old)
+        elif role is Role.UNVALIDATED and wanted.is_unvalidated:
+            taints.append(old)
+            still_on[old["key"]] = role
+        elif new := ours.pop(role, None):
+            taints.append(old if _read(old) == new else new._asdict())
+    taints += [new._asdict() for new in ours.values() if new]
+    return taints, taint_keys.annotation(keys, still_on)
+
+
+def rules_for(node: Json, wanted: Taints) -> dict[str, Json]:
+    """By name."""
+    pool = node["metadata"]["name"]
+    rules = (
+        dra.rule_for(
+            node,
+            dra.Offer(device.driver, pool, device.name, device.uuid, ""),
+            subject,
+            taint._asdict(),
+        )
+        for (device, taint), subject in wanted.devices.items()
+    )
+    return {rule["metadata"]["name"]: rule for rule in rules}

@@ -1,0 +1,250 @@
+"""Which taints a node should have. It knows nothing of how Kubernetes spells them.
+
+`decide` is a pure function, but two of its inputs cost a request: whether the fleet's switch is
+really what the watch last saw, and whether the budget has a slot. So it returns a `Question` when
+it needs one of them, and the caller asks the cluster and calls it again. Lifting needs neither.
+
+The caller must hold `Decision.slot` before it adds a taint, and may give any other slot back only
+after it has lifted them. Then a crash at any point leaves no taint outside the budget.
+"""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpuward.model.faults import Fault, Scope, Severity, Verdict
+from gpuward.model.quarantine import DEFAULT_KEYS, Cause, Mode, Quarantine, Role, Standing
+from gpuward.model.validation import Stage, Validation
+
+HARD, SOFT, EVICTING = "NoSchedule", "PreferNoSchedule", "NoExecute"
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+class DraDevice(NamedTuple):
+    """A GPU, or a MIG device of it, as a ResourceSlice of this node's pool names it."""
+
+    uuid: str  # The GPU's.
+    driver: str
+    name: str
+
+
+class DeviceTaint(NamedTuple):
+    device: DraDevice
+    taint: Taint
+
+
+class Taints(Struct, frozen=True):
+    """All that is ours on a node. `devices` maps each device's taint to its GPU's subject."""
+
+    unhealthy: Taint | None = None
+    degraded: Taint | None = None
+    is_unvalidated: bool = False
+    devices: Mapping[DeviceTaint, str] = {}
+
+    @property
+    def quarantines(self) -> bool:
+        """Only these take a slot, and a node takes one however many it has."""
+        return bool(self.unhealthy or self.devices)
+
+    def describe(self) -> str:
+        if self.unhealthy:
+            return "{}={}:{}".format(*self.unhealthy)
+        names = sorted({one.device.name for one in self.devices})
+        return f"DeviceTaintRules on {', '.join(names)}" if names else ""
+
+
+class TaintOptions(Struct, frozen=True):
+    """`dra_devices` are those that can be tainted singly. A device plugin would ignore that."""
+
+    effect: str = HARD
+    keys: Mapping[Role, str] = DEFAULT_KEYS
+    is_overridden: bool = False
+    dra_devices: tuple[DraDevice, ...] = ()
+    has_device_plugin: bool = False
+
+
+class Answer(Enum):
+    UNASKED = auto()
+    YES = auto()
+    NO = auto()
+    FAILED = auto()
+
+
+class Fleet(Struct, frozen=True):
+    """`mode` is the more cautious of the agent's and the switch's."""
+
+    mode: Mode = Mode.ENFORCE
+    switch: Answer = Answer.UNASKED  # YES if `mode` has just been read afresh.
+    slot: Answer = Answer.UNASKED
+    held: frozenset[Mode] | None = frozenset()  # The kinds of slot that the node has, if known.
+
+
+class Question(Enum):
+    SWITCH = auto()
+    SLOT = auto()  # One of the kind `Fleet.mode`.
+    LOST_SLOT = auto()  # The node is tainted, and someone has deleted its slot.
+
+
+class Decision(NamedTuple):
+    taints: Taints
+    report: Quarantine
+    slot: Mode | None
+
+
+def is_fit(verdict: Verdict, validation: Validation) -> bool:
+    is_empty = verdict.has_nothing_to_watch and validation.may_be_empty
+    has_passed = validation.stage is Stage.PASSED and (verdict.sees_everything or is_empty)
+    return has_passed and not verdict.failed
+
+
+def decide(
+    present: Taints,
+    verdict: Verdict,
+    validation: Validation,
+    options: TaintOptions,
+    fleet: Fleet,
+    reported: Quarantine,
+) -> Decision | Question:
+    """`reported` is the last decision's report. With the fleet `off`, change nothing instead."""
+    wanted = _wanted(present, verdict, validation, options)
+    if options.is_overridden:
+        held_back = Quarantine(Standing.WITHHELD, cause=Cause.OVERRIDE)
+        return Decision(wanted, held_back if verdict.failed else Quarantine(), None)
+    if question := _question(present, wanted, fleet):
+        return question
+    is_observing = fleet.mode is not Mode.ENFORCE
+    cause = _refusal(present, wanted, fleet)
+    allowed = _already_on(wanted, present) if cause or is_observing else wanted
+    may_add = not is_observing and fleet.switch is Answer.YES
+    degraded = wanted.degraded if may_add or not wanted.degraded else present.degraded
+    allowed = replace(allowed, degraded=degraded)
+    if allowed.quarantines:
+        return Decision(allowed, Quarantine(Standing.APPLIED, allowed.describe()), Mode.ENFORCE)
+    if wanted.quarantines:
+        standing = Standing.WITHHELD if cause else Standing.APPLIED
+        report = Quarantine(standing, wanted.describe(), cause, is_observing)
+    elif is_observing and Mode.OBSERVE in (fleet.held or ()) and not is_fit(verdict, validation):
+        report = reported  # An enforced taint would wait for validation, so an observed one does.
+    else:
+        report = Quarantine()
+    # In observe mode no taint is written, so holding a slot is the only record of the decision.
+    is_observed = report.dry_run and report.standing is Standing.APPLIED
+    return Decision(allowed, report, Mode.OBSERVE if is_observed else None)
+
+
+def _question(present: Taints, wanted: Taints, fleet: Fleet) -> Question | None:
+    adds = _adds_quarantine(wanted, present) and fleet.slot is not Answer.NO
+    adds_soft = fleet.mode is Mode.ENFORCE and wanted.degraded not in (None, present.degraded)
+    if (adds or adds_soft) and fleet.switch is Answer.UNASKED:
+        return Question.SWITCH
+    if fleet.slot is not Answer.UNASKED or not wanted.quarantines:
+        return None
+    if present.quarantines:
+        return Question.LOST_SLOT if fleet.held == frozenset() else None
+    return Question.SLOT if fleet.switch is Answer.YES else None
+
+
+def _refusal(present: Taints, wanted: Taints, fleet: Fleet) -> Cause | None:
+    if not _adds_quarantine(wanted, present):
+        return None
+    if not present.quarantines and fleet.slot is not Answer.YES:
+        return Cause.BUDGET if fleet.slot is Answer.NO else Cause.UNCHECKED
+    return None if fleet.switch is Answer.YES else Cause.UNCHECKED
+
+
+def _adds_quarantine(wanted: Taints, present: Taints) -> bool:
+    is_new = wanted.unhealthy not in (None, present.unhealthy)
+    return is_new or bool(wanted.devices.keys() - present.devices.keys())
+
+
+def _already_on(wanted: Taints, present: Taints) -> Taints:
+    """What is there and still called for, with nothing added or changed."""
+    uuids = {one.device.uuid for one in wanted.devices}
+    return replace(
+        wanted,
+        unhealthy=present.unhealthy if wanted.unhealthy else None,
+        devices={one: key for one, key in present.devices.items() if one.device.uuid in uuids},
+    )
+
+
+def _wanted(
+    present: Taints, verdict: Verdict, validation: Validation, options: TaintOptions
+) -> Taints:
+    """As if enforcing, and with room in the budget."""
+    is_well = is_fit(verdict, validation)
+    # The node can never pass while our taint is on. Nor can it take GPU work without a driver.
+    is_deadlocked = validation.driver_kept_out and not verdict.failed
+    is_let_in = is_well or (is_deadlocked and validation.excused)
+    rest = Taints(is_unvalidated=present.is_unvalidated and not is_let_in)
+    if options.is_overridden:
+        return rest
+    rest = replace(rest, degraded=_soft_taint(present.degraded, verdict, options))
+    if is_well:
+        return rest
+    # A fault that may be another machine's keeps what is there, and adds nothing.
+    failed = [fault for fault in verdict.failed if fault.key not in verdict.doubted]
+    devices = (*options.dra_devices, *(one.device for one in present.devices))
+    uuids = {device.uuid for device in devices if device.uuid}
+    singly = not options.has_device_plugin and all(
+        fault.scope is Scope.DEVICE and fault.uuid in uuids for fault in failed
+    )
+    key, taint = options.keys[Role.UNHEALTHY], present.unhealthy
+    if failed and (taint or not singly):
+        taint = _taint_for(key, failed, options.effect, taint)
+    elif taint:
+        taint = None if is_deadlocked else taint._replace(key=key)
+    tainted = _device_taints(present, verdict, validation, options, failed if singly else [])
+    return replace(rest, unhealthy=taint, devices=tainted)
+
+
+def _soft_taint(old: Taint | None, verdict: Verdict, options: TaintOptions) -> Taint | None:
+    faults = [fault for fault in verdict.faults if fault.severity is Severity.DEGRADED]
+    if not faults or (old is None and verdict.doubted.issuperset(one.key for one in faults)):
+        return None
+    return _taint_for(options.keys[Role.DEGRADED], faults, SOFT, old)
+
+
+def _taint_for(key: str, faults: list[Fault], effect: str, old: Taint | None) -> Taint:
+    """The old value for as long as it fits, so that a second fault rewrites nothing."""
+    reasons = [fault.reason for fault in faults if not fault.drill]
+    if not reasons:
+        reasons = [f"drill-{fault.reason}" for fault in faults]
+        effect = HARD if effect == EVICTING else effect  # A drill evicts nobody.
+    return Taint(key, old.value if old and old.value in reasons else reasons[0], effect)
+
+
+def _device_taints(
+    present: Taints,
+    verdict: Verdict,
+    validation: Validation,
+    options: TaintOptions,
+    new: list[Fault],
+) -> dict[DeviceTaint, str]:
+    """Each stays until its own GPU has passed. `new` are the faults that may add one."""
+    key = options.keys[Role.UNHEALTHY]
+    effect = HARD if options.effect == SOFT else options.effect  # DRA has no soft effect.
+    gpus = {
+        one.device.uuid: (subject, one.taint._replace(key=key))
+        for one, subject in present.devices.items()
+        if subject not in validation.passed
+    }
+    for fault in verdict.failed:
+        if fault.uuid in gpus or fault in new:
+            its_faults = [other for other in verdict.failed if other.uuid == fault.uuid]
+            _, old = gpus.get(fault.uuid, ("", None))
+            gpus[fault.uuid] = fault.subject, _taint_for(key, its_faults, effect, old)
+    tainted = {}
+    for uuid, (subject, taint) in gpus.items():
+        # Names follow minor numbers and the MIG layout, so they are looked up every time.
+        offered = [DeviceTaint(one, taint) for one in options.dra_devices if one.uuid == uuid]
+        for one in offered or [old for old in present.devices if old.device.uuid == uuid]:
+            tainted[one] = subject
+    return tainted

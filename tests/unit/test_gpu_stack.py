@@ -1,0 +1,106 @@
+"""Reading a Node, and the DaemonSets that are meant for it."""
+
+import pytest
+
+from gpuward.cluster import capacity, gpu_operator, gpu_stack
+from gpuward.cluster.dra import Offer
+from gpuward.cluster.gpu_stack import Part
+
+GPU, DEPLOY = "nvidia.com/gpu", "nvidia.com/gpu.deploy."
+OTHERS = {"cpu": "8", "hugepages-1Gi": "4", "rdma/hca": "8", "nvidia.com/hostdev": "4"}
+OTHERS |= {
+    "vpc.amazonaws.com/efa": "4",
+    "kubernetes.io/batch-cpu": "4k",
+    "nvidia.com/mlnxnics": "4",
+}
+
+
+@pytest.mark.parametrize(
+    ("resources", "found"),
+    [
+        ({GPU: "0"}, {}),
+        ({GPU: "4", "example.com/dongle": "4"}, {GPU: 4}),
+        ({f"{GPU}.shared": "1k"}, {f"{GPU}.shared": 1000}),
+        ({"nvidia.com/GH100_H100": "4"}, {"nvidia.com/GH100_H100": 4}),
+        ({"aliyun.com/gpu-mem": "320"}, {"aliyun.com/gpu-mem": 320}),
+        ({"hygon.com/dcunum": "16"}, {"hygon.com/dcunum": 16}),
+        ({"example.com/fast": "4", "example.com/licence": "3"}, {"example.com/fast": 4}),
+    ],
+)
+def test_the_resources_of_four_devices(resources, found):
+    assert capacity.accelerators_of({"status": {"capacity": OTHERS | resources}}, 4) == found
+
+
+def test_only_accelerators_count_as_claimable():
+    offers = [
+        Offer("gpu.nvidia.com", "n", "gpu-0-mig-a", "MIG-a", "GPU-0"),
+        Offer("gpu.nvidia.com", "n", "gpu-0-mig-b", "MIG-b", "GPU-0"),
+        Offer("example.com", "n", "one", "GPU-1", ""),
+        Offer("compute-domain.nvidia.com", "n", "channel-0", "", ""),
+        Offer("dra.net", "n", "eth1", "", ""),
+    ]
+    assert capacity.claimable(offers, frozenset(["GPU-0", "GPU-1"])) == 2
+
+
+def on_node(name, labels=None, **pod):
+    metadata = {"name": name, "namespace": "gpu", "uid": "1"}
+    daemon_set = {"metadata": metadata, "spec": {"selector": {}, "template": {"spec": pod}}}
+    return gpu_stack.for_node([daemon_set], {"metadata": {"name": "n", "labels": labels}})
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("nvidia-gpu-driver-ubuntu22.04-5b7d", [Part.DRIVER]),
+        ("nvidia-dra-driver-gpu-kubelet-plugin", [Part.PLUGIN]),
+        ("nvidia-gpu-device-plugin-large-cos", [Part.PLUGIN]),
+        ("hami-device-plugin", [Part.PLUGIN]),
+        ("nvdp-nvidia-device-plugin-gpu-feature-discovery", [Part.LABELLER]),
+        ("nvidia-device-plugin-mps-control-daemon", []),
+        ("rdma-shared-device-plugin", []),
+    ],
+)
+def test_each_is_known_by_its_name(name, parts):
+    assert [one.part for one in on_node(name)] == parts
+
+
+def test_which_nodes_it_is_meant_for():
+    terms = [
+        {"matchExpressions": [{"key": "a", "operator": "In", "values": ["1"]}]},
+        {"matchExpressions": [{"key": "b", "operator": "Exists"}]},
+    ]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    pod = {"affinity": {"nodeAffinity": required}, "nodeSelector": {f"{DEPLOY}driver": "true"}}
+
+    def selects(driver, **labels):
+        return bool(on_node("nvidia-driver", {f"{DEPLOY}driver": driver, **labels}, **pod))
+
+    assert selects("true", a="1")
+    assert selects("paused-for-driver-upgrade", b="")
+    assert not selects("true", a="2")
+    assert not selects("false", a="1")
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "pauses"),
+    [
+        *(
+            ("gpu-driver-upgrade-state", f"{state}-required", state == "pod-restart")
+            for state in (
+                "upgrade",
+                "cordon",
+                "wait-for-jobs",
+                "drain",
+                "pod-restart",
+                "validation",
+            )
+        ),
+        ("gpu-driver-upgrade-state", "upgrade-failed", False),
+        ("mig.config.state", "pending", True),
+        ("mig.config.state", "failed", False),
+        ("gpu.deploy.dcgm", "paused-for-driver-upgrade", True),
+        ("gpu.deploy.dcgm", "false", False),
+    ],
+)
+def test_when_the_operator_needs_the_driver(label, value, pauses):
+    assert bool(gpu_operator.maintenance({f"nvidia.com/{label}": value})) == pauses
