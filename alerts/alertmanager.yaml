@@ -45,7 +45,7 @@ inhibit_rules:
   - source_matchers: ['alertname = "GpuwardAgentStale"']
     target_matchers: ['alertname = "GpuwardDeviceUnknown"']
     equal: [cluster, node, vendor]
-  - source_matchers: ['alertname =~ "GpuwardAgentStale|GpuwardDeviceUnknown"']
+  - source_matchers: ['alertname =~ "GpuwardAgentStale|GpuwardDeviceUnknown|GpuwardTaintHeld"']
     target_matchers: ['alertname =~ "GpuwardValidationFailed|GpuwardValidationStuck"']
     equal: [cluster, node]
   - source_matchers: ['alertname = "GpuwardBudgetExhausted"']

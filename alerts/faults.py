@@ -45,6 +45,18 @@ _FAILED_ON_NODE = lookup(
 _FAILED_DEVICES = listing(_FAILED_ON_NODE, "device", _ITS_NAME)
 _AWAITING_BUDGET = f"group by (node) ({_WITHHELD % 'budget'}) and on (node) {FAILED}"
 
+_HELD = 'gpuward_validation_awaited{%staint!="", check!="faults"}'
+_WAY_OUT = (
+    '{{ if eq .Labels.check "operator" }}See to its validator pod, or go on without: '
+    '`gpuward clear`.{{ else if eq .Labels.check "capacity" }}Restart its device plugin or DRA '
+    "driver, or go on without: `gpuward clear`.{{ else }}`gpuward status` there names the way out."
+    "{{ end }}"
+)
+_WHAT_IS_AWAITED = (
+    "{{ range " + lookup(_HELD % "node=%q, ", "node") + " }}The {{ .Labels.taint }} taint waits "
+    "for {{ .Labels.what }} (check {{ .Labels.check }}). " + _WAY_OUT + "{{ end }}"
+)
+
 _WAVE = "gpuward:node:failure_wave"
 
 RULES: list[Rule] = [
@@ -133,6 +145,28 @@ RULES: list[Rule] = [
         description="Among them: "
         + listing(f"query `topk(10, {_AWAITING_BUDGET})`", "node", "{{ .Labels.node }}")
         + ".",
+    ),
+    # By node alone, so that it goes on counting while one awaited thing gives way to the next.
+    Alert(
+        name="GpuwardTaintHeld",
+        severity="warning",
+        expr=f"group by (node) ({_HELD % ''}) unless on (node) {PAUSED}",
+        after="20m",
+        summary=f"{NODE} has no failed fault, and is still kept from work",
+        description=_WHAT_IS_AWAITED,
+    ),
+    # One for the fleet, and before any node is tainted: by then an upgrade may be stuck.
+    Alert(
+        name="GpuwardDriverUpgradeAtRisk",
+        severity="warning",
+        expr="""
+            count by (daemon_set) (
+              group by (node, daemon_set) (gpuward_driver_tolerates_taint == 0)
+            )
+            """,
+        after="15m",
+        summary="{{ $labels.daemon_set }} does not tolerate our taint, on {{ $value }} node(s)",
+        description="While any of them is tainted, the GPU Operator upgrades the driver on none.",
     ),
     # A failed fault fails validation too, even a drill, and has its own alert.
     Alert(

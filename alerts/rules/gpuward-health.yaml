@@ -148,6 +148,34 @@ groups:
         dry_run="false", cause=~"budget"} == 1) and on (node) gpuward:fault{severity="failed", drill=""})`
         | sortByLabel "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
       runbook: docs/runbooks.md#gpuwardbudgetexhausted
+  - alert: GpuwardTaintHeld
+    expr: group by (node) (gpuward_validation_awaited{job="gpuward", taint!="", check!="faults"}) unless
+      on (node) gpuward_paused{job="gpuward"} == 1
+    for: 20m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} has no failed fault, and is still kept from work'
+      description: >-
+        {{ range query (printf `gpuward_validation_awaited{job="gpuward", node=%q, taint!="", check!="faults"}`
+        $labels.node) }}The {{ .Labels.taint }} taint waits for {{ .Labels.what }} (check {{ .Labels.check
+        }}). {{ if eq .Labels.check "operator" }}See to its validator pod, or go on without: `gpuward
+        clear`.{{ else if eq .Labels.check "capacity" }}Restart its device plugin or DRA driver, or go
+        on without: `gpuward clear`.{{ else }}`gpuward status` there names the way out.{{ end }}{{ end
+        }}
+      runbook: docs/runbooks.md#gpuwardtaintheld
+  - alert: GpuwardDriverUpgradeAtRisk
+    expr: |-
+      count by (daemon_set) (
+        group by (node, daemon_set) (gpuward_driver_tolerates_taint{job="gpuward"} == 0)
+      )
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.daemon_set }} does not tolerate our taint, on {{ $value }} node(s)'
+      description: While any of them is tainted, the GPU Operator upgrades the driver on none.
+      runbook: docs/runbooks.md#gpuwarddriverupgradeatrisk
   - alert: GpuwardValidationFailed
     expr: |-
       max by (node) (gpuward_validation_state{job="gpuward", state="failed"}) == 1

@@ -91,6 +91,55 @@ tests:
               description: 'Its taints stay until it passes. `gpuward validate` names the check.'
               runbook: docs/runbooks.md#gpuwardvalidationfailed
 
+  - name: a taint that outlasts its fault is named with what it waits for
+    interval: 1m
+    input_series:
+      - series: 'gpuward_validation_awaited{job="gpuward", node="a", check="operator", what="cuda-ready", taint="unhealthy"}'
+        values: 1x9 stale
+      - series: 'gpuward_validation_awaited{job="gpuward", node="a", check="capacity", what="nvidia.com/gpu", taint="unhealthy"}'
+        values: _x10 1x20
+      - series: 'gpuward_validation_awaited{job="gpuward", node="empty", check="devices", what="any device", taint="unvalidated"}'
+        values: 1x30
+      - series: 'gpuward_validation_awaited{job="gpuward", node="broken", check="faults", what="xid-79", taint="unhealthy"}'
+        values: 1x30
+      - series: 'gpuward_validation_awaited{job="gpuward", node="at-work", check="commands", what="idle devices"}'
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 19m, alertname: GpuwardTaintHeld, exp_alerts: []}
+      - eval_time: 21m
+        alertname: GpuwardTaintHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: 'a has no failed fault, and is still kept from work'
+              description: 'The unhealthy taint waits for nvidia.com/gpu (check capacity). Restart its device plugin or DRA driver, or go on without: `gpuward clear`.'
+              runbook: docs/runbooks.md#gpuwardtaintheld
+          - exp_labels: {severity: warning, node: empty}
+            exp_annotations:
+              summary: 'empty has no failed fault, and is still kept from work'
+              description: 'The unvalidated taint waits for any device (check devices). `gpuward status` there names the way out.'
+              runbook: docs/runbooks.md#gpuwardtaintheld
+
+  - name: a driver that does not tolerate the taint is one alert for the fleet
+    interval: 1m
+    input_series:
+      - series: 'gpuward_driver_tolerates_taint{job="gpuward", node="a", daemon_set="gpu/driver"}'
+        values: 0x20
+      - series: 'gpuward_driver_tolerates_taint{job="gpuward", node="b", daemon_set="gpu/driver"}'
+        values: 0x20
+      - series: 'gpuward_driver_tolerates_taint{job="gpuward", node="c", daemon_set="gpu/mended"}'
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: GpuwardDriverUpgradeAtRisk, exp_alerts: []}
+      - eval_time: 16m
+        alertname: GpuwardDriverUpgradeAtRisk
+        exp_alerts:
+          - exp_labels: {severity: warning, daemon_set: gpu/driver}
+            exp_annotations:
+              summary: 'gpu/driver does not tolerate our taint, on 2 node(s)'
+              description: 'While any of them is tainted, the GPU Operator upgrades the driver on none.'
+              runbook: docs/runbooks.md#gpuwarddriverupgradeatrisk
+
   - name: validation that never ends, on a node that has devices
     interval: 1m
     input_series:
