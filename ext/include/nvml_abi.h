@@ -30,6 +30,13 @@
 
 #define NVML_TEMPERATURE_GPU 0
 #define NVML_TOTAL_POWER_SAMPLES 0
+#define NVML_MEMORY_LOCATION_DRAM 2
+#define NVML_MEMORY_LOCATION_SRAM 7
+#define NVML_INFOROM_OEM 0
+#define NVML_INFOROM_ECC 1
+#define NVML_P2P_CAPS_INDEX_NVLINK 2
+#define NVML_P2P_STATUS_OK 0
+#define NVML_P2P_STATUS_NOT_SUPPORTED 5
 #define NVML_GPU_FABRIC_STATE_NOT_SUPPORTED 0
 #define NVML_GPU_FABRIC_STATE_COMPLETED 3
 #define NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED 0
@@ -99,6 +106,10 @@ typedef struct {
     unsigned version;
     unsigned long long total, reserved, free, used;
 } nvmlMemory_v2_t;
+
+typedef struct {
+    unsigned long long bar1Total, bar1Free, bar1Used;
+} nvmlBAR1Memory_t;
 
 typedef struct {
     unsigned version, sensorType;

@@ -98,22 +98,24 @@ nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device,
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, unsigned type, unsigned *megahertz) {
     ENTER(device);
     if (type > 3) return NVML_ERROR_INVALID_ARGUMENT;
-    ANSWER(megahertz, type == 2 ? gpu->memory_clock : sim_gauge(gpu, gpu->core_clock));
+    int64_t core = sim_gauge(gpu, gpu->core_clock);
+    int64_t clocks[] = {core, core, gpu->memory_clock, gpu->video_clock};
+    ANSWER(megahertz, clocks[type]);
 }
 
 nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, unsigned type, unsigned *megahertz) {
     ENTER(device);
     if (type > 3) return NVML_ERROR_INVALID_ARGUMENT;
-    ANSWER(megahertz, type == 2 ? gpu->max_memory_clock : gpu->max_core_clock);
+    int64_t core = gpu->max_core_clock;
+    int64_t clocks[] = {core, core, gpu->max_memory_clock, gpu->max_video_clock};
+    ANSWER(megahertz, clocks[type]);
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, unsigned uncorrected,
                                          unsigned lifetime, unsigned long long *count) {
     ENTER(device);
-    int64_t counts[2][2] = {{gpu->ecc_corrected, gpu->lifetime_corrected},
-                            {gpu->ecc_uncorrected, gpu->lifetime_uncorrected}};
     if (uncorrected > 1 || lifetime > 1) return NVML_ERROR_INVALID_ARGUMENT;
-    ANSWER(count, counts[uncorrected][lifetime]);
+    ANSWER(count, ecc_errors_of(gpu, uncorrected, lifetime));
 }
 
 nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device,

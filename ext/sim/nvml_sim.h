@@ -43,6 +43,12 @@ static inline int64_t unless_instances(const sim_device *gpu, int64_t value) {
     return gpu->part_count ? ABSENT : value;
 }
 
+static inline int64_t ecc_errors_of(const sim_device *gpu, bool uncorrected, bool lifetime) {
+    int64_t counts[2][2] = {{gpu->ecc_corrected, gpu->lifetime_corrected},
+                            {gpu->ecc_uncorrected, gpu->lifetime_uncorrected}};
+    return counts[uncorrected][lifetime];
+}
+
 static inline int64_t energy_of(const sim_device *gpu) {
     return sim_counter(gpu->energy, gpu->power);
 }

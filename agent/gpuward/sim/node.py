@@ -47,6 +47,7 @@ class Driver:
             file.truncate(sizeof(NodeState))
             self.state: Any = NodeState.from_buffer(mmap.mmap(file.fileno(), 0))
         self.state.driver_version = profile.driver.encode()
+        self.state.cuda_version = profile.cuda_version
         self.state.driver_loaded = 1
         self.state.blocking_us = 1_000_000
         _install(profile.library, self.library, without)

@@ -29,6 +29,7 @@ class Profile(NamedTuple):
     readings: dict[str, int]
     throttle_counters: int = 0
     parts: tuple[Part, ...] = ()
+    cuda_version: int = ABSENT
 
 
 # fmt: off
@@ -38,9 +39,10 @@ _GPU = {
     "energy": 7_200_500_250, "throttle_reasons": 0, "recovery_action": 0,
     "pcie_width": 16, "pcie_max_width": 16, "pcie_replays": 0,
     "pcie_sent": 87_000, "pcie_received": 123_456,
-    "reports_margin": 0, "has_gpm": 0, "link_count": 0,
+    "reports_margin": 0, "has_gpm": 0, "link_count": 0, "persistence_mode": 1, "compute_mode": 0,
 }
 _ECC = {
+    "ecc_mode": 1, "pending_ecc_mode": 1,
     "ecc_corrected": 2, "ecc_uncorrected": 0, "lifetime_corrected": 11, "lifetime_uncorrected": 0,
 }
 _HBM = {
@@ -62,7 +64,10 @@ T4 = Profile(Vendor.NVIDIA, "nvml", "Tesla T4", "595.91.07", {
     "core_clock": 1530, "max_core_clock": 1590, "memory_clock": 5000, "max_memory_clock": 5001,
     "retired_corrected": 1, "retired_uncorrected": 0, "retired_pending": 0,
     "pcie_generation": 3, "pcie_max_generation": 3,
-}, throttle_counters=9)
+    "bar1_total": 256 * MIB, "bar1_used": 2 * MIB, "compute_capability": 75,
+    "min_power_limit": 60_000, "max_power_limit": 70_000, "default_power_limit": 70_000,
+    "video_clock": 1410, "max_video_clock": 1470,
+}, throttle_counters=9, cuda_version=13020)
 
 A100 = Profile(Vendor.NVIDIA, "nvml", "NVIDIA A100-SXM4-40GB", "570.148.08", {
     **_HBM, "pci_device": 0x20B0,
@@ -71,14 +76,22 @@ A100 = Profile(Vendor.NVIDIA, "nvml", "NVIDIA A100-SXM4-40GB", "570.148.08", {
     "max_memory_temperature": 95, "power": 312_680, "power_limit": 400_000,
     "core_clock": 1395, "max_core_clock": 1410, "memory_clock": 1215, "max_memory_clock": 1215,
     "pcie_generation": 4, "pcie_max_generation": 4, "link_count": 12, "link_version": 3,
-}, throttle_counters=6)
+    "bar1_total": 64 * GIB, "bar1_used": 2 * MIB, "compute_capability": 80,
+    "min_power_limit": 100_000, "max_power_limit": 400_000, "default_power_limit": 400_000,
+    "video_clock": 1275, "max_video_clock": 1290,
+    "application_core_clock": 1095, "application_memory_clock": 1215,
+}, throttle_counters=6, cuda_version=12080)
 
 H100 = Profile(Vendor.NVIDIA, "nvml", "NVIDIA H100 80GB HBM3", "580.105.08", {
     **_HOPPER, "pci_device": 0x2330, "link_version": 4, "shutdown_temperature": 95,
     "memory_total": 81559 * MIB, "memory_reserved": 480 * MIB, "memory_used": 64000 * MIB,
     "power": 568_570, "power_limit": 700_000, "pcie_replays": 150, "max_memory_temperature": 95,
     "core_clock": 1965, "max_core_clock": 1980, "memory_clock": 2619, "max_memory_clock": 2619,
-}, throttle_counters=9)
+    "bar1_total": 128 * GIB, "bar1_used": 2 * MIB, "compute_capability": 90,
+    "min_power_limit": 200_000, "max_power_limit": 700_000, "default_power_limit": 700_000,
+    "video_clock": 1530, "max_video_clock": 1545,
+    "application_core_clock": 1980, "application_memory_clock": 2619,
+}, throttle_counters=9, cuda_version=13000)
 
 H100_MIG = H100._replace(
     readings={**H100.readings, "mig_mode": 1},
@@ -95,7 +108,11 @@ GB200 = Profile(Vendor.NVIDIA, "nvml", "NVIDIA GB200", "580.173.02", {
     "memory_total": 189471 * MIB, "memory_reserved": 742 * MIB, "memory_used": 150000 * MIB,
     "power": 965_930, "power_limit": 1_200_000, "fabric_health": 1, "hides_limits": 1,
     "core_clock": 2047, "max_core_clock": 2062, "memory_clock": 3996, "max_memory_clock": 3996,
-}, throttle_counters=9)
+    "bar1_total": 256 * GIB, "bar1_used": 2 * MIB, "compute_capability": 100,
+    "min_power_limit": 200_000, "max_power_limit": 1_200_000, "default_power_limit": 1_200_000,
+    "video_clock": 1875, "max_video_clock": 1890,
+    "application_core_clock": 2062, "application_memory_clock": 3996,
+}, throttle_counters=9, cuda_version=13000)
 
 UNIFIED = Profile(Vendor.NVIDIA, "nvml", "NVIDIA GB10", "580.95.05", {
     **_GPU, "pci_device": 0x2E12, "power": 41_250, "core_clock": 2405, "max_core_clock": 3003,

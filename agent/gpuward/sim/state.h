@@ -45,6 +45,10 @@ typedef struct {
     int64_t fabric_health_mask, fabric_revision, link_error_clears;
     int64_t memory_unrepairable, channel_repair_pending, tpc_repair_pending, bank_repair_pending;
     int64_t inforom_corrupt;
+    int64_t bar1_total, bar1_used, min_power_limit, max_power_limit, default_power_limit;
+    int64_t video_clock, max_video_clock, application_core_clock, application_memory_clock;
+    int64_t persistence_mode, compute_mode, ecc_mode, pending_ecc_mode, compute_capability;
+    int64_t p2p_status; /* NVML's answer for every pair that this GPU is in. */
     /* A return code for every call, and one for all but those of identity and memory. */
     int64_t error_code, partial_error_code;
     /* Either of these narrows error_code to one function, or to one of NVML's field ids. */
@@ -62,6 +66,7 @@ typedef struct {
     int64_t latency_us, blocking_us, moving_since_us, device_count;
     int64_t init_code, count_code; /* Return codes of those two calls. */
     int64_t confidential_compute, confidential_compute_ready, long_process_records;
+    int64_t cuda_version;
     sim_device devices[64];
 } sim_node;
 

@@ -34,6 +34,9 @@ ctypedef unsigned (*fills_by_kind)(nvmlDevice_t, unsigned, unsigned *) noexcept 
 ctypedef unsigned (*fills_by_two_kinds)(
     nvmlDevice_t, unsigned, unsigned, unsigned long long *
 ) noexcept nogil
+ctypedef unsigned (*fills_by_three_kinds)(
+    nvmlDevice_t, unsigned, unsigned, unsigned, unsigned long long *
+) noexcept nogil
 ctypedef unsigned (*fills_fields)(nvmlDevice_t, int, nvmlFieldValue_t *) noexcept nogil
 
 
@@ -42,12 +45,12 @@ cdef class Call(Step):
 
     cdef void *function
     cdef nvmlDevice_t device
-    cdef unsigned first, second
+    cdef unsigned first, second, third
 
     def __init__(self, size_t function, size_t device, slots, arguments=(), **options):
         super().__init__(slots, **options)
         self.function, self.device = address(function), <nvmlDevice_t>device
-        self.first, self.second = (*arguments, 0, 0)[:2]
+        self.first, self.second, self.third = (*arguments, 0, 0, 0)[:3]
 
     cdef Outcome fill(self, Frame *frame, void *results) noexcept nogil:
         return judge(frame, (<fills>self.function)(self.device, results))
@@ -103,12 +106,33 @@ cdef class EccCount(Call):
         return self.single(frame, judge(frame, code), <double>value)
 
 
+cdef class EccCountByLocation(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned long long value = <unsigned long long>-1
+        cdef unsigned code = (<fills_by_three_kinds>self.function)(
+            self.device, self.first, self.second, self.third, &value
+        )
+        return self.single(frame, judge(frame, code), <double>value)
+
+
 cdef class FirstOfTwo(Call):
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned value = <unsigned>-1
         cdef unsigned ignored
         cdef unsigned code = (<fills_two>self.function)(self.device, &value, &ignored)
         return self.single(frame, judge(frame, code), value)
+
+
+cdef class BothOfTwo(Call):
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef unsigned values[2]
+        memset(values, 0xFF, sizeof(values))
+        cdef unsigned code = (<fills_two>self.function)(self.device, values, values + 1)
+        cdef Outcome outcome = judge(frame, code)
+        if outcome == ANSWERED:
+            self.give(frame, 0, values[0])
+            self.give(frame, 1, values[1])
+        return outcome
 
 
 cdef class RemappedRows(Call):
@@ -169,6 +193,22 @@ cdef class MemoryV2(Call):
             self.give(frame, 0, <double>memory.used)
             self.give(frame, 1, <double>memory.total)
             self.give(frame, 2, <double>memory.reserved)
+        return outcome
+
+
+cdef class Bar1Memory(Call):
+    """Slots: used, total, free."""
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlBAR1Memory_t memory
+        memset(&memory, 0, sizeof(memory))
+        cdef Outcome outcome = self.fill(frame, &memory)
+        if outcome == ANSWERED:
+            if memory.bar1Total == 0:
+                return UNSUPPORTED
+            self.give(frame, 0, <double>memory.bar1Used)
+            self.give(frame, 1, <double>memory.bar1Total)
+            self.give(frame, 2, <double>memory.bar1Free)
         return outcome
 
 

@@ -72,6 +72,9 @@ cdef extern from "nvml_abi.h":
         unsigned version
         unsigned long long total, reserved, used
 
+    ctypedef struct nvmlBAR1Memory_t:
+        unsigned long long bar1Total, bar1Free, bar1Used
+
     ctypedef struct nvmlTemperature_v1_t:
         unsigned version, sensorType
         int temperature
