@@ -31,7 +31,10 @@ def labels_of(metric: metrics.Metric) -> str:
 def metric_tables() -> str:
     groups = {
         "Devices": metrics.DEVICE_METRICS,
-        "Readings": metrics.READINGS,
+        "Readings": [one for one in metrics.READINGS if one not in metrics.EXTRA_READINGS],
+        "Readings that only a [list of DCGM fields](dcgm-exporter.md#read-on-request) turns on": (
+            metrics.EXTRA_READINGS
+        ),
         "Processes": metrics.PROCESS_METRICS,
         "Health": metrics.HEALTH_METRICS,
         "Workloads": metrics.WORKLOAD_METRICS,
@@ -83,7 +86,7 @@ def dcgm_table() -> str:
     names = (
         [f"`{name.removeprefix(PREFIX)}`" for name in field.names]
         for field in FIELDS
-        if not re.search(r"_L[1-9]", field.names[0])
+        if not re.search(r"BANDWIDTH_L[1-9]", field.names[0])
     )
     return "\n" + table(("Field", "Also"), ((first, " ".join(rest)) for first, *rest in names))
 

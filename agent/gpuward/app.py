@@ -82,6 +82,7 @@ class Agent:
             interval=settings.sampling.interval,
             hang_timeout=settings.health.hang_timeout,
         )
+        self.read_also(self.outputs.extras)
         self._cluster = self._join_cluster(boot_id) if writes_to_cluster else None
         keys, effect = settings.quarantine.keys.by_role, settings.quarantine.effect
         self._surroundings = SurroundingsWatch(
@@ -127,6 +128,9 @@ class Agent:
 
     def samples(self, now: float) -> list[Sample]:
         return self.devices.samples(now)
+
+    def read_also(self, extras: frozenset[str]) -> None:
+        self.devices.read_also(extras)
 
     def devices_changed(self) -> None:
         if self._stop.is_set():  # Devices that we let go of are not to be reported as unknown.

@@ -34,6 +34,9 @@ class Subject(measurements.Subject, Protocol):
     def summary(self) -> dict[str, object] | None:
         """The node's state without readings, or None until it is known."""
 
+    def read_also(self, extras: frozenset[str]) -> None:
+        """Called when `Outputs.extras` may have changed."""
+
 
 class Destinations:
     """Reads every file that the outputs' settings name, so that a bad one stops the start."""
@@ -110,6 +113,11 @@ class Outputs:
         texts = [one.problem for one in self._standings] + [one.problem for one in self._files]
         return "; ".join(filter(None, texts)) or None
 
+    @property
+    def extras(self) -> frozenset[str]:
+        """What is read only because an output needs it."""
+        return self._dcgm.extras if self._dcgm else frozenset()
+
     def measurements(self) -> Iterator[Measurement]:
         for standing in self._standings:
             yield from standing.measurements()
@@ -170,8 +178,12 @@ class Outputs:
                 view.jobs = await off_loop(partial(read_jobs, folder))
                 await asyncio.sleep(POLL_SECONDS)
 
+        def use_edited(edited: "list[Counter]") -> None:
+            view.use(edited)
+            self._subject.read_also(view.extras)
+
         if file:
-            self._work.append(partial(file.run, view.use))
+            self._work.append(partial(file.run, use_edited))
         if dcgm.hpc_job_mapping_dir:
             self._work.append(partial(follow_jobs, dcgm.hpc_job_mapping_dir))
         return view

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from gpuward.model.metrics import EXTRA_READINGS
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
 from gpuward.sinks.dcgm.fields import FIELDS
@@ -19,6 +20,7 @@ ON = "compat.dcgm.enabled=true"
 DROP_IN = (*GPUWARD, "compat", "dcgm-exporter")
 TEMP, USED, XID = "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_XID_ERRORS"
 TENSOR = "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE"
+HEALTH, P2P = "DCGM_EXP_GPU_HEALTH_STATUS", "DCGM_EXP_P2P_STATUS"
 
 
 @pytest.fixture
@@ -104,6 +106,8 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
     gpu = node.add("h100", 1).devices[0]
     gpu.fan, gpu.retired_corrected, gpu.retired_uncorrected, gpu.retired_pending = 40, 1, 0, 0
     gpu.throttle_reasons, gpu.fabric_health, gpu.link_version = 0x44, 1, 3
+    gpu.inforom_corrupt, gpu.memory_unrepairable, gpu.compute_mode = 0, 0, 3
+    gpu.default_power_limit, gpu.bar1_used, gpu.fabric_status = 650_900, 5 * 2**19, 10
     names = [name for field in FIELDS for name in field.names]
     agent = start_agent(ON, listing(*names))
     node.xid(0, 31)
@@ -112,14 +116,16 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
             page.value(XID)
             and page.values("DCGM_FI_DEV_NVLINK_BANDWIDTH_L0")
             and page.values(TENSOR)
+            and page.values("DCGM_FI_DEV_INFOROM_VALID")
         )
     )
     values = {field: {(*page.values(name),) for name in field.names} for field in FIELDS}
     assert all(len(found) == 1 for found in values.values())
-    texts = [field.names[0] for field, found in values.items() if found == {()}]
-    assert [name.rpartition("_")[2] for name in texts] == [
-        *("VERSION", "NAME", "BRAND", "SERIAL", "UUID", "VERSION", "BUSID")
-    ]
+    absent = [field.names[0] for field, found in values.items() if found == {()}]
+    texts = r".*_(VER|VERSION|NAME|BRAND|SERIAL|UUID|BUSID)"
+    before_turing = r".*_ECC_.*_(L1|L2|REG|TEX|SHM|CBU)"
+    numbers = [name for name in absent if not re.fullmatch(f"{texts}|{before_turing}", name)]
+    assert set(numbers) - {HEALTH} == {P2P}  # It has no peer, and may have no verdict yet.
     for name, value in {
         "CLOCK_THROTTLE_REASONS": 0x44,
         "THERMAL_VIOLATION": 250_000_000,
@@ -130,6 +136,25 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
         "SLOWDOWN_TEMP": 89,
         "COUNT": 1,
         "MAX_SM_CLOCK": 1980,
+        "BAR1_TOTAL": 131072,
+        "BAR1_USED": 2,
+        "BAR1_FREE": 131069,
+        "BAR1_USED_BYTES": 5 * 2**19,
+        "POWER_USAGE_INSTANT": 568.57,
+        "POWER_MGMT_LIMIT_MIN": 200,
+        "POWER_MGMT_LIMIT_MAX": 700,
+        "POWER_MGMT_LIMIT_DEF": 650,
+        "VIDEO_CLOCK": 1530,
+        "MAX_VIDEO_CLOCK": 1545,
+        "APP_SM_CLOCK": 1980,
+        "MEMORY_APP_CLOCK_HERTZ": 2619e6,
+        "COMPUTE_MODE": 2,
+        "CUDA_COMPUTE_CAPABILITY": 0x90000,
+        "ECC_SBE_AGG_DEV": 8,
+        "ECC_SBE_AGG_SRM": 3,
+        "ECC_SBE_VOL_DEV": 2,
+        "INFOROM_CONFIG_VALID": 1,
+        "FABRIC_MANAGER_STATUS": 4,
     }.items():
         assert page.value(f"DCGM_FI_DEV_{name}") == value, name
     promtool = [tools.require("promtool"), "check", "metrics"]
@@ -156,7 +181,10 @@ def test_xids_clock_events_and_link_rates_follow_the_device(node, start_agent, l
     ]
     recent_xids, all_xids, recent_clocks, all_clocks = counted
     rate = "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL"
-    agent = start_agent(ON, listing(TEMP, XID, rate, *counted), "compat.dcgm.xid_window=4s")
+    sent, received = "DCGM_FI_DEV_NVLINK_TX_BANDWIDTH_L3", "DCGM_FI_DEV_NVLINK_RX_BANDWIDTH_TOTAL"
+    agent = start_agent(
+        ON, listing(TEMP, XID, rate, sent, received, *counted), "compat.dcgm.xid_window=4s"
+    )
     agent.until(
         lambda page: (
             page.values(recent_xids, window_size_in_ms=4000) == [0, 0] and page.values(rate)
@@ -170,7 +198,9 @@ def test_xids_clock_events_and_link_rates_follow_the_device(node, start_agent, l
     page = agent.until(lambda page: (page.value(recent_clocks, clock_event="power_cap") or 0) > 2)
     assert page.value(all_clocks, clock_event="power_cap") == 1
     driver.devices[0].links[3].sent_kib += 1_250_000  # 1000 MB/s over five intervals.
-    assert 100 < agent.until(lambda page: page.value(rate, gpu=0)).value(rate, gpu=0) < 1200
+    page = agent.until(lambda page: page.value(rate, gpu=0))
+    assert 100 < page.value(rate, gpu=0) == page.value(sent, gpu=0) < 1200
+    assert page.values(received) == [0, 0]
     agent.until(lambda page: page.values(recent_xids) == [0, 0] and page.values(rate) == [0, 0])
     driver.set_fault(1, Fault.LOST)
     node.xid(1, 79)
@@ -208,6 +238,79 @@ def test_an_edited_list_is_taken_up_and_a_broken_one_is_not(node, start_agent, l
     listing("DCGM_FI_DEV_TYPO")
     eventually(lambda: "line 1: unknown field" in str(agent.json("/api/v1/status")["problems"]))
     assert agent.scrape().values(USED) == [9000]
+
+
+def test_extras_are_read_only_while_the_list_needs_them(node, start_agent, listing):
+    driver = node.add("a100-mig", 1)
+    (gpu,) = driver.devices
+    agent = start_agent(ON, listing(TEMP))
+    page = agent.until(lambda page: page.values(TEMP))
+    assert [one.name for one in EXTRA_READINGS if page.values(one.name)] == []
+    labels = {
+        "DCGM_FI_CUDA_DRIVER_VERSION": "12080",
+        "DCGM_FI_NVML_VERSION": "12.570.148.08",
+        "DCGM_FI_PROCESS_NAME": "gpuward",
+        "DCGM_FI_DEV_OEM_INFOROM_VER": "2.1",
+        "DCGM_FI_DEV_ECC_INFOROM_VER": "7.16",
+        "DCGM_FI_DEV_INFOROM_IMAGE_VER": "G000.0200.00.01",
+        "DCGM_FI_DEV_POWER_INFOROM_VER": None,
+    }
+    bar1 = "DCGM_FI_DEV_BAR1_USED"
+    listing(bar1, HEALTH, more="".join(f"{name}, label\n" for name in labels))
+    page = agent.until(lambda page: page.values(bar1) and page.values(HEALTH))
+    assert [(found["GPU_I_ID"], value) for found, value in page.select(bar1)] == [
+        ("1", 1),
+        ("5", 5),
+    ]
+    assert {name: page.select(bar1)[0][0].get(name) for name in labels} == labels
+    assert page.values("bar1_total_bytes") == [gpu.bar1_total]
+    assert page.values("power_instant_watts") == []
+    assert [found.get("GPU_I_ID") for found, _ in page.select(HEALTH)] == [None] * 11
+    listing(TEMP)
+    agent.until(lambda page: page.values(TEMP) and not page.values("bar1_total_bytes"))
+
+
+def test_a_library_without_the_extra_calls_loses_only_their_fields(node, start_agent, listing):
+    calls = ("BAR1MemoryInfo", "P2PStatus", "InforomVersion", "CudaComputeCapability")
+    node.add("a100", 2, without=[f"nvmlDeviceGet{name}" for name in calls])
+    lost = ["DCGM_FI_DEV_BAR1_USED", P2P, "DCGM_FI_DEV_CUDA_COMPUTE_CAPABILITY"]
+    agent = start_agent(ON, listing(*lost, HEALTH, "DCGM_FI_CUDA_DRIVER_VERSION"))
+    page = agent.until(lambda page: page.values(HEALTH) == [0] * 22)
+    assert [name for name in lost if page.values(name)] == []
+    assert page.values("DCGM_FI_CUDA_DRIVER_VERSION") == [12080, 12080]
+    assert page.values("read_errors_total") == [0, 0]
+
+
+def test_health_and_peers_follow_the_devices_and_a_hung_gpu_hides_no_other(
+    node, start_agent, listing
+):
+    driver = node.add("h100", 3)
+    driver.devices[2].p2p_status = 3
+    agent = start_agent(ON, listing(TEMP, HEALTH, P2P), "sampling.interval=100ms")
+
+    def peers(page):
+        return {
+            (found["gpu"], found["peer_gpu"]): (found["link_status"], value)
+            for found, value in page.select(P2P)
+        }
+
+    page = agent.until(lambda page: len(peers(page)) == 6 and len(page.values(HEALTH)) == 33)
+    linked = dict.fromkeys([("0", "1"), ("1", "0")], ("OK", 0))
+    apart = [("0", "2"), ("1", "2"), ("2", "0"), ("2", "1")]
+    assert peers(page) == linked | dict.fromkeys(apart, ("TopologyNotSupported", 3))
+    assert page.values(HEALTH, health_error_code="DCGM_FR_OK") == [0] * 33
+
+    driver.set_fault(2, Fault.HANG)
+    node.xid(1, 95)
+    page = agent.until(lambda page: page.values("device_up") == [1, 1, 0] and page.faults())
+    assert (page.values(HEALTH, gpu=2), page.values(P2P, peer_gpu=2)) == ([], [])
+    assert page.values(HEALTH, gpu=0) == [0] * 11
+    uncontained = {"health_watch": "ALL", "health_error_code": "DCGM_FR_UNCONTAINED_ERROR"}
+    assert page.values(HEALTH, gpu=1, **uncontained) == [20]
+    assert page.values(TEMP) == [61, 61]
+    driver.set_fault(2, Fault.NONE)
+    driver.devices[2].p2p_status = 0
+    agent.until(lambda page: page.values(P2P) == [0] * 6)
 
 
 def test_it_runs_on_the_operators_variables_and_writes_nothing(

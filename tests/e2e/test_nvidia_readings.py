@@ -33,15 +33,17 @@ def make_readings_distinct(gpu, salt):
     gpu.memory_unrepairable, gpu.channel_repair_pending, gpu.inforom_corrupt = salt, salt, 1 - salt
     gpu.tpc_repair_pending, gpu.bank_repair_pending = 1 - salt, 1
     gpu.links[3].state, gpu.links[4].asleep = 0, 1
+    gpu.persistence_mode, gpu.compute_mode, gpu.default_power_limit = salt, 2 + salt, 65_500
+    gpu.ecc_mode, gpu.pending_ecc_mode = salt, 1 - salt
 
 
 @pytest.mark.parametrize("profile", NVIDIA_PROFILES)
-def test_every_reading_agrees_with_pynvml(node, start_agent, profile):
+def test_every_reading_agrees_with_pynvml(node, start_agent, tmp_path, profile):
     driver = node.add(profile, 2)
     for index, gpu in enumerate(driver.devices):
         make_readings_distinct(gpu, index)
-    agent = start_agent()
-    for index, expected in enumerate(references.from_pynvml(driver.library)):
+    agent = start_agent(*references.turning_on_extras(tmp_path))
+    for index, expected in enumerate(references.from_pynvml(driver.library, "--extras")):
         page = agent.until(lambda page, i=index, e=expected: e.keys() <= page.of_device(i).keys())
         assert len(expected) > 30
         assert only_readings(page.of_device(index)) == pytest.approx(expected, rel=1e-12)

@@ -10,13 +10,15 @@ from pathlib import Path
 
 from gpuward._fast.snapshot import Snapshot, new_memory
 from gpuward.model.devices import Vendor
-from gpuward.model.metrics import SLOTS
+from gpuward.model.metrics import EXTRA_READINGS, SLOTS
 from gpuward.sources.dcu.library import locate
 from gpuward.sources.sampler.__main__ import open_backend
 from gpuward.sources.sampler.device_task import make_sampler
 from gpuward.sources.sampler.protocol import Job, Library
 
 ROUNDS = 7
+
+EXTRAS = frozenset(metric.name for metric in EXTRA_READINGS)
 
 
 def name_of(step):
@@ -29,7 +31,7 @@ def name_of(step):
 
 def main(vendor, path):
     library = locate(path, "auto", Path("/"))[0] if vendor is Vendor.HYGON else Library(path, True)
-    backend = open_backend(Job(vendor, library, interval=1))
+    backend = open_backend(Job(vendor, library, interval=1, extras=EXTRAS))
     card = backend.card(0)
     plan = card.plan(card.find_parts(card.identify()))
     sampler = make_sampler(Snapshot(new_memory(), 1, len(SLOTS)), 0, 0.2, os.pipe()[0])

@@ -61,7 +61,7 @@ def tools_for(vendor, library):
     if vendor == "hygon":
         program = shutil.which("hy-smi") or shutil.which("/opt/hyhal/bin/hy-smi")
         return {"hy-smi": (lambda: references.from_hy_smi(program), False)} if program else {}
-    tools = {"pynvml": (lambda: references.from_pynvml(library), True)}
+    tools = {"pynvml": (lambda: references.from_pynvml(library, "--extras"), True)}
     if program := shutil.which("nvidia-smi"):
         tools["nvidia-smi"] = (
             lambda: references.from_nvidia_smi(output_of(program, "-q", "-x")),
@@ -94,6 +94,8 @@ def check(vendor, library, settle=SETTLE_SECONDS, with_load=False):
     with tempfile.TemporaryDirectory() as folder:
         own, other = ("nvidia", "dcu") if vendor == "nvidia" else ("dcu", "nvidia")
         settings = [f"{own}.library={library}", f"{other}.library=none", f"state_dir={folder}"]
+        if vendor == "nvidia":
+            settings += references.turning_on_extras(Path(folder))
         agent = RunningAgent(Path(folder, "log"), [*settings, "host.kernel_log=none"])
         try:
             agent.wait_until_ready()

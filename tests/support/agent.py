@@ -77,7 +77,9 @@ class Scrape:
         return {
             series_name(name, **{k: v for k, v in labels.items() if k not in DEVICE_LABELS}): value
             for name, labels, value in self.series
-            if labels.get("gpu") == str(gpu) and vendor in (None, labels["vendor"])
+            if labels.get("gpu") == str(gpu)
+            and "vendor" in labels  # Which dcgm-exporter's series lack.
+            and vendor in (None, labels["vendor"])
         }
 
     def health(self):

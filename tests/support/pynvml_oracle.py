@@ -1,7 +1,7 @@
 """Every NVIDIA reading through pynvml, written apart from the agent's plan.
 
 `python -m tests.support.pynvml_oracle LIBRARY` prints a JSON list: {series: value} for each GPU.
-It only reads.
+With `--extras` it has the readings that the agent takes only on request, too. It only reads.
 """
 
 import ctypes
@@ -32,6 +32,8 @@ GPM |= {"fp64": 11, "fp32": 12, "fp16": 13, "integer": 4}
 GPM |= {"tensor_dfma": 6, "tensor_hmma": 7, "tensor_imma": 9}
 GPM |= {"pcie transmit": 20, "pcie receive": 21, "nvlink receive": 60, "nvlink transmit": 61}
 TYPES = ("corrected", "uncorrected")
+LOCATIONS = {"l1": "L1_CACHE", "l2": "L2_CACHE", "dram": "DRAM", "registers": "REGISTER_FILE"}
+LOCATIONS |= {"texture": "TEXTURE_MEMORY", "shared": "TEXTURE_SHM", "cbu": "CBU", "sram": "SRAM"}
 
 
 def ask(query, *arguments):
@@ -68,7 +70,9 @@ class Gpu:
         if value is not None:
             self.readings.setdefault(series_name(name, **labels), value * scale)
 
-    def read(self):
+    def read(self, with_extras):
+        if with_extras:
+            self.extras()
         for part in (self.load, self.heat, self.clocks, self.memory_errors, self.links, self.mig):
             part()
         self.repairs()
@@ -80,6 +84,37 @@ class Gpu:
             if not nv.nvmlSystemGetDriverVersion().startswith("565."):
                 self.put("pcie_throughput_bytes_per_second", sampled, 1024, direction=way)
         return self.readings
+
+    def bar1(self, handle, prefix="", **labels):
+        if memory := ask(nv.nvmlDeviceGetBAR1MemoryInfo, handle):
+            for kind in ("Total", "Used", "Free"):
+                size = getattr(memory, f"bar1{kind}")
+                self.put(f"{prefix}bar1_{kind.lower()}_bytes", size, **labels)
+
+    def extras(self):
+        self.bar1(self.handle)
+        for device, instance in self.instances():
+            self.bar1(device, "mig_", gpu_instance=instance)
+        self.put("power_instant_watts", self.field(186), 0.001)
+        least, most = self.get("PowerManagementLimitConstraints") or (None, None)
+        self.put("power_limit_min_watts", least, 0.001)
+        self.put("power_limit_max_watts", most, 0.001)
+        self.put("power_limit_default_watts", self.get("PowerManagementDefaultLimit"), 0.001)
+        self.put("video_clock_hertz", self.get("ClockInfo", 3), 1e6)
+        self.put("video_clock_max_hertz", self.get("MaxClockInfo", 3), 1e6)
+        for number, clock in ((0, "graphics"), (2, "memory")):
+            megahertz = self.get("ApplicationsClock", number)
+            self.put("application_clock_hertz", megahertz, 1e6, clock=clock)
+        self.put("persistence_enabled", self.get("PersistenceMode"))
+        self.put("compute_mode", self.get("ComputeMode"))
+        for when, mode in zip(("current", "pending"), self.get("EccMode") or (), strict=False):
+            self.put("ecc_enabled", mode, when=when)
+        for location, constant in LOCATIONS.items():
+            place = getattr(nv, f"NVML_MEMORY_LOCATION_{constant}")
+            for number, kind in enumerate(TYPES):
+                for counter, name in enumerate(("errors", "lifetime_errors")):
+                    count = self.get("MemoryErrorCounter", number, counter, place)
+                    self.put(f"ecc_location_{name}_total", count, location=location, type=kind)
 
     def load(self):
         if rates := self.get("UtilizationRates"):
@@ -205,13 +240,17 @@ class Gpu:
                     self.put("fabric_health", getattr(info, "healthSummary", 0) or None)
                     self.put("fabric_health", summary_of(info.healthMask))
 
+    def instances(self):
+        """(MIG device, its GPU instance) for each."""
+        mode = self.get("MigMode")
+        for index in range(self.get("MaxMigDeviceCount") if mode and mode[0] else 0):
+            if device := self.get("MigDeviceHandleByIndex", index):
+                yield device, nv.nvmlDeviceGetGpuInstanceId(device)
+
     def mig(self):
         mode = self.get("MigMode")
         self.put("mig_enabled", mode and mode[0])
-        for index in range(self.get("MaxMigDeviceCount") if mode and mode[0] else 0):
-            if not (device := self.get("MigDeviceHandleByIndex", index)):
-                continue
-            instance = nv.nvmlDeviceGetGpuInstanceId(device)
+        for device, instance in self.instances():
             if memory := ask(nv.nvmlDeviceGetMemoryInfo, device, nv.nvmlMemory_v2):
                 for kind in ("used", "total", "reserved"):
                     size = getattr(memory, kind)
@@ -267,5 +306,6 @@ class Gpu:
 if __name__ == "__main__":
     nv.nvmlLib = ctypes.CDLL(sys.argv[1])
     nv.nvmlInit()
-    print(json.dumps([Gpu(index).read() for index in range(nv.nvmlDeviceGetCount())]))
+    gpus = map(Gpu, range(nv.nvmlDeviceGetCount()))
+    print(json.dumps([gpu.read("--extras" in sys.argv) for gpu in gpus]))
     nv.nvmlShutdown()

@@ -7,6 +7,7 @@ import sys
 from xml.etree import ElementTree
 
 from gpuward.model.metrics import PROCESS_METRICS, READINGS
+from gpuward.sinks.dcgm.fields import FIELDS
 from tests.support.tools import ROOT
 
 BOOKKEEPING = {"readings_dropped_total", "read_errors_total"}
@@ -113,8 +114,16 @@ def output_of(*command, check=True):
     ).stdout
 
 
-def from_pynvml(library):
-    return json.loads(output_of(sys.executable, "-m", "tests.support.pynvml_oracle", str(library)))
+def from_pynvml(library, *flags):
+    oracle = sys.executable, "-m", "tests.support.pynvml_oracle"
+    return json.loads(output_of(*oracle, str(library), *flags))
+
+
+def turning_on_extras(folder):
+    """The settings under which an agent takes every reading that it has only on request."""
+    rows = (f"{field.names[0]}, gauge\n" for field in FIELDS if field.extras)
+    (folder / "extras.csv").write_text("".join(rows))
+    return ["compat.dcgm.enabled=true", f"compat.dcgm.counters={folder / 'extras.csv'}"]
 
 
 def from_nvidia_smi(xml):

@@ -4,6 +4,7 @@ import pytest
 
 from gpuward.runtime.errors import InputError
 from gpuward.sinks.dcgm.counters import parse_counters, read_counters
+from gpuward.sinks.dcgm.fields import BY_NAME, other_names
 from tests.support.agent import gpuward
 from tests.support.tools import outside_data
 
@@ -67,7 +68,17 @@ def test_the_stock_lists_load_and_the_default_is_ours():
     assert rows(read_counters(folder / "default-counters.csv")) == rows(read_counters(None))
     assert all(one.is_served for one in read_counters(folder / "1.x-compatibility-metrics.csv"))
     everything = (folder / "default-counters.csv").read_text().replace("# DCGM_", "DCGM_")
-    assert len(parse_counters(everything, "")) > 55
+    counters = parse_counters(everything, "")
+    assert len(counters) > 55
+    assert [one.metric.name for one in counters if not one.is_served] == []
+
+
+def test_the_default_list_needs_no_extra_reading():
+    assert [one.metric.name for one in read_counters(None) if one.field.extras] == []
+
+
+def test_no_field_is_both_served_and_unserved():
+    assert BY_NAME.keys() & other_names() == set()
 
 
 def test_check_tells_the_losses_of_each_generation(tmp_path):

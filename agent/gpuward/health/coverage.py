@@ -47,13 +47,17 @@ _WHY_NOT = {
         "utilization_peak_ratio memory_utilization_ratio video_utilization_ratio memory_used_bytes "
         "power_watts power_peak_watts performance_state pcie_bytes_total "
         "pcie_throughput_bytes_per_second nvlink_bytes_total nvlink_throughput_bytes_per_second "
-        "mig_memory_used_bytes mig_activity_ratio vdcu_utilization_ratio vdcu_memory_used_bytes"
+        "mig_memory_used_bytes mig_activity_ratio vdcu_utilization_ratio vdcu_memory_used_bytes "
+        "bar1_used_bytes bar1_free_bytes mig_bar1_used_bytes mig_bar1_free_bytes "
+        "power_instant_watts video_clock_hertz"
     ),
     "It is the model's or an admin's choice.": (
         "memory_total_bytes memory_reserved_bytes power_limit_watts power_limit_requested_watts "
         "clock_max_hertz mig_memory_total_bytes mig_memory_reserved_bytes compute_units "
         "unassigned_compute_units unassigned_memory_bytes vdcu_memory_total_bytes "
-        "vdcu_compute_units"
+        "vdcu_compute_units bar1_total_bytes mig_bar1_total_bytes power_limit_min_watts "
+        "power_limit_max_watts power_limit_default_watts video_clock_max_hertz "
+        "application_clock_hertz persistence_enabled compute_mode ecc_enabled"
     ),
     "The GPU says itself when heat or power slows it, in `throttle_active`.": (
         "temperature_margin_celsius temperature_margin_limit_celsius fan_speed_ratio "
@@ -61,10 +65,10 @@ _WHY_NOT = {
     ),
     "Only its fall counts, as the sign of a driver reload.": "energy_joules_total",
     "Errors of earlier boots have been remapped or retired, and those are judged.": (
-        "ecc_lifetime_errors_total"
+        "ecc_lifetime_errors_total ecc_location_lifetime_errors_total"
     ),
     "Its bits are judged, in `throttle_active`.": "throttle_mask",
-    "Its sum, `ecc_errors_total`, is judged.": "ecc_block_errors_total",
+    "Its sum, `ecc_errors_total`, is judged.": "ecc_block_errors_total ecc_location_errors_total",
     "Healthy links change it to save power.": "pcie_link_generation",
     "Hygon publishes no limit, and no real error has been seen.": (
         "hylink_error_status hylink_errors_total"

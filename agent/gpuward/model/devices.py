@@ -25,6 +25,18 @@ class MigDevice(Struct, frozen=True):
     uuid: str
 
 
+class Versions(Struct, frozen=True):
+    """A GPU's further version numbers. Those that were not asked for, or not given, are empty."""
+
+    nvml: str = ""
+    cuda: int | None = None  # 12080 is 12.8.
+    compute_capability: tuple[int, int] | None = None
+    inforom_image: str = ""
+    inforom_oem: str = ""
+    inforom_ecc: str = ""
+    inforom_power: str = ""
+
+
 class Device(Struct, frozen=True):
     """Text that the driver would not give is empty."""
 
@@ -46,6 +58,7 @@ class Device(Struct, frozen=True):
     # The PCI slot at the far end of each NVLink, or "" where the driver does not say.
     link_ends: tuple[str, ...] = ()
     shares_slot: bool = False  # Another device is a lower function of the same PCI slot.
+    versions: Versions = Versions()
 
     @property
     def key(self) -> str:

@@ -84,8 +84,39 @@ _THROTTLED = (
     *("sw_thermal", "hw_thermal", "hw_power_brake"),
 )
 _LINK_ERRORS = ("replay", "recovery", "crc", "receive", "symbol")
+# In the order of NVML's numbers.
+ECC_LOCATIONS = ("l1", "l2", "dram", "registers", "texture", "shared", "cbu", "sram")
+_LOCATED = {"location": ECC_LOCATIONS, **_TYPE}
 
 # fmt: off
+# Read only while the list of dcgm-exporter's fields needs them, so that no other agent pays.
+EXTRA_READINGS = (
+    Metric("bar1_used_bytes", "BAR1, the window onto device memory, that is mapped.",
+           "nvidia", BYTES),
+    Metric("bar1_total_bytes", "The size of BAR1.", "nvidia", BYTES),
+    Metric("bar1_free_bytes", "BAR1 that is not mapped.", "nvidia", BYTES),
+    Metric("mig_bar1_used_bytes", "A MIG instance's mapped BAR1.", "nvidia", BYTES, _INSTANCE),
+    Metric("mig_bar1_total_bytes", "A MIG instance's BAR1.", "nvidia", BYTES, _INSTANCE),
+    Metric("mig_bar1_free_bytes", "A MIG instance's unmapped BAR1.", "nvidia", BYTES, _INSTANCE),
+    Metric("power_instant_watts", "Power draw, not averaged over a second.", "nvidia", WATTS),
+    Metric("power_limit_min_watts", "Lowest power limit that can be set.", "nvidia", WATTS),
+    Metric("power_limit_max_watts", "Highest power limit that can be set.",
+           "nvidia", (1, WATTS[1])),
+    Metric("power_limit_default_watts", "Power limit after a reset.", "nvidia", (1, WATTS[1])),
+    Metric("video_clock_hertz", "The video engines' clock.", "nvidia", HERTZ),
+    Metric("video_clock_max_hertz", "The video engines' highest clock.", "nvidia", HERTZ),
+    Metric("application_clock_hertz", "The clock that applications are set to run at.",
+           "nvidia", HERTZ, {"clock": ("graphics", "memory")}),
+    Metric("persistence_enabled", "1 while persistence mode is on.", "nvidia", FLAG),
+    Metric("compute_mode", "Who may compute: 0 all, 2 nobody, 3 one process.", "nvidia", (0, 3)),
+    Metric("ecc_enabled", "1 if ECC is on, now or after the next reboot.",
+           "nvidia", FLAG, {"when": ("current", "pending")}),
+    Metric("ecc_location_errors_total", "ECC errors in one kind of memory since the driver loaded.",
+           "nvidia", COUNT, _LOCATED),
+    Metric("ecc_location_lifetime_errors_total",
+           "ECC errors in one kind of memory in the card's life.", "nvidia", COUNT, _LOCATED),
+)
+
 READINGS = (
     Metric("utilization_ratio", "Share of time that the device ran a kernel.", "both", RATIO),
     Metric("utilization_peak_ratio",
@@ -199,6 +230,7 @@ READINGS = (
     Metric("vdcu_compute_units", "A vDCU's compute units.", "hygon", (0, 4096), _VDCU),
     Metric("readings_dropped_total", "Impossible values that were dropped."),
     Metric("read_errors_total", "Driver calls that failed, other than as not supported."),
+    *EXTRA_READINGS,
 )
 
 # Health acts on these, so when one changes it is read again in the very next cycle.

@@ -8,6 +8,10 @@ from msgspec import Struct
 
 from gpuward.model.devices import Device
 
+# What a sampler can be asked to read as well: these two, and the names of `EXTRA_READINGS`.
+VERSIONS = "versions"
+PEERS = "peers"
+
 
 class Status(IntEnum):
     """The sampler reports 1 to 4, and the agent infers the rest."""
@@ -44,6 +48,13 @@ class Process(NamedTuple):
     occupancy: float
 
 
+class Peers(NamedTuple):
+    """NVML's status of peer-to-peer over NVLink, by the other GPU's index, and when it expires."""
+
+    statuses: dict[int, int]
+    until: float
+
+
 class Sample(Struct, eq=False):
     """A device's latest cycle. Its source updates it in place, so that a cycle allocates nothing.
 
@@ -60,6 +71,7 @@ class Sample(Struct, eq=False):
     read_at: float | None = None
     filled_slots: tuple[int, ...] = ()
     processes: tuple[Process, ...] = ()
+    peers: Peers | None = None
 
     @property
     def up(self) -> bool:

@@ -63,6 +63,11 @@ class Devices:
         """Give a device that cannot say where it is the address that it must have."""
         self._supervisors[sample.device.vendor].roster.place(sample.device.index, address)
 
+    def read_also(self, extras: frozenset[str]) -> None:
+        """Of NVIDIA's GPUs, read these too, in place of the extras that were asked for before."""
+        if source := self._supervisors.get(Vendor.NVIDIA):
+            source.read_also(extras)
+
     def forget_missing(self, *, but: Container[str]) -> None:
         """A card that a virtual machine now has goes in any case: it is not down, nor ours."""
         functions = self.bus.functions if self.bus else ()

@@ -31,7 +31,7 @@ class Counter(NamedTuple):
 
     @property
     def is_served(self) -> bool:
-        """What is counted from history has several series, and cannot be a label."""
+        """A field that has several series cannot be a label."""
         return self.field is not None and (self.metric.kind != LABEL or bool(self.field.read))
 
 

@@ -1,4 +1,4 @@
-"""The DCGM fields that NVML gives exactly: their names through the versions, and DCGM's units."""
+"""The DCGM fields that we serve: their names through the versions, and DCGM's units."""
 
 from collections.abc import Callable
 from functools import cache
@@ -6,40 +6,50 @@ from importlib.resources import files
 from math import isnan, nan
 from typing import NamedTuple
 
-from gpuward.model.metrics import slot
-from gpuward.model.readings import Sample
+from gpuward.model.metrics import DIRECTIONS, ECC_LOCATIONS, slot
+from gpuward.model.readings import PEERS, VERSIONS, Sample
 
 PREFIX = "DCGM_FI_"
-MIB = 2**20
+MIB, MHZ = 2**20, 10**6
 LINKS = range(18)
+# DCGM numbers these two otherwise than NVML: prohibited, and one process.
+COMPUTE_MODES: dict[float, float] = {2: 1, 3: 2}
+FABRIC_COMPLETED, FABRIC_FAILED = 3, 4
+
+# By link and direction, in DCGM's MB/s.
+LinkRates = dict[tuple[int, str], float]
 
 
 class Entity(NamedTuple):
-    """A GPU, or the GPU instance at position `part` of it. `link_rates` are in DCGM's MB/s."""
+    """A GPU, or the GPU instance at position `part` of it."""
 
     sample: Sample
     part: int | None
     gpu_count: int
-    link_rates: dict[int, float]
+    link_rates: LinkRates
 
 
 Reader = Callable[[Entity], float | str]
 
 
 class Field(NamedTuple):
-    """The first name is the best known. With no `read`, the view counts it from history."""
+    """The first name is the best known. With no `read`, it has several series, made by the view.
+
+    `extras` are what the sampler reads only while a list has this field.
+    """
 
     names: tuple[str, ...]
     read: Reader | None
+    extras: tuple[str, ...] = ()
 
     @property
     def needs_gpm(self) -> bool:
         return self.names[0].startswith(f"{PREFIX}PROF_")
 
 
-def _field(names: str, read: Reader | None = None) -> Field:
+def _field(names: str, read: Reader | None = None, *extras: str) -> Field:
     full = (name if name.lower().startswith("dcgm_") else PREFIX + name for name in names.split())
-    return Field(tuple(full), read)
+    return Field(tuple(full), read, extras)
 
 
 def _plain(metric: str, *labels: str | int) -> Callable[[Entity], float]:
@@ -53,9 +63,13 @@ def _whole(factor: float, metric: str, *labels: str) -> Reader:
     return lambda entity: (read(entity) * factor + 0.5) // 1
 
 
-def _memory(entity: Entity, kind: str) -> float:
-    name, part = f"memory_{kind}_bytes", entity.part
+def _own_or_instances(entity: Entity, name: str) -> float:
+    part = entity.part
     return entity.sample.values[slot(name) if part is None else slot(f"mig_{name}", part)]
+
+
+def _memory(entity: Entity, kind: str) -> float:
+    return _own_or_instances(entity, f"memory_{kind}_bytes")
 
 
 def _usable(entity: Entity) -> float:
@@ -86,8 +100,57 @@ def bus_id(sample: Sample) -> str:
     return sample.device.pci and sample.device.pci.upper().rjust(len("00000000:00:00.0"), "0")
 
 
-def _link_rate(link: int) -> Reader:
-    return lambda entity: entity.link_rates.get(link, nan) // 1
+def _link_rate(link: int, *ways: str) -> Reader:
+    return lambda entity: sum(entity.link_rates.get((link, way), nan) for way in ways) // 1
+
+
+def _all_links_rate(*ways: str) -> Reader:
+    def read(entity: Entity) -> float:
+        rates = [rate for (_, way), rate in entity.link_rates.items() if way in ways]
+        return sum(rates) // 1 if rates else nan
+
+    return read
+
+
+def _extra(names: str, metric: str, *labels: str, floored_to: float | None = None) -> Field:
+    """A field that is one of the extra readings, in whole units of `floored_to` if given."""
+    read = _plain(metric, *labels)
+    return _field(names, (lambda e: read(e) // floored_to) if floored_to else read, metric)
+
+
+def _bar1(names: str, kind: str, unit: int) -> Field:
+    name = f"bar1_{kind}_bytes"
+    return _field(names, lambda e: _own_or_instances(e, name) // unit, name, f"mig_{name}")
+
+
+def _version(names: str, attribute: str) -> Field:
+    def read(entity: Entity) -> float | str:
+        return getattr(entity.sample.device.versions, attribute) or nan
+
+    return _field(names, read, VERSIONS)
+
+
+def _compute_capability(entity: Entity) -> float:
+    capability = entity.sample.device.versions.compute_capability
+    if capability is None:
+        return nan
+    major, minor = capability
+    return major << 16 | minor
+
+
+def _compute_mode(entity: Entity) -> float:
+    mode = entity.sample.values[slot("compute_mode")]
+    return COMPUTE_MODES.get(mode, mode)
+
+
+def _fabric_manager_status(entity: Entity) -> float:
+    """NVML's state, but for a registration that has completed with an error."""
+    state, status = (entity.sample.values[slot(name)] for name in ("fabric_state", "fabric_status"))
+    if state < FABRIC_COMPLETED:
+        return state
+    if isnan(status):
+        return nan
+    return FABRIC_FAILED if status else FABRIC_COMPLETED
 
 
 def _licence(entity: Entity) -> float:
@@ -108,6 +171,10 @@ LAST_XID = _field("DEV_XID_ERRORS DEV_XID_ERROR dcgm_xid_errors")
 RECENT_XIDS, ALL_XIDS = _field("DCGM_EXP_XID_ERRORS_COUNT"), _field("DCGM_EXP_XID_ERRORS_TOTAL")
 RECENT_CLOCK_EVENTS = _field("DCGM_EXP_CLOCK_EVENTS_COUNT")
 ALL_CLOCK_EVENTS = _field("DCGM_EXP_CLOCK_EVENTS_TOTAL")
+HEALTH_STATUS = _field("DCGM_EXP_GPU_HEALTH_STATUS")
+P2P_STATUS = _field("DCGM_EXP_P2P_STATUS", None, PEERS)
+# dcgm-exporter gives these for each whole GPU, whichever GPUs and instances are selected.
+OF_EVERY_GPU = (HEALTH_STATUS, P2P_STATUS)
 UTILIZATION = _field("DEV_GPU_UTIL DEV_GPU_UTIL_RATIO dcgm_gpu_utilization",
                      _whole(100, "utilization_ratio"))
 MEMORY_USED = _field("DEV_FB_USED dcgm_fb_used", lambda e: _memory(e, "used") // MIB)
@@ -121,6 +188,19 @@ _IDENTITY = {
     "DEV_VBIOS_VERSION": "firmware",
     "DEV_NVML_INDEX": "index",
     "DEV_MINOR_NUMBER DEV_GPU_MINOR_NUMBER": "minor",
+}
+_VERSIONS = {
+    "NVML_VERSION SYSTEM_NVML_VERSION": "nvml",
+    "CUDA_DRIVER_VERSION": "cuda",
+    "DEV_INFOROM_IMAGE_VER DEV_INFOROM_IMAGE_VERSION": "inforom_image",
+    **{f"DEV_{name}_INFOROM_VER DEV_INFOROM_{name}_VERSION": f"inforom_{name.lower()}"
+       for name in ("OEM", "ECC", "POWER")},
+}
+_CLOCKS = {  # By their names in MHz and in Hz.
+    ("DEV_VIDEO_CLOCK", "DEV_VIDEO_CLOCK_HERTZ"): ("video_clock_hertz",),
+    ("DEV_MAX_VIDEO_CLOCK", "DEV_VIDEO_MAX_CLOCK_HERTZ"): ("video_clock_max_hertz",),
+    ("DEV_APP_SM_CLOCK", "DEV_SM_APP_CLOCK_HERTZ"): ("application_clock_hertz", "graphics"),
+    ("DEV_APP_MEM_CLOCK", "DEV_MEMORY_APP_CLOCK_HERTZ"): ("application_clock_hertz", "memory"),
 }
 _ACTIVITIES = {
     "PROF_GR_ENGINE_ACTIVE PROF_GR_ENGINE_UTIL_RATIO dcgm_fi_prof_gr_engine_active": "graphics",
@@ -145,6 +225,8 @@ _LINK_ERRORS = {
     "crc_flit": "flit_crc", "crc_data": "data_crc", "replay": "replay", "recovery": "recovery",
 }
 _ECC = {"SBE": "corrected", "DBE": "uncorrected"}
+_ECC_SPANS = {"VOL": "ecc_location_errors_total", "AGG": "ecc_location_lifetime_errors_total"}
+_ECC_PLACES = ("L1", "L2", "DEV", "REG", "TEX", "SHM", "CBU", "SRM")
 _WAYS = {"TX": "transmit", "RX": "receive"}
 
 
@@ -154,12 +236,20 @@ def _about_device(attribute: str) -> Reader:
 
 FIELDS = (
     LAST_XID, RECENT_XIDS, ALL_XIDS, RECENT_CLOCK_EVENTS, ALL_CLOCK_EVENTS,
-    UTILIZATION, MEMORY_USED,
+    HEALTH_STATUS, P2P_STATUS, UTILIZATION, MEMORY_USED,
     *(_field(names, _about_device(attribute)) for names, attribute in _IDENTITY.items()),
     _field("DEV_PCI_BUSID DEV_PCI_BUS_ID", lambda e: bus_id(e.sample)),
     _field("DEV_COUNT SYSTEM_GPU_QUANTITY", lambda e: e.gpu_count),
     _field("DEV_VGPU_LICENSE_STATUS", _licence),
     _field("DEV_MIG_MODE", _plain("mig_enabled")),
+    *(_version(names, attribute) for names, attribute in _VERSIONS.items()),
+    _field("DEV_CUDA_COMPUTE_CAPABILITY CUDA_GPU_COMPUTE_CAPABILITY",
+           _compute_capability, VERSIONS),
+    _field("PROCESS_NAME SYSTEM_PROCESS_NAME", lambda _: "gpuward"),  # The exporter's own.
+    _extra("DEV_PERSISTENCE_MODE DEV_GPU_PERSISTENCE_MODE", "persistence_enabled"),
+    _field("DEV_COMPUTE_MODE DEV_GPU_COMPUTE_MODE", _compute_mode, "compute_mode"),
+    _field("DEV_INFOROM_CONFIG_VALID DEV_INFOROM_VALID",
+           lambda e: 1 - e.sample.values[slot("inforom_corrupt")]),
 
     _field("DEV_SM_CLOCK dcgm_sm_clock", _whole(1e-6, "clock_hertz", "sm")),
     _field("DEV_MEM_CLOCK dcgm_memory_clock", _whole(1e-6, "clock_hertz", "memory")),
@@ -168,6 +258,8 @@ FIELDS = (
     *(_field(f"DEV_{clock.upper()}{highest.upper()}_CLOCK_HERTZ",
              _plain(f"clock{highest}_hertz", clock))
       for clock in ("sm", "memory") for highest in ("", "_max")),
+    *(_extra(name, *reading, floored_to=MHZ) for (name, _), reading in _CLOCKS.items()),
+    *(_extra(name, *reading) for (_, name), reading in _CLOCKS.items()),
     _field("DEV_PSTATE DEV_GPU_PSTATE", _plain("performance_state")),
     _field("DEV_CLOCKS_EVENT_REASONS DEV_CLOCK_THROTTLE_REASONS",
            lambda e: throttle_mask(e.sample)),
@@ -192,6 +284,10 @@ FIELDS = (
            _plain("power_limit_requested_watts")),
     _field("DEV_ENFORCED_POWER_LIMIT DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS",
            _plain("power_limit_watts")),
+    _extra("DEV_POWER_USAGE_INSTANT DEV_BOARD_POWER_RAW_WATTS", "power_instant_watts"),
+    *(_extra(f"DEV_POWER_MGMT_LIMIT_{which[:3]} DEV_BOARD_POWER_LIMIT_{which}_WATTS",
+             f"power_limit_{which.lower()}_watts", floored_to=1)
+      for which in ("MIN", "MAX", "DEFAULT")),
     _field("DEV_TOTAL_ENERGY_CONSUMPTION dcgm_total_energy_consumption",
            _whole(1000, "energy_joules_total")),
     _field("DEV_GPU_ENERGY_JOULES_TOTAL", _plain("energy_joules_total")),
@@ -206,12 +302,21 @@ FIELDS = (
     _field("DEV_FB_FREE dcgm_fb_free", lambda e: (_usable(e) - _memory(e, "used")) // MIB),
     _field("DEV_FB_USED_PERCENT DEV_FB_USED_RATIO",
            lambda e: round(_memory(e, "used") / (_usable(e) or nan), 6)),
+    *(_bar1(f"DEV_BAR1_{kind.upper()}", kind, MIB) for kind in ("total", "used", "free")),
+    _bar1("DEV_BAR1_CAPACITY_BYTES", "total", 1),
+    *(_bar1(f"DEV_BAR1_{kind.upper()}_BYTES", kind, 1) for kind in ("used", "free")),
 
+    _extra("DEV_ECC_CURRENT DEV_ECC_MODE", "ecc_enabled", "current"),
+    _extra("DEV_ECC_PENDING", "ecc_enabled", "pending"),
     *(_field(f"DEV_ECC_{bits}_{span[:3].upper()}_TOTAL dcgm_ecc_{bits.lower()}_{span}_total",
              _plain(metric, kind))
       for bits, kind in _ECC.items()
       for span, metric in (("volatile", "ecc_errors_total"),
                            ("aggregate", "ecc_lifetime_errors_total"))),
+    *(_extra(f"DEV_ECC_{bits}_{span}_{place}", metric, location, kind)
+      for bits, kind in _ECC.items()
+      for span, metric in _ECC_SPANS.items()
+      for place, location in zip(_ECC_PLACES, ECC_LOCATIONS, strict=True)),
     *(_field(f"DEV_RETIRED_{bits} DEV_PAGE_RETIRED_{bits}_TOTAL dcgm_retired_pages_{bits.lower()}",
              _plain("retired_pages", kind))
       for bits, kind in _ECC.items()),
@@ -224,6 +329,7 @@ FIELDS = (
     _field("DEV_ROW_REMAP_FAILURE DEV_ROW_REMAP_FAILED", _plain("row_remap_failed")),
     _field("DEV_ROW_REMAP_PENDING", _plain("row_remap_pending")),
     _field("DEV_THRESHOLD_SRM DEV_SRAM_EXCEEDED", _plain("ecc_sram_threshold_exceeded")),
+    _field("DEV_MEMORY_UNREPAIRABLE_FLAG DEV_MEMORY_UNREPAIRABLE", _plain("memory_unrepairable")),
     _field("DEV_GET_GPU_RECOVERY_ACTION DEV_GPU_RECOVERY_ACTION", _plain("recovery_action")),
 
     _field("DEV_PCIE_REPLAY_COUNTER DEV_PCIE_REPLAY_TOTAL dcgm_pcie_replay_counter",
@@ -238,13 +344,21 @@ FIELDS = (
     *(_field(f"PROF_NVLINK_{name}_BYTES", _whole(1, "nvlink_throughput_bytes_per_second", way))
       for name, way in _WAYS.items()),
     _field("DEV_NVLINK_BANDWIDTH_TOTAL DEV_NVLINK_THROUGHPUT_TOTAL dcgm_nvlink_bandwidth_total",
-           lambda e: sum(e.link_rates.values()) // 1 if e.link_rates else nan),
-    *(_field(f"DEV_NVLINK_BANDWIDTH_L{n} DEV_NVLINK_THROUGHPUT_L{n}", _link_rate(n))
+           _all_links_rate(*DIRECTIONS)),
+    *(_field(f"DEV_NVLINK_BANDWIDTH_L{n} DEV_NVLINK_THROUGHPUT_L{n}",
+             _link_rate(n, *DIRECTIONS))
       for n in LINKS),
+    *(_field(f"DEV_NVLINK_{name}_BANDWIDTH_TOTAL DEV_NVLINK_{name}_THROUGHPUT_TOTAL",
+             _all_links_rate(way))
+      for name, way in _WAYS.items()),
+    *(_field(f"DEV_NVLINK_{name}_BANDWIDTH_L{n} DEV_NVLINK_{name}_THROUGHPUT_L{n}",
+             _link_rate(n, way))
+      for name, way in _WAYS.items() for n in LINKS),
     *(_field(f"DEV_NVLINK_{kind.upper()}_ERROR_COUNT_TOTAL DEV_NVLINK_{kind.upper()}_ERROR_TOTAL "
              f"dcgm_nvlink_{old}_error_count_total", _plain("nvlink_device_errors_total", kind))
       for kind, old in _LINK_ERRORS.items()),
     _field("DEV_FABRIC_HEALTH_SUMMARY", _plain("fabric_health")),
+    _field("DEV_FABRIC_MANAGER_STATUS", _fabric_manager_status),
 )
 # fmt: on
 BY_NAME = {name: field for field in FIELDS for name in field.names}

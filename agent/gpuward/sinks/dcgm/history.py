@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuward.model.metrics import DIRECTIONS, slot
 from gpuward.model.readings import Sample
-from gpuward.sinks.dcgm.fields import throttle_mask
+from gpuward.sinks.dcgm.fields import LinkRates, throttle_mask
 
 # In the order of NVML's bits.
 CLOCK_EVENTS = (
@@ -50,10 +50,10 @@ class GpuHistory:
         self.recent_xids = _Window(spans.xids)
         self.recent_clock_events = _Window(spans.clock_events)
         self.clock_onsets: Counter[str] = Counter()
-        self.link_rates: dict[int, float] = {}
+        self.link_rates: LinkRates = {}
         self._active: Counter[str] = Counter()
         self._read_at: float | None = None
-        self._traffic: tuple[float, dict[int, float]] | None = None
+        self._traffic: tuple[float, dict[tuple[int, str], float]] | None = None
 
     def see(self, sample: Sample, xids: Counter[str], now: float) -> None:
         self.recent_xids.add(xids - self._xids, now)
@@ -77,12 +77,13 @@ class GpuHistory:
         if before and at - then < self._link_span:
             return
         totals = {
-            link: sum(sample.values[slot("nvlink_bytes_total", link, way)] for way in DIRECTIONS)
+            (link, way): sample.values[slot("nvlink_bytes_total", link, way)]
             for link in range(sample.device.links)
+            for way in DIRECTIONS
         }
         self.link_rates = {
-            link: (totals[link] - earlier) / (at - then) / DCGM_MEGABYTE
-            for link, earlier in before.items()
-            if link in totals and totals[link] >= earlier
+            key: (totals[key] - earlier) / (at - then) / DCGM_MEGABYTE
+            for key, earlier in before.items()
+            if key in totals and totals[key] >= earlier
         }
-        self._traffic = at, {link: total for link, total in totals.items() if not isnan(total)}
+        self._traffic = at, {key: total for key, total in totals.items() if not isnan(total)}

@@ -17,7 +17,8 @@ HOSTNAMES = {"both": ("Hostname", "hostname"), "old": ("Hostname",), "new": ("ho
 RESERVED = re.compile(
     r"gpu|UUID|uuid|pci_bus_id|device|modelName|[Hh]ostname|GPU_I_.*|DCGM_.*|dcgm_.*|__.*|\d.*"
     r"|pod|namespace|container|pod_name|pod_namespace|container_name|pod_uid|vgpu|hpc_job|dra_.*"
-    r"|err_code|err_msg|xid|clock_event|window_size_in_ms"
+    r"|err_code|err_msg|xid|clock_event|window_size_in_ms|peer_gpu|link_status"
+    r"|health_watch|health_error_(code|severity|category)"
 )
 INSTANCES_PER_GPU = 7
 LARGEST_JOB_FILE = 64 * 1024

@@ -16,8 +16,10 @@ from gpuward.runtime.logs import Complaint
 from gpuward.sinks.dcgm import fields, labels
 from gpuward.sinks.dcgm.counters import LABEL, Counter
 from gpuward.sinks.dcgm.fields import Entity, Field
+from gpuward.sinks.dcgm.health_status import health_status
 from gpuward.sinks.dcgm.history import GpuHistory, Spans
 from gpuward.sinks.dcgm.labels import Labels, Options
+from gpuward.sinks.dcgm.p2p_status import p2p_status
 from gpuward.sinks.measurements import Subject
 from gpuward.sinks.prometheus.exposition import Foreign, label_text, render_foreign
 
@@ -26,6 +28,8 @@ log = logging.getLogger(__name__)
 # A `Device.key`, and a GPU instance of it or None for the whole.
 Part = tuple[str, int | None]
 Series = tuple[Foreign, str, float]
+# A field's values for one GPU or instance, each with the labels that tell it from the others.
+Values = list[tuple[Labels, float]]
 
 # Rates need two readings, so nothing is called absent before a few of them.
 PATIENCE_SPANS = 4
@@ -53,6 +57,13 @@ class DcgmView:
 
     def use(self, counters: list[Counter]) -> None:
         self._counters = counters
+        self._answering_since = None  # Its new fields may not have been read yet.
+
+    @property
+    def extras(self) -> frozenset[str]:
+        """What the sampler must read for this list, beyond what it always does."""
+        served = (counter.field for counter in self._counters if counter.is_served)
+        return frozenset(extra for field in served if field for extra in field.extras)
 
     def observe(self, now: float) -> None:
         """To be called in every cycle."""
@@ -76,9 +87,23 @@ class DcgmView:
             held.setdefault((holding.key, holding.part), []).append(holding)
         gpus = self._gpus(now)
         xids, series = self._xids(gpus), list[Series]()
-        for entity in self._entities(gpus):
+        listed = [
+            (metric, field) for metric, field in self._counters if field and metric.kind != LABEL
+        ]
+        of_selected = [
+            (metric, field) for metric, field in listed if field not in fields.OF_EVERY_GPU
+        ]
+        of_every_gpu = [(metric, field) for metric, field in listed if field in fields.OF_EVERY_GPU]
+        shown = [(entity, of_selected) for entity in self._entities(gpus)]
+        if of_every_gpu:
+            shown += [(Entity(sample, None, len(gpus), {}), of_every_gpu) for sample in gpus]
+        for entity, wanted in shown:
             part = _part_of(entity)
-            series += self._series(entity, part[1], held.get(part, []), xids[part], now)
+            values = [
+                (metric, field, self._values(field, entity, gpus, xids[part], now))
+                for metric, field in wanted
+            ]
+            series += self._series(entity, part[1], held.get(part, []), values)
         return render_foreign(series)
 
     def _gpus(self, now: float) -> list[Sample]:
@@ -119,8 +144,7 @@ class DcgmView:
         entity: Entity,
         instance: int | None,
         holders: list[Holding],
-        xids: Tally[str],
-        now: float,
+        values: list[tuple[Foreign, Field, Values]],
     ) -> Iterator[Series]:
         sample, options = entity.sample, self._options
         own = labels.of_entity(sample, instance, self._node, options) | self._label_fields(entity)
@@ -133,10 +157,8 @@ class DcgmView:
             f",{label_text(labels.of_holder(holder, sample.device, options))}": holder
             for holder in named or (holder for holder in holders if holder.claim)
         }
-        for metric, field in self._counters:
-            if field is None or metric.kind == LABEL:
-                continue
-            for more, value in self._values(field, entity, xids, now):
+        for metric, field, found in values:
+            for more, value in found:
                 last = f",{label_text(more)}" if more else ""
                 for pod, share in self._shares(field, value, pods):
                     yield from ((metric, base + pod + last, share) for base in bases)
@@ -168,12 +190,19 @@ class DcgmView:
         return found
 
     def _values(
-        self, field: Field, entity: Entity, xids: Tally[str], now: float
-    ) -> list[tuple[Labels, float]]:
+        self, field: Field, entity: Entity, gpus: list[Sample], xids: Tally[str], now: float
+    ) -> Values:
         if field.read:
             value = field.read(entity)
             return [({}, nan if isinstance(value, str) else value)]
         sample, history = entity.sample, self._histories.get(_part_of(entity))
+        if field is fields.HEALTH_STATUS:
+            health = self._subject.health
+            # The verdict would not do: a fault or a drill hides that a GPU is otherwise unknown.
+            is_vetted = sample.device.key in health.vetted
+            return health_status(sample, health.verdict.faults, is_vetted=is_vetted)
+        if field is fields.P2P_STATUS:
+            return p2p_status(sample, gpus, now)
         if field is fields.LAST_XID:
             code = next(reversed(xids), "0")
             meaning = self._catalogue[f"xid-{code}"].meaning if xids else "No Error"
@@ -190,7 +219,7 @@ class DcgmView:
             else ("clock_event", history.recent_clock_events, self._spans.clock_events)
         )
         size = {"window_size_in_ms": str(round(seconds * 1000))}
-        counts: list[tuple[Labels, float]] = [
+        counts: Values = [
             ({label: name, **size}, count) for name, count in window.total(now).items()
         ]
         return counts or [(size, 0)] * sample.up

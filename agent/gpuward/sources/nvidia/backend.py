@@ -1,9 +1,7 @@
 """NVML's start-up and events, through pynvml. Runs in the sampler only."""
 
-import contextlib
 import ctypes
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +11,12 @@ from gpuward.model.readings import Periods
 from gpuward.model.return_codes import Meaning
 from gpuward.sources.nvidia.card import NvidiaCard
 from gpuward.sources.nvidia.driver import OpenDriver
-from gpuward.sources.nvidia.queries import address_of, meaning_of
+from gpuward.sources.nvidia.queries import address_of, meaning_of, optional
 from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Symbols, UnavailableError, load
 from gpuward.sources.sampler.protocol import Job
 
 NO_INSTANCE = 0xFFFFFFFF
 DEVICE_FOLDER = Path("/dev")
-
-
-def optional(query: Callable[[], Any]) -> Any:
-    """The query's answer, or None."""
-    with contextlib.suppress(pynvml.NVMLError, UnicodeDecodeError):
-        return query()
-    return None
 
 
 def describe_error(error: Any) -> str:
@@ -63,6 +54,7 @@ class NvidiaBackend:
             release=optional(pynvml.nvmlSystemGetDriverVersion) or "",
             events=optional(pynvml.nvmlEventSetCreate),
             indexes={},
+            extras=job.extras,
         )
         self._cards: list[NvidiaCard] = []
         self._has_recounted = False

@@ -8,9 +8,9 @@ import pynvml as nv
 from msgspec.structs import replace
 
 from gpuward._fast.engine import Step
-from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Vendor, slot_of
+from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Vendor, Versions, slot_of
 from gpuward.model.metrics import slot
-from gpuward.model.readings import Status
+from gpuward.model.readings import VERSIONS, Status
 from gpuward.model.return_codes import Meaning
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.nvidia.identity import BRANDS, address_in, is_vgpu_guest
@@ -73,11 +73,23 @@ class NvidiaCard:
             vgpu_licensed=licensed,
             needs_licence=self._has_licences
             and is_vgpu_guest(self._get(nv.nvmlDeviceGetVirtualizationMode), model),
+            versions=self._read_versions() if VERSIONS in self._driver.extras else Versions(),
         )
         if (support := self._get(nv.nvmlGpmQueryDeviceSupport)) is not None:
             self._has_gpm = bool(support.isSupportedDevice)
         self._has_placeholder_pcie = self._has_placeholder_pcie or self._finds_placeholder_pcie()
         return device
+
+    def _read_versions(self) -> Versions:
+        return Versions(
+            nvml=self._queries.ask(nv.nvmlSystemGetNVMLVersion) or "",
+            cuda=self._queries.ask(nv.nvmlSystemGetCudaDriverVersion_v2),
+            compute_capability=self._get(nv.nvmlDeviceGetCudaComputeCapability),
+            inforom_image=self._get(nv.nvmlDeviceGetInforomImageVersion) or "",
+            inforom_oem=self._get(nv.nvmlDeviceGetInforomVersion, nv.NVML_INFOROM_OEM) or "",
+            inforom_ecc=self._get(nv.nvmlDeviceGetInforomVersion, nv.NVML_INFOROM_ECC) or "",
+            inforom_power=self._get(nv.nvmlDeviceGetInforomVersion, nv.NVML_INFOROM_POWER) or "",
+        )
 
     def _finds_placeholder_pcie(self) -> bool:
         """A GPU that is part of the CPU's package, as a GB10, reports the least link there is.

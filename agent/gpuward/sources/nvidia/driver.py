@@ -13,6 +13,7 @@ class OpenDriver(NamedTuple):
     release: str  # As in "580.82.07".
     events: Any  # The event set, or None.
     indexes: dict[int, int]  # By the address of a GPU's handle, which is all that an event names.
+    extras: frozenset[str]  # As in the sampler's job.
 
     @property
     def version(self) -> tuple[int, ...]:

@@ -27,6 +27,8 @@ EVERY_CYCLE = [
     Field(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_watts"), MILLI),
 ]
 
+INSTANT_POWER = [Field(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_instant_watts"), MILLI)]
+
 MEMORY_REPAIR = [
     Field(nv.NVML_FI_DEV_REMAPPED_COR, slot("remapped_rows", "corrected")),
     Field(nv.NVML_FI_DEV_REMAPPED_UNC, slot("remapped_rows", "uncorrected")),

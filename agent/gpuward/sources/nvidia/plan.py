@@ -5,7 +5,7 @@ Energy, GPM and the thermal margin each keep a core busy for milliseconds in the
 calls take microseconds, so they are among the slow readings.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import pynvml as nv
@@ -13,7 +13,7 @@ import pynvml as nv
 from gpuward._fast import nvml
 from gpuward._fast.engine import Step
 from gpuward._fast.nvml_history import Gpm, Peak, Processes
-from gpuward.model.metrics import ECC_TYPES, THROTTLE_REASONS, slot
+from gpuward.model.metrics import ECC_LOCATIONS, ECC_TYPES, SLOTS, THROTTLE_REASONS, slot
 from gpuward.sources.nvidia import fields
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.sampler import power
@@ -23,6 +23,11 @@ from gpuward.sources.units import KIBI, MEGA, MILLI, PERCENT, SAME, Scale
 CLOCKS = {"sm": nv.NVML_CLOCK_SM, "graphics": nv.NVML_CLOCK_GRAPHICS, "memory": nv.NVML_CLOCK_MEM}
 ENGINES = {"encoder": "Encoder", "decoder": "Decoder", "jpeg": "Jpg", "ofa": "Ofa"}
 ECC_KINDS = (nv.NVML_MEMORY_ERROR_TYPE_CORRECTED, nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)
+ECC_BY_LOCATION = {
+    "ecc_location_errors_total": nv.NVML_VOLATILE_ECC,
+    "ecc_location_lifetime_errors_total": nv.NVML_AGGREGATE_ECC,
+}
+BAR1_KINDS = ("used", "total", "free")
 THRESHOLDS = {
     ("gpu", "shutdown"): nv.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN,
     ("gpu", "slowdown"): nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,
@@ -234,6 +239,40 @@ def _rare(call: Calls) -> Steps:
         yield call(nvml.UnsignedByKind, "MaxClockInfo", target, of=(clock,), scale=MEGA)
 
 
+def _extras(slow: Calls, rare: Calls) -> Steps:
+    yield slow(
+        nvml.Bar1Memory, "BAR1MemoryInfo", *(slot(f"bar1_{kind}_bytes") for kind in BAR1_KINDS)
+    )
+    yield slow.batch(fields.INSTANT_POWER)
+    video = (nv.NVML_CLOCK_VIDEO,)
+    yield slow(nvml.UnsignedByKind, "ClockInfo", slot("video_clock_hertz"), of=video, scale=MEGA)
+    highest = slot("video_clock_max_hertz")
+    yield rare(nvml.UnsignedByKind, "MaxClockInfo", highest, of=video, scale=MEGA)
+    for name in ("graphics", "memory"):
+        target = slot("application_clock_hertz", name)
+        yield rare(nvml.UnsignedByKind, "ApplicationsClock", target, of=(CLOCKS[name],), scale=MEGA)
+    limits = slot("power_limit_min_watts"), slot("power_limit_max_watts")
+    yield rare(nvml.BothOfTwo, "PowerManagementLimitConstraints", *limits, scale=MILLI)
+    default = slot("power_limit_default_watts")
+    yield rare(nvml.Unsigned, "PowerManagementDefaultLimit", default, scale=MILLI)
+    yield rare(nvml.Unsigned, "PersistenceMode", slot("persistence_enabled"))
+    yield rare(nvml.Unsigned, "ComputeMode", slot("compute_mode"))
+    modes = slot("ecc_enabled", "current"), slot("ecc_enabled", "pending")
+    yield rare(nvml.BothOfTwo, "EccMode", *modes)
+    for metric, counter in ECC_BY_LOCATION.items():
+        for number, location in enumerate(ECC_LOCATIONS):
+            for name, kind in zip(ECC_TYPES, ECC_KINDS, strict=True):
+                target, which = slot(metric, location, name), (kind, counter, number)
+                yield rare(nvml.EccCountByLocation, "MemoryErrorCounter", target, of=which)
+
+
+def _requested(steps: Iterable[Step | None], extras: frozenset[str]) -> list[Step]:
+    """The steps that give one of these readings."""
+    return [
+        step for step in present(steps) if any(SLOTS[at][0].name in extras for at in step.slots)
+    ]
+
+
 class Planner:
     """Keeps a GPU's own steps, and so their history, while its MIG instances come and go."""
 
@@ -256,6 +295,7 @@ class Planner:
                 *_links(slow, traits.links),
                 slow.processes(),
                 *_rare(rare),
+                *_requested(_extras(slow, rare), driver.extras),
                 rarest(nvml.InforomCorrupt, "Inforom", inforom, verb="Validate", blocking=True),
             ]
         )
@@ -269,6 +309,10 @@ class Planner:
             memory = [slot(f"mig_memory_{kind}_bytes", position) for kind in kinds]
             parts.append(call(nvml.MemoryV2, "MemoryInfo_v2", *memory))
             parts.append(call(nvml.Memory, "MemoryInfo", *memory[:2]))
+            bar1 = [slot(f"mig_bar1_{kind}_bytes", position) for kind in BAR1_KINDS]
+            parts += _requested(
+                [call(nvml.Bar1Memory, "BAR1MemoryInfo", *bar1)], self._driver.extras
+            )
             if self.traits.has_gpm is not False:
                 parts.append(self._slow.gpm(fields.gpm_of_instance(position), instance))
         return self._own + present(parts)

@@ -1,5 +1,6 @@
 """The calls that discovery makes on one GPU, through pynvml."""
 
+import contextlib
 import ctypes
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -23,6 +24,13 @@ def address_of(handle: Handle) -> int:
 
 def meaning_of(code: int) -> Meaning:
     return return_code(Vendor.NVIDIA, code).meaning
+
+
+def optional(query: Callable[..., Any], *arguments: object) -> Any:
+    """The answer to a query that is about no single GPU, or None."""
+    with contextlib.suppress(pynvml.NVMLError, UnicodeDecodeError):
+        return query(*arguments)
+    return None
 
 
 class Queries:

@@ -21,7 +21,7 @@ import msgspec
 from gpuward._fast.snapshot import Snapshot, record_crashes
 from gpuward.model.devices import MAX_DEVICES, Vendor
 from gpuward.model.metrics import SLOTS
-from gpuward.model.readings import Periods
+from gpuward.model.readings import PEERS, Periods
 from gpuward.runtime import memory
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, UnavailableError
@@ -34,6 +34,7 @@ CLOSE_GRACE = 1.5
 REOPEN_AFTER_SILENCE = 5.0
 SUBSCRIPTION_WAIT = 2.0
 SURVEYS_PER_TRIM = 60
+PEER_STATUS_PERIODS = 3
 PROBE_INTERVAL = 0.15
 PROBE_SECONDS = 0.5
 
@@ -88,7 +89,10 @@ class Sampler:
             self._finish(protocol.Survived())
         else:
             self._send(protocol.Opened(count))
-            for row in (*range(count), protocol.EVENTS_ROW, protocol.SURVEY_ROW):
+            rows = [*range(count), protocol.EVENTS_ROW, protocol.SURVEY_ROW]
+            if PEERS in self._job.extras:
+                rows.append(protocol.PEERS_ROW)
+            for row in rows:
                 if row not in self._job.skip:
                     self._admit(row)
             self._opened.set()
@@ -100,6 +104,8 @@ class Sampler:
             self._start(row, partial(self._forward_events, backend))
         elif row == protocol.SURVEY_ROW:
             self._start(row, partial(self._survey, backend))
+        elif row == protocol.PEERS_ROW:
+            self._start(row, self._ask_about_peers)
         elif row < backend.count:
             self._tasks[row] = self._task(backend, row, self._job.interval)
             self._start(row, partial(self._tasks[row].run, self._stopping))
@@ -114,11 +120,14 @@ class Sampler:
             send=self._send,
         )
 
-    def _forward_events(self, backend: Backend) -> None:
-        # A wait may hold a lock that subscribing needs, so the devices go first.
+    def _wait_for_devices(self) -> None:
         deadline = time.monotonic() + SUBSCRIPTION_WAIT
         for task in list(self._tasks.values()):
             task.settled.wait(max(deadline - time.monotonic(), 0))
+
+    def _forward_events(self, backend: Backend) -> None:
+        # A wait may hold a lock that subscribing needs, so the devices go first.
+        self._wait_for_devices()
         while not self._stopping.is_set():
             began = time.monotonic()
             event = None
@@ -128,6 +137,18 @@ class Sampler:
                 self._send(protocol.DriverEvent(*event))
             elif time.monotonic() - began < 0.1:  # It failed, or does not block: don't spin.
                 self._stopping.wait(EVENT_WAIT_MS / 1000)
+
+    def _ask_about_peers(self) -> None:
+        """Each call waits on two GPUs. On a GPU's own thread, a hung peer would silence it too."""
+        from gpuward.sources.nvidia import peers
+
+        period = Periods.at(self._job.interval).rare
+        self._wait_for_devices()
+        while not self._stopping.is_set():
+            answering = [index for index, task in list(self._tasks.items()) if task.is_answering]
+            statuses = peers.statuses_among(answering)
+            self._send(protocol.PeerStatuses(statuses, PEER_STATUS_PERIODS * period))
+            self._stopping.wait(period)
 
     def _survey(self, backend: Backend) -> None:
         for number in itertools.count():

@@ -60,6 +60,7 @@ class DeviceTask:
         self._generation = 0
         self._side_thread: threading.Thread | None = None
         self._answering: bool | None = None
+        self._described_at = 0.0
         self.settled = threading.Event()
         self.foreign = False
         self.silent_since: float | None = None
@@ -67,6 +68,12 @@ class DeviceTask:
     @property
     def lost(self) -> bool:
         return self._sampler.lost
+
+    @property
+    def is_answering(self) -> bool:
+        """For other threads. A hung device's own thread cannot say so: it only stops looking."""
+        is_recent = time.monotonic() - self._described_at < 2 * self._parts_period
+        return bool(self._answering) and is_recent
 
     def run(self, stopping: threading.Event) -> None:
         try:
@@ -117,6 +124,7 @@ class DeviceTask:
 
     def _describe(self, identity: Device) -> Device:
         device = self._card.find_parts(identity)
+        self._described_at = time.monotonic()
         known, self._device = self._device, device
         if known is None or _as_planned(known) != _as_planned(device) or self._answering is False:
             self._generation = next(GENERATIONS)

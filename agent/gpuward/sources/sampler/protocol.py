@@ -8,7 +8,8 @@ from gpuward.model.devices import MAX_DEVICES, Device, Vendor
 # they exist so that a crash can be charged to them.
 EVENTS_ROW = MAX_DEVICES
 SURVEY_ROW = MAX_DEVICES + 1
-ROWS = MAX_DEVICES + 2
+PEERS_ROW = MAX_DEVICES + 2
+ROWS = MAX_DEVICES + 3
 # For `Job.probe`.
 EVERY_DEVICE = -1
 
@@ -29,6 +30,7 @@ class Job(Struct, frozen=True):
     interval: float
     skip: frozenset[int] = frozenset()
     probe: int | None = None
+    extras: frozenset[str] = frozenset()  # What is read only on request.
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -71,6 +73,13 @@ class DriverEvent(Message, frozen=True):
     instance: int | None = None  # The MIG GPU instance that it concerns.
 
 
+class PeerStatuses(Message, frozen=True):
+    """NVML's peer-to-peer status by the indexes of two GPUs. It stands for `lifetime` seconds."""
+
+    statuses: dict[int, dict[int, int]]
+    lifetime: float
+
+
 class Outdated(Message, frozen=True):
     """The library must be opened afresh."""
 
@@ -88,5 +97,13 @@ class Admit(Message, frozen=True):
 
 
 Report = (
-    Opened | Unavailable | Described | Foreign | StatusChanged | DriverEvent | Outdated | Survived
+    Opened
+    | Unavailable
+    | Described
+    | Foreign
+    | StatusChanged
+    | DriverEvent
+    | PeerStatuses
+    | Outdated
+    | Survived
 )

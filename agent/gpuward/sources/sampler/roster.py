@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuward._fast.snapshot import RowCopy, Snapshot
 from gpuward.model.devices import NO_INDEX, Device, Vendor, slot_sharers
 from gpuward.model.metrics import SLOTS
-from gpuward.model.readings import Process, Sample, Status
+from gpuward.model.readings import Peers, Process, Sample, Status
 
 STATUSES = list(Status)
 NO_GENERATION = 0
@@ -80,6 +80,7 @@ class Roster:
             if index not in self._listed:
                 self._listed[index] = Entry(Device(self._vendor, index))
             self._listed[index].generation = NO_GENERATION
+            self._listed[index].sample.peers = None  # They are known by index.
 
     def closed(self, *, for_long: bool) -> None:
         """Across a restart, readings stand for as long as they would have anyway."""
@@ -132,6 +133,10 @@ class Roster:
         entry.sample.device = known.sample.device if known else entry.sample.device
         entry.amend(index=index, pci=address)
         self._tell_functions_apart()
+
+    def note_peers(self, statuses: dict[int, dict[int, int]], until: float) -> None:
+        for index, entry in self._listed.items():
+            entry.sample.peers = Peers(statuses.get(index, {}), until)
 
     def drop(self, index: int) -> None:
         self._listed.pop(index, None)

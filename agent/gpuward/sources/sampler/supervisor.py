@@ -57,8 +57,9 @@ class Supervisor:
     ) -> None:
         self.vendor, self._locate, self._listener = vendor, locate, listener
         self._job: Callable[[protocol.Library], protocol.Job] = lambda library: protocol.Job(
-            vendor, library, interval, frozenset(self._crashers)
+            vendor, library, interval, frozenset(self._crashers), extras=self._extras
         )
+        self._extras: frozenset[str] = frozenset()
         self.roster = Roster(vendor, FIRST_READING_PATIENCE)
         self.has_cards = False  # On the PCI bus, and not handed to a virtual machine.
         self._crashers: set[int] = set()
@@ -103,6 +104,12 @@ class Supervisor:
     def reopen(self) -> None:
         """Libraries list devices once, when they are opened."""
         self._nudge.set()
+
+    def read_also(self, extras: frozenset[str]) -> None:
+        """A sampler is told its job when it starts, so a change takes a new one."""
+        if extras != self._extras:
+            self._extras = extras
+            self.reopen()
 
     def set_paused(self, paused: bool) -> None:
         if paused != self._paused:
@@ -264,6 +271,9 @@ class Supervisor:
                 kind = Kind.XID if self.vendor is Vendor.NVIDIA else Kind.DCU_EVENT
                 subject = self.roster.device(index).key
                 self._listener.signals_arrived([Signal(kind, code, subject, instance=instance)])
+                return
+            case protocol.PeerStatuses(statuses, lifetime):
+                self.roster.note_peers(statuses, time.monotonic() + lifetime)
                 return
             case protocol.Described(device, generation):
                 self._complaint.withdraw()
