@@ -1,7 +1,9 @@
 """Everything that the agent serves or sends, as the settings ask. What is off is not imported."""
 
 import asyncio
+import logging
 import math
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from gpuward.cluster.account import has_service_account
 from gpuward.config import Settings
+from gpuward.config.otel_variables import OtelVariables
 from gpuward.model.events import CloudEvent
 from gpuward.model.metrics import Measurement
 from gpuward.model.readings import Periods
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
     from gpuward.sinks.mqtt import Broker, MqttSink
     from gpuward.sinks.otlp.collector import Collector
 
+log = logging.getLogger(__name__)
+
 
 class Subject(measurements.Subject, Protocol):
     def summary(self) -> dict[str, object] | None:
@@ -44,7 +49,7 @@ class Destinations:
     def __init__(self, settings: Settings) -> None:
         self.web: Reloaded[Rules] | None = None
         self.counters: Reloaded[list[Counter]] | None = None
-        self.collector: Collector | None = None
+        self.collectors: list[Collector] = []
         self.broker: Broker | None = None
         otlp, mqtt, dcgm = settings.otlp, settings.mqtt, settings.compat.dcgm
         if file := settings.http.web_config_file:
@@ -55,18 +60,16 @@ class Destinations:
             from gpuward.sinks.dcgm.counters import read_counters
 
             self.counters = Reloaded(dcgm.counters, read_counters)
+        variables = OtelVariables(os.environ, otlp.protocol)
+        self.ignored_variables = variables.ignored
+        for warning in variables.ignored.values():
+            log.warning("%s", warning)
         if otlp.endpoint or otlp.metrics_endpoint or otlp.logs_endpoint:
-            from gpuward.sinks.otlp import collector
+            from gpuward.config.collectors import collectors_of
 
-            tls = TlsFiles(otlp.ca_file, otlp.cert_file, otlp.key_file)
-            how = otlp.protocol, otlp.timeout, otlp.compression, otlp.headers, otlp.headers_file
-            self.collector = collector.Collector(
-                otlp.endpoint,
-                {"metrics": otlp.metrics_endpoint, "logs": otlp.logs_endpoint},
-                *how,
-                tls,
-            )
-            self.collector.check()
+            self.collectors = list(collectors_of(otlp, variables))
+            for collector in self.collectors:
+                collector.check()
         if mqtt.url:
             from gpuward.sinks import mqtt as mqtt_sink
 
@@ -97,8 +100,14 @@ class Outputs:
         self._metrics = MetricsRoute(
             settings.node, subject, self._dcgm.render if self._dcgm else None
         )
-        if to.collector:
-            self._add_otlp(to.collector)
+        if to.collectors:
+            self._add_otlp(to.collectors)
+        # Where nobody asks for OTLP, a variable that was meant for other programs is no problem.
+        self._ignored = [
+            warning
+            for name, warning in to.ignored_variables.items()
+            if to.collectors or name.endswith("ENDPOINT")
+        ]
         if settings.compat.dcu.enabled:
             self._add_dcu()
 
@@ -111,7 +120,7 @@ class Outputs:
     @property
     def problem(self) -> str | None:
         texts = [one.problem for one in self._standings] + [one.problem for one in self._files]
-        return "; ".join(filter(None, texts)) or None
+        return "; ".join(filter(None, [*texts, *self._ignored])) or None
 
     @property
     def extras(self) -> frozenset[str]:
@@ -149,12 +158,19 @@ class Outputs:
         self._standings.append(sink.standing)
         return sink
 
-    def _add_otlp(self, collector: "Collector") -> None:
+    def _add_otlp(self, collectors: "list[Collector]") -> None:
         from gpuward.sinks.otlp.sink import OtlpSink
 
         settings = self._settings
         in_cluster = bool(settings.kubernetes.kubeconfig) or has_service_account()
-        sink = OtlpSink(collector, settings.otlp.interval, settings.node, self._subject, in_cluster)
+        sink = OtlpSink(
+            collectors,
+            self._subject,
+            settings.node,
+            interval=settings.otlp.interval,
+            as_deltas=settings.otlp.temporality == "delta",
+            in_cluster=in_cluster,
+        )
         self._for_collector = sink.outbox if sink.wants_events else None
         self._work.append(sink.run)
         self._standings.append(sink.standing)

@@ -6,11 +6,15 @@ import time
 from collections import Counter
 
 import pytest
+from opentelemetry.proto.metrics.v1.metrics_pb2 import (
+    AGGREGATION_TEMPORALITY_CUMULATIVE,
+    AGGREGATION_TEMPORALITY_DELTA,
+)
 
 from gpuward.model import metrics
 from gpuward.sinks.otlp.names import translate
 from tests.support import tools
-from tests.support.agent import gpuward, thread_count
+from tests.support.agent import clean_environment, gpuward, thread_count
 from tests.support.certificates import certificates
 from tests.support.collector import Collector, attributes_of
 from tests.support.kubelet import devices, message, pod
@@ -118,6 +122,39 @@ def test_a_counter_that_falls_gets_a_new_start(node, start_agent):
         first, grown, reset = energy(1000), energy(2000), energy(5)
     assert first.start == grown.start < grown.time < reset.start <= reset.time
     assert collector.paths == {"/just/here"}
+
+
+def test_a_platforms_variables_are_honoured_or_told(node, start_agent):
+    gpu = node.add("a100", 1).devices[0]
+    with Collector("grpc") as collector:
+        variables = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url.removeprefix("http://"),
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+            "OTEL_EXPORTER_OTLP_INSECURE": "true",
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "0",
+            "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd",
+            "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta",
+            # The SDK reads these itself.
+            "OTEL_RESOURCE_ATTRIBUTES": "no pair",
+            "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "unheard-of",
+            "OTEL_ATTRIBUTE_COUNT_LIMIT": "many",
+            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "-1",
+        }
+        agent = start_agent(OFTEN, env=variables)
+        assert eventually(lambda: collector.points("hw.energy"))[0].value == 0 < gpu.energy
+        eventually(lambda: collector.records)
+    assert "unheard-of" in agent.log
+    assert collector.temporality("hw.energy") == AGGREGATION_TEMPORALITY_DELTA
+    assert collector.temporality("hw.gpu.memory.usage") == AGGREGATION_TEMPORALITY_CUMULATIVE
+    for told in (agent.log, " ".join(agent.json("/api/v1/status")["problems"])):
+        assert "OTEL_EXPORTER_OTLP_COMPRESSION='zstd' is ignored" in told
+
+
+def test_variables_that_are_meant_for_others_pass_the_check():
+    variables = {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json", "OTEL_EXPORTER_OTLP_TIMEOUT": "0"}
+    result = gpuward("config", "check", env=clean_environment(**variables))
+    assert result.returncode == 0
+    assert "'http/json' is ignored" in result.stderr
 
 
 @PROTOCOLS

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import signal
 import subprocess
 
 import paho.mqtt.client as paho
@@ -12,18 +13,22 @@ from tests.support import tools
 class Broker:
     """`port` is the agent's, with `tls` and `login`. The subscriber has an open one of its own."""
 
-    def __init__(self, folder, tls=None, login=None):
+    def __init__(self, folder, tls=None, login=None, limits=(), acl=None):
         folder.mkdir()
         self._folder, self._process, self.messages = folder, None, []
         self.port, self._open_port = tools.free_ports(2)
         self.url = f"mqtt{'s' * bool(tls)}://127.0.0.1:{self.port}"
         lines = [
             f"user {getpass.getuser()}",
-            "per_listener_settings true\npersistence true\nmax_queued_messages 0",
+            "per_listener_settings true\npersistence true\nmax_queued_messages 1000000",
             f"listener {self._open_port} 127.0.0.1\nallow_anonymous true",
             f"listener {self.port} 127.0.0.1",
             "password_file passwords" if login else "allow_anonymous true",
         ]
+        if acl:
+            lines += ["acl_file acl"]
+            (folder / "acl").write_text(acl)
+        lines += limits
         if tls:
             lines += [f"cafile {tls.ca}", f"certfile {tls.cert}", f"keyfile {tls.key}"]
             lines += ["require_certificate true"]
@@ -39,6 +44,7 @@ class Broker:
         return self
 
     def __exit__(self, *_):
+        self._subscriber.disconnect()
         self._subscriber.loop_stop()
         self.stop()
 
@@ -48,11 +54,17 @@ class Broker:
             self._process = subprocess.Popen(command, cwd=self._folder, stderr=log)
         tools.eventually(lambda: tools.is_listening(self.port), "Mosquitto")
 
+    def change_acl(self, acl):
+        (self._folder / "acl").write_text(acl)
+        self._process.send_signal(signal.SIGHUP)
+
     def stop(self):
         tools.stop(self._process)
 
     def payloads(self, ending):
-        return [json.loads(one.payload) for one in self.messages if one.topic.endswith(ending)]
+        """None stands for an empty one, which erases what was retained."""
+        found = [one.payload for one in self.messages if one.topic.endswith(ending)]
+        return [json.loads(payload) if payload else None for payload in found]
 
     def events(self):
         """Without the repeats that QoS 1 allows."""

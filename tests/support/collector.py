@@ -25,6 +25,14 @@ class Point(NamedTuple):
     time: int
 
 
+class Answer(NamedTuple):
+    """`code` is HTTP's number or gRPC's name for a failure. For gRPC, `headers` are trailers."""
+
+    code: int | str | None = None
+    body: bytes = b""
+    headers: tuple = ()
+
+
 def attributes_of(owner):
     return {
         pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in owner.attributes
@@ -43,23 +51,29 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
-        self.server.collector.receive(self.path, self.headers.items(), body)
-        self.send_response(200)
-        self.send_header("Content-Length", "0")
+        answer = self.server.collector.receive(self.path, self.headers.items(), body)
+        self.send_response(answer.code or 200)
+        for name, value in (*answer.headers, ("Content-Length", len(answer.body))):
+            self.send_header(name, value)
         self.end_headers()
+        self.wfile.write(answer.body)
 
     def log_message(self, *_):
         pass
 
 
 class Collector(grpc.GenericRpcHandler):
-    """While `answering` is clear, it takes requests and leaves them hanging."""
+    """While `answering` is clear, it takes requests and leaves them hanging.
+
+    `answer` is given each request's body, and what it refuses is not kept.
+    """
 
     def __init__(self, protocol="http/protobuf", tls=None):
         self._is_grpc, self._tls, (self._port,) = protocol == "grpc", tls, tools.free_ports(1)
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._port}"
         self.paths, self.headers, self.resource, self.records = set(), {}, {}, []
         self.exports, self._latest, self._server = 0, [], None
+        self.answer = lambda _body: Answer()
         self.answering = threading.Event()
         self.answering.set()
 
@@ -82,9 +96,12 @@ class Collector(grpc.GenericRpcHandler):
             self._server.server_close()
 
     def service(self, details):
-        def export(body, _context):
-            self.receive(details.method, details.invocation_metadata, body)
-            return b""
+        def export(body, context):
+            answer = self.receive(details.method, details.invocation_metadata, body)
+            if answer.code:
+                context.set_trailing_metadata(answer.headers)
+                context.abort(grpc.StatusCode[answer.code], answer.body.decode())
+            return answer.body
 
         return grpc.unary_unary_rpc_method_handler(export)
 
@@ -92,6 +109,8 @@ class Collector(grpc.GenericRpcHandler):
         self.paths.add(path)
         self.answering.wait()
         self.headers = {name.lower(): value for name, value in headers}
+        if (answer := self.answer(body)).code:
+            return answer
         if "logs" in path:
             for resource in logs.ExportLogsServiceRequest.FromString(body).resource_logs:
                 self.records += resource.scope_logs[0].log_records
@@ -100,6 +119,10 @@ class Collector(grpc.GenericRpcHandler):
             self.resource = attributes_of(resource.resource)
             self._latest = resource.scope_metrics[0].metrics
             self.exports += 1
+        return answer
+
+    def temporality(self, name):
+        return next(one.sum.aggregation_temporality for one in self._latest if one.name == name)
 
     def points(self, name=None):
         """Those of the latest export."""

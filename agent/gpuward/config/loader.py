@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpuward.config import otel_variables
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import BARE
 from gpuward.model.secrets import HIDDEN
@@ -19,19 +20,6 @@ if TYPE_CHECKING:
 VARIABLE_PREFIX = "GPUWARD_"
 LONGEST_SHOWN = 120
 SECTIONS = {key.rsplit(".", cut)[0] for key in KEYS for cut in (1, 2) if "." in key}
-OTEL_VARIABLES = {
-    "OTEL_EXPORTER_OTLP_ENDPOINT": "endpoint",
-    "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": "metrics_endpoint",
-    "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "logs_endpoint",
-    "OTEL_EXPORTER_OTLP_PROTOCOL": "protocol",
-    "OTEL_EXPORTER_OTLP_TIMEOUT": "timeout",
-    "OTEL_EXPORTER_OTLP_COMPRESSION": "compression",
-    "OTEL_EXPORTER_OTLP_HEADERS": "headers",
-    "OTEL_EXPORTER_OTLP_CERTIFICATE": "ca_file",
-    "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE": "cert_file",
-    "OTEL_EXPORTER_OTLP_CLIENT_KEY": "key_file",
-    "OTEL_METRIC_EXPORT_INTERVAL": "interval",
-}
 
 
 class Entry(NamedTuple):
@@ -66,12 +54,15 @@ def load_with_origins(
 ) -> tuple[Settings, dict[str, str]]:
     """And where each key that was given came from."""
     given: dict[str, Entry] = {}
-    for entry in (
-        *map(_from_assignment, defaults),
-        *_from_otel_variables(environment),
+    ours = [
         *(_from_file(file) if file else ()),
         *_from_environment(environment),
         *map(_from_assignment, assignments),
+    ]
+    for entry in (
+        *map(_from_assignment, defaults),
+        *_from_otel_variables(environment, ours),
+        *ours,
     ):
         _merge(given, entry)
     found = {key: _read(key, given.get(key)) for key in KEYS}
@@ -210,11 +201,13 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[Entry]:
             yield _inline(key, value, f"variable {name}")
 
 
-def _from_otel_variables(environment: Mapping[str, str]) -> Iterator[Entry]:
-    for name, key in OTEL_VARIABLES.items():
-        if value := environment.get(name, "").strip():
-            in_milliseconds = key in ("interval", "timeout") and value.isdigit()
-            yield Entry(f"otlp.{key}", value + "ms" * in_milliseconds, f"variable {name}")
+def _from_otel_variables(environment: Mapping[str, str], ours: list[Entry]) -> Iterator[Entry]:
+    """An endpoint with no scheme needs gRPC, which one of our own settings may choose."""
+    protocol = {entry.key: entry.value for entry in ours}.get("otlp.protocol")
+    variables = otel_variables.OtelVariables(environment, str(protocol or ""))
+    for name, key in otel_variables.SETTINGS.items():
+        if value := variables.usable.get(name):
+            yield Entry(f"otlp.{key}", value, f"variable {name}")
 
 
 def _from_assignment(assignment: str) -> Entry:

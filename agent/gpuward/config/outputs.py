@@ -12,6 +12,7 @@ from gpuward.config.values import Address, Key, choice, duration, flag
 from gpuward.model.secrets import Secret, Url
 
 OptionalPath = Path | None
+LONGEST_OTLP_TIMEOUT = "5m"
 
 
 def url(*schemes: str) -> Callable[[str], Url]:
@@ -66,7 +67,12 @@ class Otlp(Struct, frozen=True):
         str, Key("http/protobuf", choice("http/protobuf", "grpc"), "Or `grpc`, usually on 4317.")
     ]
     interval: Annotated[float, Key("15s", duration("100ms"), "Time between exports of metrics.")]
-    timeout: Annotated[float, Key("10s", duration("100ms", "5m"), "For each export.")]
+    timeout: Annotated[
+        float, Key("10s", duration("100ms", LONGEST_OTLP_TIMEOUT), "For each export.")
+    ]
+    temporality: Annotated[
+        str, Key("cumulative", choice("cumulative", "delta"), "Of counters. Or `delta`.")
+    ]
     compression: Annotated[str, Key("none", choice("none", "gzip"), "Or `gzip`.")]
     headers: Annotated[
         Secret | None, Key(None, Secret, "`NAME=VALUE`, with commas between.", secret=True)

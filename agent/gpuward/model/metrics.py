@@ -340,6 +340,9 @@ KERNEL_LOG_OVERRUNS = Metric("kernel_log_overruns_total",
 SINK_UP = Metric("sink_up", "1 if the last attempt to reach a sink worked.", labels=_open("sink"))
 SINK_ERRORS = Metric("sink_errors_total", "Failed attempts to reach a sink.", labels=_open("sink"))
 SINK_DROPPED = Metric("sink_dropped_total", "Events that a sink gave up.", labels=_open("sink"))
+SINK_DROPPED_POINTS = Metric("sink_dropped_points_total",
+                             "Metric points that a sink gave up, or its receiver rejected.",
+                             labels=_open("sink"))
 KUBELET_UP = Metric("kubelet_up", "1 while the kubelet says who holds the devices.")
 STATE_UP = Metric("state_up", "1 while health state is being saved to disk.")
 STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait in `state_dir`.")
@@ -347,7 +350,7 @@ PAUSED = Metric("paused", "1 while a driver is let go of: for an operator, the G
                           "or a GPU passthrough.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
                  KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
-                 SINK_DROPPED, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)
+                 SINK_DROPPED, SINK_DROPPED_POINTS, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)
 # fmt: on
 
 Measurement = tuple[Metric, dict[str, str], float]

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-import random
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,16 +17,28 @@ from paho.mqtt.properties import Properties
 
 from gpuward.model.events import timestamp
 from gpuward.model.secrets import Secret, Url
+from gpuward.runtime.backoff import Backoff
 from gpuward.runtime.errors import InputError
 from gpuward.runtime.tasks import off_loop, wait_for_event
 from gpuward.runtime.text import read_text
 from gpuward.runtime.tls import TlsFiles
-from gpuward.sinks.mqtt_client import Client
+from gpuward.sinks.mqtt_client import (
+    QOS_NOT_SUPPORTED,
+    RETAIN_NOT_SUPPORTED,
+    Client,
+    Limits,
+    RefusedError,
+)
 from gpuward.sinks.outbox import Outbox
 from gpuward.sinks.standing import Standing
 
 KEEP_ALIVE_SECONDS, ANSWER_SECONDS, GOODBYE_SECONDS = 30, 10, 0.5
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
+# Hanging up is the only way to refuse in MQTT 3.1.1. So many in a row on one message are no chance.
+MOST_HANG_UPS = 5
+HUNG_UP = "the broker hangs up on it each time, as for a size limit or an ACL"
+# How long until a retained message that was refused is offered again.
+REFUSED_PAUSE = 30.0
 # A link that ends sooner than this is no reason to hurry the next one.
 STEADY_SECONDS = 30
 CLOUD_EVENT = "application/cloudevents+json; charset=utf-8"
@@ -81,71 +93,157 @@ class MqttSink:
         """`state` gives None until the agent knows it."""
         self._broker, self._outbox, self._state = broker, outbox, state
         self._root = f"{prefix}/{quote(node, safe='')}"
+        self._online = f"{self._root}/online"
         self._channel = f"to the MQTT broker {broker.url.public}"
         self._changed = asyncio.Event()
+        self._limits = Limits()
+        self._hang_ups: Counter[str] = Counter()  # By topic, since its last answer.
+        self._unwelcome_state: dict[str, object] | None = None
         self.standing = Standing("mqtt", outbox)
 
     def nudge(self) -> None:
         self._changed.set()
 
     async def run(self) -> None:
-        pause = FIRST_PAUSE
+        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         while True:
             began = time.monotonic()
             try:
                 # Apart, since before Python 3.13 a failed TaskGroup leaves its task cancelling.
-                await asyncio.create_task(self._stay_connected())
+                await asyncio.create_task(self._connect())
             except* (aiomqtt.MqttError, InputError, OSError, ValueError) as errors:
                 self.standing.failed(self._channel, errors.exceptions[0])
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError  # A failing disconnection has taken its place.
-            was_steady = time.monotonic() - began > STEADY_SECONDS
-            pause = FIRST_PAUSE if was_steady else min(2 * pause, LONGEST_PAUSE)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            if time.monotonic() - began > STEADY_SECONDS:
+                backoff.reset()
+            await asyncio.sleep(backoff.next_pause())
 
-    async def _stay_connected(self) -> None:
-        online = f"{self._root}/online"
+    async def _connect(self) -> None:
         client = Client(
             **await off_loop(self._broker.login),
             identifier=self._root.replace("/", "-"),
-            will=aiomqtt.Will(online, "false", qos=1, retain=True),
+            will=aiomqtt.Will(self._online, "false", self._limits.qos, self._limits.retain),
             keepalive=KEEP_ALIVE_SECONDS,
             timeout=ANSWER_SECONDS,
             max_queued_incoming_messages=1,
             logger=_quiet,
         )
-        async with client:
+        async with contextlib.AsyncExitStack() as stack:
             try:
-                await client.publish(online, "true", qos=1, retain=True)
-                self.standing.worked(self._channel)
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._send_events(client))
-                    tasks.create_task(self._send_state(client))
-                    tasks.create_task(_notice_disconnection(client))
-            finally:
-                # A broker drops the will of a client that leaves in good order.
-                client.timeout = GOODBYE_SECONDS
-                with contextlib.suppress(aiomqtt.MqttError):
-                    await client.publish(online, "false", qos=1, retain=True)
+                await stack.enter_async_context(client)
+            except aiomqtt.MqttError as error:
+                self._note_no_connection(error)
+                raise
+            await self._stay_connected(client)
+
+    def _note_no_connection(self, error: aiomqtt.MqttError) -> None:
+        # An outage explains earlier hang-ups, and the broker may come back with other limits.
+        self._hang_ups.clear()
+        self._unwelcome_state = None
+        # A broker turns away a client whose will asks for more than it can do.
+        code = error.rc if isinstance(error, aiomqtt.MqttCodeError) else None
+        if code == RETAIN_NOT_SUPPORTED:
+            self._limits = self._limits._replace(retain=False)
+        elif code == QOS_NOT_SUPPORTED:
+            self._limits = self._limits._replace(qos=0)
+
+    async def _stay_connected(self, client: Client) -> None:
+        self._adopt(client.limits)
+        try:
+            is_announced = await self._announce(client)
+            self.standing.worked(self._channel)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._send_events(client))
+                tasks.create_task(self._send_state(client))
+                tasks.create_task(_notice_disconnection(client))
+                while not is_announced:
+                    await asyncio.sleep(REFUSED_PAUSE)
+                    is_announced = await self._announce(client)
+        finally:
+            if client.hung_up_on:
+                self._hang_ups[client.hung_up_on] += 1
+            # A broker drops the will of a client that leaves in good order.
+            client.timeout = GOODBYE_SECONDS
+            with contextlib.suppress(aiomqtt.MqttError, RefusedError):
+                await client.send(self._online, b"false", retain=True)
+
+    def _adopt(self, limits: Limits) -> None:
+        self._limits, lacks = limits, []
+        if not limits.qos:
+            lacks.append("it takes only QoS 0, so events can be lost")
+        if not limits.retain:
+            lacks.append("it retains nothing, so a new subscriber is not told the state")
+        if lacks:
+            self.standing.remark(self._channel, "; ".join(lacks))
+
+    async def _announce(self, client: Client) -> bool:
+        channel = f"the presence {self._channel}"
+        try:
+            await client.send(self._online, b"true", retain=True)
+        except RefusedError as refusal:
+            self.standing.failed(channel, refusal)
+            return False
+        self.standing.worked(channel)
+        return True
 
     async def _send_events(self, client: Client) -> None:
-        properties = None
+        topic, channel = f"{self._root}/events", f"events {self._channel}"
+        backoff, properties = Backoff(FIRST_PAUSE, LONGEST_PAUSE), None
         if self._broker.version == "5":
             properties = Properties(PacketTypes.PUBLISH)
             properties.ContentType = CLOUD_EVENT
         while True:
             number, payload = await self._outbox.first()
-            await client.publish(f"{self._root}/events", payload, qos=1, properties=properties)
-            self._outbox.remove(number)
+            try:
+                if self._hang_ups[topic] >= MOST_HANG_UPS:
+                    raise RefusedError(HUNG_UP)
+                await client.send(topic, payload, properties=properties)
+            except RefusedError as refusal:
+                if refusal.will_pass:
+                    self.standing.failed(channel, refusal)
+                    await asyncio.sleep(backoff.next_pause())
+                else:
+                    self.standing.refused(channel, refusal)
+                    self._outbox.drop(number)
+            else:
+                self.standing.worked(channel)
+                self._outbox.remove(number)
+                backoff.reset()
+            del self._hang_ups[topic]
 
     async def _send_state(self, client: Client) -> None:
-        sent = None
+        """A refused state is not dropped like an event: the latest is offered until it is taken."""
+        topic, channel = f"{self._root}/state", f"the state {self._channel}"
+        sent, is_erased = None, False
         while True:
-            if (state := self._state()) not in (None, sent):
-                payload = msgspec.json.encode({"time": timestamp(time.time()), **(state or {})})
-                await client.publish(f"{self._root}/state", payload, qos=1, retain=True)
-                sent = state
-            await wait_for_event(self._changed, KEEP_ALIVE_SECONDS)
+            state = self._state()
+            if state is not None and state not in (sent, self._unwelcome_state):
+                payload = msgspec.json.encode({"time": timestamp(time.time()), **state})
+                try:
+                    if self._hang_ups[topic] >= MOST_HANG_UPS:
+                        self._unwelcome_state = state
+                        raise RefusedError(HUNG_UP)
+                    await client.send(topic, payload, retain=True)
+                except RefusedError as refusal:
+                    self.standing.failed(channel, refusal)
+                    sent = None
+                    if not (refusal.will_pass or is_erased):
+                        is_erased = await _erase(client, topic)
+                else:
+                    self.standing.worked(channel)
+                    sent, is_erased, self._unwelcome_state = state, False, None
+                del self._hang_ups[topic]
+            await wait_for_event(self._changed, REFUSED_PAUSE)
+
+
+async def _erase(client: Client, topic: str) -> bool:
+    """Or the broker would go on telling newcomers an older state, which may well say healthy."""
+    try:
+        await client.send(topic, b"", retain=True)
+    except RefusedError:
+        return False
+    return True
 
 
 async def _notice_disconnection(client: Client) -> None:
@@ -153,4 +251,4 @@ async def _notice_disconnection(client: Client) -> None:
         async for _ in client.messages:
             pass
     except aiomqtt.MqttError:
-        raise aiomqtt.MqttError("the connection was lost") from None
+        raise aiomqtt.MqttError(client.why_lost) from None

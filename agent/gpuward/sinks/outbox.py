@@ -38,13 +38,17 @@ class Outbox:
         if _is_notice(payload):
             self._notices[number] = None
         if len(self.waiting) > self._size:
-            self.remove(next(iter(self._notices or self.waiting)))
-            self.dropped += 1
+            self.drop(next(iter(self._notices or self.waiting)))
         self._arrived.set()
 
     def remove(self, number: int) -> None:
         self.waiting.pop(number, None)
         self._notices.pop(number, None)
+
+    def drop(self, number: int) -> None:
+        if number in self.waiting:  # One that was being sent may have been pushed out meanwhile.
+            self.remove(number)
+            self.dropped += 1
 
     async def first(self) -> tuple[int, bytes]:
         while not self.waiting:

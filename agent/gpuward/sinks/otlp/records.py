@@ -1,4 +1,4 @@
-"""The SDK's records, made straight from measurements and events.
+"""Requests, from the SDK's records, which are made straight from measurements and events.
 
 Its instruments would keep a copy of every series, and could not restart a counter.
 """
@@ -9,6 +9,8 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 import msgspec
+from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.logs import LogRecord, SeverityNumber
 from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.metrics import export
@@ -30,6 +32,13 @@ WARNINGS = {
 }
 
 Point = tuple[Instrument, dict[str, str], float, bool]
+
+
+class Request(NamedTuple):
+    """An encoded export, and how many points or log records are in it."""
+
+    body: bytes
+    items: int
 
 
 class _Run(NamedTuple):
@@ -61,54 +70,68 @@ def _points(found: list[Measurement]) -> Iterator[Point]:
 
 
 class MetricRecords:
-    """Sums are cumulative. A start equal to the time says that the true start is unknown."""
+    """A start equal to the time says that the true start of a cumulative sum is unknown."""
 
-    def __init__(self, resource: Resource) -> None:
-        self._resource = resource
+    def __init__(self, resource: Resource, as_deltas: bool) -> None:
+        """`as_deltas` is for counters alone: sums that can fall are always cumulative."""
+        self._resource, self._as_deltas = resource, as_deltas
         self._runs: dict[int, _Run] = {}
         self._before: int | None = None
 
-    def make(self, found: list[Measurement], now: int) -> export.MetricsData:
+    def request(self, found: list[Measurement], now: int) -> Request:
         families: dict[Instrument, list[export.NumberDataPoint]] = {}
         for instrument, attributes, value, from_zero in _points(found):
             start = 0
             if instrument.kind != "gauge":
-                start = self._start(instrument, attributes, value, from_zero, now)
-            point = export.NumberDataPoint(attributes, start, now, value)
-            families.setdefault(instrument, []).append(point)
+                start, value = self._sum(instrument, attributes, value, from_zero, now)
+            # A total of unknown age is only the baseline for the next delta.
+            if not (self._is_delta(instrument) and start == now):
+                point = export.NumberDataPoint(attributes, start, now, value)
+                families.setdefault(instrument, []).append(point)
         oldest = min(now - FORGET_AFTER_NS, self._before or now)
         self._runs = {key: run for key, run in self._runs.items() if run.seen >= oldest}
         self._before = now
-        scoped = export.ScopeMetrics(SCOPE, [_metric(*pair) for pair in families.items()], "")
-        return export.MetricsData([export.ResourceMetrics(self._resource, [scoped], "")])
+        scoped = export.ScopeMetrics(SCOPE, [self._metric(*pair) for pair in families.items()], "")
+        data = export.MetricsData([export.ResourceMetrics(self._resource, [scoped], "")])
+        return Request(encode_metrics(data).SerializeToString(), sum(map(len, families.values())))
 
-    def _start(
+    def _is_delta(self, instrument: Instrument) -> bool:
+        return self._as_deltas and instrument.kind == "counter"
+
+    def _sum(
         self,
         instrument: Instrument,
         attributes: dict[str, str],
         value: float,
         from_zero: bool,
         now: int,
-    ) -> int:
+    ) -> tuple[int, float]:
+        """The point's start and value."""
         key = hash((instrument.name, *attributes.items()))
         run = self._runs.get(key)
+        counted = 0.0
         if run is None:
             start = (self._before or now) if from_zero else now
+        elif instrument.kind == "counter" and value < run.value:
+            start = run.seen + 1
+        elif self._is_delta(instrument):
+            start, counted = run.seen, run.value
         else:
-            was_reset = instrument.kind == "counter" and value < run.value
-            start = run.seen + 1 if was_reset else run.start
+            start = run.start
         self._runs[key] = _Run(start, now, value)
-        return start
+        return start, value - counted
 
-
-def _metric(instrument: Instrument, points: list[export.NumberDataPoint]) -> export.Metric:
-    cumulative = export.AggregationTemporality.CUMULATIVE
-    data = (
-        export.Gauge(points)
-        if instrument.kind == "gauge"
-        else export.Sum(points, cumulative, instrument.kind == "counter")
-    )
-    return export.Metric(instrument.name, instrument.help, instrument.unit, data)
+    def _metric(
+        self, instrument: Instrument, points: list[export.NumberDataPoint]
+    ) -> export.Metric:
+        kinds = export.AggregationTemporality
+        temporality = kinds.DELTA if self._is_delta(instrument) else kinds.CUMULATIVE
+        data = (
+            export.Gauge(points)
+            if instrument.kind == "gauge"
+            else export.Sum(points, temporality, instrument.kind == "counter")
+        )
+        return export.Metric(instrument.name, instrument.help, instrument.unit, data)
 
 
 def _severity(event: CloudEvent) -> SeverityNumber:
@@ -117,7 +140,7 @@ def _severity(event: CloudEvent) -> SeverityNumber:
     return SeverityNumber.WARN if event.type in WARNINGS else SeverityNumber.INFO
 
 
-def log_record(payload: bytes, resource: Resource) -> ReadableLogRecord:
+def event_request(payload: bytes, resource: Resource) -> Request:
     event = msgspec.json.decode(payload, type=CloudEvent)
     data, severity = event.data, _severity(event)
     attributes: dict[str, Any] = {
@@ -136,4 +159,4 @@ def log_record(payload: bytes, resource: Resource) -> ReadableLogRecord:
         attributes=attributes,
         event_name=event.type,
     )
-    return ReadableLogRecord(record, resource, SCOPE)
+    return Request(encode_logs([ReadableLogRecord(record, resource, SCOPE)]).SerializeToString(), 1)

@@ -1,27 +1,45 @@
 """Exports on threads of their own, one at a time for each signal, so nothing piles up."""
 
 import asyncio
+import logging
 import platform
 import random
 import time
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpuward import __version__
-from gpuward.model.metrics import Measurement
+from gpuward.runtime.backoff import Backoff
 from gpuward.runtime.tasks import IMPORTING, off_loop
 from gpuward.sinks.measurements import Subject, of_everything
-from gpuward.sinks.otlp.collector import Collector, Exporter
+from gpuward.sinks.otlp.collector import Collector
 from gpuward.sinks.outbox import Outbox
 from gpuward.sinks.standing import Standing
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
-MOST_EVENTS, BATCH = 1000, 100
-LONGEST_PAUSE = 10.0
+    from gpuward.sinks.otlp.exporter import Exporter
+    from gpuward.sinks.otlp.records import Request
+
+log = logging.getLogger(__name__)
+
+MOST_EVENTS = 1000
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10.0
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+class _SdkWarnings(logging.Handler):
+    """The SDK reads some variables itself. What it says of a bad one needs no traceback."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log.warning("OpenTelemetry's SDK says: %s", record.getMessage())
+
+
+_sdk_log = logging.getLogger("opentelemetry")
+_sdk_log.addHandler(_SdkWarnings())
+_sdk_log.setLevel(logging.WARNING)
+_sdk_log.propagate = False
 
 
 def _describe(node: str, in_cluster: bool) -> "Resource":
@@ -29,7 +47,7 @@ def _describe(node: str, in_cluster: bool) -> "Resource":
     with IMPORTING:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-        import gpuward.sinks.otlp.records  # noqa: F401  A third of a second, so not on the loop.
+        import gpuward.sinks.otlp.exporter  # noqa: F401  A third of a second, so not on the loop.
 
     ours = {
         "service.name": "gpuward",
@@ -45,57 +63,84 @@ def _describe(node: str, in_cluster: bool) -> "Resource":
 
 class OtlpSink:
     def __init__(
-        self, collector: Collector, interval: float, node: str, subject: Subject, in_cluster: bool
+        self,
+        collectors: list[Collector],
+        subject: Subject,
+        node: str,
+        *,
+        interval: float,
+        as_deltas: bool,
+        in_cluster: bool,
     ) -> None:
-        self._collector, self._interval, self._subject = collector, interval, subject
+        self._collectors, self._subject = collectors, subject
+        self._interval, self._as_deltas = interval, as_deltas
         self._describe = partial(_describe, node, in_cluster)
         self.outbox = Outbox(MOST_EVENTS)
-        self.standing = Standing("otlp", self.outbox)
-        self.wants_events = collector.url("logs") is not None
+        self.standing = Standing("otlp", self.outbox, sends_points=True)
+        self.wants_events = any(one.signal == "logs" for one in collectors)
 
     async def run(self) -> None:
         resource = await off_loop(self._describe)
-        async with asyncio.TaskGroup() as tasks:
-            if url := self._collector.url("metrics"):
-                exporter = Exporter(self._collector, "metrics", url)
-                tasks.create_task(self._send_metrics(exporter, resource))
-            if url := self._collector.url("logs"):
-                exporter = Exporter(self._collector, "logs", url)
-                tasks.create_task(self._send_events(exporter, resource))
+        from gpuward.sinks.otlp.exporter import Exporter
 
-    async def _send_metrics(self, exporter: Exporter, resource: "Resource") -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for collector in self._collectors:
+                send = self._send_metrics if collector.signal == "metrics" else self._send_events
+                backoff = Backoff(FIRST_PAUSE, min(self._interval, LONGEST_PAUSE))
+                tasks.create_task(send(Exporter(collector), resource, backoff))
+
+    async def _send_metrics(
+        self, exporter: "Exporter", resource: "Resource", backoff: Backoff
+    ) -> None:
         from gpuward.sinks.otlp.records import MetricRecords
 
-        records = MetricRecords(resource)
-
-        def send(found: list[Measurement], wall: int) -> str | None:
-            return exporter.send(records.make(found, wall))
-
+        records = MetricRecords(resource, self._as_deltas)
         # A fleet that restarts together should not export together.
         await asyncio.sleep(self._interval * random.uniform(0.2, 1))
         while True:
             began = time.monotonic()
-            work = partial(send, list(of_everything(self._subject, began)), time.time_ns())
-            self._note(exporter, await off_loop(work))
-            del work
-            await asyncio.sleep(self._interval - (time.monotonic() - began) % self._interval)
+            found = list(of_everything(self._subject, began))
+            request = await off_loop(partial(records.request, found, time.time_ns()))
+            del found  # Large, and not needed while the collector takes its time.
+            lost = await self._attempt(exporter, request, backoff)
+            while lost is None and time.monotonic() < began + self._interval:
+                lost = await self._attempt(exporter, request, backoff)
+            if lost is None:  # Newer values are due, and take the place of these.
+                self.standing.dropped_points += request.items
+            else:
+                self.standing.dropped_points += lost
+                await asyncio.sleep(self._interval - (time.monotonic() - began) % self._interval)
 
-    async def _send_events(self, exporter: Exporter, resource: "Resource") -> None:
-        from gpuward.sinks.otlp.records import log_record
+    async def _send_events(
+        self, exporter: "Exporter", resource: "Resource", backoff: Backoff
+    ) -> None:
+        """One to a request. No part of a refused batch may be resent, however good it is."""
+        from gpuward.sinks.otlp.records import event_request
 
         while True:
-            await self.outbox.first()
-            batch = dict(islice(self.outbox.waiting.items(), BATCH))
-            records = [log_record(payload, resource) for payload in batch.values()]
-            if self._note(exporter, await off_loop(partial(exporter.send, records))):
-                for number in batch:
+            number, payload = await self.outbox.first()
+            request = event_request(payload, resource)
+            while number in self.outbox.waiting:  # A full outbox may push it out meanwhile.
+                lost = await self._attempt(exporter, request, backoff)
+                if lost:
+                    self.outbox.drop(number)
+                elif lost is not None:
                     self.outbox.remove(number)
-            else:
-                await asyncio.sleep(min(self._interval, LONGEST_PAUSE) * random.uniform(0.5, 1))
 
-    def _note(self, exporter: Exporter, failure: str | None) -> bool:
-        if failure:
-            self.standing.failed(exporter.channel, failure)
+    async def _attempt(
+        self, exporter: "Exporter", request: "Request", backoff: Backoff
+    ) -> int | None:
+        """How many items were lost. None, after the due pause, if the request may be repeated."""
+        outcome = await off_loop(partial(exporter.send, request))
+        if outcome.retry_after is not None:
+            self.standing.failed(exporter.channel, outcome.message)
+            await asyncio.sleep(outcome.retry_after + backoff.next_pause())
+            return None
+        backoff.reset()
+        if outcome.rejected:
+            self.standing.refused(exporter.channel, outcome.message or "it gave no reason")
         else:
             self.standing.worked(exporter.channel)
-        return not failure
+            if outcome.message:
+                self.standing.remark(exporter.channel, f"it warns: {outcome.message}")
+        return outcome.rejected

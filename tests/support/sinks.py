@@ -1,0 +1,53 @@
+"""Running one sink in the test's own process."""
+
+import asyncio
+import contextlib
+import threading
+
+from gpuward.model.events import EventType, cloud_event
+
+
+class RunningSink:
+    """On a loop of its own, so that the test can wait in the usual way."""
+
+    def __init__(self, sink, outbox):
+        self.sink, self.outbox = sink, outbox
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(sink.run())
+        self._thread = threading.Thread(target=self._run)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._task.cancel)
+        self._thread.join()
+        self._loop.close()
+        assert self._task.cancelled()
+
+    def _run(self):
+        with contextlib.suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._task)
+
+    def call(self, work):
+        async def on_the_loop():
+            return work()
+
+        return asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop).result(30)
+
+    def tell(self, *messages):
+        """Queues an event for each, all before any is sent."""
+        events = [
+            cloud_event(EventType.NOTICE, "gpu", {"message": one}, event_id=one, node="n", wall=1)
+            for one in messages
+        ]
+        self.call(lambda: [self.outbox.add(event) for event in events])
+
+    def value(self, name):
+        found = self.call(lambda: list(self.sink.standing.measurements()))
+        return next((value for metric, _, value in found if metric.name == f"sink_{name}"), None)
+
+    @property
+    def problem(self):
+        return self.call(lambda: self.sink.standing.problem) or ""
