@@ -1,4 +1,4 @@
-"""The real health core and quarantine decision, with a disk and a cluster that are only variables."""
+"""The real health core and quarantine decision, with variables for a disk and a cluster."""
 
 import msgspec
 

@@ -3,7 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuward.health import clearing, identity, incidents, learning, lifecycle, presence
+from gpuward.health import (
+    clearing,
+    identity,
+    incidents,
+    learning,
+    lifecycle,
+    presence,
+    provisions,
+    quarantine,
+)
 from gpuward.model.faults import Origin
 from tests.histories import run
 
@@ -32,7 +41,17 @@ def as_replaced(census, subject, card, keep=identity._Comparison._keep, **how):
         del census._inventory[census._subjects.pop(subject)]
 
 
-# Each was once in the product: where it goes, and the rule that it must be caught by.
+def by_the_labels(had, around, devices):
+    is_missing = around.promised_files and "plugin" not in around.present.files
+    return [provisions.Obstacle("operator", "plugin-ready", "")] if is_missing else []
+
+
+def on_the_watchs_word(*given, decide=quarantine.decide):
+    *rest, fleet, reported = given
+    return decide(*rest, replace(fleet, switch=quarantine.Answer.YES), reported)
+
+
+# Mistakes that the product once had, or easily could: where each goes, and the rule that it breaks.
 MISTAKES = {
     "a machine is a count of cards": (
         identity._Comparison,
@@ -46,6 +65,10 @@ MISTAKES = {
     "each symptom is a failure": (incidents, "_case_for", nothing, "several incidents"),
     "a hung driver is only unknown": (presence, "check_drivers", nothing, "not failed"),
     "a full disk undoes a clear": (clearing, "take_up", nothing, "healthy node was tainted"),
+    "a label promises a file": (provisions, "lacking", by_the_labels, "did not return"),
+    "only the devices count": (provisions, "lacking", lambda *_: [], "lifted early"),
+    "the watch is believed": (quarantine, "decide", on_the_watchs_word, "against the switch"),
+    "a full budget is no bar": (quarantine, "_refusal", nothing, "cap was broken"),
 }
 
 
