@@ -176,3 +176,46 @@ def test_every_other_refusal_drops_just_its_event(tmp_path):
         sink.tell(*map(str, codes), "good")
         eventually(lambda: messages(broker) == ["good"])
         assert sink.value("dropped_total") == sink.value("errors_total") == len(codes)
+
+
+def test_a_broker_that_hangs_up_on_the_presence_still_gets_the_rest(tmp_path, monkeypatch):
+    answers = {b"online": [(DISCONNECT, 0x87)] * 1000}
+    with (
+        Broker(tmp_path / "broker") as broker,
+        relay(broker, answers) as url,
+        running(url, {"health": "failed"}) as sink,
+    ):
+        sink.tell("one")
+        eventually(lambda: messages(broker) == ["one"] and broker.payloads("/state"))
+        assert "the presence" in sink.problem
+        answers[b"online"].clear()
+        monkeypatch.setattr(mqtt, "HUNG_UP_PAUSE", 0)
+        eventually(lambda: broker.payloads("/online")[-1:] == [True] and sink.value("up"))
+
+
+def test_a_state_that_was_hung_up_on_arrives_once_it_is_allowed(tmp_path, monkeypatch):
+    answers = {b"state": [(DISCONNECT, 0x87)] * (mqtt.MOST_HANG_UPS + 1)}  # And on its erasure.
+    with (
+        Broker(tmp_path / "broker") as broker,
+        relay(broker, answers) as url,
+        running(url, {"health": "failed"}) as sink,
+    ):
+        eventually(lambda: not answers[b"state"] and "hangs up on it" in sink.problem)
+        monkeypatch.setattr(mqtt, "HUNG_UP_PAUSE", 0)
+        eventually(lambda: any(broker.payloads("/state")) and sink.value("up"))
+
+
+def test_events_that_are_hung_up_on_do_not_hold_back_the_state(tmp_path):
+    state, answers = {"health": "healthy"}, {b"events": [(DISCONNECT, 0x87)] * 1000}
+    with (
+        Broker(tmp_path / "broker") as broker,
+        relay(broker, answers) as url,
+        running(url, state) as sink,
+    ):
+        sink.tell(*map(str, range(100)))
+        eventually(lambda: sink.value("dropped_total"))
+        state.update(health="failed")
+        eventually(lambda: any(one["health"] == "failed" for one in broker.payloads("/state")))
+        assert sink.outbox.waiting
+        answers[b"events"].clear()
+        eventually(lambda: not sink.outbox.waiting and sink.value("up"))

@@ -39,6 +39,8 @@ MOST_HANG_UPS = 5
 HUNG_UP = "the broker hangs up on it each time, as for a size limit or an ACL"
 # How long until a retained message that was refused is offered again.
 REFUSED_PAUSE = 30.0
+# The same for one that was hung up on, where each offer costs the connection.
+HUNG_UP_PAUSE = 600.0
 # A link that ends sooner than this is no reason to hurry the next one.
 STEADY_SECONDS = 30
 CLOUD_EVENT = "application/cloudevents+json; charset=utf-8"
@@ -98,7 +100,9 @@ class MqttSink:
         self._changed = asyncio.Event()
         self._limits = Limits()
         self._hang_ups: Counter[str] = Counter()  # By topic, since its last answer.
-        self._unwelcome_state: dict[str, object] | None = None
+        self._hung_up_at: dict[str, float] = {}
+        self._offered_state: dict[str, object] | None = None
+        self._is_erased = False
         self.standing = Standing("mqtt", outbox)
 
     def nudge(self) -> None:
@@ -140,7 +144,6 @@ class MqttSink:
     def _note_no_connection(self, error: aiomqtt.MqttError) -> None:
         # An outage explains earlier hang-ups, and the broker may come back with other limits.
         self._hang_ups.clear()
-        self._unwelcome_state = None
         # A broker turns away a client whose will asks for more than it can do.
         code = error.rc if isinstance(error, aiomqtt.MqttCodeError) else None
         if code == RETAIN_NOT_SUPPORTED:
@@ -151,18 +154,16 @@ class MqttSink:
     async def _stay_connected(self, client: Client) -> None:
         self._adopt(client.limits)
         try:
-            is_announced = await self._announce(client)
-            self.standing.worked(self._channel)
+            # They send in this order, so events that cost the connection hold back no state.
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._send_events(client))
+                tasks.create_task(self._announce(client))
                 tasks.create_task(self._send_state(client))
+                tasks.create_task(self._send_events(client))
                 tasks.create_task(_notice_disconnection(client))
-                while not is_announced:
-                    await asyncio.sleep(REFUSED_PAUSE)
-                    is_announced = await self._announce(client)
         finally:
             if client.hung_up_on:
                 self._hang_ups[client.hung_up_on] += 1
+                self._hung_up_at[client.hung_up_on] = time.monotonic()
             # A broker drops the will of a client that leaves in good order.
             client.timeout = GOODBYE_SECONDS
             with contextlib.suppress(aiomqtt.MqttError, RefusedError):
@@ -177,15 +178,27 @@ class MqttSink:
         if lacks:
             self.standing.remark(self._channel, "; ".join(lacks))
 
-    async def _announce(self, client: Client) -> bool:
+    def _check_welcome(self, topic: str, pause: float) -> None:
+        """A topic that is hung up on each time is refused until `pause` after the last time."""
+        is_unwelcome = self._hang_ups[topic] >= MOST_HANG_UPS
+        if is_unwelcome and time.monotonic() < self._hung_up_at[topic] + pause:
+            raise RefusedError(HUNG_UP)
+
+    async def _announce(self, client: Client) -> None:
         channel = f"the presence {self._channel}"
-        try:
-            await client.send(self._online, b"true", retain=True)
-        except RefusedError as refusal:
-            self.standing.failed(channel, refusal)
-            return False
-        self.standing.worked(channel)
-        return True
+        while True:
+            try:
+                self._check_welcome(self._online, HUNG_UP_PAUSE)
+                await client.send(self._online, b"true", retain=True)
+            except RefusedError as refusal:
+                self.standing.worked(self._channel)
+                self.standing.failed(channel, refusal)
+                await asyncio.sleep(REFUSED_PAUSE)
+            else:
+                self.standing.worked(self._channel)
+                self.standing.worked(channel)
+                del self._hang_ups[self._online]
+                return
 
     async def _send_events(self, client: Client) -> None:
         topic, channel = f"{self._root}/events", f"events {self._channel}"
@@ -215,35 +228,36 @@ class MqttSink:
     async def _send_state(self, client: Client) -> None:
         """A refused state is not dropped like an event: the latest is offered until it is taken."""
         topic, channel = f"{self._root}/state", f"the state {self._channel}"
-        sent, is_erased = None, False
+        sent = None
+        if self._hang_ups[topic] < MOST_HANG_UPS:
+            self._is_erased = False  # The last erasure may have been lost with its connection.
         while True:
             state = self._state()
-            if state is not None and state not in (sent, self._unwelcome_state):
+            if state is not None and state != sent:
                 payload = msgspec.json.encode({"time": timestamp(time.time()), **state})
+                pause = HUNG_UP_PAUSE if state == self._offered_state else REFUSED_PAUSE
                 try:
-                    if self._hang_ups[topic] >= MOST_HANG_UPS:
-                        self._unwelcome_state = state
-                        raise RefusedError(HUNG_UP)
+                    self._check_welcome(topic, pause)
+                    self._offered_state = state
                     await client.send(topic, payload, retain=True)
                 except RefusedError as refusal:
                     self.standing.failed(channel, refusal)
                     sent = None
-                    if not (refusal.will_pass or is_erased):
-                        is_erased = await _erase(client, topic)
+                    if not (refusal.will_pass or self._is_erased):
+                        await self._erase(client, topic)
                 else:
                     self.standing.worked(channel)
-                    sent, is_erased, self._unwelcome_state = state, False, None
-                del self._hang_ups[topic]
+                    sent, self._is_erased = state, False
+                    del self._hang_ups[topic]
             await wait_for_event(self._changed, REFUSED_PAUSE)
 
-
-async def _erase(client: Client, topic: str) -> bool:
-    """Or the broker would go on telling newcomers an older state, which may well say healthy."""
-    try:
-        await client.send(topic, b"", retain=True)
-    except RefusedError:
-        return False
-    return True
+    async def _erase(self, client: Client, topic: str) -> None:
+        """Or the broker would go on telling newcomers an older state, which may say healthy."""
+        self._is_erased = True  # First, so that an erasure that is hung up on is not repeated.
+        try:
+            await client.send(topic, b"", retain=True)
+        except RefusedError:
+            self._is_erased = False
 
 
 async def _notice_disconnection(client: Client) -> None:
