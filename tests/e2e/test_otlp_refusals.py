@@ -133,6 +133,12 @@ def test_a_success_is_read_and_never_retried(protocol):
     assert too_large[1:] == (1, None)
 
 
+def test_a_short_header_value_does_not_garble_the_cause():
+    answer = Answer(401, Status(message="tenant 1 may not").SerializeToString())
+    (found,) = outcomes(HTTP, [answer], "otlp.headers=X-Scope-OrgID=1")
+    assert found.message == "HTTP 401 tenant <hidden> may not"
+
+
 @PROTOCOLS
 def test_a_bad_event_is_sent_once_and_takes_no_other_with_it(protocol):
     bodies = []

@@ -18,6 +18,7 @@ from gpuward.sinks.otlp.collector import Collector, RefusedError, TransientError
 from gpuward.sinks.otlp.records import Request
 
 LONGEST_CAUSE = 400
+SHORTEST_TOKEN = 6
 LONGEST_WAIT = 3600.0  # A mistaken Retry-After must not silence the agent for good.
 
 
@@ -93,6 +94,10 @@ class Exporter:
 def _tidied(message: str, headers: dict[str, str]) -> str:
     for value in filter(None, headers.values()):
         # A collector may also quote a token without the `Bearer` before it.
-        message = message.replace(value, HIDDEN).replace(value.split()[-1], HIDDEN)
+        for secret in (value, value.split()[-1]):
+            pattern = re.escape(secret)
+            if len(secret) < SHORTEST_TOKEN:  # A tenant `1` is no part of `HTTP 401`.
+                pattern = rf"(?<![\w.]){pattern}(?!\w)"
+            message = re.sub(pattern, HIDDEN, message)
     # What differs at every attempt would make each of them news.
     return re.sub(r" at 0x[0-9a-f]+", "", message)[:LONGEST_CAUSE]
