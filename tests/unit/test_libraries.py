@@ -60,6 +60,13 @@ def test_talos(tmp_path, folder):
     assert found_under(tmp_path) == [str(real)]
 
 
+def test_nixos(tmp_path):
+    real = place(tmp_path, f"nix/store/a-nvidia-x11/lib/{NAME}")
+    place(tmp_path, f"nix/store/b-drivers/lib/{NAME}", f"/nix/store/a-nvidia-x11/lib/{NAME}")
+    place(tmp_path, "run/opengl-driver", "/nix/store/b-drivers")
+    assert found_under(tmp_path) == [str(real)]
+
+
 def test_bottlerocket(tmp_path):
     usr = "x86_64-bottlerocket-linux-gnu/sys-root/usr"
     real = place(tmp_path, f"{usr}/lib/nvidia/tesla/{NAME}")

@@ -13,6 +13,7 @@ NAME = "libnvidia-ml.so.1"
 GKE_FOLDERS = ("home/kubernetes/bin/nvidia/lib64", "usr/local/nvidia/lib64")
 TALOS_FOLDERS = ("usr/local/glibc/usr/lib", "usr/local/glibc/lib", "usr/local/lib")
 BOTTLEROCKET_FOLDERS = ("usr/lib/nvidia/tesla",)
+NIXOS_FOLDERS = ("run/opengl-driver/lib",)  # It has no ld.so.conf.
 
 
 def locate(setting: str, host_root: Path, validations: Path) -> list[Library]:
@@ -31,7 +32,7 @@ def locate(setting: str, host_root: Path, validations: Path) -> list[Library]:
 def _places(host_root: Path, validations: Path) -> Iterator[tuple[Path, str]]:
     for root in driver_roots(host_root, validations):
         usual = (*GKE_FOLDERS, *libraries.SYSTEM_FOLDERS, *TALOS_FOLDERS, *BOTTLEROCKET_FOLDERS)
-        for folder in (*usual, *loader_folders(root, [NAME])):
+        for folder in (*usual, *NIXOS_FOLDERS, *loader_folders(root, [NAME])):
             yield root, folder
     # A root such as /opt/nvidia is only an install prefix, whose absolute links mean the host's /.
     if prefix := stated_root(validations):
