@@ -14,6 +14,8 @@ from gpuward.config import outputs, overrides, values
 from gpuward.config.values import Key
 from gpuward.health import catalogue
 from gpuward.model.faults import Clears
+from gpuward.sinks.dcgm import counters
+from gpuward.sinks.dcgm.fields import BY_NAME, other_names
 
 Rule = dict[str, Any]
 Reader = Callable[[Any], object]
@@ -144,8 +146,15 @@ def rule_for(read: Reader) -> Rule:
     )
 
 
+def counters_list() -> dict[str, Any]:
+    """For templates/_counters.tpl. In a field's name, `#` is any number."""
+    names = {name.upper() for name in (*BY_NAME, *other_names())}
+    return {"row": counters._ROW.pattern, "types": list(counters.TYPES), "fields": sorted(names)}
+
+
 def rules(keys: dict[str, Key]) -> dict[str, Any]:
     return {
+        "counters": counters_list(),
         "durations": {
             "number": values._NUMBER,
             "span": values._SPAN,

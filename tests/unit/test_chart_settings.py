@@ -15,6 +15,7 @@ from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import reasons
 from gpuward.outputs import Destinations
 from gpuward.runtime.errors import InputError
+from gpuward.sinks.dcgm.counters import parse_counters
 from tests.support import helm
 from tests.support.certificates import certificates
 from tests.support.pod import variables_of
@@ -200,6 +201,24 @@ def test_a_password_needs_a_username_which_a_variable_may_give():
         helm.template(values=values)
     values["extraEnv"] = [{"name": "GPUWARD_MQTT__USERNAME", "value": "gpuward"}]
     assert helm.render("DaemonSet", values)
+
+
+def test_each_counter_is_judged_as_the_agent_judges_it():
+    rows = [
+        *("\ufeffDCGM_FI_DEV_GPU_TEMP, gauge, In °C", '"dcgm_fi_dev_fb_used";" Gauge";"a, b"'),
+        *("DCGM_FI_PROF_NVLINK_L12_TX_BYTES\tcounter", "dcgm_fi_prof_sm_active, gauge,,"),
+        *("# DCGM_FI_DEV_NONE, gauge", "DCGM_FI_DEV_SM_CLOCK,\xa0gauge", "dcgm_fb_free, gauge"),
+        *("DCGM_FI_DEV_GPU_TMP, gauge", " DCGM_EXP_P2P_STATUS, guage, Peers"),
+    ]
+    bad = []
+    for number, row in enumerate(rows, start=1):
+        try:
+            parse_counters(f"DCGM_FI_DEV_GPU_UTIL, gauge\n{row}", "")
+        except InputError:
+            bad.append(str(number))
+    with pytest.raises(helm.RefusedError) as refusal:
+        helm.template(values={"dcgmCounters": {"csv": "\r\n".join(rows)}})
+    assert re.findall(r"dcgmCounters.csv, line (\d+)", str(refusal.value)) == bad
 
 
 def test_two_listeners_cannot_share_a_port():

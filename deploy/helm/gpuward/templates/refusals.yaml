@@ -1,5 +1,5 @@
 {{- /* Makes no object. It stops Helm, before anything changes, from doing what would hurt the fleet. */}}
-{{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) }}
+{{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) (include "gpuward.badCounters" .) }}
 {{- fail (printf "the agents would not start with these settings:%s" .) }}
 {{- end }}
 
