@@ -47,6 +47,13 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, unsigned *mode) {
     ANSWER(mode, gpu->compute_mode);
 }
 
+nvmlReturn_t nvmlDeviceGetAutoBoostedClocksEnabled(nvmlDevice_t device, unsigned *enabled,
+                                                   unsigned *by_default) {
+    ENTER(device);
+    *by_default = 1;
+    ANSWER(enabled, gpu->auto_boost);
+}
+
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
     ENTER(device);
     *pending = (unsigned)gpu->pending_ecc_mode;

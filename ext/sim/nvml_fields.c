@@ -49,6 +49,24 @@ static reading link_field(const sim_device *gpu, unsigned id, unsigned scope) {
     }
 }
 
+/* NVLink 5's counters of all links. One that the state lacks gives its id, so that a swap shows. */
+static reading every_link(const sim_device *gpu, unsigned id) {
+    bool is_counter =
+        (id >= NVML_FI_DEV_NVLINK_COUNT_XMIT_PACKETS && id <= NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER) ||
+        (id >= NVML_FI_DEV_NVLINK_COUNT_FEC_HISTORY_0 &&
+         id <= NVML_FI_DEV_NVLINK_COUNT_FEC_HISTORY_15);
+    if (!is_counter || gpu->link_version < 5 || gpu->link_count <= 0) return large(ABSENT);
+    if (id == NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER) return large(15 << 8 | 255);
+    if (id == NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_BER) return large(3 << 8 | 12);
+    int64_t sum = 0;
+    for (unsigned link = 0; link < gpu->link_count; link++) {
+        int64_t count = link_field(gpu, id, link).value;
+        if (count == ABSENT) return large(id);
+        sum += count;
+    }
+    return large(sum);
+}
+
 static reading field(const sim_device *gpu, unsigned id, unsigned scope) {
     switch (id) {
     case NVML_FI_DEV_ECC_SBE_VOL_TOTAL: return large(gpu->ecc_corrected);
@@ -87,7 +105,7 @@ static reading field(const sim_device *gpu, unsigned id, unsigned scope) {
     case NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->recoveries);
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: return small(gpu->recovery_action);
     case NVML_FI_DEV_PENDING_BANK_REMAPPING: return small(gpu->bank_repair_pending);
-    default: return link_field(gpu, id, scope);
+    default: return scope == UINT32_MAX ? every_link(gpu, id) : link_field(gpu, id, scope);
     }
 }
 

@@ -108,6 +108,8 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
     gpu.throttle_reasons, gpu.fabric_health, gpu.link_version = 0x44, 1, 3
     gpu.inforom_corrupt, gpu.memory_unrepairable, gpu.compute_mode = 0, 0, 3
     gpu.default_power_limit, gpu.bar1_used, gpu.fabric_status = 650_900, 5 * 2**19, 10
+    gpu.auto_boost, gpu.virtualization_mode, gpu.links[0].replays = 0, 1, 7
+    gpu.links[1].replays = 9
     names = [name for field in FIELDS for name in field.names]
     agent = start_agent(ON, listing(*names))
     node.xid(0, 31)
@@ -124,7 +126,8 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
     absent = [field.names[0] for field, found in values.items() if found == {()}]
     texts = r".*_(VER|VERSION|NAME|BRAND|SERIAL|UUID|BUSID)"
     before_turing = r".*_ECC_.*_(L1|L2|REG|TEX|SHM|CBU)"
-    numbers = [name for name in absent if not re.fullmatch(f"{texts}|{before_turing}", name)]
+    elsewhere = f"{texts}|{before_turing}|.*_NVLINK_COUNT_.*"
+    numbers = [name for name in absent if not re.fullmatch(elsewhere, name)]
     assert set(numbers) - {HEALTH} == {P2P}  # It has no peer, and may have no verdict yet.
     for name, value in {
         "CLOCK_THROTTLE_REASONS": 0x44,
@@ -149,6 +152,10 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
         "APP_SM_CLOCK": 1980,
         "MEMORY_APP_CLOCK_HERTZ": 2619e6,
         "COMPUTE_MODE": 2,
+        "CC_MODE": 0,
+        "VIRTUAL_MODE": 1,
+        "AUTOBOOST": 0,
+        "NVLINK_ERROR_DL_REPLAY": 7,
         "CUDA_COMPUTE_CAPABILITY": 0x90000,
         "ECC_SBE_AGG_DEV": 8,
         "ECC_SBE_AGG_SRM": 3,
@@ -160,6 +167,40 @@ def test_every_name_of_every_field_is_served_alike(node, start_agent, listing):
     promtool = [tools.require("promtool"), "check", "metrics"]
     said = subprocess.run(promtool, input=page.text, capture_output=True, text=True)
     assert "error" not in said.stderr.lower().replace("_error", "")  # It dislikes DCGM's style.
+
+
+def test_nvlink_5_counts_are_of_all_links(node, start_agent, listing):
+    gpu = node.add("gb200", 1).devices[0]
+    gpu.links[0].recoveries, gpu.links[17].recoveries = 2, 3
+    counts = {
+        "LINK_RECOVERY_EVENTS": 5,
+        "TX_DISCARDS": 212,
+        "FEC_HISTORY_15": 250,
+        "EFFECTIVE_BER": 0x30C,
+        "EFFECTIVE_BER_FLOAT": 3e-12,
+        "SYMBOL_BER_FLOAT": 15e-255,
+    }
+    expected = {f"DCGM_FI_DEV_NVLINK_COUNT_{name}": count for name, count in counts.items()}
+    older = "DCGM_FI_DEV_NVLINK_ERROR_DL_RECOVERY"
+    page = start_agent(ON, listing(*expected, older)).until(lambda p: all(map(p.values, expected)))
+    assert {name: page.value(name) for name in expected} == pytest.approx(expected, rel=1e-9, abs=0)
+    assert page.values(older) == page.values("nvlink_device_bytes_total") == []
+
+
+def test_a_silent_gpu_keeps_only_its_static_labels(node, start_agent, listing):
+    driver = node.add("h100", 1)
+    driver.state.confidential_compute = 1
+    total, mode = "DCGM_FI_DEV_FB_TOTAL", "DCGM_FI_DEV_CC_MODE"
+    rows = "".join(f"{name}, label\n" for name in (total, mode, USED))
+    agent = start_agent(ON, listing(XID, TEMP, "DCGM_FI_DEV_MAX_SM_CLOCK", more=rows))
+    node.xid(0, 31)
+    page = agent.until(lambda page: page.value(XID) and page.values("confidential_compute_mode"))
+    ((before, _),) = page.select(XID)
+    assert (before[total], before[mode], before.pop(USED)) == ("81559", "1", "64000")
+    driver.devices[0].fault = Fault.LOST
+    page = agent.until(lambda page: not page.values(TEMP))
+    assert page.select(XID) == [(before, 31)]
+    assert page.values("DCGM_FI_DEV_MAX_SM_CLOCK") == []
 
 
 def test_before_hopper_profiling_fields_are_absent_with_one_warning(node, start_agent):

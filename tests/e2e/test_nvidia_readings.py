@@ -35,6 +35,7 @@ def make_readings_distinct(gpu, salt):
     gpu.links[3].state, gpu.links[4].asleep = 0, 1
     gpu.persistence_mode, gpu.compute_mode, gpu.default_power_limit = salt, 2 + salt, 65_500
     gpu.ecc_mode, gpu.pending_ecc_mode = salt, 1 - salt
+    gpu.auto_boost, gpu.virtualization_mode = 1 - salt, salt
 
 
 @pytest.mark.parametrize("profile", NVIDIA_PROFILES)

@@ -91,6 +91,22 @@ class Gpu:
                 size = getattr(memory, f"bar1{kind}")
                 self.put(f"{prefix}bar1_{kind.lower()}_bytes", size, **labels)
 
+    def link_totals(self):
+        for field, kind in enumerate(("replay", "recovery", "crc"), start=161):
+            self.put("nvlink_first_link_errors_total", self.field(field), type=kind)
+        events = "malformed overrun receive remote general integrity discard"
+        events += " recovery_succeeded recovery_failed recovery"
+        kinds = dict(enumerate(events.split(), start=206)) | {219: "effective", 221: "symbol"}
+        for name, label, fields in (
+            ("packets_total", "direction", {201: "transmit", 203: "receive"}),
+            ("bytes_total", "direction", {202: "transmit", 204: "receive"}),
+            ("events_total", "type", kinds),
+            ("fec_total", "bin", dict(enumerate(range(16), start=235))),
+            ("ber_code", "type", {220: "effective", 222: "symbol"}),
+        ):
+            for field, value in fields.items():
+                self.put(f"nvlink_device_{name}", self.field(field, 0xFFFFFFFF), **{label: value})
+
     def extras(self):
         self.bar1(self.handle)
         for device, instance in self.instances():
@@ -107,6 +123,12 @@ class Gpu:
             self.put("application_clock_hertz", megahertz, 1e6, clock=clock)
         self.put("persistence_enabled", self.get("PersistenceMode"))
         self.put("compute_mode", self.get("ComputeMode"))
+        self.put("virtualization_mode", self.get("VirtualizationMode"))
+        if boost := self.get("AutoBoostedClocksEnabled"):
+            self.put("auto_boost_enabled", boost[0])
+        if state := ask(nv.nvmlSystemGetConfComputeState):
+            self.put("confidential_compute_mode", state.ccFeature)
+        self.link_totals()
         for when, mode in zip(("current", "pending"), self.get("EccMode") or (), strict=False):
             self.put("ecc_enabled", mode, when=when)
         for location, constant in LOCATIONS.items():

@@ -49,7 +49,8 @@ _WHY_NOT = {
         "pcie_throughput_bytes_per_second nvlink_bytes_total nvlink_throughput_bytes_per_second "
         "mig_memory_used_bytes mig_activity_ratio vdcu_utilization_ratio vdcu_memory_used_bytes "
         "bar1_used_bytes bar1_free_bytes mig_bar1_used_bytes mig_bar1_free_bytes "
-        "power_instant_watts video_clock_hertz"
+        "power_instant_watts video_clock_hertz nvlink_device_packets_total "
+        "nvlink_device_bytes_total"
     ),
     "It is the model's or an admin's choice.": (
         "memory_total_bytes memory_reserved_bytes power_limit_watts power_limit_requested_watts "
@@ -57,7 +58,8 @@ _WHY_NOT = {
         "unassigned_compute_units unassigned_memory_bytes vdcu_memory_total_bytes "
         "vdcu_compute_units bar1_total_bytes mig_bar1_total_bytes power_limit_min_watts "
         "power_limit_max_watts power_limit_default_watts video_clock_max_hertz "
-        "application_clock_hertz persistence_enabled compute_mode ecc_enabled"
+        "application_clock_hertz persistence_enabled compute_mode ecc_enabled auto_boost_enabled "
+        "confidential_compute_mode virtualization_mode"
     ),
     "The GPU says itself when heat or power slows it, in `throttle_active`.": (
         "temperature_margin_celsius temperature_margin_limit_celsius fan_speed_ratio "
@@ -69,6 +71,10 @@ _WHY_NOT = {
     ),
     "Its bits are judged, in `throttle_active`.": "throttle_mask",
     "Its sum, `ecc_errors_total`, is judged.": "ecc_block_errors_total ecc_location_errors_total",
+    "It is read only on request, and a verdict must not depend on a counters list.": (
+        "nvlink_first_link_errors_total nvlink_device_events_total nvlink_device_fec_total "
+        "nvlink_device_ber_code"
+    ),
     "Healthy links change it to save power.": "pcie_link_generation",
     "Hygon publishes no limit, and no real error has been seen.": (
         "hylink_error_status hylink_errors_total"

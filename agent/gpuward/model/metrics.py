@@ -87,6 +87,11 @@ _LINK_ERRORS = ("replay", "recovery", "crc", "receive", "symbol")
 # In the order of NVML's numbers.
 ECC_LOCATIONS = ("l1", "l2", "dram", "registers", "texture", "shared", "cbu", "sram")
 _LOCATED = {"location": ECC_LOCATIONS, **_TYPE}
+_LINK_EVENTS = (
+    *("malformed", "overrun", "receive", "remote", "general", "integrity", "discard"),
+    *("recovery_succeeded", "recovery_failed", "recovery", "symbol", "effective"),
+)
+FEC_BINS = 16
 
 # fmt: off
 # Read only while the list of dcgm-exporter's fields needs them, so that no other agent pays.
@@ -115,6 +120,23 @@ EXTRA_READINGS = (
            "nvidia", COUNT, _LOCATED),
     Metric("ecc_location_lifetime_errors_total",
            "ECC errors in one kind of memory in the card's life.", "nvidia", COUNT, _LOCATED),
+    Metric("auto_boost_enabled", "1 while clocks may boost by themselves.", "nvidia", FLAG),
+    Metric("confidential_compute_mode", "The node's confidential computing: 0 off, 1 on, "
+           "2 bare-metal secure AI.", "nvidia", CODE),
+    Metric("virtualization_mode",
+           "0 bare metal, 1 passthrough, 2 vGPU guest, 3 vGPU host, 4 vSGA host.", "nvidia", CODE),
+    Metric("nvlink_first_link_errors_total", "Data-link errors of link 0, before NVLink 5.",
+           "nvidia", COUNT, {"type": ("replay", "recovery", "crc")}),
+    Metric("nvlink_device_packets_total", "Packets over all links, from NVLink 5 on.",
+           "nvidia", COUNT, _DIRECTION),
+    Metric("nvlink_device_bytes_total", "Bytes over all links, from NVLink 5 on.",
+           "nvidia", COUNT, _DIRECTION),
+    Metric("nvlink_device_events_total", "Errors and recoveries of all links, from NVLink 5 on.",
+           "nvidia", COUNT, {"type": _LINK_EVENTS}),
+    Metric("nvlink_device_fec_total", "The error correction's histogram, from NVLink 5 on.",
+           "nvidia", COUNT, {"bin": _numbers(FEC_BINS)}),
+    Metric("nvlink_device_ber_code", "A bit error rate as NVML packs it: bits 8 to 11, times ten "
+           "to the minus bits 0 to 7.", "nvidia", COUNT, {"type": ("symbol", "effective")}),
 )
 
 READINGS = (

@@ -48,6 +48,7 @@ typedef struct {
     int64_t bar1_total, bar1_used, min_power_limit, max_power_limit, default_power_limit;
     int64_t video_clock, max_video_clock, application_core_clock, application_memory_clock;
     int64_t persistence_mode, compute_mode, ecc_mode, pending_ecc_mode, compute_capability;
+    int64_t auto_boost;
     int64_t p2p_status; /* NVML's answer for every pair that this GPU is in. */
     /* A return code for every call, and one for all but those of identity and memory. */
     int64_t error_code, partial_error_code;

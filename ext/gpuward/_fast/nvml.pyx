@@ -288,6 +288,22 @@ cdef class InforomCorrupt(Call):
         return self.single(frame, judge(frame, code), 0)
 
 
+cdef class ConfidentialMode(Step):
+    cdef fills_for_node get_state
+
+    def __init__(self, size_t get_state, int slot, *, double period):
+        super().__init__((slot,), period=period)
+        self.get_state = <fills_for_node>address(get_state)
+
+    cdef Outcome read(self, Frame *frame) noexcept nogil:
+        cdef nvmlConfComputeSystemState_t state
+        memset(&state, 0xFF, sizeof(state))
+        cdef Outcome outcome = judge(frame, self.get_state(&state))
+        if outcome == ANSWERED:
+            self.give(frame, 0, state.ccFeature)
+        return outcome
+
+
 cdef class ConfidentialReady(Step):
     """Absent unless confidential computing is on: where it is off, the driver says "not ready"."""
 

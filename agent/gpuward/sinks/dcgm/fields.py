@@ -6,7 +6,7 @@ from importlib.resources import files
 from math import isnan, nan
 from typing import NamedTuple
 
-from gpuward.model.metrics import DIRECTIONS, ECC_LOCATIONS, slot
+from gpuward.model.metrics import DIRECTIONS, ECC_LOCATIONS, FEC_BINS, slot
 from gpuward.model.readings import PEERS, VERSIONS, Sample
 
 PREFIX = "DCGM_FI_"
@@ -153,6 +153,18 @@ def _fabric_manager_status(entity: Entity) -> float:
     return FABRIC_FAILED if status else FABRIC_COMPLETED
 
 
+def _bit_error_rate(names: str, kind: str) -> Field:
+    packed = _plain("nvlink_device_ber_code", kind)
+
+    def read(entity: Entity) -> float:
+        if isnan(code := packed(entity)):
+            return nan
+        mantissa, exponent = int(code) >> 8 & 0xF, int(code) & 0xFF
+        return mantissa * 10.0**-exponent
+
+    return _field(names, read, "nvlink_device_ber_code")
+
+
 def _licence(entity: Entity) -> float:
     licensed = entity.sample.device.vgpu_licensed
     return nan if licensed is None or not entity.sample.up else licensed
@@ -224,6 +236,21 @@ _CLOCK_EVENTS = {
 _LINK_ERRORS = {
     "crc_flit": "flit_crc", "crc_data": "data_crc", "replay": "replay", "recovery": "recovery",
 }
+_LINK_EVENTS = {  # Their older and newer names.
+    "malformed": ("RX_MALFORMED_PACKET_ERRORS", "RX_PACKET_MALFORMED"),
+    "overrun": ("RX_BUFFER_OVERRUN_ERRORS", "RX_PACKET_DROPPED"),
+    "receive": ("RX_ERRORS", "RX_ERROR"),
+    "remote": ("RX_REMOTE_ERRORS", "RX_REMOTE_ERROR"),
+    "general": ("RX_GENERAL_ERRORS", "RX_GENERAL_ERROR"),
+    "integrity": ("LOCAL_LINK_INTEGRITY_ERRORS", "INTEGRITY_ERROR"),
+    "discard": ("TX_DISCARDS", "TX_DISCARD"),
+    "recovery_succeeded": ("LINK_RECOVERY_SUCCESSFUL_EVENTS", "RECOVERY_SUCCESSFUL"),
+    "recovery_failed": ("LINK_RECOVERY_FAILED_EVENTS", "RECOVERY_FAILED"),
+    "recovery": ("LINK_RECOVERY_EVENTS", "RECOVERY_EVENT"),
+    "symbol": ("RX_SYMBOL_ERRORS", "RX_SYMBOL_ERROR"),
+    "effective": ("EFFECTIVE_ERRORS", "EFFECTIVE_ERROR"),
+}
+_DATA_LINK_ERRORS = {"crc": "CRC_ERROR", "recovery": "RECOVERY", "replay": "REPLAY"}
 _ECC = {"SBE": "corrected", "DBE": "uncorrected"}
 _ECC_SPANS = {"VOL": "ecc_location_errors_total", "AGG": "ecc_location_lifetime_errors_total"}
 _ECC_PLACES = ("L1", "L2", "DEV", "REG", "TEX", "SHM", "CBU", "SRM")
@@ -248,6 +275,9 @@ FIELDS = (
     _field("PROCESS_NAME SYSTEM_PROCESS_NAME", lambda _: "gpuward"),  # The exporter's own.
     _extra("DEV_PERSISTENCE_MODE DEV_GPU_PERSISTENCE_MODE", "persistence_enabled"),
     _field("DEV_COMPUTE_MODE DEV_GPU_COMPUTE_MODE", _compute_mode, "compute_mode"),
+    _extra("DEV_CC_MODE", "confidential_compute_mode"),
+    _extra("DEV_VIRTUAL_MODE DEV_GPU_VIRTUAL_MODE", "virtualization_mode"),
+    _extra("DEV_AUTOBOOST DEV_CLOCKS_AUTOBOOST_MODE", "auto_boost_enabled"),
     _field("DEV_INFOROM_CONFIG_VALID DEV_INFOROM_VALID",
            lambda e: 1 - e.sample.values[slot("inforom_corrupt")]),
 
@@ -357,11 +387,39 @@ FIELDS = (
     *(_field(f"DEV_NVLINK_{kind.upper()}_ERROR_COUNT_TOTAL DEV_NVLINK_{kind.upper()}_ERROR_TOTAL "
              f"dcgm_nvlink_{old}_error_count_total", _plain("nvlink_device_errors_total", kind))
       for kind, old in _LINK_ERRORS.items()),
+    *(_extra(f"DEV_NVLINK_ERROR_DL_{kind.upper()} DEV_NVLINK_{new}_TOTAL",
+             "nvlink_first_link_errors_total", kind)
+      for kind, new in _DATA_LINK_ERRORS.items()),
+    *(_extra(f"DEV_NVLINK_COUNT_{name}_{old} DEV_NVLINK_{name}_{new}_TOTAL",
+             f"nvlink_device_{old.lower()}_total", way)
+      for name, way in _WAYS.items() for old, new in (("PACKETS", "PACKET"), ("BYTES", "BYTES"))),
+    *(_extra(f"DEV_NVLINK_COUNT_{old} DEV_NVLINK_{new}_TOTAL", "nvlink_device_events_total", kind)
+      for kind, (old, new) in _LINK_EVENTS.items()),
+    *(_extra(f"DEV_NVLINK_COUNT_FEC_HISTORY_{n} DEV_NVLINK_FEC_HISTORY_{n}_TOTAL",
+             "nvlink_device_fec_total", str(n))
+      for n in range(FEC_BINS)),
+    *(_extra(f"DEV_NVLINK_COUNT_{kind}_BER DEV_NVLINK_{kind}_BER_RAW",
+             "nvlink_device_ber_code", kind.lower())
+      for kind in ("SYMBOL", "EFFECTIVE")),
+    *(_bit_error_rate(f"DEV_NVLINK_COUNT_{kind}_BER_FLOAT DEV_NVLINK_{kind}_BER_RATIO",
+                      kind.lower())
+      for kind in ("SYMBOL", "EFFECTIVE")),
     _field("DEV_FABRIC_HEALTH_SUMMARY", _plain("fabric_health")),
     _field("DEV_FABRIC_MANAGER_STATUS", _fabric_manager_status),
 )
 # fmt: on
 BY_NAME = {name: field for field in FIELDS for name in field.names}
+
+# Readings that only the model or an admin decides. As labels, they outlast a GPU's silence.
+_STATIC_NAMES = """
+    FB_TOTAL FB_RESERVED BAR1_TOTAL BAR1_CAPACITY_BYTES MAX_SM_CLOCK MAX_MEM_CLOCK
+    MAX_VIDEO_CLOCK SM_MAX_CLOCK_HERTZ MEMORY_MAX_CLOCK_HERTZ VIDEO_MAX_CLOCK_HERTZ APP_SM_CLOCK
+    APP_MEM_CLOCK SM_APP_CLOCK_HERTZ MEMORY_APP_CLOCK_HERTZ SLOWDOWN_TEMP SHUTDOWN_TEMP
+    GPU_MAX_OP_TEMP MEM_MAX_OP_TEMP POWER_MGMT_LIMIT POWER_MGMT_LIMIT_MIN POWER_MGMT_LIMIT_MAX
+    POWER_MGMT_LIMIT_DEF PCIE_MAX_LINK_GEN PCIE_MAX_LINK_WIDTH MIG_MODE PERSISTENCE_MODE
+    COMPUTE_MODE CC_MODE VIRTUAL_MODE AUTOBOOST ECC_CURRENT ECC_PENDING
+"""
+STATIC = frozenset(BY_NAME[f"{PREFIX}DEV_{name}"] for name in _STATIC_NAMES.split())
 
 
 @cache

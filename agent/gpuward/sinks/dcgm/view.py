@@ -40,6 +40,11 @@ def _part_of(entity: Entity) -> Part:
     return device.key, None if entity.part is None else device.gpu_instances[entity.part]
 
 
+def _as_label(field: Field, entity: Entity) -> str:
+    value = field.read(entity) if field.read else ""
+    return value if isinstance(value, str) else "" if isnan(value) else f"{value:.15g}"
+
+
 class DcgmView:
     """`jobs` may be replaced at any time."""
 
@@ -50,6 +55,7 @@ class DcgmView:
         self._counters = counters
         self.jobs: dict[str, list[str]] = {}
         self._histories: dict[Part, GpuHistory] = {}
+        self._static_labels: dict[Part, Labels] = {}
         self._catalogue = Catalogue()
         self._answering_since: float | None = None
         self._checked: list[Counter] | None = None
@@ -75,6 +81,7 @@ class DcgmView:
                 histories[part] = self._histories.get(part) or GpuHistory(self._spans, xids[part])
                 histories[part].see(sample, xids[part], now)
         self._histories = histories
+        self._remember_static_labels(gpus)
         self._answering_since = (self._answering_since or now) if any(g.up for g in gpus) else None
         waited = now - (self._answering_since or now)
         if self._checked is not self._counters and waited > PATIENCE_SPANS * self._spans.links:
@@ -180,14 +187,29 @@ class DcgmView:
             else:
                 yield pod, holder.memory // fields.MIB
 
+    def _remember_static_labels(self, gpus: list[Sample]) -> None:
+        """Or a GPU's Xid and health series would change their labels just as it fails."""
+        static = [
+            (metric.name, field)
+            for metric, field in self._counters
+            if metric.kind == LABEL and field and field in fields.STATIC
+        ]
+        earlier, self._static_labels = self._static_labels, {}
+        for sample in gpus if static else ():
+            for position in (None, *range(len(sample.device.gpu_instances))):
+                entity = Entity(sample, position, len(gpus), {})
+                read = {name: text for name, field in static if (text := _as_label(field, entity))}
+                part = _part_of(entity)
+                self._static_labels[part] = earlier.get(part, {}) | read
+
     def _label_fields(self, entity: Entity) -> Labels:
-        found = {}
-        for metric, field in self._counters:
-            value = field.read(entity) if metric.kind == LABEL and field and field.read else ""
-            text = value if isinstance(value, str) else "" if isnan(value) else f"{value:.15g}"
-            if text:
-                found[metric.name] = text
-        return found
+        last = self._static_labels.get(_part_of(entity), {})
+        return {
+            metric.name: text
+            for metric, field in self._counters
+            if metric.kind == LABEL and field
+            if (text := _as_label(field, entity) or last.get(metric.name))
+        }
 
     def _values(
         self, field: Field, entity: Entity, gpus: list[Sample], xids: Tally[str], now: float

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pynvml as nv
 
-from gpuward.model.metrics import slot
+from gpuward.model.metrics import FEC_BINS, slot
 from gpuward.sources.units import KIBI, MEBI, MILLI, NANO, PERCENT, SAME, Scale
 
 
@@ -90,6 +90,53 @@ ALL_LINKS = [
         (nv.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL, "replay"),
         (nv.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL, "recovery"),
     )
+]
+
+# DCGM names no link when it asks for these, so NVML answers for link 0.
+FIRST_LINK = [
+    Field(nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, slot("nvlink_first_link_errors_total", "replay")),
+    Field(
+        nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, slot("nvlink_first_link_errors_total", "recovery")
+    ),
+    Field(nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, slot("nvlink_first_link_errors_total", "crc")),
+]
+
+EVERY_LINK = 2**32 - 1  # The scope in which the driver itself combines the links.
+_NVLINK5_TOTALS = {
+    "nvlink_device_packets_total": {
+        "transmit": nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_PACKETS,
+        "receive": nv.NVML_FI_DEV_NVLINK_COUNT_RCV_PACKETS,
+    },
+    "nvlink_device_bytes_total": {
+        "transmit": nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES,
+        "receive": nv.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES,
+    },
+    "nvlink_device_events_total": {
+        "malformed": nv.NVML_FI_DEV_NVLINK_COUNT_MALFORMED_PACKET_ERRORS,
+        "overrun": nv.NVML_FI_DEV_NVLINK_COUNT_BUFFER_OVERRUN_ERRORS,
+        "receive": nv.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
+        "remote": nv.NVML_FI_DEV_NVLINK_COUNT_RCV_REMOTE_ERRORS,
+        "general": nv.NVML_FI_DEV_NVLINK_COUNT_RCV_GENERAL_ERRORS,
+        "integrity": nv.NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+        "discard": nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_DISCARDS,
+        "recovery_succeeded": nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS,
+        "recovery_failed": nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS,
+        "recovery": nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+        "symbol": nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
+        "effective": nv.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
+    },
+    "nvlink_device_fec_total": {
+        str(n): nv.NVML_FI_DEV_NVLINK_COUNT_FEC_HISTORY_0 + n for n in range(FEC_BINS)
+    },
+    "nvlink_device_ber_code": {
+        "symbol": nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER,
+        "effective": nv.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_BER,
+    },
+}
+# A batch for each reading, so that a list pays only for those it names.
+NVLINK5_TOTALS = [
+    [Field(id_, slot(metric, label), scope=EVERY_LINK) for label, id_ in ids.items()]
+    for metric, ids in _NVLINK5_TOTALS.items()
 ]
 
 LinkCounters = tuple[tuple[int, str, str, Scale], ...]

@@ -120,6 +120,11 @@ class Calls:
         )
         return LONG_RECORD if is_early_r535 else USUAL_RECORD
 
+    def confidential_mode(self) -> Step | None:
+        if not (state := self._symbols["nvmlSystemGetConfComputeState"]):
+            return None
+        return nvml.ConfidentialMode(state, slot("confidential_compute_mode"), period=self._period)
+
     def confidential_ready(self) -> Step | None:
         state = self._symbols["nvmlSystemGetConfComputeState"]
         ready = self._symbols["nvmlSystemGetConfComputeGpusReadyState"]
@@ -244,6 +249,8 @@ def _extras(slow: Calls, rare: Calls) -> Steps:
         nvml.Bar1Memory, "BAR1MemoryInfo", *(slot(f"bar1_{kind}_bytes") for kind in BAR1_KINDS)
     )
     yield slow.batch(fields.INSTANT_POWER)
+    yield slow.batch(fields.FIRST_LINK)
+    yield from map(slow.batch, fields.NVLINK5_TOTALS)
     video = (nv.NVML_CLOCK_VIDEO,)
     yield slow(nvml.UnsignedByKind, "ClockInfo", slot("video_clock_hertz"), of=video, scale=MEGA)
     highest = slot("video_clock_max_hertz")
@@ -257,6 +264,9 @@ def _extras(slow: Calls, rare: Calls) -> Steps:
     yield rare(nvml.Unsigned, "PowerManagementDefaultLimit", default, scale=MILLI)
     yield rare(nvml.Unsigned, "PersistenceMode", slot("persistence_enabled"))
     yield rare(nvml.Unsigned, "ComputeMode", slot("compute_mode"))
+    yield rare(nvml.FirstOfTwo, "AutoBoostedClocksEnabled", slot("auto_boost_enabled"))
+    yield rare(nvml.Unsigned, "VirtualizationMode", slot("virtualization_mode"))
+    yield rare.confidential_mode()
     modes = slot("ecc_enabled", "current"), slot("ecc_enabled", "pending")
     yield rare(nvml.BothOfTwo, "EccMode", *modes)
     for metric, counter in ECC_BY_LOCATION.items():
