@@ -75,7 +75,7 @@ def test_a_validation_command_keeps_its_arguments_to_itself(node, start_agent):
     agent = start_agent(command)
     eventually(lambda: agent.events("validation.failed"))
     files, _ = report(host, also=[command])
-    assert "`false <hidden>` ended with status 1" in files["summary.txt"]
+    assert "`false` ended with status 1" in files["summary.txt"]
     assert "hunter2" not in "".join(files.values())
 
 

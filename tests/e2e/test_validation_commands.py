@@ -1,10 +1,14 @@
 """`validation.commands`, as real processes."""
 
+import asyncio
 import json
 import sys
 
 import pytest
 
+from gpuward.model.devices import Device, Vendor
+from gpuward.model.secrets import HIDDEN
+from gpuward.monitor.commands import CommandRunner
 from tests.support import kubelet
 from tests.support.commands import on_node
 from tests.support.tools import eventually
@@ -88,6 +92,20 @@ def test_a_failure_degrades_the_node_and_shows_no_argument(node, start_agent, ch
     assert on_node(node, "validate", "--wait", "60s").stdout == "Validation passed.\n"
     agent.until(lambda page: not page.faults())
     assert len(check.notes) == 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["API_TOKEN=s3cr3tvalue", "dcgmi"],
+        ["sh", "-c", 'echo "cannot fetch $0"; exit 1', "https://ci/{vendor}?sig=s3cr3tvalue"],
+        ["sh", "-c", "set -x; false -u bob:s3cr3tvalue"],
+    ],
+)
+def test_a_secret_is_hidden_wherever_it_was_put(words):
+    error = asyncio.run(CommandRunner([words], 60).run([Device(Vendor.NVIDIA, 0)]))
+    assert HIDDEN in error
+    assert "s3cr3t" not in error
 
 
 def test_a_result_counts_only_for_the_run_that_it_began_in(node, start_agent, check):

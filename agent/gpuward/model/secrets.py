@@ -1,9 +1,16 @@
 """Values that hold credentials, and print without them."""
 
 import base64
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 HIDDEN = "<hidden>"
+
+
+def program_of(command: Sequence[str]) -> str:
+    """What may be shown of a command. Its first word may by mistake be a line, or NAME=VALUE."""
+    name, is_assignment, _ = command[0].partition(" ")[0].partition("=")
+    return f"{name}={HIDDEN}" if is_assignment else name
 
 
 class Secret:

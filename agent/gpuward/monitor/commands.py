@@ -14,7 +14,7 @@ from pathlib import PurePath
 from typing import IO
 
 from gpuward.model.devices import Device
-from gpuward.model.secrets import HIDDEN
+from gpuward.model.secrets import HIDDEN, program_of
 from gpuward.runtime.logs import printable
 from gpuward.runtime.tasks import in_background, off_loop
 
@@ -22,6 +22,7 @@ READ_BYTES, SHOWN_CHARACTERS = 2**16, 300
 # A process that is killed in the middle of a kernel can leave its GPU stuck.
 SECONDS_TO_END = 20.0
 SHORTEST_HIDDEN_ARGUMENT = 8  # Shorter ones, such as `diag`, are also ordinary words.
+_PLAIN_WORD = re.compile(r"[a-z/._-]+")  # Such as a program or a flag.
 _SECRET_VALUE = re.compile(
     r"(?:token|secret|passw(?:or)?d|key|auth\w*)[=:\s]+(?:(?:bearer|basic)\s+)?['\"]?([^\s'\"]{3,})"
     r"|://([^\s/@]+)@|(?<!\S)--?[\w-]+=['\"]?([^\s'\"]{8,})",
@@ -45,10 +46,10 @@ class CommandRunner:
             words = list(command)
             for placeholder, value in values.items():
                 words = [word.replace(placeholder, value) for word in words]
-            if problem := await self._run(words, _secrets_in(command[1:])):
-                # A whole line may have been given as one word, by mistake.
-                program = PurePath(words[0].partition(" ")[0]).name
-                return f"`{printable(program)}` {problem}"
+            # A placeholder that stands alone is no secret, and the output may well name the cards.
+            arguments = [word for word in words[1:] if word not in values.values()]
+            if problem := await self._run(words, _secrets_in(arguments)):
+                return f"`{printable(PurePath(program_of(words)).name)}` {problem}"
         return None
 
     async def ended(self) -> None:
@@ -81,6 +82,12 @@ class CommandRunner:
 def _secrets_in(arguments: Sequence[str]) -> list[str]:
     """Longest first, so that none is left half hidden."""
     found = {word for word in arguments if len(word) >= SHORTEST_HIDDEN_ARGUMENT}
+    inner_words = re.findall(r"[^\s'\";]+", " ".join(arguments))  # As in a script for `sh -c`.
+    found.update(
+        word
+        for word in inner_words
+        if len(word) >= SHORTEST_HIDDEN_ARGUMENT and not _PLAIN_WORD.fullmatch(word)
+    )
     for values in _SECRET_VALUE.findall(" ".join(arguments)):
         found.update(filter(None, values))
     return sorted(found, key=len, reverse=True)

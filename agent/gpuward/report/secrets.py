@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpuward.config import Settings
 from gpuward.config.loader import without_logins
-from gpuward.model.secrets import HIDDEN
+from gpuward.model.secrets import HIDDEN, program_of
 
 # As the first release quoted a command that had failed. Its events may still be in the history.
 _COMMAND = re.compile(r"`(\S+) .*`(?= ended with| did not end| cannot start)")
@@ -16,7 +16,9 @@ _COMMAND = re.compile(r"`(\S+) .*`(?= ended with| did not end| cannot start)")
 def without_arguments(settings: Settings) -> Settings:
     """Any argument of a validation command may be a token."""
     commands = settings.validation.commands
-    commands = commands and [[program, *[HIDDEN] * bool(rest)] for program, *rest in commands]
+    commands = commands and [
+        [program_of(words), HIDDEN] if words[1:] else [program_of(words)] for words in commands
+    ]
     return replace(settings, validation=replace(settings.validation, commands=commands))
 
 
