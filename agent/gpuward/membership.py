@@ -57,8 +57,8 @@ class Membership:
             monitor.health.verdict, validation, inventory, agent.ready, monitor.node_record
         )
 
-    def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
-        self._agent.monitor.recall(faults, record)
+    def recall(self, faults: list[Fault], record: NodeRecord | None, *, again: bool) -> None:
+        self._agent.monitor.recall(faults, record, again=again)
 
     def cluster_changed(self) -> None:
         node = self.link.node

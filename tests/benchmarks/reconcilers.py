@@ -51,7 +51,7 @@ class Member:
     def desired(self):
         return self.wanted
 
-    def recall(self, faults, record):
+    def recall(self, faults, record, again):
         self.started.set()
 
     def cluster_changed(self):

@@ -49,6 +49,26 @@ def test_a_watch_survives_odd_lines_and_resumes(node, cluster, name, join_by_pro
     assert len(lists) == 1
 
 
+@pytest.mark.parametrize("trouble", ["failing", "empty"])
+def test_it_polls_while_no_watch_works(node, cluster, name, join_by_proxy, proxy, command, trouble):
+    node.add("a100", 2)
+    cluster.set_capacity(name, {"nvidia.com/gpu": 2})
+    agent = join_by_proxy()
+    wait_for_label(cluster, name, "validation", "passed")
+    node.xid(0, 79)
+    wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")
+    proxy.failing = "watch=true" if trouble == "failing" else None
+    proxy.cause(trouble)
+    agent.until(lambda page: page.value("sink_up") == 0)
+    cluster.set_capacity(name, {"nvidia.com/gpu": 0})
+    agent.until(lambda page: not page.select("node_capacity_devices"))
+    command("clear")
+    agent.awaiting("capacity")
+    assert (agent.scrape().value("sink_up"), cluster.taints(name)) == (0, [THEIR_TAINT, XID_79])
+    cluster.set_capacity(name, {"nvidia.com/gpu": 2})
+    wait_for(cluster, name, [THEIR_TAINT], "False")
+
+
 def test_connections_that_fall_silent(node, cluster, name, join_by_proxy, proxy, command):
     gpu = node.add("a100", 2).devices[1]
     agent = join_by_proxy()
@@ -101,4 +121,16 @@ def test_of_two_agents_one_writes_until_it_dies(node, cluster, name, join, proxy
     second.until(lambda page: page.value("sink_up"))
     back = join("host.kernel_log=none", condition=None)
     back.problem("Another agent")
+    assert cluster.taints(name) == [THEIR_TAINT, XID_79]
+
+
+def test_a_takeover_keeps_what_only_the_dead_writer_saw(node, cluster, name, join, tmp_path):
+    node.add("a100", 1)
+    first = join()
+    second = join(f"state_dir={tmp_path / 'other'}", "host.kernel_log=none")
+    second.problem("Another agent")
+    node.xid(0, 79, event=False)
+    wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")
+    first.kill()
+    second.until(lambda page: page.faults() and page.value("sink_up"))
     assert cluster.taints(name) == [THEIR_TAINT, XID_79]

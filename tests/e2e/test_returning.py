@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gpuward.cluster.errors import MERGE_PATCH
 from tests.support.cluster import LEASES, THEIR_TAINT, THEIRS, XID_79, wait_for, wait_for_label
 from tests.support.fleet import fault
 from tests.support.tools import eventually
@@ -218,6 +219,14 @@ def test_a_node_that_registers_again_is_new(node, cluster, name, join):
     wait_for_label(cluster, name, "validation", "pending")
     cluster.offer(name, {"gpu-0": {"uuid": node.drivers["nvidia"].devices[0].uuid.decode()}})
     wait_for(cluster, name, [], "False")
+
+
+def test_commands_wait_for_a_kubelet_whose_socket_is_absent(node, cluster, name, join, tmp_path):
+    node.add("a100", 1).devices[0].process_count = 0
+    reported = {"status": {"nodeInfo": {"kubeletVersion": "v1.34.0"}}}
+    cluster.request("PATCH", f"/api/v1/nodes/{name}/status", reported, MERGE_PATCH)
+    agent = join("validation.commands=true", f"kubernetes.pod_resources_socket={tmp_path}/absent")
+    eventually(lambda: "the kubelet does not say" in agent.awaiting("commands")["detail"])
 
 
 def test_a_check_can_be_skipped(node, cluster, name, join):

@@ -27,11 +27,12 @@ class Handler(BaseHTTPRequestHandler):
         if proxy.failing and proxy.failing in f"{self.command} {self.path}":
             self.send_error(500)
             return
-        if is_watch and (odd := proxy.odd_lines.pop(self.path.partition("?")[0], None)):
+        odd = proxy.odd_lines.pop(self.path.partition("?")[0], None) if is_watch else None
+        if odd or (is_watch and proxy.trouble == "empty"):
             self.send_response(200)
             self.send_header("Connection", "close")
             self.end_headers()
-            self.wfile.write(odd + b"\n")
+            self.wfile.write(odd + b"\n" if odd else b"")
             return
         if proxy.trouble == 429 or (proxy.trouble == 410 and is_watch):
             answer = json.dumps(EXPIRED).encode() + b"\n"
@@ -87,7 +88,7 @@ class Proxy:
         return [request for request in self.requests if request[0] != "GET"]
 
     def cause(self, trouble):
-        """ "down", 429, 410 or None. Open watches are cut."""
+        """ "down", "empty" watches, 429, 410 or None. Open watches are cut."""
         self.trouble = trouble
         while self.upstreams:
             with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ Json = dict[str, Any]
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TIMEOUT = 403, 404, 409, 410, 504
+TOO_MANY_REQUESTS = 429
 
 
 class ApiError(Exception):

@@ -43,8 +43,8 @@ NEEDED_WATCHES, DRA_WATCHES = ("node", "fleet"), ("slices", "rules")
 class Judge(Protocol):
     def desired(self) -> Desired: ...
 
-    def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
-        """Take up what an earlier run left on the Node."""
+    def recall(self, faults: list[Fault], record: NodeRecord | None, *, again: bool) -> None:
+        """Take up what an earlier run left on the Node or, with `again`, another agent."""
 
     def cluster_changed(self) -> None: ...
 
@@ -99,6 +99,18 @@ class ClusterLink:
         """The Node has been read, and DRA's objects have been read or have failed to be."""
         has_discovered = self._paths is not None or self._discovery_error is not None
         return self.node is not None and has_discovered and self._have_tried(DRA_WATCHES)
+
+    @property
+    def is_node_fresh(self) -> bool:
+        return self._is_current("node") or self._watches["node"].is_polled
+
+    @property
+    def expects_kubelet(self) -> bool:
+        """False only for a Node that no kubelet has ever reported on."""
+        node = self.node
+        return node is None or bool(
+            node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion")
+        )
 
     @property
     def problem(self) -> str | None:
@@ -204,7 +216,7 @@ class ClusterLink:
         node = self.node or await off_loop(partial(api.get, reconciler.path))
         if not self._recalled:
             self._recalled = True
-            self._judge.recall(node_view.recorded_faults(node), node_view.record_on(node))
+            self._recall(node, again=False)
         if self._waits_for_dra and not self.has_synced:
             return
         desired, view = self._judge.desired(), self._view(node)
@@ -220,6 +232,12 @@ class ClusterLink:
             await off_loop(partial(reconciler.reconcile, view, desired))
         finally:
             self._report(reconciler)
+            if inherited := reconciler.take_inheritance():
+                self._recall(inherited, again=True)
+                self.nudge()
+
+    def _recall(self, node: Json, *, again: bool) -> None:
+        self._judge.recall(node_view.recorded_faults(node), node_view.record_on(node), again=again)
 
     def _is_let_in_empty(self, node: Json, desired: Desired) -> bool:
         is_new = taint_keys.find(node, Role.UNVALIDATED, self._options.keys) is not None

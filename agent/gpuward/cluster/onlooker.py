@@ -11,6 +11,8 @@ from gpuward.runtime.errors import UserError
 
 
 class Onlooker:
+    expects_kubelet = False
+
     def __init__(self, kubeconfig: Path | None, node: str, *, follows_slices: bool) -> None:
         self.api, self._query = Api(kubeconfig), names.on_node(node)
         self._pods: Watched | None = None

@@ -97,6 +97,8 @@ class Reconciler:
         self._outdated_switch: Mode | None = None  # The watch said this, and was wrong.
         self._refused_record: NodeRecord | None = None
         self._claim_again_at = 0.0
+        self._was_standing_by = False
+        self._inherited: Json | None = None
 
     def reconcile(self, view: View, desired: Desired) -> None:
         # The watch trails our own writes, which would otherwise be made again.
@@ -118,6 +120,11 @@ class Reconciler:
         if work.error:
             raise work.error
 
+    def take_inheritance(self) -> Json | None:
+        """The Node as another writer left it, once. It may name faults that only that one saw."""
+        inherited, self._inherited = self._inherited, None
+        return inherited
+
     def _pass(self, node: Json, work: _Pass, desired: Desired) -> None:
         self._start_from_the_watched_switch(work)
         if work.fleet.mode is Mode.OFF:
@@ -128,7 +135,10 @@ class Reconciler:
             node = self._api.get(self.path)
         desired = node_view.for_this_node(node, desired)
         node = self._elect(node, work, desired)
-        if not self.is_writer:
+        if self.is_writer and self._was_standing_by:  # Nothing is decided until that is taken up.
+            self._inherited = node
+        self._was_standing_by = not self.is_writer
+        if not self.is_writer or self._inherited:
             self.budget.ours = self._rules = None
             self.quarantine = self._standing_of(taints.present(node, work.keys))
             return
@@ -178,6 +188,7 @@ class Reconciler:
                 self._claim_again_at = now + REFUSED_CLAIM_SECONDS
             else:
                 election.move(node, time.monotonic(), wants_to_write=False)
+                self.budget.ours = None  # The other agent may have taken a slot for this Node.
         self.is_writer = election.is_ours(node) or now < self._claim_again_at
         return node
 

@@ -1,24 +1,39 @@
 """A live copy of a list of objects, kept by a thread of its own that no error ends."""
 
+import contextlib
 import json
 import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import FORBIDDEN, GONE, NOT_FOUND, TIMEOUT, ApiError, Backoff, Json
+from gpuward.cluster.errors import (
+    FORBIDDEN,
+    GONE,
+    NOT_FOUND,
+    TIMEOUT,
+    TOO_MANY_REQUESTS,
+    ApiError,
+    Backoff,
+    Json,
+)
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 REFUSED_PAUSE = 30.0
 SHORTEST_ROUND = 0.5
+# After so many failures in a row the list is read in the watch's place, since that may still work.
+FAILURES_BEFORE_POLLING = 4
+# After etcd is restored our version can be ahead of the server's, which then just stays silent.
+SILENT_ROUNDS_BEFORE_LISTING = 8
 
 
 class Watched:
     """`items` is None until the first list, and is replaced, never changed, from then on.
 
-    While there is an `error`, they may be out of date.
+    While there is an `error` they may be out of date, unless `is_polled`.
     """
 
     def __init__(
@@ -37,7 +52,8 @@ class Watched:
         self._unreadable_at: str | None = None
         self.items: dict[str, Json] | None = None
         self.error: ApiError | None = None
-        self.failures = 0
+        self.is_polled = self._has_ended_at_once = False
+        self.failures = self._failures_in_a_row = self._silent_rounds = 0
         threading.Thread(target=self._follow, daemon=True).start()
 
     @property
@@ -63,6 +79,10 @@ class Watched:
                 self._watch(self._version or self._list())
             except Exception as error:
                 pause = self._note_failure(error, backoff)
+                is_throttled = isinstance(error, ApiError) and error.status == TOO_MANY_REQUESTS
+                is_lasting = self._failures_in_a_row >= FAILURES_BEFORE_POLLING
+                if self._version and is_lasting and not is_throttled:
+                    self._poll()
             else:
                 backoff.reset()
                 pause = SHORTEST_ROUND
@@ -79,9 +99,18 @@ class Watched:
             self._version = None
         else:
             self.failures += 1
+            self._failures_in_a_row += 1
             self._set(self.items, error)
         is_refused = error.status in (FORBIDDEN, NOT_FOUND)
         return backoff.after(error) + (REFUSED_PAUSE if is_refused else 0)
+
+    def _poll(self) -> None:
+        was_polled, self.is_polled = self.is_polled, False
+        with contextlib.suppress(Exception):  # The watch's own error is the one to tell.
+            self._list()
+            self.is_polled = True
+        if self.is_polled != was_polled:
+            self._changed()
 
     def _list(self) -> str:
         # Pods are many, and none of our decisions needs the very newest list of them.
@@ -93,13 +122,27 @@ class Watched:
         return self._version
 
     def _watch(self, version: str) -> None:
+        began, is_silent = time.monotonic(), True
         for line in self._api.watch(self.path, self._query, version):
             if self._stopping.is_set():
                 return
             if line.strip():
                 self._take(json.loads(line))
-            else:
+                is_silent = False
+                self._note_success()
+            elif not self._has_ended_at_once:  # The server has accepted.
                 self._set(self.items, None)
+        if is_silent and time.monotonic() - began < SHORTEST_ROUND:
+            self._has_ended_at_once = True
+            raise ApiError(0, "each watch ends at once, with no event")
+        self._note_success()
+        self._silent_rounds = self._silent_rounds + 1 if is_silent else 0
+        if self._silent_rounds >= SILENT_ROUNDS_BEFORE_LISTING:
+            self._version, self._silent_rounds = None, 0
+
+    def _note_success(self) -> None:
+        self._failures_in_a_row, self._has_ended_at_once, self.is_polled = 0, False, False
+        self._set(self.items, None)
 
     def _take(self, event: Json) -> None:
         kind, thing = event["type"], event["object"]

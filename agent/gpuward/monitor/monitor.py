@@ -175,9 +175,9 @@ class Monitor:
         self.saves.within(0 if self._outbox and kind is not EventType.NOTICE else LAZY_SAVE)
         return self.history.add(event)
 
-    def recall(self, faults: list[Fault], record: NodeRecord | None) -> None:
+    def recall(self, faults: list[Fault], record: NodeRecord | None, *, again: bool) -> None:
         # While saving fails, the Node is the better record of what an earlier run found.
-        again = self._keeper.problem is not None
+        again = again or self._keeper.problem is not None
         self._adopt(machine.recall(self._state, faults, record, self.policy, now(), again=again))
         self._publish()
 

@@ -34,6 +34,9 @@ class Cluster(Protocol):
     @property
     def offers(self) -> list[Offer]: ...
 
+    @property
+    def expects_kubelet(self) -> bool: ...
+
     def pods(self) -> list[Json]: ...
 
 
@@ -99,7 +102,7 @@ class Tracker:
                 )
                 self._answers, self.series, self.holdings = None if never_was else False, [], []
                 self._ledger.interrupt()
-                if never_was:
+                if never_was and not (self._cluster and self._cluster.expects_kubelet):
                     self._tell(Tenancy())
                     pause = NO_KUBELET_PAUSE
                 else:
