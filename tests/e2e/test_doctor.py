@@ -44,7 +44,7 @@ def test_a_healthy_machine_has_no_finding_and_what_could_not_run_has_not_passed(
         "kernel-log",
         "holders",
     }
-    assert found.of("not-needed") == {"mig"}
+    assert found.of("not-needed") == {"mig", "validation"}
     found.says("library", "ok", "580.105.08 matches the kernel module")
     assert f"{host.root}/lib/lib" not in Path("/proc/self/maps").read_text()
 

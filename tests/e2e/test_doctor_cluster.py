@@ -86,7 +86,7 @@ def test_a_healthy_node_under_the_operator(member, start_agent, in_cluster):
     member.under_operator().label({f"{DEPLOY}dcgm-exporter": "false"})
     values = yaml.safe_load((ROOT / "deploy/tolerations/gpu-operator.yaml").read_text())
     member.daemon_set("nvidia-driver-daemonset", tolerations=values["daemonsets"]["tolerations"])
-    start_agent(*in_cluster)
+    start_agent(*in_cluster).until(lambda page: page.value("validation_state", state="passed"))
     found = member.examine()
     assert not found.of("problem", "warning", "skipped"), found
     assert found.of("not-needed") == {"mig", "vdcu-label", "dra-driver", "offered-twice", "slices"}

@@ -94,7 +94,7 @@ class Agent:
     def _surroundings(self):
         cluster, uuids = self._cluster, tuple(one.device.uuid for one in self._samples)
         if (inputs := (cluster.outline, uuids)) != self._around[0]:
-            self._around = inputs, cluster.surroundings(uuids)
+            self._around = inputs, cluster.surroundings([one.device for one in self._samples])
         return self._around[1]
 
     def _adopt(self, step):

@@ -105,11 +105,11 @@ class Cluster:
     def _uuid(machine, card):
         return machine.uuid_of(card) if machine.design.identity == "unique" else ""
 
-    def surroundings(self, uuids):
+    def surroundings(self, devices):
         members = [] if self.offering in ("none", "host service") else [_daemon_set(Part.PLUGIN)]
         if files := FILES[self.operator]:
             members.append(_daemon_set(Part.VALIDATOR, tuple(f"{one}-validation" for one in files)))
         stack = survey.Stack(members)
         return survey.surroundings_of(
-            self.node, self.keys, self.offers, stack, self.offered.files, uuids
+            self.node, self.keys, self.offers, stack, self.offered.files, devices
         )

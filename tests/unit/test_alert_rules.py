@@ -10,7 +10,12 @@ from tests.support.dashboards import of_any_job, selectors, unknown_names
 
 RULES = shipped_rules()
 BY_NAME = {rule["alert"]: rule for rule in RULES if "alert" in rule}
-FLEET_WIDE = {"GpuwardBudgetExhausted", "GpuwardFleetUnwatched", "GpuwardAgentsAbsent"}
+FLEET_WIDE = {
+    "GpuwardBudgetExhausted",
+    "GpuwardFleetUnwatched",
+    "GpuwardAgentsAbsent",
+    "GpuwardDriverUpgradeAtRisk",
+}
 
 
 def succeeds(program, *arguments):

@@ -13,11 +13,14 @@ OTHERS |= {
     "kubernetes.io/batch-cpu": "4k",
     "nvidia.com/mlnxnics": "4",
 }
+OTHERS |= {"sgx.intel.com/enclave": "112", "nvidia.com/rail0": "8"}
+MODELS = ["NVIDIA A100-SXM4-40GB"] * 4
 
 
 @pytest.mark.parametrize(
     ("resources", "found"),
     [
+        ({"example.com/a100": "3", "example.com/a10": "3"}, {"example.com/a100": 3}),
         ({GPU: "0"}, {}),
         ({GPU: "4", "example.com/dongle": "4"}, {GPU: 4}),
         ({f"{GPU}.shared": "1k"}, {f"{GPU}.shared": 1000}),
@@ -28,7 +31,7 @@ OTHERS |= {
     ],
 )
 def test_the_resources_of_four_devices(resources, found):
-    assert capacity.accelerators_of({"status": {"capacity": OTHERS | resources}}, 4) == found
+    assert capacity.accelerators_of({"status": {"capacity": OTHERS | resources}}, MODELS) == found
 
 
 def test_only_accelerators_count_as_claimable():
@@ -55,6 +58,7 @@ def on_node(name, labels=None, **pod):
         ("nvidia-dra-driver-gpu-kubelet-plugin", [Part.PLUGIN]),
         ("nvidia-gpu-device-plugin-large-cos", [Part.PLUGIN]),
         ("hami-device-plugin", [Part.PLUGIN]),
+        ("volcano-device-plugin", [Part.PLUGIN]),
         ("nvdp-nvidia-device-plugin-gpu-feature-discovery", [Part.LABELLER]),
         ("nvidia-device-plugin-mps-control-daemon", []),
         ("rdma-shared-device-plugin", []),

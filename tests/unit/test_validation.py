@@ -12,6 +12,7 @@ from tests.support.bench import Bench
 
 GPU = "nvidia.com/gpu"
 HAD = Provisions(("driver",), {GPU: 3}, 0, ("gpu/plugin",), {f"{GPU}.replicas": "1"})
+HAD = replace(HAD, other_resources=("example.com/dongle",))
 WELL = Surroundings(
     "uid",
     present=HAD,
@@ -79,6 +80,8 @@ def rebooted(bench):
         (having(files=()), "operator"),
         (having(capacity={GPU: 2}), "capacity"),
         (having(capacity={}, plugin_labels={}), "capacity"),
+        (having(capacity={"example.com/dongle": 6}), "capacity"),
+        (having(capacity={}, plugins=("gpu/successor",)), "capacity"),
         (replace(having(capacity={}, plugins=()), knows_daemon_sets=False), "capacity"),
     ],
 )
@@ -98,6 +101,7 @@ def test_what_it_lacks_fails_it_in_the_end_and_it_can_still_pass(rebooted, aroun
         replace(having(capacity={}), resource_names=frozenset()),
         having(capacity={f"{GPU}.shared": 12}),
         having(capacity={}, claimable=3),
+        having(capacity={GPU: 1}, plugins=("gpu/successor",)),
         having(capacity={GPU: 2}, plugin_labels={f"{GPU}.replicas": "2"}),
         replace(having(files=(), capacity={}), is_stack_kept_out=True),
     ],
@@ -141,6 +145,26 @@ def test_only_a_clear_with_no_fault_left_ends_the_wait(bench):
     bench.clear()
     bench.restart()
     assert bench.run(35).stage == "passed"
+
+
+def test_a_lesser_fault_that_keeps_coming_back_does_not_block_that_clear(bench):
+    bench.around = WELL
+    bench.cards[1]["row_remap_pending"] = 1
+    bench.run(5).xid(0, 48)
+    bench.around = having(files=())
+    bench.clear()
+    assert bench.run(100).faults == ["row-remap-pending"]
+    assert bench.progress.record.check == "operator"
+    bench.clear()
+    assert bench.run(100).stage == "passed"
+
+
+@pytest.mark.parametrize(("is_tainted", "stage"), [(False, "passed"), (True, "pending")])
+def test_it_need_not_be_better_than_when_it_last_took_work(rebooted, is_tainted, stage):
+    rebooted.around = replace(having(capacity={GPU: 2}), is_tainted=is_tainted)
+    assert rebooted.run(700).stage == "failed"
+    fail_and_clear(rebooted)
+    assert rebooted.run(100).stage == stage
 
 
 def test_a_clear_never_passes_devices_that_cannot_be_seen(bench):
@@ -216,6 +240,16 @@ def test_a_clear_lets_busy_devices_pass_untested():
     assert (bench.run(1).stage, under_test(bench)) == ("pending", [1, 2])
     bench.end_commands(bench.progress.runs.current)
     assert bench.stage == "passed"
+
+
+def test_a_device_that_has_failed_them_is_not_let_off_by_becoming_busy():
+    bench, busy = with_commands(), (Process(1, -1, 0, 0, 0),)
+    bench.cards[0].sample.processes = busy
+    bench.run(3).clear()
+    bench.run(1).end_commands(bench.progress.runs.current, "`check` ended with status 1")
+    for card in bench.cards:
+        card.sample.processes = busy
+    assert (bench.run(10).faults, bench.stage) == (["validation-command-failed"], "failed")
 
 
 @pytest.mark.parametrize("severity", ["degraded", "failed"])

@@ -1,6 +1,7 @@
 """How the cluster offers the node's devices: through device plugins, or through DRA."""
 
 import re
+from collections.abc import Sequence
 
 from gpuward.cluster.dra import Offer
 from gpuward.cluster.errors import Json
@@ -15,9 +16,11 @@ _RESOURCES = {
 _ACCELERATOR = re.compile(r"^(?:nvidia|hygon)\.com/|gpu|[dh]cu|cuda|accelerator", re.IGNORECASE)
 _SOMETHING_ELSE = re.compile(
     r"kubernetes\.io/|kubevirt\.io/|amazonaws\.com/|networking|smarter-devices/|compute-domain"
+    r"|(?<!gpu\.)intel\.com/|(?<![a-z])(?:rail|fpga|tpm)"
     r"|rdma|sriov|hostdev|mlnx|mellanox|roce|infiniband|/ib(?![a-z])|(?<![a-z])(?:nic|fuse)(?![a-z])",
     re.IGNORECASE,
 )
+_MODEL_NUMBER = re.compile(r"[a-z]+\d+")  # As a100 in "NVIDIA A100-SXM4-40GB".
 _MULTIPLIERS = {"": 1, "k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}
 REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 _PLUGIN_LABELS = (
@@ -49,17 +52,31 @@ def resources_of(node: Json, vendor: Vendor) -> dict[str, int]:
     return {name: count for name, count in resources.items() if vendor_of(name) is vendor}
 
 
-def accelerators_of(node: Json, devices: int = 0) -> dict[str, int]:
-    """Those that look like an accelerator's: by name, or failing that by the count of `devices`."""
+def accelerators_of(node: Json, models: Sequence[str] = ()) -> dict[str, int]:
+    """Those that look like an accelerator's: by name, or failing that by their count.
+
+    `models` has one entry for each device.
+    """
     resources = {
         name: count
         for name, count in _extended_resources(node).items()
         if not _SOMETHING_ELSE.search(name)
     }
-    named = {name: count for name, count in resources.items() if _ACCELERATOR.search(name)}
-    if named or not devices:
+    model_numbers = {word for model in models for word in _MODEL_NUMBER.findall(model.lower())}
+    named = {
+        name: count
+        for name, count in resources.items()
+        if _ACCELERATOR.search(name) or model_numbers & set(_MODEL_NUMBER.findall(name.lower()))
+    }
+    if named or not models:
         return named
-    return {name: count for name, count in resources.items() if count % devices == 0}
+    return {name: count for name, count in resources.items() if count % len(models) == 0}
+
+
+def other_resources(node: Json, accelerators: dict[str, int]) -> tuple[str, ...]:
+    """Those that `accelerators_of` could fall back on, once the accelerators' own are at 0."""
+    names = _extended_resources(node).keys() - accelerators.keys()
+    return tuple(sorted(name for name in names if not _SOMETHING_ELSE.search(name)))
 
 
 def claimable(offers: list[Offer], uuids: frozenset[str]) -> int:

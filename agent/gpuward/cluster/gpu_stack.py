@@ -28,7 +28,7 @@ _NAMES = {
     Part.TOOLKIT: r"nvidia-container-toolkit",
     Part.VALIDATOR: r"nvidia-operator-validator",
     Part.MIG_MANAGER: r"nvidia-mig-manager",
-    Part.PLUGIN: r"(?:nvidia|gpu|[dh]cu|hami).*device-plugin(?!.*mps-control)"
+    Part.PLUGIN: r"(?:nvidia|gpu|[dh]cu|hami|volcano).*device-plugin(?!.*mps-control)"
     r"|dra-driver.*gpu.*kubelet-plugin|[dh]cu-dra-driver",
 }
 _APP_LABELS = ("app", "app.kubernetes.io/name")

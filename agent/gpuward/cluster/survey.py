@@ -9,6 +9,7 @@ from gpuward.cluster.dra import Offer
 from gpuward.cluster.errors import Json
 from gpuward.cluster.gpu_stack import DaemonSet, Part
 from gpuward.health.provisions import Surroundings
+from gpuward.model.devices import Device
 from gpuward.model.quarantine import Role
 from gpuward.model.validation import Provisions
 
@@ -41,22 +42,24 @@ def surroundings_of(
     offers: list[Offer],
     stack: Stack | None,
     files: tuple[str, ...],
-    uuids: tuple[str, ...],
+    devices: list[Device],
 ) -> Surroundings:
-    """`uuids` has one entry for each device."""
     members, record = stack.members if stack else [], node_view.record_on(node)
-    claimable = capacity.claimable(offers, frozenset(filter(None, uuids)))
+    claimable = capacity.claimable(offers, frozenset(one.uuid for one in devices if one.uuid))
+    offered = capacity.accelerators_of(node, [] if claimable else [one.model for one in devices])
     present = Provisions(
         files,
-        capacity.accelerators_of(node, 0 if claimable else len(uuids)),
+        offered,
         claimable,
         tuple(sorted(str(one) for one in members if one.part is Part.PLUGIN)),
         capacity.plugin_labels(gpu_operator.without_pauses(names.labels_of(node))),
+        other_resources=capacity.other_resources(node, offered),
     )
     absent = kept_out(node, keys, stack)
     return Surroundings(
         node["metadata"]["uid"],
         is_new=taint_keys.find(node, Role.UNVALIDATED, keys) is not None,
+        is_tainted=bool(blocking_taints(node, keys)),
         present=present,
         recorded=record.had if record else None,
         resource_names=capacity.resource_names(node),

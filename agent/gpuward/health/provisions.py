@@ -42,6 +42,7 @@ class Surroundings(Struct, frozen=True):
     node_uid: str = ""
     unread: Obstacle | None = None  # While the rest is not known yet.
     is_new: bool = False  # It has the `unvalidated` taint.
+    is_tainted: bool = False  # It has that one, or `unhealthy`.
     present: Provisions = Provisions()  # Without the layout, which the devices tell.
     recorded: Provisions | None = None  # What an earlier run left on the Node.
     resource_names: frozenset[str] = frozenset()  # All in its capacity, those at 0 too.
@@ -117,7 +118,8 @@ def _lacking_files(had: Provisions, around: Surroundings) -> Iterator[Obstacle]:
 
 def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) -> bool:
     """Then the old counts will never be met, and say nothing about the new ones."""
-    if now.capacity.keys() - had.capacity.keys() or (now.claimable and not had.claimable):
+    new_names = now.capacity.keys() - {*had.capacity, *had.other_resources}
+    if new_names or (now.claimable and not had.claimable):
         return True
     # A label that is absent may only be waiting for its labeller, as after a reboot.
     if any(now.plugin_labels.get(name, old) != old for name, old in had.plugin_labels.items()):
@@ -130,7 +132,10 @@ def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) ->
 def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iterator[Obstacle]:
     now = around.present
     # A plugin may also be a service of the host, so only one that we have seen can be seen to go.
-    is_gone = around.knows_daemon_sets and bool(had.plugins) and not now.plugins
+    has_left = around.knows_daemon_sets and not set(had.plugins).issubset(now.plugins)
+    # Its successor counts the devices in its own way, so any offer of that one's will do.
+    has_successor = not set(had.plugins).issuperset(now.plugins)
+    is_gone = has_left and (now.offers_devices or not has_successor)
     for name, count in sorted(had.capacity.items()):
         if (offered := now.capacity.get(name, 0)) < count:
             # The kubelet leaves a name at 0 while its plugin is away. Only a person removes it.

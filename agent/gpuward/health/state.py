@@ -255,7 +255,7 @@ class HealthState(Struct):
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     vetted: frozenset[str] = frozenset()
-    counted: bool = True
+    counted: bool = False  # Every card that should be here is accounted for.
     calm: Calm | None = None
     tenancy: Tenancy = Tenancy()
     verdict: Verdict = Verdict()

@@ -14,10 +14,10 @@ from gpuward.health.lifecycle import COMMAND_FAILED
 from gpuward.health.provisions import Obstacle, Surroundings
 from gpuward.health.state import HealthState, suspects_in
 from gpuward.model.events import EventType, HealthEvent
-from gpuward.model.faults import NODE, Fault, Scope, fault_key
+from gpuward.model.faults import NODE, Fault, Scope, Severity, fault_key
 from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
-from gpuward.model.validation import Stage, Validation
+from gpuward.model.validation import Provisions, Stage, Validation
 
 # An upgrade may delete a DaemonSet and make it again, so its absence must last to count.
 ABANDON_SECONDS = 20.0
@@ -63,6 +63,9 @@ class Progress(Struct, frozen=True):
     runs: Runs = Runs()
     blind_since: float | None = None
     abandoned_since: float | None = None
+    last_cleared: frozenset[str] = frozenset()  # The keys of the faults that the last `clear` met.
+    # What a node has that has long been taking work, though it lacks some of `record.had`.
+    in_service_with: Provisions | None = None
 
 
 def start(record: Validation | None, boot_id: str, now: float) -> Progress:
@@ -91,6 +94,7 @@ def restart(progress: Progress, subjects: frozenset[str] | None, now: float) -> 
         {key: since for key, since in progress.well_since.items() if key not in doubted},
         Runs(run if run and run.subjects.isdisjoint(doubted) else None, progress.runs.started),
         progress.blind_since,
+        last_cleared=progress.last_cleared,
     )
 
 
@@ -122,9 +126,11 @@ def is_command_fault_over(record: Validation, health: HealthState) -> bool:
 
 def note_clear(progress: Progress, before: HealthState, after: HealthState) -> Progress:
     """An operator has run `clear`. With no fault left to clear, that says to stop waiting."""
-    progress = _with(progress, may_be_empty=True)
     holds_a_fault = before.verdict.failed or fault_key(NODE, COMMAND_FAILED) in before.memory.faults
-    has_cleared_one = before.verdict.faults != after.verdict.faults
+    cleared = frozenset(one.key for one in before.verdict.faults) - after.memory.faults.keys()
+    # A lesser fault whose reading stays bad comes back after each `clear`, and so does not count.
+    has_cleared_one = bool(cleared - progress.last_cleared)
+    progress = replace(_with(progress, may_be_empty=True), last_cleared=cleared)
     if holds_a_fault or has_cleared_one or progress.record.stage is Stage.PASSED:
         return progress
     return _with(progress, excused=True, had=None)
@@ -151,6 +157,7 @@ def advance(
     if record.stage is Stage.PASSED and is_in_doubt:  # The wait starts now.
         progress = replace(progress, began=now, well_since={})
     if record.stage is not Stage.PASSED or is_in_doubt:
+        progress = _expect_no_more_than_before(progress, health, samples, around, terms, now)
         progress = _check(progress, health, samples, around, terms, now, is_locked=is_locked)
     if progress.record.stage is Stage.PASSED:
         progress = _remember_what_it_has(progress, health, samples, around)
@@ -243,7 +250,7 @@ def _excused(progress: Progress, health: HealthState, samples: list[Sample]) -> 
         return set()
     run = progress.runs.current
     busy = command_runs.in_use(samples).difference(run.subjects if run else ())
-    return busy | command_runs.allocated(health)
+    return (busy | command_runs.allocated(health)) - progress.record.failed_commands
 
 
 def _obstacles(
@@ -273,17 +280,46 @@ def _as_obstacle(fault: Fault, *, driver_kept_out: bool) -> Obstacle:
 def _remember_what_it_has(
     progress: Progress, health: HealthState, samples: list[Sample], around: Surroundings
 ) -> Progress:
-    """Not once a device looks ill: its plugin may drop it before its fault is raised."""
-    record, verdict = progress.record, health.verdict
-    if around.unread or health.is_paused or not verdict.sees_everything:
-        return progress
-    if _silent(health) or suspects_in(health.tracks):
+    record = progress.record
+    if progress.in_service_with:
+        progress = replace(progress, in_service_with=None)
+    if not _is_all_in_sight(health, around):
         return progress
     devices = [sample.device for sample in samples if sample.up]
     had = provisions.to_remember(record.had, around.present, devices) if around.node_uid else None
     if had == record.had and not (record.excused or record.may_be_empty or record.failed_commands):
         return progress
     return _with(progress, had=had, excused=False, may_be_empty=False, failed_commands=frozenset())
+
+
+def _expect_no_more_than_before(
+    progress: Progress,
+    health: HealthState,
+    samples: list[Sample],
+    around: Surroundings,
+    terms: Terms,
+    now: float,
+) -> Progress:
+    """A reboot can leave a node offering less for good, with nothing to show that this is meant.
+
+    Its validation then fails, but it has no taint and takes work. A later fault's taint must not
+    wait for what the node was already doing without.
+    """
+    if health.verdict.failed and progress.in_service_with:
+        return replace(_with(progress, had=progress.in_service_with), in_service_with=None)
+    has_had_time = now - max(progress.well_since.values(), default=now) > terms.patience
+    is_lacking = has_had_time and progress.record.check in ("operator", "capacity")
+    if not is_lacking or around.is_tainted or not _is_all_in_sight(health, around):
+        return progress
+    devices = [sample.device for sample in samples if sample.up]
+    return replace(progress, in_service_with=provisions.to_remember(None, around.present, devices))
+
+
+def _is_all_in_sight(health: HealthState, around: Surroundings) -> bool:
+    """False once a device looks ill: its plugin may drop it before its fault is raised."""
+    if around.unread or health.is_paused or not health.verdict.sees_everything:
+        return False
+    return not (health.verdict.failed or _silent(health) or suspects_in(health.tracks))
 
 
 def _silent(health: HealthState) -> frozenset[str]:
@@ -317,7 +353,8 @@ def _doubt_the_repaired(
         if _is_a_commands(fault):
             progress = _with(retry_commands(progress), failed_commands=frozenset())
         else:
-            progress = restart(progress, _concerned(fault, health), now)
+            excused = progress.record.excused and fault.severity is not Severity.FAILED
+            progress = _with(restart(progress, _concerned(fault, health), now), excused=excused)
         if fault.drill and not health.answering and not health.memory.inventory:
             progress = _with(progress, may_be_empty=True)  # It had no device before the drill.
     return progress

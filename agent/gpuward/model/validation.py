@@ -23,6 +23,7 @@ class Provisions(Struct, frozen=True, omit_defaults=True):
     plugins: tuple[str, ...] = ()  # The DaemonSets of the device plugins and DRA drivers.
     plugin_labels: dict[str, str] = {}  # The Node's labels that say how devices are offered.
     layout: tuple[str, ...] = ()  # Each device's model, and the parts that it is cut into.
+    other_resources: tuple[str, ...] = ()  # The Node's other extended resources.
 
     @property
     def offers_devices(self) -> bool:

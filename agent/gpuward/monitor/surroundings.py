@@ -69,13 +69,14 @@ class SurroundingsWatch:
             return Surroundings()
         if node is None:
             return Surroundings(unread=_NODE_UNREAD)
-        files, uuids = tuple(self._ready), tuple(device.uuid for device in devices)
-        inputs = cluster.changes, self._listings, files, uuids
+        files, cards = tuple(self._ready), [(one.uuid, one.model) for one in devices]
+        inputs = cluster.changes, self._listings, files, cards
         if inputs != self._cached[0]:
             found = survey.surroundings_of(
-                node, self._keys, cluster.offers, self._stack, files, uuids
+                node, self._keys, cluster.offers, self._stack, files, devices
             )
-            is_complete = cluster.has_synced and (self._listings or not found.is_new)
+            is_read = cluster.has_synced and cluster.is_node_fresh
+            is_complete = is_read and (self._listings or not found.is_new)
             self._cached = inputs, found if is_complete else replace(found, unread=_NODE_UNREAD)
         return self._cached[1]
 
