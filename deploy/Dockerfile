@@ -30,8 +30,8 @@ EXPOSE 9400
 
 # In place of dcgm-exporter's image. As there, NVIDIA's runtime brings NVML.
 FROM installed AS dcgm-exporter
-COPY agent/gpuward/sinks/dcgm/default-counters.csv /etc/dcgm-exporter/default-counters.csv
-COPY agent/gpuward/sinks/dcgm/default-counters.csv /etc/dcgm-exporter/dcp-metrics-included.csv
+COPY agent/gpuward/outputs/dcgm/default-counters.csv /etc/dcgm-exporter/default-counters.csv
+COPY agent/gpuward/outputs/dcgm/default-counters.csv /etc/dcgm-exporter/dcp-metrics-included.csv
 COPY deploy/image/dcgm-exporter /usr/bin/dcgm-exporter
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=utility
 ENTRYPOINT ["/usr/bin/dcgm-exporter"]

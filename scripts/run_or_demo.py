@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from gpuward.sources.pci import PciBus
+from gpuward.sources.host.pci import PciBus
 
 # Containers and WSL can have the device files without a view of the bus.
 DEVICE_FILES = ("/dev/nvidiactl", "/dev/mkfd", "/dev/dxg")

@@ -14,8 +14,8 @@ from gpuward.config import outputs, overrides, values
 from gpuward.config.values import Key
 from gpuward.health import catalogue
 from gpuward.model.faults import Clears
-from gpuward.sinks.dcgm import counters
-from gpuward.sinks.dcgm.fields import BY_NAME, other_names
+from gpuward.outputs.dcgm import counters
+from gpuward.outputs.dcgm.fields import BY_NAME, other_names
 
 Rule = dict[str, Any]
 Reader = Callable[[Any], object]

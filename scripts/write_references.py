@@ -9,8 +9,8 @@ from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import Catalogue, reasons
 from gpuward.health.coverage import JUDGED_BY, NOT_JUDGED
 from gpuward.model import metrics
-from gpuward.sinks.dcgm.fields import FIELDS, PREFIX
-from gpuward.sinks.otlp.names import ATTRIBUTES, CONVENTIONS, Convention
+from gpuward.outputs.dcgm.fields import FIELDS, PREFIX
+from gpuward.outputs.otlp.names import ATTRIBUTES, CONVENTIONS, Convention
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"

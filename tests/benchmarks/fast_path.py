@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from gpuward._fast.snapshot import RowCopy, Snapshot, new_memory
 from gpuward.model.devices import Vendor
 from gpuward.model.metrics import SLOTS
+from gpuward.outputs.prometheus.exposition import Foreign, Format, label_text, template
 from gpuward.sim.node import SimulatedNode
-from gpuward.sinks.prometheus.exposition import Foreign, Format, label_text, template
 from gpuward.sources.nvidia import fields
 from gpuward.sources.sampler.__main__ import open_backend
 from gpuward.sources.sampler.device_task import make_sampler

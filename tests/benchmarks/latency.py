@@ -7,7 +7,7 @@ import ssl
 import statistics
 import time
 
-from gpuward.admin.protocol import Clear, send
+from gpuward.daemon.admin.protocol import Clear, send
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
 from tests.benchmarks.measuring import running

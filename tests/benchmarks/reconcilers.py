@@ -18,15 +18,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from urllib3.connection import HTTPSConnection
 
-from gpuward.cluster import link, names
+from gpuward.cluster import names, node_sync
 from gpuward.cluster.api import Api
+from gpuward.cluster.api_types import MERGE_PATCH
 from gpuward.cluster.budget import Limits
-from gpuward.cluster.errors import MERGE_PATCH
 from gpuward.cluster.reconciler import Options
 from gpuward.cluster.watch import Watched
 from gpuward.model.events import cloud_event
 from gpuward.model.quarantine import describe_change
-from gpuward.runtime.tasks import off_loop
+from gpuward.util.tasks import off_loop
 from tests.support import helm
 from tests.support.cluster import start_cluster
 from tests.support.tools import eventually
@@ -36,7 +36,7 @@ NODES = int(os.environ.get("RECONCILERS", "1000"))
 PROCESSES = 10
 DAEMON_SET = {"status": {"desiredNumberScheduled": NODES}}
 CAP = Limits().cap_for([DAEMON_SET])
-IDLE_SECONDS = link.RESYNC_SECONDS  # So every reconciler makes a pass.
+IDLE_SECONDS = node_sync.RESYNC_SECONDS  # So every reconciler makes a pass.
 QUIET_SECONDS = 10
 READS = ("get", "list", "watch")
 
@@ -46,7 +46,7 @@ class Member:
 
     def __init__(self, kubeconfig):
         self.name, self.wanted, self.started = kubeconfig.name, WELL, asyncio.Event()
-        self.link = link.ClusterLink(kubeconfig, Options(self.name), self)
+        self.link = node_sync.ClusterLink(kubeconfig, Options(self.name), self)
 
     def desired(self):
         return self.wanted

@@ -5,9 +5,10 @@ from functools import partial
 
 import pytest
 
-from gpuward.cluster import cleanup, dra, names
+from gpuward.cli.fleet import cleanup
+from gpuward.cluster import dra, names
 from gpuward.cluster.api import Api
-from gpuward.cluster.errors import MERGE_PATCH, STRATEGIC_PATCH
+from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
 from gpuward.cluster.reconciler import Options, Reconciler, View
 from tests.support import helm
 from tests.support.cluster import LEASES, RULES, THEIRS, XID_79, start_cluster

@@ -11,8 +11,8 @@ import pytest
 
 from gpuward.cluster import budget
 from gpuward.cluster.api import Api
+from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.budget import Limits
-from gpuward.cluster.errors import ApiError
 from gpuward.cluster.reconciler import Options, Reconciler, View
 from gpuward.model.quarantine import Mode
 from tests.support.cluster import LEASES, start_cluster

@@ -129,4 +129,4 @@ def test_help_imports_nothing_heavy_and_the_agent_nothing_of_the_terminals():
 
     assert not imported("gpuward.cli") & {"asyncio", "msgspec", "rich", "ssl", "yaml"}
     ours = {f"gpuward.{name}" for name in ("client", "console", "doctor", "report", "config.shown")}
-    assert not imported("gpuward.cli, gpuward.app") & {"rich", *ours}
+    assert not imported("gpuward.cli, gpuward.daemon.agent") & {"rich", *ours}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuward.doctor import examine
+from gpuward.cli.doctor import examine
 from gpuward.sim.state import Fault
 from tests.support.agent import GPUWARD, clean_environment
 from tests.support.commands import CONTROLS, HOSTILE, on_node, settings_of
@@ -242,7 +242,7 @@ def test_an_agent_that_is_stuck_or_is_another_machines(host, start_agent, monkey
     os.kill(agent.process.pid, signal.SIGSTOP)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr("gpuward.client.channels.PATIENCE", 0.2)
+            patch.setattr("gpuward.cli.client.channels.PATIENCE", 0.2)
             found = host.examine()
     finally:
         os.kill(agent.process.pid, signal.SIGCONT)

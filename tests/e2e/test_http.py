@@ -7,7 +7,7 @@ import ssl
 import bcrypt
 import pytest
 
-from gpuward.sinks.http.connections import LARGEST_REQUEST, MOST_CONNECTIONS
+from gpuward.outputs.http.connections import LARGEST_REQUEST, MOST_CONNECTIONS
 from tests.support.agent import descriptor_count, gpuward
 from tests.support.certificates import certificates
 from tests.support.tools import eventually, free_ports

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpuward.admin.protocol import Clear, send
+from gpuward.daemon.admin.protocol import Clear, send
 from tests.support.agent import GPUWARD
 from tests.support.cluster import THEIR_TAINT, XID_79, wait_for, wait_for_label
 from tests.support.disk import SmallDisk

@@ -16,9 +16,10 @@ import bcrypt
 import pytest
 import yaml
 
-from gpuward.cluster import cleanup, dra, fleet, names, writer
+from gpuward.cli.fleet import cleanup
+from gpuward.cli.fleet.ownership import Ownership
+from gpuward.cluster import dra, fleet, names, writer
 from gpuward.cluster.api import Api
-from gpuward.cluster.ownership import Ownership
 from gpuward.config import load
 from gpuward.model.quarantine import DEFAULT_KEYS, Mode
 from tests.support import helm, kubelet

@@ -7,7 +7,7 @@ import socket
 import jsonschema
 import pytest
 
-from gpuward.sinks.mqtt_client import Client
+from gpuward.outputs.mqtt.client import Client
 from tests.support.agent import gpuward
 from tests.support.broker import Broker
 from tests.support.certificates import certificates

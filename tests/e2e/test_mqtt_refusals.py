@@ -8,9 +8,11 @@ import threading
 import pytest
 
 from gpuward.model.secrets import Url
-from gpuward.runtime.tls import TlsFiles
-from gpuward.sinks import mqtt, mqtt_client, standing
-from gpuward.sinks.outbox import Outbox
+from gpuward.outputs import sink_status
+from gpuward.outputs.mqtt import client
+from gpuward.outputs.mqtt import sink as mqtt
+from gpuward.outputs.outbox import Outbox
+from gpuward.util.tls import TlsFiles
 from tests.support.broker import Broker
 from tests.support.sinks import RunningSink
 from tests.support.tools import eventually
@@ -48,7 +50,7 @@ def test_what_an_acl_denies_is_told_and_holds_nothing_up(tmp_path, monkeypatch):
         sink.tell("three")
         eventually(lambda: messages(broker) == ["three"] and sink.value("up"))
         assert sink.problem.startswith("Some events to the MQTT broker")
-        monkeypatch.setattr(standing, "LOSS_TOLD_SECONDS", 0)
+        monkeypatch.setattr(sink_status, "LOSS_TOLD_SECONDS", 0)
         assert not sink.problem
 
 
@@ -84,13 +86,13 @@ def test_a_packet_is_measured_to_the_byte():
     sent = []
     properties = mqtt.Properties(mqtt.PacketTypes.PUBLISH)
     properties.ContentType = mqtt.CLOUD_EVENT
-    paho = mqtt_client.paho.Client(mqtt_client.paho.CallbackAPIVersion.VERSION2, protocol=5)
+    paho = client.paho.Client(client.paho.CallbackAPIVersion.VERSION2, protocol=5)
     paho._packet_queue = lambda _command, packet, *_: sent.append(packet)
     with socket.socket() as paho._sock:
         for size in range(60, 140):
             for qos, given in ((0, None), (1, properties)):
                 paho._send_publish(1, "é".encode(), b"x" * size, qos, properties=given)
-                assert mqtt_client._packet_size("é", b"x" * size, qos, given) == len(sent[-1])
+                assert client._packet_size("é", b"x" * size, qos, given) == len(sent[-1])
 
 
 def test_a_broker_without_qos_1_or_retained_messages_still_gets_events(tmp_path, caplog):

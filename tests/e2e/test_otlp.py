@@ -12,7 +12,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import (
 )
 
 from gpuward.model import metrics
-from gpuward.sinks.otlp.names import translate
+from gpuward.outputs.otlp.names import translate
 from tests.support import tools
 from tests.support.agent import clean_environment, gpuward, thread_count
 from tests.support.certificates import certificates

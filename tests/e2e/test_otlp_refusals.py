@@ -13,14 +13,14 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceResponse,
 )
 
-from gpuward.config.collectors import collectors_of
 from gpuward.config.loader import load
 from gpuward.config.otel_variables import OtelVariables
 from gpuward.model import metrics
-from gpuward.sinks.otlp import sink as otlp
-from gpuward.sinks.otlp.exporter import LONGEST_WAIT, Exporter, Outcome
-from gpuward.sinks.otlp.over_http import LARGEST_ANSWER
-from gpuward.sinks.otlp.records import Request
+from gpuward.outputs.otlp import sink as otlp
+from gpuward.outputs.otlp.exporter import LONGEST_WAIT, Exporter, Outcome
+from gpuward.outputs.otlp.over_http import LARGEST_ANSWER
+from gpuward.outputs.otlp.records import Request
+from gpuward.outputs.otlp.settings import collectors_of
 from tests.support.collector import Answer, Collector
 from tests.support.sinks import RunningSink
 from tests.support.tools import eventually

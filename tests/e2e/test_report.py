@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from gpuward.report import kernel
+from gpuward.cli.report import kernel
 from tests.support.agent import gpuward
 from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of
 from tests.support.host import Host

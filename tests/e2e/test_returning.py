@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from gpuward.cluster.errors import MERGE_PATCH
+from gpuward.cluster.api_types import MERGE_PATCH
 from tests.support.cluster import LEASES, THEIR_TAINT, THEIRS, XID_79, wait_for, wait_for_label
 from tests.support.fleet import fault
 from tests.support.tools import eventually

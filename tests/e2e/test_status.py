@@ -10,7 +10,7 @@ import threading
 import bcrypt
 import pytest
 
-from gpuward.console.status import BARS, graph
+from gpuward.cli.status.rendering import BARS, graph
 from gpuward.sim.state import Fault
 from tests.support.agent import clean_environment, gpuward
 from tests.support.certificates import certificates

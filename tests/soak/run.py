@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from itertools import groupby
 
-from gpuward.admin.protocol import Clear, send
+from gpuward.daemon.admin.protocol import Clear, send
 from tests.soak.troubles import TROUBLES
 from tests.soak.world import GPUS, NAMESPACE, NODE, World
 from tests.support.cluster import THEIR_TAINT, THEIRS

@@ -3,8 +3,8 @@
 import shutil
 
 from gpuward import config
-from gpuward.doctor.examine import CHECKS, examine
-from gpuward.doctor.scene import Scene
+from gpuward.cli.doctor.examine import CHECKS, examine
+from gpuward.cli.doctor.facts import Scene
 from gpuward.model.devices import Vendor
 from tests.support.commands import settings_of
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import click
 import yaml
 
-from gpuward.cli import gpuward as root_command
+from gpuward.cli.tool import gpuward as root_command
+from gpuward.outputs.dcgm.fields import BY_NAME as DCGM_FIELDS
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.profiles import PROFILES
-from gpuward.sinks.dcgm.fields import BY_NAME as DCGM_FIELDS
 from tests.support.agent import GPUWARD, RunningAgent, gpuward, request
 from tests.support.broker import Broker
 from tests.support.cluster import CONTAINERS, LEASES, RULES, start_cluster

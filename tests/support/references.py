@@ -7,7 +7,7 @@ import sys
 from xml.etree import ElementTree
 
 from gpuward.model.metrics import PROCESS_METRICS, READINGS
-from gpuward.sinks.dcgm.fields import FIELDS
+from gpuward.outputs.dcgm.fields import FIELDS
 from tests.support.tools import ROOT
 
 BOOKKEEPING = {"readings_dropped_total", "read_errors_total"}

@@ -13,9 +13,9 @@ from jsonschema import Draft7Validator
 from gpuward.config import load
 from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import reasons
-from gpuward.outputs import Destinations
-from gpuward.runtime.errors import InputError
-from gpuward.sinks.dcgm.counters import parse_counters
+from gpuward.outputs.dcgm.counters import parse_counters
+from gpuward.outputs.registry import Destinations
+from gpuward.util.errors import InputError
 from tests.support import helm
 from tests.support.certificates import certificates
 from tests.support.pod import variables_of

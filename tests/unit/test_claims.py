@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from gpuward.cluster import dra
-from gpuward.cluster.errors import NOT_FOUND, ApiError
+from gpuward.cluster.api_types import NOT_FOUND, ApiError
 from gpuward.cluster.workloads import admin_access, claims, pods
 from gpuward.cluster.workloads.claims import ClaimName, Claims, Result, results_in
 from gpuward.cluster.workloads.grants import Grant

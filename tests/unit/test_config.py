@@ -2,7 +2,7 @@ import pytest
 
 from gpuward import config
 from gpuward.config import shown
-from gpuward.runtime.errors import InputError
+from gpuward.util.errors import InputError
 
 CLEAN = "node: n1\nsampling:\n  interval: 2s\nquarantine:\n  mode: observe\n"
 BOMB = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))

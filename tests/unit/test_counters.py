@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from gpuward.runtime.errors import InputError
-from gpuward.sinks.dcgm.counters import parse_counters, read_counters
-from gpuward.sinks.dcgm.fields import BY_NAME, other_names
+from gpuward.outputs.dcgm.counters import parse_counters, read_counters
+from gpuward.outputs.dcgm.fields import BY_NAME, other_names
+from gpuward.util.errors import InputError
 from tests.support.agent import gpuward
 from tests.support.tools import outside_data
 

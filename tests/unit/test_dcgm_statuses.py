@@ -8,8 +8,8 @@ from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device, Vendor
 from gpuward.model.faults import Action, Fault, Scope, Severity
 from gpuward.model.readings import Peers, Sample, Status
-from gpuward.sinks.dcgm.health_status import BY_REASON, WATCHES, health_status
-from gpuward.sinks.dcgm.p2p_status import p2p_status
+from gpuward.outputs.dcgm.health_status import BY_REASON, WATCHES, health_status
+from gpuward.outputs.dcgm.p2p_status import p2p_status
 
 KEY = "0000:10:00"
 

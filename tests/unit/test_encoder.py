@@ -9,8 +9,8 @@ from prometheus_client.openmetrics import parser as openmetrics_parser
 
 from gpuward._fast.encoder import Template
 from gpuward.model.metrics import DEVICE_UP, PREFIX, READINGS
-from gpuward.sinks.prometheus.exposition import Format, render
-from gpuward.sinks.prometheus.route import negotiate
+from gpuward.outputs.prometheus.exposition import Format, render
+from gpuward.outputs.prometheus.route import negotiate
 from tests.support.agent import Scrape
 
 DECIMALS = st.builds(

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from gpuward.health import (
+    baselines,
     clearing,
     identity,
     incidents,
-    learning,
     lifecycle,
     presence,
     provisions,
@@ -61,7 +61,7 @@ MISTAKES = {
     ),
     "an empty slot is a new card": (identity._Comparison, "_keep", as_replaced, "not failed"),
     "siblings are blamed": (lifecycle, "add", as_the_cards_own, "healthy card was failed"),
-    "MIG fails its peers": (learning, "note_unlinked", nothing, "healthy machine was failed"),
+    "MIG fails its peers": (baselines, "note_unlinked", nothing, "healthy machine was failed"),
     "each symptom is a failure": (incidents, "_case_for", nothing, "several incidents"),
     "a hung driver is only unknown": (presence, "check_drivers", nothing, "not failed"),
     "a full disk undoes a clear": (clearing, "take_up", nothing, "healthy node was tainted"),

@@ -8,7 +8,7 @@ from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
 from gpuward.model.readings import Status
-from gpuward.sinks.measurements import of_health
+from gpuward.outputs.measurements import of_health
 from tests.support.bench import Bench, Card
 
 PAST_THE_GRACE = 700

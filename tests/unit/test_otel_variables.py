@@ -3,11 +3,11 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA
 from opentelemetry.sdk.resources import Resource
 
-from gpuward.config.collectors import collectors_of
 from gpuward.config.loader import load
 from gpuward.config.otel_variables import PREFIX, OtelVariables
 from gpuward.model import metrics
-from gpuward.sinks.otlp.records import MetricRecords
+from gpuward.outputs.otlp.records import MetricRecords
+from gpuward.outputs.otlp.settings import collectors_of
 
 
 def read(*assignments, **short):

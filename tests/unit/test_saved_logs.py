@@ -12,11 +12,11 @@ import zlib
 import pytest
 
 from gpuward import config
+from gpuward.cli.replay import run
+from gpuward.cli.replay.compression import CHUNK_BYTES
+from gpuward.cli.replay.saved_log import SavedLog
 from gpuward.health import machine
-from gpuward.replay import run
-from gpuward.replay.compression import CHUNK_BYTES
-from gpuward.replay.saved_log import SavedLog
-from gpuward.runtime.errors import InputError
+from gpuward.util.errors import InputError
 
 POLICY = config.load(None, ()).health.policy()
 FATAL = "NVRM: Xid (PCI:0000:5e:00): 79, GPU has fallen off the bus."

@@ -11,12 +11,12 @@ import msgspec
 import pytest
 
 from gpuward.cluster.node_view import recorded_faults
+from gpuward.daemon.history import MOST_EVENTS, History
+from gpuward.daemon.store.database import FORMAT, Database, NewerFormatError, Saved
+from gpuward.daemon.store.state_store import Keeper
 from gpuward.model.events import cloud_event, fault_data
 from gpuward.model.signals import LogPosition
-from gpuward.monitor.history import MOST_EVENTS, History
-from gpuward.sinks.measurements import of_health
-from gpuward.store.database import FORMAT, Database, NewerFormatError, Saved
-from gpuward.store.keeper import Keeper
+from gpuward.outputs.measurements import of_health
 from tests.support.bench import Bench
 from tests.support.tools import ROOT
 

@@ -9,7 +9,7 @@ from gpuward.cli.completion import complete_reason
 from gpuward.cli.options import echo, read_duration, with_json, with_settings
 
 if TYPE_CHECKING:
-    from gpuward.admin.protocol import Command, Reply
+    from gpuward.daemon.admin.protocol import Command, Reply
 
 with_device = click.option(
     "--device", "--gpu", metavar="DEVICE", help="Its index, UUID, serial or PCI address."
@@ -18,7 +18,7 @@ with_device = click.option(
 
 def _send(command: "Command", config_file: Path | None, assignments: tuple[str, ...]) -> "Reply":
     from gpuward import config
-    from gpuward.admin.protocol import send
+    from gpuward.daemon.admin.protocol import send
 
     return send(config.load(config_file, assignments).state_dir, command)
 
@@ -41,7 +41,7 @@ def clear(
     taken out on purpose. With no fault left, it tells validation to stop waiting for what the node
     had before.
     """
-    from gpuward.admin.protocol import Clear
+    from gpuward.daemon.admin.protocol import Clear
 
     reply = _send(Clear(reason, device), config_file, assignments)
     lines = [f"Cleared {fault.reason} on {fault.subject}." for fault in reply.faults]
@@ -68,7 +68,7 @@ def inject(
     assignments: tuple[str, ...],
 ) -> None:
     """Raise a drill: a fault that takes the real path, taint included, and ends by itself."""
-    from gpuward.admin.protocol import Inject
+    from gpuward.daemon.admin.protocol import Inject
 
     seconds = read_duration("--duration", duration, "1s")
     (fault,) = _send(Inject(reason, seconds, device), config_file, assignments).faults
@@ -81,7 +81,7 @@ def inject(
 @with_settings
 def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Let go of the drivers, so that a device can be reset or a driver unloaded."""
-    from gpuward.admin.protocol import Pause
+    from gpuward.daemon.admin.protocol import Pause
 
     _send(Pause(), config_file, assignments)
     text = "Paused: the agent has no device open, and reports unknown until `gpuward resume`."
@@ -93,7 +93,7 @@ def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
 @with_settings
 def resume(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Open the drivers again after a pause."""
-    from gpuward.admin.protocol import Resume
+    from gpuward.daemon.admin.protocol import Resume
 
     _send(Resume(), config_file, assignments)
     echo(as_json, {"paused": False}, "Resumed.")

@@ -17,10 +17,10 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     from functools import partial
 
     from gpuward import config
-    from gpuward.app import Agent
-    from gpuward.runtime import logs
-    from gpuward.runtime.errors import InputError, UserError
+    from gpuward.daemon.agent import Agent
     from gpuward.sim import story
+    from gpuward.util import logs
+    from gpuward.util.errors import InputError, UserError
 
     # Simulated faults must not reach a collector that the shell happens to name.
     environment = {name: value for name, value in os.environ.items() if "OTEL_" not in name}

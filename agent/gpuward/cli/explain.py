@@ -5,7 +5,7 @@ import click
 
 from gpuward.cli.completion import complete_reason
 from gpuward.cli.options import with_json, with_settings
-from gpuward.runtime.errors import InputError
+from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
     from gpuward.health.catalogue import Entry

@@ -7,7 +7,7 @@ from typing import TypeVar
 import click
 
 from gpuward.cli.completion import complete_setting
-from gpuward.runtime.errors import InputError
+from gpuward.util.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -74,7 +74,7 @@ def echo_json(result: object) -> None:
 
 
 def echo_text(text: str, *, err: bool = False) -> None:
-    from gpuward.runtime.logs import printable
+    from gpuward.util.logs import printable
 
     click.echo("\n".join(map(printable, text.split("\n"))), err=err)
 

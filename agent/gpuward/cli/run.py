@@ -12,11 +12,11 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     import asyncio
 
     from gpuward import config
-    from gpuward.runtime import logs
+    from gpuward.util import logs
 
     settings = config.load(config_file, assignments)
     logs.configure(settings.log.level, settings.log.format)
 
-    from gpuward.app import Agent
+    from gpuward.daemon.agent import Agent
 
     asyncio.run(Agent(settings).run())

@@ -18,7 +18,7 @@ def config() -> None:
 def check(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Exit with 0 if the settings are valid, and otherwise with 2 and the line to fix."""
     from gpuward.config.loader import load_with_origins
-    from gpuward.outputs import Destinations
+    from gpuward.outputs.registry import Destinations
 
     settings, origins = load_with_origins(config_file, assignments)
     Destinations(settings)

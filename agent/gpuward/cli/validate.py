@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpuward.cli.options import echo, read_duration, with_agent, with_json, with_settings
-from gpuward.runtime.errors import UserError
+from gpuward.util.errors import UserError
 
 if TYPE_CHECKING:
     from gpuward.config import Settings
@@ -36,7 +36,7 @@ def validate(
     It asks the running agent. With none, it checks the devices and runs the commands itself.
     """
     from gpuward import config
-    from gpuward.admin import protocol
+    from gpuward.daemon.admin import protocol
 
     deadline = time.monotonic() + read_duration("--wait", wait, "0s")
     settings = config.load(config_file, assignments)
@@ -75,8 +75,8 @@ def _poll(ask: Callable[[], "Validation"], deadline: float) -> "Validation":
 
 
 def _asking(url: str, ca_file: Path | None) -> Callable[[], "Validation"]:
-    from gpuward.client.agent import AgentClient
-    from gpuward.client.channels import HttpChannel
+    from gpuward.cli.client.agent import AgentClient
+    from gpuward.cli.client.channels import HttpChannel
     from gpuward.model.validation import Validation
 
     agent = AgentClient(HttpChannel(url, ca_file))
@@ -95,10 +95,10 @@ def _on_its_own(settings: "Settings", deadline: float) -> "Validation":
 
     from msgspec.structs import replace
 
-    from gpuward.app import Agent
     from gpuward.config import load
     from gpuward.config.values import Address
-    from gpuward.runtime import logs
+    from gpuward.daemon.agent import Agent
+    from gpuward.util import logs
 
     logs.configure("error", settings.log.format)
     settle = min(settings.validation.settle, max(deadline - time.monotonic(), 0) / 2)

@@ -14,8 +14,8 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 
 from gpuward import __version__
-from gpuward.cluster.errors import CONFLICT, NOT_FOUND, ApiError, Json
-from gpuward.runtime.errors import InputError
+from gpuward.cluster.api_types import CONFLICT, NOT_FOUND, ApiError, Json
+from gpuward.util.errors import InputError
 
 JSON = "application/json"
 TIMEOUTS = (5.0, 15.0)  # To connect, and to read.

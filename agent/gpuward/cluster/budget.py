@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import CONFLICT, ApiError, Json
+from gpuward.cluster.api_types import CONFLICT, ApiError, Json
 from gpuward.model.quarantine import Mode
 
 if TYPE_CHECKING:

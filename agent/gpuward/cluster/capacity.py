@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
-from gpuward.cluster.errors import Json
 from gpuward.model.devices import Vendor
 
 # HAMi also counts memory and cores, and NVIDIA's other resources are network cards.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import MERGE_PATCH, NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import MERGE_PATCH, NOT_FOUND, ApiError, Json
 from gpuward.model.quarantine import Mode
 
 if TYPE_CHECKING:

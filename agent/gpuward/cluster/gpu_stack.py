@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gpuward.cluster import gpu_operator, names
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 
 PATH = "/apis/apps/v1/daemonsets"
 

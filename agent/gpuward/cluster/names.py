@@ -4,7 +4,7 @@ import hashlib
 import re
 from urllib.parse import quote
 
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 
 UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"

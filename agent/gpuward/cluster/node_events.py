@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import CONFLICT, ApiError, Backoff, Json
+from gpuward.cluster.api_types import CONFLICT, ApiError, Backoff, Json
 from gpuward.model.events import TYPE_PREFIX, CloudEvent, EventType
-from gpuward.runtime.logs import Complaint, printable
-from gpuward.runtime.tasks import off_loop, wait_for_event
+from gpuward.util.logs import Complaint, printable
+from gpuward.util.tasks import off_loop, wait_for_event
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api

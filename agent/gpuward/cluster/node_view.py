@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 from gpuward.health.quarantine import is_fit
 from gpuward.model.cards import NodeRecord
 from gpuward.model.events import timestamp

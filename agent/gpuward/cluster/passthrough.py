@@ -16,7 +16,7 @@ from gpuward.cluster.workloads.tracker import Cluster
 from gpuward.health.state import BusScan
 from gpuward.model.devices import Vendor
 from gpuward.model.metrics import Measurement
-from gpuward.runtime.logs import Complaint
+from gpuward.util.logs import Complaint
 
 log = logging.getLogger(__name__)
 

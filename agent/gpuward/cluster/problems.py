@@ -1,7 +1,7 @@
 """What is wrong between the agent and the API server, in words."""
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.cluster.writer import Claim
 
 

@@ -15,8 +15,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.cluster import capacity, dra, fleet, names, node_view, taints, writer
+from gpuward.cluster.api_types import (
+    CONFLICT,
+    FORBIDDEN,
+    MERGE_PATCH,
+    STRATEGIC_PATCH,
+    ApiError,
+    Json,
+)
 from gpuward.cluster.budget import Budget, Limits
-from gpuward.cluster.errors import CONFLICT, FORBIDDEN, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Json
 from gpuward.cluster.node_view import Desired
 from gpuward.health import quarantine
 from gpuward.health.quarantine import (

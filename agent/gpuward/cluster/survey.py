@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gpuward.cluster import capacity, gpu_operator, gpu_stack, names, node_view, taint_keys
+from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
-from gpuward.cluster.errors import Json
 from gpuward.cluster.gpu_stack import DaemonSet, Part
 from gpuward.health.provisions import Surroundings
 from gpuward.model.devices import Device

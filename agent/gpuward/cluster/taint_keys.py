@@ -7,7 +7,7 @@ other than the defaults that is in use there, and any later agent or clean-up ca
 from collections.abc import Mapping
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 from gpuward.model.quarantine import DEFAULT_KEYS, Role
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from gpuward.cluster import dra, names, taint_keys
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 from gpuward.health.quarantine import DeviceTaint, DraDevice, Taint, Taints
 from gpuward.model.quarantine import Role
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import (
+from gpuward.cluster.api_types import (
     FORBIDDEN,
     GONE,
     NOT_FOUND,

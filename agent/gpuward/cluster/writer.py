@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 
 # How long a writer has to answer, and how long an answer is believed. Together they bound the time
 # that a dead writer holds up a live agent.

@@ -11,8 +11,8 @@ from gpuward.config import otel_variables
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import BARE
 from gpuward.model.secrets import HIDDEN
-from gpuward.runtime.errors import InputError
-from gpuward.runtime.text import read_text
+from gpuward.util.errors import InputError
+from gpuward.util.text import read_text
 
 if TYPE_CHECKING:
     from gpuward.config.yaml_text import Located

@@ -13,7 +13,7 @@ from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Policy
 from gpuward.model.quarantine import DEFAULT_KEYS, Role
 from gpuward.model.validation import SKIPPABLE_CHECKS
-from gpuward.runtime.errors import InputError
+from gpuward.util.errors import InputError
 
 
 class Http(Struct, frozen=True):

@@ -10,7 +10,7 @@ import yaml
 from gpuward.config import values
 from gpuward.config.loader import without_logins
 from gpuward.config.schema import KEYS, Settings
-from gpuward.runtime.logs import printable
+from gpuward.util.logs import printable
 
 
 def as_tree(settings: Settings) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import yaml
 
-from gpuward.runtime.errors import InputError
+from gpuward.util.errors import InputError
 
 MAX_DEPTH = 12
 MAX_NODES = 20_000

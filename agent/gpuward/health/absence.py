@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from gpuward.health import identity, presence
 from gpuward.health.debounce import Evidence, Timing, observe
-from gpuward.health.draft import Draft
 from gpuward.health.lifecycle import INIT_FAILED, MISSING
 from gpuward.health.state import Scene
+from gpuward.health.transition import Draft
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState

@@ -7,11 +7,11 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from gpuward.health import learning, stragglers
+from gpuward.health import baselines, stragglers
 from gpuward.health.checks import DCU_SENSORS, HW_SLOWDOWN, SLOWDOWN_CAUSES, UNDER_LOAD
 from gpuward.health.coverage import JUDGED_BY
-from gpuward.health.draft import Draft
 from gpuward.health.state import Calm, HealthState, Moment, Scene
+from gpuward.health.transition import Draft
 from gpuward.model.devices import Vendor
 from gpuward.model.metrics import SLOTS
 
@@ -44,7 +44,7 @@ def signature(scene: Scene) -> object:
             sample.device,
             sample.status,
             sample.code,
-            learning.load_of(sample.values) >= UNDER_LOAD,
+            baselines.load_of(sample.values) >= UNDER_LOAD,
             b"".join(_JUDGED[sample.device.vendor](memoryview(sample.values))),
         )
         for sample in scene.samples.values()
@@ -54,21 +54,21 @@ def signature(scene: Scene) -> object:
 
 def pass_over(state: HealthState, scene: Scene, seen: object, now: Moment) -> HealthState | None:
     """The next state, if it takes no full pass."""
-    calm, baselines = state.calm, state.memory.baselines
+    calm, known = state.calm, state.memory.baselines
     if calm is None or now.uptime >= calm.until or calm.signature != seen:
         return None
     watches, answering = {}, []
     for key, watch in state.watches.items():
         sample = scene.samples[key]
         values = sample.values
-        is_a_new_best = values[learning.CLOCK] > learning.CLEARLY_FASTER * baselines[key].busy_clock
-        if values[learning.ENERGY] < watch.energy or (
-            is_a_new_best and learning.load_of(values) >= learning.BUSY
+        is_a_new_best = values[baselines.CLOCK] > baselines.CLEARLY_FASTER * known[key].busy_clock
+        if values[baselines.ENERGY] < watch.energy or (
+            is_a_new_best and baselines.load_of(values) >= baselines.BUSY
         ):
             return None
-        watches[key] = replace(watch, energy=values[learning.ENERGY], read_at=sample.read_at)
+        watches[key] = replace(watch, energy=values[baselines.ENERGY], read_at=sample.read_at)
         answering.append(sample)
-    return None if stragglers.find(answering, baselines) else replace(state, watches=watches)
+    return None if stragglers.find(answering, known) else replace(state, watches=watches)
 
 
 def after_full_pass(before: HealthState, draft: Draft, seen: object) -> Calm:

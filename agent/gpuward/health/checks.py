@@ -5,10 +5,10 @@ An absent reading is NaN, which fails every comparison, so a check that lacks on
 
 from math import ceil
 
-from gpuward.health import learning, link_checks, rates
+from gpuward.health import baselines, link_checks, rates
 from gpuward.health.debounce import Evidence, Finding
-from gpuward.health.lines import RECOVERY_REASONS, UNKNOWN_RECOVERY
 from gpuward.health.look import Check, Look
+from gpuward.health.xid_rules import RECOVERY_REASONS, UNKNOWN_RECOVERY
 from gpuward.model.devices import Vendor
 from gpuward.model.metrics import slot
 
@@ -50,7 +50,7 @@ def _recovery_action(action: int) -> Check:
         value = look.watch.recovery_action
         if value != action:
             return False if value == 0 else None
-        if look.values[learning.RECOVERY_ACTION] != action:
+        if look.values[baselines.RECOVERY_ACTION] != action:
             return Evidence("NVML answers calls with error 16, reset required")
         return Evidence(f"recovery action {action}")
 
@@ -65,7 +65,7 @@ def unknown_recovery_action(look: Look) -> Finding:
 
 
 def uncorrected_errors(look: Look) -> Finding:
-    count, known = look.values[learning.UNCORRECTED], look.baseline.uncorrected
+    count, known = look.values[baselines.UNCORRECTED], look.baseline.uncorrected
     if not count > (known or 0):
         return None  # A count of zero proves no repair: a driver reload resets it.
     if known is None:
@@ -74,7 +74,7 @@ def uncorrected_errors(look: Look) -> Finding:
 
 
 def retired_pages(look: Look) -> Finding:
-    double_bit = look.values[learning.RETIRED_UNCORRECTED]
+    double_bit = look.values[baselines.RETIRED_UNCORRECTED]
     total = double_bit + look.values[RETIRED_CORRECTED]
     if total >= MOST_RETIRED_PAGES:
         return Evidence(f"{total:.0f} pages are retired")
@@ -137,11 +137,11 @@ def pcie_replays(look: Look) -> Finding:
 
 def _pcie_width(*, has_been_wider: bool) -> Check:
     def check(look: Look) -> Finding:
-        width, most = look.values[learning.WIDTH], look.values[MAX_WIDTH]
+        width, most = look.values[baselines.WIDTH], look.values[MAX_WIDTH]
         widest, accepted = look.baseline.widest, look.baseline.accepted_width
         if width >= max(most, widest) or (width >= accepted > 0 and not has_been_wider):
             return False
-        if not (width > 0 and learning.load_of(look.values) >= UNDER_LOAD):
+        if not (width > 0 and baselines.load_of(look.values) >= UNDER_LOAD):
             return None  # Idle links narrow to save power.
         if has_been_wider:
             text = f"{width:.0f} PCIe lanes under load, where it has had {widest:.0f}"

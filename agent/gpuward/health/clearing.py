@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpuward.health import incidents, inventory, lifecycle
-from gpuward.health.draft import Draft
-from gpuward.health.learning import ECC_REASONS
+from gpuward.health.baselines import ECC_REASONS
 from gpuward.health.lifecycle import INIT_FAILED, MISSING
 from gpuward.health.state import Baseline
+from gpuward.health.transition import Draft
 from gpuward.model.cards import Clearing
 from gpuward.model.faults import NODE, Fault, fault_key
 

@@ -1,6 +1,6 @@
 """For every reading that is exported: the faults that judge it, or why none does."""
 
-from gpuward.health.lines import RECOVERY_REASONS, UNKNOWN_RECOVERY
+from gpuward.health.xid_rules import RECOVERY_REASONS, UNKNOWN_RECOVERY
 
 _STRAGGLERS = ("straggler-clock", "straggler-power", "straggler-thermal")
 _FABRIC = ("fabric-failed", "fabric-limited")

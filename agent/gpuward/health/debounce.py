@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from gpuward.health import lifecycle
 from gpuward.health.catalogue import Entry
-from gpuward.health.draft import Draft
 from gpuward.health.state import Track
+from gpuward.health.transition import Draft
 from gpuward.model.faults import Clears, Fault, Origin, Severity, fault_key, rank
 
 

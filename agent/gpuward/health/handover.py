@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpuward.health import clearing, identity, incidents, inventory, lifecycle
-from gpuward.health.draft import Draft
 from gpuward.health.lifecycle import MISSING
 from gpuward.health.state import Baseline, Memory
+from gpuward.health.transition import Draft
 from gpuward.model.cards import KnownCard, NodeRecord
 from gpuward.model.devices import Vendor, address_of
 from gpuward.model.faults import (

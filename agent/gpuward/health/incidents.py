@@ -10,8 +10,8 @@ import zlib
 
 from msgspec.structs import replace
 
-from gpuward.health.draft import Draft
 from gpuward.health.state import Card, Case, Repair
+from gpuward.health.transition import Draft
 from gpuward.model.faults import Action, Fault, Incident, Origin, Scope, Severity, rank
 
 # Symptoms show within seconds of their cause, but some must last for minutes before they count.

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from gpuward.health import identity, incidents, learning, lifecycle
-from gpuward.health.draft import Draft
+from gpuward.health import baselines, identity, incidents, lifecycle
 from gpuward.health.identity import Census, Fate
 from gpuward.health.lifecycle import MISSING
 from gpuward.health.state import Card, Scene
+from gpuward.health.transition import Draft
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import address_of
 from gpuward.model.faults import Fault, Origin, Severity
@@ -51,7 +51,7 @@ def _follow_cards(draft: Draft, census: Census, before: dict[str, KnownCard]) ->
             watches.pop(subject, None)
             memory.baselines.pop(subject, None)  # Its links and lanes were those of its old slot.
             if census.fates[subject] is Fate.MOVED:
-                learning.forget_links_to(draft, subject)
+                baselines.forget_links_to(draft, subject)
                 watches.pop(census.subjects[subject], None)
     is_another_machine = Fate.FOREIGN in census.fates.values() and not (
         {Fate.SAME, Fate.MOVED} & {census.fates[key] for key in before if not before[key].is_new}
@@ -181,7 +181,7 @@ def forget(draft: Draft, subject: str) -> None:
     draft.state.absent -= {subject}
     draft.state.missing -= {subject}
     if card:
-        learning.forget_links_to(draft, card.slot)
+        baselines.forget_links_to(draft, card.slot)
 
 
 def forget_unidentified(draft: Draft) -> None:

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from gpuward.health import incidents
 from gpuward.health.catalogue import Entry
-from gpuward.health.draft import Draft
 from gpuward.health.remedies import with_remedy
+from gpuward.health.transition import Draft
 from gpuward.model.cards import Clearing
 from gpuward.model.devices import Vendor
 from gpuward.model.events import EventType, HealthEvent

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuward.health import learning, rates
+from gpuward.health import baselines, rates
 from gpuward.health.debounce import Evidence, Finding
 from gpuward.health.look import Look
 from gpuward.model.metrics import slot
@@ -19,8 +19,8 @@ BRIDGED = re.compile(r"PCIE|NVL|RTX|QUADRO|TITAN|\bA[34]0\b", re.IGNORECASE)
 
 
 def _down(sample: Sample) -> int:
-    down = learning.links_at(sample, 0, learning.FIRST_LINK[sample.device.vendor])
-    return down and down & ~learning.links_at(sample, 1, FIRST_ASLEEP)
+    down = baselines.links_at(sample, 0, baselines.FIRST_LINK[sample.device.vendor])
+    return down and down & ~baselines.links_at(sample, 1, FIRST_ASLEEP)
 
 
 def _numbers(mask: int) -> list[int]:
@@ -31,19 +31,19 @@ def _leading_to(look: Look, links: int, subjects: list[str]) -> int:
     return sum(
         1 << link
         for link in _numbers(links)
-        if any(learning.could_lead_to(look.sample, link, subject) for subject in subjects)
+        if any(baselines.could_lead_to(look.sample, link, subject) for subject in subjects)
     )
 
 
 def links(look: Look) -> Finding:
     neighbours = look.neighbours
-    if look.values[learning.MIG] == 1 or neighbours.partitioned:
+    if look.values[baselines.MIG] == 1 or neighbours.partitioned:
         return False  # Its links are down by design.
     down = _down(look.sample)
     dropped = down & look.baseline.links
     if ours := dropped & ~_leading_to(look, dropped, neighbours.away):
         return _was_up(look, ours)
-    working = look.watch.links | learning.links_at(look.sample, 1, FIRST_ASLEEP)
+    working = look.watch.links | baselines.links_at(look.sample, 1, FIRST_ASLEEP)
     if look.baseline.links & ~working or not (working or down):
         return None  # It cannot be read, or its far end is a card that is lost or being reset.
     return bool(down) and _fewer_than_its_peers(look, down)
@@ -51,15 +51,15 @@ def links(look: Look) -> Finding:
 
 def _was_up(look: Look, dropped: int) -> Evidence:
     others = [one for one in look.neighbours.answering if one is not look.sample]
-    baselines = look.neighbours.baselines
+    known = look.neighbours.baselines
     worse = [
         one.device.key
         for one in others
-        if (_down(one) & baselines[one.device.key].links).bit_count() > dropped.bit_count()
+        if (_down(one) & known[one.device.key].links).bit_count() > dropped.bit_count()
     ]
     in_this_boot = dropped & look.baseline.links_this_boot
     # No link on any card since the boot looks like a setting of the driver.
-    is_turned_off = not (in_this_boot or look.watch.links or any(map(learning.links_up, others)))
+    is_turned_off = not (in_this_boot or look.watch.links or any(map(baselines.links_up, others)))
     when = "was up" if in_this_boot else "was up before the last reboot"
     return Evidence(
         f"{when}, and is down: link {', '.join(map(str, _numbers(dropped)))}",
@@ -79,9 +79,9 @@ def _fewer_than_its_peers(look: Look, down: int) -> Finding:
         for peer in neighbours.answering
         if peer is not look.sample
         and peer.device.model == device.model
-        and peer.values[learning.MIG] != 1
+        and peer.values[baselines.MIG] != 1
     ]
-    fully_linked = [peer for peer in peers if learning.links_up(peer) and not _down(peer)]
+    fully_linked = [peer for peer in peers if baselines.links_up(peer) and not _down(peer)]
     excused = _leading_to(look, down, [*neighbours.away, *neighbours.unlinked])
     if excused == down or 2 * len(fully_linked) <= len(peers):
         return False
@@ -107,11 +107,11 @@ def nvlink_errors(look: Look) -> Finding:
 
 
 def fabric(look: Look) -> Finding:
-    state, status = look.values[learning.FABRIC_STATE], look.values[learning.FABRIC_STATUS]
-    health = look.values[learning.FABRIC_HEALTH]
-    if state < learning.FABRIC_COMPLETED:
+    state, status = look.values[baselines.FABRIC_STATE], look.values[baselines.FABRIC_STATUS]
+    health = look.values[baselines.FABRIC_HEALTH]
+    if state < baselines.FABRIC_COMPLETED:
         # The driver suspends registration under MIG.
-        if look.neighbours.partitioned or look.values[learning.MIG] == 1:
+        if look.neighbours.partitioned or look.values[baselines.MIG] == 1:
             return False
         progress = "has not started" if state == FABRIC_NOT_STARTED else "is in progress"
         text = f"fabric registration {progress}"
@@ -126,14 +126,14 @@ def fabric(look: Look) -> Finding:
 
 
 def fabric_capacity(look: Look) -> Finding:
-    state, status = look.values[learning.FABRIC_STATE], look.values[learning.FABRIC_STATUS]
-    health = look.values[learning.FABRIC_HEALTH]
+    state, status = look.values[baselines.FABRIC_STATE], look.values[baselines.FABRIC_STATUS]
+    health = look.values[baselines.FABRIC_HEALTH]
     if health == FABRIC_LIMITED:
         return Evidence("the driver says that the fabric's capacity is limited")
-    if health > FABRIC_LIMITED or state > learning.FABRIC_COMPLETED:
+    if health > FABRIC_LIMITED or state > baselines.FABRIC_COMPLETED:
         which = f"health {health:.0f}" if health > FABRIC_LIMITED else f"state {state:.0f}"
         return Evidence(f"the driver gives the fabric {which}, which gpuward does not know")
-    if status == NOT_SUPPORTED and look.values[learning.MIG] != 1:
+    if status == NOT_SUPPORTED and look.values[baselines.MIG] != 1:
         return Evidence("registration ended as not supported, as it does for a degraded GPU")
     is_rated = health > 0 or not look.baseline.rates_fabric
     return False if state > 0 and status >= 0 and is_rated else None

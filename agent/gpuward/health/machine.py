@@ -19,8 +19,8 @@ from gpuward.health import (
     recovery,
     signals,
 )
-from gpuward.health.draft import Draft, Step
 from gpuward.health.state import BusScan, HealthState, Memory, Moment, Policy, Scene, suspects_in
+from gpuward.health.transition import Draft, Step
 from gpuward.model.cards import Clearing, NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverReport, DriverState

@@ -1,20 +1,20 @@
 """Runs the polled checks over the devices that answer."""
 
-from gpuward.health import learning, presence, stragglers
+from gpuward.health import baselines, presence, stragglers
 from gpuward.health.checks import CHECKS
 from gpuward.health.debounce import Timing, observe
-from gpuward.health.draft import Draft
 from gpuward.health.look import Look, Neighbours
 from gpuward.health.state import Scene
+from gpuward.health.transition import Draft
 from gpuward.model.devices import Vendor
 from gpuward.model.readings import Sample
 
 
 def check_readings(draft: Draft, scene: Scene, answering: dict[str, Sample]) -> None:
     memory = draft.memory
-    learning.note_unlinked(draft, scene)
+    baselines.note_unlinked(draft, scene)
     for key, sample in answering.items():
-        learning.learn(draft, key, sample)
+        baselines.learn(draft, key, sample)
     behind = stragglers.find(answering.values(), memory.baselines)
     troubled = {fault.subject for fault in draft.faults.values()} | {key for key, _ in behind}
     neighbours = {vendor: _neighbours(draft, scene, vendor) for vendor in scene.drivers}

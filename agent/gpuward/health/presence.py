@@ -5,8 +5,8 @@ from math import isnan
 from msgspec.structs import replace
 
 from gpuward.health.debounce import Evidence, Finding, Timing, observe
-from gpuward.health.draft import Draft
 from gpuward.health.state import Scene, Sight
+from gpuward.health.transition import Draft
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.faults import NODE

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from gpuward.health import lifecycle
-from gpuward.health.draft import Draft
 from gpuward.health.lifecycle import INIT_FAILED, MISSING
-from gpuward.health.lines import ACTIONS_THAT_MEAN_A_RESET, RECOVERY_REASONS
 from gpuward.health.state import Scene
+from gpuward.health.transition import Draft
+from gpuward.health.xid_rules import ACTIONS_THAT_MEAN_A_RESET, RECOVERY_REASONS
 from gpuward.model.faults import NODE, Clears, Fault, fault_key
 from gpuward.model.metrics import slot
 

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from gpuward.health import clearing, lifecycle, lines, recovery
+from gpuward.health import clearing, lifecycle, recovery, xid_rules
 from gpuward.health.catalogue import Entry
 from gpuward.health.debounce import Evidence, as_borne_out
-from gpuward.health.draft import Draft
 from gpuward.health.lifecycle import INIT_FAILED
 from gpuward.health.state import Baseline, Unpaired, count_key
+from gpuward.health.transition import Draft
 from gpuward.model.faults import Clears, Severity, fault_key
 from gpuward.model.signals import Kind, Signal
 
@@ -27,7 +27,7 @@ def take(draft: Draft, signal: Signal) -> None:
     if signal.kind is Kind.BOOT:
         memory.hearsay.clear()
         return
-    if lines.is_follow_up(signal):
+    if xid_rules.is_follow_up(signal):
         return
     key = count_key(signal)
     is_echo = signal.kind is Kind.XID and not signal.historic and _pair(draft, key, signal)
@@ -88,7 +88,7 @@ def _fill_in_evidence(draft: Draft, line: Signal) -> None:
 
 
 def judge(draft: Draft, signal: Signal) -> None:
-    subject, entry = signal.subject, lines.entry_for(signal, draft.policy.catalogue)
+    subject, entry = signal.subject, xid_rules.entry_for(signal, draft.policy.catalogue)
     key, evidence = (
         fault_key(subject, entry.reason),
         signal.text or EVENT_EVIDENCE.format(signal.code),
@@ -133,7 +133,7 @@ def _has_a_failed_card(draft: Draft, subject: str) -> bool:
 def _note_what_the_driver_awaits(draft: Draft, signal: Signal) -> None:
     """So that a reset shows, even if it was over before the card could be read."""
     subject, baselines = signal.subject, draft.memory.baselines
-    change = lines.recovery_change(signal)
+    change = xid_rules.recovery_change(signal)
     if change and change[1] == 0:
         recovery.action_returned_to_none(draft, subject, change[0])
     elif subject in draft.state.watches or not draft.is_real(subject):
@@ -181,7 +181,7 @@ def follow_up(draft: Draft) -> None:
 
 
 def _weigh_hearsay(draft: Draft, key: str, signal: Signal) -> None:
-    entry = lines.entry_for(signal, draft.policy.catalogue)
+    entry = xid_rules.entry_for(signal, draft.policy.catalogue)
     if _is_confirmed(draft, signal, entry):
         del draft.memory.hearsay[key]
         judge(draft, replace(signal, historic=False))
@@ -205,7 +205,7 @@ def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: Entry) -> str | 
     baseline = draft.memory.baselines.get(signal.subject)
     if Clears.RESET not in entry.clears:
         is_ours = baseline is not None or signal.kind is Kind.SXID
-        is_polled = signal.code == lines.RECOVERY_XID
+        is_polled = signal.code == xid_rules.RECOVERY_XID
         return "only a reboot ends it" if is_ours and not is_polled else None
     is_blind = baseline is not None and not baseline.reports_recovery
     return "this driver cannot show a reset" if is_blind else None

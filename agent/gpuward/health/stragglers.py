@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from statistics import median
 
+from gpuward.health.baselines import BUSY, CLOCK, load_of
 from gpuward.health.debounce import Evidence
-from gpuward.health.learning import BUSY, CLOCK, load_of
 from gpuward.health.state import Baseline
 from gpuward.model.metrics import THROTTLE_REASONS, slot
 from gpuward.model.readings import Sample

@@ -12,12 +12,12 @@ from gpuward.model.devices import PciFunction, Vendor
 from gpuward.model.drivers import DriverReport
 from gpuward.model.metrics import PAUSED, PCI_DEVICES, Measurement
 from gpuward.model.readings import Sample
-from gpuward.runtime.errors import UserError
-from gpuward.runtime.tasks import off_loop
+from gpuward.sources.host.pci import PciBus
 from gpuward.sources.libraries import Locator
 from gpuward.sources.nvidia import fabric_manager
-from gpuward.sources.pci import PciBus
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
+from gpuward.util.errors import UserError
+from gpuward.util.tasks import off_loop
 
 SCAN_SECONDS = 5.0
 RELEASE_PATIENCE = 10.0

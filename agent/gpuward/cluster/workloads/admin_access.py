@@ -6,7 +6,7 @@ The kubelet lists it like any other, and only the ResourceClaim tells them apart
 
 from collections.abc import Container, Mapping
 
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 from gpuward.cluster.workloads.claims import ClaimName, Result
 from gpuward.cluster.workloads.grants import Grant
 from gpuward.cluster.workloads.pods import PodName

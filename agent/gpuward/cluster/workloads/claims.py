@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from gpuward.cluster import dra
-from gpuward.cluster.errors import FORBIDDEN, NOT_FOUND, ApiError, Json
-from gpuward.runtime.logs import Complaint
-from gpuward.runtime.tasks import off_loop
+from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
+from gpuward.util.logs import Complaint
+from gpuward.util.tasks import off_loop
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api

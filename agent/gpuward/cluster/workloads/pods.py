@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuward.cluster import names
-from gpuward.cluster.errors import Json
+from gpuward.cluster.api_types import Json
 from gpuward.model.workloads import Workload
 
 _HAMI = re.compile(r"hami\.io/(?:vgpu|dcu|hcu)-devices-allocated")

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import GPU_DRIVER, Offer
-from gpuward.cluster.errors import Json
 from gpuward.cluster.workloads import admin_access, grants, pods
 from gpuward.cluster.workloads.claims import Claims
 from gpuward.cluster.workloads.ledger import Ledger, Use, holders_by_device, owner_of
 from gpuward.model.metrics import KUBELET_UP, Measurement
 from gpuward.model.readings import Sample
 from gpuward.model.workloads import Holding, Tenancy
-from gpuward.runtime.logs import Complaint
-from gpuward.runtime.tasks import IMPORTING, off_loop, wait_for_event
+from gpuward.util.logs import Complaint
+from gpuward.util.tasks import IMPORTING, off_loop, wait_for_event
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from gpuward.model.metrics import KERNEL_LOG_OVERRUNS, KERNEL_LOG_UP, Measurement
 from gpuward.model.signals import LogPosition, Signal
-from gpuward.runtime.logs import Complaint
-from gpuward.runtime.tasks import off_loop
 from gpuward.sources.kernel_log import readers
+from gpuward.util.logs import Complaint
+from gpuward.util.tasks import off_loop
 
 log = logging.getLogger(__name__)
 

@@ -22,10 +22,10 @@ from gpuward._fast.snapshot import Snapshot, record_crashes
 from gpuward.model.devices import MAX_DEVICES, Vendor
 from gpuward.model.metrics import SLOTS
 from gpuward.model.readings import PEERS, Periods
-from gpuward.runtime import memory
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, UnavailableError
 from gpuward.sources.sampler.device_task import DeviceTask
+from gpuward.util import memory
 
 # Together well inside the 5 s that a stop may take.
 THREADS_GRACE = 2.0

@@ -13,8 +13,8 @@ import msgspec
 
 from gpuward._fast.snapshot import Snapshot, new_memory
 from gpuward.model.metrics import SLOTS
-from gpuward.runtime.tasks import off_loop
 from gpuward.sources.sampler import protocol
+from gpuward.util.tasks import off_loop
 
 # Killing a client in mid-call can freeze a GPU, so a sampler gets time to close its library.
 STOP_GRACE = 4.0

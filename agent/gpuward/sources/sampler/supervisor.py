@@ -20,12 +20,12 @@ from gpuward.model.metrics import SAMPLER_CRASHES, SAMPLER_UP, Measurement
 from gpuward.model.readings import Sample, Status
 from gpuward.model.return_codes import Meaning, return_code
 from gpuward.model.signals import Kind, Signal
-from gpuward.runtime.logs import Complaint
-from gpuward.runtime.tasks import off_loop, wait_for_event
 from gpuward.sources.libraries import Locator, NotFoundError
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.child import Child
 from gpuward.sources.sampler.roster import Roster
+from gpuward.util.logs import Complaint
+from gpuward.util.tasks import off_loop, wait_for_event
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,94 @@
+"""Finding the agent, and asking it."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from gpuward.cli.client.answers import Events, Status
+from gpuward.cli.client.channels import Channel, HttpChannel, SocketChannel
+from gpuward.config import Settings
+from gpuward.config.values import Address
+from gpuward.daemon.admin import protocol
+from gpuward.outputs.http.paths import EVENTS, RECORDING, STATUS
+from gpuward.util.errors import InputError, UserError
+from gpuward.util.text import read_text
+
+T = TypeVar("T")
+
+LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class AgentClient:
+    """Raises UserError where no agent answers."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    @classmethod
+    def find(cls, settings: Settings, url: str | None, ca_file: Path | None) -> "AgentClient":
+        return cls(HttpChannel(url, ca_file) if url else _Local(settings, ca_file))
+
+    def status(self, *, trends: bool = False) -> Status:
+        return self._ask(Status, STATUS, trends="1" * trends)
+
+    def whole_status(self) -> tuple[Status, dict[str, Any]]:
+        """Typed, and as it came."""
+        body = self._channel.get(STATUS, "")
+        return self._decode(body, Status), self._decode(body, dict[str, Any])
+
+    def events(self, after: str = "") -> Events:
+        return self._ask(Events, EVENTS, after=after)
+
+    def recording(self, event_id: str) -> dict[str, Any]:
+        return self._ask(dict[str, Any], RECORDING, event=event_id)
+
+    def _ask(self, kind: type[T], path: str, **query: str) -> T:
+        given = {name: value for name, value in query.items() if value}
+        return self._decode(self._channel.get(path, urlencode(given)), kind)
+
+    def _decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except (ValueError, msgspec.DecodeError) as error:
+            raise UserError(
+                f"what answers at {self._channel.where} is no agent of this version ({error})"
+            ) from None
+
+
+class _Local:
+    """The admin socket, which needs no password, and failing that the port in the settings."""
+
+    where = "this machine"
+
+    def __init__(self, settings: Settings, ca_file: Path | None) -> None:
+        self._settings, self._ca_file = settings, ca_file
+
+    def get(self, path: str, query: str) -> bytes:
+        channel = self._choose()  # Each time, since an agent may come and go.
+        self.where = channel.where
+        return channel.get(path, query)
+
+    def _choose(self) -> Channel:
+        folder, (host, port) = self._settings.state_dir, self._settings.http.listen
+        may_ask = os.access(folder / protocol.SOCKET_NAME, os.W_OK)
+        if port == 0 or (may_ask and protocol.is_listening(folder)):
+            return SocketChannel(folder)
+        address = Address(LOOPBACK.get(host, host), port)
+        if certificate := _certificate_in(self._settings.http.web_config_file):
+            # It is made out to the node's name, and not to loopback.
+            return HttpChannel(f"https://{address}", self._ca_file or certificate, check_name=False)
+        return HttpChannel(f"http://{address}", None)
+
+
+def _certificate_in(web_config: Path | None) -> Path | None:
+    from gpuward.config import yaml_text
+
+    with contextlib.suppress(InputError, LookupError, TypeError):
+        if web_config:
+            tree: Any = yaml_text.plain(yaml_text.parse(read_text(web_config, ""), "").value)
+            return web_config.parent / str(tree["tls_server_config"]["cert_file"])
+    return None

@@ -1,0 +1,1 @@
+"""`gpuward compat`: for those who come from dcgm-exporter."""

@@ -1,0 +1,1 @@
+"""`gpuward fleet`: the whole cluster, from a workstation."""

@@ -1,0 +1,69 @@
+"""Feeds one host's signals to the health machine."""
+
+from msgspec.structs import replace
+
+from gpuward.health import machine
+from gpuward.health.machine import Step
+from gpuward.health.state import Moment, Policy
+from gpuward.health.xid_rules import is_follow_up
+from gpuward.model.events import EventType, HealthEvent
+from gpuward.model.faults import Fault, Severity
+from gpuward.model.signals import Kind, Signal
+
+# A log's times come in too many forms to trust, so the clock stands still.
+NO_TIME = Moment(0, 0)
+# Health counts the lines that have no code, but no verdict takes more of them than this.
+MOST_REPEATS = 10
+
+
+class Node:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = replace(policy, has_readings=False)
+        self._state = machine.start(None, "0", policy, NO_TIME).state
+        # A storm repeats one report, and after a few a repeat decides nothing new.
+        self._repeats_left: dict[tuple[str, str], int] = {}
+        self.has_reported_in_this_boot = False
+        self.counts: dict[tuple[str, str], int] = {}
+        self.raised: dict[tuple[str, str, Severity], tuple[int, Fault]] = {}
+
+    @property
+    def would_taint(self) -> bool:
+        return any(severity is Severity.FAILED for _, _, severity in self.raised)
+
+    @property
+    def standing(self) -> tuple[Fault, ...]:
+        return self._state.verdict.faults
+
+    def reboot(self, line: int) -> list[HealthEvent]:
+        self.has_reported_in_this_boot = False
+        step = machine.start(self._state.memory, str(line), self._policy, NO_TIME)
+        return self._adopt(step, line) + self._assume_repaired(line)
+
+    def take(self, signal: Signal, line: int) -> list[HealthEvent]:
+        self.has_reported_in_this_boot = True
+        key = signal.subject, signal.name
+        if self._repeats_left.get(key) == 0:
+            self.counts[key] += 1
+            return []
+        if not is_follow_up(signal):
+            self.counts[key] = self.counts.get(key, 0) + 1
+        if signal.kind is Kind.REPORT:
+            self._repeats_left[key] = self._repeats_left.get(key, MOST_REPEATS) - 1
+        elif signal.kind is Kind.XID and not self._policy.catalogue[signal.name].by_line:
+            self._repeats_left[key] = 0
+        events = self._adopt(machine.on_signals(self._state, [signal], self._policy, NO_TIME), line)
+        if any(fault.was_reset for fault in self.standing):
+            events += self._assume_repaired(line)
+        return events
+
+    def _assume_repaired(self, line: int) -> list[HealthEvent]:
+        self._repeats_left.clear()
+        return self._adopt(machine.assume_checks_pass(self._state, self._policy, NO_TIME), line)
+
+    def _adopt(self, step: Step, line: int) -> list[HealthEvent]:
+        self._state = step.state
+        for event in step.events:
+            if event.type is EventType.RAISED:
+                fault = event.fault
+                self.raised.setdefault((fault.subject, fault.reason, fault.severity), (line, fault))
+        return list(step.events)

@@ -1,0 +1,85 @@
+"""Takes the kernel's lines out of one line of a saved log: plain, JSON, or a journal's field."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from gpuward.cli.replay import wrappers
+from gpuward.cli.replay.fields import KernelLine, described_by
+from gpuward.cli.replay.saved_log import Block
+
+# Members that hold a command's output as it was: Docker's, logcli's, ansible's and EC2's console.
+_OUTPUT_KEYS = ("log", "line", "stdout", "Output", "output")
+# Any program's JSON log has these, so something else must say that it is the kernel's.
+_MESSAGE_KEYS = ("message", "msg")
+_NESTED_KEYS = ("labels", "kubernetes", "host")
+
+# journalctl's export, verbose and json-pretty forms give each field a line.
+_JOURNAL_MESSAGE = re.compile(r'\s*(?:MESSAGE=|"MESSAGE" ?:)')
+_JOURNAL_FIELD = re.compile(r'^[ \t]*"?([A-Z_]+)(?:=|" ?: ?")([^"\r\n]*)', re.MULTILINE)
+_BETWEEN_ENTRIES = re.compile(r"\n(?:(?=\r?\n)|[ \t]*[{}]|[^\n\[]{0,64}\[s=)")
+_ENTRY_BYTES = 8192
+_JSON_STRING = re.compile(r'\s*(?P<key>"\w+" ?: ?)?(?P<value>".*"),?\s*')
+
+# What is not the kernel's stays plain text.
+Found = list[KernelLine | str]
+
+
+def lines_in(line: str, block: Block, offset: int) -> Found:
+    line = line.lstrip("\ufeff\ufffd\x1e\r")
+    if plain := wrappers.kernel_line(line):
+        return [plain]
+    if _JOURNAL_MESSAGE.match(line):
+        return _in_record(_journal_entry(line, *block.around(offset, _ENTRY_BYTES))) or [line]
+    if tools := wrappers.before_json(line):
+        return [
+            found if isinstance(found, str) else wrappers.wrapped_in(tools, found) or line
+            for found in _in_record(_decoded(line[tools.end() :].rstrip().rstrip(",")))
+        ] or [line]
+    if string := _JSON_STRING.fullmatch(line):  # A member or an item of indented JSON.
+        key = string["key"] or '"message":'
+        return _in_record(_decoded(f"{{{key}{string['value']}}}")) or [line]
+    if heading := wrappers.ANSIBLE_ONE_LINE.match(line):
+        output = line[heading.end() :].replace("\\n", "\n")
+        return _in_record({"stdout": output}) or [line]
+    return [line]
+
+
+def _decoded(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return {}
+
+
+def _journal_entry(line: str, earlier: str, later: str) -> dict[str, Any]:
+    entry = _BETWEEN_ENTRIES.split(earlier)[-1] + _BETWEEN_ENTRIES.split(later, maxsplit=1)[0]
+    fields: dict[str, Any] = dict(_JOURNAL_FIELD.findall(entry))
+    field = line.strip()
+    if field.startswith("MESSAGE="):
+        return fields | {"MESSAGE": field.removeprefix("MESSAGE=")}
+    return fields | _decoded(f"{{{field.rstrip(',')}}}")
+
+
+def _in_record(record: Mapping[str, Any]) -> Found:
+    key = next((key for key in ("MESSAGE", *_OUTPUT_KEYS, *_MESSAGE_KEYS) if key in record), "")
+    text = record.get(key)
+    if isinstance(text, list):
+        with contextlib.suppress(TypeError, ValueError):
+            text = bytes(text).decode(errors="replace")
+    if not isinstance(text, str):
+        return []
+    fields = {name: value for name, value in record.items() if not isinstance(value, dict)}
+    for name in _NESTED_KEYS:
+        if isinstance(nested := record.get(name), dict):
+            fields |= {name: nested.get("name"), **nested}
+    found: Found = []
+    for part in text.split("\n") if key in _OUTPUT_KEYS else [text]:
+        if wrappers.START.search(part):
+            line = wrappers.kernel_line(part)
+            line = line and described_by(fields, line)
+            found.append(line if line and (line.is_marked or key not in _MESSAGE_KEYS) else part)
+    return found

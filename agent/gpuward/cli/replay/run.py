@@ -1,0 +1,103 @@
+"""Goes through a saved log, and judges each of its hosts by itself."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuward.cli.replay.fields import KernelLine
+from gpuward.cli.replay.hosts import Hosts
+from gpuward.cli.replay.node import Node
+from gpuward.cli.replay.passed_over import PassedOver
+from gpuward.cli.replay.records import lines_in
+from gpuward.cli.replay.saved_log import Block, SavedLog
+from gpuward.cli.replay.wrappers import JOURNAL_BOOT
+from gpuward.health.state import Policy
+from gpuward.model.events import HealthEvent
+from gpuward.model.signals import Signal
+from gpuward.sources.kernel_log.parser import BOOT_BANNER, Parser
+from gpuward.util.errors import InputError
+
+MOST_HOSTS = 20_000
+
+
+class Seen(NamedTuple):
+    line: int
+    host: str
+    signal: Signal
+
+
+class Happened(NamedTuple):
+    """`when` is the time as its line gives it. With no event, it is a reboot."""
+
+    line: int
+    host: str
+    when: str
+    event: HealthEvent | None
+
+
+class Replay:
+    def __init__(self, log: SavedLog, policy: Policy) -> None:
+        self.log, self._policy = log, policy
+        self._hosts = Hosts()
+        self._parsers: dict[str, Parser] = {}
+        self._boot_ids: dict[str, str] = {}
+        self._seen: list[Seen] = []
+        self._happened: list[Happened] = []
+        self.nodes: dict[str, Node] = {}  # Only those that have reported something.
+        self.passed_over = PassedOver()
+
+    @property
+    def would_taint(self) -> bool:
+        return any(node.would_taint for node in self.nodes.values())
+
+    @property
+    def is_complete(self) -> bool:
+        """Only then does a log without a failure show that there was none."""
+        return not self.passed_over.count and self.log.damage is None
+
+    def run(self) -> Iterator[tuple[list[Seen], list[Happened]]]:
+        for block in self.log.blocks():
+            self._seen, self._happened = [], []
+            for number, offset, text in block.candidates:
+                if text.startswith("\n"):
+                    self._hosts.take_heading(text)
+                    continue
+                for found in lines_in(text, block, offset):
+                    if isinstance(found, str):
+                        self.passed_over.consider(found, number, text)
+                    elif not self._understand(found, number, block):
+                        self.passed_over.consider(found.message, number, text)
+            yield self._seen, self._happened
+
+    def _understand(self, line: KernelLine, number: int, block: Block) -> bool:
+        """Whether it is a report, which is then judged."""
+        message = line.message
+        is_journals_mark = JOURNAL_BOOT.match(message) is not None
+        is_boot = not line.is_continuation and bool(is_journals_mark or BOOT_BANNER.match(message))
+        self.log.has_kernel_lines |= not is_journals_mark
+        host, is_certain = self._hosts.whose(line, block, is_boot=is_boot)
+        parser = self._parsers.get(host) or self._add_host(host, number)
+        if line.boot_id:
+            is_boot |= self._boot_ids.setdefault(host, line.boot_id) != line.boot_id
+            self._boot_ids[host] = line.boot_id
+        node = self.nodes.get(host)
+        if is_boot and is_certain and node and node.has_reported_in_this_boot:
+            for event in (None, *node.reboot(number)):
+                self._happened.append(Happened(number, host, "", event))
+        parse = parser.parse_continuation if line.is_continuation else parser.parse_message
+        if (signal := parse(message)) is None:
+            return False
+        if node is None:
+            node = self.nodes[host] = Node(self._policy)
+        self._seen.append(Seen(number, host, signal))
+        for event in node.take(signal, number):
+            self._happened.append(Happened(number, host, line.when, event))
+        return True
+
+    def _add_host(self, host: str, number: int) -> Parser:
+        if len(self._parsers) >= MOST_HOSTS:
+            raise InputError(
+                f"line {number} brings the log to more than {MOST_HOSTS} hosts, which is the most "
+                "that one replay judges: split the log by host"
+            )
+        self._parsers[host] = Parser()
+        return self._parsers[host]

@@ -1,0 +1,172 @@
+"""Gathers a report's files. A source that fails leaves a gap, which the report names."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from rich.text import Text
+
+from gpuward import __version__
+from gpuward.cli import layout
+from gpuward.cli.client.agent import AgentClient
+from gpuward.cli.client.answers import DeviceStatus, Status
+from gpuward.cli.client.saved import read_saved
+from gpuward.cli.doctor import rendering
+from gpuward.cli.doctor.examine import examine
+from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.findings import CannotRunError
+from gpuward.cli.report import kernel
+from gpuward.cli.report.machine import describe_machine
+from gpuward.cli.report.secrets import scrubbed, without_arguments
+from gpuward.cli.status import live
+from gpuward.cli.status import rendering as status
+from gpuward.cluster import names
+from gpuward.cluster.api_types import ApiError
+from gpuward.config import shown
+from gpuward.daemon.recorder import Recording
+from gpuward.daemon.store.database import Saved
+from gpuward.model.devices import slot_of
+from gpuward.model.events import CloudEvent, timestamp
+from gpuward.model.faults import Fault, Incident
+from gpuward.util.errors import UserError
+from gpuward.util.logs import printable
+from gpuward.util.tasks import in_background
+
+WIDTH = 100
+# For what `doctor` has fetched already, or has given up on.
+FACT_PATIENCE = 2.0
+# Not its annotations, where other programs keep what they please.
+NODE_STATUS = ("capacity", "allocatable", "conditions", "nodeInfo")
+
+
+class Evidence:
+    """`files` are texts by name. `gaps` say what is missing, and why."""
+
+    def __init__(self, scene: Scene, origins: dict[str, str], agent: AgentClient) -> None:
+        self._scene, self._origins, self._agent = scene, origins, agent
+        self._status: Status | None = None
+        self._devices: list[DeviceStatus] = []
+        self._faults: list[Fault] = []
+        self._about_devices = kernel.about_devices(
+            slot_of(one.address) for one in scene.bus() or ()
+        )
+        self.node, self.made = scene.settings.node, time.time()
+        self.files: dict[str, str] = {}
+        self.gaps: list[str] = []
+
+    def gather(self, *, needs_agent: bool) -> None:
+        try:
+            self._from_agent()
+        except UserError as error:
+            if needs_agent:
+                raise
+            self.gaps.append(f"The agent's status: {error}")
+            with self._or_gap("The history and the recordings"):
+                self._from_state_file(read_saved(self._scene.settings.state_dir))
+        if self._status and not self._status.is_of(self._scene.settings.host.procfs):
+            self.gaps.append("The machine, its log and the settings: the agent runs on another.")
+        else:
+            self._from_machine()
+        self.files = {"summary.txt": _text(self._summary()), **self.files}
+
+    @contextlib.contextmanager
+    def _or_gap(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, CannotRunError, ApiError, OSError) as error:
+            why = getattr(error, "strerror", None) or str(error) or "there was no answer in time"
+            self.gaps.append(f"{what}: {why}")
+
+    def _add(self, name: str, thing: object) -> None:
+        """In ASCII, like the commands' JSON."""
+        self.files[name] = json.dumps(scrubbed(msgspec.to_builtins(thing)), indent=1) + "\n"
+
+    def _from_agent(self) -> None:
+        (_, whole), history = self._agent.whole_status(), self._agent.events()
+        found = msgspec.convert(scrubbed(whole), Status)
+        self._status, self._devices, self.node = found, found.devices, found.node
+        self._add("status.json", whole)
+        self._add_events(history.events)
+        for event_id in history.recordings:
+            with self._or_gap(f"The recording of event {event_id}"):
+                event = next(event for event in history.events if event.id == event_id)
+                self._add_recording(event, self._agent.recording(event_id))
+
+    def _from_state_file(self, saved: Saved | None) -> None:
+        if saved is None:
+            raise UserError(f"{self._scene.settings.state_dir} has no state file")
+        self._faults = list(saved.memory.faults.values())
+        self._add("state.json", {"faults": self._faults, "cards": saved.memory.cards})
+        self._add_events(list(saved.events.values()))
+        for number, packed in saved.recordings.items():
+            self._add_recording(saved.events[number], msgspec.to_builtins(Recording.unpack(packed)))
+
+    def _add_events(self, events: list[CloudEvent]) -> None:
+        events = [replace(event, data=scrubbed(event.data)) for event in events]
+        self._add("events.json", {"events": events})
+        self.files["events.txt"] = _text(
+            line for event in events for line in live.event_lines(event, None)
+        )
+
+    def _add_recording(self, event: CloudEvent, recording: dict[str, Any]) -> None:
+        lines = recording.get("kernel_lines")
+        lines = lines and list(filter(self._about_devices.search, lines))
+        number = sum(name.startswith("recordings/") for name in self.files) + 1
+        name = f"recordings/{number:02}-{names.label_value(str(event.data.get('reason')))}.json"
+        self._add(name, {"event": event, **recording, "kernel_lines": lines})
+
+    def _from_machine(self) -> None:
+        scene, settings = self._scene, self._scene.settings
+        findings = examine(scene)
+        self.files["doctor.txt"] = _text(rendering.lines_of(self.node, findings, WIDTH))
+        self._add("machine.json", describe_machine(scene))
+        if self._status is None:
+            with self._or_gap("The devices"):
+                self._devices = in_background(scene.sight).result(FACT_PATIENCE).devices
+                self._add("devices.json", self._devices)
+        with self._or_gap(f"The kernel's log, {settings.host.kernel_log}"):
+            if settings.host.kernel_log is None:
+                raise UserError("host.kernel_log is none")
+            lines = kernel.read_lines(settings.host.kernel_log, self._about_devices)
+            self.files["kernel.log"] = "".join(f"{printable(line)}\n" for line in lines)
+        with contextlib.suppress(CannotRunError, ApiError, TimeoutError):  # doctor.txt says why.
+            node = in_background(scene.node).result(FACT_PATIENCE)
+            parts = {name: node["status"].get(name) for name in NODE_STATUS}
+            taints = node["spec"].get("taints")
+            self._add("node.json", {"labels": names.labels_of(node), "taints": taints, **parts})
+        self.files["settings.yaml"] = (
+            shown.as_yaml(without_arguments(settings), self._origins) + "\n"
+        )
+
+    def _summary(self) -> Iterator[Text]:
+        yield layout.cell(
+            f"Report on {self.node}, by gpuward {__version__} at {timestamp(self.made)}"
+        )
+        yield layout.BLANK
+        if self._status:
+            yield from status.lines_of(self._status, WIDTH)
+        elif "state.json" in self.files:
+            yield layout.cell(
+                f"When the agent last ran: {layout.counted(len(self._faults), 'fault')}"
+            )
+        for fault in self._faults:
+            yield from status.incident_lines(Incident.alone(fault), self._devices, self.made, WIDTH)
+        rows = [
+            (one.name, one.pci, one.model, one.serial, one.uuid, one.firmware, one.driver)
+            for one in self._devices
+        ]
+        titles = ("DEVICE", "PCI", "MODEL", "SERIAL", "UUID", "FIRMWARE", "DRIVER")
+        yield layout.BLANK
+        yield from layout.table(
+            titles, [[layout.cell(text or "-") for text in row] for row in rows]
+        )
+        yield layout.BLANK
+        yield from layout.facts((("Missing", gap) for gap in self.gaps), WIDTH)
+
+
+def _text(lines: Iterable[Text]) -> str:
+    return "".join(f"{line.plain}\n" for line in lines)

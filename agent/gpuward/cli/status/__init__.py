@@ -1,0 +1,1 @@
+"""`gpuward status` and `gpuward events`."""

@@ -1,0 +1,114 @@
+"""One JSON line each way, and the client's end of it."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gpuward.model.faults import Fault
+from gpuward.model.validation import Validation
+from gpuward.util.errors import InputError, UserError
+
+SOCKET_NAME = "admin.sock"
+TIMEOUT = 30
+
+
+class Command(Struct, tag=True):
+    pass
+
+
+class Clear(Command):
+    reason: str | None = None
+    device: str | None = None
+
+
+class Inject(Command):
+    reason: str
+    seconds: float
+    device: str | None = None
+
+
+class Pause(Command):
+    pass
+
+
+class Resume(Command):
+    pass
+
+
+class Validate(Command):
+    retry: bool = False
+    again: bool = False
+
+
+class Get(Command):
+    """A JSON route, for a caller that has no password for the HTTP port and needs none."""
+
+    path: str
+    query: str = ""
+
+
+class Reply(Struct):
+    body: str = ""
+    validation: Validation = Validation()
+    faults: list[Fault] = []
+    given_up: str = ""  # What validation was waiting for, until a `clear` told it not to.
+    error: str | None = None
+    exit_status: int = 0
+
+
+def address_through(folder_fd: int) -> str:
+    """An address holds 108 bytes, so the folder is named through a descriptor."""
+    return f"/proc/self/fd/{folder_fd}/{SOCKET_NAME}"
+
+
+@contextlib.contextmanager
+def socket_address(folder: Path) -> Iterator[str]:
+    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield address_through(fd)
+    finally:
+        os.close(fd)
+
+
+def is_listening(folder: Path) -> bool:
+    """Also true if we may not ask, so that `send` can say why."""
+    try:
+        with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
+            channel.setblocking(False)  # A stuck agent's backlog may be full.
+            channel.connect(address)
+    except OSError as error:
+        return isinstance(error, PermissionError | BlockingIOError)
+    return True
+
+
+def send(folder: Path, command: Command, timeout: float = TIMEOUT) -> Reply:
+    try:
+        with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
+            channel.settimeout(timeout)
+            channel.connect(address)
+            channel.sendall(msgspec.json.encode(command) + b"\n")
+            reply = msgspec.json.decode(channel.makefile("rb").read(), type=Reply)
+    except PermissionError:
+        raise UserError(
+            f"no permission to use {folder / SOCKET_NAME}: run as the agent's user"
+        ) from None
+    except TimeoutError:
+        raise UserError(
+            f"the agent at {folder / SOCKET_NAME} did not answer in {timeout:g} s: restart it"
+        ) from None
+    except (OSError, msgspec.DecodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(
+            f"no agent answers at {folder / SOCKET_NAME} ({cause}): "
+            "start one, or give its state_dir with --config or --set"
+        ) from None
+    if reply.error:
+        raise (InputError if reply.exit_status == InputError.exit_status else UserError)(
+            reply.error
+        )
+    return reply

@@ -1,0 +1,49 @@
+"""When to save: as soon as the most urgent change asks, and one save at a time."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine
+
+from gpuward.util.tasks import wait_for_event
+
+RETRY_SECONDS = 5.0
+LAST_SAVE_PATIENCE = 0.5
+
+
+class SaveSchedule:
+    def __init__(self, save: Callable[[], Coroutine[None, None, bool]]) -> None:
+        """`save` tells whether it worked."""
+        self._save = save
+        self._deadline: float | None = None
+        self._wake = asyncio.Event()
+        self._saving: asyncio.Task[bool] | None = None
+
+    def within(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        if self._deadline is None or deadline < self._deadline:
+            self._deadline = deadline
+            self._wake.set()
+
+    async def run(self) -> None:
+        """Cancelling it brings a last save."""
+        try:
+            while True:
+                left = None if self._deadline is None else self._deadline - time.monotonic()
+                if left is None or left > 0:
+                    await wait_for_event(self._wake, left)
+                elif not await self._save_now():
+                    self.within(RETRY_SECONDS)
+        finally:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LAST_SAVE_PATIENCE):
+                    if self._saving:
+                        await self._saving
+                    if self._deadline is not None:
+                        await self._save_now()
+
+    async def _save_now(self) -> bool:
+        self._deadline = None
+        # Shielded, so that the last save can wait for this one and never runs beside it.
+        self._saving = asyncio.create_task(self._save())
+        return await asyncio.shield(self._saving)

@@ -1,0 +1,236 @@
+"""What checks compare a device with: its own past. A change is learnt from two cycles."""
+
+from array import array
+from math import isnan, nan
+
+from msgspec.structs import replace
+
+from gpuward.health import rates, recovery
+from gpuward.health.lifecycle import has_been_repaired
+from gpuward.health.state import Baseline, LinkErrors, Scene, Watch
+from gpuward.health.transition import Draft
+from gpuward.model.devices import Vendor
+from gpuward.model.faults import fault_key
+from gpuward.model.metrics import slot
+from gpuward.model.readings import Sample
+
+UNCORRECTED = slot("ecc_errors_total", "uncorrected")
+UTILIZATION, GRAPHICS_ACTIVITY = slot("utilization_ratio"), slot("activity_ratio", "graphics")
+CLOCK, ENERGY = slot("clock_hertz", "sm"), slot("energy_joules_total")
+FIRST_LINK = {Vendor.NVIDIA: slot("nvlink_up", 0), Vendor.HYGON: slot("hylink_state", 0)}
+MIG = slot("mig_enabled")
+WIDTH = slot("pcie_link_width")
+REPLAYS = slot("pcie_replays_total")
+RECOVERY_ACTION, RESET_REQUIRED = slot("recovery_action"), slot("reset_required")
+REMAP_PENDING, RETIREMENT_PENDING = slot("row_remap_pending"), slot("page_retirement_pending")
+RETIRED_UNCORRECTED = slot("retired_pages", "uncorrected")
+FABRIC_STATE, FABRIC_STATUS = slot("fabric_state"), slot("fabric_status")
+FABRIC_HEALTH = slot("fabric_health")
+FIRST_LINK_ERROR = slot("nvlink_errors_total", 0, "replay")
+LINK_ERROR_TYPES = slot("nvlink_errors_total", 1, "replay") - FIRST_LINK_ERROR
+CRC_OFFSET = slot("nvlink_errors_total", 0, "crc") - FIRST_LINK_ERROR
+OLDER_CRC = [slot("nvlink_device_errors_total", kind) for kind in ("crc_flit", "crc_data")]
+OLDER_SERIOUS = [slot("nvlink_device_errors_total", kind) for kind in ("replay", "recovery")]
+
+FABRIC_COMPLETED = 3
+ECC_REASONS = {Vendor.NVIDIA: "ecc-uncorrected", Vendor.HYGON: "dcu-ecc-uncorrected"}
+RETIREMENTS_KEPT = 4
+BUSY = 0.7
+# Each new best is saved, so a better clock must be clearly better.
+CLEARLY_FASTER = 1.05
+# Longer than the slow readings take to show a link that has gone down.
+RELINK_SECONDS = 30.0
+
+
+def load_of(values: "array[float]") -> float:
+    load = values[UTILIZATION]
+    return load if load >= 0 else values[GRAPHICS_ACTIVITY]
+
+
+def links_at(sample: Sample, value: int, first: int) -> int:
+    """A bit for each link whose reading is `value`."""
+    states = sample.values[first : first + sample.device.links]
+    count = states.count(value)
+    if count in (0, len(states)):
+        return (1 << count) - 1
+    return sum(1 << link for link, found in enumerate(states) if found == value)
+
+
+def links_up(sample: Sample) -> int:
+    first = FIRST_LINK[sample.device.vendor]
+    if sample.device.vendor is Vendor.NVIDIA:
+        return links_at(sample, 1, first)
+    return sum(1 << link for link in range(sample.device.links) if sample.values[first + link] > 0)
+
+
+def _recovery_action(values: "array[float]", baseline: Baseline) -> float:
+    """Older drivers have no such field, but answer calls with "reset required"."""
+    action, refusing = values[RECOVERY_ACTION], values[RESET_REQUIRED]
+    if refusing == 1 and not action > 0:
+        return 1
+    return refusing if isnan(action) and not baseline.reports_recovery else action
+
+
+def learn(draft: Draft, key: str, sample: Sample) -> None:
+    """Take in an answering device's cycle, if it is a new one."""
+    values, now = sample.values, draft.now.uptime
+    baseline = draft.memory.baselines.setdefault(key, Baseline())
+    last = draft.state.watches.get(key)
+    if last and last.read_at == sample.read_at:
+        return
+    if last is None or values[ENERGY] < last.energy:  # It counts from the driver's start.
+        last = Watch(now)
+    watch = draft.state.watches[key] = _next_watch(last, baseline, sample, now)
+    steady_links = watch.links & last.links if now >= draft.state.relinking_until else 0
+    has_links = values[MIG] != 1  # MIG takes the NVLinks down. Without it they train anew.
+    clock = min(watch.busy_clock, last.busy_clock) if last.busy_clock > 0 else nan
+    learnt = Baseline(
+        links=baseline.links | steady_links if has_links else 0,
+        widest=max(baseline.widest, watch.width) if watch.width == last.width else baseline.widest,
+        accepted_width=baseline.accepted_width,
+        links_this_boot=baseline.links_this_boot | steady_links if has_links else 0,
+        uncorrected=_old_ecc_errors(draft, sample, baseline, last.uncorrected),
+        recovery_action=_steady(
+            baseline.recovery_action, last.recovery_action, watch.recovery_action
+        ),
+        reports_recovery=baseline.reports_recovery or values[RECOVERY_ACTION] >= 0,
+        repair_pending=bool(
+            _steady(baseline.repair_pending, last.repair_pending, watch.repair_pending)
+        ),
+        rates_fabric=baseline.rates_fabric or values[FABRIC_HEALTH] > 0,
+        licensed=baseline.licensed or bool(sample.device.vgpu_licensed),
+        busy_clock=clock if clock > CLEARLY_FASTER * baseline.busy_clock else baseline.busy_clock,
+    )
+    if learnt != baseline:
+        draft.memory.baselines[key] = learnt
+        if baseline.recovery_action and not learnt.recovery_action:
+            recovery.action_returned_to_none(draft, key, baseline.recovery_action)
+        if baseline.repair_pending and not learnt.repair_pending:
+            recovery.pending_repair_was_made(draft, key)
+    if draft.faults and watch.recovery_action == last.recovery_action == 0:
+        recovery.nothing_is_asked_for(draft, key)
+    if last.retired == watch.retired:
+        _note_retirements(draft, key, watch.retired)
+
+
+def _steady(known: float, previous: float, present: float) -> float:
+    return present if present == previous else known
+
+
+def _next_watch(last: Watch, baseline: Baseline, sample: Sample, now: float) -> Watch:
+    values, links = sample.values, links_up(sample)
+    errors, before = _link_errors(last.link_errors, sample), last.link_errors
+    if errors.counters != before.counters:  # Sums of different counters cannot be compared.
+        before = LinkErrors()
+    remap, retirement = values[REMAP_PENDING], values[RETIREMENT_PENDING]
+    joined = values[FABRIC_STATE] == FABRIC_COMPLETED and values[FABRIC_STATUS] == 0
+    return Watch(
+        since=last.since,
+        cycles=last.cycles + 1,
+        read_at=sample.read_at,
+        energy=values[ENERGY],
+        uncorrected=values[UNCORRECTED],
+        links=links,
+        width=values[WIDTH],
+        busy_clock=values[CLOCK] if load_of(values) >= BUSY else nan,
+        recovery_action=_recovery_action(values, baseline),
+        repair_pending=retirement if isnan(remap) or retirement == 1 else remap,
+        retired=values[RETIRED_UNCORRECTED],
+        replays=values[REPLAYS],
+        replay_window=rates.advance(last.replay_window, last.replays, values[REPLAYS], now),
+        link_errors=errors,
+        link_error_window=rates.advance(
+            last.link_error_window, before.serious, errors.serious, now
+        ),
+        crc_error_window=rates.advance(last.crc_error_window, before.crc, errors.crc, now),
+        links_trained=0 if values[MIG] == 1 else last.links_trained | links & last.links,
+        fabric_joined=last.fabric_joined or joined,
+    )
+
+
+def _link_errors(last: LinkErrors, sample: Sample) -> LinkErrors:
+    """From each link's counters, or else from the older ones for all links together."""
+    values, end = sample.values, FIRST_LINK_ERROR + LINK_ERROR_TYPES * sample.device.links
+    each = values[FIRST_LINK_ERROR:end]
+    raw = each.tobytes() + values[OLDER_CRC[0] : OLDER_SERIOUS[-1] + 1].tobytes()
+    if raw == last.raw:
+        return last
+    known = [(at % LINK_ERROR_TYPES == CRC_OFFSET, n) for at, n in enumerate(each) if n >= 0] or [
+        (at in OLDER_CRC, values[at]) for at in (*OLDER_CRC, *OLDER_SERIOUS) if values[at] >= 0
+    ]
+    if not known:
+        return LinkErrors(raw)
+    crc = sum(count for is_crc, count in known if is_crc)
+    return LinkErrors(raw, len(known), sum(count for _, count in known) - crc, crc)
+
+
+def _old_ecc_errors(
+    draft: Draft, sample: Sample, baseline: Baseline, previous: float
+) -> float | None:
+    """The errors that a fault stands for, or has. Those that were there at the start are news."""
+    count, known = sample.values[UNCORRECTED], baseline.uncorrected
+    if known is None and count == 0:
+        return 0
+    if isnan(count) or isnan(previous):
+        return known
+    if count > (known or 0):
+        reason = ECC_REASONS[sample.device.vendor]
+        standing = draft.faults.get(fault_key(sample.device.key, reason))
+        # A fault that is only a guess must not hide a rise that is seen.
+        covers_it = standing and (
+            known is None or standing.severity is draft.policy.catalogue[reason].severity
+        )
+        if standing and covers_it and not has_been_repaired(draft, standing):
+            return max(known or 0, min(count, previous))
+    # A driver reload starts the count again.
+    return known and min(known, max(count, previous))
+
+
+def _note_retirements(draft: Draft, key: str, count: float) -> None:
+    name = draft.memory.inventory[key].id
+    record = draft.memory.cards.get(name)
+    if record and (not record.retired or record.retired[-1][1] != count):
+        marks = (*record.retired, (draft.now.wall, count))[-RETIREMENTS_KEPT:]
+        draft.memory.cards[name] = replace(record, retired=marks)
+
+
+def could_lead_to(sample: Sample | None, link: int, subject: str) -> bool:
+    """Could that link end at that card? Behind NVSwitches, which form a fabric, none does."""
+    if sample is None:
+        return True
+    ends = sample.device.link_ends
+    if link < len(ends) and ends[link]:
+        return ends[link] == subject
+    return not sample.values[FABRIC_STATE] > 0
+
+
+def note_unlinked(draft: Draft, scene: Scene) -> None:
+    """A GPU that turns to MIG, or goes to a virtual machine, takes its peers' links down."""
+    before, bus = draft.memory.unlinked, scene.bus or {}
+    unlinked = set()
+    for key in draft.memory.inventory:
+        sample = scene.samples.get(key)
+        mig = sample.values[MIG] if sample and sample.up else nan
+        if (key in bus and bus[key].is_handed_over) or mig == 1 or (isnan(mig) and key in before):
+            unlinked.add(key)
+        if sample and sample.up and isnan(mig) and not sample.device.mig_devices:
+            unlinked.discard(key)
+    draft.memory.unlinked = frozenset(unlinked)
+    for key in unlinked - before:
+        forget_links_to(draft, key, scene)
+
+
+def forget_links_to(draft: Draft, subject: str, scene: Scene | None = None) -> None:
+    """They are learnt again if they are still up a little later."""
+    baselines = draft.memory.baselines
+    for key, baseline in list(baselines.items()):
+        sample = scene.samples.get(key) if scene else None
+        links = range(baseline.links.bit_length())
+        lost = sum(1 << link for link in links if could_lead_to(sample, link, subject))
+        if baseline.links & lost:
+            baselines[key] = replace(
+                baseline,
+                links=baseline.links & ~lost,
+                links_this_boot=baseline.links_this_boot & ~lost,
+            )
+            draft.state.relinking_until = draft.now.uptime + RELINK_SECONDS

@@ -1,0 +1,1 @@
+"""Events and the node's state, to an MQTT broker."""

@@ -1,0 +1,268 @@
+"""Events, the node's state and its presence, to an MQTT broker. It subscribes to nothing."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import aiomqtt
+import msgspec
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from gpuward.model.events import timestamp
+from gpuward.model.secrets import Secret, Url
+from gpuward.outputs.mqtt.client import (
+    QOS_NOT_SUPPORTED,
+    RETAIN_NOT_SUPPORTED,
+    Client,
+    Limits,
+    RefusedError,
+)
+from gpuward.outputs.outbox import Outbox
+from gpuward.outputs.sink_status import Standing
+from gpuward.util.backoff import Backoff
+from gpuward.util.errors import InputError
+from gpuward.util.tasks import off_loop, wait_for_event
+from gpuward.util.text import read_text
+from gpuward.util.tls import TlsFiles
+
+KEEP_ALIVE_SECONDS, ANSWER_SECONDS, GOODBYE_SECONDS = 30, 10, 0.5
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
+# Hanging up is the only way to refuse in MQTT 3.1.1. So many in a row on one message are no chance.
+MOST_HANG_UPS = 5
+HUNG_UP = "the broker hangs up on it each time, as for a size limit or an ACL"
+# How long until a retained message that was refused is offered again.
+REFUSED_PAUSE = 30.0
+# The same for one that was hung up on, where each offer costs the connection.
+HUNG_UP_PAUSE = 600.0
+# A link that ends sooner than this is no reason to hurry the next one.
+STEADY_SECONDS = 30
+CLOUD_EVENT = "application/cloudevents+json; charset=utf-8"
+
+# Every failure is reported once, through Standing.
+_quiet = logging.getLogger("mqtt")
+_quiet.disabled = True
+
+
+class Broker(NamedTuple):
+    url: Url
+    version: str
+    username: str | None
+    username_file: Path | None
+    password_file: Path | None
+    tls: TlsFiles
+
+    def login(self) -> dict[str, Any]:
+        """Reads the files afresh, so that rotated credentials are used. Blocks."""
+        is_secure = self.url.scheme in ("mqtts", "ssl")
+        if any(self.tls) and not is_secure:
+            raise InputError("mqtt has certificates, but its URL is not mqtts://")
+        username = _secret(self.username_file, self.url.username) or self.username
+        password = _secret(self.password_file, self.url.password)
+        if password and not username:
+            raise InputError("mqtt has a password, but no username")
+        return {
+            "hostname": self.url.host,
+            "port": self.url.port or (8883 if is_secure else 1883),
+            "username": username,
+            "password": password,
+            "tls_context": self.tls.client_context() if is_secure else None,
+            "protocol": aiomqtt.ProtocolVersion(5 if self.version == "5" else 4),
+        }
+
+
+def _secret(file: Path | None, otherwise: Secret | None) -> str | None:
+    if file:
+        return read_text(file, "the MQTT credential").strip("\r\n")
+    return otherwise.reveal() if otherwise else None
+
+
+class MqttSink:
+    def __init__(
+        self,
+        broker: Broker,
+        prefix: str,
+        node: str,
+        outbox: Outbox,
+        state: Callable[[], dict[str, object] | None],
+    ) -> None:
+        """`state` gives None until the agent knows it."""
+        self._broker, self._outbox, self._state = broker, outbox, state
+        self._root = f"{prefix}/{quote(node, safe='')}"
+        self._online = f"{self._root}/online"
+        self._channel = f"to the MQTT broker {broker.url.public}"
+        self._changed = asyncio.Event()
+        self._limits = Limits()
+        self._hang_ups: Counter[str] = Counter()  # By topic, since its last answer.
+        self._hung_up_at: dict[str, float] = {}
+        self._offered_state: dict[str, object] | None = None
+        self._is_erased = False
+        self.standing = Standing("mqtt", outbox)
+
+    def nudge(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> None:
+        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+        while True:
+            began = time.monotonic()
+            try:
+                # Apart, since before Python 3.13 a failed TaskGroup leaves its task cancelling.
+                await asyncio.create_task(self._connect())
+            except* (aiomqtt.MqttError, InputError, OSError, ValueError) as errors:
+                self.standing.failed(self._channel, errors.exceptions[0])
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # A failing disconnection has taken its place.
+            if time.monotonic() - began > STEADY_SECONDS:
+                backoff.reset()
+            await asyncio.sleep(backoff.next_pause())
+
+    async def _connect(self) -> None:
+        client = Client(
+            **await off_loop(self._broker.login),
+            identifier=self._root.replace("/", "-"),
+            will=aiomqtt.Will(self._online, "false", self._limits.qos, self._limits.retain),
+            keepalive=KEEP_ALIVE_SECONDS,
+            timeout=ANSWER_SECONDS,
+            max_queued_incoming_messages=1,
+            logger=_quiet,
+        )
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(client)
+            except aiomqtt.MqttError as error:
+                self._note_no_connection(error)
+                raise
+            await self._stay_connected(client)
+
+    def _note_no_connection(self, error: aiomqtt.MqttError) -> None:
+        # An outage explains earlier hang-ups, and the broker may come back with other limits.
+        self._hang_ups.clear()
+        # A broker turns away a client whose will asks for more than it can do.
+        code = error.rc if isinstance(error, aiomqtt.MqttCodeError) else None
+        if code == RETAIN_NOT_SUPPORTED:
+            self._limits = self._limits._replace(retain=False)
+        elif code == QOS_NOT_SUPPORTED:
+            self._limits = self._limits._replace(qos=0)
+
+    async def _stay_connected(self, client: Client) -> None:
+        self._adopt(client.limits)
+        try:
+            # They send in this order, so events that cost the connection hold back no state.
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._announce(client))
+                tasks.create_task(self._send_state(client))
+                tasks.create_task(self._send_events(client))
+                tasks.create_task(_notice_disconnection(client))
+        finally:
+            if client.hung_up_on:
+                self._hang_ups[client.hung_up_on] += 1
+                self._hung_up_at[client.hung_up_on] = time.monotonic()
+            # A broker drops the will of a client that leaves in good order.
+            client.timeout = GOODBYE_SECONDS
+            with contextlib.suppress(aiomqtt.MqttError, RefusedError):
+                await client.send(self._online, b"false", retain=True)
+
+    def _adopt(self, limits: Limits) -> None:
+        self._limits, lacks = limits, []
+        if not limits.qos:
+            lacks.append("it takes only QoS 0, so events can be lost")
+        if not limits.retain:
+            lacks.append("it retains nothing, so a new subscriber is not told the state")
+        if lacks:
+            self.standing.remark(self._channel, "; ".join(lacks))
+
+    def _check_welcome(self, topic: str, pause: float) -> None:
+        """A topic that is hung up on each time is refused until `pause` after the last time."""
+        is_unwelcome = self._hang_ups[topic] >= MOST_HANG_UPS
+        if is_unwelcome and time.monotonic() < self._hung_up_at[topic] + pause:
+            raise RefusedError(HUNG_UP)
+
+    async def _announce(self, client: Client) -> None:
+        channel = f"the presence {self._channel}"
+        while True:
+            try:
+                self._check_welcome(self._online, HUNG_UP_PAUSE)
+                await client.send(self._online, b"true", retain=True)
+            except RefusedError as refusal:
+                self.standing.worked(self._channel)
+                self.standing.failed(channel, refusal)
+                await asyncio.sleep(REFUSED_PAUSE)
+            else:
+                self.standing.worked(self._channel)
+                self.standing.worked(channel)
+                del self._hang_ups[self._online]
+                return
+
+    async def _send_events(self, client: Client) -> None:
+        topic, channel = f"{self._root}/events", f"events {self._channel}"
+        backoff, properties = Backoff(FIRST_PAUSE, LONGEST_PAUSE), None
+        if self._broker.version == "5":
+            properties = Properties(PacketTypes.PUBLISH)
+            properties.ContentType = CLOUD_EVENT
+        while True:
+            number, payload = await self._outbox.first()
+            try:
+                if self._hang_ups[topic] >= MOST_HANG_UPS:
+                    raise RefusedError(HUNG_UP)
+                await client.send(topic, payload, properties=properties)
+            except RefusedError as refusal:
+                if refusal.will_pass:
+                    self.standing.failed(channel, refusal)
+                    await asyncio.sleep(backoff.next_pause())
+                else:
+                    self.standing.refused(channel, refusal)
+                    self._outbox.drop(number)
+            else:
+                self.standing.worked(channel)
+                self._outbox.remove(number)
+                backoff.reset()
+            del self._hang_ups[topic]
+
+    async def _send_state(self, client: Client) -> None:
+        """A refused state is not dropped like an event: the latest is offered until it is taken."""
+        topic, channel = f"{self._root}/state", f"the state {self._channel}"
+        sent = None
+        if self._hang_ups[topic] < MOST_HANG_UPS:
+            self._is_erased = False  # The last erasure may have been lost with its connection.
+        while True:
+            state = self._state()
+            if state is not None and state != sent:
+                payload = msgspec.json.encode({"time": timestamp(time.time()), **state})
+                pause = HUNG_UP_PAUSE if state == self._offered_state else REFUSED_PAUSE
+                try:
+                    self._check_welcome(topic, pause)
+                    self._offered_state = state
+                    await client.send(topic, payload, retain=True)
+                except RefusedError as refusal:
+                    self.standing.failed(channel, refusal)
+                    sent = None
+                    if not (refusal.will_pass or self._is_erased):
+                        await self._erase(client, topic)
+                else:
+                    self.standing.worked(channel)
+                    sent, self._is_erased = state, False
+                    del self._hang_ups[topic]
+            await wait_for_event(self._changed, REFUSED_PAUSE)
+
+    async def _erase(self, client: Client, topic: str) -> None:
+        """Or the broker would go on telling newcomers an older state, which may say healthy."""
+        self._is_erased = True  # First, so that an erasure that is hung up on is not repeated.
+        try:
+            await client.send(topic, b"", retain=True)
+        except RefusedError:
+            self._is_erased = False
+
+
+async def _notice_disconnection(client: Client) -> None:
+    try:
+        async for _ in client.messages:
+            pass
+    except aiomqtt.MqttError:
+        raise aiomqtt.MqttError(client.why_lost) from None

@@ -1,0 +1,58 @@
+"""Where each OTLP signal goes: the settings, under the variables for that signal alone."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpuward.config.otel_variables import (
+    ENDPOINT,
+    METRICS_TIMEOUT,
+    OPTIONS,
+    OtelVariables,
+    variable_for,
+)
+from gpuward.config.outputs import Otlp
+from gpuward.config.schema import KEYS
+from gpuward.model.secrets import Url
+from gpuward.outputs.otlp.collector import SIGNALS, Collector, Signal
+from gpuward.util.tls import TlsFiles
+
+
+def collectors_of(otlp: Otlp, variables: OtelVariables) -> Iterator[Collector]:
+    for signal in SIGNALS:
+        whole_url = otlp.metrics_endpoint if signal == "metrics" else otlp.logs_endpoint
+        url = whole_url or _common_url(otlp, variables, signal)
+        if url and variables.wants(signal):
+            own = _for_signal(otlp, variables, signal)
+            yield Collector(
+                signal,
+                url,
+                is_whole_url=whole_url is not None,
+                protocol=own.protocol,
+                timeout=own.timeout,
+                compression=own.compression,
+                headers=[one for one in dict.fromkeys((otlp.headers, own.headers)) if one],
+                headers_file=own.headers_file,
+                tls=TlsFiles(own.ca_file, own.cert_file, own.key_file),
+            )
+
+
+def _common_url(otlp: Otlp, variables: OtelVariables, signal: Signal) -> Url | None:
+    """Where the variable gave it with no scheme, each signal can have an `INSECURE` of its own."""
+    given = variables.usable.get(ENDPOINT)
+    if otlp.endpoint and given == otlp.endpoint.public:
+        return Url(variables.with_scheme(ENDPOINT, signal))
+    return otlp.endpoint
+
+
+def _for_signal(otlp: Otlp, variables: OtelVariables, signal: Signal) -> Otlp:
+    def with_variable(before: Otlp, name: str, key: str) -> Otlp:
+        text = variables.usable.get(name)
+        return replace(before, **{key: KEYS[f"otlp.{key}"].read(text)}) if text else before
+
+    for option, key in OPTIONS.items():
+        otlp = with_variable(otlp, variable_for(signal, option), key)
+    if signal == "metrics":
+        limit = with_variable(otlp, METRICS_TIMEOUT, "timeout").timeout
+        otlp = replace(otlp, timeout=min(otlp.timeout, limit))
+    return otlp

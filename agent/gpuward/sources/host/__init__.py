@@ -1,0 +1,1 @@
+"""What the kernel says of the host, apart from any vendor's library."""

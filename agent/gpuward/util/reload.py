@@ -1,0 +1,64 @@
+"""Taking up edits to files while the agent runs."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from gpuward.util.errors import InputError
+from gpuward.util.logs import Complaint
+from gpuward.util.tasks import off_loop
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+POLL_SECONDS = 2.0
+
+
+def _stamp(file: Path) -> object:
+    try:
+        found = file.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+class Reloaded(Generic[T]):
+    """A bad edit is reported, and the last good value stays in force."""
+
+    def __init__(
+        self,
+        file: Path,
+        read: Callable[[Path], T],
+        names: Callable[[T], Iterable[Path]] = lambda _: (),
+    ) -> None:
+        """`names` gives the further files that a value was read from."""
+        self._file, self._read, self._names = file, read, names
+        self._complaint = Complaint(log)
+        self.value = read(file)
+        self._stamps = self._stamp_all()
+
+    @property
+    def problem(self) -> str | None:
+        return self._complaint.text
+
+    async def run(self, adopt: Callable[[T], None]) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            stamps = await off_loop(self._stamp_all)
+            if stamps == self._stamps and not self.problem:
+                continue
+            try:
+                value = await off_loop(lambda: self._read(self._file))
+                adopt(value)
+            except InputError as error:
+                self._complaint.make(f"Keeping what {self._file} said before: {error}")
+            else:
+                self.value, self._stamps = value, stamps
+                self._complaint.withdraw()
+                log.info("Reloaded %s", self._file)
+
+    def _stamp_all(self) -> list[object]:
+        return [_stamp(file) for file in (self._file, *self._names(self.value))]
