@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find ext -type f) agent/gpuward/sim/state.h setup.py pyproject.toml
-NATIVE_TESTS := tests/unit/test_encoder.py tests/unit/test_snapshot.py \
-	tests/e2e/test_nvidia_readings.py tests/e2e/test_dcu_readings.py \
-	tests/e2e/test_isolation.py::test_a_hang_piles_up_no_threads_or_processes \
-	tests/e2e/test_isolation.py::test_a_lasting_crash_takes_the_sampler_down_once
+NATIVE_TESTS := tests/outputs/test_encoder.py tests/sources/test_snapshot.py \
+	tests/sources/test_nvidia_readings.py tests/sources/test_dcu_readings.py \
+	tests/sources/test_isolation.py::test_a_hang_piles_up_no_threads_or_processes \
+	tests/sources/test_isolation.py::test_a_lasting_crash_takes_the_sampler_down_once
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-header --no-annotate pyproject.toml --group build
 

@@ -1,5 +1,5 @@
 /* The part of NVML's binary interface that the sampler and the simulator use.
- * tests/unit/test_abi.py compares every layout and constant here with NVIDIA's nvml.h. */
+ * tests/sources/test_abi.py compares every layout and constant here with NVIDIA's nvml.h. */
 #ifndef GPUWARD_NVML_ABI_H
 #define GPUWARD_NVML_ABI_H
 

@@ -1,4 +1,4 @@
-/* The field ids that the simulator answers. tests/unit/test_abi.py checks them against nvml.h. */
+/* The field ids that the simulator answers. tests/sources/test_abi.py checks them against nvml.h. */
 #define NVML_FI_DEV_ECC_SBE_VOL_TOTAL 3
 #define NVML_FI_DEV_ECC_DBE_VOL_TOTAL 4
 #define NVML_FI_DEV_ECC_SBE_AGG_TOTAL 5

@@ -8,7 +8,7 @@ from gpuward.model.metrics import EXTRA_READINGS
 from gpuward.outputs.dcgm.fields import FIELDS
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
-from tests.e2e.test_workloads import PODS, pod_manifest
+from tests.cluster.test_workloads import PODS, pod_manifest
 from tests.support import tools
 from tests.support.agent import GPUWARD, Scrape, gpuward
 from tests.support.kubelet import devices, message, pod
