@@ -46,7 +46,7 @@ class Member:
 
     def __init__(self, kubeconfig):
         self.name, self.wanted, self.started = kubeconfig.name, WELL, asyncio.Event()
-        self.link = node_sync.ClusterLink(kubeconfig, Options(self.name), self)
+        self.link = node_sync.NodeSync(kubeconfig, Options(self.name), self)
 
     def desired(self):
         return self.wanted

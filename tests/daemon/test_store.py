@@ -13,7 +13,7 @@ import pytest
 from gpuward.cluster.node_view import recorded_faults
 from gpuward.daemon.history import MOST_EVENTS, History
 from gpuward.daemon.store.database import FORMAT, Database, NewerFormatError, Saved
-from gpuward.daemon.store.state_store import Keeper
+from gpuward.daemon.store.state_store import StateStore
 from gpuward.model.events import cloud_event, fault_data
 from gpuward.model.signals import LogPosition
 from gpuward.outputs.measurements import of_health
@@ -76,7 +76,7 @@ def opened(folder, *changes, number=2):
         database.executescript(script)
     bench = Bench()
     bench.boots = 1
-    bench._start(Keeper(folder).load().memory)
+    bench._start(StateStore(folder).load().memory)
     assert not list(folder.glob("*corrupt*"))
     return bench
 
@@ -163,7 +163,7 @@ def test_a_newer_format_is_refused_and_untouched(tmp_path):
         database.executescript(f"CREATE TABLE future (x); PRAGMA user_version = {FORMAT + 1};")
     before = (tmp_path / "state.db").read_bytes()
     with pytest.raises(NewerFormatError, match="newer gpuward"):
-        Keeper(tmp_path).load()
+        StateStore(tmp_path).load()
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
@@ -180,7 +180,7 @@ def test_a_corrupt_file_is_set_aside(tmp_path, damage):
     Database(tmp_path).save(rich_state())
     damaged = damage((tmp_path / "state.db").read_bytes())
     (tmp_path / "state.db").write_bytes(damaged)
-    keeper = Keeper(tmp_path)
+    keeper = StateStore(tmp_path)
     assert keeper.load() is None
     assert [path.read_bytes() for path in tmp_path.glob("*corrupt*")] == [damaged]
     assert keeper.save(rich_state())
@@ -189,11 +189,11 @@ def test_a_corrupt_file_is_set_aside(tmp_path, damage):
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"junk" * 2000)])
 def test_a_file_lost_while_running_is_written_again_in_full(tmp_path, damage):
-    keeper, state = Keeper(tmp_path), rich_state()
+    keeper, state = StateStore(tmp_path), rich_state()
     keeper.save(state)
     damage(tmp_path / "state.db")
     assert keeper.save(state)
-    assert same(Keeper(tmp_path).load(), state)
+    assert same(StateStore(tmp_path).load(), state)
 
 
 SAVING_FOR_EVER = """

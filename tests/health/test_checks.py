@@ -5,7 +5,7 @@ from math import nan
 import pytest
 from msgspec.structs import replace
 
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from tests.support.bench import LINKS, Bench
 
 GRACE = 600
@@ -209,7 +209,7 @@ def test_stragglers(changes, reason):
 
 def test_a_gpu_that_hangs_while_its_siblings_answer_has_failed():
     bench = Bench().run(3)
-    bench.cards[0].status = Status.STALLED
+    bench.cards[0].status = SampleStatus.STALLED
     assert bench.run(120).health == ["unknown", "healthy", "healthy"]
     assert bench.run(1).faults == ["device-unresponsive"]
     bench.cards[0].heal()
@@ -217,7 +217,8 @@ def test_a_gpu_that_hangs_while_its_siblings_answer_has_failed():
 
 
 @pytest.mark.parametrize(
-    "status", [Status.STALLED, Status.ERRORING, Status.VANISHED, Status.UNWATCHED]
+    "status",
+    [SampleStatus.STALLED, SampleStatus.ERRORING, SampleStatus.VANISHED, SampleStatus.UNWATCHED],
 )
 def test_all_devices_silent_is_unknown(status):
     bench = Bench(2, 2).run(3)
@@ -230,7 +231,7 @@ def test_all_devices_silent_is_unknown(status):
 
 def test_a_dcu_fails_when_it_vanishes_but_not_when_it_hangs():
     bench = Bench(0, 3).run(3)
-    bench.cards[0].status, bench.cards[1].status = Status.VANISHED, Status.STALLED
+    bench.cards[0].status, bench.cards[1].status = SampleStatus.VANISHED, SampleStatus.STALLED
     assert bench.run(200).health == ["failed", "degraded", "healthy"]
 
 
@@ -248,24 +249,24 @@ def test_a_gpu_on_the_bus_that_the_driver_never_lists():
 def test_a_gpu_that_the_driver_stops_listing_needs_no_grace(bus_is_readable):
     bench = Bench()
     bench.bus_is_readable = bus_is_readable
-    bench.run(3).cards[1].status = Status.MISSING
+    bench.run(3).cards[1].status = SampleStatus.MISSING
     assert bench.run(15).health == ["healthy", "failed", "healthy"]
     assert bench.faults == ["device-missing"]
 
 
 def test_the_only_card_leaves_the_bus():
     bench = Bench(0, 1).run(3)
-    bench.cards[0].status, bench.cards[0].on_bus = Status.VANISHED, False
+    bench.cards[0].status, bench.cards[0].on_bus = SampleStatus.VANISHED, False
     assert bench.run(15).faults == ["device-missing"]
 
 
 def test_a_driver_reload_is_unknown_while_its_devices_come_back():
     bench = Bench().run(3)
     for card in bench.cards:
-        card.status = Status.UNWATCHED
+        card.status = SampleStatus.UNWATCHED
     assert bench.run(2 * GRACE).verdict.node == "unknown"
     for card in bench.cards:
-        card.status = Status.MISSING
+        card.status = SampleStatus.MISSING
     for card in bench.cards:
         card.heal()
         bench.run(100)
@@ -275,7 +276,7 @@ def test_a_driver_reload_is_unknown_while_its_devices_come_back():
 @pytest.mark.parametrize("driver", ["vfio-pci", "nvgrace_gpu_vfio_pci"])
 def test_a_gpu_given_to_a_virtual_machine_is_not_missing(driver):
     bench = Bench(expected_devices=3).run(3)
-    bench.cards[1].status, bench.cards[1].bound_to = Status.MISSING, driver
+    bench.cards[1].status, bench.cards[1].bound_to = SampleStatus.MISSING, driver
     assert (bench.run(2 * GRACE).events, bench.verdict.node) == ([], "healthy")
 
 

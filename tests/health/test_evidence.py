@@ -10,7 +10,7 @@ from gpuward.health.checks import CHECKS
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
 from gpuward.model.metrics import READINGS
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from gpuward.model.return_codes import RETURN_CODES, Meaning
 from gpuward.model.signals import Kind, Signal
 from tests.support.bench import LINKS, Bench
@@ -89,7 +89,7 @@ def test_the_card_that_lost_most_links_is_the_cause():
 
 def test_a_dead_cards_peers_are_not_blamed_for_their_links_to_it():
     bench = directly_linked().run(3)
-    bench.cards[0].status = Status.LOST
+    bench.cards[0].status = SampleStatus.LOST
     for card in bench.cards[1:]:
         set_links(card, 0, [0])
     assert bench.run(GRACE + 5).health == ["failed", "healthy", "healthy", "healthy"]
@@ -136,7 +136,7 @@ def test_a_reload_between_two_samples_starts_the_grace_again(sign):
 def test_a_dcu_driver_that_unloads_slowly_is_unknown():
     bench = Bench(0, 8).run(3)
     for card in bench.cards:
-        card.status = Status.VANISHED
+        card.status = SampleStatus.VANISHED
         bench.run(2.5, step=0.5)
         card.bound_to = ""
     assert (bench.run(2 * GRACE).events, bench.verdict.node) == ([], "unknown")
@@ -145,7 +145,7 @@ def test_a_dcu_driver_that_unloads_slowly_is_unknown():
 def test_a_card_with_no_driver_is_only_a_guess_unless_it_has_worked():
     bench = Bench()
     bench.cards[0].listed, bench.cards[0].bound_to = False, ""
-    bench.run(3).cards[1].status, bench.cards[1].bound_to = Status.MISSING, ""
+    bench.run(3).cards[1].status, bench.cards[1].bound_to = SampleStatus.MISSING, ""
     assert bench.run(GRACE - 5).faults == []
     assert [fault.severity for fault in bench.run(10).verdict.faults] == ["degraded", "failed"]
 
@@ -191,7 +191,7 @@ def test_error_16_asks_for_a_reset_and_its_end_shows_one(calls):
     if calls == "all":
         card.refuse(16)
     assert bench.run(3).faults == ["xid-119", "recovery-reset"]
-    card.status, card["reset_required"] = Status.ANSWERING, 0
+    card.status, card["reset_required"] = SampleStatus.ANSWERING, 0
     assert bench.run(3).verdict.node == "healthy"
 
 
@@ -217,7 +217,7 @@ def test_gpus_that_fail_to_start(gpus, historic):
 def test_a_failed_start_that_the_driver_gets_over_is_only_a_notice():
     bench = Bench(1)
     bench.line(INIT_FAILED(bench.cards[0].device.pci))
-    bench.run(3).cards[0].status = Status.UNWATCHED
+    bench.run(3).cards[0].status = SampleStatus.UNWATCHED
     bench.report(DriverState.REFUSING, code=999)
     assert (bench.run(2 * GRACE).faults, bench.notices) == ([], ["gpu-init-failed"])
 
@@ -247,7 +247,7 @@ def test_a_driver_that_lists_nothing_and_logs_nothing(state, code, bound_to, fau
 def test_a_driver_that_hangs_as_a_whole(a_fresh_process_hangs):
     bench = Bench(2).run(3)
     for card in bench.cards:
-        card.status = Status.STALLED
+        card.status = SampleStatus.STALLED
     bench.report(hung=a_fresh_process_hangs)
     assert (bench.run(HANG - 5).stage, bench.run(10).stage) == ("passed", "pending")
     assert bench.run(GRACE - HANG - 10).faults == []
@@ -400,9 +400,9 @@ def test_a_pending_repair_that_is_made_shows_a_reset(flag):
     card["recovery_action"], card[flag] = nan, 1
     for code in (48, 63):
         bench.xid(0, code)
-    bench.run(3).cards[0].status = Status.UNWATCHED
+    bench.run(3).cards[0].status = SampleStatus.UNWATCHED
     bench.run(3).xid(0, 119)  # It may have come after the reset.
-    card.status, card[flag] = Status.ANSWERING, 0
+    card.status, card[flag] = SampleStatus.ANSWERING, 0
     assert bench.run(5).faults == ["xid-119"]
 
 

@@ -43,7 +43,7 @@ def as_replaced(census, subject, card, keep=identity._Comparison._keep, **how):
 
 def by_the_labels(had, around, devices):
     is_missing = around.promised_files and "plugin" not in around.present.files
-    return [provisions.Obstacle("operator", "plugin-ready", "")] if is_missing else []
+    return [provisions.UnmetCheck("operator", "plugin-ready", "")] if is_missing else []
 
 
 def on_the_watchs_word(*given, decide=quarantine.decide):

@@ -7,7 +7,7 @@ from gpuward.health import handover, machine
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from gpuward.outputs.measurements import of_health
 from tests.support.bench import Bench, Card
 
@@ -125,7 +125,7 @@ def test_a_swapped_cards_fault_is_never_shown_on_the_new_one():
     bench.cards[0]["row_remap_failed"] = 1
     bench.run(3).replace_card(0)
     bench.reboot()
-    bench.cards[1].status = Status.STARTING
+    bench.cards[1].status = SampleStatus.STARTING
     for _ in range(3):
         assert [labels["uuid"] for labels in exported(bench)] == ["U-G0"]
         assert bench.run(1).health[0] == "healthy"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuward.health.lifecycle import MOST_FAULTS
 from gpuward.model.events import fault_data
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from tests.support.bench import Bench
 
 DAY = 86400
@@ -23,7 +23,7 @@ def bench():
 def fall_off_the_bus(bench, index, *, siblings_first=False):
     """The driver then asks every GPU for a reboot."""
     steps = [
-        lambda: (bench.xid(index, 79), setattr(bench.cards[index], "status", Status.LOST)),
+        lambda: (bench.xid(index, 79), setattr(bench.cards[index], "status", SampleStatus.LOST)),
         lambda: [
             (bench.xid(other, 154, RECOVERY(2)), card.__setitem__("recovery_action", 2))
             for other, card in enumerate(bench.cards)
@@ -120,7 +120,7 @@ def test_a_card_that_keeps_coming_and_going_stays_out(bench, days_apart, health)
     card = bench.cards[1]
     for _ in range(3):
         bench.tick(days_apart * DAY)
-        card.status = Status.LOST
+        card.status = SampleStatus.LOST
         assert bench.run(5).health[1] == "failed"
         card.heal()
         bench.run(30)
@@ -185,7 +185,7 @@ def test_cards_that_fall_off_the_bus_together_are_not_charged(bench):
     for _ in range(3):
         for index, card in enumerate(bench.cards):
             bench.xid(index, 79)
-            card.status = Status.LOST
+            card.status = SampleStatus.LOST
         assert (len(bench.run(5).verdict.incidents), bench.failures) == (1, [0] * 4)
         assert bench.health == ["failed"] * 4
         assert heal_and_reboot(bench).faults == []

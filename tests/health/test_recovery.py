@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from tests.support.bench import Bench
 
 DAY = 86400
@@ -14,7 +14,7 @@ def wait(bench):
 
 
 def reload_driver(bench):
-    for status in (Status.UNWATCHED, Status.ANSWERING):
+    for status in (SampleStatus.UNWATCHED, SampleStatus.ANSWERING):
         for card in bench.cards:
             card.status = status
         bench.run(30)
@@ -79,7 +79,7 @@ def test_a_reboot_clears_nothing_until_the_device_is_seen_well():
     bench = Bench().run(3)
     bench.xid(0, 79)
     bench.reboot()
-    bench.cards[0].status = Status.UNWATCHED
+    bench.cards[0].status = SampleStatus.UNWATCHED
     assert bench.run(1000).faults == ["xid-79"]
     bench.cards[0].heal()
     bench.cards[0]["fabric_state"] = 2
@@ -112,9 +112,9 @@ def test_a_fault_follows_its_card_to_another_slot():
 def test_a_gpu_lost_before_it_said_who_it_was_still_recovers():
     bench = Bench()
     card, known = bench.cards[1], bench.cards[1].device
-    card.device, card.status = replace(known, uuid="", pci="", serial=""), Status.LOST
+    card.device, card.status = replace(known, uuid="", pci="", serial=""), SampleStatus.LOST
     assert bench.run(1000).faults == ["device-lost"]
-    card.device, card.status = known, Status.ANSWERING
+    card.device, card.status = known, SampleStatus.ANSWERING
     assert bench.run(10).faults == []
 
 

@@ -10,13 +10,13 @@ from gpuward.health.quarantine import Answer, Fleet, TaintOptions, Taints, decid
 from gpuward.model.events import EventType
 from gpuward.model.faults import Clears
 from gpuward.model.quarantine import Quarantine
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from tests.support.bench import LINKS, Bench
 
 SEEDS = range(60)
 APPLICATION_XIDS = (8, 13, 31, 32, 43, 45, 68, 69, 94)
 HOSTILE_NAMES = ("Xid 79, x", "a): 48, b", "X Fatal XC0 i0 ", "to 0x0 (None)")
-BLIND = (Status.STALLED, Status.ERRORING, Status.UNWATCHED, Status.CRASHED)
+BLIND = (SampleStatus.STALLED, SampleStatus.ERRORING, SampleStatus.UNWATCHED, SampleStatus.CRASHED)
 ODD = {"row_remap_failed": 1, "recovery_action": 1, "ecc_errors_total uncorrected": 9}
 ODD |= {"nvlink_up 1": 0, "fabric_health": 2, "pcie_replays_total": 1e6, "pcie_link_width": 1}
 RULE_OF = {
@@ -51,7 +51,7 @@ def harmless_step(bench, chance):
         kept, kept_status = card.values[:], card.status
         name = chance.choice([*ODD, "lost"])
         if name == "lost":
-            card.status = Status.LOST
+            card.status = SampleStatus.LOST
         else:
             card[name] = ODD[name]
         bench.tick()
@@ -96,7 +96,7 @@ def test_a_taint_holds_without_a_break_until_its_stated_way_out(seed):
                 assert bench.faults == [fault.reason]
                 assert node.is_tainted_by(bench)
         for card in bench.cards:
-            card.status = Status.UNWATCHED
+            card.status = SampleStatus.UNWATCHED
         bench.reboot() if fault.clears else bench.replace_card(gpu)
         assert not fault.clears or node.is_tainted_by(bench.run(50))
         for card in bench.cards:
@@ -117,7 +117,9 @@ def harmful_step(bench, chance):
             ),
             lambda: bench.nvml_event(gpu, chance.choice([74, 95, 145])),
             lambda: card.__setitem__(name, ODD[name]),
-            lambda: setattr(card, "status", chance.choice([Status.LOST, Status.MISSING, *BLIND])),
+            lambda: setattr(
+                card, "status", chance.choice([SampleStatus.LOST, SampleStatus.MISSING, *BLIND])
+            ),
             lambda: bench.inject("xid-79", gpu, 30),
             lambda: bench.replace_card(gpu),
             lambda: bench.run(300, step=10),
@@ -151,8 +153,8 @@ def test_any_history_is_accounted_for(seed):
             assert tainted == was_tainted
         for card in bench.cards:
             assert verdict.devices.get(card.key) != "healthy" or card.sample.status in (
-                Status.ANSWERING,
-                Status.STARTING,
+                SampleStatus.ANSWERING,
+                SampleStatus.STARTING,
             )
 
         restarted = copy.copy(bench)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue, reason_named, reasons
 from gpuward.health.remedies import general_remedy
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from tests.support.bench import Bench
 
 FAILED = "46 48 54 62 64 74 79 95 110 119 120 136 140 143 151 155 158 167 169 173"
@@ -206,13 +206,13 @@ def test_an_old_line_is_a_notice_and_stays_one():
     bench = Bench()
     bench.xid(0, 79, historic=True)
     assert (bench.run(5).faults, bench.notices) == ([], ["xid-79"])
-    bench.cards[0].status = Status.LOST
+    bench.cards[0].status = SampleStatus.LOST
     assert bench.run(5).faults == ["device-lost"]
 
 
 def test_an_old_line_is_a_fault_if_a_reading_confirms_it():
     bench = Bench()
-    bench.cards[0].status = Status.LOST
+    bench.cards[0].status = SampleStatus.LOST
     bench.cards[1]["ecc_errors_total uncorrected"] = 2
     for index, code in ((0, 79), (1, 48), (2, 48)):
         bench.xid(index, code, historic=True)

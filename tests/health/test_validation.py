@@ -3,9 +3,9 @@ from msgspec.structs import replace
 
 from gpuward.health import command_runs, validation
 from gpuward.health.provisions import Surroundings
-from gpuward.health.validation import Terms
+from gpuward.health.validation import ValidationPolicy
 from gpuward.model.devices import MigDevice, Vendor
-from gpuward.model.readings import Process, Status
+from gpuward.model.readings import Process, SampleStatus
 from gpuward.model.validation import Provisions
 from gpuward.model.workloads import Tenancy, Workload
 from tests.support.bench import Bench
@@ -25,7 +25,7 @@ WELL = Surroundings(
 @pytest.fixture
 def bench():
     bench = Bench()
-    bench.terms = Terms(settle=30, patience=600)
+    bench.terms = ValidationPolicy(settle=30, patience=600)
     assert (bench.run(30).stage, bench.run(1).stage) == ("pending", "passed")
     return bench
 
@@ -51,7 +51,7 @@ def test_each_doubt_needs_a_new_pass(bench, doubt):
 
 def test_a_restart_or_a_blind_spell_is_no_doubt(bench):
     bench.restart()
-    bench.cards[0].status = Status.STALLED
+    bench.cards[0].status = SampleStatus.STALLED
     assert bench.run(60).stage == "passed"
 
 
@@ -128,7 +128,7 @@ def test_a_reboot_that_removes_mig_instances_is_no_new_layout(bench):
 
 def test_what_a_failing_device_takes_with_it_is_not_forgotten(bench):
     bench.around = WELL
-    bench.run(1).cards[0].status = Status.STALLED
+    bench.run(1).cards[0].status = SampleStatus.STALLED
     bench.around = having(capacity={GPU: 2})
     assert bench.run(200).faults == ["device-unresponsive"]
     bench.cards[0].heal()
@@ -193,7 +193,7 @@ def test_a_device_passes_by_itself_while_another_has_failed(bench):
 
 def with_commands(**options):
     bench = Bench(**options)
-    bench.terms = Terms(0, 600, has_commands=True)
+    bench.terms = ValidationPolicy(0, 600, has_commands=True)
     return bench
 
 
@@ -203,7 +203,7 @@ def under_test(bench):
 
 
 def test_commands_wait_for_idle_devices_and_a_stale_result_counts_for_nothing(bench):
-    bench.terms = Terms(0, 600, has_commands=True)
+    bench.terms = ValidationPolicy(0, 600, has_commands=True)
     for card in bench.cards:
         card.sample.processes = (Process(1, -1, 0, 0, 0),)
     fail_and_clear(bench)
@@ -268,7 +268,7 @@ def test_a_failed_command_is_a_fault_until_it_succeeds_there(severity):
 def test_taking_the_commands_away_ends_their_fault():
     bench = with_commands().run(3)
     bench.end_commands(bench.progress.runs.current, "`typo` cannot start")
-    bench.terms = Terms(0, 600)
+    bench.terms = ValidationPolicy(0, 600)
     bench.restart()
     assert (bench.run(3).faults, bench.stage) == ([], "passed")
 

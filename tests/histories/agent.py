@@ -9,13 +9,13 @@ from gpuward.health.catalogue import Catalogue
 from gpuward.health.quarantine import Answer, DraDevice, Fleet, Question, TaintOptions
 from gpuward.health.state import Memory, Moment, Policy
 from gpuward.model.quarantine import Quarantine
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from gpuward.sources.kernel_log.parser import Parser
 from tests.histories.sources import HANG_TIMEOUT, Sources
 
 GRACE = 600
 CATALOGUE = Catalogue()
-TERMS = validation.Terms(settle=30, patience=GRACE, blind_patience=HANG_TIMEOUT)
+TERMS = validation.ValidationPolicy(settle=30, patience=GRACE, blind_patience=HANG_TIMEOUT)
 
 
 class Disk:
@@ -57,7 +57,7 @@ class Agent:
         if located := identity.locate_silent(self.state.memory, scene):
             for sample, address in located:
                 self.sources.place(sample, address)
-            placed = {(address, Status.UNWATCHED) for _, address in located}
+            placed = {(address, SampleStatus.UNWATCHED) for _, address in located}
             samples = [one for one in samples if (one.device.pci, one.status) not in placed]
             scene = health.scene_of(samples, bus, drivers, self._now)
         self._samples = samples

@@ -10,7 +10,7 @@ from gpuward.health.state import BusScan
 from gpuward.model.devices import Device, PciFunction, Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SLOTS, slot
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from tests.histories.hardware import LINKS
 
 BLANK = array("d", [nan]) * len(SLOTS)
@@ -57,7 +57,7 @@ class Sources:
         listed = [card for card in machine.order if card.is_listed]
         if refusal := self._refusal(listed):
             self._session = self._all_stalled_since = None
-            return self._unlisted(set(), Status.UNWATCHED), refusal
+            return self._unlisted(set(), SampleStatus.UNWATCHED), refusal
         report = DriverReport(DriverState.OPEN, listed=len(listed))
         is_opening = self._session != (machine.loads, len(listed))
         if is_opening:
@@ -65,15 +65,15 @@ class Sources:
         samples = [self._sample(index, card) for index, card in enumerate(listed)]
         if is_opening and len(samples) > 1:  # Devices do not all speak at once.
             first = samples[self._streak % len(samples)]
-            return [first, *self._unlisted({first.device.pci}, Status.UNWATCHED)], report
-        if all(sample.status is Status.STALLED for sample in samples):
+            return [first, *self._unlisted({first.device.pci}, SampleStatus.UNWATCHED)], report
+        if all(sample.status is SampleStatus.STALLED for sample in samples):
             self._all_stalled_since = self._all_stalled_since or machine.uptime
             waited = machine.uptime - self._all_stalled_since
             report = replace(report, hung=waited >= 2 * HANG_TIMEOUT)
         else:
             self._all_stalled_since = None
         addresses = {sample.device.pci for sample in samples}
-        status = Status.UNWATCHED if "" in addresses else Status.MISSING
+        status = SampleStatus.UNWATCHED if "" in addresses else SampleStatus.MISSING
         return samples + self._unlisted(addresses, status), report
 
     def _refusal(self, listed):
@@ -94,7 +94,7 @@ class Sources:
     def _sample(self, index, card):
         machine, address = self.machine, f"{card.slot}.0"
         status, code = self._answer_of(card)
-        if status is not Status.ANSWERING:
+        if status is not SampleStatus.ANSWERING:
             device = self._named.get(address) or Device(self.vendor, index)
             return Sample(replace(device, index=index), BLANK, status, self._streak, code)
         values = BLANK[:]
@@ -105,14 +105,14 @@ class Sources:
 
     def _answer_of(self, card):
         if card.hung or self.machine.driver == "hung":
-            return Status.STALLED, 0
+            return SampleStatus.STALLED, 0
         if card.fell and self.vendor is Vendor.HYGON:
-            return Status.VANISHED, 2
+            return SampleStatus.VANISHED, 2
         if card.fell:
-            return (Status.ERRORING, 999) if card.fell == "error" else (Status.LOST, 15)
+            return (SampleStatus.ERRORING, 999) if card.fell == "error" else (SampleStatus.LOST, 15)
         if card.wants_reset and not (self.machine.new_driver or card.uncorrected):
-            return Status.ERRORING, 16
-        return Status.ANSWERING, 0
+            return SampleStatus.ERRORING, 16
+        return SampleStatus.ANSWERING, 0
 
     def _device(self, index, card):
         machine, design = self.machine, self.machine.design
@@ -139,5 +139,5 @@ class Sources:
 
     def forget_missing(self, samples, but):
         for sample in samples:
-            if sample.status is Status.MISSING and sample.device.key not in but:
+            if sample.status is SampleStatus.MISSING and sample.device.key not in but:
                 self._named.pop(sample.device.pci, None)

@@ -7,14 +7,14 @@ import pytest
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device, Vendor
 from gpuward.model.faults import Action, Fault, Scope, Severity
-from gpuward.model.readings import Peers, Sample, Status
+from gpuward.model.readings import Peers, Sample, SampleStatus
 from gpuward.outputs.dcgm.health_status import BY_REASON, WATCHES, health_status
 from gpuward.outputs.dcgm.p2p_status import p2p_status
 
 KEY = "0000:10:00"
 
 
-def gpu(index=0, status=Status.ANSWERING, peers=None):
+def gpu(index=0, status=SampleStatus.ANSWERING, peers=None):
     device = Device(Vendor.NVIDIA, index, uuid=f"GPU-{index}", pci=f"0000:1{index}:00.0")
     return Sample(device, array("d"), status, peers=peers)
 
@@ -38,7 +38,11 @@ PASSING = dict.fromkeys(WATCHES, ("OK", 0))
 
 @pytest.mark.parametrize(
     ("status", "is_vetted"),
-    [(Status.ANSWERING, False), (Status.UNWATCHED, False), (Status.STALLED, True)],
+    [
+        (SampleStatus.ANSWERING, False),
+        (SampleStatus.UNWATCHED, False),
+        (SampleStatus.STALLED, True),
+    ],
 )
 def test_a_gpu_that_is_unknown_passes_no_watch(status, is_vetted):
     assert watches(gpu(status=status), is_vetted=is_vetted) == {}
@@ -46,7 +50,7 @@ def test_a_gpu_that_is_unknown_passes_no_watch(status, is_vetted):
 
 
 def test_a_gpu_that_is_lost_shows_its_fault_and_passes_nothing():
-    lost = gpu(status=Status.LOST)
+    lost = gpu(status=SampleStatus.LOST)
     assert watches(lost, fault("xid-79")) == {"ALL": ("FALLEN_OFF_BUS", 20)}
 
 
@@ -92,11 +96,11 @@ def test_the_table_names_only_faults_and_watches_that_exist():
 
 def test_a_peers_status_stands_while_both_answer_and_it_is_fresh():
     first = gpu(peers=Peers({1: 4, 2: 0, 3: 6}, until=100))
-    gpus = [first, gpu(1), gpu(2, Status.STALLED), gpu(3)]
+    gpus = [first, gpu(1), gpu(2, SampleStatus.STALLED), gpu(3)]
     assert p2p_status(first, gpus, now=99) == [
         ({"peer_gpu": "1", "link_status": "DisabledByRegKey"}, 4),
         ({"peer_gpu": "3", "link_status": "Unknown"}, 6),
     ]
     assert p2p_status(first, gpus, now=101) == []
-    first.status = Status.LOST
+    first.status = SampleStatus.LOST
     assert p2p_status(first, gpus, now=99) == []

@@ -14,7 +14,7 @@ from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
 from gpuward.model.faults import NODE
 from gpuward.model.metrics import SLOTS, slot
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Kind, Signal
 from gpuward.sim.node import KERNEL_DRIVERS
 from gpuward.sources.kernel_log.parser import Parser
@@ -54,7 +54,11 @@ class Card:
         links = LINKS if vendor is Vendor.NVIDIA else 0
         self.device = Device(vendor, index, f"U-{serial}", model, address, serial, links=links)
         self.values = array("d", [nan]) * len(SLOTS)
-        self.status, self.listed, self.bound_to = Status.ANSWERING, True, KERNEL_DRIVERS[vendor]
+        self.status, self.listed, self.bound_to = (
+            SampleStatus.ANSWERING,
+            True,
+            KERNEL_DRIVERS[vendor],
+        )
         self.on_bus = True
         self.sample = Sample(self.device, self.values)
         self.heal()
@@ -64,7 +68,7 @@ class Card:
         return self.device.key
 
     def heal(self):
-        self.status = Status.ANSWERING
+        self.status = SampleStatus.ANSWERING
         for name, value in HEALTHY[self.device.vendor].items():
             self[name] = value
 
@@ -72,7 +76,7 @@ class Card:
         self.values[slot(*name.split())] = value
 
     def refuse(self, code):
-        self.status, self.sample.code = Status.ERRORING, code
+        self.status, self.sample.code = SampleStatus.ERRORING, code
 
     def become(self, **changes):
         self.device = msgspec.structs.replace(self.device, **changes)
@@ -94,7 +98,10 @@ class Bench:
         self.now, self.boots, self.events = Moment(100, 1.7e9), 0, []
         self.drivers = dict.fromkeys(Vendor, DriverReport(DriverState.OPEN))
         self.bus_is_readable, self.progress = True, None
-        self.terms, self.around = validation.Terms(settle=0, patience=600), Surroundings()
+        self.terms, self.around = (
+            validation.ValidationPolicy(settle=0, patience=600),
+            Surroundings(),
+        )
         self._start(None)
 
     def _start(self, memory):

@@ -8,7 +8,7 @@ from gpuward.cli.options import with_json, with_settings
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuward.health.catalogue import Entry
+    from gpuward.health.catalogue import FaultSpec
 
 EFFECTS = {
     "notice": "an event and a count; health does not change",
@@ -17,7 +17,7 @@ EFFECTS = {
 }
 
 
-def _fields(entry: "Entry") -> dict[str, object]:
+def _fields(entry: "FaultSpec") -> dict[str, object]:
     from gpuward.health.remedies import general_remedy
 
     names = "reason blame severity action scope clears raise_after clear_after"
@@ -29,7 +29,7 @@ def _fields(entry: "Entry") -> dict[str, object]:
     }
 
 
-def _describe(entry: "Entry", overridden: bool) -> str:
+def _describe(entry: "FaultSpec", overridden: bool) -> str:
     policy = (
         "judged by the kernel's line"
         if entry.by_line

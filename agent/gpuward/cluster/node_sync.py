@@ -23,7 +23,7 @@ from gpuward.model import metrics
 from gpuward.model.cards import NodeRecord
 from gpuward.model.faults import Fault, Health
 from gpuward.model.metrics import Measurement
-from gpuward.model.quarantine import Cause, Mode, Quarantine, Role, Standing
+from gpuward.model.quarantine import Cause, Mode, Quarantine, QuarantineState, Role
 from gpuward.util.logs import Complaint
 from gpuward.util.tasks import IMPORTING, off_loop, wait_for_event
 
@@ -67,7 +67,7 @@ def _herd_delay() -> float:
     return HERD_SECONDS * math.log(random.uniform(1, LARGEST_HERD), LARGEST_HERD)
 
 
-class ClusterLink:
+class NodeSync:
     """`changes` counts what the watches have brought, so that others can tell when to look."""
 
     def __init__(self, kubeconfig: Path | None, options: Options, judge: Judge) -> None:
@@ -136,10 +136,12 @@ class ClusterLink:
             return
         yield metrics.QUARANTINE_MODE, {"mode": self._reconciler.mode}, 1
         dry_run = {"dry_run": str(now.dry_run).lower()}
-        yield metrics.QUARANTINE_APPLIED, dry_run, now.standing is Standing.APPLIED
+        yield metrics.QUARANTINE_APPLIED, dry_run, now.standing is QuarantineState.APPLIED
         for cause in Cause:
             yield metrics.QUARANTINE_WITHHELD, {**dry_run, "cause": cause}, now.cause is cause
-        if (cap := self._reconciler.budget.cap) is not None and now.standing is not Standing.NONE:
+        if (
+            cap := self._reconciler.budget.cap
+        ) is not None and now.standing is not QuarantineState.NONE:
             yield metrics.QUARANTINE_CAP, {}, cap
 
     @property

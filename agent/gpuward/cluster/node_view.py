@@ -13,7 +13,7 @@ from gpuward.model.cards import NodeRecord
 from gpuward.model.events import timestamp
 from gpuward.model.faults import Fault, Health, Verdict, rank
 from gpuward.model.metrics import slot
-from gpuward.model.quarantine import Quarantine, Standing
+from gpuward.model.quarantine import Quarantine, QuarantineState
 from gpuward.model.readings import Sample
 from gpuward.model.tolerant import salvage
 from gpuward.model.validation import Validation
@@ -146,7 +146,7 @@ def _condition(desired: Desired, quarantine: Quarantine) -> Json:
     if failed:
         parts = [f"{fault.subject}: {fault.reason}, {fault.summary}" for fault in failed[:8]]
         reason = "Drill" if all(fault.drill for fault in failed) else "DeviceFailed"
-        if quarantine.standing is Standing.WITHHELD:
+        if quarantine.standing is QuarantineState.WITHHELD:
             reason = "QuarantineWithheld"
         return {
             "status": "True",

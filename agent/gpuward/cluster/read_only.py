@@ -10,7 +10,7 @@ from gpuward.cluster.workloads.pods import slim_pod
 from gpuward.util.errors import UserError
 
 
-class Onlooker:
+class ReadOnlyCluster:
     expects_kubelet = False
 
     def __init__(self, kubeconfig: Path | None, node: str, *, follows_slices: bool) -> None:

@@ -36,7 +36,7 @@ from gpuward.health.quarantine import (
     Taints,
 )
 from gpuward.model.cards import NodeRecord
-from gpuward.model.quarantine import DEFAULT_KEYS, Cause, Mode, Quarantine, Role, Standing
+from gpuward.model.quarantine import DEFAULT_KEYS, Cause, Mode, Quarantine, QuarantineState, Role
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -224,9 +224,9 @@ class Reconciler:
 
     def _standing_of(self, present: Taints) -> Quarantine:
         if present.quarantines:
-            return Quarantine(Standing.APPLIED, present.describe())
+            return Quarantine(QuarantineState.APPLIED, present.describe())
         observed = self.budget.holds(Mode.OBSERVE)
-        return Quarantine(Standing.APPLIED, dry_run=True) if observed else Quarantine()
+        return Quarantine(QuarantineState.APPLIED, dry_run=True) if observed else Quarantine()
 
     def _taint_options(self, node: Json, work: _Pass) -> TaintOptions:
         # The admission policy allows rules only in the pool that is named after the node.

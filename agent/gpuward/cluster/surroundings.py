@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gpuward.cluster import capacity, gpu_operator, gpu_stack, names, survey, taint_keys
 from gpuward.cluster.api_types import ApiError, Json
 from gpuward.cluster.gpu_stack import Part
-from gpuward.health.provisions import Obstacle, Surroundings
+from gpuward.health.provisions import Surroundings, UnmetCheck
 from gpuward.model import metrics
 from gpuward.model.devices import Device, Vendor
 from gpuward.model.metrics import Measurement
@@ -25,7 +25,7 @@ from gpuward.util.tasks import off_loop
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
-    from gpuward.cluster.node_sync import ClusterLink
+    from gpuward.cluster.node_sync import NodeSync
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ EAGER_SECONDS, IDLE_SECONDS = 1.0, 5.0
 # Every agent lists every DaemonSet, so that is done seldom: when the Node has changed in a way that
 # matters, ever less often while validation waits on them, and otherwise about twice an hour.
 SHORTEST_LISTING_PAUSE, LONGEST_WAITING_PAUSE, IDLE_LISTING_PAUSE = 3.0, 60.0, (1200.0, 2400.0)
-_NODE_UNREAD = Obstacle(
+_NODE_UNREAD = UnmetCheck(
     "node",
     "the API server",
     "the Node has not been read from the API server",
@@ -44,7 +44,7 @@ _NODE_UNREAD = Obstacle(
 
 class SurroundingsWatch:
     def __init__(
-        self, folder: Path, cluster: "ClusterLink | None", keys: Mapping[Role, str], effect: str
+        self, folder: Path, cluster: "NodeSync | None", keys: Mapping[Role, str], effect: str
     ) -> None:
         self._folder, self._cluster, self._keys = folder, cluster, keys
         self._future_taint = {"key": keys[Role.UNHEALTHY], "effect": effect}

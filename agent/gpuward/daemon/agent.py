@@ -16,23 +16,23 @@ from gpuward.cluster.workloads.tracker import Cluster, Tracker
 from gpuward.config import Settings
 from gpuward.daemon.admin import server as admin
 from gpuward.daemon.command_runner import CommandRunner
-from gpuward.daemon.command_tester import Tester
-from gpuward.daemon.health_loop import Monitor, now
+from gpuward.daemon.command_tester import CommandTester
+from gpuward.daemon.health_loop import HealthLoop, now
 from gpuward.daemon.history import NOTICE
 from gpuward.daemon.status import StatusApi
-from gpuward.daemon.store.state_store import Keeper
+from gpuward.daemon.store.state_store import StateStore
 from gpuward.health import machine
 from gpuward.health.command_runs import Run
 from gpuward.health.identity import locate_silent
-from gpuward.health.provisions import Obstacle, Surroundings
+from gpuward.health.provisions import Surroundings, UnmetCheck
 from gpuward.health.state import HealthState
-from gpuward.health.validation import Terms
+from gpuward.health.validation import ValidationPolicy
 from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, identity
 from gpuward.model.faults import Health
 from gpuward.model.metrics import Measurement
-from gpuward.model.quarantine import Standing
+from gpuward.model.quarantine import QuarantineState
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
 from gpuward.model.validation import Stage
@@ -47,13 +47,13 @@ from gpuward.util.errors import InputError, UserError
 from gpuward.util.tasks import DaemonThreads, Work
 
 if TYPE_CHECKING:
-    from gpuward.cluster.node_sync import ClusterLink
+    from gpuward.cluster.node_sync import NodeSync
     from gpuward.outputs.dcgm.counters import Counter
 
 log = logging.getLogger(__name__)
 
 TRIM_SECONDS = 15.0
-_DISCOVERING = Obstacle("devices", "discovery", "discovery has not ended")
+_DISCOVERING = UnmetCheck("devices", "discovery", "discovery has not ended")
 
 
 class Agent:
@@ -70,7 +70,7 @@ class Agent:
         boot_id = self._read_boot_id()
         self.outputs = Outputs(settings, self, counters)
         self._admin_listener = admin.claim(settings.state_dir)
-        self._keeper = Keeper(settings.state_dir)
+        self._keeper = StateStore(settings.state_dir)
         self.ready = False
         self._stop = asyncio.Event()
         self.devices = Devices(
@@ -90,14 +90,14 @@ class Agent:
         )
         self.shows_processes = settings.sampling.processes
         policy, checks = settings.health.policy(settings.node), settings.validation
-        terms = Terms(
+        terms = ValidationPolicy(
             checks.settle,
             policy.startup_grace,
             bool(checks.commands),
             policy.hang_timeout,
             frozenset(checks.skip or ()),
         )
-        monitor = self.monitor = Monitor(
+        monitor = self.monitor = HealthLoop(
             settings.node, boot_id, policy, terms, self._keeper, self, self.outputs.outbox
         )
         path = settings.host.kernel_log
@@ -105,7 +105,7 @@ class Agent:
         cluster = self._cluster or onlooker
         self._tracker = self._make_tracker(cluster)
         self._passthrough = Passthrough(cluster, self.devices) if cluster else None
-        self.tester = Tester(
+        self.tester = CommandTester(
             CommandRunner(checks.commands or [], checks.command_timeout),
             self._tracker.hurry if self._tracker else lambda _: None,
             monitor.on_commands_ended,
@@ -285,14 +285,14 @@ class Agent:
             yield from part.measurements()
         quarantine = self._cluster.quarantine if self._cluster else None
         is_on = bool(
-            quarantine and quarantine.standing is Standing.APPLIED and not quarantine.dry_run
+            quarantine and quarantine.standing is QuarantineState.APPLIED and not quarantine.dry_run
         )
         yield from self._surroundings.awaited(self.monitor.validation, is_quarantined=is_on)
         yield metrics.UNKNOWN_OVERDUE, {}, self.monitor.unknown_is_overdue
         for stage in Stage:
             yield metrics.VALIDATION_STATE, {"state": stage}, self.monitor.validation.stage is stage
 
-    def _join_cluster(self, boot_id: str) -> "ClusterLink | None":
+    def _join_cluster(self, boot_id: str) -> "NodeSync | None":
         if self._settings.kubernetes.kubeconfig is None and not has_service_account():
             return None
         from gpuward.daemon.membership import Membership

@@ -12,7 +12,7 @@ from gpuward.model.workloads import Tenancy
 from gpuward.util.tasks import wait_for_event
 
 
-class Tester:
+class CommandTester:
     """`hurry` has the kubelet asked often, so that an allocation is seen at once."""
 
     def __init__(

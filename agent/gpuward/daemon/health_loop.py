@@ -14,13 +14,13 @@ from gpuward.daemon.history import MOST_RECORDINGS, History
 from gpuward.daemon.recorder import Recorder
 from gpuward.daemon.store.database import Saved
 from gpuward.daemon.store.schedule import SaveSchedule
-from gpuward.daemon.store.state_store import Keeper
+from gpuward.daemon.store.state_store import StateStore
 from gpuward.health import handover, machine, validation
 from gpuward.health.command_runs import Run
 from gpuward.health.provisions import Surroundings
 from gpuward.health.state import HealthState, Moment, Policy, Scene
 from gpuward.health.transition import Step
-from gpuward.health.validation import Terms
+from gpuward.health.validation import ValidationPolicy
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
@@ -55,7 +55,7 @@ class Audience(Protocol):
     def commands_wanted(self, run: Run | None, devices: list[Device], tenancy: Tenancy) -> None: ...
 
 
-class Monitor:
+class HealthLoop:
     """`health` and `validation` are for sinks. They trail the newest state only during a save."""
 
     def __init__(
@@ -63,8 +63,8 @@ class Monitor:
         node: str,
         boot_id: str,
         policy: Policy,
-        terms: Terms,
-        keeper: Keeper,
+        terms: ValidationPolicy,
+        keeper: StateStore,
         audience: Audience,
         outbox: DurableOutbox | None,
     ) -> None:

@@ -6,12 +6,12 @@ from typing import Protocol
 
 from gpuward.cluster import gpu_operator, names
 from gpuward.cluster.budget import Limits
-from gpuward.cluster.node_sync import ClusterLink
+from gpuward.cluster.node_sync import NodeSync
 from gpuward.cluster.node_view import Desired, inventory_of
 from gpuward.cluster.reconciler import Options
 from gpuward.cluster.writer import claim_for
 from gpuward.config import Settings
-from gpuward.daemon.health_loop import Monitor
+from gpuward.daemon.health_loop import HealthLoop
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Vendor
 from gpuward.model.events import EventType
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 class Member(Protocol):
     ready: bool
-    monitor: Monitor
+    monitor: HealthLoop
     devices: Devices
     outputs: Outputs
 
@@ -43,7 +43,7 @@ class Membership:
             rules.keys.by_role,
             claim_for(settings.state_dir, boot_id, cluster.namespace),
         )
-        self.link = ClusterLink(cluster.kubeconfig, options, self)
+        self.link = NodeSync(cluster.kubeconfig, options, self)
         self._node, self._agent = settings.node, agent
         self._maintenance: str | None = None
 

@@ -9,18 +9,18 @@ from urllib.parse import parse_qs
 import msgspec
 
 from gpuward import __version__
-from gpuward.daemon.health_loop import Monitor, now
+from gpuward.daemon.health_loop import HealthLoop, now
 from gpuward.daemon.recorder import Recording
 from gpuward.model.events import identity
 from gpuward.model.faults import Health
 from gpuward.model.metrics import named_slots, slot
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from gpuward.outputs.http import Request, Response, Route, page
 from gpuward.outputs.http.paths import EVENTS, RECORDING, STATUS
 
 Json = dict[str, Any]
 
-REFUSING = (Status.LOST, Status.VANISHED, Status.ERRORING)
+REFUSING = (SampleStatus.LOST, SampleStatus.VANISHED, SampleStatus.ERRORING)
 
 # On a node with one vendor's devices, it is no news that the other's library was not found.
 _NO_LIBRARY = re.compile(r"No \w+ devices for now, still looking: [\w.-]+ is not (on|under) [^;]*")
@@ -74,7 +74,7 @@ def describe(sample: Sample) -> Json:
 class StatusApi:
     def __init__(
         self,
-        monitor: Monitor,
+        monitor: HealthLoop,
         samples: Callable[[float], list[Sample]],
         about_agent: Callable[[], Json],
     ) -> None:

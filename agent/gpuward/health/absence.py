@@ -11,7 +11,7 @@ from gpuward.model.cards import KnownCard
 from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
 from gpuward.model.faults import NODE, fault_key
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 
 
 class Absence(NamedTuple):
@@ -84,7 +84,7 @@ class _RollCall:
         self.handed_over = {key for key, one in self._on_bus.items() if one.is_handed_over}
         self._up = {key for key, sample in self._samples.items() if sample.up}
         self.sees = bool(self._up) and not any(
-            sample.status is Status.UNWATCHED for sample in self._samples.values()
+            sample.status is SampleStatus.UNWATCHED for sample in self._samples.values()
         )
 
     def is_certain(self, absent: dict[str, Absence]) -> bool:
@@ -137,7 +137,7 @@ class _RollCall:
         has_been_tried = self._report.state is not DriverState.OPENING and (
             (self.sees and self._vendor not in draft.state.starting) or stuck_since is not None
         )
-        is_listed = key in self.listed and sample and sample.status is not Status.ERRORING
+        is_listed = key in self.listed and sample and sample.status is not SampleStatus.ERRORING
         if is_listed or not has_been_tried or not (is_bound or self._scene.bus is None):
             return None
         # Older drivers' line does not say which card.

@@ -33,7 +33,7 @@ _UNKNOWN: dict[str, dict[str, Any]] = {
 _FROM_A_LATER_RELEASE = {"meaning": "A fault that this release does not know", "blame": "unknown"}
 
 
-class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+class FaultSpec(Struct, frozen=True, forbid_unknown_fields=True):
     """One kind of fault. faults.toml explains the fields."""
 
     reason: str
@@ -98,9 +98,9 @@ def reason_named(text: str) -> str:
 class Catalogue:
     def __init__(self, overrides: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         self.overrides = overrides or {}
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, FaultSpec] = {}
 
-    def __getitem__(self, reason: str) -> Entry:
+    def __getitem__(self, reason: str) -> FaultSpec:
         entry = self._entries.get(reason)
         if entry is None:
             entry = self._build(reason)
@@ -108,7 +108,7 @@ class Catalogue:
                 self._entries[reason] = entry
         return entry
 
-    def _build(self, reason: str) -> Entry:
+    def _build(self, reason: str) -> FaultSpec:
         override = self.overrides.get(reason, {})
         unknown = _UNKNOWN.get(reason.rpartition("-")[0], _FROM_A_LATER_RELEASE)
         fields = {**_shipped().get(reason, unknown), **override, "reason": reason}
@@ -116,4 +116,4 @@ class Catalogue:
             fields |= {"by_line": None, "is_pinned": True}
         if fields.get("action") == Action.REBOOT:
             fields.setdefault("scope", Scope.NODE)
-        return msgspec.convert(fields, Entry)
+        return msgspec.convert(fields, FaultSpec)

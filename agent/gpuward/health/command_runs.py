@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpuward.health.provisions import Obstacle
+from gpuward.health.provisions import UnmetCheck
 from gpuward.health.state import HealthState
 from gpuward.model.devices import Vendor
 from gpuward.model.readings import Sample
@@ -69,18 +69,18 @@ def plan(runs: Runs, due: set[str], health: HealthState, samples: list[Sample], 
     return Runs(None, runs.started, runs.failures)
 
 
-def why_waiting(runs: Runs, due: set[str], health: HealthState) -> Obstacle:
+def why_waiting(runs: Runs, due: set[str], health: HealthState) -> UnmetCheck:
     if runs.current:
-        return Obstacle("commands", "validation.commands", "they are running")
+        return UnmetCheck("commands", "validation.commands", "they are running")
     if _is_kubelet_silent(health.tenancy):
         detail = "the kubelet does not say which devices are allocated"
         way_out = f"Check kubernetes.pod_resources_socket. {_SKIP_ADVICE}"
-        return Obstacle("commands", "the kubelet", detail, way_out)
+        return UnmetCheck("commands", "the kubelet", detail, way_out)
     if health.is_paused:
-        return Obstacle("commands", "the end of the pause", "the agent is paused")
+        return UnmetCheck("commands", "the end of the pause", "the agent is paused")
     taken = sorted(due & allocated(health))
     what = "pods have been given" if taken else "processes are running on"
     way_out = f"They run once that work has ended. {_SKIP_ADVICE}"
-    return Obstacle(
+    return UnmetCheck(
         "commands", "idle devices", f"{what} {', '.join(taken or sorted(due))}", way_out
     )

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from gpuward.health import lifecycle
-from gpuward.health.catalogue import Entry
+from gpuward.health.catalogue import FaultSpec
 from gpuward.health.state import Track
 from gpuward.health.transition import Draft
 from gpuward.model.faults import Clears, Fault, Origin, Severity, fault_key, rank
@@ -34,7 +34,7 @@ class Timing(NamedTuple):
     seen_at: float | None = None  # Where the finding is older than this step.
 
 
-def as_borne_out(entry: Entry, evidence: Evidence) -> Entry:
+def as_borne_out(entry: FaultSpec, evidence: Evidence) -> FaultSpec:
     if evidence.guess and entry.severity is Severity.FAILED and not entry.is_pinned:
         entry = replace(entry, severity=Severity.DEGRADED)
     return replace(entry, origin=Origin.NODE) if evidence.secondhand else entry
@@ -66,7 +66,7 @@ def observe(draft: Draft, subject: str, reason: str, finding: Finding, timing: T
         lifecycle.clear(draft, fault, "the card was replaced")
 
 
-def _would_change(draft: Draft, fault: Fault | None, entry: Entry, finding: Finding) -> bool:
+def _would_change(draft: Draft, fault: Fault | None, entry: FaultSpec, finding: Finding) -> bool:
     if finding is None or fault is None:
         return bool(finding)
     if finding:
@@ -78,7 +78,9 @@ def _would_change(draft: Draft, fault: Fault | None, entry: Entry, finding: Find
     return Clears.RECOVERY in fault.clears or is_another_card
 
 
-def _has_lasted(draft: Draft, entry: Entry, finding: Finding, track: Track, timing: Timing) -> bool:
+def _has_lasted(
+    draft: Draft, entry: FaultSpec, finding: Finding, track: Track, timing: Timing
+) -> bool:
     now = draft.now.uptime
     if not finding:
         return now - track.since >= entry.clear_after

@@ -18,10 +18,10 @@ from gpuward.model.cards import KnownCard
 from gpuward.model.devices import Device, Vendor, address_of
 from gpuward.model.drivers import DriverState
 from gpuward.model.faults import Fault
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Kind, Signal
 
-UNLISTED = (Status.MISSING, Status.UNWATCHED)
+UNLISTED = (SampleStatus.MISSING, SampleStatus.UNWATCHED)
 _NO_IDENTITY = re.compile(r"(?:(?:GPU|DCU)-)?(?:0x)?(?:[0 -]*|[f-]+|n/?a|none|unknown)", re.I)
 
 
@@ -72,7 +72,7 @@ def is_starting(scene: Scene, vendor: Vendor) -> bool:
     is_short = (
         report is not None and report.state is DriverState.OPEN and report.listed > len(listed)
     )
-    return is_short or any(sample.status is Status.STARTING for sample in listed)
+    return is_short or any(sample.status is SampleStatus.STARTING for sample in listed)
 
 
 def _listed(samples: Iterable[Sample], vendor: Vendor) -> list[Sample]:

@@ -10,7 +10,7 @@ import zlib
 
 from msgspec.structs import replace
 
-from gpuward.health.state import Card, Case, Repair
+from gpuward.health.state import CardRecord, Case, Repair
 from gpuward.health.transition import Draft
 from gpuward.model.faults import Action, Fault, Incident, Origin, Scope, Severity, rank
 
@@ -161,7 +161,7 @@ def _recharge(draft: Draft, fault: Fault, *, counts: bool = True) -> None:
     draft.memory.cases[name] = replace(case, charged=culprit)
     for card, change in ((case.charged, -1), (culprit, 1)):
         if card and counts:
-            record = cards.get(card, Card())
+            record = cards.get(card, CardRecord())
             cards[card] = replace(record, failures=max(record.failures + change, 0))
 
 
@@ -210,7 +210,7 @@ def _condemned(draft: Draft, fault: Fault) -> Fault:
 
 
 def _recent_repairs(draft: Draft, card: str) -> list[Repair]:
-    repairs = draft.memory.cards.get(card, Card()).repairs
+    repairs = draft.memory.cards.get(card, CardRecord()).repairs
     return [repair for repair in repairs if draft.now.wall - repair.at < REPAIR_MEMORY]
 
 
@@ -225,7 +225,7 @@ def note_clear(draft: Draft, fault: Fault) -> None:
 def note_repair(draft: Draft, case: Case) -> None:
     if case.charged and not (case.mended or case.only_cleared):
         repairs = (*_recent_repairs(draft, case.charged), Repair(case.cause.reason, draft.now.wall))
-        record = draft.memory.cards.get(case.charged, Card())
+        record = draft.memory.cards.get(case.charged, CardRecord())
         draft.memory.cards[case.charged] = replace(record, repairs=repairs)
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpuward.health import baselines, identity, incidents, lifecycle
 from gpuward.health.identity import Census, Fate
 from gpuward.health.lifecycle import MISSING
-from gpuward.health.state import Card, Scene
+from gpuward.health.state import CardRecord, Scene
 from gpuward.health.transition import Draft
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import address_of
@@ -167,7 +167,7 @@ def _keep_records(draft: Draft) -> None:
     records, present = draft.memory.cards, set()
     for card in draft.memory.inventory.values():
         if card.id and card.boot_id == draft.boot_id:
-            record = records.get(card.id, Card())
+            record = records.get(card.id, CardRecord())
             records[card.id] = replace(record, serial=card.serial, model=card.model)
         present.add(card.id)
     for name in [name for name in records if name not in present][:-MOST_RECORDS]:

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from gpuward.health import incidents
-from gpuward.health.catalogue import Entry
+from gpuward.health.catalogue import FaultSpec
 from gpuward.health.remedies import with_remedy
 from gpuward.health.transition import Draft
 from gpuward.model.cards import Clearing
@@ -24,7 +24,7 @@ _PID = re.compile(r"\bpid[=:](\d{1,10})\b")
 _VENDOR_OF_CODES = {"xid": Vendor.NVIDIA, "sxid": Vendor.NVIDIA, "dcu": Vendor.HYGON}
 
 
-def describe(draft: Draft, subject: str, entry: Entry, evidence: str) -> Fault:
+def describe(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> Fault:
     known = draft.memory.inventory.get(subject)
     card = known if entry.reason == MISSING else draft.card_at(subject)
     vendor = draft.state.vendors.get(subject) or (known.vendor if known else None)
@@ -52,7 +52,7 @@ def _family(reason: str) -> str:
     return reason.partition("-")[0]
 
 
-def _hit_by(draft: Draft, subject: str, entry: Entry, evidence: str) -> tuple[Workload, ...]:
+def _hit_by(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> tuple[Workload, ...]:
     tenancy = draft.state.tenancy
     hits_one_process = entry.blame == "application" or entry.severity is Severity.NOTICE
     pid = _PID.search(evidence) if hits_one_process else None
@@ -63,7 +63,7 @@ def _hit_by(draft: Draft, subject: str, entry: Entry, evidence: str) -> tuple[Wo
     return tenancy.holders.get(subject, ())
 
 
-def notice(draft: Draft, subject: str, entry: Entry, evidence: str, note: str = "") -> None:
+def notice(draft: Draft, subject: str, entry: FaultSpec, evidence: str, note: str = "") -> None:
     """A passing event. Each kind is told once a minute, however often it happens."""
     key, now = fault_key(subject, entry.reason), draft.now.uptime
     noticed = draft.state.noticed
@@ -85,7 +85,7 @@ def is_doubted(draft: Draft, fault: Fault) -> bool:
     return fault.boot_id != draft.boot_id and not draft.memory.identified
 
 
-def raise_fault(draft: Draft, subject: str, entry: Entry, evidence: str) -> None:
+def raise_fault(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> None:
     key = fault_key(subject, entry.reason)
     old = draft.faults.get(key)
     if old and has_been_repaired(draft, old):
@@ -102,13 +102,13 @@ def raise_fault(draft: Draft, subject: str, entry: Entry, evidence: str) -> None
         add(draft, describe(draft, subject, entry, evidence))
 
 
-def _is_graver(entry: Entry, old: Fault) -> bool:
+def _is_graver(entry: FaultSpec, old: Fault) -> bool:
     if entry.severity is not old.severity:
         return rank(entry.severity) > rank(old.severity)
     return set(entry.clears) < set(old.clears)
 
 
-def _make_room(draft: Draft, subject: str, entry: Entry) -> bool:
+def _make_room(draft: Draft, subject: str, entry: FaultSpec) -> bool:
     """At the cap, a fault gets in only by taking the place of a milder one."""
     if draft.is_real(subject):
         rivals = [fault for fault in draft.faults.values() if fault.subject == subject]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from gpuward.health.debounce import Finding
-from gpuward.health.state import Baseline, Card, Moment, Watch
+from gpuward.health.state import Baseline, CardRecord, Moment, Watch
 from gpuward.model.readings import Sample
 
 
@@ -28,7 +28,7 @@ class Look(Struct):
     values: "array[float]"
     baseline: Baseline
     watch: Watch
-    card: Card | None
+    card: CardRecord | None
     neighbours: Neighbours
     now: Moment
 

@@ -11,7 +11,7 @@ from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.faults import NODE
 from gpuward.model.metrics import slot
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
 
 UNRESPONSIVE = {Vendor.NVIDIA: "device-unresponsive", Vendor.HYGON: "dcu-unresponsive"}
@@ -38,7 +38,7 @@ def as_good_as(sample: Sample) -> Sample:
         return sample
     is_an_error = return_code(sample.device.vendor, sample.code).meaning in _ERRORS
     if is_an_error and all(isnan(values[sign]) for sign in SIGNS_OF_LIFE):
-        return replace(sample, status=Status.ERRORING)
+        return replace(sample, status=SampleStatus.ERRORING)
     return sample
 
 
@@ -75,7 +75,7 @@ def _is_out_of_reach(scene: Scene, vendor: Vendor, samples: list[Sample]) -> boo
         return True
     if scene.bus is not None and not bound_functions(scene, vendor):
         return True
-    codes = [sample.code for sample in samples if sample.status is Status.ERRORING]
+    codes = [sample.code for sample in samples if sample.status is SampleStatus.ERRORING]
     codes += [report.code] if report.state is DriverState.REFUSING else []
     return any(return_code(vendor, code).meaning is Meaning.NO_ACCESS for code in codes)
 
@@ -96,14 +96,14 @@ def check_silent(draft: Draft, scene: Scene, key: str, sample: Sample) -> None:
         return  # Its address may be known in a moment.
     sight = draft.state.sights.get(vendor)
     has_siblings = sight is not None and sight.blind_since is None
-    if status is Status.LOST:
+    if status is SampleStatus.LOST:
         evidence = Evidence("NVML says that the GPU is lost")
         observe(draft, key, "device-lost", evidence, Timing(sample.streak))
     elif is_unbound(scene, key):
         return  # Its driver is unloading, or has let it go.
-    elif status is Status.ERRORING:
+    elif status is SampleStatus.ERRORING:
         _check_refusing(draft, key, sample, has_siblings=has_siblings)
-    elif sight and has_siblings and status is Status.VANISHED and vendor is Vendor.HYGON:
+    elif sight and has_siblings and status is SampleStatus.VANISHED and vendor is Vendor.HYGON:
         text = "the card refuses every call while its siblings answer"
         timing = Timing(
             sample.streak,
@@ -113,7 +113,7 @@ def check_silent(draft: Draft, scene: Scene, key: str, sample: Sample) -> None:
         )
         evidence = Evidence(text, coming_up=key not in sight.answered)
         observe(draft, key, "device-lost", evidence, timing)
-    elif has_siblings and status is Status.STALLED:
+    elif has_siblings and status is SampleStatus.STALLED:
         timeout = draft.policy.hang_timeout
         evidence = Evidence(f"no answer for {timeout:g} s, while its siblings answer")
         timing = Timing(draft.now.uptime, raise_after=timeout)

@@ -26,7 +26,7 @@ _RESTART_THE_PLUGIN = (
 )
 
 
-class Obstacle(NamedTuple):
+class UnmetCheck(NamedTuple):
     """One unmet check. `is_abandoned`: nothing that is installed would ever meet it."""
 
     check: str
@@ -40,7 +40,7 @@ class Surroundings(Struct, frozen=True):
     """What the cluster shows of the node. Outside a cluster, all is as by default."""
 
     node_uid: str = ""
-    unread: Obstacle | None = None  # While the rest is not known yet.
+    unread: UnmetCheck | None = None  # While the rest is not known yet.
     is_new: bool = False  # It has the `unvalidated` taint.
     is_tainted: bool = False  # It has that one, or `unhealthy`.
     present: Provisions = Provisions()  # Without the layout, which the devices tell.
@@ -75,7 +75,9 @@ def to_remember(had: Provisions | None, present: Provisions, devices: list[Devic
     return replace(present, layout=layout)
 
 
-def lacking(had: Provisions | None, around: Surroundings, devices: list[Device]) -> list[Obstacle]:
+def lacking(
+    had: Provisions | None, around: Surroundings, devices: list[Device]
+) -> list[UnmetCheck]:
     if around.is_stack_kept_out:
         return []
     if had is None:
@@ -86,14 +88,14 @@ def lacking(had: Provisions | None, around: Surroundings, devices: list[Device])
     return found
 
 
-def _lacking_on_a_new_node(around: Surroundings) -> Iterator[Obstacle]:
+def _lacking_on_a_new_node(around: Surroundings) -> Iterator[UnmetCheck]:
     # The validator waits for the Operator's own plugin, which a node's labels can switch off.
     promised = (around.promised_files or frozenset()) - {"plugin"}
     for component in sorted(promised.difference(around.present.files), key=_written_order):
         detail = f"the GPU Operator has not written {component}-ready yet"
-        yield Obstacle("operator", f"{component}-ready", detail, _ASK_THE_VALIDATOR)
+        yield UnmetCheck("operator", f"{component}-ready", detail, _ASK_THE_VALIDATOR)
     if not around.present.offers_devices:
-        yield Obstacle(
+        yield UnmetCheck(
             "capacity",
             "a device plugin or DRA driver",
             "neither the Node's capacity nor a ResourceSlice offers any device yet",
@@ -105,7 +107,7 @@ def _written_order(component: str) -> tuple[bool, bool]:
     return component != "driver", component != "toolkit"
 
 
-def _lacking_files(had: Provisions, around: Surroundings) -> Iterator[Obstacle]:
+def _lacking_files(had: Provisions, around: Surroundings) -> Iterator[UnmetCheck]:
     promised = around.promised_files
     for component in had.files:
         if component not in around.present.files:
@@ -113,7 +115,7 @@ def _lacking_files(had: Provisions, around: Surroundings) -> Iterator[Obstacle]:
                 around.knows_daemon_sets and promised is not None and component not in promised
             )
             detail = f"the GPU Operator's {component}-ready, which the node had, is missing"
-            yield Obstacle("operator", f"{component}-ready", detail, _ASK_THE_VALIDATOR, is_gone)
+            yield UnmetCheck("operator", f"{component}-ready", detail, _ASK_THE_VALIDATOR, is_gone)
 
 
 def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) -> bool:
@@ -129,7 +131,7 @@ def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) ->
     return layout_of(devices) != had.layout and (is_cut_up or now.offers_devices)
 
 
-def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iterator[Obstacle]:
+def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iterator[UnmetCheck]:
     now = around.present
     # A plugin may also be a service of the host, so only one that we have seen can be seen to go.
     has_left = around.knows_daemon_sets and not set(had.plugins).issubset(now.plugins)
@@ -141,7 +143,7 @@ def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iter
             # The kubelet leaves a name at 0 while its plugin is away. Only a person removes it.
             is_removed = name not in around.resource_names
             detail = f"the Node's capacity is {offered} {name}, where it had {count}"
-            yield Obstacle("capacity", name, detail, _RESTART_THE_PLUGIN, is_gone or is_removed)
+            yield UnmetCheck("capacity", name, detail, _RESTART_THE_PLUGIN, is_gone or is_removed)
     if now.claimable < (count := min(had.claimable, devices)):
         detail = f"the ResourceSlices offer {now.claimable} devices, where they had {count}"
-        yield Obstacle("capacity", "ResourceSlices", detail, _RESTART_THE_PLUGIN, is_gone)
+        yield UnmetCheck("capacity", "ResourceSlices", detail, _RESTART_THE_PLUGIN, is_gone)

@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.model.faults import Fault, Scope, Severity, Verdict
-from gpuward.model.quarantine import DEFAULT_KEYS, Cause, Mode, Quarantine, Role, Standing
+from gpuward.model.quarantine import DEFAULT_KEYS, Cause, Mode, Quarantine, QuarantineState, Role
 from gpuward.model.validation import Stage, Validation
 
 HARD, SOFT, EVICTING = "NoSchedule", "PreferNoSchedule", "NoExecute"
@@ -116,7 +116,7 @@ def decide(
     """`reported` is the last decision's report. With the fleet `off`, change nothing instead."""
     wanted = _wanted(present, verdict, validation, options)
     if options.is_overridden:
-        held_back = Quarantine(Standing.WITHHELD, cause=Cause.OVERRIDE)
+        held_back = Quarantine(QuarantineState.WITHHELD, cause=Cause.OVERRIDE)
         return Decision(wanted, held_back if verdict.failed else Quarantine(), None)
     if question := _question(present, wanted, fleet):
         return question
@@ -127,16 +127,18 @@ def decide(
     degraded = wanted.degraded if may_add or not wanted.degraded else present.degraded
     allowed = replace(allowed, degraded=degraded)
     if allowed.quarantines:
-        return Decision(allowed, Quarantine(Standing.APPLIED, allowed.describe()), Mode.ENFORCE)
+        return Decision(
+            allowed, Quarantine(QuarantineState.APPLIED, allowed.describe()), Mode.ENFORCE
+        )
     if wanted.quarantines:
-        standing = Standing.WITHHELD if cause else Standing.APPLIED
+        standing = QuarantineState.WITHHELD if cause else QuarantineState.APPLIED
         report = Quarantine(standing, wanted.describe(), cause, is_observing)
     elif is_observing and Mode.OBSERVE in (fleet.held or ()) and not is_fit(verdict, validation):
         report = reported  # An enforced taint would wait for validation, so an observed one does.
     else:
         report = Quarantine()
     # In observe mode no taint is written, so holding a slot is the only record of the decision.
-    is_observed = report.dry_run and report.standing is Standing.APPLIED
+    is_observed = report.dry_run and report.standing is QuarantineState.APPLIED
     return Decision(allowed, report, Mode.OBSERVE if is_observed else None)
 
 

@@ -4,7 +4,7 @@ import shlex
 
 from msgspec.structs import replace
 
-from gpuward.health.catalogue import Entry
+from gpuward.health.catalogue import FaultSpec
 from gpuward.model.devices import Vendor, address_of
 from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
 
@@ -32,7 +32,7 @@ _RULES = {
 _PLACEHOLDER = "UUID"
 
 
-def general_remedy(entry: Entry) -> str:
+def general_remedy(entry: FaultSpec) -> str:
     """For the catalogue, where there is no card to name."""
     if entry.severity is Severity.NOTICE and not entry.by_line:
         return _for_a_notice(entry)
@@ -44,7 +44,7 @@ def general_remedy(entry: Entry) -> str:
     return f"{_steps(action, gpu, clear)} {_ways(entry.clears, clear)}".lstrip()
 
 
-def with_remedy(fault: Fault, entry: Entry, *, by_address: bool = False) -> Fault:
+def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> Fault:
     """The fault with a `way_out` that names its card. `by_address`: its UUID is only presumed."""
     if fault.drill:
         return fault
@@ -67,7 +67,7 @@ def with_remedy(fault: Fault, entry: Entry, *, by_address: bool = False) -> Faul
     return replace(fault, way_out=" ".join(filter(None, parts)))
 
 
-def _for_a_notice(entry: Entry) -> str:
+def _for_a_notice(entry: FaultSpec) -> str:
     if entry.blame == "application":
         return "Nothing on the node: the application's owner should look at it."
     if entry.action is Action.INSPECT:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpuward.health import clearing, lifecycle, recovery, xid_rules
-from gpuward.health.catalogue import Entry
+from gpuward.health.catalogue import FaultSpec
 from gpuward.health.debounce import Evidence, as_borne_out
 from gpuward.health.lifecycle import INIT_FAILED
 from gpuward.health.state import Baseline, Unpaired, count_key
@@ -61,7 +61,7 @@ def _count_for_instance(draft: Draft, key: str, signal: Signal, *, is_echo: bool
         _count(draft, draft.memory.instance_counts, f"{key}/{signal.instance}", signal)
 
 
-def _needs_its_line(entry: Entry) -> bool:
+def _needs_its_line(entry: FaultSpec) -> bool:
     """For its severity, or for the process that tells whose crash it was."""
     is_a_crash = entry.blame == "application" and entry.severity is Severity.NOTICE
     return is_a_crash or entry.by_line is not None
@@ -109,7 +109,7 @@ def judge(draft: Draft, signal: Signal) -> None:
         _raise(draft, signal, entry, evidence)
 
 
-def _raise(draft: Draft, signal: Signal, entry: Entry, evidence: str) -> None:
+def _raise(draft: Draft, signal: Signal, entry: FaultSpec, evidence: str) -> None:
     key, state = fault_key(signal.subject, entry.reason), draft.state
     if draft.card_at(signal.subject) is None and _has_a_failed_card(draft, signal.subject):
         # That card may have left with its faults, and this line be another's.
@@ -144,7 +144,7 @@ def _note_what_the_driver_awaits(draft: Draft, signal: Signal) -> None:
         baselines[subject] = replace(baselines.get(subject, Baseline()), repair_pending=True)
 
 
-def _has_repeated_enough(draft: Draft, signal: Signal, entry: Entry) -> bool:
+def _has_repeated_enough(draft: Draft, signal: Signal, entry: FaultSpec) -> bool:
     if entry.repeats == 1:
         return True
     repeats, key = draft.memory.repeats, fault_key(signal.subject, entry.reason)
@@ -196,7 +196,7 @@ def _weigh_hearsay(draft: Draft, key: str, signal: Signal) -> None:
             _raise(draft, signal, as_borne_out(entry, Evidence(text, guess=True)), text)
 
 
-def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: Entry) -> str | None:
+def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: FaultSpec) -> str | None:
     """For an old line on a device that looks well now."""
     # That a card answers is proof enough that it has started, and is on the bus.
     is_disproved = "device-lost" in (entry.reason, entry.like) or entry.reason == INIT_FAILED
@@ -211,7 +211,7 @@ def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: Entry) -> str | 
     return "this driver cannot show a reset" if is_blind else None
 
 
-def _is_confirmed(draft: Draft, signal: Signal, entry: Entry) -> bool:
+def _is_confirmed(draft: Draft, signal: Signal, entry: FaultSpec) -> bool:
     watch = draft.state.watches.get(signal.subject)
     if VOLATILE_ECC in entry.confirmed_by and watch and watch.uncorrected > 0:
         return True

@@ -53,7 +53,7 @@ class Repair(Struct, frozen=True):
     at: float
 
 
-class Card(Struct, frozen=True):
+class CardRecord(Struct, frozen=True):
     """A card's record, which outlives reboots and follows it from slot to slot.
 
     `failures` counts incidents. `retired` is its last few counts of pages retired for double-bit
@@ -120,7 +120,7 @@ class Memory(Struct):
     faults: dict[str, Fault] = {}
     cases: dict[str, Case] = {}
     clearings: dict[str, Clearing] = {}
-    cards: dict[str, Card] = {}  # By `KnownCard.id`.
+    cards: dict[str, CardRecord] = {}  # By `KnownCard.id`.
     inventory: dict[str, KnownCard] = {}  # By subject, as are the baselines.
     baselines: dict[str, Baseline] = {}
     shared_uuids: frozenset[str] = frozenset()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gpuward.health import command_runs, provisions
 from gpuward.health.command_runs import Failure, Run, Runs
 from gpuward.health.lifecycle import COMMAND_FAILED
-from gpuward.health.provisions import Obstacle, Surroundings
+from gpuward.health.provisions import Surroundings, UnmetCheck
 from gpuward.health.state import HealthState, suspects_in
 from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import NODE, Fault, Scope, Severity, fault_key
@@ -22,18 +22,18 @@ from gpuward.model.validation import Provisions, Stage, Validation
 # An upgrade may delete a DaemonSet and make it again, so its absence must last to count.
 ABANDON_SECONDS = 20.0
 CONFIDENTIAL_READY = slot("confidential_compute_ready")
-_LOCKED = Obstacle(
+_LOCKED = UnmetCheck(
     "confidential-computing",
     "attestation",
     "confidential computing is on, and the GPUs are not set ready",
     "Attest them, or add confidential-computing to validation.skip.",
 )
 _ASK_THE_DOCTOR = "`gpuward doctor` says why."
-_NONE_ANSWERS = Obstacle("devices", "any device", "no device has answered yet", _ASK_THE_DOCTOR)
+_NONE_ANSWERS = UnmetCheck("devices", "any device", "no device has answered yet", _ASK_THE_DOCTOR)
 _NOTHING_TO_WATCH = _NONE_ANSWERS._replace(
     way_out=f"{_ASK_THE_DOCTOR} If the node is meant to have none to watch, run `gpuward clear`."
 )
-_DRIVER_KEPT_OUT = Obstacle(
+_DRIVER_KEPT_OUT = UnmetCheck(
     "devices",
     "the driver's pod",
     "no device can answer, as our taint keeps the driver's pod off this node",
@@ -41,7 +41,7 @@ _DRIVER_KEPT_OUT = Obstacle(
 )
 
 
-class Terms(Struct, frozen=True):
+class ValidationPolicy(Struct, frozen=True):
     """`patience`: how long a check may stay unmet before it counts as failed.
 
     `blind_patience`: how long a node that has passed may go unseen before it is in doubt.
@@ -142,7 +142,7 @@ def advance(
     events: list[HealthEvent],
     samples: list[Sample],
     around: Surroundings,
-    terms: Terms,
+    terms: ValidationPolicy,
     now: float,
 ) -> Progress:
     progress = _doubt_a_new_node(progress, around, now)
@@ -169,7 +169,7 @@ def _check(
     health: HealthState,
     samples: list[Sample],
     around: Surroundings,
-    terms: Terms,
+    terms: ValidationPolicy,
     now: float,
     *,
     is_locked: bool,
@@ -208,7 +208,7 @@ def _check(
     elif driver_kept_out:
         stage, unmet = pending_or_late, _DRIVER_KEPT_OUT
     elif verdict.has_nothing_to_watch and record.may_be_empty and not around.unread:
-        stage, unmet = Stage.PASSED, Obstacle("", "", "there is no device to watch")
+        stage, unmet = Stage.PASSED, UnmetCheck("", "", "there is no device to watch")
     elif verdict.has_nothing_to_watch:
         stage, unmet = Stage.PENDING, _NOTHING_TO_WATCH
     elif not verdict.devices:
@@ -216,21 +216,21 @@ def _check(
     elif unwell or not verdict.counted:
         doubtful = ", ".join(sorted(unwell)) or "one that should be here"
         detail = f"not answering, or still suspect: {doubtful}"
-        stage, unmet = pending_or_late, Obstacle("devices", doubtful, detail, _ASK_THE_DOCTOR)
+        stage, unmet = pending_or_late, UnmetCheck("devices", doubtful, detail, _ASK_THE_DOCTOR)
     elif is_locked:
         stage, unmet = Stage.PENDING, _LOCKED
     elif obstacles:
         stage, unmet = pending_or_late, obstacles[0]
     elif not waiting:
-        stage, unmet = Stage.PASSED, Obstacle("", "", "")
+        stage, unmet = Stage.PASSED, UnmetCheck("", "", "")
     elif failure:
         advice = command_runs.FAILED_ADVICE
-        stage, unmet = Stage.FAILED, Obstacle("commands", "a success", failure.error, advice)
+        stage, unmet = Stage.FAILED, UnmetCheck("commands", "a success", failure.error, advice)
     elif due - passed:
         stage, unmet = Stage.PENDING, command_runs.why_waiting(runs, due - passed, health)
     else:
         detail = f"the devices must stay well for {settle:g} s"
-        stage, unmet = Stage.PENDING, Obstacle("settle", "validation.settle", detail)
+        stage, unmet = Stage.PENDING, UnmetCheck("settle", "validation.settle", detail)
     record = replace(
         record,
         stage=stage,
@@ -254,8 +254,12 @@ def _excused(progress: Progress, health: HealthState, samples: list[Sample]) -> 
 
 
 def _obstacles(
-    progress: Progress, samples: list[Sample], around: Surroundings, terms: Terms, now: float
-) -> tuple[Progress, list[Obstacle]]:
+    progress: Progress,
+    samples: list[Sample],
+    around: Surroundings,
+    terms: ValidationPolicy,
+    now: float,
+) -> tuple[Progress, list[UnmetCheck]]:
     """The unmet checks outside the devices."""
     found = [around.unread] if around.unread else []
     if not (found or progress.record.excused):
@@ -270,11 +274,11 @@ def _obstacles(
     return replace(progress, abandoned_since=since), found
 
 
-def _as_obstacle(fault: Fault, *, driver_kept_out: bool) -> Obstacle:
+def _as_obstacle(fault: Fault, *, driver_kept_out: bool) -> UnmetCheck:
     way_out = ""  # As a rule, the fault's own says it all.
     if driver_kept_out:
         way_out = f"No repair can be seen: {_DRIVER_KEPT_OUT.detail}. {_DRIVER_KEPT_OUT.way_out}"
-    return Obstacle("faults", fault.reason, f"{fault.reason} on {fault.subject}", way_out)
+    return UnmetCheck("faults", fault.reason, f"{fault.reason} on {fault.subject}", way_out)
 
 
 def _remember_what_it_has(
@@ -297,7 +301,7 @@ def _expect_no_more_than_before(
     health: HealthState,
     samples: list[Sample],
     around: Surroundings,
-    terms: Terms,
+    terms: ValidationPolicy,
     now: float,
 ) -> Progress:
     """A reboot can leave a node offering less for good, with nothing to show that this is meant.
@@ -371,7 +375,7 @@ def _doubt_a_new_driver(progress: Progress, samples: list[Sample], now: float) -
 
 
 def _doubt_the_unseen(
-    progress: Progress, health: HealthState, terms: Terms, now: float
+    progress: Progress, health: HealthState, terms: ValidationPolicy, now: float
 ) -> Progress:
     """A pass says nothing about devices that have long been out of sight, unless we let them go."""
     silent, record = _silent(health), progress.record

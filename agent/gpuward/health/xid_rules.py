@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from gpuward.health.catalogue import Catalogue, Entry
+from gpuward.health.catalogue import Catalogue, FaultSpec
 from gpuward.model.faults import Action, Clears, Severity
 from gpuward.model.signals import Kind, Signal
 
@@ -50,7 +50,7 @@ def is_follow_up(signal: Signal) -> bool:
     return found is not None and found["word"] not in (None, "Fatal")
 
 
-def _nvlink5(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+def _nvlink5(entry: FaultSpec, signal: Signal, _catalogue: Catalogue) -> FaultSpec:
     found = _NVLINK5.search(signal.text)
     if found is None:
         return entry
@@ -60,14 +60,14 @@ def _nvlink5(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
     return replace(entry, severity=Severity.FAILED)
 
 
-def _nvlink_registers(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+def _nvlink_registers(entry: FaultSpec, signal: Signal, _catalogue: Catalogue) -> FaultSpec:
     found = _REGISTERS.search(signal.text)
     bits = int(found["first"], 16) if found else 0
     harmless = bits and not bits & ~HARMLESS_NVLINK_BITS
     return replace(entry, severity=Severity.NOTICE) if harmless else entry
 
 
-def _recovery_action(entry: Entry, signal: Signal, catalogue: Catalogue) -> Entry:
+def _recovery_action(entry: FaultSpec, signal: Signal, catalogue: Catalogue) -> FaultSpec:
     change = recovery_change(signal)
     if change is None or change[1] == 0:
         return entry
@@ -83,19 +83,19 @@ def _recovery_action(entry: Entry, signal: Signal, catalogue: Catalogue) -> Entr
     )
 
 
-def _contained(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+def _contained(entry: FaultSpec, signal: Signal, _catalogue: Catalogue) -> FaultSpec:
     if _ASKS_FOR_RESET.search(signal.text):
         return replace(entry, severity=Severity.FAILED, action=Action.RESET)
     return entry
 
 
-def _sxid(entry: Entry, signal: Signal, _catalogue: Catalogue) -> Entry:
+def _sxid(entry: FaultSpec, signal: Signal, _catalogue: Catalogue) -> FaultSpec:
     found = _SXID.match(signal.text)
     is_fatal = (found and found["word"] == "Fatal") or _SHUTDOWN in signal.text
     return replace(entry, severity=Severity.FAILED) if is_fatal else entry
 
 
-_RULES: dict[str, Callable[[Entry, Signal, Catalogue], Entry]] = {
+_RULES: dict[str, Callable[[FaultSpec, Signal, Catalogue], FaultSpec]] = {
     "contained": _contained,
     "nvlink5": _nvlink5,
     "nvlink-registers": _nvlink_registers,
@@ -104,7 +104,7 @@ _RULES: dict[str, Callable[[Entry, Signal, Catalogue], Entry]] = {
 }
 
 
-def entry_for(signal: Signal, catalogue: Catalogue) -> Entry:
+def entry_for(signal: Signal, catalogue: Catalogue) -> FaultSpec:
     """The catalogue's entry as this one signal bears it out."""
     if signal.kind is Kind.OFF_BUS:
         # Once the kernel has said so, a driver that answers again proves nothing.

@@ -36,7 +36,7 @@ class Role(StrEnum):
 DEFAULT_KEYS = MappingProxyType({role: role.default_key for role in Role})
 
 
-class Standing(StrEnum):
+class QuarantineState(StrEnum):
     NONE = "none"
     APPLIED = "applied"
     WITHHELD = "withheld"
@@ -58,14 +58,14 @@ _WHY = {
 class Quarantine(Struct, frozen=True):
     """With `dry_run`, it is what enforcing would have done. `what` is the taint or the rules."""
 
-    standing: Standing = Standing.NONE
+    standing: QuarantineState = QuarantineState.NONE
     what: str = ""
     cause: Cause | None = None
     dry_run: bool = False
 
     @property
     def summary(self) -> str:
-        if self.standing is Standing.NONE:
+        if self.standing is QuarantineState.NONE:
             return "not quarantined"
         verb = "would be" if self.dry_run else "is"
         why = f": {_WHY[self.cause]}" if self.cause else f": {self.what}"
@@ -76,15 +76,17 @@ def describe_change(
     before: Quarantine, after: Quarantine, verdict: Verdict
 ) -> tuple[EventType, dict[str, Any]] | None:
     """The event that a change calls for, and its data."""
-    if after.standing is Standing.NONE:
-        if before.standing is not Standing.APPLIED:
+    if after.standing is QuarantineState.NONE:
+        if before.standing is not QuarantineState.APPLIED:
             return None
         kind, told = EventType.LIFTED, before
         message = f"Quarantine {'would be' if before.dry_run else 'is'} lifted"
     elif replace(before, what=after.what) == after and (not before.what or after.cause):
         return None  # A restart forgets the wording, and nothing else.
     else:
-        kind = EventType.APPLIED if after.standing is Standing.APPLIED else EventType.WITHHELD
+        kind = (
+            EventType.APPLIED if after.standing is QuarantineState.APPLIED else EventType.WITHHELD
+        )
         told, message = after, after.summary[0].upper() + after.summary[1:]
     failed = verdict.failed
     drill = all(fault.drill for fault in failed) if failed else "=drill-" in told.what

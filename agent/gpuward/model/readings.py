@@ -13,7 +13,7 @@ VERSIONS = "versions"
 PEERS = "peers"
 
 
-class Status(IntEnum):
+class SampleStatus(IntEnum):
     """The sampler reports 1 to 4, and the agent infers the rest."""
 
     STARTING = 0
@@ -65,7 +65,7 @@ class Sample(Struct, eq=False):
 
     device: Device
     values: "array[float]"
-    status: Status = Status.STARTING
+    status: SampleStatus = SampleStatus.STARTING
     streak: int = 0
     code: int = 0
     read_at: float | None = None
@@ -75,4 +75,4 @@ class Sample(Struct, eq=False):
 
     @property
     def up(self) -> bool:
-        return self.status is Status.ANSWERING
+        return self.status is SampleStatus.ANSWERING

@@ -21,7 +21,7 @@ from gpuward.outputs.http.access import Gate, Rules
 from gpuward.outputs.http.server import HttpServer, listen
 from gpuward.outputs.outbox import DurableOutbox, Outbox
 from gpuward.outputs.prometheus.route import MetricsRoute
-from gpuward.outputs.sink_status import Standing
+from gpuward.outputs.sink_status import SinkStatus
 from gpuward.util.reload import POLL_SECONDS, Reloaded
 from gpuward.util.tasks import Work, off_loop
 from gpuward.util.tls import TlsFiles
@@ -92,7 +92,7 @@ class Outputs:
         self._gate = Gate(to.web.value if to.web else Rules())
         self._work: list[Work] = [partial(to.web.run, self._gate.renew)] if to.web else []
         self._files = [file for file in (to.web, to.counters) if file]
-        self._standings: list[Standing] = []
+        self._standings: list[SinkStatus] = []
         self.outbox: DurableOutbox | None = None
         self._for_collector: Outbox | None = None
         self._mqtt = self._add_mqtt(to.broker) if to.broker else None

@@ -23,7 +23,7 @@ class _Channel:
         self.lost_at, self.was_refused = 0.0, False
 
 
-class Standing:
+class SinkStatus:
     """A sink with several channels is up while the last attempt on each of them worked."""
 
     def __init__(self, sink: str, outbox: Outbox, *, sends_points: bool = False) -> None:

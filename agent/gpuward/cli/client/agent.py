@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from gpuward.cli.client.answers import Events, Status
+from gpuward.cli.client.answers import Events, NodeStatus
 from gpuward.cli.client.channels import Channel, HttpChannel, SocketChannel
 from gpuward.config import Settings
 from gpuward.config.values import Address
@@ -32,13 +32,13 @@ class AgentClient:
     def find(cls, settings: Settings, url: str | None, ca_file: Path | None) -> "AgentClient":
         return cls(HttpChannel(url, ca_file) if url else _Local(settings, ca_file))
 
-    def status(self, *, trends: bool = False) -> Status:
-        return self._ask(Status, STATUS, trends="1" * trends)
+    def status(self, *, trends: bool = False) -> NodeStatus:
+        return self._ask(NodeStatus, STATUS, trends="1" * trends)
 
-    def whole_status(self) -> tuple[Status, dict[str, Any]]:
+    def whole_status(self) -> tuple[NodeStatus, dict[str, Any]]:
         """Typed, and as it came."""
         body = self._channel.get(STATUS, "")
-        return self._decode(body, Status), self._decode(body, dict[str, Any])
+        return self._decode(body, NodeStatus), self._decode(body, dict[str, Any])
 
     def events(self, after: str = "") -> Events:
         return self._ask(Events, EVENTS, after=after)

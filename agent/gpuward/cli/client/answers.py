@@ -58,7 +58,7 @@ class ValidationStatus(Struct, frozen=True):
     way_out: str = ""
 
 
-class Status(Struct, frozen=True, kw_only=True):
+class NodeStatus(Struct, frozen=True, kw_only=True):
     node: str
     version: str
     time: float

@@ -139,10 +139,10 @@ def _run(settings: "Settings", flags: dict[str, str]) -> None:
     if source != "none" and source.count(":") != 1:
         raise InputError("write --configmap-data as NAMESPACE:NAME")
     if source != "none" or follows_claims or dcgm.pod_labels or dcgm.pod_uid:
-        from gpuward.cluster.read_only import Onlooker
+        from gpuward.cluster.read_only import ReadOnlyCluster
 
         kubeconfig = settings.kubernetes.kubeconfig
-        onlooker = Onlooker(kubeconfig, settings.node, follows_slices=follows_claims)
+        onlooker = ReadOnlyCluster(kubeconfig, settings.node, follows_slices=follows_claims)
     if onlooker and source != "none":
         namespace, _, name = source.partition(":")
         counters = parse_counters(

@@ -10,7 +10,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gpuward.cli.client.agent import AgentClient
-from gpuward.cli.client.answers import DeviceStatus, Status
+from gpuward.cli.client.answers import DeviceStatus, NodeStatus
 from gpuward.cli.doctor import probe
 from gpuward.cli.doctor.findings import CannotRunError
 from gpuward.cluster import dra, gpu_operator, gpu_stack, names
@@ -103,7 +103,7 @@ class Scene:
         return found
 
     @_fact
-    def agent(self) -> Status | None:
+    def agent(self) -> NodeStatus | None:
         """This machine's, and not a demo or a port that is forwarded from another."""
         try:
             status = AgentClient.find(self.settings, None, None).status()

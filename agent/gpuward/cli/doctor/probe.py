@@ -9,7 +9,7 @@ from gpuward.cli.client.answers import DeviceStatus
 from gpuward.config import Settings
 from gpuward.daemon.status import describe
 from gpuward.model.devices import Vendor
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Signal
 from gpuward.sources.devices import Devices
 from gpuward.sources.locators import locators_of
@@ -60,7 +60,7 @@ async def _decided(devices: Devices, seconds: float) -> list[Sample]:
     deadline = time.monotonic() + seconds
     while True:
         found = devices.samples(now := time.monotonic())
-        is_slow = any(one.status in (Status.STARTING, Status.STALLED) for one in found)
+        is_slow = any(one.status in (SampleStatus.STARTING, SampleStatus.STALLED) for one in found)
         is_opening = not devices.has_looked(now) or STILL_OPENING in (devices.problem or "")
         if now > deadline or not (is_slow or is_opening):
             return found

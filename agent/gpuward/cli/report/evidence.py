@@ -13,7 +13,7 @@ from rich.text import Text
 from gpuward import __version__
 from gpuward.cli import layout
 from gpuward.cli.client.agent import AgentClient
-from gpuward.cli.client.answers import DeviceStatus, Status
+from gpuward.cli.client.answers import DeviceStatus, NodeStatus
 from gpuward.cli.client.saved import read_saved
 from gpuward.cli.doctor import rendering
 from gpuward.cli.doctor.examine import examine
@@ -48,7 +48,7 @@ class Evidence:
 
     def __init__(self, scene: Scene, origins: dict[str, str], agent: AgentClient) -> None:
         self._scene, self._origins, self._agent = scene, origins, agent
-        self._status: Status | None = None
+        self._status: NodeStatus | None = None
         self._devices: list[DeviceStatus] = []
         self._faults: list[Fault] = []
         self._about_devices = kernel.about_devices(
@@ -87,7 +87,7 @@ class Evidence:
 
     def _from_agent(self) -> None:
         (_, whole), history = self._agent.whole_status(), self._agent.events()
-        found = msgspec.convert(scrubbed(whole), Status)
+        found = msgspec.convert(scrubbed(whole), NodeStatus)
         self._status, self._devices, self.node = found, found.devices, found.node
         self._add("status.json", whole)
         self._add_events(history.events)

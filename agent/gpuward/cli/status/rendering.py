@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from gpuward.cli import layout
-from gpuward.cli.client.answers import DeviceStatus, Status
+from gpuward.cli.client.answers import DeviceStatus, NodeStatus
 from gpuward.cli.layout import BLANK, GAP, cell, facts, paragraph, pod_names, state
 from gpuward.model.events import timestamp
 from gpuward.model.faults import NODE, Fault, Incident
@@ -43,7 +43,7 @@ POWER = Column("POWER", "power_watts", _out_of("W"), "power_limit_watts")
 COLUMNS = (LOAD, MEMORY, HEAT, POWER)
 
 
-def lines_of(status: Status, width: int, bars: str = "") -> Iterator[Text]:
+def lines_of(status: NodeStatus, width: int, bars: str = "") -> Iterator[Text]:
     """With `bars` to draw them, there are graphs, and each device keeps to one line."""
     yield Text.assemble(cell(status.node, "bold"), ": ", state(status.health))
     kinds = Counter((one.model or "unnamed", one.driver) for one in status.devices)
@@ -167,7 +167,7 @@ def _where(trouble: Fault | Incident, devices: list[DeviceStatus]) -> str:
     return "the node" if trouble.subject == NODE else trouble.subject
 
 
-def _standing(status: Status) -> Iterator[tuple[str, str]]:
+def _standing(status: NodeStatus) -> Iterator[tuple[str, str]]:
     validation = status.validation
     yield "Quarantine", (status.quarantine_summary or NO_CLUSTER).removeprefix("quarantine ")
     yield (

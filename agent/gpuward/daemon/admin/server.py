@@ -15,8 +15,8 @@ import msgspec
 
 from gpuward.daemon.admin import protocol
 from gpuward.daemon.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
-from gpuward.daemon.command_tester import Tester
-from gpuward.daemon.health_loop import Monitor
+from gpuward.daemon.command_tester import CommandTester
+from gpuward.daemon.health_loop import HealthLoop
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import NO_INDEX, Vendor, slot_of
 from gpuward.model.faults import NODE
@@ -32,9 +32,9 @@ COMMANDS = msgspec.json.Decoder(Clear | Get | Inject | Pause | Resume | Validate
 
 
 class Agent(Protocol):
-    monitor: Monitor
+    monitor: HealthLoop
     devices: Devices
-    tester: Tester
+    tester: CommandTester
 
     def devices_changed(self) -> None: ...
 

@@ -13,7 +13,7 @@ from gpuward.util.logs import Complaint
 log = logging.getLogger(__name__)
 
 
-class Keeper:
+class StateStore:
     """`load` and `save` block."""
 
     def __init__(self, folder: Path) -> None:

@@ -25,7 +25,7 @@ from gpuward.outputs.mqtt.client import (
     RefusedError,
 )
 from gpuward.outputs.outbox import Outbox
-from gpuward.outputs.sink_status import Standing
+from gpuward.outputs.sink_status import SinkStatus
 from gpuward.util.backoff import Backoff
 from gpuward.util.errors import InputError
 from gpuward.util.tasks import off_loop, wait_for_event
@@ -103,7 +103,7 @@ class MqttSink:
         self._hung_up_at: dict[str, float] = {}
         self._offered_state: dict[str, object] | None = None
         self._is_erased = False
-        self.standing = Standing("mqtt", outbox)
+        self.standing = SinkStatus("mqtt", outbox)
 
     def nudge(self) -> None:
         self._changed.set()

@@ -11,8 +11,8 @@ from gpuward.util.errors import InputError
 from gpuward.util.text import read_text
 from gpuward.util.tls import TlsFiles
 
-Signal = Literal["metrics", "logs"]
-SIGNALS: tuple[Signal, ...] = ("metrics", "logs")
+OtlpSignal = Literal["metrics", "logs"]
+SIGNALS: tuple[OtlpSignal, ...] = ("metrics", "logs")
 USER_AGENT = f"gpuward/{__version__} (Python)"
 
 _HEADER = re.compile(r"([\w.-]+)\s*[=:]\s*(.*)", re.ASCII)
@@ -21,7 +21,7 @@ _HEADER = re.compile(r"([\w.-]+)\s*[=:]\s*(.*)", re.ASCII)
 class Collector(NamedTuple):
     """`url` is a base, to which HTTP adds the signal's path, unless `is_whole_url`."""
 
-    signal: Signal
+    signal: OtlpSignal
     url: Url
     is_whole_url: bool
     protocol: str

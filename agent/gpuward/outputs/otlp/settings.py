@@ -14,7 +14,7 @@ from gpuward.config.otel_variables import (
 from gpuward.config.outputs import Otlp
 from gpuward.config.schema import KEYS
 from gpuward.model.secrets import Url
-from gpuward.outputs.otlp.collector import SIGNALS, Collector, Signal
+from gpuward.outputs.otlp.collector import SIGNALS, Collector, OtlpSignal
 from gpuward.util.tls import TlsFiles
 
 
@@ -37,7 +37,7 @@ def collectors_of(otlp: Otlp, variables: OtelVariables) -> Iterator[Collector]:
             )
 
 
-def _common_url(otlp: Otlp, variables: OtelVariables, signal: Signal) -> Url | None:
+def _common_url(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Url | None:
     """Where the variable gave it with no scheme, each signal can have an `INSECURE` of its own."""
     given = variables.usable.get(ENDPOINT)
     if otlp.endpoint and given == otlp.endpoint.public:
@@ -45,7 +45,7 @@ def _common_url(otlp: Otlp, variables: OtelVariables, signal: Signal) -> Url | N
     return otlp.endpoint
 
 
-def _for_signal(otlp: Otlp, variables: OtelVariables, signal: Signal) -> Otlp:
+def _for_signal(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Otlp:
     def with_variable(before: Otlp, name: str, key: str) -> Otlp:
         text = variables.usable.get(name)
         return replace(before, **{key: KEYS[f"otlp.{key}"].read(text)}) if text else before

@@ -12,7 +12,7 @@ from gpuward import __version__
 from gpuward.outputs.measurements import Subject, of_everything
 from gpuward.outputs.otlp.collector import Collector
 from gpuward.outputs.outbox import Outbox
-from gpuward.outputs.sink_status import Standing
+from gpuward.outputs.sink_status import SinkStatus
 from gpuward.util.backoff import Backoff
 from gpuward.util.tasks import IMPORTING, off_loop
 
@@ -76,7 +76,7 @@ class OtlpSink:
         self._interval, self._as_deltas = interval, as_deltas
         self._describe = partial(_describe, node, in_cluster)
         self.outbox = Outbox(MOST_EVENTS)
-        self.standing = Standing("otlp", self.outbox, sends_points=True)
+        self.standing = SinkStatus("otlp", self.outbox, sends_points=True)
         self.wants_events = any(one.signal == "logs" for one in collectors)
 
     async def run(self) -> None:

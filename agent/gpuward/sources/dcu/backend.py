@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpuward._fast.engine import Step
 from gpuward.model.devices import MAX_LINKS, MAX_VDCUS, Device, Vendor, pci_address
-from gpuward.model.readings import Periods, Status
+from gpuward.model.readings import Periods, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
 from gpuward.sources.dcu.models import MODELS
 from gpuward.sources.dcu.plan import Planner
@@ -180,7 +180,7 @@ class DcuCard:
         vendor = c_uint16()
         if code := self._smi.call("rsmi_dev_vendor_id_get", self._index, byref(vendor)):
             gone = return_code(Vendor.HYGON, code).meaning is Meaning.UNSUPPORTED
-            raise SilentDeviceError(code, Status.VANISHED if gone else Status.ERRORING)
+            raise SilentDeviceError(code, SampleStatus.VANISHED if gone else SampleStatus.ERRORING)
         if vendor.value != HYGON:
             raise ForeignDeviceError
 

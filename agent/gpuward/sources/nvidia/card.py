@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuward._fast.engine import Step
 from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Vendor, Versions, slot_of
 from gpuward.model.metrics import slot
-from gpuward.model.readings import VERSIONS, Status
+from gpuward.model.readings import VERSIONS, SampleStatus
 from gpuward.model.return_codes import Meaning
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.nvidia.identity import BRANDS, address_in, is_vgpu_guest
@@ -54,7 +54,7 @@ class NvidiaCard:
         self._queries.reset_step.asked_in_discovery = False
         handle = self._queries.ask(nv.nvmlDeviceGetHandleByIndex, self._index)
         if handle is None:
-            raise SilentDeviceError(self._queries.code, Status.ERRORING)
+            raise SilentDeviceError(self._queries.code, SampleStatus.ERRORING)
         self._handle = handle
         self._driver.indexes[address_of(handle)] = self._index
         model = self._get(nv.nvmlDeviceGetName) or ""

@@ -10,7 +10,7 @@ import pynvml
 from gpuward._fast.derived import ResetRequired
 from gpuward.model.devices import Vendor
 from gpuward.model.metrics import slot
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
 from gpuward.sources.sampler.backend import Sampling, SilentDeviceError
 
@@ -62,6 +62,6 @@ class Queries:
     def hear(self, code: int) -> None:
         self.code = code
         if self.meaning is Meaning.LOST:
-            raise SilentDeviceError(code, Status.LOST)
+            raise SilentDeviceError(code, SampleStatus.LOST)
         if self.meaning is Meaning.RESET_REQUIRED:
             self.reset_step.asked_in_discovery = True

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gpuward._fast.engine import Step
 from gpuward.model.devices import Device
-from gpuward.model.readings import Status
+from gpuward.model.readings import SampleStatus
 
 # The longest that one wait for events lasts, and so the longest that it delays a stop.
 EVENT_WAIT_MS = 1000
@@ -26,7 +26,7 @@ class UnavailableError(Exception):
 class SilentDeviceError(Exception):
     """The device cannot even be identified."""
 
-    def __init__(self, code: int, status: Status) -> None:
+    def __init__(self, code: int, status: SampleStatus) -> None:
         self.code, self.status = code, status
 
 

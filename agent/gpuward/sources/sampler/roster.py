@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from gpuward._fast.snapshot import RowCopy, Snapshot
 from gpuward.model.devices import NO_INDEX, Device, Vendor, slot_sharers
 from gpuward.model.metrics import SLOTS
-from gpuward.model.readings import Peers, Process, Sample, Status
+from gpuward.model.readings import Peers, Process, Sample, SampleStatus
 
-STATUSES = list(Status)
+STATUSES = list(SampleStatus)
 NO_GENERATION = 0
 
 
@@ -25,7 +25,7 @@ class Entry:
         if not row.pull(snapshot, sample.device.index, self.generation):
             return
         sample.status, sample.streak, sample.code = STATUSES[row.status], row.streak, row.code
-        if sample.status is Status.ANSWERING:
+        if sample.status is SampleStatus.ANSWERING:
             sample.read_at = row.taken_at
         if row.shape != self._shape:
             self._shape, sample.filled_slots = row.shape, tuple(row.seen_slots())
@@ -33,7 +33,7 @@ class Entry:
             self._process_changes = row.process_changes
             sample.processes = tuple(map(Process._make, row.processes()))
 
-    def silence(self, status: Status) -> None:
+    def silence(self, status: SampleStatus) -> None:
         if self.sample.status is not status:
             self.row.blank()
             self.sample.status, self.sample.streak, self.sample.processes = status, 0, ()
@@ -86,7 +86,7 @@ class Roster:
         """Across a restart, readings stand for as long as they would have anyway."""
         self._snapshot = None
         for entry in self._listed.values() if for_long else ():
-            entry.silence(Status.UNWATCHED)
+            entry.silence(SampleStatus.UNWATCHED)
 
     def describe(self, device: Device, generation: int) -> None:
         """A driver that has been reloaded may list the same cards in any order."""
@@ -143,7 +143,7 @@ class Roster:
 
     def forget_missing(self, may_go: Callable[[str], bool]) -> None:
         for address, entry in list(self._unlisted.items()):
-            if entry.sample.status is Status.MISSING and may_go(entry.sample.device.key):
+            if entry.sample.status is SampleStatus.MISSING and may_go(entry.sample.device.key):
                 del self._unlisted[address]
 
     @property
@@ -158,7 +158,9 @@ class Roster:
         """Has every device had its chance to answer?"""
         return self._snapshot is not None and (
             now > self._opened_at + self._patience
-            or all(entry.sample.status is not Status.STARTING for entry in self._listed.values())
+            or all(
+                entry.sample.status is not SampleStatus.STARTING for entry in self._listed.values()
+            )
         )
 
     def samples(self, now: float, crashers: set[int]) -> list[Sample]:
@@ -166,16 +168,21 @@ class Roster:
         overdue = self._snapshot is None or now > self._opened_at + self._patience
         for index, entry in sorted(self._listed.items()):
             if index in crashers:
-                entry.silence(Status.CRASHED)
+                entry.silence(SampleStatus.CRASHED)
             elif self._snapshot is not None:
                 entry.pull(self._snapshot)
             if now > entry.row.deadline and index not in crashers:
                 if overdue:
-                    entry.silence(Status.STALLED if self._snapshot else Status.UNWATCHED)
-                elif entry.sample.status is not Status.STARTING:
-                    entry.silence(Status.UNWATCHED)
+                    entry.silence(
+                        SampleStatus.STALLED if self._snapshot else SampleStatus.UNWATCHED
+                    )
+                elif entry.sample.status is not SampleStatus.STARTING:
+                    entry.silence(SampleStatus.UNWATCHED)
             # A nameless series for the first moments would only be churn.
-            if entry.sample.status is not Status.STARTING or entry.generation != NO_GENERATION:
+            if (
+                entry.sample.status is not SampleStatus.STARTING
+                or entry.generation != NO_GENERATION
+            ):
                 found.append(entry.sample)
         if self._unlisted:
             # It may yet turn out to be one of the devices that have not said who they are.
@@ -183,7 +190,7 @@ class Roster:
                 entry.sample.device.pci for entry in self._listed.values()
             )
             for entry in self._unlisted.values():
-                entry.silence(Status.MISSING if certain else Status.UNWATCHED)
+                entry.silence(SampleStatus.MISSING if certain else SampleStatus.UNWATCHED)
                 successor = self._listed.get(entry.sample.device.index)
                 if successor and successor.sample.device.pci:
                     entry.amend(index=NO_INDEX)

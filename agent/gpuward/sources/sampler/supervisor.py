@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from gpuward.model.devices import MAX_DEVICES, Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SAMPLER_CRASHES, SAMPLER_UP, Measurement
-from gpuward.model.readings import Sample, Status
+from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
 from gpuward.model.signals import Kind, Signal
 from gpuward.sources.libraries import Locator, NotFoundError
@@ -343,8 +343,10 @@ class Supervisor:
     def _seems_hung(self) -> bool:
         """The library does not open, or a call is stuck and nothing answers. Slow calls end."""
         statuses = [sample.status for sample in self.samples(time.monotonic())]
-        is_starting = Status.STARTING in statuses or len(statuses) < self.roster.count
-        is_stuck = Status.STALLED in statuses and not (is_starting or Status.ANSWERING in statuses)
+        is_starting = SampleStatus.STARTING in statuses or len(statuses) < self.roster.count
+        is_stuck = SampleStatus.STALLED in statuses and not (
+            is_starting or SampleStatus.ANSWERING in statuses
+        )
         return not self._paused and (self._running is None or is_stuck)
 
     async def _ask_a_fresh_process(self, job: protocol.Job) -> None:
