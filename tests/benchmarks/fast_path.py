@@ -10,8 +10,8 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuward._fast.snapshot import RowCopy, Snapshot, new_memory
-from gpuward.model.devices import Vendor
 from gpuward.model.metrics import SLOTS
+from gpuward.model.vendors import Vendor
 from gpuward.outputs.prometheus.exposition import Foreign, Format, label_text, template
 from gpuward.sim.node import SimulatedNode
 from gpuward.sources.nvidia import fields

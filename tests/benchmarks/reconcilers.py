@@ -24,6 +24,7 @@ from gpuward.cluster.api_types import MERGE_PATCH
 from gpuward.cluster.budget import Limits
 from gpuward.cluster.reconciler import Options
 from gpuward.cluster.watch import Watched
+from gpuward.health.observations import NodeAnnotations, QuarantineChange
 from gpuward.model.events import cloud_event
 from gpuward.model.quarantine import describe_change
 from gpuward.util.tasks import off_loop
@@ -46,18 +47,18 @@ class Member:
 
     def __init__(self, kubeconfig):
         self.name, self.wanted, self.started = kubeconfig.name, WELL, asyncio.Event()
-        self.link = node_sync.NodeSync(kubeconfig, Options(self.name), self)
+        self.link = node_sync.NodeSync(
+            kubeconfig, Options(self.name), lambda: self.wanted, self.observe, lambda: None
+        )
 
-    def desired(self):
-        return self.wanted
+    def observe(self, observation):
+        match observation:
+            case NodeAnnotations():
+                self.started.set()
+            case QuarantineChange(before, after) if before:
+                self.announce(before, after)
 
-    def recall(self, faults, record, again):
-        self.started.set()
-
-    def cluster_changed(self):
-        pass
-
-    def quarantine_changed(self, before, after):
+    def announce(self, before, after):
         if change := describe_change(before, after, self.wanted.verdict):
             about = {"event_id": uuid.uuid4().hex, "node": self.name, "wall": time.time()}
             self.link.events.add(cloud_event(change[0], self.name, change[1], **about))
@@ -78,7 +79,7 @@ def host(kubeconfigs, orders):
                     wanted = FAILED if member.name in failed else WELL
                     if wanted is not member.wanted:
                         member.wanted = wanted
-                        member.link.nudge()
+                        member.link.wake()
 
     # Agents do not share an OpenSSL, whose locks thrash under a hundred handshakes at once.
     connect, one_at_a_time = HTTPSConnection.connect, threading.Lock()

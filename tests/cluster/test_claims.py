@@ -111,11 +111,11 @@ def test_a_claim_is_read_once_for_its_users_and_through_an_upgrade(monkeypatch):
         assert [await is_admin("a"), await is_admin("a"), server.reads] == [False, False, 1]
         server.answer = {"kind": "Status"}
         assert await is_admin("b") is False
-        assert "not a ResourceClaim" in reader.problem
+        assert "not a ResourceClaim" in reader.problems()[0].text
         server.version, server.answer = "v1", claim_object(adminAccess=True)
         assert [await is_admin("c"), await is_admin("d")] == [False, True]
         await reader.update({})
-        assert (reader.results, reader.problem) == ({}, None)
+        assert (reader.results, reader.problems()) == ({}, ())
 
     asyncio.run(story())
 

@@ -8,9 +8,10 @@ from gpuward.cluster.dra import Offer
 from gpuward.cluster.workloads import pods
 from gpuward.cluster.workloads.grants import Allocation, Grant, Target, resolve, unplaced
 from gpuward.cluster.workloads.ledger import Ledger, divide
-from gpuward.model.devices import Device, MigDevice, Vendor
+from gpuward.model.devices import Device, MigDevice
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.readings import Process, Sample
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 UUID = "GPU-11111111-2222-3333-4444-555555555555"

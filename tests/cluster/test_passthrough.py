@@ -6,7 +6,8 @@ from gpuward.cluster import dra
 from gpuward.cluster.passthrough import LONGEST_PAUSE, Passthrough
 from gpuward.cluster.workloads.pods import slim_pod
 from gpuward.health.state import BusScan
-from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.devices import PciFunction
+from gpuward.model.vendors import Vendor
 
 ADDRESS = "0000:3b:00.0"
 GPU = {"type": "gpu", "uuid": "GPU-1", "resource.kubernetes.io/pciBusID": ADDRESS}
@@ -107,6 +108,6 @@ def test_stuck_claims_blind_the_agent_for_a_quarter_of_the_time_at_most(world, i
         world.run_pod(str(now) if is_recreated else "u")
         seen.append(world.is_paused_at(now))
     assert seen == 2 * (9 * [True] + 27 * [False])
-    assert f"{ADDRESS} to pod team/vm" in world.passthrough.problem
+    assert f"{ADDRESS} to pod team/vm" in world.passthrough.problems()[0].text
     world.running = []
-    assert (world.is_paused_at(1e4), world.passthrough.problem) == (False, None)
+    assert (world.is_paused_at(1e4), world.passthrough.problems()) == (False, ())

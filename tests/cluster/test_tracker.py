@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from gpuward.cluster.workloads import tracker
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy
 from tests.support.kubelet import devices, message, pod, serving
 

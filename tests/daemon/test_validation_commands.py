@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from gpuward.daemon.command_runner import CommandRunner
-from gpuward.model.devices import Device, Vendor
+from gpuward.model.devices import Device
 from gpuward.model.secrets import HIDDEN
+from gpuward.model.vendors import Vendor
 from tests.support import kubelet
 from tests.support.commands import on_node
 from tests.support.tools import eventually

@@ -14,7 +14,7 @@ from gpuward.config import load
 from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import reasons
 from gpuward.outputs.dcgm.counters import parse_counters
-from gpuward.outputs.registry import Destinations
+from gpuward.outputs.registry import check_outputs
 from gpuward.util.errors import InputError
 from tests.support import helm
 from tests.support.certificates import certificates
@@ -188,7 +188,7 @@ def test_certificates_are_judged_with_their_url(files, secure, tmp_path):
         own[name] = f"{scheme}s://127.0.0.1:1" if secure else f"{scheme}://127.0.0.1:1"
         settings |= own
         try:
-            Destinations(load(None, [f"{key}={value}" for key, value in own.items()], {}))
+            check_outputs(load(None, [f"{key}={value}" for key, value in own.items()], {}))
         except InputError:
             bad.add(output)
     assert helm_refuses(settings) == bad

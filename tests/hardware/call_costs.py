@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from gpuward._fast.snapshot import Snapshot, new_memory
-from gpuward.model.devices import Vendor
 from gpuward.model.metrics import EXTRA_READINGS, SLOTS
+from gpuward.model.vendors import Vendor
 from gpuward.sources.dcu.library import locate
 from gpuward.sources.sampler.__main__ import open_backend
 from gpuward.sources.sampler.device_task import make_sampler

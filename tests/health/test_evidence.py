@@ -7,12 +7,12 @@ import pytest
 from gpuward.health import coverage
 from gpuward.health.catalogue import reasons
 from gpuward.health.checks import CHECKS
-from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
 from gpuward.model.metrics import READINGS
 from gpuward.model.readings import SampleStatus
 from gpuward.model.return_codes import RETURN_CODES, Meaning
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.vendors import Vendor
 from tests.support.bench import LINKS, Bench
 
 GRACE, HANG = 600, 120

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from gpuward.health import handover, machine
 from gpuward.model.cards import NodeRecord
-from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
 from gpuward.model.readings import SampleStatus
+from gpuward.model.vendors import Vendor
 from gpuward.outputs.measurements import of_health
 from tests.support.bench import Bench, Card
 

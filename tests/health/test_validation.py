@@ -4,9 +4,10 @@ from msgspec.structs import replace
 from gpuward.health import command_runs, validation
 from gpuward.health.provisions import Surroundings
 from gpuward.health.validation import ValidationPolicy
-from gpuward.model.devices import MigDevice, Vendor
+from gpuward.model.devices import MigDevice
 from gpuward.model.readings import Process, SampleStatus
 from gpuward.model.validation import Provisions
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy, Workload
 from tests.support.bench import Bench
 

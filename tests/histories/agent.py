@@ -7,7 +7,8 @@ from gpuward.health import handover, identity, quarantine, validation
 from gpuward.health import machine as health
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.quarantine import Answer, DraDevice, Fleet, Question, TaintOptions
-from gpuward.health.state import Memory, Moment, Policy
+from gpuward.health.state import Memory, Policy
+from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import SampleStatus
 from gpuward.sources.kernel_log.parser import Parser

@@ -7,10 +7,11 @@ from math import nan
 from msgspec.structs import replace
 
 from gpuward.health.state import BusScan
-from gpuward.model.devices import Device, PciFunction, Vendor
+from gpuward.model.devices import Device, PciFunction
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.readings import Sample, SampleStatus
+from gpuward.model.vendors import Vendor
 from tests.histories.hardware import LINKS
 
 BLANK = array("d", [nan]) * len(SLOTS)

@@ -5,9 +5,10 @@ from array import array
 import pytest
 
 from gpuward.health.catalogue import reason_named
-from gpuward.model.devices import Device, Vendor
+from gpuward.model.devices import Device
 from gpuward.model.faults import Action, Fault, Scope, Severity
 from gpuward.model.readings import Peers, Sample, SampleStatus
+from gpuward.model.vendors import Vendor
 from gpuward.outputs.dcgm.health_status import BY_REASON, WATCHES, health_status
 from gpuward.outputs.dcgm.p2p_status import p2p_status
 

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import socketserver
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,7 +30,8 @@ def short_pauses(monkeypatch):
 
 def running(url, state, version="5"):
     broker, outbox = mqtt.Broker(Url(url), version, None, None, None, TlsFiles()), Outbox(100)
-    return RunningSink(mqtt.MqttSink(broker, "gpuward", "n", outbox, lambda: dict(state)), outbox)
+    view = SimpleNamespace(summary=lambda: dict(state))
+    return RunningSink(mqtt.MqttSink(broker, "gpuward", "n", outbox), outbox, view)
 
 
 def messages(broker):

@@ -50,7 +50,7 @@ def outcomes(protocol, answers, *settings):
 
 def running(collector, protocol, signal, interval=0.05):
     options = {"interval": interval, "as_deltas": False, "in_cluster": False}
-    sink = otlp.OtlpSink(targets(collector, protocol, signal), None, "n", **options)
+    sink = otlp.OtlpSink(targets(collector, protocol, signal), "n", **options)
     return RunningSink(sink, sink.outbox)
 
 

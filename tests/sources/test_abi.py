@@ -7,8 +7,8 @@ import subprocess
 import pynvml
 import pytest
 
-from gpuward.model.devices import Vendor
 from gpuward.model.return_codes import NO_PERMISSION, RETURN_CODES
+from gpuward.model.vendors import Vendor
 from tests.support import tools
 from tests.support.tools import ROOT
 

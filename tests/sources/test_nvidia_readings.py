@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.profiles import GIB, PROFILES, Part
 from gpuward.sim.state import ABSENT

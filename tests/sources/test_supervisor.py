@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.child import Child
 from gpuward.sources.sampler.supervisor import Supervisor

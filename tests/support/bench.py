@@ -8,14 +8,16 @@ import msgspec
 from gpuward.health import machine, validation
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.provisions import Surroundings
-from gpuward.health.state import BusScan, Memory, Moment, Policy
-from gpuward.model.devices import Device, PciFunction, Vendor, pci_address
+from gpuward.health.state import BusScan, Memory, Policy
+from gpuward.model.devices import Device, PciFunction, pci_address
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
 from gpuward.model.faults import NODE
 from gpuward.model.metrics import SLOTS, slot
+from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.vendors import Vendor
 from gpuward.sim.node import KERNEL_DRIVERS
 from gpuward.sources.kernel_log.parser import Parser
 

@@ -5,7 +5,7 @@ import shutil
 from gpuward import config
 from gpuward.cli.doctor.examine import CHECKS, examine
 from gpuward.cli.doctor.facts import Scene
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from tests.support.commands import settings_of
 
 CONTAINERD = "etc/containerd/conf.d/99-nvidia.toml"

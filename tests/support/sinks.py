@@ -10,10 +10,10 @@ from gpuward.model.events import EventType, cloud_event
 class RunningSink:
     """On a loop of its own, so that the test can wait in the usual way."""
 
-    def __init__(self, sink, outbox):
+    def __init__(self, sink, outbox, view=None):
         self.sink, self.outbox = sink, outbox
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(sink.run())
+        self._task = self._loop.create_task(sink.run(view))
         self._thread = threading.Thread(target=self._run)
 
     def __enter__(self):
@@ -45,9 +45,9 @@ class RunningSink:
         self.call(lambda: [self.outbox.add(event) for event in events])
 
     def value(self, name):
-        found = self.call(lambda: list(self.sink.standing.measurements()))
+        found = self.call(lambda: list(self.sink.measurements()))
         return next((value for metric, _, value in found if metric.name == f"sink_{name}"), None)
 
     @property
     def problem(self):
-        return self.call(lambda: self.sink.standing.problem) or ""
+        return "; ".join(self.call(lambda: [one.text for one in self.sink.problems()]))

@@ -9,14 +9,14 @@ from gpuward.cli.completion import complete_reason
 from gpuward.cli.options import echo, read_duration, with_json, with_settings
 
 if TYPE_CHECKING:
-    from gpuward.daemon.admin.protocol import Command, Reply
+    from gpuward.daemon.admin.protocol import AnyCommand, Reply
 
 with_device = click.option(
     "--device", "--gpu", metavar="DEVICE", help="Its index, UUID, serial or PCI address."
 )
 
 
-def _send(command: "Command", config_file: Path | None, assignments: tuple[str, ...]) -> "Reply":
+def _send(command: "AnyCommand", config_file: Path | None, assignments: tuple[str, ...]) -> "Reply":
     from gpuward import config
     from gpuward.daemon.admin.protocol import send
 

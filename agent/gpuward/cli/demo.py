@@ -43,5 +43,5 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
             raise
         except UserError:
             agent = start(ANY_PORT)
-        click.echo(story.introduction(agent.outputs.url))
+        click.echo(story.introduction(agent.url))
         asyncio.run(agent.run(partial(story.play, node, click.echo)))

@@ -18,10 +18,10 @@ def config() -> None:
 def check(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Exit with 0 if the settings are valid, and otherwise with 2 and the line to fix."""
     from gpuward.config.loader import load_with_origins
-    from gpuward.outputs.registry import Destinations
+    from gpuward.outputs.registry import check_outputs
 
     settings, origins = load_with_origins(config_file, assignments)
-    Destinations(settings)
+    check_outputs(settings)
     text = f"The settings are valid: {len(origins)} given, and the rest at their defaults."
     echo(as_json, {"valid": True, "given": origins}, text)
 

@@ -11,7 +11,7 @@ from gpuward.util.errors import UserError
 
 if TYPE_CHECKING:
     from gpuward.config import Settings
-    from gpuward.model.validation import Validation
+    from gpuward.model.validation import ValidationStatus
 
 POLL_SECONDS = 0.5
 
@@ -53,20 +53,17 @@ def validate(
         result = _on_its_own(settings, deadline)
     why = f": {result.check}: {result.detail}" if result.check else "."
     advice = f"\n{result.way_out}" if result.way_out else ""
-    echo(
-        as_json,
-        result.public,
-        f"Validation {'is ' * (result.stage == 'pending')}{result.stage}{why}{advice}",
-    )
-    sys.exit(result.stage != "passed")
+    state = "is pending" if result.state == "pending" else result.state
+    echo(as_json, result.as_dict(), f"Validation {state}{why}{advice}")
+    sys.exit(result.state != "passed")
 
 
-def _poll(ask: Callable[[], "Validation"], deadline: float) -> "Validation":
+def _poll(ask: Callable[[], "ValidationStatus"], deadline: float) -> "ValidationStatus":
     """An agent that is restarting is waited for too."""
     while True:
         is_last = time.monotonic() >= deadline
         try:
-            if (result := ask()).stage == "passed" or is_last:
+            if (result := ask()).state == "passed" or is_last:
                 return result
         except UserError:
             if is_last:
@@ -74,21 +71,15 @@ def _poll(ask: Callable[[], "Validation"], deadline: float) -> "Validation":
         time.sleep(POLL_SECONDS)
 
 
-def _asking(url: str, ca_file: Path | None) -> Callable[[], "Validation"]:
+def _asking(url: str, ca_file: Path | None) -> Callable[[], "ValidationStatus"]:
     from gpuward.cli.client.agent import AgentClient
     from gpuward.cli.client.channels import HttpChannel
-    from gpuward.model.validation import Validation
 
     agent = AgentClient(HttpChannel(url, ca_file))
-
-    def ask() -> Validation:
-        found = agent.status().validation
-        return Validation(found.state, found.check, found.detail, way_out=found.way_out)
-
-    return ask
+    return lambda: agent.status().validation
 
 
-def _on_its_own(settings: "Settings", deadline: float) -> "Validation":
+def _on_its_own(settings: "Settings", deadline: float) -> "ValidationStatus":
     """With throwaway state and no cluster, so it knows nothing of earlier faults."""
     import asyncio
     import tempfile
@@ -118,14 +109,14 @@ def _on_its_own(settings: "Settings", deadline: float) -> "Validation":
 
         async def until_decided() -> None:
             # Two more cycles let a latched flag be confirmed, and commands get their own time.
-            while not agent.ready:  # noqa: ASYNC110
+            while not agent.state.is_ready:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
             end = max(deadline, time.monotonic() + 2.5 * alone.sampling.interval)
-            while agent.monitor.validation.stage != "passed" and (  # noqa: ASYNC110
-                time.monotonic() < end or agent.monitor.is_testing
+            while agent.state.validation.stage != "passed" and (  # noqa: ASYNC110
+                time.monotonic() < end or agent.state.test_run
             ):
                 await asyncio.sleep(0.05)
             agent.stop()
 
         asyncio.run(agent.run(until_decided))
-        return agent.monitor.validation
+        return agent.state.validation.status

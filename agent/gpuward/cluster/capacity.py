@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 
 # HAMi also counts memory and cores, and NVIDIA's other resources are network cards.
 _RESOURCES = {

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, ApiError, Backoff, Json
-from gpuward.model.events import TYPE_PREFIX, CloudEvent, EventType
-from gpuward.util.logs import Complaint, printable
+from gpuward.model.events import CloudEvent, Level
+from gpuward.model.problems import Problem, ProblemCode
+from gpuward.util.logs import printable
+from gpuward.util.service import ProblemLog
 from gpuward.util.tasks import off_loop, wait_for_event
 
 if TYPE_CHECKING:
@@ -20,18 +22,17 @@ log = logging.getLogger(__name__)
 
 MOST_WAITING = 100
 LONGEST_MESSAGE = 1024
-WARNINGS = (EventType.RAISED, EventType.APPLIED, EventType.WITHHELD, EventType.FAILED)
 
 
 def _as_kubernetes(event: CloudEvent, node: Json) -> Json:
-    kind, name = event.type.removeprefix(TYPE_PREFIX), node["metadata"]["name"]
+    kind, name = event.kind, node["metadata"]["name"]
     return {
         # Named by its id, so that a retry cannot tell it twice.
         "metadata": {"name": f"gpuward-{event.id}"},
         "involvedObject": names.owned_by(node)[0],
-        "type": "Warning" if kind in WARNINGS else "Normal",
+        "type": "Normal" if event.level is Level.INFO else "Warning",
         "reason": "GPU" + kind.title().replace(".", ""),
-        "message": printable(event.data["message"])[:LONGEST_MESSAGE],
+        "message": printable(event.message)[:LONGEST_MESSAGE],
         "source": {"component": names.COMPONENT, "host": name},
         "firstTimestamp": event.time,
         "lastTimestamp": event.time,
@@ -43,7 +44,7 @@ class NodeEvents:
     def __init__(self) -> None:
         self._waiting: deque[CloudEvent] = deque(maxlen=MOST_WAITING)
         self._wake = asyncio.Event()
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         self.dropped = 0
 
     def add(self, event: CloudEvent) -> None:
@@ -54,7 +55,7 @@ class NodeEvents:
     def discard_all(self) -> None:
         self._waiting.clear()
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         self._wake.set()
 
     async def run(self, api: "Api", writable_node: Callable[[], Json | None]) -> None:
@@ -73,9 +74,8 @@ class NodeEvents:
                     continue
                 if error.status != CONFLICT:
                     self.dropped += 1
-                    self._complaint.make(
-                        f"Events are refused (HTTP {error.status}): allow `create` on events"
-                    )
+                    text = f"Events are refused (HTTP {error.status}): allow `create` on events"
+                    self._problems.report(Problem("kubernetes", ProblemCode.EVENTS_REFUSED, text))
             backoff.reset()
             if self._waiting and self._waiting[0] is event:
                 self._waiting.popleft()

@@ -9,22 +9,25 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from gpuward.cluster import dra, fleet, names, node_view, problems, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Backoff, Json
+from gpuward.cluster.budget import Limits
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.node_view import Desired
 from gpuward.cluster.reconciler import Options, Reconciler, View
 from gpuward.cluster.watch import Watched
 from gpuward.cluster.workloads.pods import slim_pod
-from gpuward.cluster.writer import Claim
+from gpuward.cluster.writer import Claim, claim_for
+from gpuward.config import Settings
+from gpuward.health.observations import NodeAnnotations, QuarantineChange, Report
 from gpuward.model import metrics
-from gpuward.model.cards import NodeRecord
-from gpuward.model.faults import Fault, Health
+from gpuward.model.faults import Health
 from gpuward.model.metrics import Measurement
+from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Cause, Mode, Quarantine, QuarantineState, Role
-from gpuward.util.logs import Complaint
+from gpuward.util.service import ProblemLog, Service
 from gpuward.util.tasks import IMPORTING, off_loop, wait_for_event
 
 if TYPE_CHECKING:
@@ -40,15 +43,17 @@ DRA_PATIENCE = 3.0
 NEEDED_WATCHES, DRA_WATCHES = ("node", "fleet"), ("slices", "rules")
 
 
-class Judge(Protocol):
-    def desired(self) -> Desired: ...
-
-    def recall(self, faults: list[Fault], record: NodeRecord | None, *, again: bool) -> None:
-        """Take up what an earlier run left on the Node or, with `again`, another agent."""
-
-    def cluster_changed(self) -> None: ...
-
-    def quarantine_changed(self, before: Quarantine, after: Quarantine) -> None: ...
+def options_of(settings: Settings, boot_id: str) -> Options:
+    namespace, rules = settings.kubernetes.namespace, settings.quarantine
+    return Options(
+        settings.node,
+        namespace,
+        Mode(rules.mode),
+        rules.effect,
+        Limits(rules.max_nodes, rules.max_percent, rules.pool_label),
+        rules.keys.by_role,
+        claim_for(settings.state_dir, boot_id, namespace),
+    )
 
 
 def _connect(kubeconfig: Path | None) -> "Api":
@@ -67,13 +72,22 @@ def _herd_delay() -> float:
     return HERD_SECONDS * math.log(random.uniform(1, LARGEST_HERD), LARGEST_HERD)
 
 
-class NodeSync:
-    """`changes` counts what the watches have brought, so that others can tell when to look."""
+class NodeSync(Service):
+    """Watches the Node and what bears on it, and reconciles it whenever anything changes."""
 
-    def __init__(self, kubeconfig: Path | None, options: Options, judge: Judge) -> None:
-        self._kubeconfig, self._options, self._judge = kubeconfig, options, judge
+    def __init__(
+        self,
+        kubeconfig: Path | None,
+        options: Options,
+        desired: Callable[[], Desired],
+        report: Report,
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is called whenever a watch has brought something."""
+        self._kubeconfig, self._options, self._desired = kubeconfig, options, desired
+        self._report, self._on_change = report, on_change
         self._changed, self._rediscover = asyncio.Event(), asyncio.Event()
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         self._watches: dict[str, Watched] = {}
         self._paths: dra.Paths | None = None
         self._reconciler: Reconciler | None = None
@@ -81,7 +95,7 @@ class NodeSync:
         self._waits_for_dra = True
         self._error: ApiError | None = None
         self._discovery_error: ApiError | None = None
-        self._errors = self.changes = 0
+        self._errors = 0
         self.api: Api | None = None
         self.events = NodeEvents()
         self.quarantine: Quarantine | None = None
@@ -112,9 +126,8 @@ class NodeSync:
             node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion")
         )
 
-    @property
-    def problem(self) -> str | None:
-        return self._complaint.text
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
 
     def pods(self) -> list[Json]:
         """They are watched only once somebody asks."""
@@ -122,7 +135,7 @@ class NodeSync:
             self._watch("pods", names.PODS_PATH, names.on_node(self._options.node), slim_pod)
         return self._values("pods")
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         self._changed.set()
 
     def measurements(self) -> Iterator[Measurement]:
@@ -173,7 +186,7 @@ class NodeSync:
 
     def _stop_waiting_for_dra(self) -> None:
         self._waits_for_dra = False
-        self.nudge()
+        self.wake()
 
     async def _discover_for_ever(self, api: "Api") -> None:
         backoff = Backoff()
@@ -218,10 +231,10 @@ class NodeSync:
         node = self.node or await off_loop(partial(api.get, reconciler.path))
         if not self._recalled:
             self._recalled = True
-            self._recall(node, again=False)
+            self._recall(node, is_takeover=False)
         if self._waits_for_dra and not self.has_synced:
             return
-        desired, view = self._judge.desired(), self._view(node)
+        desired, view = self._desired(), self._view(node)
         verdict = desired.verdict
         # Until discovery has ended, every restart would briefly say "unknown".
         is_urgent = verdict.node is Health.FAILED and not view.offers
@@ -233,13 +246,14 @@ class NodeSync:
         try:
             await off_loop(partial(reconciler.reconcile, view, desired))
         finally:
-            self._report(reconciler)
+            self._tell_outcome(reconciler)
             if inherited := reconciler.take_inheritance():
-                self._recall(inherited, again=True)
-                self.nudge()
+                self._recall(inherited, is_takeover=True)
+                self.wake()
 
-    def _recall(self, node: Json, *, again: bool) -> None:
-        self._judge.recall(node_view.recorded_faults(node), node_view.record_on(node), again=again)
+    def _recall(self, node: Json, *, is_takeover: bool) -> None:
+        faults, record = node_view.recorded_faults(node), node_view.record_on(node)
+        self._report(NodeAnnotations(faults, record, is_takeover))
 
     def _is_let_in_empty(self, node: Json, desired: Desired) -> bool:
         is_new = taint_keys.find(node, Role.UNVALIDATED, self._options.keys) is not None
@@ -264,17 +278,19 @@ class NodeSync:
             rules_are_hidden=is_unknown and not is_refused,
         )
 
-    def _report(self, reconciler: Reconciler) -> None:
+    def _tell_outcome(self, reconciler: Reconciler) -> None:
         self._may_write = reconciler.is_writer and reconciler.mode is not Mode.OFF
         before, after = self.quarantine or reconciler.before, reconciler.quarantine
-        if not reconciler.is_writer:
+        known = self.quarantine
+        if not reconciler.is_writer:  # The writer tells of changes.
             self.quarantine = None if before is None and after == Quarantine() else after
+            before = None
         elif before is not None:
             self.quarantine = after
-            if after != before:
-                self._judge.quarantine_changed(before, after)
+        if self.quarantine != known:
+            self._report(QuarantineChange(None if before == after else before, self.quarantine))
         if self._may_write:
-            self.events.nudge()
+            self.events.wake()
         elif self._rival or reconciler.mode is Mode.OFF:
             self.events.discard_all()
         if after.cause is not Cause.BUDGET:
@@ -315,13 +331,12 @@ class NodeSync:
         if name in DRA_WATCHES and error and error.status == NOT_FOUND:
             self._rediscover.set()
         if name == "slots":
-            asyncio.get_running_loop().call_later(_herd_delay(), self.nudge)
+            asyncio.get_running_loop().call_later(_herd_delay(), self.wake)
         elif name == "pods":
             self._tell_problems()
         else:
-            self.changes += 1
-            self._judge.cluster_changed()
-            self.nudge()
+            self._on_change()
+            self.wake()
 
     def _unwatch(self, name: str) -> None:
         if watch := self._watches.pop(name, None):
@@ -344,7 +359,7 @@ class NodeSync:
         if self._discovery_error:
             failing[dra.GROUP] = self._discovery_error
         node = self._options.node
-        if text := problems.describe(node, self.node, self._error, failing, self._rival):
-            self._complaint.make(text)
+        if found := problems.describe(node, self.node, self._error, failing, self._rival):
+            self._problems.report(*found)
         else:
-            self._complaint.withdraw(f"Node {node} is up to date again")
+            self._problems.resolve(f"Node {node} is up to date again")

@@ -9,14 +9,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from gpuward.cluster.device_control import DeviceControl
 from gpuward.cluster.workloads.claims import ClaimName, Claims
-from gpuward.cluster.workloads.tracker import Cluster
-from gpuward.health.state import BusScan
-from gpuward.model.devices import Vendor
-from gpuward.model.metrics import Measurement
-from gpuward.util.logs import Complaint
+from gpuward.cluster.workloads.tracker import PodSource
+from gpuward.model.problems import Problem, ProblemCode
+from gpuward.model.vendors import Vendor
+from gpuward.util.service import ProblemLog, Service
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,6 @@ LONGEST_PAUSE = 180.0
 REST_FACTOR = 3
 
 
-class Devices(Protocol):
-    bus: BusScan | None
-
-    async def scan_bus(self) -> None: ...
-
-    def set_pause(self, who: str, vendors: set[Vendor]) -> None: ...
-
-
 class Handover(NamedTuple):
     """The GPU at a PCI address, allocated as a vfio device to a pod."""
 
@@ -44,23 +36,18 @@ class Handover(NamedTuple):
     pod_uid: str
 
 
-class Passthrough:
-    def __init__(self, cluster: Cluster, devices: Devices) -> None:
+class Passthrough(Service):
+    def __init__(self, cluster: PodSource, devices: DeviceControl) -> None:
         self._cluster, self._devices = cluster, devices
         self._claims = Claims(lambda: cluster.api, "a GPU passthrough may wait on NVML for ever")
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         # A GPU is bound back a little before its pod is seen to end, and is not awaited again.
         self._finished: set[Handover] = set()
         self._paused_at: float | None = None
         self._rest_until = 0.0
 
-    @property
-    def problem(self) -> str | None:
-        return self._complaint.text or self._claims.problem
-
-    def measurements(self) -> list[Measurement]:
-        """None of its own: `gpuward_paused` shows the pause."""
-        return []
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current or self._claims.problems()
 
     async def run(self) -> None:
         while True:
@@ -114,7 +101,7 @@ class Passthrough:
     def _pause_for(self, awaited: list[Handover], now: float) -> None:
         shown = ", ".join(f"{one.address} to pod {one.pod}" for one in awaited)
         if not awaited:
-            self._complaint.withdraw()
+            self._problems.resolve()
         if self._paused_at is None:
             if awaited and now >= self._rest_until:
                 log.info("Letting go of NVML: the DRA driver is to pass through GPU %s", shown)
@@ -122,10 +109,11 @@ class Passthrough:
                 self._devices.set_pause(WHO, {Vendor.NVIDIA})
         elif not awaited or now - self._paused_at >= LONGEST_PAUSE:
             if awaited:
-                self._complaint.make(
+                text = (
                     f"The DRA driver did not pass through GPU {shown} while NVML was closed, so "
                     "the agent will let go again later; see the pod's Events"
                 )
+                self._problems.report(Problem("kubernetes", ProblemCode.PASSTHROUGH_STUCK, text))
             log.info("The pause for a GPU passthrough has ended")
             self._rest_until = now + REST_FACTOR * (now - self._paused_at)
             self._paused_at = None

@@ -3,6 +3,7 @@
 from gpuward.cluster import names
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.cluster.writer import Claim
+from gpuward.model.problems import Problem, ProblemCode
 
 
 def describe(
@@ -11,7 +12,7 @@ def describe(
     error: ApiError | None,
     failing: dict[str, ApiError],
     rival: Claim | None,
-) -> str:
+) -> list[Problem]:
     """`error` is the last pass's. `failing` has those of the paths that cannot be followed."""
     error = error or failing.get(names.NODES_PATH)
     texts = []
@@ -24,14 +25,16 @@ def describe(
             for path, its in failing.items()
             if str(its) != str(error)
         ]
+    problems = [Problem("kubernetes", ProblemCode.API_FAILING, text) for text in texts]
     if rival:
         where = f" on the host or pod {rival.host}," if rival.host else ""
-        texts.append(
+        text = (
             f"Another agent,{where} with a state folder of its own and the namespace "
             f"{rival.namespace}, is writing to Node {name}. So this one does not write, and takes "
             "over only if that one stops answering. Stop one of them, or check their `node`"
         )
-    return "; ".join(texts)
+        problems.append(Problem("kubernetes", ProblemCode.ANOTHER_WRITER, text))
+    return problems
 
 
 def _fix(error: ApiError, node: Json | None) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpuward.config import values
 from gpuward.config.outputs import Compat, Mqtt, Otlp
 from gpuward.config.overrides import read_overrides
+from gpuward.config.service_account import has_service_account
 from gpuward.config.values import Address, Key, choice, duration
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Policy
@@ -141,6 +142,10 @@ class Kubernetes(Struct, frozen=True):
             "Tells who holds each device; or `none`.",
         ),
     ]
+
+    @property
+    def is_in_cluster(self) -> bool:
+        return self.kubeconfig is not None or has_service_account()
 
 
 def _taint_key(role: Role, meaning: str) -> Key:

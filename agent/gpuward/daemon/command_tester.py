@@ -7,30 +7,40 @@ from collections.abc import Callable
 
 from gpuward.daemon.command_runner import SECONDS_TO_END, CommandRunner
 from gpuward.health.command_runs import Run
+from gpuward.health.node_state import NodeState
+from gpuward.health.observations import CommandResult, Report
 from gpuward.model.devices import Device
+from gpuward.model.events import CloudEvent
 from gpuward.model.workloads import Tenancy
 from gpuward.util.tasks import wait_for_event
 
 
 class CommandTester:
-    """`hurry` has the kubelet asked often, so that an allocation is seen at once."""
+    """Keeps the run that validation wants under way, and no other."""
 
     def __init__(
         self,
         runner: CommandRunner,
         hurry: Callable[[bool], None],
-        report: Callable[[Run, str | None], None],
+        report: Report,
     ) -> None:
+        """`hurry` has the kubelet asked often, so that an allocation is seen at once."""
         self._runner, self._hurry, self._report = runner, hurry, report
         self._wanted: Run | None = None
-        self._devices: list[Device] = []
+        self._devices: tuple[Device, ...] = ()
         self._tenancy = Tenancy()
         self._changed, self._told = asyncio.Event(), asyncio.Event()
         self._attempt: asyncio.Task[None] | None = None
 
-    def follow(self, wanted: Run | None, devices: list[Device], tenancy: Tenancy) -> None:
-        self._devices, self._tenancy = devices, tenancy
+    def state_changed(self, state: NodeState) -> None:
+        self._devices, self._tenancy = state.devices, state.health.tenancy
         self._told.set()
+        self._want(state.test_run)
+
+    def event_happened(self, event: CloudEvent) -> None:
+        """The state says all that matters here."""
+
+    def _want(self, wanted: Run | None) -> None:
         if wanted != self._wanted:
             self._wanted = wanted
             if self._attempt:
@@ -54,7 +64,7 @@ class CommandTester:
                     if not attempt.cancelled():
                         attempt.result()
         finally:
-            self.follow(None, [], self._tenancy)
+            self._want(None)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.idle(), SECONDS_TO_END + 1)
 
@@ -67,4 +77,4 @@ class CommandTester:
             await wait_for_event(self._told, None)
         error = await self._runner.run([one for one in self._devices if one.key in run.subjects])
         self._attempt = None
-        self._report(run, error)
+        self._report(CommandResult(run, error))

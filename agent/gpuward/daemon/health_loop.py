@@ -1,290 +1,286 @@
-"""Runs the health machine on the clock, and saves what it decides before anyone is told."""
+"""Runs the pure health machine on the real clock.
+
+Observations come in through `observe`. Each moves the machine one step, and then validation. The
+new state and its events go out to the subscribers, which are the outputs and the cluster.
+
+A change of faults is saved before it is published, so that a crash cannot leave a taint whose fault
+the next run does not know. A slow disk holds that up for `SAVE_TIMEOUT` at most.
+"""
 
 import asyncio
-import logging
 import time
-import uuid
-from collections.abc import Container
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol, assert_never
 
 from msgspec.structs import replace
 
-from gpuward.daemon.history import MOST_RECORDINGS, History
-from gpuward.daemon.recorder import Recorder
+from gpuward.daemon.event_log import EventLog
+from gpuward.daemon.history import History
 from gpuward.daemon.store.database import Saved
 from gpuward.daemon.store.schedule import SaveSchedule
 from gpuward.daemon.store.state_store import StateStore
-from gpuward.health import handover, machine, validation
-from gpuward.health.command_runs import Run
-from gpuward.health.provisions import Surroundings
-from gpuward.health.state import HealthState, Moment, Policy, Scene
-from gpuward.health.transition import Step
+from gpuward.health import machine, validation
+from gpuward.health import observations as seen
+from gpuward.health.machine import Step
+from gpuward.health.node_state import NodeState
+from gpuward.health.provisions import Surroundings, UnmetCheck
+from gpuward.health.state import Memory, Policy
 from gpuward.health.validation import ValidationPolicy
-from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Device
-from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
-from gpuward.model.faults import Fault, Health, Severity
+from gpuward.model.events import CloudEvent, EventType, HealthEvent
+from gpuward.model.faults import Fault, Health
+from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import Sample
-from gpuward.model.signals import LogPosition, Signal
-from gpuward.model.validation import Stage, Validation
+from gpuward.model.validation import Stage
 from gpuward.model.workloads import Tenancy
 from gpuward.outputs.outbox import DurableOutbox
+from gpuward.util.clock import now
 from gpuward.util.tasks import off_loop
 
-log = logging.getLogger(__name__)
-
-# The longest that a slow disk holds up a verdict.
-DISK_PATIENCE = 0.25
-# Counters wait this long to be saved, so that a storm does not hammer the disk.
-LAZY_SAVE, POSITION_SAVE = 1.0, 60.0
-LOG_LEVELS = {Severity.DEGRADED: logging.WARNING, Severity.FAILED: logging.ERROR}
+SAVE_TIMEOUT = 0.25
+# Lesser changes wait this long to be saved, so that a storm of them does not hammer the disk.
+COUNTER_SAVE_DELAY, POSITION_SAVE_DELAY = 1.0, 60.0
+# Until then another vendor's devices may be yet to show, so validation must not pass.
+_DISCOVERING = Surroundings(unread=UnmetCheck("devices", "discovery", "discovery has not ended"))
 
 
-def now() -> Moment:
-    return Moment(time.monotonic(), time.time())
+class Subscriber(Protocol):
+    """Whatever acts on health's results. Neither call may block."""
 
-
-class Audience(Protocol):
-    def verdict_changed(self) -> None: ...
+    def state_changed(self, state: NodeState) -> None: ...
 
     def event_happened(self, event: CloudEvent) -> None: ...
 
-    def surroundings(self, devices: list[Device]) -> Surroundings: ...
-
-    def commands_wanted(self, run: Run | None, devices: list[Device], tenancy: Tenancy) -> None: ...
-
 
 class HealthLoop:
-    """`health` and `validation` are for sinks. They trail the newest state only during a save."""
+    """The one owner of the node's health. `state` is what it has last published."""
 
     def __init__(
         self,
-        node: str,
         boot_id: str,
         policy: Policy,
-        terms: ValidationPolicy,
-        keeper: StateStore,
-        audience: Audience,
+        validation_policy: ValidationPolicy,
+        store: StateStore,
         outbox: DurableOutbox | None,
     ) -> None:
-        """With no `outbox`, what an earlier run left undelivered is only kept."""
-        self._node, self.policy, self._terms = node, policy, terms
-        self._keeper, self._audience = keeper, audience
-        saved = keeper.load()
-        self.history = History(saved.events, saved.recordings) if saved else History({}, {})
-        self.position = saved.position if saved else None
-        if saved and self.position and saved.memory.boot_id != boot_id:
-            self.position = self.position.after_reboot()
-        self.recorder = Recorder()
-        self._samples: list[Sample] = []
-        self._progress = validation.start(
-            saved.validation if saved else None, boot_id, now().uptime
-        )
-        self.validation = self._progress.record
-        self._unseen_since: float | None = None
-        self.saves = SaveSchedule(self._save)
-        self._fault_changes = 0
-        self._release: asyncio.TimerHandle | None = None
-        self._shown = asyncio.Event()
-        self._undelivered, self._outbox = saved.outbox if saved else {}, outbox
+        """`outbox` is saved with the state. With none, what an earlier run left in it is kept."""
+        self._policy, self._validation_policy, self._store = policy, validation_policy, store
+        self._subscribers: list[Subscriber] = []
+        self._saves = SaveSchedule(self._save)
+        saved = store.load()
+        history = History(saved.events, saved.recordings) if saved else History({}, {})
+        self.events = EventLog(policy.node, history, self._deliver)
+        self.log_position = saved.position if saved else None
+        if saved and self.log_position and saved.memory.boot_id != boot_id:
+            self.log_position = self.log_position.after_reboot()
+        self._outbox, self._undelivered = outbox, saved.outbox if saved else {}
         if outbox:
-            outbox.restore(self._undelivered, partial(self.saves.within, LAZY_SAVE))
+            outbox.restore(self._undelivered, partial(self._saves.within, COUNTER_SAVE_DELAY))
             self._undelivered = outbox.waiting
-        memory = saved.memory if saved else None
-        step = machine.start(memory, boot_id, policy, now(), keeper.unsaved_clearings())
-        self._state = self.health = step.state
-        self._tell(step.events)
-        self.saves.within(0)
 
-    def on_samples(self, samples: list[Sample], scene: Scene, moment: Moment) -> None:
-        self._samples = samples
-        self.recorder.see_samples(samples)
-        self._adopt(machine.on_samples(self._state, scene, self.policy, moment))
+        self._samples: list[Sample] = []
+        self._devices: tuple[Device, ...] = ()
+        self._surroundings: Callable[[tuple[Device, ...]], Surroundings] = lambda _: Surroundings()
+        self._quarantine: Quarantine | None = None
+        self._is_ready = False
+        self._unseen_since: float | None = None
+        self._fault_changes = 0
+        self._save_deadline: asyncio.TimerHandle | None = None  # Set while publishing is held back.
+        self._published = asyncio.Event()
 
-    def on_signals(self, signals: list[Signal]) -> None:
-        self._adopt(machine.on_signals(self._state, signals, self.policy, now()))
+        memory, record = (saved.memory, saved.validation) if saved else (None, None)
+        self._progress = validation.start(record, boot_id, now().uptime)
+        self._health, self._first_events = machine.start(
+            memory, boot_id, policy, now(), store.unsaved_clearings()
+        )
+        self.state = self._newest_state()
 
-    def on_log(self, signals: list[Signal], lines: list[str], position: LogPosition) -> None:
-        """The position is saved together with what its lines caused, so none is judged twice."""
-        for number, recording in self.recorder.see_lines(lines, now()).items():
-            self.history.attach(number, recording)
-            self.saves.within(LAZY_SAVE)
-        if position != self.position:
-            caught_up = position.caught_up and not (self.position and self.position.caught_up)
-            self.position = position
-            self.saves.within(0 if caught_up else POSITION_SAVE)
-        if signals:
-            self.on_signals(signals)
+    def start(self, subscribers: list[Subscriber]) -> None:
+        """Call it before the first observation."""
+        self._subscribers = subscribers
+        self._tell_subscribers()
+        self.events.add_faults(self._first_events, ())
+        self._saves.within(0)
 
-    def on_tenancy(self, tenancy: Tenancy) -> None:
-        self._state = replace(self._state, tenancy=tenancy)
-        if self.is_testing:
-            self.look_again()
+    async def run(self) -> None:
+        """Keeps the state saved. All else happens in the calls that are made to it."""
+        await self._saves.run()
 
-    def look_again(self) -> None:
-        """Something that validation depends on has changed."""
-        self._adopt(Step(self._state, []))
-
-    @property
-    def known_cards(self) -> Container[str]:
-        return self._state.memory.inventory
-
-    @property
-    def node_record(self) -> NodeRecord | None:
-        return self._record_of(self.health, self.validation)
-
-    def _record_of(self, state: HealthState, checked: Validation) -> NodeRecord | None:
-        return handover.record_for_node(state.memory, checked, unsaved=bool(self._keeper.problem))
-
-    @property
-    def is_testing(self) -> bool:
-        return self._progress.runs.current is not None
+    def memory(self) -> Memory:
+        """The newest, which may not be published yet."""
+        return self._health.memory
 
     @property
     def unknown_is_overdue(self) -> bool:
         since = self._unseen_since
-        return since is not None and time.monotonic() - since > self.policy.startup_grace
+        return since is not None and time.monotonic() - since > self._policy.startup_grace
 
-    def revalidate(self, *, again: bool) -> None:
-        """Retry a failed command at once or, with `again`, doubt every device."""
-        progress = validation.retry_commands(self._progress)
-        self._progress = validation.restart(progress, None, now().uptime) if again else progress
-        self.look_again()
-
-    def on_commands_ended(self, run: Run, error: str | None) -> None:
-        self._progress = validation.commands_ended(self._progress, run, error, now().uptime)
-        if error:
-            self._adopt(machine.on_command_result(self._state, error, self.policy, now()))
-        else:
-            self.look_again()
-
-    def announce(self, kind: EventType, subject: str, data: dict[str, Any], level: int) -> int:
-        """Returns the event's number in the history."""
-        event = cloud_event(
-            kind, subject, data, event_id=str(uuid.uuid4()), node=self._node, wall=time.time()
-        )
-        shown: dict[str, Any] = {
-            name: data[name] for name in ("reason", "drill", "dry_run") if name in data
-        }
-        fields: dict[str, Any] = {"event": kind, "event_id": event.id, "subject": subject, **shown}
-        log.log(level, "%s", data["message"], extra={"fields": fields})
-        self._audience.event_happened(event)
-        if self._outbox:
-            self._outbox.add(event)
-        self.saves.within(0 if self._outbox and kind is not EventType.NOTICE else LAZY_SAVE)
-        return self.history.add(event)
-
-    def recall(self, faults: list[Fault], record: NodeRecord | None, *, again: bool) -> None:
-        # While saving fails, the Node is the better record of what an earlier run found.
-        again = again or self._keeper.problem is not None
-        self._adopt(machine.recall(self._state, faults, record, self.policy, now(), again=again))
-        self._publish()
+    def observe(self, observation: seen.Observation) -> None:
+        health, policy = self._health, self._policy
+        match observation:
+            case seen.DeviceScan(samples, scene, at):
+                self._samples, self._devices = samples, tuple(one.device for one in samples)
+                self.events.recorder.see_samples(samples)
+                self._advance(machine.on_samples(health, scene, policy, at))
+            case seen.DriverSignals(signals):
+                self._advance(machine.on_signals(health, signals, policy, now()))
+            case seen.LogBatch():
+                self._read_log(observation)
+            case seen.DiscoveryEnded():
+                self._is_ready = True
+                self._revalidate()
+            case Tenancy():
+                self._health = replace(health, tenancy=observation)
+                if self._progress.runs.current:  # A device under test may have been allocated.
+                    self._revalidate()
+            case seen.ClusterScan(surroundings):
+                self._surroundings = surroundings
+                if self._is_ready:
+                    self._revalidate()
+            case seen.NodeAnnotations(faults, record, is_takeover):
+                # While saving fails, the Node is the better record of what an earlier run found.
+                again = is_takeover or not self._store.is_saving
+                self._advance(machine.recall(health, faults, record, policy, now(), again=again))
+                self._publish()  # The cluster is about to decide on it.
+            case seen.QuarantineChange(before, after):
+                self._quarantine = after
+                self.state = replace(self.state, quarantine=after)
+                self._tell_subscribers()
+                if before and after:
+                    self.events.add_quarantine(before, after, self.state.health.verdict)
+            case seen.CommandResult(run, error):
+                self._progress = validation.commands_ended(self._progress, run, error, now().uptime)
+                if error:
+                    self._advance(machine.on_command_result(health, error, policy, now()))
+                else:
+                    self._revalidate()
+            case _:
+                assert_never(observation)
 
     def clear(self, reason: str | None, subject: str | None) -> list[Fault]:
-        step = machine.clear(self._state, reason, subject, self.policy, now())
-        self._progress = validation.note_clear(self._progress, self._state, step.state)
-        return self._command(step)
-
-    def inject(self, reason: str, subject: str, seconds: float) -> list[Fault]:
-        return self._command(
-            machine.inject(self._state, reason, subject, seconds, self.policy, now())
-        )
-
-    async def published(self) -> None:
-        """Returns once the newest state shows in `health`."""
-        if self._release is not None:
-            await self._shown.wait()
-
-    def _command(self, step: Step) -> list[Fault]:
-        self._adopt(step)
+        step = machine.clear(self._health, reason, subject, self._policy, now())
+        self._progress = validation.note_clear(self._progress, self._health, step.state)
+        self._advance(step)
         return [event.fault for event in step.events]
 
-    def _adopt(self, step: Step) -> None:
-        before, self._state = self._state.memory, step.state
+    def inject(self, reason: str, subject: str, seconds: float) -> list[Fault]:
+        step = machine.inject(self._health, reason, subject, seconds, self._policy, now())
+        self._advance(step)
+        return [event.fault for event in step.events]
+
+    def retry_validation(self, *, from_scratch: bool) -> None:
+        """Retry a failed command at once. `from_scratch`: every device must pass anew."""
+        self._progress = validation.retry_commands(self._progress)
+        if from_scratch:
+            self._progress = validation.restart(self._progress, None, now().uptime)
+        self._revalidate()
+
+    async def published(self) -> None:
+        """Returns once `state` is the newest."""
+        if self._save_deadline is not None:
+            await self._published.wait()
+
+    def _read_log(self, batch: seen.LogBatch) -> None:
+        """The position is saved together with what its lines caused, so none is judged twice."""
+        if self.events.add_kernel_lines(batch.lines):
+            self._saves.within(COUNTER_SAVE_DELAY)
+        before, self.log_position = self.log_position, batch.position
+        if batch.position != before:
+            has_just_caught_up = batch.position.caught_up and not (before and before.caught_up)
+            self._saves.within(0 if has_just_caught_up else POSITION_SAVE_DELAY)
+        if batch.signals:
+            self._advance(machine.on_signals(self._health, batch.signals, self._policy, now()))
+
+    def _revalidate(self) -> None:
+        """Health is as it was, but something else that validation depends on has changed."""
+        self._advance(Step(self._health, []))
+
+    def _advance(self, step: Step) -> None:
+        before, self._health = self._health.memory, step.state
         if step.state.memory != before:
-            self.saves.within(LAZY_SAVE)
+            self._saves.within(COUNTER_SAVE_DELAY)
         if step.events:
-            self._tell(step.events)
+            self.events.add_faults(step.events, self._devices)
         self._validate(step.events)
-        if step.state.memory.faults != before.faults and step.events:
-            self._fault_changes += 1
-            self.saves.within(0)
-            if self._release is None:
-                self._shown.clear()
-                self._release = asyncio.get_running_loop().call_later(DISK_PATIENCE, self._publish)
-        elif self._release is None:
+        if step.events and step.state.memory.faults != before.faults:
+            self._publish_once_saved()
+        elif self._save_deadline is None:
             self._publish()
-        if validation.is_command_fault_over(self._progress.record, self._state):
-            self._adopt(machine.on_command_result(self._state, None, self.policy, now()))
+        if validation.is_command_fault_over(self._progress.record, self._health):
+            self._advance(machine.on_command_result(self._health, None, self._policy, now()))
 
     def _validate(self, events: list[HealthEvent]) -> None:
-        before, verdict, uptime = self._progress, self._state.verdict, now().uptime
-        is_unseen = Health.UNKNOWN in verdict.devices.values() or not (
-            verdict.counted or verdict.faults
-        )
+        before, verdict, uptime = self._progress.record, self._health.verdict, now().uptime
+        may_lack_a_device = not (verdict.counted or verdict.faults)
+        is_unseen = Health.UNKNOWN in verdict.devices.values() or may_lack_a_device
         self._unseen_since = (self._unseen_since or uptime) if is_unseen else None
-        devices = [sample.device for sample in self._samples]
-        around = self._audience.surroundings(devices)
         self._progress = validation.advance(
-            before, self._state, events, self._samples, around, self._terms, uptime
+            self._progress,
+            self._health,
+            events,
+            self._samples,
+            self._surroundings(self._devices) if self._is_ready else _DISCOVERING,
+            self._validation_policy,
+            uptime,
         )
         record = self._progress.record
-        self._audience.commands_wanted(self._progress.runs.current, devices, self._state.tenancy)
-        if record != self.validation:
-            self.saves.within(0)
-        if record.stage is not before.record.stage and record.stage is not Stage.PENDING:
-            passed = record.stage is Stage.PASSED
-            message = (
-                "Validation passed"
-                if passed
-                else f"Validation failed: {record.check}: {record.detail}"
-            )
-            kind, level = (
-                (EventType.PASSED, logging.INFO) if passed else (EventType.FAILED, logging.WARNING)
-            )
-            self.announce(kind, self._node, {**record.public, "message": message}, level)
+        if record != self.state.validation:
+            self._saves.within(0)
+        if record.stage not in (before.stage, Stage.PENDING):
+            self.events.add_validation(record)
+
+    def _deliver(self, event: CloudEvent) -> None:
+        for subscriber in self._subscribers:
+            subscriber.event_happened(event)
+        # The outbox holds an event back until it is saved.
+        is_awaited = self._outbox is not None and event.kind != EventType.NOTICE
+        self._saves.within(0 if is_awaited else COUNTER_SAVE_DELAY)
+
+    def _newest_state(self) -> NodeState:
+        return NodeState(
+            self._health,
+            self._progress.record,
+            self._devices,
+            self._progress.runs.current,
+            self._quarantine,
+            self._is_ready,
+            self._store.is_saving,
+        )
+
+    def _publish_once_saved(self) -> None:
+        self._fault_changes += 1
+        self._saves.within(0)
+        if self._save_deadline is None:
+            self._published.clear()
+            self._save_deadline = asyncio.get_running_loop().call_later(SAVE_TIMEOUT, self._publish)
 
     def _publish(self) -> None:
-        if self._release is not None:
-            self._release.cancel()
-            self._release = None
-            self._shown.set()
-        before, has_learnt = (self.health.verdict, self.validation), False
-        if self._state.memory is not self.health.memory:
-            has_learnt = self._record_of(self._state, self.validation) != self.node_record
-        self.health, self.validation = self._state, self._progress.record
-        if has_learnt or (self.health.verdict, self.validation) != before:
-            self._audience.verdict_changed()
+        if self._save_deadline is not None:
+            self._save_deadline.cancel()
+            self._save_deadline = None
+            self._published.set()
+        before, self.state = self.state, self._newest_state()
+        if self.state.is_news_after(before):
+            self._tell_subscribers()
 
-    def _tell(self, events: list[HealthEvent]) -> None:
-        devices = {sample.device.key: sample.device for sample in self._samples}
-        for position, event in enumerate(events):
-            fault, raised = event.fault, event.type is EventType.RAISED
-            device = devices.get(fault.subject)
-            is_its_card = device and fault.uuid in ("", device.uuid or fault.uuid)
-            data = fault_data(event, device if is_its_card else None)
-            level = LOG_LEVELS[fault.severity] if raised else logging.INFO
-            number = self.announce(event.type, fault.uuid or fault.subject, data, level)
-            if raised and len(events) - position <= MOST_RECORDINGS:
-                self.history.attach(number, self.recorder.record(number, fault, now()))
+    def _tell_subscribers(self) -> None:
+        for subscriber in self._subscribers:
+            subscriber.state_changed(self.state)
 
     async def _save(self) -> bool:
-        covered, history = self._fault_changes, self.history
+        covered, history = self._fault_changes, self.events.history
         state = Saved(
-            self._state.memory,
-            self.position,
+            self._health.memory,
+            self.log_position,
             dict(history.events),
             dict(history.recordings),
             self._progress.record,
             dict(self._undelivered),
         )
-        was_saving = self._keeper.problem is None
-        worked = await off_loop(partial(self._keeper.save, state))
-        if was_saving != (self._keeper.problem is None):
-            self._audience.verdict_changed()  # The Node keeps more while the disk does not.
+        is_done = await off_loop(partial(self._store.save, state))
         if self._outbox:
             self._outbox.release(state.outbox)
         if covered == self._fault_changes:
             self._publish()
-        return worked
+        return is_done

@@ -11,22 +11,17 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from gpuward.health.state import Moment
 from gpuward.model.devices import Device
 from gpuward.model.faults import Fault
-from gpuward.model.metrics import named_slots, slot
+from gpuward.model.metrics import named_slots
+from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
+from gpuward.model.status import TREND_READINGS, Recording, Trends
 
 SECONDS = 60
 SHORTEST_GAP = 0.9  # A frame a second at the most, however short the interval.
 LINES_EACH_SIDE = 50
 SECONDS_AFTER = 10.0
-TRENDS = {
-    "utilization_ratio": slot("utilization_ratio"),
-    "memory_used_bytes": slot("memory_used_bytes"),
-    "temperature_celsius{sensor=gpu}": slot("temperature_celsius", "gpu"),
-    "power_watts": slot("power_watts"),
-}
 
 
 class Frame(NamedTuple):
@@ -75,25 +70,19 @@ class _Reel:
         return found[::-1]
 
 
-class Recording(Struct):
-    """Each list of `readings` has a value, or null, for each of `times`, which are Unix time."""
+def pack(recording: Recording) -> bytes:
+    return zlib.compress(msgspec.json.encode(recording))
 
-    times: list[float]
-    readings: dict[str, list[float | None]]
-    kernel_lines: list[str]
 
-    def pack(self) -> bytes:
-        return zlib.compress(msgspec.json.encode(self))
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> "Recording":
-        return msgspec.json.decode(zlib.decompress(packed), type=cls)
+def unpack(packed: bytes) -> Recording:
+    return msgspec.json.decode(zlib.decompress(packed), type=Recording)
 
 
 class _Open(Struct):
     """A recording that still takes the kernel lines that follow its fault."""
 
     recording: Recording
+    lines: list[str]  # Its `kernel_lines`.
     room: int
     closes: float
 
@@ -123,20 +112,22 @@ class Recorder:
         self._lines = self._lines[-LINES_EACH_SIDE:] + lines
         self._close_finished(now)
         for still in self._open.values():
-            still.recording.kernel_lines += lines[: still.room]
+            still.lines += lines[: still.room]
             still.room = max(still.room - len(lines), 0)
-        return {number: still.recording.pack() for number, still in self._open.items() if lines}
+        return {number: pack(still.recording) for number, still in self._open.items() if lines}
 
-    def trends(self, subject: str, uptime: float) -> dict[str, list[tuple[float, float]]]:
-        """A few readings over the minute up to now, as (age, value), oldest first."""
-        found: dict[str, list[tuple[float, float]]] = {}
+    def trends(self, subject: str, uptime: float) -> Trends:
+        """A few readings over the minute up to now."""
+        found: Trends = {}
         for frame in self._frames(subject):
             age = round(max(uptime - frame.read_at, 0), 1)
-            for name, position in TRENDS.items() if age <= SECONDS else ():
+            if age > SECONDS:
+                continue
+            for key, position in TREND_READINGS:
                 if position in frame.slots:
                     value = frame.values[frame.slots.index(position)]
                     if not isnan(value):
-                        found.setdefault(name, []).append((age, value))
+                        found.setdefault(key, []).append((age, value))
         return found
 
     def record(self, number: int, fault: Fault, now: Moment) -> bytes:
@@ -160,8 +151,8 @@ class Recorder:
         recording = Recording(times, readings, lines)
         room = max(LINES_EACH_SIDE - (len(self._lines) - cause), 0)
         self._close_finished(now)
-        self._open[number] = _Open(recording, room, now.uptime + SECONDS_AFTER)
-        return recording.pack()
+        self._open[number] = _Open(recording, lines, room, now.uptime + SECONDS_AFTER)
+        return pack(recording)
 
     def _frames(self, subject: str) -> list[Frame]:
         return self._reels[subject].frames() if subject in self._reels else []

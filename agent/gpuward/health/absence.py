@@ -8,10 +8,10 @@ from gpuward.health.lifecycle import INIT_FAILED, MISSING
 from gpuward.health.state import Scene
 from gpuward.health.transition import Draft
 from gpuward.model.cards import KnownCard
-from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverState
 from gpuward.model.faults import NODE, fault_key
 from gpuward.model.readings import SampleStatus
+from gpuward.model.vendors import Vendor
 
 
 class Absence(NamedTuple):

@@ -9,10 +9,10 @@ from gpuward.health import rates, recovery
 from gpuward.health.lifecycle import has_been_repaired
 from gpuward.health.state import Baseline, LinkErrors, Scene, Watch
 from gpuward.health.transition import Draft
-from gpuward.model.devices import Vendor
 from gpuward.model.faults import fault_key
 from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
+from gpuward.model.vendors import Vendor
 
 UNCORRECTED = slot("ecc_errors_total", "uncorrected")
 UTILIZATION, GRAPHICS_ACTIVITY = slot("utilization_ratio"), slot("activity_ratio", "graphics")

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from gpuward.health import baselines, stragglers
 from gpuward.health.checks import DCU_SENSORS, HW_SLOWDOWN, SLOWDOWN_CAUSES, UNDER_LOAD
 from gpuward.health.coverage import JUDGED_BY
-from gpuward.health.state import Calm, HealthState, Moment, Scene
+from gpuward.health.state import Calm, HealthState, Scene
 from gpuward.health.transition import Draft
-from gpuward.model.devices import Vendor
 from gpuward.model.metrics import SLOTS
+from gpuward.model.moments import Moment
+from gpuward.model.vendors import Vendor
 
 # A fault may rest on a rate, and a doubt on the grace. Time alone ends those.
 RECHECK_SECONDS = 10.0

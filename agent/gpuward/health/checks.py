@@ -9,8 +9,8 @@ from gpuward.health import baselines, link_checks, rates
 from gpuward.health.debounce import Evidence, Finding
 from gpuward.health.look import Check, Look
 from gpuward.health.xid_rules import RECOVERY_REASONS, UNKNOWN_RECOVERY
-from gpuward.model.devices import Vendor
 from gpuward.model.metrics import slot
+from gpuward.model.vendors import Vendor
 
 MAX_WIDTH, MAX_GENERATION = slot("pcie_link_max_width"), slot("pcie_link_max_generation")
 RETIRED_CORRECTED = slot("retired_pages", "corrected")

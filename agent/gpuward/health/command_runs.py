@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from gpuward.health.provisions import UnmetCheck
 from gpuward.health.state import HealthState
-from gpuward.model.devices import Vendor
 from gpuward.model.readings import Sample
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy
 
 RETRY_SECONDS = 300.0

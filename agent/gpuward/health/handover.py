@@ -9,7 +9,7 @@ from gpuward.health.lifecycle import MISSING
 from gpuward.health.state import Baseline, Memory
 from gpuward.health.transition import Draft
 from gpuward.model.cards import KnownCard, NodeRecord
-from gpuward.model.devices import Vendor, address_of
+from gpuward.model.devices import address_of
 from gpuward.model.faults import (
     NODE,
     Action,
@@ -22,6 +22,7 @@ from gpuward.model.faults import (
     rank,
 )
 from gpuward.model.validation import Stage, Validation
+from gpuward.model.vendors import Vendor
 
 # On the Node a set of cards has no name, so the one that is read from there is given this.
 ON_THE_NODE = "node"

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 
 from gpuward.health.state import Memory, Scene
 from gpuward.model.cards import KnownCard
-from gpuward.model.devices import Device, Vendor, address_of
+from gpuward.model.devices import Device, address_of
 from gpuward.model.drivers import DriverState
 from gpuward.model.faults import Fault
 from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.vendors import Vendor
 
 UNLISTED = (SampleStatus.MISSING, SampleStatus.UNWATCHED)
 _NO_IDENTITY = re.compile(r"(?:(?:GPU|DCU)-)?(?:0x)?(?:[0 -]*|[f-]+|n/?a|none|unknown)", re.I)

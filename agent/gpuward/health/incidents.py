@@ -10,8 +10,9 @@ import zlib
 
 from msgspec.structs import replace
 
-from gpuward.health.state import CardRecord, Case, Repair
+from gpuward.health.state import CardRecord, Case
 from gpuward.health.transition import Draft
+from gpuward.model.cards import Repair
 from gpuward.model.faults import Action, Fault, Incident, Origin, Scope, Severity, rank
 
 # Symptoms show within seconds of their cause, but some must last for minutes before they count.

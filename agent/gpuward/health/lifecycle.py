@@ -9,9 +9,9 @@ from gpuward.health.catalogue import FaultSpec
 from gpuward.health.remedies import with_remedy
 from gpuward.health.transition import Draft
 from gpuward.model.cards import Clearing
-from gpuward.model.devices import Vendor
 from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, fault_key, rank
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 MISSING, INIT_FAILED = "device-missing", "gpu-init-failed"

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from gpuward.health.debounce import Finding
-from gpuward.health.state import Baseline, CardRecord, Moment, Watch
+from gpuward.health.state import Baseline, CardRecord, Watch
+from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
 
 

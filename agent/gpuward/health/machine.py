@@ -19,15 +19,16 @@ from gpuward.health import (
     recovery,
     signals,
 )
-from gpuward.health.state import BusScan, HealthState, Memory, Moment, Policy, Scene, suspects_in
+from gpuward.health.state import BusScan, HealthState, Memory, Policy, Scene, suspects_in
 from gpuward.health.transition import Draft, Step
 from gpuward.model.cards import Clearing, NodeRecord
-from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
 from gpuward.model.faults import NODE, Fault, Health, Severity, Verdict, fault_key, worst
+from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
+from gpuward.model.vendors import Vendor
 
 __all__ = [
     "Step",

@@ -6,8 +6,8 @@ from gpuward.health.debounce import Timing, observe
 from gpuward.health.look import Look, Neighbours
 from gpuward.health.state import Scene
 from gpuward.health.transition import Draft
-from gpuward.model.devices import Vendor
 from gpuward.model.readings import Sample
+from gpuward.model.vendors import Vendor
 
 
 def check_readings(draft: Draft, scene: Scene, answering: dict[str, Sample]) -> None:

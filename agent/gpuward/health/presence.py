@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from gpuward.health.debounce import Evidence, Finding, Timing, observe
 from gpuward.health.state import Scene, Sight
 from gpuward.health.transition import Draft
-from gpuward.model.devices import Vendor
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.faults import NODE
 from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
+from gpuward.model.vendors import Vendor
 
 UNRESPONSIVE = {Vendor.NVIDIA: "device-unresponsive", Vendor.HYGON: "dcu-unresponsive"}
 DRIVER_UNRESPONSIVE = "driver-unresponsive"

@@ -5,8 +5,9 @@ import shlex
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import FaultSpec
-from gpuward.model.devices import Vendor, address_of
+from gpuward.model.devices import address_of
 from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
+from gpuward.model.vendors import Vendor
 
 _STEPS = {
     Action.NONE: "",

@@ -8,12 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue
-from gpuward.model.cards import Clearing, KnownCard
-from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.cards import Clearing, KnownCard, Repair
+from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
 from gpuward.model.faults import Fault, Verdict
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy
 
 
@@ -25,13 +26,6 @@ class Policy(Struct, frozen=True):
     fabric: str = "auto"
     node: str = ""
     has_readings: bool = True  # False for a saved log, whose lines must be taken at their word.
-
-
-class Moment(NamedTuple):
-    """Durations are measured in uptime, which never jumps. Unix time dates things."""
-
-    uptime: float
-    wall: float
 
 
 class BusScan(NamedTuple):
@@ -46,11 +40,6 @@ class Scene(NamedTuple):
     bus: dict[str, PciFunction] | None
     scanned_at: float
     drivers: Mapping[Vendor, DriverReport]  # Of the vendors that are watched.
-
-
-class Repair(Struct, frozen=True):
-    reason: str
-    at: float
 
 
 class CardRecord(Struct, frozen=True):

@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gpuward.health.state import HealthState, Moment, Policy, suspects_in
+from gpuward.health.state import HealthState, Policy, suspects_in
 from gpuward.model.cards import KnownCard
 from gpuward.model.events import HealthEvent
 from gpuward.model.faults import NODE
+from gpuward.model.moments import Moment
 
 S = TypeVar("S", bound=Struct)
 

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from gpuward.model.devices import Vendor, slot_of
+from gpuward.model.devices import slot_of
 from gpuward.model.faults import fault_key
 from gpuward.model.validation import Provisions
+from gpuward.model.vendors import Vendor
 
 
 class KnownCard(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +33,13 @@ class KnownCard(Struct, frozen=True, omit_defaults=True):
     def id(self) -> str:
         """What its record is filed under."""
         return self.uuid or self.pci
+
+
+class Repair(Struct, frozen=True):
+    """A failure of a card that was mended, and when, in Unix time."""
+
+    reason: str
+    at: float
 
 
 class Clearing(Struct, frozen=True, omit_defaults=True):

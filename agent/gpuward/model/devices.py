@@ -1,9 +1,10 @@
 """Who a device is."""
 
 from collections.abc import Iterable
-from enum import StrEnum
 
 from msgspec import Struct
+
+from gpuward.model.vendors import Vendor
 
 MAX_DEVICES = 64
 MAX_LINKS = 36
@@ -11,11 +12,6 @@ MAX_INSTANCES = 8
 MAX_VDCUS = 16
 # The index of a card that the driver no longer lists, once another card has taken its number.
 NO_INDEX = -1
-
-
-class Vendor(StrEnum):
-    NVIDIA = "nvidia"
-    HYGON = "hygon"
 
 
 class MigDevice(Struct, frozen=True):
@@ -69,7 +65,7 @@ class Device(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        kind = "GPU" if self.vendor is Vendor.NVIDIA else "DCU"
+        kind = self.vendor.spec.noun
         numbered = kind if self.index == NO_INDEX else f"{kind} {self.index}"
         return f"{numbered} ({self.pci})" if self.pci else numbered
 
@@ -116,9 +112,8 @@ class PciFunction(Struct, frozen=True):
     @property
     def is_handed_over(self) -> bool:
         """To a virtual machine, or to a driver that the vendor's library does not speak for."""
-        if self.vendor is Vendor.NVIDIA:
-            return self.driver not in ("", "nvidia", "nvgpu")
-        # The DCU's driver has had several names, so any but these is taken for it.
+        if own := self.vendor.spec.pci_drivers:
+            return self.driver not in ("", *own)
         return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
 
     @property

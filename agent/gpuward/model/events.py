@@ -1,7 +1,7 @@
 """Changes of health, and their public form: CloudEvents 1.0."""
 
 from datetime import UTC, datetime
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any
 from urllib.parse import quote
 
@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuward.model.devices import Device
-from gpuward.model.faults import Fault, Incident
+from gpuward.model.faults import Fault, Incident, Severity
 
 TYPE_PREFIX = "io.gpuward."
 
@@ -25,6 +25,17 @@ class EventType(StrEnum):
     FAILED = "validation.failed"
 
 
+class Level(Enum):
+    """How alarming an event is. The names are those of log levels."""
+
+    INFO = auto()
+    WARNING = auto()
+    ERROR = auto()
+
+
+_WARNINGS = (EventType.RAISED, EventType.APPLIED, EventType.WITHHELD, EventType.FAILED)
+
+
 class HealthEvent(Struct, frozen=True):
     """`note` says why a fault cleared, or why a line was only a notice."""
 
@@ -35,6 +46,8 @@ class HealthEvent(Struct, frozen=True):
 
 
 class CloudEvent(Struct, frozen=True, kw_only=True):
+    """An event in its public form. What `data` holds depends on the type."""
+
     specversion: str = "1.0"
     id: str
     source: str
@@ -43,6 +56,21 @@ class CloudEvent(Struct, frozen=True, kw_only=True):
     time: str
     datacontenttype: str = "application/json"
     data: dict[str, Any]
+
+    @property
+    def kind(self) -> str:
+        """An `EventType`, or a type that only a later release knows."""
+        return self.type.removeprefix(TYPE_PREFIX)
+
+    @property
+    def message(self) -> str:
+        return str(self.data.get("message", ""))
+
+    @property
+    def level(self) -> Level:
+        if self.kind == EventType.RAISED and self.data.get("severity") == Severity.FAILED:
+            return Level.ERROR
+        return Level.WARNING if self.kind in _WARNINGS else Level.INFO
 
 
 def timestamp(seconds: float) -> str:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 # The subject of a fault that no one device can be named for.

@@ -6,7 +6,7 @@ The codes are those of nvml.h and rocm_smi.h. Any other is `UNRECOGNISED`.
 from enum import StrEnum
 from typing import NamedTuple
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 
 
 class Meaning(StrEnum):

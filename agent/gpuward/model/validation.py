@@ -1,7 +1,9 @@
 """Whether a node has shown that it is fit for work."""
 
 from enum import StrEnum
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 # The checks of the devices themselves cannot be left out.
@@ -30,6 +32,19 @@ class Provisions(Struct, frozen=True, omit_defaults=True):
         return bool(self.capacity or self.claimable)
 
 
+class ValidationStatus(Struct, frozen=True, omit_defaults=True):
+    """The public part of a `Validation`."""
+
+    state: Stage
+    check: str
+    detail: str
+    way_out: str = ""
+
+    def as_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return fields
+
+
 class Validation(Struct, frozen=True):
     """`check` names what is awaited or has failed. `passed` holds the devices that have passed."""
 
@@ -49,6 +64,5 @@ class Validation(Struct, frozen=True):
     driver_kept_out: bool = False  # No device can answer, as our taint keeps the driver's pod out.
 
     @property
-    def public(self) -> dict[str, object]:
-        advice = {"way_out": self.way_out} if self.way_out else {}
-        return {"state": self.stage, "check": self.check, "detail": self.detail, **advice}
+    def status(self) -> ValidationStatus:
+        return ValidationStatus(self.stage, self.check, self.detail, self.way_out)

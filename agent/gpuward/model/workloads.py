@@ -4,7 +4,7 @@ from math import nan
 
 from msgspec import Struct
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 
 
 class Workload(Struct, frozen=True, order=True):

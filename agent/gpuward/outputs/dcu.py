@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator
 from math import isnan
 
-from gpuward.model.devices import Vendor
 from gpuward.model.metrics import DIRECTIONS, ECC_BLOCKS, slot
 from gpuward.model.readings import Sample
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 from gpuward.outputs.http import Request, Response
-from gpuward.outputs.measurements import Subject
 from gpuward.outputs.prometheus.exposition import Foreign, Format, label_text, render_foreign
+from gpuward.outputs.view import NodeView
 
 Series = tuple[Foreign, str, float]
 
@@ -41,18 +41,18 @@ NEWER_BLOCK_NAMES = {"XGMIWAFL": "HSLWAFL"}
 
 
 class DcuRoute:
-    def __init__(self, node: str, subject: Subject, names: str) -> None:
-        self._node, self._subject = node, subject
+    def __init__(self, node: str, view: NodeView, names: str) -> None:
+        self._node, self._view = node, view
         self._prefixes = ("dcu", "hcu") if names == "both" else (names,)
 
     def __call__(self, _request: Request) -> Response:
         holders: dict[tuple[str, int | None], set[Workload]] = {}
-        for holding in self._subject.holdings:
+        for holding in self._view.holdings:
             holders.setdefault((holding.key, holding.part), set()).add(holding.workload)
         series = [
             found
             for prefix in self._prefixes
-            for sample in self._subject.samples(time.monotonic())
+            for sample in self._view.samples(time.monotonic())
             if sample.device.vendor is Vendor.HYGON
             for found in self._series(prefix, sample, holders)
         ]

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from math import nan
 from pathlib import Path
 from resource import getpagesize
-from typing import Protocol
 
 from gpuward import __version__
 from gpuward.health.state import HealthState, split_count_key
@@ -15,29 +14,10 @@ from gpuward.model.faults import NODE, Health
 from gpuward.model.metrics import Measurement, device_labels
 from gpuward.model.readings import Process, Sample
 from gpuward.model.signals import Kind
-from gpuward.model.workloads import Holding
+from gpuward.outputs.view import NodeView
 
 DCU_EVENTS = dict(enumerate(metrics.DCU_EVENTS.labels["event"], start=1))
 STARTED = time.time()
-
-
-class Subject(Protocol):
-    def samples(self, now: float) -> list[Sample]: ...
-
-    def measurements(self) -> Iterator[Measurement]:
-        """Those of the node and of the agent."""
-
-    @property
-    def workload_series(self) -> list[Measurement]: ...
-
-    @property
-    def holdings(self) -> list[Holding]: ...
-
-    @property
-    def shows_processes(self) -> bool: ...
-
-    @property
-    def health(self) -> HealthState: ...
 
 
 def age_of(sample: Sample, now: float) -> float:
@@ -106,9 +86,9 @@ def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement
             yield metrics.STRAGGLER, {**owner(notice.subject, notice.vendor), "reason": reason}, 1
 
 
-def of_everything(subject: Subject, now: float) -> Iterator[Measurement]:
+def of_everything(view: NodeView, now: float) -> Iterator[Measurement]:
     """For a sink that keeps no template. An absent value is NaN."""
-    samples = subject.samples(now)
+    samples = view.samples(now)
     for sample in samples:
         device, common = sample.device, device_labels(sample.device)
         yield from of_identity(device)
@@ -116,11 +96,11 @@ def of_everything(subject: Subject, now: float) -> Iterator[Measurement]:
         yield metrics.SAMPLE_AGE, common, age_of(sample, now)
         for position, metric, labels in metrics.labelled_slots(device, sample.filled_slots):
             yield metric, common | labels, sample.values[position]
-        if subject.shows_processes:
+        if view.shows_processes:
             yield from of_processes(device, sample.processes)
-    yield from of_health([sample.device for sample in samples], subject.health)
-    yield from subject.workload_series
-    yield from subject.measurements()
+    yield from of_health([sample.device for sample in samples], view.state.health)
+    yield from view.workload_series
+    yield from view.measurements()
     yield from of_this_build()
     yield from of_this_process()
 

@@ -10,7 +10,8 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from gpuward.model.devices import MAX_DEVICES, Vendor, pci_address, slot_of
+from gpuward.model.devices import MAX_DEVICES, pci_address, slot_of
+from gpuward.model.vendors import Vendor
 from gpuward.sim.profiles import PROFILES, Part, Profile
 from gpuward.sim.state import ABSENT, Event, Fault, NodeState
 

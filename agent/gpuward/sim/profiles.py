@@ -7,7 +7,7 @@ documentation.
 
 from typing import NamedTuple
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.sim.state import ABSENT
 
 MIB, GIB = 2**20, 2**30

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
 

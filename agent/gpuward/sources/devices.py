@@ -3,17 +3,19 @@
 import asyncio
 import time
 from collections.abc import Container, Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuward.config import Settings
 from gpuward.health.state import BusScan
-from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
 from gpuward.model.metrics import PAUSED, PCI_DEVICES, Measurement
+from gpuward.model.problems import Problem
 from gpuward.model.readings import Sample
+from gpuward.model.vendors import Vendor
 from gpuward.sources.host.pci import PciBus
-from gpuward.sources.libraries import Locator
+from gpuward.sources.locators import locators_of
 from gpuward.sources.nvidia import fabric_manager
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
 from gpuward.util.errors import UserError
@@ -24,26 +26,17 @@ RELEASE_PATIENCE = 10.0
 
 
 class Devices:
-    def __init__(
-        self,
-        locators: dict[Vendor, Locator],
-        listener: Listener,
-        *,
-        root: Path,
-        validations: Path,
-        sysfs: Path,
-        interval: float,
-        hang_timeout: float,
-    ) -> None:
+    def __init__(self, settings: Settings, listener: Listener, interval: float) -> None:
+        hang_timeout = settings.health.hang_timeout
         self._supervisors = {
             vendor: Supervisor(
                 vendor, locate, listener, interval=interval, hang_timeout=hang_timeout
             )
-            for vendor, locate in locators.items()
+            for vendor, locate in locators_of(settings).items()
         }
-        self._root, self._validations = root, validations
+        self._root, self._validations = settings.host.root, settings.host.validations
         self._fabric_is_partitioned = False
-        self._pci = PciBus(sysfs)
+        self._pci = PciBus(settings.host.sysfs)
         self._pauses: dict[str, set[Vendor]] = {}
         self.bus: BusScan | None = None
 
@@ -95,9 +88,8 @@ class Devices:
                 raise UserError("a sampler is stuck in the driver: reboot the node")
             await asyncio.sleep(0.05)
 
-    @property
-    def problem(self) -> str | None:
-        return "; ".join(filter(None, (one.problem for one in self._supervisors.values()))) or None
+    def problems(self) -> list[Problem]:
+        return [problem for one in self._supervisors.values() for problem in one.problems()]
 
     def measurements(self) -> Iterator[Measurement]:
         yield PAUSED, {}, self.is_paused

@@ -3,7 +3,7 @@
 from functools import partial
 
 from gpuward.config.schema import Settings
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.sources.dcu import library as dcu_library
 from gpuward.sources.libraries import Locator
 from gpuward.sources.nvidia import library as nvidia_library

@@ -39,21 +39,3 @@ def configure(level: str, style: str) -> None:
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     logging.getLogger("gpuward").setLevel(level.upper())
     logging.captureWarnings(True)
-
-
-class Complaint:
-    """A lasting problem, logged when it starts or changes and not at every retry."""
-
-    def __init__(self, log: logging.Logger) -> None:
-        self._log = log
-        self.text: str | None = None
-
-    def make(self, text: str, level: int = logging.WARNING) -> None:
-        if text != self.text:
-            self._log.log(level, "%s", text)
-        self.text = text
-
-    def withdraw(self, good_news: str | None = None) -> None:
-        if self.text is not None and good_news:
-            self._log.info("%s", good_news)
-        self.text = None

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.errors import InputError
-from gpuward.util.logs import Complaint
+from gpuward.util.service import ProblemLog, Service
 from gpuward.util.tasks import off_loop
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def _stamp(file: Path) -> object:
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
-class Reloaded(Generic[T]):
+class Reloaded(Service, Generic[T]):
     """A bad edit is reported, and the last good value stays in force."""
 
     def __init__(
@@ -36,28 +37,28 @@ class Reloaded(Generic[T]):
     ) -> None:
         """`names` gives the further files that a value was read from."""
         self._file, self._read, self._names = file, read, names
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         self.value = read(file)
         self._stamps = self._stamp_all()
 
-    @property
-    def problem(self) -> str | None:
-        return self._complaint.text
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
 
     async def run(self, adopt: Callable[[T], None]) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             stamps = await off_loop(self._stamp_all)
-            if stamps == self._stamps and not self.problem:
+            if stamps == self._stamps and not self.problems():
                 continue
             try:
                 value = await off_loop(lambda: self._read(self._file))
                 adopt(value)
             except InputError as error:
-                self._complaint.make(f"Keeping what {self._file} said before: {error}")
+                text = f"Keeping what {self._file} said before: {error}"
+                self._problems.report(Problem("settings", ProblemCode.BAD_EDIT, text))
             else:
                 self.value, self._stamps = value, stamps
-                self._complaint.withdraw()
+                self._problems.resolve()
                 log.info("Reloaded %s", self._file)
 
     def _stamp_all(self) -> list[object]:

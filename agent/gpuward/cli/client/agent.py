@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from gpuward.cli.client.answers import Events, NodeStatus
 from gpuward.cli.client.channels import Channel, HttpChannel, SocketChannel
 from gpuward.config import Settings
 from gpuward.config.values import Address
 from gpuward.daemon.admin import protocol
+from gpuward.model.status import EventList, NodeStatus
 from gpuward.outputs.http.paths import EVENTS, RECORDING, STATUS
 from gpuward.util.errors import InputError, UserError
 from gpuward.util.text import read_text
@@ -40,8 +40,8 @@ class AgentClient:
         body = self._channel.get(STATUS, "")
         return self._decode(body, NodeStatus), self._decode(body, dict[str, Any])
 
-    def events(self, after: str = "") -> Events:
-        return self._ask(Events, EVENTS, after=after)
+    def events(self, after: str = "") -> EventList:
+        return self._ask(EventList, EVENTS, after=after)
 
     def recording(self, event_id: str) -> dict[str, Any]:
         return self._ask(dict[str, Any], RECORDING, event=event_id)

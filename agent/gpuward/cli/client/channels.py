@@ -36,7 +36,7 @@ class SocketChannel:
         self.where = str(state_dir / protocol.SOCKET_NAME)
 
     def get(self, path: str, query: str) -> bytes:
-        return protocol.send(self._state_dir, protocol.Get(path, query), PATIENCE).body.encode()
+        return bytes(protocol.send(self._state_dir, protocol.Get(path, query), PATIENCE).body)
 
 
 class HttpChannel:

@@ -135,20 +135,18 @@ def _run(settings: "Settings", flags: dict[str, str]) -> None:
 
     dcgm, source = settings.compat.dcgm, flags.get("configmap-data", "none")
     follows_claims = "kubernetes-enable-dra" in flags
-    onlooker = counters = None
+    reader = counters = None
     if source != "none" and source.count(":") != 1:
         raise InputError("write --configmap-data as NAMESPACE:NAME")
     if source != "none" or follows_claims or dcgm.pod_labels or dcgm.pod_uid:
         from gpuward.cluster.read_only import ReadOnlyCluster
 
         kubeconfig = settings.kubernetes.kubeconfig
-        onlooker = ReadOnlyCluster(kubeconfig, settings.node, follows_slices=follows_claims)
-    if onlooker and source != "none":
+        reader = ReadOnlyCluster(kubeconfig, settings.node, follows_slices=follows_claims)
+    if reader and source != "none":
         namespace, _, name = source.partition(":")
-        counters = parse_counters(
-            onlooker.text_in(namespace, name, "metrics"), f"ConfigMap {source}"
-        )
+        counters = parse_counters(reader.text_in(namespace, name, "metrics"), f"ConfigMap {source}")
         compat = replace(settings.compat, dcgm=replace(dcgm, counters=None))
         settings = replace(settings, compat=compat)
-    agent = Agent(settings, writes_to_cluster=False, onlooker=onlooker, counters=counters)
+    agent = Agent(settings, writes_to_cluster=False, reader=reader, counters=counters)
     asyncio.run(agent.run())

@@ -6,26 +6,26 @@ from collections.abc import Iterator
 from gpuward.cli.doctor.facts import Scene
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, problem, warning
 from gpuward.model.faults import Severity
+from gpuward.model.problems import ProblemCode
 from gpuward.model.validation import Stage
-
-DEAF = "Cannot read the kernel log"  # As the agent's complaint begins.
 
 
 def kernel_log(scene: Scene) -> Iterator[Finding]:
     path, status = scene.settings.host.kernel_log, scene.agent()
     if path is None:
         return
-    complaint = None
+    cause = None
     if status:  # It may have rights that the caller has not.
-        complaint = next((one for one in status.problems if one.startswith(DEAF)), None)
+        causes = {one.code: one.cause for one in status.problem_details}
+        cause = causes.get(ProblemCode.KERNEL_LOG_UNREADABLE)
     else:
         try:
             os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
         except OSError as error:
-            complaint = f"{DEAF} {path}: {error.strerror}"
-    if complaint:
+            cause = f"Cannot read the kernel log {path}: {error.strerror}"
+    if cause:
         yield warning(
-            f"{complaint.partition(', so ')[0]}. Faults that only the kernel reports go unseen.",
+            f"{cause}. Faults that only the kernel reports go unseen.",
             "Run as root, and in a container with that device and CAP_SYSLOG. Or set "
             "host.kernel_log to a file of kernel lines, or to none.",
         )

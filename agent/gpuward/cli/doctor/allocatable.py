@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from gpuward.cli.client.answers import DeviceStatus
 from gpuward.cli.doctor.facts import KINDS, Scene
 from gpuward.cli.doctor.findings import CannotRunError, Finding, listed, ok, problem, warning
 from gpuward.cluster import capacity, dra
-from gpuward.model.devices import Vendor
+from gpuward.model.status import DeviceStatus
+from gpuward.model.vendors import Vendor
 
 DRA_PLUGIN_POD = re.compile(r"(?:nvidia-dra-driver|dra-driver-nvidia).*kubelet-plugin")
 # NVIDIA's DRA driver has a plugin for GPUs and one for ComputeDomains, each in its own container.

@@ -8,7 +8,7 @@ from gpuward.cli.doctor.allocatable import is_offered
 from gpuward.cli.doctor.facts import Scene
 from gpuward.cli.doctor.findings import CannotRunError, Finding, listed, ok, problem, warning
 from gpuward.cluster import dra
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 from gpuward.sources.libraries import resolve_under
 
 RUNTIME_FILES = (

@@ -10,14 +10,16 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gpuward.cli.client.agent import AgentClient
-from gpuward.cli.client.answers import DeviceStatus, NodeStatus
 from gpuward.cli.doctor import probe
 from gpuward.cli.doctor.findings import CannotRunError
 from gpuward.cluster import dra, gpu_operator, gpu_stack, names
-from gpuward.cluster.account import has_service_account
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json
 from gpuward.config import Settings
-from gpuward.model.devices import PciFunction, Vendor
+from gpuward.model.devices import PciFunction
+from gpuward.model.problems import Problem
+from gpuward.model.status import DeviceStatus, NodeStatus
+from gpuward.model.vendors import Vendor
+from gpuward.sources.host.boot import is_this_boot
 from gpuward.sources.host.pci import PciBus
 from gpuward.sources.libraries import NotFoundError
 from gpuward.sources.locators import locators_of
@@ -50,18 +52,16 @@ def _fact(fetch: Callable[["Scene"], T]) -> Callable[["Scene"], T]:
 
 
 class Sight(NamedTuple):
-    """`complaints` are the samplers', in the agent's words."""
+    """The devices that the libraries list, and what has gone wrong with the libraries."""
 
     devices: list[DeviceStatus]
-    complaints: str
+    problems: list[Problem]
 
     def of(self, vendor: Vendor) -> list[DeviceStatus]:
         return [device for device in self.devices if device.vendor is vendor]
 
-    def why_none(self, vendor: Vendor) -> str:
-        shape = rf"No {vendor} devices for now, still looking: (.*?)(?:; No \w+ devices for now|$)"
-        found = re.search(shape, self.complaints, re.MULTILINE)
-        return found[1] if found else ""
+    def why_none(self, vendor: Vendor) -> Problem | None:
+        return next((one for one in self.problems if one.vendor is vendor), None)
 
 
 class Scene:
@@ -109,7 +109,7 @@ class Scene:
             status = AgentClient.find(self.settings, None, None).status()
         except UserError:
             return None
-        return status if status.is_of(self.settings.host.procfs) else None
+        return status if is_this_boot(status.boot_id, self.settings.host.procfs) else None
 
     @_fact
     def sight(self) -> Sight:
@@ -117,7 +117,7 @@ class Scene:
         if status and status.paused:
             raise CannotRunError("The agent is paused, so the driver is left alone.")
         if status and status.ready:
-            return Sight(status.devices, "\n".join(status.problems))
+            return Sight(status.devices, status.problem_details)
         labels = {}
         with contextlib.suppress(CannotRunError, ApiError, TimeoutError):
             labels = in_background(self.labels).result(LABELS_PATIENCE)
@@ -141,7 +141,7 @@ class Scene:
     @_fact
     def api(self) -> "Api":
         kubeconfig = self.settings.kubernetes.kubeconfig
-        if kubeconfig is None and not has_service_account():
+        if not self.settings.kubernetes.is_in_cluster:
             raise CannotRunError(NO_CLUSTER)
         from gpuward.cluster.api import Api
 

@@ -12,8 +12,9 @@ from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, problem, sk
 from gpuward.cli.doctor.host import drm_files
 from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.workloads.pods import owners_of, slim_pod
-from gpuward.model.devices import Vendor, slot_of
+from gpuward.model.devices import slot_of
 from gpuward.model.faults import Action
+from gpuward.model.vendors import Vendor
 
 DEVICE_FILE = re.compile(r".*/dev/(nvidia\d+|m?kfd|dri/\w+)(?: \(deleted\))?")
 SAMPLER_MEMORY = "/memfd:gpuward"

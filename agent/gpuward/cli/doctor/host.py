@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuward.cli.client.answers import DeviceStatus
 from gpuward.cli.doctor.facts import KINDS, MODULES, PASSTHROUGH, Scene
 from gpuward.cli.doctor.findings import (
     CannotRunError,
@@ -17,9 +16,11 @@ from gpuward.cli.doctor.findings import (
     skipped,
     warning,
 )
-from gpuward.cli.doctor.probe import STILL_OPENING
 from gpuward.health.baselines import FABRIC_COMPLETED
-from gpuward.model.devices import PciFunction, Vendor, slot_of
+from gpuward.model.devices import PciFunction, slot_of
+from gpuward.model.problems import Problem, ProblemCode
+from gpuward.model.status import DeviceStatus
+from gpuward.model.vendors import Vendor
 from gpuward.sources.libraries import NotFoundError
 from gpuward.sources.nvidia.driver_roots import driver_roots
 from gpuward.sources.nvidia.fabric_manager import is_partitioned
@@ -46,15 +47,22 @@ ACCESS_FIX = (
     "container that lost them at `systemctl daemon-reload` must be restarted."
 )
 REBOOT_FIX = "Drain the node and reboot it. If it happens again, reseat or replace the card."
-# By words in a sampler's complaint. The first that fits is given.
-OPENING_FIXES = {
-    "(NVML error 18)": MISMATCH_FIX,
-    "(NVML error 4)": ACCESS_FIX,
-    "(NVML error 17)": ACCESS_FIX,
-    "no permission": ACCESS_FIX,
-    "not answer": "The driver hangs: drain the node and reboot it. If it is only slow to start, "
-    "turn persistence mode on, or give a longer --timeout.",
-    "does not load": "Reinstall the driver's libraries.",
+HANG_FIX = (
+    "The driver hangs: drain the node and reboot it. If it is only slow to start, "
+    "turn persistence mode on, or give a longer --timeout."
+)
+# By the library's return code: 18 is a version mismatch, 4 no permission, 17 blocked by the OS.
+FIXES_BY_ERROR: dict[tuple[Vendor | None, int | None], str] = {
+    (Vendor.NVIDIA, 18): MISMATCH_FIX,
+    (Vendor.NVIDIA, 4): ACCESS_FIX,
+    (Vendor.NVIDIA, 17): ACCESS_FIX,
+    (Vendor.HYGON, 4): ACCESS_FIX,
+}
+FIXES_BY_PROBLEM: dict[str, str] = {
+    ProblemCode.DEVICE_FILES_DENIED: ACCESS_FIX,
+    ProblemCode.DRIVER_SLOW: HANG_FIX,
+    ProblemCode.DRIVER_TIMEOUT: HANG_FIX,
+    ProblemCode.LIBRARY_BROKEN: "Reinstall the driver's libraries.",
 }
 SILENCES = {
     "lost": "is lost, as the driver says",
@@ -213,10 +221,13 @@ def _not_opened(scene: Scene, vendor: Vendor) -> Finding:
         first = scene.locators[vendor]()[0]
     except NotFoundError:
         return skipped(f"There is no library to ask about the {KINDS[vendor]}s.")
-    why = scene.sight().why_none(vendor) or f"{first.path} {STILL_OPENING}"
+    slow = f"{first.path} has not answered since it was loaded"
+    why = scene.sight().why_none(vendor) or Problem(
+        "sampler", ProblemCode.DRIVER_SLOW, slow, vendor, slow
+    )
     usual = f"{KERNEL_HINT[vendor]} may say why; also see driver, library and device-files here."
-    fix = next((fix for words, fix in OPENING_FIXES.items() if words in why), usual)
-    return problem(f"No {KINDS[vendor]} can be read: {why.rstrip('.')}.", fix)
+    fix = FIXES_BY_ERROR.get((vendor, why.error_code)) or FIXES_BY_PROBLEM.get(why.code, usual)
+    return problem(f"No {KINDS[vendor]} can be read: {why.cause.rstrip('.')}.", fix)
 
 
 def _answers(scene: Scene, vendor: Vendor, found: list[DeviceStatus]) -> Iterator[Finding]:

@@ -9,8 +9,8 @@ from gpuward.cli.doctor.findings import CannotRunError, Finding, listed, ok, pro
 from gpuward.cluster import gpu_operator, gpu_stack, survey
 from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.gpu_operator import DEPLOY
-from gpuward.model.devices import Vendor
 from gpuward.model.quarantine import Role
+from gpuward.model.vendors import Vendor
 
 AWAITED = ("driver", "toolkit")  # By the device plugin.
 NFD_LABELS = [

@@ -3,22 +3,18 @@
 import asyncio
 import time
 
-import msgspec
-
-from gpuward.cli.client.answers import DeviceStatus
 from gpuward.config import Settings
-from gpuward.daemon.status import describe
-from gpuward.model.devices import Vendor
+from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Signal
+from gpuward.model.status import DeviceStatus
+from gpuward.model.vendors import Vendor
 from gpuward.sources.devices import Devices
-from gpuward.sources.locators import locators_of
 from gpuward.sources.sampler.supervisor import FIRST_READING_PATIENCE
 
 INTERVAL = 0.2
 # vDCUs show only when a card is described again, five cycles on.
 PARTS_SECONDS = 7 * INTERVAL
-STILL_OPENING = "has not answered since it was loaded"
 
 
 class _Unheeding:
@@ -29,17 +25,9 @@ class _Unheeding:
         """Judging them is the agent's work."""
 
 
-async def probe(settings: Settings, patience: float) -> tuple[list[DeviceStatus], str]:
+async def probe(settings: Settings, patience: float) -> tuple[list[DeviceStatus], list[Problem]]:
     """The devices, and what went wrong with the libraries."""
-    devices = Devices(
-        locators_of(settings),
-        _Unheeding(),
-        root=settings.host.root,
-        validations=settings.host.validations,
-        sysfs=settings.host.sysfs,
-        interval=INTERVAL,
-        hang_timeout=settings.health.hang_timeout,
-    )
+    devices = Devices(settings, _Unheeding(), INTERVAL)
     sampling = asyncio.create_task(devices.run())
     try:
         found = await _decided(devices, patience)
@@ -48,8 +36,7 @@ async def probe(settings: Settings, patience: float) -> tuple[list[DeviceStatus]
         elif any(one.device.vendor is Vendor.HYGON and one.up for one in found):
             await asyncio.sleep(PARTS_SECONDS)
             found = await _decided(devices, FIRST_READING_PATIENCE)
-        described = msgspec.to_builtins(list(map(describe, found)))
-        return msgspec.convert(described, list[DeviceStatus]), devices.problem or ""
+        return list(map(DeviceStatus.from_sample, found)), devices.problems()
     finally:
         sampling.cancel()
         await asyncio.wait([sampling])
@@ -61,7 +48,8 @@ async def _decided(devices: Devices, seconds: float) -> list[Sample]:
     while True:
         found = devices.samples(now := time.monotonic())
         is_slow = any(one.status in (SampleStatus.STARTING, SampleStatus.STALLED) for one in found)
-        is_opening = not devices.has_looked(now) or STILL_OPENING in (devices.problem or "")
+        is_awaited = any(one.code == ProblemCode.DRIVER_SLOW for one in devices.problems())
+        is_opening = is_awaited or not devices.has_looked(now)
         if now > deadline or not (is_slow or is_opening):
             return found
         await asyncio.sleep(0.05)

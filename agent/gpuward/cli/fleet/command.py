@@ -42,9 +42,9 @@ def _connected(
     config_file: Path | None, assignments: tuple[str, ...]
 ) -> Iterator[tuple["Api", "Settings"]]:
     from gpuward import config
-    from gpuward.cluster.account import has_service_account
     from gpuward.cluster.api import Api
     from gpuward.cluster.api_types import ApiError
+    from gpuward.config.service_account import has_service_account
 
     settings = config.load(config_file, assignments)
     own = os.environ.get("KUBECONFIG") or (None if has_service_account() else "~/.kube/config")

@@ -11,9 +11,9 @@ from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
 from gpuward.cluster.budget import Limits, agents_daemon_sets, kind_of
 from gpuward.cluster.taints import is_overridden
-from gpuward.model.devices import Vendor
 from gpuward.model.faults import Fault, Health, rank, worst
 from gpuward.model.quarantine import Mode, Role
+from gpuward.model.vendors import Vendor
 from gpuward.util.tasks import in_background
 
 if TYPE_CHECKING:

@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from gpuward.health import machine
 from gpuward.health.machine import Step
-from gpuward.health.state import Moment, Policy
+from gpuward.health.state import Policy
 from gpuward.health.xid_rules import is_follow_up
 from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import Fault, Severity
+from gpuward.model.moments import Moment
 from gpuward.model.signals import Kind, Signal
 
 # A log's times come in too many forms to trust, so the clock stands still.

@@ -13,7 +13,6 @@ from rich.text import Text
 from gpuward import __version__
 from gpuward.cli import layout
 from gpuward.cli.client.agent import AgentClient
-from gpuward.cli.client.answers import DeviceStatus, NodeStatus
 from gpuward.cli.client.saved import read_saved
 from gpuward.cli.doctor import rendering
 from gpuward.cli.doctor.examine import examine
@@ -27,11 +26,13 @@ from gpuward.cli.status import rendering as status
 from gpuward.cluster import names
 from gpuward.cluster.api_types import ApiError
 from gpuward.config import shown
-from gpuward.daemon.recorder import Recording
+from gpuward.daemon.recorder import unpack
 from gpuward.daemon.store.database import Saved
 from gpuward.model.devices import slot_of
 from gpuward.model.events import CloudEvent, timestamp
 from gpuward.model.faults import Fault, Incident
+from gpuward.model.status import DeviceStatus, NodeStatus
+from gpuward.sources.host.boot import is_this_boot
 from gpuward.util.errors import UserError
 from gpuward.util.logs import printable
 from gpuward.util.tasks import in_background
@@ -67,7 +68,9 @@ class Evidence:
             self.gaps.append(f"The agent's status: {error}")
             with self._or_gap("The history and the recordings"):
                 self._from_state_file(read_saved(self._scene.settings.state_dir))
-        if self._status and not self._status.is_of(self._scene.settings.host.procfs):
+        if self._status and not is_this_boot(
+            self._status.boot_id, self._scene.settings.host.procfs
+        ):
             self.gaps.append("The machine, its log and the settings: the agent runs on another.")
         else:
             self._from_machine()
@@ -103,7 +106,7 @@ class Evidence:
         self._add("state.json", {"faults": self._faults, "cards": saved.memory.cards})
         self._add_events(list(saved.events.values()))
         for number, packed in saved.recordings.items():
-            self._add_recording(saved.events[number], msgspec.to_builtins(Recording.unpack(packed)))
+            self._add_recording(saved.events[number], msgspec.to_builtins(unpack(packed)))
 
     def _add_events(self, events: list[CloudEvent]) -> None:
         events = [replace(event, data=scrubbed(event.data)) for event in events]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuward.cli.doctor.facts import Scene
-from gpuward.model.devices import Vendor
+from gpuward.model.vendors import Vendor
 
 DMI = ("sys_vendor", "product_name", "product_serial", "board_name", "bios_version")
 PCI = (

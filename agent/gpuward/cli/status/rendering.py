@@ -8,10 +8,10 @@ from typing import NamedTuple
 from rich.text import Text
 
 from gpuward.cli import layout
-from gpuward.cli.client.answers import DeviceStatus, NodeStatus
 from gpuward.cli.layout import BLANK, GAP, cell, facts, paragraph, pod_names, state
 from gpuward.model.events import timestamp
 from gpuward.model.faults import NODE, Fault, Incident
+from gpuward.model.status import DeviceStatus, NodeStatus
 
 GIB = 2**30
 TREND_SECONDS = 60
@@ -76,7 +76,7 @@ def _devices(devices: list[DeviceStatus], width: int, bars: str) -> Iterator[Tex
             value, limit = device.readings.get(column.reading), device.readings.get(column.limit)
             row.append(cell("-" if value is None else column.text(value, limit)))
             if column in graphed:
-                points = device.trends.get(column.reading, [])
+                points = (device.trends or {}).get(column.reading, [])
                 row.append(cell(graph(points, limit or column.top, length, bars), "cyan"))
         rows.append([*row, cell(_workload(device))])
     head, *body = layout.table([*titles, "WORKLOAD"], rows, [column.title for column in COLUMNS])

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from gpuward.cluster import dra
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
-from gpuward.util.logs import Complaint
+from gpuward.model.problems import Problem, ProblemCode
+from gpuward.util.service import ProblemLog
 from gpuward.util.tasks import off_loop
 
 if TYPE_CHECKING:
@@ -71,11 +72,10 @@ class Claims:
         self._entries: dict[ClaimName, _Entry] = {}
         self._group_path: str | None = None
         self._reading: asyncio.Task[None] | None = None
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
 
-    @property
-    def problem(self) -> str | None:
-        return self._complaint.text
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
 
     @property
     def results(self) -> dict[ClaimName, list[Result]]:
@@ -94,7 +94,7 @@ class Claims:
             if entry.users != wanted[name]:
                 self._entries[name] = _Entry(wanted[name], entry.results)
         if all(entry.due is None for entry in self._entries.values()):
-            self._complaint.withdraw()
+            self._problems.resolve()
         if self._reading and self._reading.done():
             finished, self._reading = self._reading, None
             finished.result()
@@ -112,7 +112,7 @@ class Claims:
                 results = await off_loop(partial(self._read, api, name))
             except ApiError as error:
                 results = []
-                self._complain(error)
+                self._note_failure(error)
             if results:
                 entry.results, entry.due = results, None
             else:
@@ -130,14 +130,17 @@ class Claims:
         except (LookupError, TypeError, AttributeError):
             raise ApiError(0, "the answer is not a ResourceClaim") from None
 
-    def _complain(self, error: ApiError) -> None:
+    def _note_failure(self, error: ApiError) -> None:
         if error.status == NOT_FOUND:
             # The claim has just been deleted, or an upgrade has dropped this version of the API.
             self._group_path = None
         elif error.status == FORBIDDEN:
-            self._complaint.make(
+            self._report(
                 f"The agent may not get resourceclaims, so {self._loss}; "
                 "docs/security.md lists what it needs"
             )
-        elif self.problem is None:  # The error names the claim, so each would be logged anew.
-            self._complaint.make(f"Cannot read a ResourceClaim, so {self._loss}: {error}")
+        elif not self.problems():  # The error names the claim, so each would be logged anew.
+            self._report(f"Cannot read a ResourceClaim, so {self._loss}: {error}")
+
+    def _report(self, text: str) -> None:
+        self._problems.report(Problem("kubernetes", ProblemCode.CLAIMS_UNREADABLE, text))

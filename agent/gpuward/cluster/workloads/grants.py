@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from gpuward.cluster import capacity
 from gpuward.cluster.dra import GPU_DRIVER, Offer
-from gpuward.model.devices import Device, Vendor
+from gpuward.model.devices import Device
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 # Under HAMi the kubelet's id is a stand-in, and may name another card than the scheduler chose.

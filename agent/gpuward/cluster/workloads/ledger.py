@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from gpuward.cluster.workloads.grants import Allocation
 from gpuward.model import metrics
-from gpuward.model.devices import Device, Vendor
+from gpuward.model.devices import Device
 from gpuward.model.metrics import Measurement, device_labels, slot
 from gpuward.model.readings import Process, Sample
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 UTILIZATION, ENERGY = slot("utilization_ratio"), slot("energy_joules_total")

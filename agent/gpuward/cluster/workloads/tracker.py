@@ -14,9 +14,10 @@ from gpuward.cluster.workloads import admin_access, grants, pods
 from gpuward.cluster.workloads.claims import Claims
 from gpuward.cluster.workloads.ledger import Ledger, Use, holders_by_device, owner_of
 from gpuward.model.metrics import KUBELET_UP, Measurement
+from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample
 from gpuward.model.workloads import Holding, Tenancy
-from gpuward.util.logs import Complaint
+from gpuward.util.service import ProblemLog, Service
 from gpuward.util.tasks import IMPORTING, off_loop, wait_for_event
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 FIRST_PAUSE, HURRIED_PAUSE, NO_KUBELET_PAUSE = 1.0, 0.5, 10.0
 
 
-class Cluster(Protocol):
+class PodSource(Protocol):
     @property
     def api(self) -> "Api | None": ...
 
@@ -48,7 +49,7 @@ def _ask(socket: Path) -> list[grants.Grant]:
     return list_grants(socket)
 
 
-class Tracker:
+class Tracker(Service):
     """`series` and `holdings` are replaced at every round, and are empty with no kubelet."""
 
     def __init__(
@@ -56,14 +57,14 @@ class Tracker:
         socket: Path,
         procfs: Path,
         period: float,
-        cluster: Cluster | None,
+        cluster: PodSource | None,
         samples: Callable[[float], list[Sample]],
         tell: Callable[[Tenancy], None],
     ) -> None:
         self._socket, self._procfs, self._period = socket, procfs, period
         self._cluster, self._samples, self._tell = cluster, samples, tell
         self._ledger = Ledger()
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         self._answers: bool | None = None
         self.series: list[Measurement] = []
         self.holdings: list[Holding] = []
@@ -73,9 +74,8 @@ class Tracker:
         self._is_hurried, self._wake = False, asyncio.Event()
         tell(Tenancy(known=False))
 
-    @property
-    def problem(self) -> str | None:
-        return None if self._answers is None else self._complaint.text or self._claims.problem
+    def problems(self) -> tuple[Problem, ...]:
+        return () if self._answers is None else self._problems.current or self._claims.problems()
 
     def measurements(self) -> list[Measurement]:
         return [] if self._answers is None else [(KUBELET_UP, {}, self._answers)]
@@ -95,10 +95,13 @@ class Tracker:
                 await self._account(await off_loop(partial(_ask, self._socket)), asked_at)
             except OSError as error:
                 never_was = self._answers is None and isinstance(error, FileNotFoundError)
-                self._complaint.make(
+                text = (
                     f"Workloads are unknown: no kubelet answers at {self._socket} "
-                    f"({error.strerror or error})",
-                    logging.INFO if never_was else logging.WARNING,
+                    f"({error.strerror or error})"
+                )
+                self._problems.report(
+                    Problem("kubelet", ProblemCode.KUBELET_SILENT, text),
+                    level=logging.INFO if never_was else logging.WARNING,
                 )
                 self._answers, self.series, self.holdings = None if never_was else False, [], []
                 self._ledger.interrupt()
@@ -109,7 +112,7 @@ class Tracker:
                     self._tell(Tenancy(known=False, asked_at=asked_at))
             else:
                 self._answers = True
-                self._complaint.withdraw("The kubelet answers, so workloads are known")
+                self._problems.resolve("The kubelet answers, so workloads are known")
 
     async def _account(self, granted: list[grants.Grant], asked_at: float) -> None:
         cluster = self._cluster

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuward.model.faults import Fault
-from gpuward.model.validation import Validation
+from gpuward.model.validation import Validation, ValidationStatus
 from gpuward.util.errors import InputError, UserError
 
 SOCKET_NAME = "admin.sock"
@@ -52,9 +52,14 @@ class Get(Command):
     query: str = ""
 
 
+AnyCommand = Clear | Get | Inject | Pause | Resume | Validate
+
+
 class Reply(Struct):
-    body: str = ""
-    validation: Validation = Validation()
+    """The answer to any command. With an `error`, the rest is empty."""
+
+    body: msgspec.Raw = msgspec.Raw(b"null")  # The JSON that a `Get` asked for.
+    validation: ValidationStatus = Validation().status
     faults: list[Fault] = []
     given_up: str = ""  # What validation was waiting for, until a `clear` told it not to.
     error: str | None = None
@@ -86,7 +91,7 @@ def is_listening(folder: Path) -> bool:
     return True
 
 
-def send(folder: Path, command: Command, timeout: float = TIMEOUT) -> Reply:
+def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
     try:
         with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
             channel.settimeout(timeout)

@@ -8,27 +8,31 @@ from gpuward.daemon.store.database import CorruptError, Database, NewerFormatErr
 from gpuward.daemon.store.reserve import Reserve
 from gpuward.model.cards import Clearing
 from gpuward.model.metrics import STATE_SET_ASIDE, STATE_UP, Measurement
-from gpuward.util.logs import Complaint
+from gpuward.model.problems import Problem, ProblemCode
+from gpuward.util.service import ProblemLog, Service
 
 log = logging.getLogger(__name__)
 
 
-class StateStore:
-    """`load` and `save` block."""
+class StateStore(Service):
+    """The node's stored state. `load` and `save` block."""
 
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder)
         self._reserve = Reserve(folder)
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         self._set_aside = 0
         self._may_write = True
 
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
+
     @property
-    def problem(self) -> str | None:
-        return self._complaint.text
+    def is_saving(self) -> bool:
+        return not self.problems()
 
     def measurements(self) -> list[Measurement]:
-        return [(STATE_UP, {}, self.problem is None), (STATE_SET_ASIDE, {}, self._set_aside)]
+        return [(STATE_UP, {}, self.is_saving), (STATE_SET_ASIDE, {}, self._set_aside)]
 
     def load(self) -> Saved | None:
         try:
@@ -36,7 +40,7 @@ class StateStore:
         except OSError as error:
             # What could not be read must not be overwritten.
             self._may_write = False
-            self._complain("read", error, "until the agent restarts")
+            self._report_failure("read", error, "until the agent restarts")
             return None
 
     def unsaved_clearings(self) -> list[Clearing]:
@@ -46,16 +50,16 @@ class StateStore:
     def save(self, state: Saved) -> bool:
         """False if it is worth trying again."""
         is_done = not self._may_write or self._save(state)
-        self._reserve.write(list(state.memory.clearings.values()) if self.problem else [])
+        self._reserve.write([] if self.is_saving else list(state.memory.clearings.values()))
         return is_done
 
     def _save(self, state: Saved) -> bool:
         try:
             self._around_corruption(lambda: self._database.save(state))
         except (OSError, CorruptError, NewerFormatError) as error:
-            self._complain("write", error, "for now")
+            self._report_failure("write", error, "for now")
             return False
-        self._complaint.withdraw(f"State is being saved to {self._database.path} again")
+        self._problems.resolve(f"State is being saved to {self._database.path} again")
         return True
 
     def _around_corruption(self, work: Callable[[], Saved | None]) -> Saved | None:
@@ -68,10 +72,11 @@ class StateStore:
         self._set_aside = self._database.count_set_aside()
         return result
 
-    def _complain(self, verb: str, error: Exception, how_long: str) -> None:
+    def _report_failure(self, verb: str, error: Exception, how_long: str) -> None:
         cause = getattr(error, "strerror", None) or error
-        self._complaint.make(
+        text = (
             f"Cannot {verb} {self._database.path} ({cause}). Faults are still detected, "
-            f"but are kept only in memory {how_long}",
-            logging.ERROR,
+            f"but are kept only in memory {how_long}"
         )
+        problem = Problem("state", ProblemCode.STATE_NOT_SAVED, text)
+        self._problems.report(problem, level=logging.ERROR)

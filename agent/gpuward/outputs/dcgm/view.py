@@ -8,9 +8,11 @@ from math import isnan, nan
 
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import split_count_key
-from gpuward.model.devices import NO_INDEX, Vendor
+from gpuward.model.devices import NO_INDEX
+from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Kind
+from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Holding
 from gpuward.outputs.dcgm import fields, labels
 from gpuward.outputs.dcgm.counters import LABEL, Counter
@@ -19,9 +21,9 @@ from gpuward.outputs.dcgm.health_status import health_status
 from gpuward.outputs.dcgm.history import GpuHistory, Spans
 from gpuward.outputs.dcgm.labels import Labels, Options
 from gpuward.outputs.dcgm.p2p_status import p2p_status
-from gpuward.outputs.measurements import Subject
 from gpuward.outputs.prometheus.exposition import Foreign, label_text, render_foreign
-from gpuward.util.logs import Complaint
+from gpuward.outputs.view import NodeView
+from gpuward.util.service import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +51,9 @@ class DcgmView:
     """`jobs` may be replaced at any time."""
 
     def __init__(
-        self, node: str, subject: Subject, counters: list[Counter], options: Options, spans: Spans
+        self, node: str, view: NodeView, counters: list[Counter], options: Options, spans: Spans
     ) -> None:
-        self._node, self._subject, self._options, self._spans = node, subject, options, spans
+        self._node, self._view, self._options, self._spans = node, view, options, spans
         self._counters = counters
         self.jobs: dict[str, list[str]] = {}
         self._histories: dict[Part, GpuHistory] = {}
@@ -59,7 +61,7 @@ class DcgmView:
         self._catalogue = Catalogue()
         self._answering_since: float | None = None
         self._checked: list[Counter] | None = None
-        self._absences = Complaint(log)
+        self._absences = ProblemLog(log)
 
     def use(self, counters: list[Counter]) -> None:
         self._counters = counters
@@ -90,7 +92,7 @@ class DcgmView:
 
     def render(self) -> bytes:
         now, held = time.monotonic(), dict[tuple[str, int | None], list[Holding]]()
-        for holding in self._subject.holdings:
+        for holding in self._view.holdings:
             held.setdefault((holding.key, holding.part), []).append(holding)
         gpus = self._gpus(now)
         xids, series = self._xids(gpus), list[Series]()
@@ -114,13 +116,13 @@ class DcgmView:
         return render_foreign(series)
 
     def _gpus(self, now: float) -> list[Sample]:
-        samples = self._subject.samples(now)
+        samples = self._view.samples(now)
         gpus = [one for one in samples if one.device.vendor is Vendor.NVIDIA and one.device.uuid]
         return [one for one in gpus if one.device.index != NO_INDEX]
 
     def _xids(self, gpus: list[Sample]) -> dict[Part, Tally[str]]:
         """With the latest code last. An instance has the GPU's, but for other instances' own."""
-        memory = self._subject.health.memory
+        memory = self._view.state.health.memory
         found = {
             (gpu.device.key, instance): Tally[str]()
             for gpu in gpus
@@ -219,7 +221,7 @@ class DcgmView:
             return [({}, nan if isinstance(value, str) else value)]
         sample, history = entity.sample, self._histories.get(_part_of(entity))
         if field is fields.HEALTH_STATUS:
-            health = self._subject.health
+            health = self._view.state.health
             # The verdict would not do: a fault or a drill hides that a GPU is otherwise unknown.
             is_vetted = sample.device.key in health.vetted
             return health_status(sample, health.verdict.faults, is_vetted=is_vetted)
@@ -261,7 +263,8 @@ class DcgmView:
             if not (field and is_given(field, metric.kind == LABEL))
         ]
         if absent:
-            self._absences.make(
+            text = (
                 f"These dcgm-exporter fields are absent on this node: {', '.join(absent)}. "
                 "`gpuward compat check` tells which of them DCGM would give"
             )
+            self._absences.report(Problem("dcgm", ProblemCode.OUTPUT_LIMITED, text))

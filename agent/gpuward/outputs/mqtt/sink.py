@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -15,7 +15,10 @@ import msgspec
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from gpuward.model.events import timestamp
+from gpuward.health.node_state import NodeState
+from gpuward.model.events import CloudEvent, timestamp
+from gpuward.model.metrics import Measurement
+from gpuward.model.problems import Problem
 from gpuward.model.secrets import Secret, Url
 from gpuward.outputs.mqtt.client import (
     QOS_NOT_SUPPORTED,
@@ -24,8 +27,10 @@ from gpuward.outputs.mqtt.client import (
     Limits,
     RefusedError,
 )
-from gpuward.outputs.outbox import Outbox
+from gpuward.outputs.outbox import DurableOutbox, Outbox
+from gpuward.outputs.output import Output
 from gpuward.outputs.sink_status import SinkStatus
+from gpuward.outputs.view import NodeView
 from gpuward.util.backoff import Backoff
 from gpuward.util.errors import InputError
 from gpuward.util.tasks import off_loop, wait_for_event
@@ -45,7 +50,7 @@ HUNG_UP_PAUSE = 600.0
 STEADY_SECONDS = 30
 CLOUD_EVENT = "application/cloudevents+json; charset=utf-8"
 
-# Every failure is reported once, through Standing.
+# Every failure is reported once, through SinkStatus.
 _quiet = logging.getLogger("mqtt")
 _quiet.disabled = True
 
@@ -83,17 +88,13 @@ def _secret(file: Path | None, otherwise: Secret | None) -> str | None:
     return otherwise.reveal() if otherwise else None
 
 
-class MqttSink:
-    def __init__(
-        self,
-        broker: Broker,
-        prefix: str,
-        node: str,
-        outbox: Outbox,
-        state: Callable[[], dict[str, object] | None],
-    ) -> None:
-        """`state` gives None until the agent knows it."""
-        self._broker, self._outbox, self._state = broker, outbox, state
+class MqttSink(Output):
+    """Publishes the node's events, its state and its presence."""
+
+    def __init__(self, broker: Broker, prefix: str, node: str, outbox: Outbox) -> None:
+        self._broker, self._outbox = broker, outbox
+        self.durable_outbox = outbox if isinstance(outbox, DurableOutbox) else None
+        self._summary: Callable[[], object] = lambda: None
         self._root = f"{prefix}/{quote(node, safe='')}"
         self._online = f"{self._root}/online"
         self._channel = f"to the MQTT broker {broker.url.public}"
@@ -103,12 +104,22 @@ class MqttSink:
         self._hung_up_at: dict[str, float] = {}
         self._offered_state: dict[str, object] | None = None
         self._is_erased = False
-        self.standing = SinkStatus("mqtt", outbox)
+        self.status = SinkStatus("mqtt", outbox)
 
-    def nudge(self) -> None:
+    def problems(self) -> Iterable[Problem]:
+        return self.status.problems()
+
+    def measurements(self) -> Iterable[Measurement]:
+        return self.status.measurements()
+
+    def state_changed(self, state: NodeState) -> None:
         self._changed.set()
 
-    async def run(self) -> None:
+    def event_happened(self, event: CloudEvent) -> None:
+        self._outbox.add(event)
+
+    async def run(self, view: NodeView) -> None:
+        self._summary = view.summary
         backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         while True:
             began = time.monotonic()
@@ -116,7 +127,7 @@ class MqttSink:
                 # Apart, since before Python 3.13 a failed TaskGroup leaves its task cancelling.
                 await asyncio.create_task(self._connect())
             except* (aiomqtt.MqttError, InputError, OSError, ValueError) as errors:
-                self.standing.failed(self._channel, errors.exceptions[0])
+                self.status.failed(self._channel, errors.exceptions[0])
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError  # A failing disconnection has taken its place.
             if time.monotonic() - began > STEADY_SECONDS:
@@ -176,7 +187,7 @@ class MqttSink:
         if not limits.retain:
             lacks.append("it retains nothing, so a new subscriber is not told the state")
         if lacks:
-            self.standing.remark(self._channel, "; ".join(lacks))
+            self.status.remark(self._channel, "; ".join(lacks))
 
     def _check_welcome(self, topic: str, pause: float) -> None:
         """A topic that is hung up on each time is refused until `pause` after the last time."""
@@ -191,12 +202,12 @@ class MqttSink:
                 self._check_welcome(self._online, HUNG_UP_PAUSE)
                 await client.send(self._online, b"true", retain=True)
             except RefusedError as refusal:
-                self.standing.worked(self._channel)
-                self.standing.failed(channel, refusal)
+                self.status.worked(self._channel)
+                self.status.failed(channel, refusal)
                 await asyncio.sleep(REFUSED_PAUSE)
             else:
-                self.standing.worked(self._channel)
-                self.standing.worked(channel)
+                self.status.worked(self._channel)
+                self.status.worked(channel)
                 del self._hang_ups[self._online]
                 return
 
@@ -214,13 +225,13 @@ class MqttSink:
                 await client.send(topic, payload, properties=properties)
             except RefusedError as refusal:
                 if refusal.will_pass:
-                    self.standing.failed(channel, refusal)
+                    self.status.failed(channel, refusal)
                     await asyncio.sleep(backoff.next_pause())
                 else:
-                    self.standing.refused(channel, refusal)
+                    self.status.refused(channel, refusal)
                     self._outbox.drop(number)
             else:
-                self.standing.worked(channel)
+                self.status.worked(channel)
                 self._outbox.remove(number)
                 backoff.reset()
             del self._hang_ups[topic]
@@ -232,7 +243,7 @@ class MqttSink:
         if self._hang_ups[topic] < MOST_HANG_UPS:
             self._is_erased = False  # The last erasure may have been lost with its connection.
         while True:
-            state = self._state()
+            state = msgspec.to_builtins(self._summary())
             if state is not None and state != sent:
                 payload = msgspec.json.encode({"time": timestamp(time.time()), **state})
                 pause = HUNG_UP_PAUSE if state == self._offered_state else REFUSED_PAUSE
@@ -241,12 +252,12 @@ class MqttSink:
                     self._offered_state = state
                     await client.send(topic, payload, retain=True)
                 except RefusedError as refusal:
-                    self.standing.failed(channel, refusal)
+                    self.status.failed(channel, refusal)
                     sent = None
                     if not (refusal.will_pass or self._is_erased):
                         await self._erase(client, topic)
                 else:
-                    self.standing.worked(channel)
+                    self.status.worked(channel)
                     sent, self._is_erased = state, False
                     del self._hang_ups[topic]
             await wait_for_event(self._changed, REFUSED_PAUSE)

@@ -19,7 +19,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from gpuward import __version__
 from gpuward.model import metrics
-from gpuward.model.events import TYPE_PREFIX, CloudEvent, EventType
+from gpuward.model.events import CloudEvent, Level
 from gpuward.model.metrics import Measurement
 from gpuward.outputs.otlp import names
 from gpuward.outputs.otlp.names import Instrument
@@ -27,8 +27,10 @@ from gpuward.outputs.otlp.names import Instrument
 SCOPE = InstrumentationScope("gpuward", __version__)
 FORGET_AFTER_NS = 600 * 10**9
 IDENTITY = {"model": "hw.model", "serial": "hw.serial_number", "driver": "hw.driver_version"}
-WARNINGS = {
-    TYPE_PREFIX + kind for kind in (EventType.APPLIED, EventType.WITHHELD, EventType.FAILED)
+SEVERITIES = {
+    Level.INFO: SeverityNumber.INFO,
+    Level.WARNING: SeverityNumber.WARN,
+    Level.ERROR: SeverityNumber.ERROR,
 }
 
 Point = tuple[Instrument, dict[str, str], float, bool]
@@ -134,15 +136,9 @@ class MetricRecords:
         return export.Metric(instrument.name, instrument.help, instrument.unit, data)
 
 
-def _severity(event: CloudEvent) -> SeverityNumber:
-    if event.type == TYPE_PREFIX + EventType.RAISED:
-        return SeverityNumber.ERROR if event.data["severity"] == "failed" else SeverityNumber.WARN
-    return SeverityNumber.WARN if event.type in WARNINGS else SeverityNumber.INFO
-
-
 def event_request(payload: bytes, resource: Resource) -> Request:
     event = msgspec.json.decode(payload, type=CloudEvent)
-    data, severity = event.data, _severity(event)
+    data, severity = event.data, SEVERITIES[event.level]
     attributes: dict[str, Any] = {
         **{
             f"cloudevents.event_{n}": getattr(event, n) for n in ("id", "source", "type", "subject")

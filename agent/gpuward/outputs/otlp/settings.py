@@ -1,9 +1,12 @@
 """Where each OTLP signal goes: the settings, under the variables for that signal alone."""
 
+import logging
+import os
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpuward.config import Settings
 from gpuward.config.otel_variables import (
     ENDPOINT,
     METRICS_TIMEOUT,
@@ -13,9 +16,39 @@ from gpuward.config.otel_variables import (
 )
 from gpuward.config.outputs import Otlp
 from gpuward.config.schema import KEYS
+from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.secrets import Url
 from gpuward.outputs.otlp.collector import SIGNALS, Collector, OtlpSignal
+from gpuward.outputs.output import Output
 from gpuward.util.tls import TlsFiles
+
+log = logging.getLogger(__name__)
+
+
+def create(settings: Settings) -> Output | None:
+    otlp = settings.otlp
+    variables = OtelVariables(os.environ, otlp.protocol)
+    collectors = list(collectors_of(otlp, variables))
+    ignored = []
+    for name, warning in variables.ignored.items():
+        log.warning("%s", warning)
+        # Where nobody asks for OTLP, a variable that was meant for other programs is no problem.
+        if collectors or name.endswith("ENDPOINT"):
+            ignored.append(Problem("otlp", ProblemCode.VARIABLE_IGNORED, warning))
+    if not (collectors or ignored):
+        return None
+    from gpuward.outputs.otlp.sink import OtlpSink
+
+    for collector in collectors:
+        collector.check()
+    return OtlpSink(
+        collectors,
+        settings.node,
+        interval=otlp.interval,
+        as_deltas=otlp.temporality == "delta",
+        in_cluster=settings.kubernetes.is_in_cluster,
+        ignored=ignored,
+    )
 
 
 def collectors_of(otlp: Otlp, variables: OtelVariables) -> Iterator[Collector]:

@@ -5,14 +5,20 @@ import logging
 import platform
 import random
 import time
+from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuward import __version__
-from gpuward.outputs.measurements import Subject, of_everything
+from gpuward.model.events import CloudEvent
+from gpuward.model.metrics import Measurement
+from gpuward.model.problems import Problem
+from gpuward.outputs.measurements import of_everything
 from gpuward.outputs.otlp.collector import Collector
 from gpuward.outputs.outbox import Outbox
+from gpuward.outputs.output import Output
 from gpuward.outputs.sink_status import SinkStatus
+from gpuward.outputs.view import NodeView
 from gpuward.util.backoff import Backoff
 from gpuward.util.tasks import IMPORTING, off_loop
 
@@ -61,36 +67,54 @@ def _describe(node: str, in_cluster: bool) -> "Resource":
     return Resource.create(ours).merge(OTELResourceDetector().detect())
 
 
-class OtlpSink:
+class OtlpSink(Output):
+    """Exports metrics and events. With no `collectors` it only tells of `ignored` variables."""
+
     def __init__(
         self,
         collectors: list[Collector],
-        subject: Subject,
         node: str,
         *,
         interval: float,
         as_deltas: bool,
         in_cluster: bool,
+        ignored: Iterable[Problem] = (),
     ) -> None:
-        self._collectors, self._subject = collectors, subject
+        self._collectors, self._ignored = collectors, list(ignored)
         self._interval, self._as_deltas = interval, as_deltas
         self._describe = partial(_describe, node, in_cluster)
         self.outbox = Outbox(MOST_EVENTS)
-        self.standing = SinkStatus("otlp", self.outbox, sends_points=True)
-        self.wants_events = any(one.signal == "logs" for one in collectors)
+        self.status = SinkStatus("otlp", self.outbox, sends_points=True)
+        self._wants_events = any(one.signal == "logs" for one in collectors)
 
-    async def run(self) -> None:
+    def problems(self) -> Iterable[Problem]:
+        return [*self.status.problems(), *self._ignored]
+
+    def measurements(self) -> Iterable[Measurement]:
+        return self.status.measurements() if self._collectors else ()
+
+    def event_happened(self, event: CloudEvent) -> None:
+        if self._wants_events:
+            self.outbox.add(event)
+
+    async def run(self, view: NodeView) -> None:
+        if not self._collectors:
+            return
         resource = await off_loop(self._describe)
         from gpuward.outputs.otlp.exporter import Exporter
 
         async with asyncio.TaskGroup() as tasks:
             for collector in self._collectors:
-                send = self._send_metrics if collector.signal == "metrics" else self._send_events
+                send = (
+                    partial(self._send_metrics, view)
+                    if collector.signal == "metrics"
+                    else self._send_events
+                )
                 backoff = Backoff(FIRST_PAUSE, min(self._interval, LONGEST_PAUSE))
                 tasks.create_task(send(Exporter(collector), resource, backoff))
 
     async def _send_metrics(
-        self, exporter: "Exporter", resource: "Resource", backoff: Backoff
+        self, view: NodeView, exporter: "Exporter", resource: "Resource", backoff: Backoff
     ) -> None:
         from gpuward.outputs.otlp.records import MetricRecords
 
@@ -99,16 +123,16 @@ class OtlpSink:
         await asyncio.sleep(self._interval * random.uniform(0.2, 1))
         while True:
             began = time.monotonic()
-            found = list(of_everything(self._subject, began))
+            found = list(of_everything(view, began))
             request = await off_loop(partial(records.request, found, time.time_ns()))
             del found  # Large, and not needed while the collector takes its time.
             lost = await self._attempt(exporter, request, backoff)
             while lost is None and time.monotonic() < began + self._interval:
                 lost = await self._attempt(exporter, request, backoff)
             if lost is None:  # Newer values are due, and take the place of these.
-                self.standing.dropped_points += request.items
+                self.status.dropped_points += request.items
             else:
-                self.standing.dropped_points += lost
+                self.status.dropped_points += lost
                 await asyncio.sleep(self._interval - (time.monotonic() - began) % self._interval)
 
     async def _send_events(
@@ -133,14 +157,14 @@ class OtlpSink:
         """How many items were lost. None, after the due pause, if the request may be repeated."""
         outcome = await off_loop(partial(exporter.send, request))
         if outcome.retry_after is not None:
-            self.standing.failed(exporter.channel, outcome.message)
+            self.status.failed(exporter.channel, outcome.message)
             await asyncio.sleep(outcome.retry_after + backoff.next_pause())
             return None
         backoff.reset()
         if outcome.rejected:
-            self.standing.refused(exporter.channel, outcome.message or "it gave no reason")
+            self.status.refused(exporter.channel, outcome.message or "it gave no reason")
         else:
-            self.standing.worked(exporter.channel)
+            self.status.worked(exporter.channel)
             if outcome.message:
-                self.standing.remark(exporter.channel, f"it warns: {outcome.message}")
+                self.status.remark(exporter.channel, f"it warns: {outcome.message}")
         return outcome.rejected

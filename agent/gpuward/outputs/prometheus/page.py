@@ -12,9 +12,9 @@ from gpuward.model import metrics
 from gpuward.model.metrics import Measurement
 from gpuward.model.readings import Sample
 from gpuward.outputs import measurements
-from gpuward.outputs.measurements import Subject
 from gpuward.outputs.prometheus import exposition
 from gpuward.outputs.prometheus.exposition import Cell, Format, Memo, label_text
+from gpuward.outputs.view import NodeView
 
 # Between two readings a burst of scrapes shares one page, so
 # `sample_age_seconds` may be this much behind.
@@ -26,10 +26,8 @@ ONE = array("d", [1])
 class Page:
     """In one format. `more` gives the series of a compatibility view."""
 
-    def __init__(
-        self, node: str, style: Format, subject: Subject, more: Callable[[], bytes]
-    ) -> None:
-        self._node, self._style, self._subject, self._more = node, style, subject, more
+    def __init__(self, node: str, style: Format, view: NodeView, more: Callable[[], bytes]) -> None:
+        self._node, self._style, self._view, self._more = node, style, view, more
         self._readings: Memo[tuple[Template, array[float]]] = Memo()
         self._parts: dict[str, Memo[bytes]] = defaultdict(Memo)
         self._plain, self._compressed = b"", b""
@@ -38,7 +36,7 @@ class Page:
 
     def body(self, *, gzip: bool) -> bytes:
         now = time.monotonic()
-        samples = self._subject.samples(now)
+        samples = self._view.samples(now)
         cycles = [(sample.read_at, sample.status) for sample in samples]
         if now >= self._expires or cycles != self._cycles:
             self._plain = self._compressed = b""  # Else two pages would be held at once.
@@ -52,20 +50,20 @@ class Page:
         self._expires = 0.0
 
     def _render(self, samples: list[Sample], now: float) -> bytes:
-        subject, state = self._subject, self._subject.health
+        view, state = self._view, self._view.state.health
         layout = [(sample, sample.device, sample.filled_slots) for sample in samples]
         template, live = self._readings.get(layout, lambda: self._lay_out(samples))
         for number, sample in enumerate(samples):
             live[2 * number], live[2 * number + 1] = sample.up, measurements.age_of(sample, now)
         devices = [sample.device for sample in samples]
-        running = [(one.device, one.processes) for one in samples if subject.shows_processes]
+        running = [(one.device, one.processes) for one in samples if view.shows_processes]
         processes = (found for pair in running for found in measurements.of_processes(*pair))
         health = measurements.of_health(devices, state)
-        own = [*measurements.of_this_build(), *subject.measurements()]
+        own = [*measurements.of_this_build(), *view.measurements()]
         parts = (
             self._part("health", (devices, state.verdict, state.memory.counts), health),
             self._part("processes", running, processes),
-            self._part("workloads", subject.workload_series, subject.workload_series),
+            self._part("workloads", view.workload_series, view.workload_series),
             self._more(),
             self._part("own", own, own),
             exposition.render(list(measurements.of_this_process()), self._node, self._style),

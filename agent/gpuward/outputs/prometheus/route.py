@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from gpuward.outputs.http import Request, Response
-from gpuward.outputs.measurements import Subject
 from gpuward.outputs.prometheus.exposition import Format
 from gpuward.outputs.prometheus.page import Page
+from gpuward.outputs.view import NodeView
 
 VARY = (b"vary", b"Accept, Accept-Encoding")
 GZIPPED = (b"content-encoding", b"gzip")
@@ -35,10 +35,10 @@ def negotiate(accept: bytes, accept_encoding: bytes) -> tuple[Format, bool]:
 
 
 class MetricsRoute:
-    def __init__(self, node: str, subject: Subject, more: Callable[[], bytes] | None) -> None:
+    def __init__(self, node: str, view: NodeView, more: Callable[[], bytes] | None) -> None:
         """`more` gives further series, in the text format: OpenMetrics forbids their names."""
         styles = [Format.TEXT] if more else Format
-        self._pages = {style: Page(node, style, subject, more or bytes) for style in styles}
+        self._pages = {style: Page(node, style, view, more or bytes) for style in styles}
 
     def __call__(self, request: Request) -> Response:
         style, gzip = negotiate(request.header(b"accept"), request.header(b"accept-encoding"))

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from gpuward.model.devices import PciFunction, Vendor, slot_sharers
+from gpuward.model.devices import PciFunction, slot_sharers
+from gpuward.model.vendors import Vendor
 
 VENDOR_IDS = {0x10DE: Vendor.NVIDIA, 0x1D94: Vendor.HYGON}
 DISPLAY, ACCELERATOR, COPROCESSOR = 0x03, 0x12, 0x0B40

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 
+from gpuward.health.observations import LogBatch, Report
 from gpuward.model.metrics import KERNEL_LOG_OVERRUNS, KERNEL_LOG_UP, Measurement
-from gpuward.model.signals import LogPosition, Signal
+from gpuward.model.problems import Problem, ProblemCode
+from gpuward.model.signals import LogPosition
 from gpuward.sources.kernel_log import readers
-from gpuward.util.logs import Complaint
+from gpuward.sources.source import Source, SourceContext
+from gpuward.util.service import ProblemLog
 from gpuward.util.tasks import off_loop
 
 log = logging.getLogger(__name__)
@@ -19,25 +21,28 @@ log = logging.getLogger(__name__)
 REOPEN_PAUSE = 1.0
 
 
-class KernelLog:
-    def __init__(
-        self,
-        path: Path,
-        start: LogPosition | None,
-        deliver: Callable[[list[Signal], list[str], LogPosition], None],
-    ) -> None:
-        self._path, self._position, self._deliver = path, start or LogPosition(), deliver
+def create(context: SourceContext) -> Source | None:
+    path = context.settings.host.kernel_log
+    return KernelLog(path, context.log_position, context.report) if path else None
+
+
+class KernelLog(Source):
+    def __init__(self, path: Path, start: LogPosition | None, report: Report) -> None:
+        self._path, self._position, self._report = path, start or LogPosition(), report
         self._overruns = 0
-        self._complaint = Complaint(log)
-        self.has_looked = False
+        self._problems = ProblemLog(log)
+        self._has_looked = False
 
     @property
-    def problem(self) -> str | None:
-        return self._complaint.text
+    def is_ready(self) -> bool:
+        return self._has_looked
+
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
 
     def measurements(self) -> list[Measurement]:
         return [
-            (KERNEL_LOG_UP, {}, self.has_looked and self._complaint.text is None),
+            (KERNEL_LOG_UP, {}, self._has_looked and not self.problems()),
             (KERNEL_LOG_OVERRUNS, {}, self._overruns),
         ]
 
@@ -55,24 +60,23 @@ class KernelLog:
             except OSError as error:
                 if isinstance(error, FileNotFoundError):  # All of a file that appears is news.
                     self._position = LogPosition(inode=-1, caught_up=True)
-                self._complaint.make(self._explain(error))
-                self.has_looked = True
+                self._problems.report(self._explain(error))
+                self._has_looked = True
                 time.sleep(REOPEN_PAUSE)
 
     async def _accept(self, batch: readers.Batch) -> None:
-        self._complaint.withdraw(f"Following {self._path}")
-        self.has_looked = True
+        self._problems.resolve(f"Following {self._path}")
+        self._has_looked = True
         self._position = batch.position
         self._overruns += batch.overruns
-        self._deliver(batch.signals, batch.lines, batch.position)
+        self._report(LogBatch(batch.signals, batch.lines, batch.position))
 
-    def _explain(self, error: OSError) -> str:
+    def _explain(self, error: OSError) -> Problem:
         fix = (
             "run as root or with CAP_SYSLOG"
             if isinstance(error, PermissionError)
             else "check host.kernel_log"
         )
-        return (
-            f"Cannot read the kernel log {self._path} ({error.strerror or error}), "
-            f"so only the drivers' own events are seen: {fix}"
-        )
+        cause = f"Cannot read the kernel log {self._path} ({error.strerror or error})"
+        text = f"{cause}, so only the drivers' own events are seen: {fix}"
+        return Problem("kernel-log", ProblemCode.KERNEL_LOG_UNREADABLE, text, cause=cause)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pynvml
 
+from gpuward.model.problems import ProblemCode
 from gpuward.model.readings import Periods
 from gpuward.model.return_codes import Meaning
 from gpuward.sources.nvidia.card import NvidiaCard
@@ -47,7 +48,10 @@ class NvidiaBackend:
             raise UnavailableError(describe_error(error), error.value) from None
         if self.count == 0 and lacks_access(DEVICE_FOLDER):
             self.close()
-            raise UnavailableError(f"no permission to use {DEVICE_FOLDER}/nvidia*")
+            raise UnavailableError(
+                f"no permission to use {DEVICE_FOLDER}/nvidia*",
+                problem=ProblemCode.DEVICE_FILES_DENIED,
+            )
         self._driver = OpenDriver(
             self._symbols,
             Periods.at(job.interval),

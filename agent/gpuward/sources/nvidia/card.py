@@ -8,10 +8,11 @@ import pynvml as nv
 from msgspec.structs import replace
 
 from gpuward._fast.engine import Step
-from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Vendor, Versions, slot_of
+from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Versions, slot_of
 from gpuward.model.metrics import slot
 from gpuward.model.readings import VERSIONS, SampleStatus
 from gpuward.model.return_codes import Meaning
+from gpuward.model.vendors import Vendor
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.nvidia.identity import BRANDS, address_in, is_vgpu_guest
 from gpuward.sources.nvidia.plan import Planner, Traits

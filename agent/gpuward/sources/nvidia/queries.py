@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import pynvml
 
 from gpuward._fast.derived import ResetRequired
-from gpuward.model.devices import Vendor
 from gpuward.model.metrics import slot
 from gpuward.model.readings import SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
+from gpuward.model.vendors import Vendor
 from gpuward.sources.sampler.backend import Sampling, SilentDeviceError
 
 T = TypeVar("T")

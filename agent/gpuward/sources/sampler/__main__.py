@@ -19,9 +19,10 @@ from typing import NoReturn
 import msgspec
 
 from gpuward._fast.snapshot import Snapshot, record_crashes
-from gpuward.model.devices import MAX_DEVICES, Vendor
+from gpuward.model.devices import MAX_DEVICES
 from gpuward.model.metrics import SLOTS
 from gpuward.model.readings import PEERS, Periods
+from gpuward.model.vendors import Vendor
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, UnavailableError
 from gpuward.sources.sampler.device_task import DeviceTask
@@ -75,7 +76,7 @@ class Sampler:
         try:
             self._backend = open_backend(self._job)
         except UnavailableError as error:
-            self._finish(protocol.Unavailable(str(error), error.code))
+            self._finish(protocol.Unavailable(str(error), error.code, error.problem))
             return
         count = min(self._backend.count, MAX_DEVICES)
         if count == 0:

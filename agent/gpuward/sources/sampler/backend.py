@@ -6,6 +6,7 @@ from typing import Protocol
 
 from gpuward._fast.engine import Step
 from gpuward.model.devices import Device
+from gpuward.model.problems import ProblemCode
 from gpuward.model.readings import SampleStatus
 
 # The longest that one wait for events lasts, and so the longest that it delays a stop.
@@ -18,9 +19,14 @@ class UnavailableError(Exception):
     `code` is the vendor's return code, where starting the library or counting its devices gave one.
     """
 
-    def __init__(self, message: str, code: int | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        code: int | None = None,
+        problem: ProblemCode = ProblemCode.DRIVER_UNUSABLE,
+    ) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.problem = code, problem
 
 
 class SilentDeviceError(Exception):
@@ -97,7 +103,9 @@ def load(path: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(path)
     except OSError as error:
-        raise UnavailableError(f"it does not load: {error}") from None
+        raise UnavailableError(
+            f"it does not load: {error}", problem=ProblemCode.LIBRARY_BROKEN
+        ) from None
 
 
 def present(steps: Iterable[Step | None]) -> list[Step]:

@@ -2,7 +2,9 @@
 
 from msgspec import Struct
 
-from gpuward.model.devices import MAX_DEVICES, Device, Vendor
+from gpuward.model.devices import MAX_DEVICES, Device
+from gpuward.model.problems import ProblemCode
+from gpuward.model.vendors import Vendor
 
 # A row for each device, then rows for the threads that serve them all. Those hold no readings:
 # they exist so that a crash can be charged to them.
@@ -46,6 +48,7 @@ class Unavailable(Message, frozen=True):
 
     reason: str
     code: int | None = None
+    problem: ProblemCode = ProblemCode.DRIVER_UNUSABLE
 
 
 class Described(Message, frozen=True):

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gpuward._fast.snapshot import RowCopy, Snapshot
-from gpuward.model.devices import NO_INDEX, Device, Vendor, slot_sharers
+from gpuward.model.devices import NO_INDEX, Device, slot_sharers
 from gpuward.model.metrics import SLOTS
 from gpuward.model.readings import Peers, Process, Sample, SampleStatus
+from gpuward.model.vendors import Vendor
 
 STATUSES = list(SampleStatus)
 NO_GENERATION = 0

@@ -14,17 +14,19 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from gpuward.model.devices import MAX_DEVICES, Vendor
+from gpuward.model.devices import MAX_DEVICES
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SAMPLER_CRASHES, SAMPLER_UP, Measurement
+from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.vendors import Vendor
 from gpuward.sources.libraries import Locator, NotFoundError
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.child import Child
 from gpuward.sources.sampler.roster import Roster
-from gpuward.util.logs import Complaint
+from gpuward.util.service import ProblemLog
 from gpuward.util.tasks import off_loop, wait_for_event
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,15 @@ OPEN_PATIENCE, OPEN_TIMEOUT = 10.0, 180.0
 FIRST_READING_PATIENCE = 3.0
 PROBE_PAUSE, PROBE_TIMEOUT = 2.0, 30.0
 SHARED_THREAD_PAUSE = 30.0
-TIMED_OUT = protocol.Unavailable(f"it did not answer in {OPEN_TIMEOUT:.0f} s")
+TIMED_OUT = protocol.Unavailable(
+    f"it did not answer in {OPEN_TIMEOUT:.0f} s", problem=ProblemCode.DRIVER_TIMEOUT
+)
+# Where several libraries fail in different ways, the first of these is the one to act on.
+MOST_TELLING = (
+    ProblemCode.DEVICE_FILES_DENIED,
+    ProblemCode.DRIVER_TIMEOUT,
+    ProblemCode.LIBRARY_BROKEN,
+)
 
 
 class Listener(Protocol):
@@ -69,7 +79,7 @@ class Supervisor:
         self._children = 0
         self._probe: Child | None = None
         self._nudge, self._probe_wanted = asyncio.Event(), asyncio.Event()
-        self._complaint = Complaint(log)
+        self._problems = ProblemLog(log)
         self._report, self._hang_timeout = DriverReport(), hang_timeout
         self._awaited: protocol.Job | None = None  # Its sampler has started, and not given up.
 
@@ -90,9 +100,8 @@ class Supervisor:
         """Has the first discovery ended, with or without devices?"""
         return self._paused or self._gave_up_once or self.roster.is_settled(now)
 
-    @property
-    def problem(self) -> str | None:
-        return self._complaint.text
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
 
     def measurements(self) -> list[Measurement]:
         labels = {"vendor": self.vendor.value}
@@ -159,25 +168,29 @@ class Supervisor:
         except NotFoundError as error:
             self._lack_library(error)
         except OSError as error:
-            self._give_up(f"the sampler cannot start: {error}", DriverState.UNUSABLE)
+            cause = f"the sampler cannot start: {error}"
+            self._give_up(ProblemCode.DRIVER_UNUSABLE, cause, DriverState.UNUSABLE)
         else:
             text = "; ".join(f"{path}: {problem.reason}" for path, problem in problems.items())
-            self._give_up(text, *self._most_telling([one.code for one in problems.values()]))
+            state, error_code = self._most_telling([one.code for one in problems.values()])
+            found = {one.problem for one in problems.values()}
+            code = next((one for one in MOST_TELLING if one in found), ProblemCode.DRIVER_UNUSABLE)
+            self._give_up(code, text, state, error_code)
         return False
 
     def _lack_library(self, error: NotFoundError) -> None:
         """A search that finds nothing is no news on a node without this vendor's cards."""
         if error.was_named:
-            self._give_up(str(error), DriverState.UNUSABLE)
+            self._give_up(ProblemCode.LIBRARY_MISSING, str(error), DriverState.UNUSABLE)
         elif self.has_cards:
-            setting = "nvidia.library" if self.vendor is Vendor.NVIDIA else "dcu.library"
+            setting = self.vendor.spec.library_setting
             problem = (
                 f"there are cards on the PCI bus, but {error}. Install the driver, check that "
                 f"host.root is where the host's files are mounted, or set {setting}"
             )
-            self._give_up(problem, DriverState.UNUSABLE)
+            self._give_up(ProblemCode.LIBRARY_MISSING, problem, DriverState.UNUSABLE)
         else:
-            self._give_up(str(error), DriverState.UNUSABLE, level=logging.INFO)
+            self._give_up(ProblemCode.LIBRARY_ABSENT, str(error), DriverState.UNUSABLE)
 
     def _most_telling(self, codes: list[int | None]) -> tuple[DriverState, int]:
         """A library that got through to the driver says more than one that did not."""
@@ -190,11 +203,14 @@ class Supervisor:
         return DriverState.REFUSING if code else DriverState.EMPTY, code
 
     def _give_up(
-        self, problem: str, state: DriverState, code: int = 0, *, level: int = logging.WARNING
+        self, code: ProblemCode, cause: str, state: DriverState, error_code: int = 0
     ) -> None:
-        self._complaint.make(f"No {self.vendor} devices for now, still looking: {problem}", level)
+        text = f"No {self.vendor} devices for now, still looking: {cause}"
+        problem = Problem("sampler", code, text, self.vendor, cause, error_code or None)
+        level = logging.INFO if code is ProblemCode.LIBRARY_ABSENT else logging.WARNING
+        self._problems.report(problem, level=level)
         self._gave_up_once = True
-        self._note(state=state, code=code)
+        self._note(state=state, code=error_code)
         self.roster.closed(for_long=True)
         self._listener.devices_changed()
 
@@ -242,7 +258,9 @@ class Supervisor:
     async def _follow(self, child: Child, job: protocol.Job) -> protocol.Unavailable | None:
         loop = asyncio.get_running_loop()
         slow = f"{job.library.path} has not answered since it was loaded"
-        impatience = loop.call_later(OPEN_PATIENCE, self._give_up, slow, DriverState.OPENING)
+        impatience = loop.call_later(
+            OPEN_PATIENCE, self._give_up, ProblemCode.DRIVER_SLOW, slow, DriverState.OPENING
+        )
         try:
             async with asyncio.timeout(OPEN_TIMEOUT) as opening:
                 async for report in child.reports():
@@ -276,7 +294,7 @@ class Supervisor:
                 self.roster.note_peers(statuses, time.monotonic() + lifetime)
                 return
             case protocol.Described(device, generation):
-                self._complaint.withdraw()
+                self._problems.resolve()
                 if self.roster.device(device.index).uuid != device.uuid and device.uuid:
                     log.info(
                         "Found %s: %s, through %s", device.name, device.model, job.library.path

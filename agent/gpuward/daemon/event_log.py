@@ -1,0 +1,72 @@
+"""Turns what has happened into public events: logs each, keeps it, and hands it on."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from gpuward.daemon.history import MOST_RECORDINGS, History
+from gpuward.daemon.recorder import Recorder
+from gpuward.model.devices import Device
+from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
+from gpuward.model.faults import Verdict
+from gpuward.model.quarantine import Quarantine, describe_change
+from gpuward.model.validation import Stage, Validation
+from gpuward.util import clock
+
+log = logging.getLogger(__name__)
+
+LOGGED_FIELDS = ("reason", "drill", "dry_run")
+
+
+class EventLog:
+    """The node's events, with the flight recording of each raised fault."""
+
+    def __init__(self, node: str, history: History, deliver: Callable[[CloudEvent], None]) -> None:
+        self._node, self._deliver = node, deliver
+        self.history, self.recorder = history, Recorder()
+
+    def add_faults(self, events: list[HealthEvent], devices: tuple[Device, ...]) -> None:
+        by_key = {device.key: device for device in devices}
+        for position, event in enumerate(events):
+            fault = event.fault
+            device = by_key.get(fault.subject)
+            is_its_card = device and fault.uuid in ("", device.uuid or fault.uuid)
+            data = fault_data(event, device if is_its_card else None)
+            number = self._add(event.type, fault.uuid or fault.subject, data)
+            would_be_kept = len(events) - position <= MOST_RECORDINGS
+            if event.type is EventType.RAISED and would_be_kept:
+                self.history.attach(number, self.recorder.record(number, fault, clock.now()))
+
+    def add_validation(self, result: Validation) -> None:
+        """For one that has just passed or failed."""
+        if result.stage is Stage.PASSED:
+            kind, message = EventType.PASSED, "Validation passed"
+        else:
+            kind, message = EventType.FAILED, f"Validation failed: {result.check}: {result.detail}"
+        self._add(kind, self._node, {**result.status.as_dict(), "message": message})
+
+    def add_quarantine(self, before: Quarantine, after: Quarantine, verdict: Verdict) -> None:
+        if change := describe_change(before, after, verdict):
+            kind, data = change
+            self._add(kind, self._node, data)
+
+    def add_kernel_lines(self, lines: list[str]) -> bool:
+        """True if a recent fault's recording has grown by them."""
+        grown = self.recorder.see_lines(lines, clock.now())
+        for number, recording in grown.items():
+            self.history.attach(number, recording)
+        return bool(grown)
+
+    def _add(self, kind: EventType, subject: str, data: dict[str, Any]) -> int:
+        """Returns the event's number in the history."""
+        event = cloud_event(
+            kind, subject, data, event_id=str(uuid.uuid4()), node=self._node, wall=time.time()
+        )
+        fields: dict[str, Any] = {"event": kind, "event_id": event.id, "subject": subject}
+        fields |= {name: data[name] for name in LOGGED_FIELDS if name in data}
+        level = logging.getLevelNamesMapping()[event.level.name]
+        log.log(level, "%s", event.message, extra={"fields": fields})
+        self._deliver(event)
+        return self.history.add(event)

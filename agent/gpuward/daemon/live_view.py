@@ -1,0 +1,141 @@
+"""The `NodeView` that the running agent gives its outputs."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+
+from gpuward import __version__
+from gpuward.cluster.service import Cluster
+from gpuward.config import Settings
+from gpuward.daemon.health_loop import HealthLoop
+from gpuward.daemon.recorder import unpack
+from gpuward.health.node_state import NodeState
+from gpuward.model import metrics
+from gpuward.model.faults import Health
+from gpuward.model.metrics import Measurement
+from gpuward.model.problems import ProblemCode
+from gpuward.model.readings import Sample
+from gpuward.model.status import (
+    CardHistory,
+    DeviceStatus,
+    DeviceSummary,
+    EventList,
+    NodeStatus,
+    NodeSummary,
+    NodeVerdict,
+    Recording,
+)
+from gpuward.model.validation import Stage
+from gpuward.model.workloads import Holding
+from gpuward.sources.devices import Devices
+from gpuward.util import clock
+from gpuward.util.service import Service
+
+
+class LiveView:
+    """Gathers the readings, the verdicts and the services' own news, whenever it is asked."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        loop: HealthLoop,
+        devices: Devices,
+        cluster: Cluster,
+        services: Sequence[Service],
+    ) -> None:
+        self._node, self.shows_processes = settings.node, settings.sampling.processes
+        self._loop, self._devices, self._cluster, self._services = loop, devices, cluster, services
+
+    @property
+    def state(self) -> NodeState:
+        return self._loop.state
+
+    @property
+    def workload_series(self) -> list[Measurement]:
+        return self._cluster.workload_series
+
+    @property
+    def holdings(self) -> list[Holding]:
+        return self._cluster.holdings
+
+    def samples(self, now: float) -> list[Sample]:
+        return self._devices.samples(now)
+
+    def read_also(self, extras: frozenset[str]) -> None:
+        self._devices.read_also(extras)
+
+    def measurements(self) -> Iterator[Measurement]:
+        for service in self._services:
+            yield from service.measurements()
+        yield metrics.UNKNOWN_OVERDUE, {}, self._loop.unknown_is_overdue
+        for stage in Stage:
+            yield metrics.VALIDATION_STATE, {"state": stage}, self.state.validation.stage is stage
+
+    def summary(self) -> NodeSummary | None:
+        if not self.state.is_ready:
+            return None
+        devices = [
+            DeviceSummary.of(sample.device, self._health_of(sample))
+            for sample in self.samples(time.monotonic())
+        ]
+        return NodeSummary(**asdict(self._verdict()), devices=devices)
+
+    def status(self, *, with_trends: bool = False) -> NodeStatus:
+        state, now = self.state, clock.now()
+        devices = [self._device(one, now.uptime, with_trends) for one in self.samples(now.uptime)]
+        problems = [
+            problem
+            for service in self._services
+            for problem in service.problems()
+            # With one vendor's devices here, it is no news that another's library is not.
+            if not (devices and problem.code == ProblemCode.LIBRARY_ABSENT)
+        ]
+        return NodeStatus(
+            **asdict(self._verdict()),
+            version=__version__,
+            time=round(now.wall, 3),
+            boot_id=state.health.memory.boot_id,
+            ready=state.is_ready,
+            paused=self._devices.is_paused,
+            devices=devices,
+            notices=state.health.verdict.notices,
+            quarantine_summary=state.quarantine.summary if state.quarantine else None,
+            problems=[problem.text for problem in problems],
+            problem_details=problems,
+        )
+
+    def events(self, after: str) -> EventList:
+        return self._loop.events.history.after(after)
+
+    def recording(self, event_id: str) -> Recording | None:
+        packed = self._loop.events.history.recording_of(event_id)
+        return unpack(packed) if packed else None
+
+    def _verdict(self) -> NodeVerdict:
+        state, verdict = self.state, self.state.health.verdict
+        return NodeVerdict(
+            node=self._node,
+            health=verdict.node,
+            faults=verdict.faults,
+            incidents=verdict.incidents,
+            validation=state.validation.status,
+            quarantine=state.quarantine,
+        )
+
+    def _health_of(self, sample: Sample) -> Health:
+        return self.state.health.verdict.devices.get(sample.device.key, Health.UNKNOWN)
+
+    def _device(self, sample: Sample, uptime: float, with_trends: bool) -> DeviceStatus:
+        key, health = sample.device.key, self.state.health
+        known = health.memory.inventory.get(key)
+        card = health.memory.cards.get(known.id) if known else None
+        return replace(
+            DeviceStatus.from_sample(sample),
+            health=self._health_of(sample),
+            sample_age_seconds=sample.read_at and round(max(uptime - sample.read_at, 0), 3),
+            record=CardHistory(card.failures, card.repairs) if card else None,
+            workloads=health.tenancy.holders.get(key, ()),
+            trends=self._loop.events.recorder.trends(key, uptime) if with_trends else UNSET,
+        )

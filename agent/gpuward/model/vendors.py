@@ -1,0 +1,80 @@
+"""The vendors, each with all that the rest of the program needs to know about it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gpuward.model.signals import Kind
+
+
+class VendorSpec(Struct, frozen=True, kw_only=True):
+    """One vendor's description. The defaults are for a vendor that has no such thing."""
+
+    noun: str  # What one of its devices is called, as in "GPU 3".
+    library: str  # What its management library is called.
+    # The module that finds and reads that library: see `gpuward.sources.vendors`.
+    backend: str
+    pci_id: int
+    modules: tuple[str, ...]  # Its kernel module, under each name that it has had.
+    # The drivers whose cards its library speaks for. If empty, any that is not for passthrough.
+    pci_drivers: tuple[str, ...] = ()
+    control_file: str = ""  # The file in /dev that all its devices share.
+    library_setting: str = ""
+    resources: str = ""  # A pattern for the names under which device plugins offer its devices.
+    part_label: str = ""  # The metrics' label for one part of a device that is cut up.
+    event_kind: Kind | None = None  # What the code of one of its library's events is.
+    reason_prefixes: tuple[str, ...] = ()  # The first words of the faults that only it has.
+    reset_command: str = ""  # It resets the device {card}, which is a UUID or a PCI address.
+
+
+class Vendor(StrEnum):
+    """A maker of accelerators. Its value is public, as the label `vendor`."""
+
+    spec: VendorSpec
+
+    def __new__(cls, name: str, spec: VendorSpec) -> "Vendor":
+        member = str.__new__(cls, name)
+        member._value_, member.spec = name, spec
+        return member
+
+    @classmethod
+    def of_reason(cls, reason: str) -> "Vendor | None":
+        """None for a fault that any vendor's device can have."""
+        prefix = reason.partition("-")[0]
+        return next((vendor for vendor in cls if prefix in vendor.spec.reason_prefixes), None)
+
+    NVIDIA = (
+        "nvidia",
+        VendorSpec(
+            noun="GPU",
+            library="NVML",
+            backend="gpuward.sources.nvidia",
+            pci_id=0x10DE,
+            modules=("nvidia",),
+            pci_drivers=("nvidia", "nvgpu"),
+            control_file="nvidiactl",
+            library_setting="nvidia.library",
+            # HAMi also counts memory and cores, and NVIDIA's other resources are network cards.
+            resources=r"nvidia\.com/(?!gpumem|gpucores)(?:v?gpu|mig-).*",
+            part_label="gpu_instance",
+            event_kind=Kind.XID,
+            reason_prefixes=("xid", "sxid"),
+            reset_command="nvidia-smi --gpu-reset -i {card}",
+        ),
+    )
+    HYGON = (
+        "hygon",
+        VendorSpec(
+            noun="DCU",
+            library="HyHAL",
+            backend="gpuward.sources.dcu",
+            pci_id=0x1D94,
+            modules=("hycu", "hydcu"),
+            control_file="kfd",
+            library_setting="dcu.library",
+            resources=r"hygon\.com/(?!.*(?:cores|mem)$).+",
+            part_label="vdcu",
+            event_kind=Kind.DCU_EVENT,
+            reason_prefixes=("dcu",),
+        ),
+    )

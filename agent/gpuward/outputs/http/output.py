@@ -1,0 +1,97 @@
+"""The agent's HTTP ports: /metrics, the probes, the JSON routes, the page and dcu-exporter's."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuward.config import Settings
+from gpuward.health.node_state import NodeState
+from gpuward.model.problems import Problem
+from gpuward.outputs.http import Request, Response, Route, api, page
+from gpuward.outputs.http.access import Gate, Rules
+from gpuward.outputs.http.server import HttpServer, listen
+from gpuward.outputs.output import Output
+from gpuward.outputs.prometheus.route import MetricsRoute
+from gpuward.outputs.view import NodeView
+from gpuward.util.reload import Reloaded
+
+if TYPE_CHECKING:
+    from gpuward.outputs.dcgm.counters import Counter
+    from gpuward.outputs.dcgm.series import DcgmSeries
+
+OK = Response(b"ok\n")
+
+
+class HttpOutput(Output):
+    """The one output that is always on. Call `listen` before `run`."""
+
+    def __init__(self, settings: Settings, counters: "list[Counter] | None" = None) -> None:
+        """`counters` stand in for dcgm-exporter's default list."""
+        self._settings = settings
+        self._web_config: Reloaded[Rules] | None = None
+        self._dcgm: DcgmSeries | None = None
+        self._metrics: MetricsRoute | None = None
+        self._listener: socket.socket | None = None
+        self._dcu_listener: socket.socket | None = None
+        if file := settings.http.web_config_file:
+            from gpuward.outputs.http.web_config import read_rules
+
+            self._web_config = Reloaded(file, read_rules, lambda rules: rules.files)
+        if settings.compat.dcgm.enabled:
+            from gpuward.outputs.dcgm import series
+
+            self._dcgm = series.DcgmSeries(settings, counters)
+        self._gate = Gate(self._web_config.value if self._web_config else Rules())
+
+    def listen(self) -> str:
+        """Takes the ports, and returns the main one's URL."""
+        settings = self._settings
+        self._listener = listen(*settings.http.listen, "http.listen")
+        if settings.compat.dcu.enabled:
+            self._dcu_listener = listen(*settings.compat.dcu.listen, "compat.dcu.listen")
+        host, port = self._listener.getsockname()[:2]
+        if host in ("::", "0.0.0.0"):
+            host = "localhost"
+        elif ":" in host:
+            host = f"[{host}]"
+        return f"{'https' if self._gate.tls else 'http'}://{host}:{port}"
+
+    def problems(self) -> Iterator[Problem]:
+        for part in (self._web_config, self._dcgm):
+            if part:
+                yield from part.problems()
+
+    def state_changed(self, state: NodeState) -> None:
+        if self._metrics:
+            self._metrics.expire()
+
+    async def run(self, view: NodeView) -> None:
+        assert self._listener is not None
+        node, dcu = self._settings.node, self._settings.compat.dcu
+        dcgm = self._dcgm.attach(view) if self._dcgm else None
+        self._metrics = MetricsRoute(node, view, dcgm.render if dcgm else None)
+        routes: dict[str, Route] = {
+            "/metrics": self._metrics,
+            "/healthz": lambda _: OK,
+            "/health": lambda _: OK,  # dcgm-exporter's, which the GPU Operator probes.
+            "/readyz": partial(_readiness, view),
+            **api.routes(view),
+            **page.ROUTES,
+        }
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(HttpServer(self._listener, routes, self._gate).run())
+            if self._web_config:
+                tasks.create_task(self._web_config.run(self._gate.renew))
+            if self._dcgm and dcgm:
+                tasks.create_task(self._dcgm.keep_current(dcgm, view))
+            if self._dcu_listener:
+                from gpuward.outputs.dcu import DcuRoute
+
+                routes = {"/metrics": DcuRoute(node, view, dcu.names)}
+                tasks.create_task(HttpServer(self._dcu_listener, routes, self._gate).run())
+
+
+def _readiness(view: NodeView, _request: Request) -> Response:
+    return OK if view.state.is_ready else Response(b"discovering\n", status=503)

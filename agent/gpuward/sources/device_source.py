@@ -1,0 +1,66 @@
+"""Hands the devices' samples to health: once in each interval, and whenever a sampler has news."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from gpuward.health import machine
+from gpuward.health.identity import locate_silent
+from gpuward.health.observations import DeviceScan, DriverSignals
+from gpuward.model.metrics import Measurement
+from gpuward.model.problems import Problem
+from gpuward.model.signals import Signal
+from gpuward.sources.devices import Devices
+from gpuward.sources.source import Source, SourceContext
+from gpuward.util import clock
+
+
+class DeviceSource(Source):
+    """The source of every vendor's devices."""
+
+    def __init__(self, context: SourceContext) -> None:
+        self._context, self._is_closing = context, False
+        self.devices = Devices(context.settings, self, context.settings.sampling.interval)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.devices.has_looked(time.monotonic())
+
+    def problems(self) -> Iterable[Problem]:
+        return self.devices.problems()
+
+    def measurements(self) -> Iterable[Measurement]:
+        return self.devices.measurements()
+
+    async def run(self) -> None:
+        """Cancelling it closes the vendors' libraries."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.devices.run())
+            try:
+                while True:
+                    self.devices_changed()
+                    await clock.next_cycle(self._context.settings.sampling.interval)
+            finally:
+                self._is_closing = True
+
+    def devices_changed(self) -> None:
+        if self._is_closing:  # Devices that we let go of are not to be reported as unknown.
+            return
+        scan = self._scan()
+        # A device that never answered cannot say where it is. The bus and the known cards may tell.
+        if located := locate_silent(self._context.memory(), scan.scene):
+            for sample, address in located:
+                self.devices.place(sample, address)
+            scan = self._scan()
+        self._context.report(scan)
+        self.devices.forget_missing(but=self._context.memory().inventory)
+
+    def signals_arrived(self, signals: list[Signal]) -> None:
+        self._context.report(DriverSignals(signals))
+
+    def _scan(self) -> DeviceScan:
+        devices, now = self.devices, clock.now()
+        samples = devices.samples(now.uptime)
+        return DeviceScan(
+            samples, machine.scene_of(samples, devices.bus, devices.drivers(), now), now
+        )

@@ -1,0 +1,14 @@
+"""The sources that the agent runs beside its devices' samplers."""
+
+from pkgutil import resolve_name
+
+from gpuward.sources.source import Source, SourceContext
+
+# Each names a function from a `SourceContext` to a `Source`, or to None where it is turned off.
+SOURCES = [
+    "gpuward.sources.kernel_log.follower:create",
+]
+
+
+def create_sources(context: SourceContext) -> list[Source]:
+    return [source for name in SOURCES if (source := resolve_name(name)(context))]

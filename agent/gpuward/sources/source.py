@@ -1,0 +1,32 @@
+"""What a source is, and what it is given."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuward.config import Settings
+from gpuward.health.observations import Report
+from gpuward.health.state import Memory
+from gpuward.model.signals import LogPosition
+from gpuward.util.service import Service
+
+
+class SourceContext(NamedTuple):
+    """What a source is made from."""
+
+    settings: Settings
+    report: Report  # Call it on the event loop.
+    memory: Callable[[], Memory]  # What health remembers, such as the cards. Only to be read.
+    log_position: LogPosition | None  # Where the last run stopped reading the kernel's log.
+
+
+class Source(Service):
+    """Reads something on the node, and reports what it sees. Judging that is health's work."""
+
+    @property
+    def is_ready(self) -> bool:
+        """False until its first look has ended. Nothing is written to the Node before then."""
+        return True
+
+    async def run(self) -> None:
+        """Until it is cancelled. What may block belongs on a thread, or in a child process."""
+        raise NotImplementedError
