@@ -127,6 +127,16 @@ def test_a_reboot_that_removes_mig_instances_is_no_new_layout(bench):
     assert bench.run(1).stage == "passed"
 
 
+def test_a_plugin_need_not_count_a_card_that_a_virtual_machine_has(bench):
+    bench.cards[2].listed, bench.cards[2].bound_to = False, "vfio-pci"
+    bench.around = WELL  # It has not restarted since, and still offers three.
+    bench.run(40).reboot()
+    bench.around = having(capacity={GPU: 1})
+    assert bench.run(100).stage == "pending"
+    bench.around = having(capacity={GPU: 2})
+    assert bench.run(1).stage == "passed"
+
+
 def test_what_a_failing_device_takes_with_it_is_not_forgotten(bench):
     bench.around = WELL
     bench.run(1).cards[0].status = SampleStatus.STALLED

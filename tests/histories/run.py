@@ -77,6 +77,7 @@ def play(history, **options):
         world.run(LONG_ENOUGH)
     truth = (
         world.elapsed,
+        world.taint_oracle.needs_clear,
         [(one.kind, repr(one.card), one.is_mended) for one in world.oracle.causes],
     )
     outcome = _outcome(world)

@@ -54,7 +54,10 @@ class TaintOracle:
         cards = sum(card.is_listed for card in world.machine.cards)
         if is_remembered and had[1] == cards:
             files, devices = had[0]
-            if set(files) - set(has.files) or has.devices < devices:
+            # The plugin may have been counting cards that virtual machines had taken.
+            taken = sum(card.in_a_vm for card in world.machine.cards)
+            least = max(min(devices, cards) - taken, min(devices, 1))
+            if set(files) - set(has.files) or has.devices < least:
                 self._lifted_early(f"the node had {had[0]}, and has {has}")
 
     def _lifted_early(self, why):

@@ -63,16 +63,9 @@ def layout_of(devices: list[Device]) -> tuple[str, ...]:
     return tuple(sorted(map(described, devices)))
 
 
-def to_remember(had: Provisions | None, present: Provisions, devices: list[Device]) -> Provisions:
-    """What a well node has, with the layout that its capacity stands for."""
-    layout = layout_of(devices)
-    # A plugin goes on counting a card that was handed to a virtual machine, until it restarts.
-    is_outdated = (
-        had is not None and len(layout) < len(had.layout) and had.capacity == present.capacity
-    )
-    if had and is_outdated and sum(present.capacity.values()) > len(layout):
-        layout = had.layout
-    return replace(present, layout=layout)
+def to_remember(present: Provisions, devices: list[Device], handed_over: int) -> Provisions:
+    """What a well node has, with the devices that its capacity stands for."""
+    return replace(present, layout=layout_of(devices), handed_over=handed_over)
 
 
 def lacking(
@@ -131,6 +124,13 @@ def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) ->
     return layout_of(devices) != had.layout and (is_cut_up or now.offers_devices)
 
 
+def _least_of(count: int, had: Provisions) -> int:
+    """A plugin goes on counting a card that was handed to a virtual machine, until it restarts."""
+    if not had.handed_over:
+        return count
+    return max(count * len(had.layout) // (len(had.layout) + had.handed_over), 1)
+
+
 def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iterator[UnmetCheck]:
     now = around.present
     # A plugin may also be a service of the host, so only one that we have seen can be seen to go.
@@ -139,7 +139,7 @@ def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iter
     has_successor = not set(had.plugins).issuperset(now.plugins)
     is_gone = has_left and (now.offers_devices or not has_successor)
     for name, count in sorted(had.capacity.items()):
-        if (offered := now.capacity.get(name, 0)) < count:
+        if (offered := now.capacity.get(name, 0)) < _least_of(count, had):
             # The kubelet leaves a name at 0 while its plugin is away. Only a person removes it.
             is_removed = name not in around.resource_names
             detail = f"the Node's capacity is {offered} {name}, where it had {count}"

@@ -289,8 +289,7 @@ def _remember_what_it_has(
         progress = replace(progress, in_service_with=None)
     if not _is_all_in_sight(health, around):
         return progress
-    devices = [sample.device for sample in samples if sample.up]
-    had = provisions.to_remember(record.had, around.present, devices) if around.node_uid else None
+    had = _provisions_now(health, samples, around) if around.node_uid else None
     if had == record.had and not (record.excused or record.may_be_empty or record.failed_commands):
         return progress
     return _with(progress, had=had, excused=False, may_be_empty=False, failed_commands=frozenset())
@@ -315,8 +314,14 @@ def _expect_no_more_than_before(
     is_lacking = has_had_time and progress.record.check in ("operator", "capacity")
     if not is_lacking or around.is_tainted or not _is_all_in_sight(health, around):
         return progress
+    return replace(progress, in_service_with=_provisions_now(health, samples, around))
+
+
+def _provisions_now(health: HealthState, samples: list[Sample], around: Surroundings) -> Provisions:
+    """With all in sight, a card on the bus that no driver lists is a virtual machine's."""
+    handed_over = len(health.vendors.keys() - health.answering.keys())
     devices = [sample.device for sample in samples if sample.up]
-    return replace(progress, in_service_with=provisions.to_remember(None, around.present, devices))
+    return provisions.to_remember(around.present, devices, handed_over)
 
 
 def _is_all_in_sight(health: HealthState, around: Surroundings) -> bool:
@@ -359,7 +364,7 @@ def _doubt_the_repaired(
         else:
             excused = progress.record.excused and fault.severity is not Severity.FAILED
             progress = _with(restart(progress, _concerned(fault, health), now), excused=excused)
-        if fault.drill and not health.answering and not health.memory.inventory:
+        if fault.drill and fault.subject == NODE and not health.answering:
             progress = _with(progress, may_be_empty=True)  # It had no device before the drill.
     return progress
 
