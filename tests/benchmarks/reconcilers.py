@@ -27,7 +27,7 @@ from gpuward.cluster.watch import Watched
 from gpuward.health.observations import NodeAnnotations, QuarantineChange
 from gpuward.model.events import cloud_event
 from gpuward.model.quarantine import describe_change
-from gpuward.util.tasks import off_loop
+from gpuward.util.tasks import run as run_with_daemon_threads
 from tests.support import helm
 from tests.support.cluster import start_cluster
 from tests.support.tools import eventually
@@ -74,7 +74,7 @@ def host(kubeconfigs, orders):
                 tasks.create_task(member.link.run())
                 await member.started.wait()  # As in a rollout, a few at a time.
             while True:
-                failed = await off_loop(orders.recv)
+                failed = await asyncio.to_thread(orders.recv)
                 for member in members:
                     wanted = FAILED if member.name in failed else WELL
                     if wanted is not member.wanted:
@@ -90,7 +90,7 @@ def host(kubeconfigs, orders):
 
     HTTPSConnection.connect = connect_in_turn
     logging.disable(logging.WARNING)
-    asyncio.run(run())
+    run_with_daemon_threads(run())
 
 
 @contextlib.contextmanager

@@ -11,7 +11,6 @@ USUAL_ADDRESS, ANY_PORT = "http.listen=127.0.0.1:9400", "http.listen=127.0.0.1:0
 @with_settings
 def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Run the agent on a simulated node, with a scripted fault and recovery."""
-    import asyncio
     import os
     import tempfile
     from functools import partial
@@ -19,7 +18,7 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     from gpuward import config
     from gpuward.daemon.agent import Agent
     from gpuward.sim import story
-    from gpuward.util import logs
+    from gpuward.util import logs, tasks
     from gpuward.util.errors import InputError, UserError
 
     # Simulated faults must not reach a collector that the shell happens to name.
@@ -44,4 +43,4 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
         except UserError:
             agent = start(ANY_PORT)
         click.echo(story.introduction(agent.url))
-        asyncio.run(agent.run(partial(story.play, node, click.echo)))
+        tasks.run(agent.run(partial(story.play, node, click.echo)))

@@ -9,7 +9,6 @@ from gpuward.cli.options import with_settings
 @with_settings
 def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Run the agent on this machine's accelerators."""
-    import asyncio
 
     from gpuward import config
     from gpuward.util import logs
@@ -18,5 +17,6 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     logs.configure(settings.log.level, settings.log.format)
 
     from gpuward.daemon.agent import Agent
+    from gpuward.util import tasks
 
-    asyncio.run(Agent(settings).run())
+    tasks.run(Agent(settings).run())

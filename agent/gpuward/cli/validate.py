@@ -89,7 +89,7 @@ def _on_its_own(settings: "Settings", deadline: float) -> "ValidationStatus":
     from gpuward.config import load
     from gpuward.config.values import Address
     from gpuward.daemon.agent import Agent
-    from gpuward.util import logs
+    from gpuward.util import logs, tasks
 
     logs.configure("error", settings.log.format)
     settle = min(settings.validation.settle, max(deadline - time.monotonic(), 0) / 2)
@@ -118,5 +118,5 @@ def _on_its_own(settings: "Settings", deadline: float) -> "ValidationStatus":
                 await asyncio.sleep(0.05)
             agent.stop()
 
-        asyncio.run(agent.run(until_decided))
+        tasks.run(agent.run(until_decided))
         return agent.state.validation.status

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
@@ -13,7 +12,7 @@ from gpuward.model.events import CloudEvent, Level
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.logs import printable
 from gpuward.util.service import ProblemLog
-from gpuward.util.tasks import off_loop, wait_for_event
+from gpuward.util.tasks import wait_for_event
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -67,7 +66,7 @@ class NodeEvents:
                 continue
             event = self._waiting[0]
             try:
-                await off_loop(partial(api.create, names.EVENTS_PATH, _as_kubernetes(event, node)))
+                await asyncio.to_thread(api.create, names.EVENTS_PATH, _as_kubernetes(event, node))
             except ApiError as error:
                 if error.status in (0, 401, 429) or error.status >= 500:
                     await asyncio.sleep(backoff.after(error))

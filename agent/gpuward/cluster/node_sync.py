@@ -7,7 +7,6 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +27,7 @@ from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Cause, Mode, Quarantine, QuarantineState, Role
 from gpuward.util.service import ProblemLog, Service
-from gpuward.util.tasks import IMPORTING, off_loop, wait_for_event
+from gpuward.util.tasks import IMPORTING, wait_for_event
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -165,7 +164,7 @@ class NodeSync(Service):
         return None
 
     async def run(self) -> None:
-        api = self.api = await off_loop(partial(_connect, self._kubeconfig))
+        api = self.api = await asyncio.to_thread(_connect, self._kubeconfig)
         reconciler = self._reconciler = Reconciler(api, self._options)
         for watch_name, path, name in (
             ("node", names.NODES_PATH, self._options.node),
@@ -192,7 +191,7 @@ class NodeSync(Service):
         backoff = Backoff()
         while True:
             try:
-                self._follow_dra(await off_loop(partial(dra.discover, api)))
+                self._follow_dra(await asyncio.to_thread(dra.discover, api))
             except ApiError as error:
                 self._errors += 1
                 self._discovery_error, pause = error, backoff.after(error)
@@ -228,7 +227,7 @@ class NodeSync(Service):
     async def _reconcile(self, api: "Api", reconciler: Reconciler) -> None:
         if not self._have_tried(NEEDED_WATCHES):
             return
-        node = self.node or await off_loop(partial(api.get, reconciler.path))
+        node = self.node or await asyncio.to_thread(api.get, reconciler.path)
         if not self._recalled:
             self._recalled = True
             self._recall(node, is_takeover=False)
@@ -244,7 +243,7 @@ class NodeSync(Service):
         if not (is_urgent or (desired.ready and is_ours)):
             return
         try:
-            await off_loop(partial(reconciler.reconcile, view, desired))
+            await asyncio.to_thread(reconciler.reconcile, view, desired)
         finally:
             self._tell_outcome(reconciler)
             if inherited := reconciler.take_inheritance():

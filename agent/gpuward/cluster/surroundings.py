@@ -5,7 +5,7 @@ import logging
 import random
 import time
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -25,7 +25,6 @@ from gpuward.model.quarantine import QuarantineState, Role
 from gpuward.model.validation import Stage, Validation
 from gpuward.model.vendors import Vendor
 from gpuward.util.service import ProblemLog, Service
-from gpuward.util.tasks import off_loop
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -88,7 +87,7 @@ class SurroundingsWatch(Service):
 
     async def read_files(self) -> None:
         before = self._ready
-        self._ready = await off_loop(partial(gpu_operator.ready_since, self._folder))
+        self._ready = await asyncio.to_thread(gpu_operator.ready_since, self._folder)
         if self._ready.keys() != before.keys():
             self.report()
 
@@ -151,7 +150,7 @@ class SurroundingsWatch(Service):
             return survey.Stack(members, pods)
 
         try:
-            self._stack, self._listing_error = await off_loop(read), None
+            self._stack, self._listing_error = await asyncio.to_thread(read), None
         except ApiError as error:
             self._listing_error = error
         self._listings += 1

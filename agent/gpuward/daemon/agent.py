@@ -34,7 +34,7 @@ from gpuward.sources.registry import create_sources
 from gpuward.sources.source import SourceContext
 from gpuward.util import memory
 from gpuward.util.errors import InputError, UserError
-from gpuward.util.tasks import DaemonThreads, Work
+from gpuward.util.tasks import Work
 
 if TYPE_CHECKING:
     from gpuward.cluster.read_only import ReadOnlyCluster
@@ -94,10 +94,12 @@ class Agent:
         self._stop.set()
 
     async def run(self, *companions: Work) -> None:
-        """Until SIGTERM or SIGINT. A part that fails ends the agent, for its supervisor to see."""
+        """Until SIGTERM or SIGINT. Start it with `tasks.run`.
+
+        A part that fails ends the agent, for its supervisor to see.
+        """
         memory.share_one_heap()
         event_loop = asyncio.get_running_loop()
-        event_loop.set_default_executor(DaemonThreads())
         for number in (signal.SIGTERM, signal.SIGINT):
             event_loop.add_signal_handler(number, self.stop)
         log.info("gpuward %s on node %s serves %s/metrics", __version__, self._node, self.url)

@@ -16,7 +16,7 @@ from typing import IO
 from gpuward.model.devices import Device
 from gpuward.model.secrets import HIDDEN, program_of
 from gpuward.util.logs import printable
-from gpuward.util.tasks import in_background, off_loop
+from gpuward.util.tasks import in_background
 
 READ_BYTES, SHOWN_CHARACTERS = 2**16, 300
 # A process that is killed in the middle of a kernel can leave its GPU stuck.
@@ -62,7 +62,7 @@ class CommandRunner:
             starting = in_background(_start, words, output)
             try:
                 async with asyncio.timeout(self._timeout):
-                    status = await off_loop(lambda: starting.result().wait())
+                    status = await asyncio.to_thread(lambda: starting.result().wait())
             except asyncio.CancelledError:
                 self._ending = asyncio.wrap_future(in_background(_end, starting))
                 raise

@@ -36,7 +36,6 @@ from gpuward.model.validation import Stage
 from gpuward.model.workloads import Tenancy
 from gpuward.outputs.outbox import DurableOutbox
 from gpuward.util.clock import now
-from gpuward.util.tasks import off_loop
 
 SAVE_TIMEOUT = 0.25
 # Lesser changes wait this long to be saved, so that a storm of them does not hammer the disk.
@@ -278,7 +277,7 @@ class HealthLoop:
             self._progress.record,
             dict(self._undelivered),
         )
-        is_done = await off_loop(partial(self._store.save, state))
+        is_done = await asyncio.to_thread(self._store.save, state)
         if self._outbox:
             self._outbox.release(state.outbox)
         if covered == self._fault_changes:

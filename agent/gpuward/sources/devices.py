@@ -19,7 +19,6 @@ from gpuward.sources.locators import locators_of
 from gpuward.sources.nvidia import fabric_manager
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
 from gpuward.util.errors import UserError
-from gpuward.util.tasks import off_loop
 
 SCAN_SECONDS = 5.0
 RELEASE_PATIENCE = 10.0
@@ -100,7 +99,7 @@ class Devices:
                 yield PCI_DEVICES, {"vendor": vendor}, count
 
     async def scan_bus(self) -> None:
-        before, functions = self.bus, await off_loop(self._read_host)
+        before, functions = self.bus, await asyncio.to_thread(self._read_host)
         if functions is None:
             self.bus = None
             return

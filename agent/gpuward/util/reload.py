@@ -9,7 +9,6 @@ from typing import Generic, TypeVar
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.errors import InputError
 from gpuward.util.service import ProblemLog, Service
-from gpuward.util.tasks import off_loop
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +46,11 @@ class Reloaded(Service, Generic[T]):
     async def run(self, adopt: Callable[[T], None]) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            stamps = await off_loop(self._stamp_all)
+            stamps = await asyncio.to_thread(self._stamp_all)
             if stamps == self._stamps and not self.problems():
                 continue
             try:
-                value = await off_loop(lambda: self._read(self._file))
+                value = await asyncio.to_thread(self._read, self._file)
                 adopt(value)
             except InputError as error:
                 text = f"Keeping what {self._file} said before: {error}"

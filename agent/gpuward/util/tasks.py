@@ -35,8 +35,11 @@ class DaemonThreads(ThreadPoolExecutor):
 in_background = DaemonThreads().submit
 
 
-async def off_loop(work: Callable[[], T]) -> T:
-    return await asyncio.wrap_future(in_background(work))
+def run(main: Coroutine[None, None, T]) -> T:
+    """As `asyncio.run`, but `asyncio.to_thread` then never waits for a thread that is stuck."""
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_default_executor(DaemonThreads())
+        return runner.run(main)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:

@@ -126,12 +126,12 @@ def _settings_for(
 
 
 def _run(settings: "Settings", flags: dict[str, str]) -> None:
-    import asyncio
 
     from msgspec.structs import replace
 
     from gpuward.daemon.agent import Agent
     from gpuward.outputs.dcgm.counters import parse_counters
+    from gpuward.util import tasks
 
     dcgm, source = settings.compat.dcgm, flags.get("configmap-data", "none")
     follows_claims = "kubernetes-enable-dra" in flags
@@ -149,4 +149,4 @@ def _run(settings: "Settings", flags: dict[str, str]) -> None:
         compat = replace(settings.compat, dcgm=replace(dcgm, counters=None))
         settings = replace(settings, compat=compat)
     agent = Agent(settings, writes_to_cluster=False, reader=reader, counters=counters)
-    asyncio.run(agent.run())
+    tasks.run(agent.run())

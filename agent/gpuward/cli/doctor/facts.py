@@ -1,6 +1,5 @@
 """What the checks look at. Each fact is fetched once, by whichever check first needs it."""
 
-import asyncio
 import contextlib
 import re
 import threading
@@ -23,6 +22,7 @@ from gpuward.sources.host.boot import is_this_boot
 from gpuward.sources.host.pci import PciBus
 from gpuward.sources.libraries import NotFoundError
 from gpuward.sources.locators import locators_of
+from gpuward.util import tasks
 from gpuward.util.errors import UserError
 from gpuward.util.tasks import in_background
 
@@ -123,7 +123,7 @@ class Scene:
             labels = in_background(self.labels).result(LABELS_PATIENCE)
         if reason := gpu_operator.maintenance(labels):
             raise CannotRunError(f"The driver is left alone, since {reason}.")
-        return Sight(*asyncio.run(probe.probe(self.settings, self.patience)))
+        return Sight(*tasks.run(probe.probe(self.settings, self.patience)))
 
     def seen(self, vendor: Vendor) -> list[DeviceStatus]:
         """Empty where the library cannot be asked."""

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
@@ -13,7 +12,6 @@ from gpuward.cluster import dra
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.service import ProblemLog
-from gpuward.util.tasks import off_loop
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -109,7 +107,7 @@ class Claims:
     async def _read_due(self, api: "Api") -> None:
         for name, entry in self._due().items():
             try:
-                results = await off_loop(partial(self._read, api, name))
+                results = await asyncio.to_thread(self._read, api, name)
             except ApiError as error:
                 results = []
                 self._note_failure(error)

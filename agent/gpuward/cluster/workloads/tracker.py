@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,7 +17,7 @@ from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample
 from gpuward.model.workloads import Holding, Tenancy
 from gpuward.util.service import ProblemLog, Service
-from gpuward.util.tasks import IMPORTING, off_loop, wait_for_event
+from gpuward.util.tasks import IMPORTING, wait_for_event
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -92,7 +91,7 @@ class Tracker(Service):
             await wait_for_event(self._wake, HURRIED_PAUSE if self._is_hurried else pause)
             pause, asked_at = self._period, time.monotonic()
             try:
-                await self._account(await off_loop(partial(_ask, self._socket)), asked_at)
+                await self._account(await asyncio.to_thread(_ask, self._socket), asked_at)
             except OSError as error:
                 never_was = self._answers is None and isinstance(error, FileNotFoundError)
                 text = (
@@ -125,7 +124,7 @@ class Tracker(Service):
             for sample in self._samples(time.monotonic())
             for process in sample.processes
         }
-        owners = await off_loop(partial(pods.owners_of, pids, known_pods, self._procfs))
+        owners = await asyncio.to_thread(pods.owners_of, pids, known_pods, self._procfs)
         now = time.monotonic()
         samples = self._samples(now)
         allocations = grants.resolve(

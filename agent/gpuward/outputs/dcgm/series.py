@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from gpuward.config import Settings
@@ -17,7 +16,6 @@ from gpuward.outputs.dcgm.view import DcgmView
 from gpuward.outputs.view import NodeView
 from gpuward.util import clock
 from gpuward.util.reload import POLL_SECONDS, Reloaded
-from gpuward.util.tasks import off_loop
 
 
 class DcgmSeries:
@@ -62,5 +60,5 @@ class DcgmSeries:
 
 async def _follow_jobs(series: DcgmView, folder: Path) -> None:
     while True:
-        series.jobs = await off_loop(partial(read_jobs, folder))
+        series.jobs = await asyncio.to_thread(read_jobs, folder)
         await asyncio.sleep(POLL_SECONDS)

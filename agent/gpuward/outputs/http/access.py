@@ -4,13 +4,11 @@ import asyncio
 import base64
 import ssl
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
 from gpuward.util.errors import InputError
-from gpuward.util.tasks import off_loop
 
 MOST_REMEMBERED = 100
 MOST_WAITING = 16
@@ -49,7 +47,7 @@ class Gate:
         self._waiting += 1
         try:
             async with self._turn:
-                if not await off_loop(partial(_matches, authorization, users)):
+                if not await asyncio.to_thread(_matches, authorization, users):
                     return False
         finally:
             self._waiting -= 1

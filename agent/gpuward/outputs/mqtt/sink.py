@@ -33,7 +33,7 @@ from gpuward.outputs.sink_status import SinkStatus
 from gpuward.outputs.view import NodeView
 from gpuward.util.backoff import Backoff
 from gpuward.util.errors import InputError
-from gpuward.util.tasks import off_loop, wait_for_event
+from gpuward.util.tasks import wait_for_event
 from gpuward.util.text import read_text
 from gpuward.util.tls import TlsFiles
 
@@ -136,7 +136,7 @@ class MqttSink(Output):
 
     async def _connect(self) -> None:
         client = Client(
-            **await off_loop(self._broker.login),
+            **await asyncio.to_thread(self._broker.login),
             identifier=self._root.replace("/", "-"),
             will=aiomqtt.Will(self._online, "false", self._limits.qos, self._limits.retain),
             keepalive=KEEP_ALIVE_SECONDS,

@@ -20,7 +20,7 @@ from gpuward.outputs.output import Output
 from gpuward.outputs.sink_status import SinkStatus
 from gpuward.outputs.view import NodeView
 from gpuward.util.backoff import Backoff
-from gpuward.util.tasks import IMPORTING, off_loop
+from gpuward.util.tasks import IMPORTING
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
@@ -100,7 +100,7 @@ class OtlpSink(Output):
     async def run(self, view: NodeView) -> None:
         if not self._collectors:
             return
-        resource = await off_loop(self._describe)
+        resource = await asyncio.to_thread(self._describe)
         from gpuward.outputs.otlp.exporter import Exporter
 
         async with asyncio.TaskGroup() as tasks:
@@ -124,7 +124,7 @@ class OtlpSink(Output):
         while True:
             began = time.monotonic()
             found = list(of_everything(view, began))
-            request = await off_loop(partial(records.request, found, time.time_ns()))
+            request = await asyncio.to_thread(records.request, found, time.time_ns())
             del found  # Large, and not needed while the collector takes its time.
             lost = await self._attempt(exporter, request, backoff)
             while lost is None and time.monotonic() < began + self._interval:
@@ -155,7 +155,7 @@ class OtlpSink(Output):
         self, exporter: "Exporter", request: "Request", backoff: Backoff
     ) -> int | None:
         """How many items were lost. None, after the due pause, if the request may be repeated."""
-        outcome = await off_loop(partial(exporter.send, request))
+        outcome = await asyncio.to_thread(exporter.send, request)
         if outcome.retry_after is not None:
             self.status.failed(exporter.channel, outcome.message)
             await asyncio.sleep(outcome.retry_after + backoff.next_pause())

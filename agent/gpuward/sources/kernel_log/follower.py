@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from concurrent.futures import CancelledError
-from functools import partial
 from pathlib import Path
 
 from gpuward.health.observations import LogBatch, Report
@@ -14,7 +13,6 @@ from gpuward.model.signals import LogPosition
 from gpuward.sources.kernel_log import readers
 from gpuward.sources.source import Source, SourceContext
 from gpuward.util.service import ProblemLog
-from gpuward.util.tasks import off_loop
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +45,7 @@ class KernelLog(Source):
         ]
 
     async def run(self) -> None:
-        await off_loop(partial(self._follow, asyncio.get_running_loop()))
+        await asyncio.to_thread(self._follow, asyncio.get_running_loop())
 
     def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
         while not loop.is_closed():

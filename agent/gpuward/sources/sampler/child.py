@@ -7,14 +7,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator
-from functools import partial
 
 import msgspec
 
 from gpuward._fast.snapshot import Snapshot, new_memory
 from gpuward.model.metrics import SLOTS
 from gpuward.sources.sampler import protocol
-from gpuward.util.tasks import off_loop
 
 # Killing a client in mid-call can freeze a GPU, so a sampler gets time to close its library.
 STOP_GRACE = 4.0
@@ -56,7 +54,7 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                process, snapshot = await off_loop(partial(_start, job, theirs.fileno()))
+                process, snapshot = await asyncio.to_thread(_start, job, theirs.fileno())
             except BaseException:
                 ours.close()
                 raise

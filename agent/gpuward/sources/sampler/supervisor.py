@@ -27,7 +27,7 @@ from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.child import Child
 from gpuward.sources.sampler.roster import Roster
 from gpuward.util.service import ProblemLog
-from gpuward.util.tasks import off_loop, wait_for_event
+from gpuward.util.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ class Supervisor:
         """Sample with the first library that opens, until that ends. False if none did."""
         problems: dict[str, protocol.Unavailable] = {}
         try:
-            for library in await off_loop(self._locate):
+            for library in await asyncio.to_thread(self._locate):
                 problem = None if self._paused else await self._sample(self._job(library))
                 if problem is None:
                     return True
