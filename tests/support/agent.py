@@ -157,6 +157,18 @@ class RunningAgent:
 
         return eventually(matching, f"the problem {words!r}", pause=0.1)[0]
 
+    def let_pass(self, *, cycles=0, reconciles=0):
+        """Waits for progress, so that "nothing happened" is not true only of a slow machine."""
+
+        def counts():
+            status = self.json("/api/v1/status")
+            return status["cycles"], status["reconciles"]
+
+        start = counts()
+        eventually(lambda: counts()[0] >= start[0] + cycles, f"{cycles} cycles", pause=0.1)
+        eventually(lambda: counts()[1] >= start[1] + reconciles, f"{reconciles} reconciles")
+        return self
+
     def wait_until_ready(self):
         eventually(lambda: self.request("/readyz")[0] == 200, "/readyz", pause=0.01)
         return self

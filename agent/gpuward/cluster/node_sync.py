@@ -94,7 +94,7 @@ class NodeSync(Service):
         self._waits_for_dra = True
         self._error: ApiError | None = None
         self._discovery_error: ApiError | None = None
-        self._errors = 0
+        self._errors = self.reconciles = 0
         self.api: Api | None = None
         self.events = NodeEvents()
         self.quarantine: Quarantine | None = None
@@ -220,6 +220,7 @@ class NodeSync(Service):
                 self._tell_problems()
                 backoff.reset()
                 pause = RESYNC_SECONDS * random.uniform(0.5, 1)
+            self.reconciles += 1
             if reconciler.election and (due := reconciler.election.next_look):
                 pause = min(pause, max(due - time.monotonic(), SHORTEST_PAUSE))
             await wait_for_event(self._changed, pause)

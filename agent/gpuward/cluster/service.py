@@ -79,6 +79,10 @@ class Cluster(Service):
     def holdings(self) -> list[Holding]:
         return self._tracker.holdings if self._tracker else []
 
+    @property
+    def reconciles(self) -> int:
+        return self._sync.reconciles if self._sync else 0
+
     def problems(self) -> Iterator[Problem]:
         for part in self._parts:
             yield from part.problems()

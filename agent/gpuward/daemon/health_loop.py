@@ -83,6 +83,7 @@ class HealthLoop:
         self._surroundings: Callable[[tuple[Device, ...]], Surroundings] = lambda _: Surroundings()
         self._quarantine: Quarantine | None = None
         self._is_ready = False
+        self.cycles = 0
         self._unseen_since: float | None = None
         self._fault_changes = 0
         self._save_deadline: asyncio.TimerHandle | None = None  # Set while publishing is held back.
@@ -120,6 +121,7 @@ class HealthLoop:
         match observation:
             case seen.DeviceScan(samples, scene, at):
                 self._samples, self._devices = samples, tuple(one.device for one in samples)
+                self.cycles += 1
                 self.events.recorder.see_samples(samples)
                 self._advance(machine.on_samples(health, scene, policy, at))
             case seen.DriverSignals(signals):

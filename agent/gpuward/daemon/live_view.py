@@ -104,6 +104,8 @@ class LiveView:
             quarantine_summary=state.quarantine.summary if state.quarantine else None,
             problems=[problem.text for problem in problems],
             problem_details=problems,
+            cycles=self._loop.cycles,
+            reconciles=self._cluster.reconciles,
         )
 
     def events(self, after: str) -> EventList:

@@ -173,6 +173,8 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     quarantine_summary: str | None
     problems: list[str]  # The `text` of each of `problem_details`.
     problem_details: list[Problem] = []
+    cycles: int = 0  # How often health has looked at the devices, since the start.
+    reconciles: int = 0  # How often the Node has been compared with the verdict.
 
     @property
     def is_well(self) -> bool:
