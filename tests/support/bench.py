@@ -7,6 +7,7 @@ import msgspec
 
 from gpuward.health import machine, validation
 from gpuward.health.catalogue import Catalogue
+from gpuward.health.observations import Findings
 from gpuward.health.provisions import Surroundings
 from gpuward.health.state import BusScan, Memory, Policy
 from gpuward.model.devices import Device, PciFunction, pci_address
@@ -165,6 +166,10 @@ class Bench:
 
     def signal(self, *signals):
         self._adopt(machine.on_signals(self.state, signals, self.policy, self.now))
+
+    def find(self, components, source="ports"):
+        findings = Findings(source, components)
+        self._adopt(machine.on_findings(self.state, findings, self.policy, self.now))
 
     def line(self, text, historic=False):
         self.signal(Parser().parse_line(text, historic=historic))

@@ -128,6 +128,8 @@ class HealthLoop:
                 self._advance(machine.on_signals(health, signals, policy, now()))
             case seen.LogBatch():
                 self._read_log(observation)
+            case seen.Findings():
+                self._advance(machine.on_findings(health, observation, policy, now()))
             case seen.DiscoveryEnded():
                 self._is_ready = True
                 self._revalidate()

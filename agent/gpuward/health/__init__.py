@@ -3,7 +3,7 @@
 Theory of operation
 -------------------
 Each function in `machine` takes the last state, one piece of news and the time, and returns the
-next state and the events to publish. While it works, the next state is a `Draft`. So the agent,
+next state and the events to publish. It works on a `Transition`, which is a copy. So the agent,
 `gpuward replay` and the tests all run the same code, on whichever clock they have.
 
 A *fault* is one thing that is wrong with one subject: a card, an NVSwitch or the node. It makes

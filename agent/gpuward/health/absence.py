@@ -6,7 +6,7 @@ from gpuward.health import identity, presence
 from gpuward.health.debounce import Evidence, Timing, observe
 from gpuward.health.lifecycle import INIT_FAILED, MISSING
 from gpuward.health.state import Scene
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard
 from gpuward.model.drivers import DriverState
 from gpuward.model.faults import NODE, fault_key
@@ -21,25 +21,25 @@ class Absence(NamedTuple):
     raise_after: float = 0
 
 
-def check(draft: Draft, scene: Scene) -> None:
+def check(transition: Transition, scene: Scene) -> None:
     """The driver's list against the bus, the cards that the machine has had, and the settings."""
     found: dict[str, Absence] = {}
     total, is_certain, sees_any, shortfalls = 0, True, False, []
     for vendor in scene.drivers:
-        roll = _RollCall(draft, scene, vendor)
+        roll = _RollCall(transition, scene, vendor)
         absent = roll.absent()
         found |= absent
         is_certain = is_certain and roll.is_certain(absent)
         sees_any = sees_any or roll.sees
         accounted = len(roll.listed | roll.handed_over | absent.keys())
         total += accounted
-        if accounted >= (most := draft.memory.most_devices.get(vendor, 0)):
-            draft.memory.most_devices.pop(vendor, None)
+        if accounted >= (most := transition.memory.most_devices.get(vendor, 0)):
+            transition.memory.most_devices.pop(vendor, None)
         elif roll.sees:
             shortfalls.append(f"{accounted} {vendor} devices, where there have been {most}")
         else:
             is_certain = False
-    expected, state = draft.policy.expected_devices, draft.state
+    expected, state = transition.policy.expected_devices, transition.state
     if expected and total < expected and (scene.bus is not None or sees_any):
         shortfalls.append(f"{total} devices, where health.expected_devices is {expected}")
     if is_certain and shortfalls:
@@ -48,19 +48,19 @@ def check(draft: Draft, scene: Scene) -> None:
     marker = scene.scanned_at
     for subject, absence in found.items():
         timing = Timing(marker, absence.grace_from, absence.raise_after)
-        observe(draft, subject, absence.reason, absence.evidence, timing)
-    for fault in list(draft.faults.values()):
+        observe(transition, subject, absence.reason, absence.evidence, timing)
+    for fault in list(transition.faults.values()):
         if (
             fault.reason in (MISSING, INIT_FAILED)
             and fault.subject not in found
-            and not fault.drill
+            and not (fault.drill or fault.component)
         ):
             is_whole = is_certain and fault.subject not in state.absent
             is_unnamed = fault.subject not in state.answering and not (
                 fault.subject == NODE and found
             )
             if state.answering.get(fault.subject) or (is_whole and is_unnamed):
-                observe(draft, fault.subject, fault.reason, False, Timing(marker))
+                observe(transition, fault.subject, fault.reason, False, Timing(marker))
     waiting = any(fault_key(key, one.reason) in state.tracks for key, one in found.items())
     state.counted = is_certain and not waiting
 
@@ -68,15 +68,15 @@ def check(draft: Draft, scene: Scene) -> None:
 class _RollCall:
     """One vendor's cards."""
 
-    def __init__(self, draft: Draft, scene: Scene, vendor: Vendor) -> None:
-        self._draft, self._scene, self._vendor = draft, scene, vendor
-        self._report, self._sight = scene.drivers[vendor], draft.state.sights.get(vendor)
+    def __init__(self, transition: Transition, scene: Scene, vendor: Vendor) -> None:
+        self._transition, self._scene, self._vendor = transition, scene, vendor
+        self._report, self._sight = scene.drivers[vendor], transition.state.sights.get(vendor)
         self._samples = {
             key: sample for key, sample in scene.samples.items() if sample.device.vendor is vendor
         }
         self._on_bus = {key: one for key, one in (scene.bus or {}).items() if one.vendor is vendor}
         self._known = {
-            key: card for key, card in draft.memory.inventory.items() if card.vendor is vendor
+            key: card for key, card in transition.memory.inventory.items() if card.vendor is vendor
         }
         self.listed = {
             key for key, sample in self._samples.items() if sample.status not in identity.UNLISTED
@@ -92,10 +92,10 @@ class _RollCall:
         expected = (self._known.keys() | self._on_bus.keys()) - self.handed_over - absent.keys()
         if self.sees:
             unplaced = [key for key in self.listed if not self._samples[key].device.pci]
-            is_starting = self._vendor in self._draft.state.starting
+            is_starting = self._vendor in self._transition.state.starting
             return not is_starting and len(expected - self.listed) <= len(unplaced)
-        draft = self._draft
-        if draft.now.uptime >= draft.state.started + draft.policy.startup_grace:
+        transition = self._transition
+        if transition.now.uptime >= transition.state.started + transition.policy.startup_grace:
             # Cards that have never worked here, and have no driver, are not waited for any more.
             expected = {key for key in expected if key in self._known or self._on_bus[key].driver}
         return not (expected or self._samples.keys() - absent.keys())
@@ -112,40 +112,42 @@ class _RollCall:
         return self._will_not_start(key) or self._unlisted(key, card)
 
     def _not_on_the_bus(self, key: str, card: KnownCard) -> Absence | None:
-        draft, name = self._draft, _name(card)
+        transition, name = self._transition, _name(card)
         if self._report.state is DriverState.PAUSED:
             return None  # Taking it off the bus and back is one way to reset it.
         has_left = self._scene.bus is not None and card.on_bus
-        was_here = card.boot_id == draft.boot_id or key in self.listed
+        was_here = card.boot_id == transition.boot_id or key in self.listed
         if has_left and was_here and key == card.slot:
             return Absence(MISSING, Evidence(f"{name} has left the PCI bus"))
         if has_left and self._on_bus.keys() == self.handed_over and not self.listed:
             # No driver is left to say so. On a Node that never had cards, this is a cloned disk.
-            is_ours = draft.memory.identified or not draft.state.node_is_new
+            is_ours = transition.memory.identified or not transition.state.node_is_new
             evidence = Evidence(f"{name} is no longer on the PCI bus", coming_up=True)
-            return Absence(MISSING, evidence, draft.state.started) if is_ours else None
-        if self.sees and self._sight and key in draft.state.missing:
+            return Absence(MISSING, evidence, transition.state.started) if is_ours else None
+        if self.sees and self._sight and key in transition.state.missing:
             where = "is no longer on the PCI bus" if has_left else "is no longer listed"
             evidence = Evidence(f"{name} {where}", coming_up=key not in self._sight.answered)
             return Absence(MISSING, evidence, self._sight.since)
         return None
 
     def _will_not_start(self, key: str) -> Absence | None:
-        draft, sample = self._draft, self._samples.get(key)
+        transition, sample = self._transition, self._samples.get(key)
         is_bound = key in self._on_bus and self._on_bus[key].is_bound
-        stuck_since = draft.state.stuck_since.get(self._vendor)
+        stuck_since = transition.state.stuck_since.get(self._vendor)
         has_been_tried = self._report.state is not DriverState.OPENING and (
-            (self.sees and self._vendor not in draft.state.starting) or stuck_since is not None
+            (self.sees and self._vendor not in transition.state.starting) or stuck_since is not None
         )
         is_listed = key in self.listed and sample and sample.status is not SampleStatus.ERRORING
         if is_listed or not has_been_tried or not (is_bound or self._scene.bus is None):
             return None
         # Older drivers' line does not say which card.
-        lines = (draft.memory.hearsay.get(fault_key(one, INIT_FAILED)) for one in (key, NODE))
+        lines = (transition.memory.hearsay.get(fault_key(one, INIT_FAILED)) for one in (key, NODE))
         line = next(filter(None, lines), None)
         if line is None and self._report.state is DriverState.REFUSING and stuck_since is not None:
-            line = next((one for one in draft.memory.hearsay.values() if one.subject == key), None)
-        standing = draft.faults.get(fault_key(key, INIT_FAILED))
+            line = next(
+                (one for one in transition.memory.hearsay.values() if one.subject == key), None
+            )
+        standing = transition.faults.get(fault_key(key, INIT_FAILED))
         if line or standing:
             return Absence(INIT_FAILED, Evidence(line.text if line else "it is still not listed"))
         if is_bound and stuck_since and presence.will_not_start_cards(self._report, self._vendor):
@@ -157,16 +159,16 @@ class _RollCall:
         """It is on the bus, and its siblings answer."""
         # A device that has not said where it is could be this one.
         all_placed = all(self._samples[one].device.pci for one in self.listed - self._up)
-        is_starting = self._vendor in self._draft.state.starting
+        is_starting = self._vendor in self._transition.state.starting
         if is_starting or not (self.sees and self._sight and all_placed):
             return None
-        name = _name(card) if card and self._draft.card_at(key) else f"the card at {key}"
+        name = _name(card) if card and self._transition.card_at(key) else f"the card at {key}"
         if not self._on_bus[key].is_bound:
             # A driver that unloads lets its cards go one by one. One that was never here may be
             # a display adapter, or a card that the driver is told to leave alone.
             text = f"{name} is on the PCI bus, with no driver bound to it"
             evidence = Evidence(text, guess=card is None)
-            return Absence(MISSING, evidence, raise_after=self._draft.policy.startup_grace)
+            return Absence(MISSING, evidence, raise_after=self._transition.policy.startup_grace)
         if key in self.listed:
             return None
         text = f"{name} is on the PCI bus, but the driver does not list it"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuward.health import rates, recovery
 from gpuward.health.lifecycle import has_been_repaired
 from gpuward.health.state import Baseline, LinkErrors, Scene, Watch
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.faults import fault_key
 from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
@@ -71,17 +71,17 @@ def _recovery_action(values: "array[float]", baseline: Baseline) -> float:
     return refusing if isnan(action) and not baseline.reports_recovery else action
 
 
-def learn(draft: Draft, key: str, sample: Sample) -> None:
+def learn(transition: Transition, key: str, sample: Sample) -> None:
     """Take in an answering device's cycle, if it is a new one."""
-    values, now = sample.values, draft.now.uptime
-    baseline = draft.memory.baselines.setdefault(key, Baseline())
-    last = draft.state.watches.get(key)
+    values, now = sample.values, transition.now.uptime
+    baseline = transition.memory.baselines.setdefault(key, Baseline())
+    last = transition.state.watches.get(key)
     if last and last.read_at == sample.read_at:
         return
     if last is None or values[ENERGY] < last.energy:  # It counts from the driver's start.
         last = Watch(now)
-    watch = draft.state.watches[key] = _next_watch(last, baseline, sample, now)
-    steady_links = watch.links & last.links if now >= draft.state.relinking_until else 0
+    watch = transition.state.watches[key] = _next_watch(last, baseline, sample, now)
+    steady_links = watch.links & last.links if now >= transition.state.relinking_until else 0
     has_links = values[MIG] != 1  # MIG takes the NVLinks down. Without it they train anew.
     clock = min(watch.busy_clock, last.busy_clock) if last.busy_clock > 0 else nan
     learnt = Baseline(
@@ -89,7 +89,7 @@ def learn(draft: Draft, key: str, sample: Sample) -> None:
         widest=max(baseline.widest, watch.width) if watch.width == last.width else baseline.widest,
         accepted_width=baseline.accepted_width,
         links_this_boot=baseline.links_this_boot | steady_links if has_links else 0,
-        uncorrected=_old_ecc_errors(draft, sample, baseline, last.uncorrected),
+        uncorrected=_old_ecc_errors(transition, sample, baseline, last.uncorrected),
         recovery_action=_steady(
             baseline.recovery_action, last.recovery_action, watch.recovery_action
         ),
@@ -102,15 +102,15 @@ def learn(draft: Draft, key: str, sample: Sample) -> None:
         busy_clock=clock if clock > CLEARLY_FASTER * baseline.busy_clock else baseline.busy_clock,
     )
     if learnt != baseline:
-        draft.memory.baselines[key] = learnt
+        transition.memory.baselines[key] = learnt
         if baseline.recovery_action and not learnt.recovery_action:
-            recovery.action_returned_to_none(draft, key, baseline.recovery_action)
+            recovery.action_returned_to_none(transition, key, baseline.recovery_action)
         if baseline.repair_pending and not learnt.repair_pending:
-            recovery.pending_repair_was_made(draft, key)
-    if draft.faults and watch.recovery_action == last.recovery_action == 0:
-        recovery.nothing_is_asked_for(draft, key)
+            recovery.pending_repair_was_made(transition, key)
+    if transition.faults and watch.recovery_action == last.recovery_action == 0:
+        recovery.nothing_is_asked_for(transition, key)
     if last.retired == watch.retired:
-        _note_retirements(draft, key, watch.retired)
+        _note_retirements(transition, key, watch.retired)
 
 
 def _steady(known: float, previous: float, present: float) -> float:
@@ -165,7 +165,7 @@ def _link_errors(last: LinkErrors, sample: Sample) -> LinkErrors:
 
 
 def _old_ecc_errors(
-    draft: Draft, sample: Sample, baseline: Baseline, previous: float
+    transition: Transition, sample: Sample, baseline: Baseline, previous: float
 ) -> float | None:
     """The errors that a fault stands for, or has. Those that were there at the start are news."""
     count, known = sample.values[UNCORRECTED], baseline.uncorrected
@@ -175,23 +175,23 @@ def _old_ecc_errors(
         return known
     if count > (known or 0):
         reason = ECC_REASONS[sample.device.vendor]
-        standing = draft.faults.get(fault_key(sample.device.key, reason))
+        standing = transition.faults.get(fault_key(sample.device.key, reason))
         # A fault that is only a guess must not hide a rise that is seen.
         covers_it = standing and (
-            known is None or standing.severity is draft.policy.catalogue[reason].severity
+            known is None or standing.severity is transition.policy.catalogue[reason].severity
         )
-        if standing and covers_it and not has_been_repaired(draft, standing):
+        if standing and covers_it and not has_been_repaired(transition, standing):
             return max(known or 0, min(count, previous))
     # A driver reload starts the count again.
     return known and min(known, max(count, previous))
 
 
-def _note_retirements(draft: Draft, key: str, count: float) -> None:
-    name = draft.memory.inventory[key].id
-    record = draft.memory.cards.get(name)
+def _note_retirements(transition: Transition, key: str, count: float) -> None:
+    name = transition.memory.inventory[key].id
+    record = transition.memory.cards.get(name)
     if record and (not record.retired or record.retired[-1][1] != count):
-        marks = (*record.retired, (draft.now.wall, count))[-RETIREMENTS_KEPT:]
-        draft.memory.cards[name] = replace(record, retired=marks)
+        marks = (*record.retired, (transition.now.wall, count))[-RETIREMENTS_KEPT:]
+        transition.memory.cards[name] = replace(record, retired=marks)
 
 
 def could_lead_to(sample: Sample | None, link: int, subject: str) -> bool:
@@ -204,25 +204,25 @@ def could_lead_to(sample: Sample | None, link: int, subject: str) -> bool:
     return not sample.values[FABRIC_STATE] > 0
 
 
-def note_unlinked(draft: Draft, scene: Scene) -> None:
+def note_unlinked(transition: Transition, scene: Scene) -> None:
     """A GPU that turns to MIG, or goes to a virtual machine, takes its peers' links down."""
-    before, bus = draft.memory.unlinked, scene.bus or {}
+    before, bus = transition.memory.unlinked, scene.bus or {}
     unlinked = set()
-    for key in draft.memory.inventory:
+    for key in transition.memory.inventory:
         sample = scene.samples.get(key)
         mig = sample.values[MIG] if sample and sample.up else nan
         if (key in bus and bus[key].is_handed_over) or mig == 1 or (isnan(mig) and key in before):
             unlinked.add(key)
         if sample and sample.up and isnan(mig) and not sample.device.mig_devices:
             unlinked.discard(key)
-    draft.memory.unlinked = frozenset(unlinked)
+    transition.memory.unlinked = frozenset(unlinked)
     for key in unlinked - before:
-        forget_links_to(draft, key, scene)
+        forget_links_to(transition, key, scene)
 
 
-def forget_links_to(draft: Draft, subject: str, scene: Scene | None = None) -> None:
+def forget_links_to(transition: Transition, subject: str, scene: Scene | None = None) -> None:
     """They are learnt again if they are still up a little later."""
-    baselines = draft.memory.baselines
+    baselines = transition.memory.baselines
     for key, baseline in list(baselines.items()):
         sample = scene.samples.get(key) if scene else None
         links = range(baseline.links.bit_length())
@@ -233,4 +233,4 @@ def forget_links_to(draft: Draft, subject: str, scene: Scene | None = None) -> N
                 links=baseline.links & ~lost,
                 links_this_boot=baseline.links_this_boot & ~lost,
             )
-            draft.state.relinking_until = draft.now.uptime + RELINK_SECONDS
+            transition.state.relinking_until = transition.now.uptime + RELINK_SECONDS

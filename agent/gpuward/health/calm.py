@@ -11,7 +11,7 @@ from gpuward.health import baselines, stragglers
 from gpuward.health.checks import DCU_SENSORS, HW_SLOWDOWN, SLOWDOWN_CAUSES, UNDER_LOAD
 from gpuward.health.coverage import JUDGED_BY
 from gpuward.health.state import Calm, HealthState, Scene
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.metrics import SLOTS
 from gpuward.model.moments import Moment
 from gpuward.model.vendors import Vendor
@@ -72,8 +72,8 @@ def pass_over(state: HealthState, scene: Scene, seen: object, now: Moment) -> He
     return None if stragglers.find(answering, known) else replace(state, watches=watches)
 
 
-def after_full_pass(before: HealthState, draft: Draft, seen: object) -> Calm:
-    state, memory, now = draft.state, draft.memory, draft.now.uptime
+def after_full_pass(before: HealthState, transition: Transition, seen: object) -> Calm:
+    state, memory, now = transition.state, transition.memory, transition.now.uptime
     is_waiting = (
         state.tracks
         or memory.deferred
@@ -81,7 +81,10 @@ def after_full_pass(before: HealthState, draft: Draft, seen: object) -> Calm:
         or memory.hearsay
         or memory.repeats
         or now < state.relinking_until
-        or any(fault.drill or fault.reason in stragglers.REASONS for fault in draft.faults.values())
+        or any(
+            fault.drill or fault.reason in stragglers.REASONS
+            for fault in transition.faults.values()
+        )
     )
     # What is learnt from two cycles has been learnt only if each device has had another.
     is_a_repeat = (
@@ -94,5 +97,5 @@ def after_full_pass(before: HealthState, draft: Draft, seen: object) -> Calm:
     )
     if is_waiting or not is_a_repeat or memory != before.memory:
         return Calm(seen, until=now)
-    is_timed = draft.faults or not state.counted
+    is_timed = transition.faults or not state.counted
     return Calm(seen, until=now + RECHECK_SECONDS if is_timed else float("inf"))

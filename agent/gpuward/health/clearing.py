@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpuward.health import incidents, inventory, lifecycle
+from gpuward.health import components, incidents, inventory, lifecycle
 from gpuward.health.baselines import ECC_REASONS
 from gpuward.health.lifecycle import INIT_FAILED, MISSING
 from gpuward.health.state import Baseline
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
 from gpuward.model.faults import NODE, Fault, fault_key
 
@@ -18,43 +18,54 @@ WIDTH_REASONS = ("pcie-width", "pcie-width-limited")
 ACCEPTED = (*ECC_REASONS.values(), *LINK_REASONS, *WIDTH_REASONS, MISSING)
 
 
-def clear(draft: Draft, reason: str | None, subject: str | None) -> None:
+def clear(transition: Transition, reason: str | None, subject: str | None) -> None:
     """What is still wrong is found again before its device counts as healthy."""
-    state = draft.state
-    for fault in list(draft.faults.values()):
+    state = transition.state
+    for fault in list(transition.faults.values()):
         if reason in (None, fault.reason) and subject in (None, fault.subject):
-            if not fault.drill:
-                _accept_present(draft, fault.subject, fault.reason)
-                incidents.note_clear(draft, fault)
-            lifecycle.clear(draft, fault, "cleared by an operator", by_operator=True)
-            state.vetted -= {fault.subject}
-            state.counted &= fault.subject in state.answering and fault.reason != MISSING
-    for key, signal in list(draft.memory.hearsay.items()):
+            _clear_fault(transition, fault)
+    for key, signal in list(transition.memory.hearsay.items()):
         is_meant = reason in (None, signal.name) and subject in (None, signal.subject)
         if is_meant and signal.name != INIT_FAILED:
-            del draft.memory.hearsay[key]
+            del transition.memory.hearsay[key]
     if reason in (None, MISSING) and subject in (None, NODE):
-        draft.memory.most_devices.clear()
+        transition.memory.most_devices.clear()
     # A card that was taken out need not have been called missing yet.
     for gone in [one for one in state.absent if subject in (None, one)]:
-        is_excused = reason in (None, MISSING) and _is_known_to_be_gone(draft, gone)
-        if is_excused and not any(one.subject == gone for one in draft.faults.values()):
-            uuid, now = draft.memory.inventory[gone].uuid, draft.now.wall
-            clearing = Clearing(gone, MISSING, now, draft.boot_id, uuid, by_operator=True)
-            lifecycle.remember_clearing(draft, clearing)
-            inventory.forget(draft, gone)
+        is_excused = reason in (None, MISSING) and _is_known_to_be_gone(transition, gone)
+        if is_excused and not any(one.subject == gone for one in transition.faults.values()):
+            uuid, now = transition.memory.inventory[gone].uuid, transition.now.wall
+            clearing = Clearing(gone, MISSING, now, transition.boot_id, uuid, by_operator=True)
+            lifecycle.remember_clearing(transition, clearing)
+            inventory.forget(transition, gone)
 
 
-def _is_known_to_be_gone(draft: Draft, subject: str) -> bool:
-    return subject in draft.state.missing or fault_key(subject, MISSING) in draft.state.tracks
+def _clear_fault(transition: Transition, fault: Fault) -> None:
+    state = transition.state
+    if not (fault.drill or fault.component):
+        _accept_present(transition, fault.subject, fault.reason)
+        incidents.note_clear(transition, fault)
+    lifecycle.clear(transition, fault, "cleared by an operator", by_operator=True)
+    if fault.component:
+        components.suspect_until_next_report(transition, fault)
+    else:
+        state.vetted -= {fault.subject}
+        state.counted &= fault.subject in state.answering and fault.reason != MISSING
 
 
-def _accept_present(draft: Draft, subject: str, reason: str) -> None:
-    baseline = draft.memory.baselines.get(subject, Baseline())
-    watch = draft.state.watches.get(subject)
+def _is_known_to_be_gone(transition: Transition, subject: str) -> bool:
+    return (
+        subject in transition.state.missing
+        or fault_key(subject, MISSING) in transition.state.tracks
+    )
+
+
+def _accept_present(transition: Transition, subject: str, reason: str) -> None:
+    baseline = transition.memory.baselines.get(subject, Baseline())
+    watch = transition.state.watches.get(subject)
     if reason == MISSING:
-        if not draft.state.answering.get(subject):
-            inventory.forget(draft, subject)
+        if not transition.state.answering.get(subject):
+            inventory.forget(transition, subject)
         return
     if reason in LINK_REASONS:
         baseline = replace(baseline, links=0, links_this_boot=0)
@@ -66,33 +77,33 @@ def _accept_present(draft: Draft, subject: str, reason: str) -> None:
         baseline = replace(baseline, uncorrected=watch.uncorrected)
     else:
         return
-    draft.memory.baselines[subject] = baseline
+    transition.memory.baselines[subject] = baseline
 
 
-def take_up(draft: Draft, clearings: Iterable[Clearing]) -> None:
+def take_up(transition: Transition, clearings: Iterable[Clearing]) -> None:
     """Clear again, with no event, what an earlier run cleared but could not save."""
-    memory = draft.memory
+    memory = transition.memory
     for clearing in clearings:
         key = fault_key(clearing.subject, clearing.reason)
-        fault = next((one for one in draft.faults.values() if _is_of(clearing, one)), None)
+        fault = next((one for one in transition.faults.values() if _is_of(clearing, one)), None)
         is_known = memory.clearings.get(clearing.key) == clearing
-        if is_known or (fault and _is_newer(draft, fault, clearing)):
+        if is_known or (fault and _is_newer(transition, fault, clearing)):
             continue
-        is_of_this_boot = clearing.boot_id == draft.boot_id
+        is_of_this_boot = clearing.boot_id == transition.boot_id
         if clearing.by_operator:
-            _accept_present(draft, clearing.subject, clearing.reason)
+            _accept_present(transition, clearing.subject, clearing.reason)
         if is_of_this_boot and clearing.uncorrected is not None:
             baseline = memory.baselines.get(clearing.subject, Baseline())
             memory.baselines[clearing.subject] = replace(baseline, uncorrected=clearing.uncorrected)
-        if fault and fault.key in draft.state.raised:
-            lifecycle.clear(draft, fault, "it had been cleared before the agent restarted")
+        if fault and fault.key in transition.state.raised:
+            lifecycle.clear(transition, fault, "it had been cleared before the agent restarted")
         elif fault:
-            lifecycle.remove(draft, fault)
+            lifecycle.remove(transition, fault)
         if is_of_this_boot and clearing.place:
-            draft.state.dismissed[key] = clearing.place
-            if (line := memory.hearsay.get(key)) and is_dismissed(draft, key, line.place):
+            transition.state.dismissed[key] = clearing.place
+            if (line := memory.hearsay.get(key)) and is_dismissed(transition, key, line.place):
                 del memory.hearsay[key]
-        lifecycle.remember_clearing(draft, clearing)
+        lifecycle.remember_clearing(transition, clearing)
 
 
 def _is_of(clearing: Clearing, fault: Fault) -> bool:
@@ -104,20 +115,20 @@ def _is_of(clearing: Clearing, fault: Fault) -> bool:
     return fault.subject == clearing.subject
 
 
-def _is_newer(draft: Draft, fault: Fault, clearing: Clearing) -> bool:
+def _is_newer(transition: Transition, fault: Fault, clearing: Clearing) -> bool:
     """Is it a new occurrence, and not the cleared one found again?"""
-    if fault.key not in draft.state.raised:
+    if fault.key not in transition.state.raised:
         return fault.since > clearing.since
-    if clearing.boot_id != draft.boot_id:
+    if clearing.boot_id != transition.boot_id:
         return True
-    place = draft.state.raised[fault.key]
+    place = transition.state.raised[fault.key]
     if place is None:
         return not (clearing.by_operator and fault.reason in ACCEPTED)
     return not _is_up_to(place, clearing.place)
 
 
-def is_dismissed(draft: Draft, key: str, place: tuple[int, int] | None) -> bool:
-    return _is_up_to(place, draft.state.dismissed.get(key))
+def is_dismissed(transition: Transition, key: str, place: tuple[int, int] | None) -> bool:
+    return _is_up_to(place, transition.state.dismissed.get(key))
 
 
 def _is_up_to(place: tuple[int, int] | None, last: tuple[int, int] | None) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuward.health import clearing, identity, incidents, inventory, lifecycle
 from gpuward.health.lifecycle import MISSING
 from gpuward.health.state import Baseline, Memory
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard, NodeRecord
 from gpuward.model.devices import address_of
 from gpuward.model.faults import (
@@ -46,9 +46,9 @@ def record_for_node(memory: Memory, checked: Validation, *, unsaved: bool) -> No
     )
 
 
-def recall(draft: Draft, faults: list[Fault], record: NodeRecord, *, again: bool) -> None:
+def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, again: bool) -> None:
     """Take up what is on the Node, unless the state file is known to have it all."""
-    memory = draft.memory
+    memory = transition.memory
     ours = {card.uuid for card in memory.inventory.values()}
     theirs = {one.uuid for one in record.cards} | {fault.uuid for fault in faults}
     is_a_clone = bool(theirs - {""}) and not (ours & theirs) - {""}
@@ -56,7 +56,7 @@ def recall(draft: Draft, faults: list[Fault], record: NodeRecord, *, again: bool
         return
     memory.recalled = True
     if record.unsaved:
-        _drop_cards_that_have_left(draft, record)
+        _drop_cards_that_have_left(transition, record)
     cleared = memory.clearings
     cards = [
         replace(card, machine=ON_THE_NODE)
@@ -64,7 +64,7 @@ def recall(draft: Draft, faults: list[Fault], record: NodeRecord, *, again: bool
         if fault_key(card.uuid or card.slot, MISSING) not in cleared
     ]
     memory.inventory = identity.merge(memory.inventory, cards)
-    _recall_links(draft, record)
+    _recall_links(transition, record)
     if is_a_clone:
         memory.identified = False
     news = [
@@ -73,13 +73,13 @@ def recall(draft: Draft, faults: list[Fault], record: NodeRecord, *, again: bool
         if (known := cleared.get(fault_key(fault.uuid or fault.subject, fault.reason))) is None
         or fault.since > known.since
     ]
-    take_up(draft, news, counted=False)
-    clearing.take_up(draft, record.clearings)
+    take_up(transition, news, counted=False)
+    clearing.take_up(transition, record.clearings)
 
 
-def _recall_links(draft: Draft, record: NodeRecord) -> None:
+def _recall_links(transition: Transition, record: NodeRecord) -> None:
     """Without them a link that is down would look as if it had never been up."""
-    memory = draft.memory
+    memory = transition.memory
     for card in record.cards:
         known, baseline = (
             memory.inventory.get(card.slot),
@@ -91,43 +91,45 @@ def _recall_links(draft: Draft, record: NodeRecord) -> None:
     memory.unlinked = frozenset(record.unlinked) if record.cards else memory.unlinked
 
 
-def _drop_cards_that_have_left(draft: Draft, record: NodeRecord) -> None:
+def _drop_cards_that_have_left(transition: Transition, record: NodeRecord) -> None:
     """The state file is older than the Node's record, and its cards may have left their slots."""
     kept = {(card.id, card.slot) for card in record.cards}
-    for subject, card in list(draft.memory.inventory.items()):
-        if (card.id, card.slot) not in kept and not draft.state.answering.get(subject):
-            inventory.forget(draft, subject)
-            for fault in [one for one in draft.faults.values() if one.subject == subject]:
-                if fault.key not in draft.state.raised:
-                    lifecycle.remove(draft, fault)
+    for subject, card in list(transition.memory.inventory.items()):
+        if (card.id, card.slot) not in kept and not transition.state.answering.get(subject):
+            inventory.forget(transition, subject)
+            for fault in [one for one in transition.faults.values() if one.subject == subject]:
+                if fault.key not in transition.state.raised:
+                    lifecycle.remove(transition, fault)
 
 
-def take_up(draft: Draft, faults: Iterable[Fault], *, counted: bool) -> None:
+def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -> None:
     """Let faults that have no open incident stand, each with the card that it names."""
     adopted = []
     for fault in faults:
-        fault = _with_its_card(draft, fault if fault.incident else _as_of_today(draft, fault))
-        standing = draft.faults.get(fault.key)
+        fault = _with_its_card(
+            transition, fault if fault.incident else _as_of_today(transition, fault)
+        )
+        standing = transition.faults.get(fault.key)
         if fault.severity is Severity.NOTICE:
-            draft.faults.setdefault(fault.key, fault)
+            transition.faults.setdefault(fault.key, fault)
         elif standing is None or rank(standing.severity) < rank(fault.severity):
             adopted.append(fault)
-        elif _is_read_again(draft, standing, fault):
-            incidents.withdraw(draft, draft.faults.pop(fault.key))
+        elif _is_read_again(transition, standing, fault):
+            incidents.withdraw(transition, transition.faults.pop(fault.key))
             adopted.append(fault)
-    for fault in incidents.adopt(draft, adopted, counted=counted):
-        lifecycle.put(draft, fault)
+    for fault in incidents.adopt(transition, adopted, counted=counted):
+        lifecycle.put(transition, fault)
 
 
-def _is_read_again(draft: Draft, standing: Fault, earlier: Fault) -> bool:
+def _is_read_again(transition: Transition, standing: Fault, earlier: Fault) -> bool:
     """This run found it before it knew that the last one had."""
     is_the_same = earlier.boot_id == standing.boot_id and earlier.gravity >= standing.gravity
-    return is_the_same and standing.key in draft.state.raised
+    return is_the_same and standing.key in transition.state.raised
 
 
-def _as_of_today(draft: Draft, fault: Fault) -> Fault:
+def _as_of_today(transition: Transition, fault: Fault) -> Fault:
     """Before there were incidents, a card could be condemned for a sibling's failure."""
-    entry = draft.policy.catalogue[fault.reason]
+    entry = transition.policy.catalogue[fault.reason]
     asked_for_a_reboot = fault.reason == "xid-154" and fault.scope is Scope.NODE
     origin = Origin.NODE if asked_for_a_reboot or fault.subject == NODE else entry.origin
     if origin is Origin.NODE and fault.action is Action.REPLACE is not entry.action:
@@ -135,16 +137,16 @@ def _as_of_today(draft: Draft, fault: Fault) -> Fault:
     return replace(fault, origin=origin)
 
 
-def _with_its_card(draft: Draft, fault: Fault) -> Fault:
+def _with_its_card(transition: Transition, fault: Fault) -> Fault:
     """A fault may be all that is known of its card."""
-    memory = draft.memory
+    memory = transition.memory
     if not identity.own_uuid(fault.uuid, memory.shared_uuids):
         return replace(fault, uuid="")
     vendor = fault.vendor or (Vendor.HYGON if fault.uuid.startswith("DCU") else Vendor.NVIDIA)
     card = KnownCard(vendor, address_of(fault.subject), fault.uuid, fault.serial)
     memory.inventory = cards = identity.merge(memory.inventory, [card])
     subject = next(key for key, known in cards.items() if known.uuid == fault.uuid)
-    is_news = not cards[subject].boot_id or fault.boot_id == draft.boot_id
+    is_news = not cards[subject].boot_id or fault.boot_id == transition.boot_id
     if is_news and fault.reason != MISSING:
         cards[subject] = replace(cards[subject], boot_id=fault.boot_id)
     return replace(fault, subject=subject, vendor=vendor)

@@ -11,7 +11,7 @@ import zlib
 from msgspec.structs import replace
 
 from gpuward.health.state import CardRecord, Case
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.cards import Repair
 from gpuward.model.faults import Action, Fault, Incident, Origin, Scope, Severity, rank
 
@@ -23,112 +23,118 @@ COMMON_FALL_CARDS, COMMON_FALL_SECONDS = 3, 10.0
 FALLEN = "device-lost"
 
 
-def assign(draft: Draft, fault: Fault) -> Fault:
+def assign(transition: Transition, fault: Fault) -> Fault:
     """File a fault that is about to be raised, and return it with its incident."""
-    fault = _file(draft, _with_those_that_fell(draft, fault))
-    _recharge(draft, fault)
-    return _condemned(draft, fault)
+    fault = _file(transition, _with_those_that_fell(transition, fault))
+    _recharge(transition, fault)
+    return _condemned(transition, fault)
 
 
-def _way(draft: Draft, reason: str) -> str:
-    return draft.policy.catalogue[reason].like or reason
+def _way(transition: Transition, reason: str) -> str:
+    return transition.policy.catalogue[reason].like or reason
 
 
-def _with_those_that_fell(draft: Draft, fault: Fault) -> Fault:
+def _with_those_that_fell(transition: Transition, fault: Fault) -> Fault:
     """Several cards that fall off the bus together are one incident, and no card's fault."""
     fallen = [
         one
-        for one in (*draft.faults.values(), fault)
-        if _way(draft, one.reason) == FALLEN
-        and not one.drill
-        and one.boot_id == draft.boot_id
+        for one in (*transition.faults.values(), fault)
+        if _way(transition, one.reason) == FALLEN
+        and not (one.drill or one.component)
+        and one.boot_id == transition.boot_id
         and abs(one.since - fault.since) < COMMON_FALL_SECONDS
     ]
     if fault not in fallen or len({one.subject for one in fallen}) < COMMON_FALL_CARDS:
         return fault
-    cases = draft.memory.cases
+    cases = transition.memory.cases
     first, *others = dict.fromkeys(one.incident for one in fallen if one.incident)
-    for member in [one for one in draft.faults.values() if one.incident in others]:
-        draft.faults[member.key] = replace(member, incident=first)
-        withdraw(draft, member)
+    for member in [one for one in transition.faults.values() if one.incident in others]:
+        transition.faults[member.key] = replace(member, incident=first)
+        withdraw(transition, member)
     cases[first] = replace(cases[first], is_common=True)
     return replace(fault, incident=first)
 
 
-def adopt(draft: Draft, faults: list[Fault], *, counted: bool) -> list[Fault]:
+def adopt(transition: Transition, faults: list[Fault], *, counted: bool) -> list[Fault]:
     """File faults that an earlier run raised. `counted`: their cards' records have them."""
-    cases, filed = draft.memory.cases, []
+    cases, filed = transition.memory.cases, []
     for fault in faults:
-        draft.faults[fault.key] = fault = _file(draft, fault)
-        _recharge(draft, fault, counts=not counted)
+        transition.faults[fault.key] = fault = _file(transition, fault)
+        _recharge(transition, fault, counts=not counted)
         filed.append(fault)
     for fault in filed:  # They were filed together just now, but are no recent news.
         cases[fault.incident] = replace(cases[fault.incident], latest=-SYMPTOM_SECONDS)
     return filed
 
 
-def withdraw(draft: Draft, fault: Fault) -> None:
+def withdraw(transition: Transition, fault: Fault) -> None:
     """It no longer stands, and turns out to have been no news."""
-    cases, cards = draft.memory.cases, draft.memory.cards
-    if fault.incident not in cases or _members(draft, fault.incident):
+    cases, cards = transition.memory.cases, transition.memory.cards
+    if fault.incident not in cases or _members(transition, fault.incident):
         return
     if record := cards.get(name := cases.pop(fault.incident).charged):
         cards[name] = replace(record, failures=max(record.failures - 1, 0))
 
 
-def _file(draft: Draft, fault: Fault) -> Fault:
-    name = fault.incident or _case_for(draft, fault) or _new_name(draft, fault)
+def _file(transition: Transition, fault: Fault) -> Fault:
+    name = fault.incident or _case_for(transition, fault) or _new_name(transition, fault)
     fault = replace(fault, incident=name)
-    case = draft.memory.cases.get(name) or Case(fault, fault.since, draft.boot_id, 0)
-    new, old = _telling(draft, fault), _telling(draft, case.cause)
+    case = transition.memory.cases.get(name) or Case(fault, fault.since, transition.boot_id, 0)
+    new, old = _telling(transition, fault), _telling(transition, case.cause)
     names_it = new <= old if fault.key == case.cause.key else new < old
-    draft.memory.cases[name] = replace(
+    transition.memory.cases[name] = replace(
         case,
         cause=fault if names_it else case.cause,
-        boot_id=draft.boot_id,
-        latest=draft.now.uptime,
+        boot_id=transition.boot_id,
+        latest=transition.now.uptime,
         only_cleared=False,
     )
     return fault
 
 
-def _new_name(draft: Draft, fault: Fault) -> str:
-    digest = zlib.crc32(f"{fault.boot_id} {fault.key} {draft.now.uptime}".encode())
+def _new_name(transition: Transition, fault: Fault) -> str:
+    digest = zlib.crc32(f"{fault.boot_id} {fault.key} {transition.now.uptime}".encode())
     return f"{int(fault.since):x}-{digest:08x}"
 
 
-def _telling(draft: Draft, fault: Fault) -> tuple[bool, int, bool, bool]:
+def _telling(transition: Transition, fault: Fault) -> tuple[bool, int, bool, bool]:
     """The least of these names an incident. Of equals, the first does."""
-    entry = draft.policy.catalogue[fault.reason]
-    is_on_a_card = fault.subject in draft.memory.inventory or fault.subject in draft.state.vendors
+    entry = transition.policy.catalogue[fault.reason]
+    is_on_a_card = (
+        fault.subject in transition.memory.inventory or fault.subject in transition.state.vendors
+    )
     return fault.severity is not Severity.FAILED, rank(fault.origin), entry.symptom, is_on_a_card
 
 
-def _members(draft: Draft, name: str) -> list[Fault]:
-    return [fault for fault in draft.faults.values() if fault.incident == name]
+def _members(transition: Transition, name: str) -> list[Fault]:
+    return [fault for fault in transition.faults.values() if fault.incident == name]
 
 
-def _case_for(draft: Draft, fault: Fault) -> str | None:
+def _case_for(transition: Transition, fault: Fault) -> str | None:
     """The newest that explains it, and of those one of its own card first."""
-    cases = draft.memory.cases
-    fitting = [name for name in cases if _takes(draft, name, fault)]
-    if not draft.memory.identified:  # Those of an earlier boot may be another machine's.
-        fitting = [name for name in fitting if cases[name].boot_id == draft.boot_id] or fitting
+    cases = transition.memory.cases
+    fitting = [name for name in cases if _takes(transition, name, fault)]
+    if not transition.memory.identified:  # Those of an earlier boot may be another machine's.
+        fitting = [name for name in fitting if cases[name].boot_id == transition.boot_id] or fitting
     own = [name for name in fitting if cases[name].cause.subject == fault.subject]
     return next(reversed(own or fitting), None)
 
 
-def _takes(draft: Draft, name: str, fault: Fault) -> bool:
-    case = draft.memory.cases[name]
+def _takes(transition: Transition, name: str, fault: Fault) -> bool:
+    case = transition.memory.cases[name]
     cause = case.cause
     if fault.drill or cause.drill or (case.mended and fault.severity is Severity.FAILED):
         return False
-    if case.is_common and _way(draft, fault.reason) == FALLEN:
+    if fault.component or cause.component:  # Nothing here knows what a component is wired to.
+        return fault.subject == cause.subject
+    if case.is_common and _way(transition, fault.reason) == FALLEN:
         return True
     if fault.origin is cause.origin is Origin.CARD and fault.subject != cause.subject:
         return False
-    is_recent = case.boot_id == draft.boot_id and draft.now.uptime - case.latest < SYMPTOM_SECONDS
-    return any(_are_related(old, fault, is_recent) for old in (cause, *_members(draft, name)))
+    is_recent = (
+        case.boot_id == transition.boot_id and transition.now.uptime - case.latest < SYMPTOM_SECONDS
+    )
+    return any(_are_related(old, fault, is_recent) for old in (cause, *_members(transition, name)))
 
 
 def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:
@@ -151,29 +157,29 @@ def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:
     return is_recent or spreads
 
 
-def _recharge(draft: Draft, fault: Fault, *, counts: bool = True) -> None:
+def _recharge(transition: Transition, fault: Fault, *, counts: bool = True) -> None:
     """Move its incident to the record of the card that now seems to have caused it, if any."""
     name = fault.incident
-    case, cards = draft.memory.cases[name], draft.memory.cards
-    members = [*_members(draft, name), fault]
-    culprit = "" if case.is_common else _culprit(draft, case.cause, members)
+    case, cards = transition.memory.cases[name], transition.memory.cards
+    members = [*_members(transition, name), fault]
+    culprit = "" if case.is_common else _culprit(transition, case.cause, members)
     if case.mended or culprit == case.charged:
         return
-    draft.memory.cases[name] = replace(case, charged=culprit)
+    transition.memory.cases[name] = replace(case, charged=culprit)
     for card, change in ((case.charged, -1), (culprit, 1)):
         if card and counts:
             record = cards.get(card, CardRecord())
             cards[card] = replace(record, failures=max(record.failures + change, 0))
 
 
-def _culprit(draft: Draft, cause: Fault, members: list[Fault]) -> str:
+def _culprit(transition: Transition, cause: Fault, members: list[Fault]) -> str:
     if not _counts_against_card(cause):
         return ""
     showing = {one.subject for one in members if _counts_against_card(one)} | {cause.subject}
     if cause.origin is Origin.SHARED and len(showing) > 1:
         return ""
-    card = draft.card_at(cause.subject)
-    if card is None or (card.uuid and cause.boot_id != draft.boot_id):
+    card = transition.card_at(cause.subject)
+    if card is None or (card.uuid and cause.boot_id != transition.boot_id):
         return cause.uuid  # Whichever card is in its slot now may be another.
     return cause.uuid or card.id
 
@@ -184,90 +190,100 @@ def _counts_against_card(fault: Fault) -> bool:
         fault.severity is Severity.FAILED
         and fault.origin is not Origin.NODE
         and fault.action is not Action.INSPECT
-        and not fault.drill
+        and not (fault.drill or fault.component)
     )
 
 
-def reconsider(draft: Draft, fault: Fault) -> Fault:
+def reconsider(transition: Transition, fault: Fault) -> Fault:
     """For a standing fault whose card has only now become known."""
-    if fault.incident not in draft.memory.cases:
+    if fault.incident not in transition.memory.cases:
         return fault
-    _recharge(draft, fault)
-    return _condemned(draft, fault)
+    _recharge(transition, fault)
+    return _condemned(transition, fault)
 
 
-def _condemned(draft: Draft, fault: Fault) -> Fault:
+def _condemned(transition: Transition, fault: Fault) -> Fault:
     """Give up on a card that fails the same way after repairs."""
-    case = draft.memory.cases[fault.incident]
+    case = transition.memory.cases[fault.incident]
     is_its_own = case.charged and fault.subject == case.cause.subject
     if not (is_its_own and _counts_against_card(fault)) or fault.action is Action.REPLACE:
         return fault
-    recent, way = _recent_repairs(draft, case.charged), _way(draft, fault.reason)
-    repairs = [repair for repair in recent if _way(draft, repair.reason) == way]
+    recent, way = _recent_repairs(transition, case.charged), _way(transition, fault.reason)
+    repairs = [repair for repair in recent if _way(transition, repair.reason) == way]
     if len(repairs) < REPAIRS_BEFORE_REPLACING:
         return fault
     summary = f"{fault.summary}, again after {len(repairs)} repairs in 30 days"
     return replace(fault, action=Action.REPLACE, clears=(), summary=summary)
 
 
-def _recent_repairs(draft: Draft, card: str) -> list[Repair]:
-    repairs = draft.memory.cards.get(card, CardRecord()).repairs
-    return [repair for repair in repairs if draft.now.wall - repair.at < REPAIR_MEMORY]
+def _recent_repairs(transition: Transition, card: str) -> list[Repair]:
+    repairs = transition.memory.cards.get(card, CardRecord()).repairs
+    return [repair for repair in repairs if transition.now.wall - repair.at < REPAIR_MEMORY]
 
 
-def note_clear(draft: Draft, fault: Fault) -> None:
+def note_clear(transition: Transition, fault: Fault) -> None:
     """A card that has answered all along has not been reset: our open handle would block that."""
-    case, watch = draft.memory.cases.get(fault.incident), draft.state.watches.get(fault.subject)
+    case, watch = (
+        transition.memory.cases.get(fault.incident),
+        transition.state.watches.get(fault.subject),
+    )
     if case and case.cause.subject == fault.subject:
-        was_watched = watch and case.boot_id == draft.boot_id and watch.since <= case.latest
-        draft.memory.cases[fault.incident] = replace(case, only_cleared=bool(was_watched))
+        was_watched = watch and case.boot_id == transition.boot_id and watch.since <= case.latest
+        transition.memory.cases[fault.incident] = replace(case, only_cleared=bool(was_watched))
 
 
-def note_repair(draft: Draft, case: Case) -> None:
+def note_repair(transition: Transition, case: Case) -> None:
     if case.charged and not (case.mended or case.only_cleared):
-        repairs = (*_recent_repairs(draft, case.charged), Repair(case.cause.reason, draft.now.wall))
-        record = draft.memory.cards.get(case.charged, CardRecord())
-        draft.memory.cards[case.charged] = replace(record, repairs=repairs)
+        repairs = (
+            *_recent_repairs(transition, case.charged),
+            Repair(case.cause.reason, transition.now.wall),
+        )
+        record = transition.memory.cards.get(case.charged, CardRecord())
+        transition.memory.cards[case.charged] = replace(record, repairs=repairs)
 
 
-def close_mended(draft: Draft) -> None:
+def close_mended(transition: Transition, *, of_components: bool = False) -> None:
     """End the cases whose faults have cleared, once their card has passed."""
-    cases = draft.memory.cases
+    cases = transition.memory.cases
     for name, case in list(cases.items()):
-        members, subject = _members(draft, name), case.cause.subject
+        if of_components and not case.cause.component:
+            continue
+        members, subject = _members(transition, name), case.cause.subject
         if any(one.severity is Severity.FAILED or one.key == case.cause.key for one in members):
             continue
-        can_pass = draft.is_real(subject) and not case.cause.drill
-        if can_pass and not (draft.has_passed(subject) and _is_vetted(draft, subject)):
+        can_pass = transition.is_real(subject) and not (case.cause.drill or case.cause.component)
+        if can_pass and not (transition.has_passed(subject) and _is_vetted(transition, subject)):
             continue
         if can_pass:
-            note_repair(draft, case)
+            note_repair(transition, case)
         if members:
-            cause = min(members, key=lambda fault: _telling(draft, fault))
+            cause = min(members, key=lambda fault: _telling(transition, fault))
             has_failed = case.mended or case.cause.severity is Severity.FAILED
             cases[name] = replace(case, cause=cause, mended=has_failed)
         else:
             del cases[name]
 
 
-def drop_earlier_cases(draft: Draft) -> None:
+def drop_earlier_cases(transition: Transition) -> None:
     """Those of another machine, which would take this one's faults for their symptoms."""
-    for name, case in list(draft.memory.cases.items()):
-        if case.boot_id != draft.boot_id and not _members(draft, name):
-            del draft.memory.cases[name]
+    for name, case in list(transition.memory.cases.items()):
+        if case.boot_id != transition.boot_id and not _members(transition, name):
+            del transition.memory.cases[name]
 
 
-def _is_vetted(draft: Draft, subject: str) -> bool:
-    return subject in draft.state.vetted or subject not in draft.state.answering
+def _is_vetted(transition: Transition, subject: str) -> bool:
+    return subject in transition.state.vetted or subject not in transition.state.answering
 
 
-def standing(draft: Draft) -> dict[str, Incident]:
+def standing(transition: Transition) -> dict[str, Incident]:
     """By id, the gravest first."""
     members: dict[str, list[Fault]] = {}
-    for fault in draft.faults.values():
+    for fault in transition.faults.values():
         if fault.incident:
             members.setdefault(fault.incident, []).append(fault)
-    found = [_incident(name, draft.memory.cases[name], faults) for name, faults in members.items()]
+    found = [
+        _incident(name, transition.memory.cases[name], faults) for name, faults in members.items()
+    ]
     found.sort(key=lambda one: (-rank(one.severity), one.drill, -rank(one.action)))
     return {one.id: one for one in found}
 

@@ -6,7 +6,7 @@ from gpuward.health import baselines, identity, incidents, lifecycle
 from gpuward.health.identity import Census, Fate
 from gpuward.health.lifecycle import MISSING
 from gpuward.health.state import CardRecord, Scene
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import address_of
 from gpuward.model.faults import Fault, Origin, Severity
@@ -19,8 +19,8 @@ _WHY_GONE = {
 MOST_RECORDS = 256
 
 
-def update(draft: Draft, scene: Scene) -> None:
-    state, memory = draft.state, draft.memory
+def update(transition: Transition, scene: Scene) -> None:
+    state, memory = transition.state, transition.memory
     census, before = identity.take_census(memory, scene), memory.inventory
     state.settled, memory.shared_uuids = census.settled, census.shared_uuids
     state.absent = frozenset(
@@ -35,23 +35,23 @@ def update(draft: Draft, scene: Scene) -> None:
         memory.identified = census.identified
     if census.inventory != before:
         memory.inventory = census.inventory
-        _follow_cards(draft, census, before)
-        _keep_records(draft)
+        _follow_cards(transition, census, before)
+        _keep_records(transition)
     for key, function in (scene.bus or {}).items():
         if function.is_handed_over:
-            _admit(draft, scene, key)
-    if draft.faults:
-        _name_cards(draft, scene)
+            _admit(transition, scene, key)
+    if transition.faults:
+        _name_cards(transition, scene)
 
 
-def _follow_cards(draft: Draft, census: Census, before: dict[str, KnownCard]) -> None:
-    memory, watches = draft.memory, draft.state.watches
+def _follow_cards(transition: Transition, census: Census, before: dict[str, KnownCard]) -> None:
+    memory, watches = transition.memory, transition.state.watches
     for subject in census.fates:
         if census.subjects.get(subject) != subject:
             watches.pop(subject, None)
             memory.baselines.pop(subject, None)  # Its links and lanes were those of its old slot.
             if census.fates[subject] is Fate.MOVED:
-                baselines.forget_links_to(draft, subject)
+                baselines.forget_links_to(transition, subject)
                 watches.pop(census.subjects[subject], None)
     is_another_machine = Fate.FOREIGN in census.fates.values() and not (
         {Fate.SAME, Fate.MOVED} & {census.fates[key] for key in before if not before[key].is_new}
@@ -60,52 +60,52 @@ def _follow_cards(draft: Draft, census: Census, before: dict[str, KnownCard]) ->
     if is_another_machine or (census.identified and memory.cards and not has_records):
         memory.most_devices.clear()
     moves: list[tuple[Fault, str]] = []
-    for fault in list(draft.faults.values()):
+    for fault in list(transition.faults.values()):
         fate = census.fates.get(fault.subject)
         if fate is None:
-            if is_another_machine and fault.boot_id != draft.boot_id:
-                lifecycle.clear(draft, fault, _WHY_GONE[Fate.FOREIGN])
-        elif fault.drill or _is_of_its_slot(draft, fault, before[fault.subject]):
+            if is_another_machine and fault.boot_id != transition.boot_id:
+                lifecycle.clear(transition, fault, _WHY_GONE[Fate.FOREIGN])
+        elif fault.drill or _is_of_its_slot(transition, fault, before[fault.subject]):
             if census.subjects.get(fault.subject) != fault.subject:
-                _update(draft, fault, replace(fault, uuid="", serial=""))
+                _update(transition, fault, replace(fault, uuid="", serial=""))
         elif fate in _WHY_GONE:
-            lifecycle.clear(draft, fault, _WHY_GONE[fate])
+            lifecycle.clear(transition, fault, _WHY_GONE[fate])
         elif census.subjects[fault.subject] != fault.subject:
             moves.append((fault, census.subjects[fault.subject]))
-    _move(draft, moves)
-    _follow_cases(draft, census)
+    _move(transition, moves)
+    _follow_cases(transition, census)
     if is_another_machine:
-        incidents.drop_earlier_cases(draft)
+        incidents.drop_earlier_cases(transition)
 
 
-def _is_of_its_slot(draft: Draft, fault: Fault, card: KnownCard) -> bool:
+def _is_of_its_slot(transition: Transition, fault: Fault, card: KnownCard) -> bool:
     """It was raised in this boot, on a slot whose card from an earlier one has not answered."""
-    return fault.boot_id == draft.boot_id != card.boot_id and fault.reason != MISSING
+    return fault.boot_id == transition.boot_id != card.boot_id and fault.reason != MISSING
 
 
-def _move(draft: Draft, moves: list[tuple[Fault, str]]) -> None:
+def _move(transition: Transition, moves: list[tuple[Fault, str]]) -> None:
     """All at once, since two cards may have changed places."""
     for fault, _ in moves:
-        lifecycle.remove(draft, fault)
+        lifecycle.remove(transition, fault)
     for fault, subject in moves:
         moved = replace(fault, subject=subject)
-        twin = draft.faults.get(moved.key)
+        twin = transition.faults.get(moved.key)
         if twin is None or moved.gravity > twin.gravity:
-            _update(draft, fault, moved)
+            _update(transition, fault, moved)
 
 
-def _update(draft: Draft, old: Fault, new: Fault) -> None:
-    case = draft.memory.cases.get(new.incident)
+def _update(transition: Transition, old: Fault, new: Fault) -> None:
+    case = transition.memory.cases.get(new.incident)
     if case and case.cause.key == old.key and case.cause.since == old.since:
-        draft.memory.cases[new.incident] = replace(case, cause=new)
-    lifecycle.put(draft, new)
+        transition.memory.cases[new.incident] = replace(case, cause=new)
+    lifecycle.put(transition, new)
 
 
-def _follow_cases(draft: Draft, census: Census) -> None:
+def _follow_cases(transition: Transition, census: Census) -> None:
     """Those whose cause has cleared, and that only wait for their card to pass."""
-    cases = draft.memory.cases
+    cases = transition.memory.cases
     for name, case in list(cases.items()):
-        members = [fault for fault in draft.faults.values() if fault.incident == name]
+        members = [fault for fault in transition.faults.values() if fault.incident == name]
         subject = case.cause.subject
         if subject not in census.fates or any(one.key == case.cause.key for one in members):
             continue
@@ -117,7 +117,7 @@ def _follow_cases(draft: Draft, census: Census) -> None:
             del cases[name]
 
 
-def _name_cards(draft: Draft, scene: Scene) -> None:
+def _name_cards(transition: Transition, scene: Scene) -> None:
     """A fault can be raised before its card has said who it is, or even where."""
     by_index = {
         f"{sample.device.vendor}-{sample.device.index}": key
@@ -126,47 +126,47 @@ def _name_cards(draft: Draft, scene: Scene) -> None:
     }
     moves = [
         (fault, by_index[fault.subject])
-        for fault in draft.faults.values()
-        if fault.boot_id == draft.boot_id
+        for fault in transition.faults.values()
+        if fault.boot_id == transition.boot_id
         and not fault.uuid
         and by_index.get(fault.subject, fault.subject) != fault.subject
     ]
-    _move(draft, moves)
-    for fault in list(draft.faults.values()):
-        card = draft.card_at(fault.subject)
-        if fault.boot_id != draft.boot_id:  # Whoever is in its slot now may be another card.
-            if fault.uuid in draft.memory.shared_uuids:
-                _update(draft, fault, replace(fault, uuid=""))
+    _move(transition, moves)
+    for fault in list(transition.faults.values()):
+        card = transition.card_at(fault.subject)
+        if fault.boot_id != transition.boot_id:  # Whoever is in its slot now may be another card.
+            if fault.uuid in transition.memory.shared_uuids:
+                _update(transition, fault, replace(fault, uuid=""))
         elif card is None:
             is_its_own = fault.severity is Severity.FAILED and fault.origin is not Origin.NODE
             if is_its_own and not fault.drill:
-                _admit(draft, scene, fault.subject)
+                _admit(transition, scene, fault.subject)
         elif (card.uuid, card.serial, card.vendor) != (fault.uuid, fault.serial, fault.vendor):
             named = replace(fault, uuid=card.uuid, serial=card.serial, vendor=card.vendor)
-            _update(draft, fault, named)
-            lifecycle.put(draft, incidents.reconsider(draft, named))
+            _update(transition, fault, named)
+            lifecycle.put(transition, incidents.reconsider(transition, named))
 
 
-def _admit(draft: Draft, scene: Scene, subject: str) -> None:
+def _admit(transition: Transition, scene: Scene, subject: str) -> None:
     """A card that has never answered is one of this machine's too, and can go missing."""
-    inventory = draft.memory.inventory
-    address, vendor = address_of(subject), draft.state.vendors.get(subject)
+    inventory = transition.memory.inventory
+    address, vendor = address_of(subject), transition.state.vendors.get(subject)
     if address and vendor and subject not in inventory:
-        ours = [card.machine for card in inventory.values() if card.boot_id == draft.boot_id]
+        ours = [card.machine for card in inventory.values() if card.boot_id == transition.boot_id]
         inventory[subject] = KnownCard(
             vendor,
             address,
             shares_slot=subject == address,
             on_bus=scene.bus is not None,
-            machine=min(ours, default=draft.boot_id),
+            machine=min(ours, default=transition.boot_id),
             is_new=True,
         )
 
 
-def _keep_records(draft: Draft) -> None:
-    records, present = draft.memory.cards, set()
-    for card in draft.memory.inventory.values():
-        if card.id and card.boot_id == draft.boot_id:
+def _keep_records(transition: Transition) -> None:
+    records, present = transition.memory.cards, set()
+    for card in transition.memory.inventory.values():
+        if card.id and card.boot_id == transition.boot_id:
             record = records.get(card.id, CardRecord())
             records[card.id] = replace(record, serial=card.serial, model=card.model)
         present.add(card.id)
@@ -174,23 +174,23 @@ def _keep_records(draft: Draft) -> None:
         del records[name]
 
 
-def forget(draft: Draft, subject: str) -> None:
+def forget(transition: Transition, subject: str) -> None:
     """The card was taken out on purpose."""
-    card = draft.memory.inventory.pop(subject, None)
-    draft.memory.baselines.pop(subject, None)
-    draft.state.absent -= {subject}
-    draft.state.missing -= {subject}
+    card = transition.memory.inventory.pop(subject, None)
+    transition.memory.baselines.pop(subject, None)
+    transition.state.absent -= {subject}
+    transition.state.missing -= {subject}
     if card:
-        baselines.forget_links_to(draft, card.slot)
+        baselines.forget_links_to(transition, card.slot)
 
 
-def forget_unidentified(draft: Draft) -> None:
+def forget_unidentified(transition: Transition) -> None:
     """On another node, a card that has no UUID is another card."""
-    for subject, card in list(draft.memory.inventory.items()):
+    for subject, card in list(transition.memory.inventory.items()):
         if not card.uuid:
-            forget(draft, subject)
-            draft.memory.cards.pop(card.id, None)
-    cards = draft.memory.inventory
-    for fault in [one for one in draft.faults.values() if one.subject not in cards]:
-        lifecycle.clear(draft, fault, "this is another node, and it names no card by its UUID")
-    incidents.drop_earlier_cases(draft)
+            forget(transition, subject)
+            transition.memory.cards.pop(card.id, None)
+    cards = transition.memory.inventory
+    for fault in [one for one in transition.faults.values() if one.subject not in cards]:
+        lifecycle.clear(transition, fault, "this is another node, and it names no card by its UUID")
+    incidents.drop_earlier_cases(transition)

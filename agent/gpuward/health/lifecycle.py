@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuward.health import incidents
 from gpuward.health.catalogue import FaultSpec
 from gpuward.health.remedies import with_remedy
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
 from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, fault_key, rank
@@ -21,13 +21,13 @@ NOTICE_SECONDS, MOST_NOTICES = 60.0, 800
 MOST_FAULTS = 32
 MOST_CLEARINGS = 64
 _PID = re.compile(r"\bpid[=:](\d{1,10})\b")
-_VENDOR_OF_CODES = {"xid": Vendor.NVIDIA, "sxid": Vendor.NVIDIA, "dcu": Vendor.HYGON}
 
 
-def describe(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> Fault:
-    known = draft.memory.inventory.get(subject)
-    card = known if entry.reason == MISSING else draft.card_at(subject)
-    vendor = draft.state.vendors.get(subject) or (known.vendor if known else None)
+def describe(transition: Transition, subject: str, entry: FaultSpec, evidence: str) -> Fault:
+    known = transition.memory.inventory.get(subject)
+    card = known if entry.reason == MISSING else transition.card_at(subject)
+    component = transition.component_at(subject)
+    vendor = transition.state.vendors.get(subject) or (known.vendor if known else None)
     return Fault(
         subject=subject,
         reason=entry.reason,
@@ -38,13 +38,14 @@ def describe(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> Fau
         evidence=evidence,
         clears=entry.clears,
         way_out="",
-        since=draft.now.wall,
-        boot_id=draft.boot_id,
+        since=transition.now.wall,
+        boot_id=transition.boot_id,
         uuid=card.uuid if card else "",
         serial=card.serial if card else "",
-        workloads=_hit_by(draft, subject, entry, evidence),
-        vendor=vendor or _VENDOR_OF_CODES.get(_family(entry.reason)),
+        workloads=_hit_by(transition, subject, entry, evidence),
+        vendor=None if component else vendor or Vendor.of_reason(entry.reason),
         origin=Origin.NODE if subject == NODE else entry.origin,
+        component=component,
     )
 
 
@@ -52,54 +53,58 @@ def _family(reason: str) -> str:
     return reason.partition("-")[0]
 
 
-def _hit_by(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> tuple[Workload, ...]:
-    tenancy = draft.state.tenancy
+def _hit_by(
+    transition: Transition, subject: str, entry: FaultSpec, evidence: str
+) -> tuple[Workload, ...]:
+    tenancy = transition.state.tenancy
     hits_one_process = entry.blame == "application" or entry.severity is Severity.NOTICE
     pid = _PID.search(evidence) if hits_one_process else None
     if pid and int(pid[1]) in tenancy.owners:
         return (tenancy.owners[int(pid[1])],)
-    if entry.scope is Scope.NODE and subject not in draft.state.answering:
+    if entry.scope is Scope.NODE and subject not in transition.state.answering:
         return tuple(sorted({who for held in tenancy.holders.values() for who in held}))
     return tenancy.holders.get(subject, ())
 
 
-def notice(draft: Draft, subject: str, entry: FaultSpec, evidence: str, note: str = "") -> None:
+def notice(
+    transition: Transition, subject: str, entry: FaultSpec, evidence: str, note: str = ""
+) -> None:
     """A passing event. Each kind is told once a minute, however often it happens."""
-    key, now = fault_key(subject, entry.reason), draft.now.uptime
-    noticed = draft.state.noticed
+    key, now = fault_key(subject, entry.reason), transition.now.uptime
+    noticed = transition.state.noticed
     for old in [old for old, at in noticed.items() if now - at >= NOTICE_SECONDS]:
         del noticed[old]
-    if key not in noticed and draft.has_room(noticed, key, subject, MOST_NOTICES):
+    if key not in noticed and transition.has_room(noticed, key, subject, MOST_NOTICES):
         noticed[key] = now
-        fault = replace(describe(draft, subject, entry, evidence), severity=Severity.NOTICE)
-        draft.events.append(HealthEvent(EventType.NOTICE, with_remedy(fault, entry), note))
+        fault = replace(describe(transition, subject, entry, evidence), severity=Severity.NOTICE)
+        transition.events.append(HealthEvent(EventType.NOTICE, with_remedy(fault, entry), note))
 
 
-def has_been_repaired(draft: Draft, fault: Fault) -> bool:
-    is_from_an_earlier_boot = fault.boot_id != draft.boot_id
+def has_been_repaired(transition: Transition, fault: Fault) -> bool:
+    is_from_an_earlier_boot = fault.boot_id != transition.boot_id
     return fault.was_reset or (is_from_an_earlier_boot and Clears.REBOOT in fault.clears)
 
 
-def is_doubted(draft: Draft, fault: Fault) -> bool:
+def is_doubted(transition: Transition, fault: Fault) -> bool:
     """It may be another machine's."""
-    return fault.boot_id != draft.boot_id and not draft.memory.identified
+    return fault.boot_id != transition.boot_id and not transition.memory.identified
 
 
-def raise_fault(draft: Draft, subject: str, entry: FaultSpec, evidence: str) -> None:
+def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence: str) -> None:
     key = fault_key(subject, entry.reason)
-    old = draft.faults.get(key)
-    if old and has_been_repaired(draft, old):
+    old = transition.faults.get(key)
+    if old and has_been_repaired(transition, old):
         # It is back before the checks could pass. The taint stays on throughout.
-        case = draft.memory.cases.get(old.incident)
+        case = transition.memory.cases.get(old.incident)
         if case and case.cause.key == key:
-            incidents.note_repair(draft, case)
-        clear(draft, old, "repaired, but it has come back")
+            incidents.note_repair(transition, case)
+        clear(transition, old, "repaired, but it has come back")
     elif old and not _is_graver(entry, old):
-        if is_doubted(draft, old):  # Seen again, so it is this machine's.
-            draft.faults[key] = replace(old, boot_id=draft.boot_id)
+        if is_doubted(transition, old):  # Seen again, so it is this machine's.
+            transition.faults[key] = replace(old, boot_id=transition.boot_id)
         return
-    if key in draft.faults or _make_room(draft, subject, entry):
-        add(draft, describe(draft, subject, entry, evidence))
+    if key in transition.faults or _make_room(transition, subject, entry):
+        add(transition, describe(transition, subject, entry, evidence))
 
 
 def _is_graver(entry: FaultSpec, old: Fault) -> bool:
@@ -108,62 +113,63 @@ def _is_graver(entry: FaultSpec, old: Fault) -> bool:
     return set(entry.clears) < set(old.clears)
 
 
-def _make_room(draft: Draft, subject: str, entry: FaultSpec) -> bool:
+def _make_room(transition: Transition, subject: str, entry: FaultSpec) -> bool:
     """At the cap, a fault gets in only by taking the place of a milder one."""
-    if draft.is_real(subject):
-        rivals = [fault for fault in draft.faults.values() if fault.subject == subject]
+    if transition.is_real(subject):
+        rivals = [fault for fault in transition.faults.values() if fault.subject == subject]
     else:
         rivals = [
             fault
-            for fault in draft.faults.values()
-            if _family(fault.reason) == _family(entry.reason) and not draft.is_real(fault.subject)
+            for fault in transition.faults.values()
+            if _family(fault.reason) == _family(entry.reason)
+            and not transition.is_real(fault.subject)
         ]
     if len(rivals) < MOST_FAULTS:
         return True
     mildest = min(rivals, key=lambda fault: fault.gravity)
     if mildest.gravity >= (rank(entry.severity), rank(entry.action)):
         return False
-    clear(draft, mildest, "a graver fault has taken its place")
+    clear(transition, mildest, "a graver fault has taken its place")
     return True
 
 
-def add(draft: Draft, fault: Fault) -> None:
+def add(transition: Transition, fault: Fault) -> None:
     stands_as_notice = fault.severity is Severity.NOTICE
     if not stands_as_notice:
-        fault = incidents.assign(draft, fault)
-    put(draft, fault)
+        fault = incidents.assign(transition, fault)
+    put(transition, fault)
     if not fault.drill:
         for name in (fault.uuid, fault.subject):
-            draft.memory.clearings.pop(fault_key(name, fault.reason), None)
-    draft.state.raised.setdefault(fault.key, None)
+            transition.memory.clearings.pop(fault_key(name, fault.reason), None)
+    transition.state.raised.setdefault(fault.key, None)
     kind = EventType.NOTICE if stands_as_notice else EventType.RAISED
-    draft.events.append(HealthEvent(kind, draft.faults[fault.key]))
+    transition.events.append(HealthEvent(kind, transition.faults[fault.key]))
 
 
-def put(draft: Draft, fault: Fault) -> None:
+def put(transition: Transition, fault: Fault) -> None:
     """Let it stand as it is, with a remedy that fits."""
-    card = draft.memory.inventory.get(fault.subject)
-    is_presumed = card is not None and fault.boot_id == draft.boot_id != card.boot_id
-    entry = draft.policy.catalogue[fault.reason]
+    card = transition.memory.inventory.get(fault.subject)
+    is_presumed = card is not None and fault.boot_id == transition.boot_id != card.boot_id
+    entry = transition.policy.catalogue[fault.reason]
     by_address = is_presumed and fault.reason != MISSING
-    draft.faults[fault.key] = with_remedy(fault, entry, by_address=by_address)
+    transition.faults[fault.key] = with_remedy(fault, entry, by_address=by_address)
 
 
-def clear(draft: Draft, fault: Fault, why: str, *, by_operator: bool = False) -> None:
-    place = draft.state.raised.get(fault.key)
-    remove(draft, fault)
+def clear(transition: Transition, fault: Fault, why: str, *, by_operator: bool = False) -> None:
+    place = transition.state.raised.get(fault.key)
+    remove(transition, fault)
     if fault.severity is not Severity.NOTICE:
-        draft.events.append(HealthEvent(EventType.CLEARED, fault, why))
+        transition.events.append(HealthEvent(EventType.CLEARED, fault, why))
     if not fault.drill and (by_operator or fault.severity is not Severity.NOTICE):
-        baseline = draft.memory.baselines.get(fault.subject)
+        baseline = transition.memory.baselines.get(fault.subject)
         uncorrected = baseline.uncorrected if baseline and by_operator else None
         remember_clearing(
-            draft,
+            transition,
             Clearing(
                 fault.subject,
                 fault.reason,
                 fault.since,
-                draft.boot_id,
+                transition.boot_id,
                 fault.uuid,
                 place,
                 by_operator,
@@ -172,16 +178,16 @@ def clear(draft: Draft, fault: Fault, why: str, *, by_operator: bool = False) ->
         )
 
 
-def remove(draft: Draft, fault: Fault) -> None:
+def remove(transition: Transition, fault: Fault) -> None:
     """With no event."""
-    del draft.faults[fault.key]
-    draft.state.tracks.pop(fault.key, None)
-    draft.state.raised.pop(fault.key, None)
-    draft.state.unordered -= {fault.key}
+    del transition.faults[fault.key]
+    transition.tracks.pop(fault.key, None)
+    transition.state.raised.pop(fault.key, None)
+    transition.state.unordered -= {fault.key}
 
 
-def remember_clearing(draft: Draft, clearing: Clearing) -> None:
-    clearings = draft.memory.clearings
+def remember_clearing(transition: Transition, clearing: Clearing) -> None:
+    clearings = transition.memory.clearings
     clearings.pop(clearing.key, None)
     clearings[clearing.key] = clearing
     if len(clearings) > MOST_CLEARINGS:

@@ -8,6 +8,7 @@ from gpuward.health import (
     absence,
     calm,
     clearing,
+    components,
     debounce,
     handover,
     identity,
@@ -19,8 +20,9 @@ from gpuward.health import (
     recovery,
     signals,
 )
+from gpuward.health.observations import Findings
 from gpuward.health.state import BusScan, HealthState, Memory, Policy, Scene, suspects_in
-from gpuward.health.transition import Draft, Step
+from gpuward.health.transition import Step, Transition
 from gpuward.model.cards import Clearing, NodeRecord
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
@@ -36,6 +38,7 @@ __all__ = [
     "clear",
     "inject",
     "on_command_result",
+    "on_findings",
     "on_samples",
     "on_signals",
     "recall",
@@ -58,24 +61,36 @@ def start(
     memory = memory or Memory(boot_id)
     has_rebooted = memory.boot_id != boot_id
     state = HealthState(memory.after_reboot(boot_id) if has_rebooted else memory, now.uptime)
-    draft = Draft(state, policy, now)
-    unfiled = [fault for fault in draft.faults.values() if fault.incident not in memory.cases]
+    transition = Transition(state, policy, now)
+    unfiled = [fault for fault in transition.faults.values() if fault.incident not in memory.cases]
     for fault in unfiled:
-        lifecycle.remove(draft, fault)
-    handover.take_up(draft, unfiled, counted=True)
-    clearing.take_up(draft, clearings)
+        lifecycle.remove(transition, fault)
+    handover.take_up(transition, unfiled, counted=True)
+    clearing.take_up(transition, clearings)
     if has_rebooted and memory.node not in ("", policy.node):
-        inventory.forget_unidentified(draft)
-    draft.memory.node = policy.node
-    recovery.end_drills(draft)
-    return _finish(draft)
+        inventory.forget_unidentified(transition)
+    transition.memory.node = policy.node
+    recovery.end_drills(transition)
+    return _finish(transition)
 
 
 def on_signals(state: HealthState, found: Iterable[Signal], policy: Policy, now: Moment) -> Step:
-    draft = Draft(state, policy, now)
+    transition = Transition(state, policy, now)
     for signal in found:
-        signals.take(draft, signal)
-    return _finish(draft)
+        signals.take(transition, signal)
+    return _finish(transition)
+
+
+def on_findings(state: HealthState, findings: Findings, policy: Policy, now: Moment) -> Step:
+    """The one way in for any source that watches components other than accelerators."""
+    if components.is_uneventful(state, findings):
+        return Step(state, [])
+    transition = Transition(state, policy, now)
+    components.evaluate(transition, findings)
+    incidents.close_mended(transition, of_components=True)
+    if transition.memory == state.memory:
+        transition.state.calm = state.calm  # The accelerators need no full pass for this.
+    return _finish(transition)
 
 
 def scene_of(
@@ -97,14 +112,14 @@ def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) ->
     seen = calm.signature(scene)
     if unchanged := calm.pass_over(state, scene, seen, now):
         return Step(unchanged, [])
-    draft = Draft(state, policy, now)
-    _judge(draft, scene)
-    draft.state.calm = calm.after_full_pass(state, draft, seen)
-    return _finish(draft)
+    transition = Transition(state, policy, now)
+    _judge(transition, scene)
+    transition.state.calm = calm.after_full_pass(state, transition, seen)
+    return _finish(transition)
 
 
-def _judge(draft: Draft, scene: Scene) -> None:
-    state = draft.state
+def _judge(transition: Transition, scene: Scene) -> None:
+    state = transition.state
     state.answering = {key: sample.up for key, sample in scene.samples.items()}
     state.vendors = {key: function.vendor for key, function in (scene.bus or {}).items()}
     state.vendors |= {key: sample.device.vendor for key, sample in scene.samples.items()}
@@ -113,58 +128,58 @@ def _judge(draft: Draft, scene: Scene) -> None:
     answering = {key: sample for key, sample in scene.samples.items() if sample.up}
     state.watches = {key: watch for key, watch in state.watches.items() if key in answering}
     for vendor in scene.drivers:
-        presence.update_sight(draft, scene, vendor)
-    inventory.update(draft, scene)
-    polling.check_readings(draft, scene, answering)
+        presence.update_sight(transition, scene, vendor)
+    inventory.update(transition, scene)
+    polling.check_readings(transition, scene, answering)
     for key, sample in scene.samples.items():
         if not sample.up:
-            presence.check_silent(draft, scene, key, sample)
-    presence.check_drivers(draft, scene)
-    absence.check(draft, scene)
-    debounce.end_broken_runs(draft)
+            presence.check_silent(transition, scene, key, sample)
+    presence.check_drivers(transition, scene)
+    absence.check(transition, scene)
+    debounce.drop_unobserved_tracks(transition)
     unsuspected = answering.keys() - suspects_in(state.tracks)
     state.vetted = (state.vetted | unsuspected).intersection(answering)
-    signals.follow_up(draft)
-    recovery.settle(draft, scene)
-    recovery.end_drills(draft)
-    incidents.close_mended(draft)
+    signals.follow_up(transition)
+    recovery.settle(transition, scene)
+    recovery.end_drills(transition)
+    incidents.close_mended(transition)
 
 
 def clear(
     state: HealthState, reason: str | None, subject: str | None, policy: Policy, now: Moment
 ) -> Step:
-    draft = Draft(state, policy, now)
-    clearing.clear(draft, reason, subject)
-    return _finish(draft)
+    transition = Transition(state, policy, now)
+    clearing.clear(transition, reason, subject)
+    return _finish(transition)
 
 
 def inject(
     state: HealthState, reason: str, subject: str, seconds: float, policy: Policy, now: Moment
 ) -> Step:
-    draft = Draft(state, policy, now)
+    transition = Transition(state, policy, now)
     entry = policy.catalogue[reason]
     if entry.by_line:  # A drill of these is a drill of their worst.
         entry = replace(entry, severity=Severity.FAILED, by_line=None)
     fault = replace(
-        lifecycle.describe(draft, subject, entry, "a drill, raised with `gpuward inject`"),
+        lifecycle.describe(transition, subject, entry, "a drill, raised with `gpuward inject`"),
         summary=f"Drill: {entry.meaning}",
         way_out=f"Nothing: the drill ends by itself after {seconds:g} s.",
         clears=(),
         drill=True,
         until=now.wall + seconds,
     )
-    lifecycle.add(draft, fault)
-    return _finish(draft)
+    lifecycle.add(transition, fault)
+    return _finish(transition)
 
 
 def on_command_result(state: HealthState, error: str | None, policy: Policy, now: Moment) -> Step:
     """One of `validation.commands` has failed or, with no `error`, that fault is over."""
-    draft = Draft(state, policy, now)
+    transition = Transition(state, policy, now)
     if error:
-        lifecycle.raise_fault(draft, NODE, policy.catalogue[lifecycle.COMMAND_FAILED], error)
-    elif fault := draft.faults.get(fault_key(NODE, lifecycle.COMMAND_FAILED)):
-        lifecycle.clear(draft, fault, "its devices have passed validation")
-    return _finish(draft)
+        lifecycle.raise_fault(transition, NODE, policy.catalogue[lifecycle.COMMAND_FAILED], error)
+    elif fault := transition.faults.get(fault_key(NODE, lifecycle.COMMAND_FAILED)):
+        lifecycle.clear(transition, fault, "its devices have passed validation")
+    return _finish(transition)
 
 
 def recall(
@@ -180,51 +195,53 @@ def recall(
 
     `record` is None for a Node that shows no sign of ever having had cards.
     """
-    draft = Draft(state, policy, now)
-    draft.state.node_is_new = record is None
-    handover.recall(draft, faults, record or NodeRecord(), again=again)
-    recovery.end_drills(draft)
-    return _finish(draft)
+    transition = Transition(state, policy, now)
+    transition.state.node_is_new = record is None
+    handover.recall(transition, faults, record or NodeRecord(), again=again)
+    recovery.end_drills(transition)
+    return _finish(transition)
 
 
 def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
     """For a saved log, which has no readings: every repair in it is taken to have worked."""
-    draft = Draft(state, policy, now)
-    for fault in list(draft.faults.values()):
-        could_restart = fault.reason == lifecycle.INIT_FAILED and fault.boot_id != draft.boot_id
-        if could_restart or lifecycle.has_been_repaired(draft, fault):
-            recovery.clear_repaired(draft, fault)
-    draft.memory.cases = {
-        fault.incident: draft.memory.cases[fault.incident]
-        for fault in draft.faults.values()
+    transition = Transition(state, policy, now)
+    for fault in list(transition.faults.values()):
+        could_restart = (
+            fault.reason == lifecycle.INIT_FAILED and fault.boot_id != transition.boot_id
+        )
+        if could_restart or lifecycle.has_been_repaired(transition, fault):
+            recovery.clear_repaired(transition, fault)
+    transition.memory.cases = {
+        fault.incident: transition.memory.cases[fault.incident]
+        for fault in transition.faults.values()
         if fault.incident
     }
-    return _finish(draft)
+    return _finish(transition)
 
 
-def _finish(draft: Draft) -> Step:
-    standing = incidents.standing(draft)
-    state = draft.state
+def _finish(transition: Transition) -> Step:
+    standing = incidents.standing(transition)
+    state = transition.state
     devices = {
         key: Health.HEALTHY if up and key in state.vetted else Health.UNKNOWN
         for key, up in state.answering.items()
     }
-    faults = tuple(one for one in draft.faults.values() if one.severity is not Severity.NOTICE)
+    faults = tuple(one for one in transition.faults.values() if one.severity is not Severity.NOTICE)
     for fault in faults:
         if fault.subject in devices:
             devices[fault.subject] = worst([devices[fault.subject], Health(fault.severity)])
     state.verdict = Verdict(
         devices,
         faults,
-        tuple(one for one in draft.faults.values() if one.severity is Severity.NOTICE),
+        tuple(one for one in transition.faults.values() if one.severity is Severity.NOTICE),
         state.counted,
         tuple(standing.values()),
-        frozenset(fault.key for fault in faults if lifecycle.is_doubted(draft, fault)),
+        frozenset(fault.key for fault in faults if lifecycle.is_doubted(transition, fault)),
     )
     events = [
         replace(event, incident=standing.get(event.fault.incident))
         if event.type is EventType.RAISED
         else event
-        for event in draft.events
+        for event in transition.events
     ]
     return Step(state, events)

@@ -1,13 +1,15 @@
 """Everything that the health loop can be told. It has one way in, which takes any of these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
 from gpuward.health.command_runs import Run
+from gpuward.health.debounce import Finding
 from gpuward.health.provisions import Surroundings
 from gpuward.health.state import Scene
 from gpuward.model.cards import NodeRecord
+from gpuward.model.components import Component
 from gpuward.model.devices import Device
 from gpuward.model.faults import Fault
 from gpuward.model.moments import Moment
@@ -37,6 +39,18 @@ class LogBatch(Struct, frozen=True):
     signals: list[Signal]
     lines: list[str]
     position: LogPosition
+
+
+class Findings(Struct, frozen=True):
+    """One source's fresh look at all of its components, which need not be accelerators.
+
+    A fault is raised or cleared once two reports in a row agree, so report on every look. A
+    component or reason that is left out counts as "cannot tell", and its fault stays as it is.
+    """
+
+    source: str  # Each source's results are debounced apart from every other's.
+    # For each component, by the fault's reason: `Evidence`, False (all well) or None (cannot tell).
+    components: Mapping[Component, Mapping[str, Finding]]
 
 
 class DiscoveryEnded(Struct, frozen=True):
@@ -79,6 +93,7 @@ Observation = (
     DeviceScan
     | DriverSignals
     | LogBatch
+    | Findings
     | DiscoveryEnded
     | Tenancy
     | ClusterScan

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpuward.health.debounce import Evidence, Finding, Timing, observe
 from gpuward.health.state import Scene, Sight
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.faults import NODE
 from gpuward.model.metrics import slot
@@ -42,9 +42,9 @@ def as_good_as(sample: Sample) -> Sample:
     return sample
 
 
-def update_sight(draft: Draft, scene: Scene, vendor: Vendor) -> None:
+def update_sight(transition: Transition, scene: Scene, vendor: Vendor) -> None:
     """Since when the vendor's cards have answered, and since when none has though they should."""
-    state, now, report = draft.state, draft.now.uptime, scene.drivers[vendor]
+    state, now, report = transition.state, transition.now.uptime, scene.drivers[vendor]
     ours = {key: one for key, one in scene.samples.items() if one.device.vendor is vendor}
     answering = {key for key, sample in ours.items() if sample.up}
     sight = state.sights.get(vendor)
@@ -90,19 +90,19 @@ def is_unbound(scene: Scene, key: str) -> bool:
     return function is not None and not function.driver
 
 
-def check_silent(draft: Draft, scene: Scene, key: str, sample: Sample) -> None:
+def check_silent(transition: Transition, scene: Scene, key: str, sample: Sample) -> None:
     vendor, status = sample.device.vendor, sample.status
-    if not sample.device.pci and vendor in draft.state.starting:
+    if not sample.device.pci and vendor in transition.state.starting:
         return  # Its address may be known in a moment.
-    sight = draft.state.sights.get(vendor)
+    sight = transition.state.sights.get(vendor)
     has_siblings = sight is not None and sight.blind_since is None
     if status is SampleStatus.LOST:
         evidence = Evidence("NVML says that the GPU is lost")
-        observe(draft, key, "device-lost", evidence, Timing(sample.streak))
+        observe(transition, key, "device-lost", evidence, Timing(sample.streak))
     elif is_unbound(scene, key):
         return  # Its driver is unloading, or has let it go.
     elif status is SampleStatus.ERRORING:
-        _check_refusing(draft, key, sample, has_siblings=has_siblings)
+        _check_refusing(transition, key, sample, has_siblings=has_siblings)
     elif sight and has_siblings and status is SampleStatus.VANISHED and vendor is Vendor.HYGON:
         text = "the card refuses every call while its siblings answer"
         timing = Timing(
@@ -112,60 +112,68 @@ def check_silent(draft: Draft, scene: Scene, key: str, sample: Sample) -> None:
             seen_at=scene.scanned_at,
         )
         evidence = Evidence(text, coming_up=key not in sight.answered)
-        observe(draft, key, "device-lost", evidence, timing)
+        observe(transition, key, "device-lost", evidence, timing)
     elif has_siblings and status is SampleStatus.STALLED:
-        timeout = draft.policy.hang_timeout
+        timeout = transition.policy.hang_timeout
         evidence = Evidence(f"no answer for {timeout:g} s, while its siblings answer")
-        timing = Timing(draft.now.uptime, raise_after=timeout)
-        observe(draft, key, UNRESPONSIVE[vendor], evidence, timing)
+        timing = Timing(transition.now.uptime, raise_after=timeout)
+        observe(transition, key, UNRESPONSIVE[vendor], evidence, timing)
 
 
-def _check_refusing(draft: Draft, key: str, sample: Sample, *, has_siblings: bool) -> None:
+def _check_refusing(
+    transition: Transition, key: str, sample: Sample, *, has_siblings: bool
+) -> None:
     """Every call fails. What that shows depends on the code, and on who else fails."""
-    vendor, now, timeout = sample.device.vendor, draft.now.uptime, draft.policy.hang_timeout
+    vendor, now, timeout = (
+        sample.device.vendor,
+        transition.now.uptime,
+        transition.policy.hang_timeout,
+    )
     name, meaning = return_code(vendor, sample.code)
     text = f"every call fails with error {sample.code} ({name})"
     if meaning is Meaning.RESET_REQUIRED:
-        observe(draft, key, "recovery-reset", Evidence(text), Timing(sample.streak))
+        observe(transition, key, "recovery-reset", Evidence(text), Timing(sample.streak))
         return
     if meaning in (Meaning.NO_ACCESS, Meaning.UNSUPPORTED):
         return
     is_direct = meaning in (Meaning.ERROR, Meaning.BROKEN)
     if has_siblings:
         evidence = Evidence(f"{text}, while its siblings answer", guess=not is_direct)
-        observe(draft, key, UNRESPONSIVE[vendor], evidence, Timing(now, raise_after=timeout))
+        observe(transition, key, UNRESPONSIVE[vendor], evidence, Timing(now, raise_after=timeout))
         return
     # From every card at once, a vague error is more likely ours or the driver's.
-    has_a_line = any(signal.subject == key for signal in draft.memory.hearsay.values())
-    since = draft.state.stuck_since.get(vendor)
+    has_a_line = any(signal.subject == key for signal in transition.memory.hearsay.values())
+    since = transition.state.stuck_since.get(vendor)
     speaks_alone = meaning in (Meaning.BROKEN, Meaning.UNRECOGNISED) or (is_direct and has_a_line)
     if speaks_alone and since is not None:
         timing = Timing(now, raise_after=timeout, bad_since=since)
-        observe(draft, key, UNRESPONSIVE[vendor], Evidence(text, guess=not is_direct), timing)
+        observe(transition, key, UNRESPONSIVE[vendor], Evidence(text, guess=not is_direct), timing)
 
 
-def check_drivers(draft: Draft, scene: Scene) -> None:
-    stuck, policy = draft.state.stuck_since, draft.policy
+def check_drivers(transition: Transition, scene: Scene) -> None:
+    stuck, policy = transition.state.stuck_since, transition.policy
     hung = [
         vendor
         for vendor, report in scene.drivers.items()
         if report.hung and vendor in stuck and bound_functions(scene, vendor)
     ]
     finding: Finding = None
-    timing = Timing(draft.now.uptime)
+    timing = Timing(transition.now.uptime)
     if hung:
         finding = Evidence(f"no {hung[0]} device answers, to the sampler or to a fresh process")
         patience = max(policy.hang_timeout, policy.startup_grace)
         timing = timing._replace(raise_after=patience, bad_since=stuck[hung[0]])
-    elif _every_driver_answers(draft, scene):
+    elif _every_driver_answers(transition, scene):
         finding = False
-    observe(draft, NODE, DRIVER_UNRESPONSIVE, finding, timing)
+    observe(transition, NODE, DRIVER_UNRESPONSIVE, finding, timing)
 
 
-def _every_driver_answers(draft: Draft, scene: Scene) -> bool:
+def _every_driver_answers(transition: Transition, scene: Scene) -> bool:
     vendors = {sample.device.vendor for sample in scene.samples.values() if sample.up}
     expected = {one.vendor for one in (scene.bus or {}).values() if one.is_bound}
-    return bool(vendors) and expected <= vendors and not draft.state.stuck_since.keys() & expected
+    return (
+        bool(vendors) and expected <= vendors and not transition.state.stuck_since.keys() & expected
+    )
 
 
 def will_not_start_cards(report: DriverReport, vendor: Vendor) -> bool:

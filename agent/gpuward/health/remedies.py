@@ -5,6 +5,7 @@ import shlex
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import FaultSpec
+from gpuward.model.components import Component
 from gpuward.model.devices import address_of
 from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
 from gpuward.model.vendors import Vendor
@@ -15,6 +16,12 @@ _STEPS = {
     Action.RESET: "Drain the device and reset it, or reboot the node.",
     Action.REBOOT: "Drain and reboot the node.",
     Action.REPLACE: "Replace the card.",
+}
+_COMPONENT_STEPS = {
+    **_STEPS,
+    Action.INSPECT: "Inspect {id} and what it is connected to.",
+    Action.RESET: "Drain the node and reset {id}, or reboot the node.",
+    Action.REPLACE: "Replace {id}.",
 }
 _RESET_A_GPU = (
     "Drain the GPU and run `gpuward pause`, then `nvidia-smi --gpu-reset -i {card}` and "
@@ -53,6 +60,8 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
         return replace(fault, way_out=_for_a_notice(entry))
     if entry.remedy:
         return replace(fault, way_out=entry.remedy)
+    if fault.component:
+        return replace(fault, way_out=_for_a_component(fault, fault.component))
     # Clearing the node must not take other faults of the whole node along.
     which = f"{fault.reason} " if fault.subject == NODE else ""
     uuid = "" if by_address else fault.uuid
@@ -66,6 +75,15 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
         _ways(fault.clears, clear),
     ]
     return replace(fault, way_out=" ".join(filter(None, parts)))
+
+
+def _for_a_component(fault: Fault, component: Component) -> str:
+    """A new part under the same id cannot be told from the old, so replacing it clears nothing."""
+    steps = _COMPONENT_STEPS[fault.action].format(id=component.id)
+    clear = f"`gpuward clear --device {shlex.quote(fault.subject)}`"
+    rules = ", ".join(_RULES[rule] for rule in fault.clears)
+    ways = f"It clears when {rules}, or on {clear}." if rules else f"It clears on {clear}."
+    return f"{steps} {ways}".lstrip()
 
 
 def _for_a_notice(entry: FaultSpec) -> str:

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from gpuward.health import clearing, lifecycle, recovery, xid_rules
 from gpuward.health.catalogue import FaultSpec
-from gpuward.health.debounce import Evidence, as_borne_out
+from gpuward.health.debounce import Evidence, limited_by
 from gpuward.health.lifecycle import INIT_FAILED
 from gpuward.health.state import Baseline, Unpaired, count_key
-from gpuward.health.transition import Draft
+from gpuward.health.transition import Transition
 from gpuward.model.faults import Clears, Severity, fault_key
 from gpuward.model.signals import Kind, Signal
 
@@ -22,43 +22,43 @@ UNLESS_LISTED = "it becomes a fault unless the driver lists the card"
 VOLATILE_ECC = "volatile-ecc"
 
 
-def take(draft: Draft, signal: Signal) -> None:
-    memory = draft.memory
+def take(transition: Transition, signal: Signal) -> None:
+    memory = transition.memory
     if signal.kind is Kind.BOOT:
         memory.hearsay.clear()
         return
     if xid_rules.is_follow_up(signal):
         return
     key = count_key(signal)
-    is_echo = signal.kind is Kind.XID and not signal.historic and _pair(draft, key, signal)
+    is_echo = signal.kind is Kind.XID and not signal.historic and _pair(transition, key, signal)
     if signal.code is not None and not is_echo:
-        _count(draft, memory.counts, key, signal)
+        _count(transition, memory.counts, key, signal)
     if signal.instance is not None:
-        _count_for_instance(draft, key, signal, is_echo=is_echo)
+        _count_for_instance(transition, key, signal, is_echo=is_echo)
     if signal.kind is Kind.DCU_EVENT:
         return
     if not signal.from_driver:
         memory.deferred.pop(key, None)
-        judge(draft, signal)
+        judge(transition, signal)
         if is_echo:
-            _fill_in_evidence(draft, signal)
+            _fill_in_evidence(transition, signal)
     elif is_echo:
         return
-    elif _needs_its_line(draft.policy.catalogue[signal.name]):
-        memory.deferred.setdefault(key, (signal, draft.now.uptime))
+    elif _needs_its_line(transition.policy.catalogue[signal.name]):
+        memory.deferred.setdefault(key, (signal, transition.now.uptime))
     else:
-        judge(draft, signal)
+        judge(transition, signal)
 
 
-def _count(draft: Draft, counts: dict[str, int], key: str, signal: Signal) -> None:
-    if draft.has_room(counts, key, signal.subject, MOST_COUNTERS):
+def _count(transition: Transition, counts: dict[str, int], key: str, signal: Signal) -> None:
+    if transition.has_room(counts, key, signal.subject, MOST_COUNTERS):
         counts[key] = counts.pop(key, 0) + 1  # The latest goes last.
 
 
-def _count_for_instance(draft: Draft, key: str, signal: Signal, *, is_echo: bool) -> None:
+def _count_for_instance(transition: Transition, key: str, signal: Signal, *, is_echo: bool) -> None:
     """Of an event and its line, either or both may name the instance."""
-    if not (is_echo and draft.memory.unpaired[key].named_instance):
-        _count(draft, draft.memory.instance_counts, f"{key}/{signal.instance}", signal)
+    if not (is_echo and transition.memory.unpaired[key].named_instance):
+        _count(transition, transition.memory.instance_counts, f"{key}/{signal.instance}", signal)
 
 
 def _needs_its_line(entry: FaultSpec) -> bool:
@@ -67,76 +67,78 @@ def _needs_its_line(entry: FaultSpec) -> bool:
     return is_a_crash or entry.by_line is not None
 
 
-def _pair(draft: Draft, key: str, signal: Signal) -> bool:
+def _pair(transition: Transition, key: str, signal: Signal) -> bool:
     """Has the other source already reported this Xid? Each report pairs with just one."""
-    unpaired, now = draft.memory.unpaired, draft.now.uptime
+    unpaired, now = transition.memory.unpaired, transition.now.uptime
     old = unpaired.get(key)
     waiting = old.count if old and now - old.at < PAIRING_SECONDS else 0
     if old and waiting and old.from_driver != signal.from_driver:
         unpaired[key] = replace(old, count=waiting - 1, at=now)
         return True
-    if draft.has_room(unpaired, key, signal.subject, MOST_COUNTERS):
+    if transition.has_room(unpaired, key, signal.subject, MOST_COUNTERS):
         unpaired[key] = Unpaired(signal.from_driver, waiting + 1, now, signal.instance is not None)
     return False
 
 
-def _fill_in_evidence(draft: Draft, line: Signal) -> None:
+def _fill_in_evidence(transition: Transition, line: Signal) -> None:
     """The line says more than the event that came before it, and is no news besides."""
-    fault = draft.faults.get(fault_key(line.subject, line.name))
+    fault = transition.faults.get(fault_key(line.subject, line.name))
     if fault and fault.evidence == EVENT_EVIDENCE.format(line.code):
-        draft.faults[fault.key] = replace(fault, evidence=line.text)
+        transition.faults[fault.key] = replace(fault, evidence=line.text)
 
 
-def judge(draft: Draft, signal: Signal) -> None:
-    subject, entry = signal.subject, xid_rules.entry_for(signal, draft.policy.catalogue)
+def judge(transition: Transition, signal: Signal) -> None:
+    subject, entry = signal.subject, xid_rules.entry_for(signal, transition.policy.catalogue)
     key, evidence = (
         fault_key(subject, entry.reason),
         signal.text or EVENT_EVIDENCE.format(signal.code),
     )
-    if clearing.is_dismissed(draft, key, signal.place):
+    if clearing.is_dismissed(transition, key, signal.place):
         return
     if not signal.historic:
-        _note_what_the_driver_awaits(draft, signal)
-    awaits_listing = entry.reason == INIT_FAILED and draft.policy.has_readings
-    if entry.severity is Severity.NOTICE or not _has_repeated_enough(draft, signal, entry):
-        lifecycle.notice(draft, subject, entry, evidence)
+        _note_what_the_driver_awaits(transition, signal)
+    awaits_listing = entry.reason == INIT_FAILED and transition.policy.has_readings
+    if entry.severity is Severity.NOTICE or not _has_repeated_enough(transition, signal, entry):
+        lifecycle.notice(transition, subject, entry, evidence)
     elif signal.historic or awaits_listing:
         note = UNLESS_LISTED if awaits_listing else HISTORIC
-        lifecycle.notice(draft, subject, entry, evidence, note)
-        if draft.has_room(draft.memory.hearsay, key, subject, MOST_COUNTERS):
-            draft.memory.hearsay[key] = signal
-    elif signal.kind is not Kind.OFF_BUS or not _is_off_the_bus(draft, subject):
-        _raise(draft, signal, entry, evidence)
+        lifecycle.notice(transition, subject, entry, evidence, note)
+        if transition.has_room(transition.memory.hearsay, key, subject, MOST_COUNTERS):
+            transition.memory.hearsay[key] = signal
+    elif signal.kind is not Kind.OFF_BUS or not _is_off_the_bus(transition, subject):
+        _raise(transition, signal, entry, evidence)
 
 
-def _raise(draft: Draft, signal: Signal, entry: FaultSpec, evidence: str) -> None:
-    key, state = fault_key(signal.subject, entry.reason), draft.state
-    if draft.card_at(signal.subject) is None and _has_a_failed_card(draft, signal.subject):
+def _raise(transition: Transition, signal: Signal, entry: FaultSpec, evidence: str) -> None:
+    key, state = fault_key(signal.subject, entry.reason), transition.state
+    if transition.card_at(signal.subject) is None and _has_a_failed_card(
+        transition, signal.subject
+    ):
         # That card may have left with its faults, and this line be another's.
-        draft.memory.deferred[count_key(signal)] = signal, draft.now.uptime
+        transition.memory.deferred[count_key(signal)] = signal, transition.now.uptime
         return
-    lifecycle.raise_fault(draft, signal.subject, entry, evidence)
-    if key in draft.faults:
+    lifecycle.raise_fault(transition, signal.subject, entry, evidence)
+    if key in transition.faults:
         state.raised[key] = signal.place or state.raised.get(key)
         if signal.subject not in state.watches and key not in state.unordered:
             state.unordered |= {key}
 
 
-def _has_a_failed_card(draft: Draft, subject: str) -> bool:
-    return subject in draft.memory.inventory and any(
-        fault.subject == subject and fault.uuid and fault.boot_id != draft.boot_id
-        for fault in draft.faults.values()
+def _has_a_failed_card(transition: Transition, subject: str) -> bool:
+    return subject in transition.memory.inventory and any(
+        fault.subject == subject and fault.uuid and fault.boot_id != transition.boot_id
+        for fault in transition.faults.values()
         if fault.severity is Severity.FAILED
     )
 
 
-def _note_what_the_driver_awaits(draft: Draft, signal: Signal) -> None:
+def _note_what_the_driver_awaits(transition: Transition, signal: Signal) -> None:
     """So that a reset shows, even if it was over before the card could be read."""
-    subject, baselines = signal.subject, draft.memory.baselines
+    subject, baselines = signal.subject, transition.memory.baselines
     change = xid_rules.recovery_change(signal)
     if change and change[1] == 0:
-        recovery.action_returned_to_none(draft, subject, change[0])
-    elif subject in draft.state.watches or not draft.is_real(subject):
+        recovery.action_returned_to_none(transition, subject, change[0])
+    elif subject in transition.state.watches or not transition.is_real(subject):
         return
     elif change:
         baselines[subject] = replace(baselines.get(subject, Baseline()), recovery_action=change[1])
@@ -144,65 +146,65 @@ def _note_what_the_driver_awaits(draft: Draft, signal: Signal) -> None:
         baselines[subject] = replace(baselines.get(subject, Baseline()), repair_pending=True)
 
 
-def _has_repeated_enough(draft: Draft, signal: Signal, entry: FaultSpec) -> bool:
+def _has_repeated_enough(transition: Transition, signal: Signal, entry: FaultSpec) -> bool:
     if entry.repeats == 1:
         return True
-    repeats, key = draft.memory.repeats, fault_key(signal.subject, entry.reason)
-    if signal.historic or not draft.has_room(repeats, key, signal.subject, MOST_COUNTERS):
+    repeats, key = transition.memory.repeats, fault_key(signal.subject, entry.reason)
+    if signal.historic or not transition.has_room(repeats, key, signal.subject, MOST_COUNTERS):
         return False
     count = min(repeats.get(key, (0, 0))[0] + 1, entry.repeats)
-    repeats[key] = count, draft.now.uptime
+    repeats[key] = count, transition.now.uptime
     return count == entry.repeats
 
 
-def _is_off_the_bus(draft: Draft, subject: str) -> bool:
+def _is_off_the_bus(transition: Transition, subject: str) -> bool:
     """The driver follows Xid 79 with a line that says the same."""
-    fault = draft.faults.get(fault_key(subject, "xid-79"))
-    return fault is not None and fault.boot_id == draft.boot_id
+    fault = transition.faults.get(fault_key(subject, "xid-79"))
+    return fault is not None and fault.boot_id == transition.boot_id
 
 
-def follow_up(draft: Draft) -> None:
+def follow_up(transition: Transition) -> None:
     """What only time or a live reading can settle."""
-    memory, now = draft.memory, draft.now.uptime
+    memory, now = transition.memory, transition.now.uptime
     for key, (signal, at) in list(memory.deferred.items()):
         if now - at >= LINE_WAIT:
             del memory.deferred[key]
-            judge(draft, signal)
+            judge(transition, signal)
     for key, waiting in list(memory.unpaired.items()):
         if now - waiting.at >= PAIRING_SECONDS:
             del memory.unpaired[key]
     for key, (_, at) in list(memory.repeats.items()):
-        if now - at >= draft.policy.catalogue[key.partition("/")[2]].clear_after:
+        if now - at >= transition.policy.catalogue[key.partition("/")[2]].clear_after:
             del memory.repeats[key]
-            if fault := draft.faults.get(key):
-                lifecycle.clear(draft, fault, "the lines have stopped")
+            if fault := transition.faults.get(key):
+                lifecycle.clear(transition, fault, "the lines have stopped")
     for key, signal in list(memory.hearsay.items()):
-        _weigh_hearsay(draft, key, signal)
+        _weigh_hearsay(transition, key, signal)
 
 
-def _weigh_hearsay(draft: Draft, key: str, signal: Signal) -> None:
-    entry = xid_rules.entry_for(signal, draft.policy.catalogue)
-    if _is_confirmed(draft, signal, entry):
-        del draft.memory.hearsay[key]
-        judge(draft, replace(signal, historic=False))
-        draft.state.unordered -= {key}
-    elif draft.state.counted and draft.has_passed(signal.subject):
-        watch = draft.state.watches.get(signal.subject)
-        if watch is None and signal.subject in draft.state.vendors:
+def _weigh_hearsay(transition: Transition, key: str, signal: Signal) -> None:
+    entry = xid_rules.entry_for(signal, transition.policy.catalogue)
+    if _is_confirmed(transition, signal, entry):
+        del transition.memory.hearsay[key]
+        judge(transition, replace(signal, historic=False))
+        transition.state.unordered -= {key}
+    elif transition.state.counted and transition.has_passed(signal.subject):
+        watch = transition.state.watches.get(signal.subject)
+        if watch is None and signal.subject in transition.state.vendors:
             return  # It is on the bus, and has yet to answer.
-        del draft.memory.hearsay[key]
-        if why := _why_it_may_still_hold(draft, signal, entry):
+        del transition.memory.hearsay[key]
+        if why := _why_it_may_still_hold(transition, signal, entry):
             text = f"{signal.text} (earlier in this boot, and {why})"
-            _raise(draft, signal, as_borne_out(entry, Evidence(text, guess=True)), text)
+            _raise(transition, signal, limited_by(entry, Evidence(text, guess=True)), text)
 
 
-def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: FaultSpec) -> str | None:
+def _why_it_may_still_hold(transition: Transition, signal: Signal, entry: FaultSpec) -> str | None:
     """For an old line on a device that looks well now."""
     # That a card answers is proof enough that it has started, and is on the bus.
     is_disproved = "device-lost" in (entry.reason, entry.like) or entry.reason == INIT_FAILED
     if entry.severity is not Severity.FAILED or is_disproved:
         return None
-    baseline = draft.memory.baselines.get(signal.subject)
+    baseline = transition.memory.baselines.get(signal.subject)
     if Clears.RESET not in entry.clears:
         is_ours = baseline is not None or signal.kind is Kind.SXID
         is_polled = signal.code == xid_rules.RECOVERY_XID
@@ -211,15 +213,15 @@ def _why_it_may_still_hold(draft: Draft, signal: Signal, entry: FaultSpec) -> st
     return "this driver cannot show a reset" if is_blind else None
 
 
-def _is_confirmed(draft: Draft, signal: Signal, entry: FaultSpec) -> bool:
-    watch = draft.state.watches.get(signal.subject)
+def _is_confirmed(transition: Transition, signal: Signal, entry: FaultSpec) -> bool:
+    watch = transition.state.watches.get(signal.subject)
     if VOLATILE_ECC in entry.confirmed_by and watch and watch.uncorrected > 0:
         return True
     return any(
         fault.reason in entry.confirmed_by
         and not fault.drill
-        and fault.severity is draft.policy.catalogue[fault.reason].severity  # It is no guess.
-        and fault.boot_id == draft.boot_id
+        and fault.severity is transition.policy.catalogue[fault.reason].severity  # It is no guess.
+        and fault.boot_id == transition.boot_id
         and (fault.subject == signal.subject or signal.kind is Kind.SXID)
-        for fault in draft.faults.values()
+        for fault in transition.faults.values()
     )

@@ -1,4 +1,4 @@
-"""All that health knows. Only a `Draft` changes any of it, and only its own copy."""
+"""All that health knows. Only a `Transition` changes any of it, and only its own copy."""
 
 from collections.abc import Mapping
 from math import nan
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue
 from gpuward.model.cards import Clearing, KnownCard, Repair
+from gpuward.model.components import Component
 from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
 from gpuward.model.faults import Fault, Verdict
@@ -193,18 +194,26 @@ class Watch(Struct, frozen=True):
 
 
 class Track(Struct, frozen=True):
-    """A check's unbroken run of the same answer, which has not changed the verdict yet."""
+    """A check's unbroken run of the same result, which has not raised or cleared its fault yet."""
 
+    subject: str
     bad: bool
     since: float
-    marker: float
-    repeated: bool = False
-    withholds: bool = False  # Whether it keeps a device from being called healthy.
+    cycle: float  # `Timing.cycle` of its first result.
+    makes_suspect: bool = False  # It keeps its subject from counting as healthy meanwhile.
+    repeated: bool = False  # A second cycle has agreed.
 
 
 def suspects_in(tracks: dict[str, Track]) -> set[str]:
-    """The subjects with a check that looks bad, but has not lasted yet."""
-    return {key.partition("/")[0] for key, track in tracks.items() if track.withholds}
+    """The subjects with a check that looks bad, but has not done so for long enough yet."""
+    return {track.subject for track in tracks.values() if track.makes_suspect}
+
+
+class SourceState(Struct, frozen=True):
+    """What is kept of one source's `Findings`. No other source's step changes it."""
+
+    components: dict[str, Component] = {}  # Those of its last report, by subject.
+    tracks: dict[str, Track] = {}  # By fault key.
 
 
 class Sight(Struct, frozen=True):
@@ -226,7 +235,8 @@ class HealthState(Struct):
     memory: Memory
     started: float
     watches: dict[str, Watch] = {}
-    tracks: dict[str, Track] = {}
+    tracks: dict[str, Track] = {}  # Of the accelerators and the node, by fault key.
+    sources: dict[str, SourceState] = {}  # By `Findings.source`.
     sights: dict[Vendor, Sight] = {}
     openings: dict[Vendor, int] = {}
     stuck_since: dict[Vendor, float] = {}  # Its driver is there, and no card answers.
@@ -248,3 +258,7 @@ class HealthState(Struct):
     calm: Calm | None = None
     tenancy: Tenancy = Tenancy()
     verdict: Verdict = Verdict()
+
+    @property
+    def suspect_components(self) -> set[str]:
+        return {key for source in self.sources.values() for key in suspects_in(source.tracks)}

@@ -146,7 +146,7 @@ def advance(
     now: float,
 ) -> Progress:
     progress = _doubt_a_new_node(progress, around, now)
-    progress = _doubt_the_repaired(progress, health, events, now)
+    progress = _doubt_the_repaired(progress, health, events, around, now)
     progress = _doubt_a_new_driver(progress, samples, now)
     progress = _doubt_the_unseen(progress, health, terms, now)
     is_locked = _LOCKED.check not in terms.skip and any(
@@ -216,6 +216,10 @@ def _check(
     elif unwell or not verdict.counted:
         doubtful = ", ".join(sorted(unwell)) or "one that should be here"
         detail = f"not answering, or still suspect: {doubtful}"
+        stage, unmet = pending_or_late, UnmetCheck("devices", doubtful, detail, _ASK_THE_DOCTOR)
+    elif health.suspect_components and not record.excused:
+        doubtful = ", ".join(sorted(health.suspect_components))
+        detail = f"still suspect: {doubtful}"
         stage, unmet = pending_or_late, UnmetCheck("devices", doubtful, detail, _ASK_THE_DOCTOR)
     elif is_locked:
         stage, unmet = Stage.PENDING, _LOCKED
@@ -340,6 +344,8 @@ def _is_a_commands(fault: Fault) -> bool:
 
 
 def _concerned(fault: Fault, health: HealthState) -> frozenset[str]:
+    if fault.component:
+        return frozenset()
     if fault.scope is Scope.DEVICE and fault.subject in health.answering:
         return frozenset([fault.subject])
     return frozenset(health.answering) | {fault.subject}
@@ -356,9 +362,17 @@ def _doubt_a_new_node(progress: Progress, around: Surroundings, now: float) -> P
 
 
 def _doubt_the_repaired(
-    progress: Progress, health: HealthState, events: list[HealthEvent], now: float
+    progress: Progress,
+    health: HealthState,
+    events: list[HealthEvent],
+    around: Surroundings,
+    now: float,
 ) -> Progress:
     for fault in (event.fault for event in events if event.type is EventType.CLEARED):
+        if fault.component and fault.severity is not Severity.FAILED:
+            continue
+        if fault.component and health.verdict.has_nothing_to_watch and not around.is_new:
+            progress = _with(progress, may_be_empty=True)  # Or its taint would never lift.
         if _is_a_commands(fault):
             progress = _with(retry_commands(progress), failed_commands=frozenset())
         else:

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpuward.model.components import Component
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
@@ -103,6 +104,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     vendor: Vendor | None = None
     origin: Origin = Origin.CARD
     incident: str = ""
+    component: Component | None = None  # What it is on, unless that is an accelerator or the node.
 
     @property
     def key(self) -> str:
