@@ -1,11 +1,63 @@
-"""Text files as people save them."""
+"""Reads small text files, in whichever encoding a person's editor saved them."""
 
 import codecs
+import math
 from pathlib import Path
 
 from gpuward.util.errors import InputError
 
 LARGEST_FILE = 256 * 1024
+# The encodings that we accept. Of those that fit a file, the lowest rank wins: charset-normalizer's
+# own favourite will not do, because it reads a short line with one accent as Chinese in UTF-16.
+_ENCODING_RANKS = {
+    **dict.fromkeys(["ascii", "utf_8", "utf_16", "utf_32"], 0),  # The last two need a BOM.
+    "cp1252": 1,
+    # Like cp1252, but with a character for every byte, so a comment in any code page is harmless.
+    "cp1256": 2,
+    **dict.fromkeys(["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"], 3),
+}
+
+
+def read_text(file: Path, what: str) -> str:
+    """Read a file that people edit. `what` names it in errors, as in "the settings file"."""
+    # A zero byte at the start scores 4, and so rules out all but UTF-16 and UTF-32.
+    text = _read(file, what, most_mess=3)
+    # Copying from a web page brings no-break spaces, and old editors end a file with Ctrl-Z.
+    return text.replace("\u00a0", " ").rstrip("\x1a\0")
+
+
+def read_secret(file: Path, what: str) -> str:
+    """Read a password or token. It loses a byte order mark and final line ends, nothing else."""
+    return _read(file, what, most_mess=math.inf).rstrip("\r\n")
+
+
+def _read(file: Path, what: str, most_mess: float) -> str:
+    """An encoding fits if it decodes the file, with a "mess" score below `most_mess`."""
+    # Imported late, so that an agent that is given no file does not pay for it.
+    import charset_normalizer
+
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {what} {file}: {error.strerror}; check its path") from None
+    if len(content) > LARGEST_FILE:
+        raise InputError(f"{file}: {what} may be at most {LARGEST_FILE // 1024} KiB")
+    matches = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=list(_ENCODING_RANKS),
+        threshold=most_mess,
+        # Settings and passwords are not prose, and would score as a mess: score only two bytes.
+        steps=1,
+        chunk_size=2,
+        preemptive_behaviour=False,  # A comment that names an encoding decides nothing.
+    )
+    if not matches:
+        raise InputError(f"{file}: {what} is not text; save it as UTF-8")
+    # Texts with equal hashes are grouped as one match, and cp1252 often collides with UTF-16.
+    fits = [fit for match in matches for fit in (match, *match.submatch)]
+    # Within a rank, the right byte order is the one that gives ASCII, and so the shortest UTF-8.
+    return str(min(fits, key=lambda fit: (_ENCODING_RANKS[fit.encoding], len(fit.output()))))
 
 
 def encoding_of(start: bytes) -> str:
@@ -19,20 +71,3 @@ def encoding_of(start: bytes) -> str:
         if zeros.count(0) > 0.7 * len(zeros) and letters.count(0) < 0.1 * len(letters):
             return name
     return "utf-8-sig"
-
-
-def read_text(file: Path, what: str) -> str:
-    """`what` is as in "the settings file"."""
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {what} {file}: {error.strerror}; check its path") from None
-    if len(content) > LARGEST_FILE:
-        raise InputError(f"{file}: {what} may be at most {LARGEST_FILE // 1024} KiB")
-    try:
-        text = content.decode(encoding_of(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    # Copying from a web page brings no-break spaces, and old editors end with Ctrl-Z.
-    return text.replace("\u00a0", " ").rstrip("\x1a\0")
