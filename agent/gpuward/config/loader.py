@@ -11,7 +11,7 @@ from gpuward.config import otel_variables
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import BARE
 from gpuward.model.secrets import HIDDEN
-from gpuward.util.errors import InputError
+from gpuward.util.errors import SettingError
 from gpuward.util.text import read_text
 
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ def _read(key: str, entry: Entry | None) -> object:
     except ValueError as error:
         shown = f" {entry.value!r}" if isinstance(entry.value, str) and not spec.secret else ""
         origin = entry.origin_of(getattr(error, "names", ()))
-        raise InputError(
-            f"{origin}: bad value{without_logins(shown)[:LONGEST_SHOWN]} for {key}: {error}"
+        raise SettingError(
+            origin, f"bad value{without_logins(shown)[:LONGEST_SHOWN]} for {key}: {error}"
         ) from None
 
 
@@ -125,7 +125,7 @@ def _merge(given: dict[str, Entry], entry: Entry) -> None:
         (key for key, spec in KEYS.items() if spec.nested and entry.key.startswith(f"{key}.")), None
     )
     if parent is None:
-        raise InputError(f"{entry.origin}: {_explain_unknown(entry.key)}")
+        raise SettingError(entry.origin, _explain_unknown(entry.key))
     before = given.get(parent, Entry(parent, None, entry.origin))
     names = tuple(entry.key.removeprefix(f"{parent}.").split("."))
     parts = {part: origin for part, origin in before.parts.items() if part[: len(names)] != names}
@@ -168,13 +168,14 @@ def _from_file(file: Path) -> list[Entry]:
 
     root = yaml_text.parse(read_text(file, "the settings file"), str(file))
     if root.value is not None and not isinstance(root.value, dict):
-        raise InputError(f"{file}, line {root.line}: write settings as `key: value`")
+        raise SettingError(f"{file}, line {root.line}", "write settings as `key: value`")
     entries: dict[str, Entry] = {}
     for entry in _flatten(root, "", file):
         if (first := entries.setdefault(entry.key, entry)) is not entry:
-            raise InputError(
-                f"{entry.origin}: {_name_in(entry.key)} is already set on "
-                f"{first.origin.rpartition(', ')[2]}; keep one of them"
+            raise SettingError(
+                entry.origin,
+                f"{_name_in(entry.key)} is already set on "
+                f"{first.origin.rpartition(', ')[2]}; keep one of them",
             )
     # A part that has a line of its own is added to the whole, whichever comes first.
     return sorted(entries.values(), key=lambda entry: entry.key not in KEYS)
@@ -213,7 +214,7 @@ def _from_otel_variables(environment: Mapping[str, str], ours: list[Entry]) -> I
 def _from_assignment(assignment: str) -> Entry:
     key, equals, value = assignment.partition("=")
     if not equals:
-        raise InputError(f"--set {_name_in(assignment)}: write --set KEY=VALUE")
+        raise SettingError(f"--set {_name_in(assignment)}", "write --set KEY=VALUE")
     return _inline(key.strip(), value, f"--set {_name_in(key)}")
 
 
