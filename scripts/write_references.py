@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from gpuward.config.schema import KEYS
@@ -10,7 +11,7 @@ from gpuward.health.catalogue import Catalogue, reasons
 from gpuward.health.coverage import JUDGED_BY, NOT_JUDGED
 from gpuward.model import metrics
 from gpuward.outputs.dcgm.fields import FIELDS, PREFIX
-from gpuward.outputs.otlp.names import ATTRIBUTES, CONVENTIONS, Convention
+from gpuward.outputs.otlp.names import ATTRIBUTES
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
@@ -22,67 +23,73 @@ def table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def labels_of(metric: metrics.Metric) -> str:
-    return "; ".join(
-        f"`{name}`" + (f": {', '.join(values)}" if values and not values[0].isdigit() else "")
-        for name, values in metric.labels.items()
-    )
+    """Each label, with its values unless they are just numbers."""
+    labels = []
+    for name, values in metric.labels.items():
+        if values and not values[0].isdigit():
+            labels.append(f"`{name}`: {', '.join(values)}")
+        else:
+            labels.append(f"`{name}`")
+    return "; ".join(labels)
+
+
+METRIC_GROUPS = {
+    "Devices": metrics.DEVICE_METRICS,
+    "Readings": [metric for metric in metrics.READINGS if metric not in metrics.EXTRA_READINGS],
+    "Readings that only a [list of DCGM fields](dcgm-exporter.md#read-on-request) turns on": (
+        metrics.EXTRA_READINGS
+    ),
+    "Processes": metrics.PROCESS_METRICS,
+    "Health": metrics.HEALTH_METRICS,
+    "Workloads": metrics.WORKLOAD_METRICS,
+    "The node": metrics.NODE_METRICS,
+    "The agent": metrics.AGENT_METRICS,
+}
 
 
 def metric_tables() -> str:
-    groups = {
-        "Devices": metrics.DEVICE_METRICS,
-        "Readings": [one for one in metrics.READINGS if one not in metrics.EXTRA_READINGS],
-        "Readings that only a [list of DCGM fields](dcgm-exporter.md#read-on-request) turns on": (
-            metrics.EXTRA_READINGS
-        ),
-        "Processes": metrics.PROCESS_METRICS,
-        "Health": metrics.HEALTH_METRICS,
-        "Workloads": metrics.WORKLOAD_METRICS,
-        "The node": metrics.NODE_METRICS,
-        "The agent": metrics.AGENT_METRICS,
-    }
-    return (
-        "".join(
-            f"\n## {title}\n\n"
-            + table(
-                ("After `gpuward_`", "Vendors", "Further labels", "Meaning"),
-                ((f"`{one.name}`", one.vendors, labels_of(one), one.help) for one in group),
-            )
-            for title, group in groups.items()
+    heading = ("After `gpuward_`", "Vendors", "Further labels", "Meaning")
+    sections = []
+    for title, group in METRIC_GROUPS.items():
+        rows = (
+            (f"`{metric.name}`", ", ".join(metric.vendors) or "any", labels_of(metric), metric.help)
+            for metric in group
         )
-        + judgement_table()
-        + otlp_table()
-    )
+        sections.append(f"\n## {title}\n\n{table(heading, rows)}")
+    return "".join(sections) + coverage_table() + otlp_table()
 
 
-def judgement_table() -> str:
-    rows = (
-        (
-            f"`{one.name}`",
-            " ".join(f"`{reason}`" for reason in JUDGED_BY.get(one.name, ()))
-            or f"None. {NOT_JUDGED[one.name]}",
-        )
-        for one in metrics.READINGS
-    )
+def coverage_table() -> str:
+    """Which faults each reading can raise, or why it raises none."""
+    rows = []
+    for metric in metrics.READINGS:
+        faults = " ".join(f"`{reason}`" for reason in JUDGED_BY.get(metric.name, ()))
+        rows.append((f"`{metric.name}`", faults or f"None. {NOT_JUDGED[metric.name]}"))
     return f"\n## What judges each reading\n\n{table(('Reading', '[Faults](faults.md)'), rows)}"
 
 
-def otlp_table() -> str:
-    def attributes(one: Convention) -> str:
-        renamed = ", ".join(dict.fromkeys(one.values.values()))
-        fixed = [f"`{name}`: {value}" for name, value in one.fixed.items()]
-        return "; ".join([*fixed, *[f"`{one.attribute}`: {renamed}"] * bool(one.label)])
+def attributes_of(convention: metrics.Convention) -> str:
+    attributes = [f"`{name}`: {value}" for name, value in convention.fixed.items()]
+    if convention.label:
+        values = ", ".join(dict.fromkeys(convention.values.values()))
+        attributes.append(f"`{convention.attribute}`: {values}")
+    return "; ".join(attributes)
 
-    rows = (
-        (f"`{ours}`", f"`{one.name}`", one.unit, one.kind, attributes(one))
-        for ours, one in CONVENTIONS.items()
-    )
+
+def otlp_table() -> str:
+    rows = []
+    for metric in chain(*METRIC_GROUPS.values()):
+        if convention := metric.otlp:
+            names = f"`{metric.name}`", f"`{convention.name}`"
+            unit = convention.unit or metric.unit.symbol
+            rows.append((*names, unit, convention.kind, attributes_of(convention)))
     labels = ", ".join(f"`{ours}` is `{theirs}`" for ours, theirs in ATTRIBUTES.items())
     heading = ("After `gpuward_`", "Over OTLP", "Unit", "Kind", "Attributes")
     return f"\n## OpenTelemetry names\n\n{table(heading, rows)}\nAmong labels, {labels}.\n"
 
 
 def dcgm_table() -> str:
+    """The fields that exist for each NVLink are listed for link 0 only."""
     names = (
         [f"`{name.removeprefix(PREFIX)}`" for name in field.names]
         for field in FIELDS
@@ -100,18 +107,23 @@ def setting_tables() -> str:
 
 
 def fault_table() -> str:
+    """Faults whose cells are all the same share a row."""
     catalogue = Catalogue()
     alike: dict[tuple[str, ...], list[str]] = {}
     for entry in map(catalogue.__getitem__, reasons()):
-        matters = entry.by_line or entry.severity != "notice"
-        waits = f" ({entry.raise_after:g} s / {entry.clear_after:g} s)" if entry.clear_after else ""
+        timing = ""
+        if entry.clear_after:
+            timing = f" ({entry.raise_after:g} s / {entry.clear_after:g} s)"
+        clears_on = ""
+        if entry.by_line or entry.severity != "notice":
+            clears_on = ", ".join(entry.clears) or "a new card"
         cells = (
             entry.description,
             entry.blame,
-            "by the line" if entry.by_line else entry.severity + waits,
+            "by the line" if entry.by_line else entry.severity + timing,
             entry.action,
             entry.scope,
-            (", ".join(entry.clears) or "a new card") if matters else "",
+            clears_on,
         )
         alike.setdefault(cells, []).append(f"`{entry.reason}`")
     heading = ("Reason", "Meaning", "Blame", "Severity", "Action", "Scope", "Clears on")

@@ -1,46 +1,119 @@
-"""The metric catalogue. The snapshot's layout, the exporters and the reference derive from it.
+"""The metric catalogue: the name, meaning, unit and labels of every series that gpuward has.
 
-Adding a reading is one entry in READINGS, and one read in a vendor's `plan`.
+The layout of the sampler's snapshot, every output and docs/metrics.md derive from it. To add a
+reading, add one entry to READINGS and one read to a vendor's `plan`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from itertools import product
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS, NO_INDEX, Device
+from gpuward.model.vendors import Vendor
 
 PREFIX = "gpuward_"
 
-Bounds = tuple[float, float]
-# Wide enough for any real reading, and too narrow for the sentinels that drivers return.
-RATIO: Bounds = (0, 1)
-FLAG: Bounds = (0, 1)
-CELSIUS: Bounds = (1, 200)
-MARGIN: Bounds = (-150, 150)
-WATTS: Bounds = (0, 20_000)
-HERTZ: Bounds = (0, 1e11)
-BYTES: Bounds = (0, 2**46)
-COUNT: Bounds = (0, 2**62)
-ROWS: Bounds = (0, 2**24)
-CODE: Bounds = (0, 999)
-GENERATION: Bounds = (1, 16)
-LANES: Bounds = (1, 32)
+
+class Unit(Enum):
+    """A base unit. Prometheus has its `suffix` in a metric's name, and OTLP its `symbol` apart."""
+
+    NONE = "", ""
+    RATIO = "_ratio", "1"
+    SECONDS = "_seconds", "s"
+    BYTES = "_bytes", "By"
+    BYTES_PER_SECOND = "_bytes_per_second", "By/s"
+    CELSIUS = "_celsius", "Cel"
+    WATTS = "_watts", "W"
+    JOULES = "_joules", "J"
+    HERTZ = "_hertz", "Hz"
+
+    def __init__(self, suffix: str, symbol: str) -> None:
+        self.suffix = suffix
+        self.symbol = symbol
+
+
+class Quantity(NamedTuple):
+    """What a metric measures: the range of its possible values, and their unit.
+
+    A reading outside the range is dropped. Each range is wide enough for any real reading, and too
+    narrow for the huge numbers that drivers return to mean "no value".
+    """
+
+    lowest: float
+    highest: float
+    unit: Unit = Unit.NONE
+
+
+FLAG = Quantity(0, 1)
+COUNT = Quantity(0, 2**62)
+ROWS = Quantity(0, 2**24)
+CODE = Quantity(0, 999)
+GENERATION = Quantity(1, 16)
+LANES = Quantity(1, 32)
+RATIO = Quantity(0, 1, Unit.RATIO)
+SECONDS = Quantity(0, 1e9, Unit.SECONDS)
+UNIX_TIME = Quantity(0, 2**62, Unit.SECONDS)
+BYTES = Quantity(0, 2**46, Unit.BYTES)
+TRAFFIC = Quantity(0, 2**62, Unit.BYTES)
+PCIE_RATE = Quantity(0, 1e12, Unit.BYTES_PER_SECOND)
+NVLINK_RATE = Quantity(0, 1e14, Unit.BYTES_PER_SECOND)
+CELSIUS = Quantity(1, 200, Unit.CELSIUS)
+MARGIN = Quantity(-150, 150, Unit.CELSIUS)
+WATTS = Quantity(0, 20_000, Unit.WATTS)
+POWER_LIMIT = Quantity(1, 20_000, Unit.WATTS)
+JOULES = Quantity(0, 1e13, Unit.JOULES)
+HERTZ = Quantity(0, 1e11, Unit.HERTZ)
+
+# The vendors whose devices can have a metric.
+ANY: tuple[Vendor, ...] = ()
+NVIDIA = (Vendor.NVIDIA,)
+HYGON = (Vendor.HYGON,)
+
+OtlpKind = Literal["gauge", "counter", "updowncounter"]
+
+
+class Convention(Struct, frozen=True):
+    """The OpenTelemetry semantic convention (`hw.*`) under which OTLP exports a metric."""
+
+    name: str
+    kind: OtlpKind = "gauge"
+    fixed: dict[str, str] = {}  # Attributes that all its series have.
+    unit: str = ""  # Only for a metric that has no unit of its own.
+    # One of our labels, the attribute that it becomes, and what its values become. A series with
+    # any other value of that label keeps gpuward's name.
+    label: str = ""
+    attribute: str = ""
+    values: dict[str, str] = {}
 
 
 class Metric(Struct, frozen=True, eq=False):
-    """`labels` maps each further label to its values, or to () where they are open-ended."""
+    """One family of series."""
 
-    name: str
+    name: str  # Without PREFIX.
     help: str
-    vendors: Literal["both", "nvidia", "hygon"] = "both"
-    bounds: Bounds = COUNT
+    vendors: tuple[Vendor, ...] = ANY
+    quantity: Quantity = COUNT
+    # The labels beside those of the node and the device, each with its values, or () for any.
     labels: Mapping[str, tuple[str, ...]] = {}
+    otlp: Convention | None = None
+    # Health acts on this reading, so after a change the sampler reads it again in the next cycle.
+    watched: bool = False
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Literal["counter", "gauge"]:
+        """By Prometheus's rule that counters, and only counters, end in `_total`."""
         return "counter" if self.name.endswith("_total") else "gauge"
+
+    @property
+    def unit(self) -> Unit:
+        return self.quantity.unit
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.quantity.lowest, self.quantity.highest
 
 
 def _numbers(count: int) -> tuple[str, ...]:
@@ -48,12 +121,17 @@ def _numbers(count: int) -> tuple[str, ...]:
 
 
 def _open(*names: str) -> dict[str, tuple[str, ...]]:
+    """Labels that can have any value."""
     return dict.fromkeys(names, ())
+
+
+def _unchanged(*values: str) -> dict[str, str]:
+    return {value: value for value in values}
 
 
 ECC_TYPES = ("corrected", "uncorrected")
 DIRECTIONS = ("transmit", "receive")
-# These two are in the order of the vendor's bits.
+# THROTTLE_REASONS and ECC_BLOCKS are in the order of the bits in the vendor's mask.
 THROTTLE_REASONS = (
     *("idle", "application_clocks", "sw_power_cap", "hw_slowdown", "sync_boost"),
     *("sw_thermal", "hw_thermal", "hw_power_brake", "display_clocks"),
@@ -76,7 +154,8 @@ _UNITS = (
     *("integer", "tensor_dfma", "tensor_hmma", "tensor_imma"),
 )
 _UNIT = {"unit": _UNITS}
-# In the snapshot these two count positions in the device's own list. Exporters show its ids.
+# In the snapshot, these two labels hold a position in the device's list of parts. Outputs show
+# that part's id instead: see `labelled_slots`.
 _INSTANCE = {"gpu_instance": _numbers(MAX_INSTANCES)}
 _VDCU = {"vdcu": _numbers(MAX_VDCUS)}
 _THROTTLED = (
@@ -92,200 +171,224 @@ _LINK_EVENTS = (
     *("recovery_succeeded", "recovery_failed", "recovery", "symbol", "effective"),
 )
 FEC_BINS = 16
+_IS_GPU = {"hw.type": "gpu"}
 
 # fmt: off
-# Read only while the list of dcgm-exporter's fields needs them, so that no other agent pays.
+# These cost further driver calls, so they are read only while a DCGM counters file needs them.
 EXTRA_READINGS = (
     Metric("bar1_used_bytes", "BAR1, the window onto device memory, that is mapped.",
-           "nvidia", BYTES),
-    Metric("bar1_total_bytes", "The size of BAR1.", "nvidia", BYTES),
-    Metric("bar1_free_bytes", "BAR1 that is not mapped.", "nvidia", BYTES),
-    Metric("mig_bar1_used_bytes", "A MIG instance's mapped BAR1.", "nvidia", BYTES, _INSTANCE),
-    Metric("mig_bar1_total_bytes", "A MIG instance's BAR1.", "nvidia", BYTES, _INSTANCE),
-    Metric("mig_bar1_free_bytes", "A MIG instance's unmapped BAR1.", "nvidia", BYTES, _INSTANCE),
-    Metric("power_instant_watts", "Power draw, not averaged over a second.", "nvidia", WATTS),
-    Metric("power_limit_min_watts", "Lowest power limit that can be set.", "nvidia", WATTS),
+           NVIDIA, BYTES),
+    Metric("bar1_total_bytes", "The size of BAR1.", NVIDIA, BYTES),
+    Metric("bar1_free_bytes", "BAR1 that is not mapped.", NVIDIA, BYTES),
+    Metric("mig_bar1_used_bytes", "A MIG instance's mapped BAR1.", NVIDIA, BYTES, _INSTANCE),
+    Metric("mig_bar1_total_bytes", "A MIG instance's BAR1.", NVIDIA, BYTES, _INSTANCE),
+    Metric("mig_bar1_free_bytes", "A MIG instance's unmapped BAR1.", NVIDIA, BYTES, _INSTANCE),
+    Metric("power_instant_watts", "Power draw, not averaged over a second.", NVIDIA, WATTS),
+    Metric("power_limit_min_watts", "Lowest power limit that can be set.", NVIDIA, WATTS),
     Metric("power_limit_max_watts", "Highest power limit that can be set.",
-           "nvidia", (1, WATTS[1])),
-    Metric("power_limit_default_watts", "Power limit after a reset.", "nvidia", (1, WATTS[1])),
-    Metric("video_clock_hertz", "The video engines' clock.", "nvidia", HERTZ),
-    Metric("video_clock_max_hertz", "The video engines' highest clock.", "nvidia", HERTZ),
+           NVIDIA, POWER_LIMIT),
+    Metric("power_limit_default_watts", "Power limit after a reset.", NVIDIA, POWER_LIMIT),
+    Metric("video_clock_hertz", "The video engines' clock.", NVIDIA, HERTZ),
+    Metric("video_clock_max_hertz", "The video engines' highest clock.", NVIDIA, HERTZ),
     Metric("application_clock_hertz", "The clock that applications are set to run at.",
-           "nvidia", HERTZ, {"clock": ("graphics", "memory")}),
-    Metric("persistence_enabled", "1 while persistence mode is on.", "nvidia", FLAG),
-    Metric("compute_mode", "Who may compute: 0 all, 2 nobody, 3 one process.", "nvidia", (0, 3)),
+           NVIDIA, HERTZ, {"clock": ("graphics", "memory")}),
+    Metric("persistence_enabled", "1 while persistence mode is on.", NVIDIA, FLAG),
+    Metric("compute_mode", "Who may compute: 0 all, 2 nobody, 3 one process.",
+           NVIDIA, Quantity(0, 3)),
     Metric("ecc_enabled", "1 if ECC is on, now or after the next reboot.",
-           "nvidia", FLAG, {"when": ("current", "pending")}),
+           NVIDIA, FLAG, {"when": ("current", "pending")}),
     Metric("ecc_location_errors_total", "ECC errors in one kind of memory since the driver loaded.",
-           "nvidia", COUNT, _LOCATED),
+           NVIDIA, COUNT, _LOCATED),
     Metric("ecc_location_lifetime_errors_total",
-           "ECC errors in one kind of memory in the card's life.", "nvidia", COUNT, _LOCATED),
-    Metric("auto_boost_enabled", "1 while clocks may boost by themselves.", "nvidia", FLAG),
+           "ECC errors in one kind of memory in the card's life.", NVIDIA, COUNT, _LOCATED),
+    Metric("auto_boost_enabled", "1 while clocks may boost by themselves.", NVIDIA, FLAG),
     Metric("confidential_compute_mode", "The node's confidential computing: 0 off, 1 on, "
-           "2 bare-metal secure AI.", "nvidia", CODE),
+           "2 bare-metal secure AI.", NVIDIA, CODE),
     Metric("virtualization_mode",
-           "0 bare metal, 1 passthrough, 2 vGPU guest, 3 vGPU host, 4 vSGA host.", "nvidia", CODE),
+           "0 bare metal, 1 passthrough, 2 vGPU guest, 3 vGPU host, 4 vSGA host.", NVIDIA, CODE),
     Metric("nvlink_first_link_errors_total", "Data-link errors of link 0, before NVLink 5.",
-           "nvidia", COUNT, {"type": ("replay", "recovery", "crc")}),
+           NVIDIA, COUNT, {"type": ("replay", "recovery", "crc")}),
     Metric("nvlink_device_packets_total", "Packets over all links, from NVLink 5 on.",
-           "nvidia", COUNT, _DIRECTION),
+           NVIDIA, COUNT, _DIRECTION),
     Metric("nvlink_device_bytes_total", "Bytes over all links, from NVLink 5 on.",
-           "nvidia", COUNT, _DIRECTION),
+           NVIDIA, TRAFFIC, _DIRECTION),
     Metric("nvlink_device_events_total", "Errors and recoveries of all links, from NVLink 5 on.",
-           "nvidia", COUNT, {"type": _LINK_EVENTS}),
+           NVIDIA, COUNT, {"type": _LINK_EVENTS}),
     Metric("nvlink_device_fec_total", "The error correction's histogram, from NVLink 5 on.",
-           "nvidia", COUNT, {"bin": _numbers(FEC_BINS)}),
+           NVIDIA, COUNT, {"bin": _numbers(FEC_BINS)}),
     Metric("nvlink_device_ber_code", "A bit error rate as NVML packs it: bits 8 to 11, times ten "
-           "to the minus bits 0 to 7.", "nvidia", COUNT, {"type": ("symbol", "effective")}),
+           "to the minus bits 0 to 7.", NVIDIA, COUNT, {"type": ("symbol", "effective")}),
 )
 
 READINGS = (
-    Metric("utilization_ratio", "Share of time that the device ran a kernel.", "both", RATIO),
+    Metric("utilization_ratio", "Share of time that the device ran a kernel.", ANY, RATIO,
+           otlp=Convention("hw.gpu.utilization", fixed={"hw.gpu.task": "general"})),
     Metric("utilization_peak_ratio",
-           "Highest utilisation that the driver sampled in the last 30 s.", "nvidia", RATIO),
+           "Highest utilisation that the driver sampled in the last 30 s.", NVIDIA, RATIO),
     Metric("memory_utilization_ratio",
-           "Share of time that device memory was read or written.", "both", RATIO),
+           "Share of time that device memory was read or written.", ANY, RATIO),
     Metric("video_utilization_ratio", "Share of time that a video engine was busy.",
-           "nvidia", RATIO, {"engine": ("encoder", "decoder", "jpeg", "ofa")}),
+           NVIDIA, RATIO, {"engine": ("encoder", "decoder", "jpeg", "ofa")},
+           otlp=Convention("hw.gpu.utilization", label="engine", attribute="hw.gpu.task",
+                           values=_unchanged("encoder", "decoder"))),
     Metric("activity_ratio", "Activity of one unit, from GPM (Hopper and newer).",
-           "nvidia", RATIO, _UNIT),
-    Metric("memory_used_bytes", "Device memory that is allocated.", "both", BYTES),
-    Metric("memory_total_bytes", "Device memory that is installed.", "both", BYTES),
+           NVIDIA, RATIO, _UNIT),
+    Metric("memory_used_bytes", "Device memory that is allocated.", ANY, BYTES,
+           otlp=Convention("hw.gpu.memory.usage", "updowncounter")),
+    Metric("memory_total_bytes", "Device memory that is installed.", ANY, BYTES,
+           otlp=Convention("hw.gpu.memory.limit", "updowncounter")),
     Metric("memory_reserved_bytes",
-           "Device memory that the driver and firmware keep.", "nvidia", BYTES),
-    Metric("temperature_celsius", "Temperature.", "both", CELSIUS, _SENSOR),
+           "Device memory that the driver and firmware keep.", NVIDIA, BYTES),
+    Metric("temperature_celsius", "Temperature.", ANY, CELSIUS, _SENSOR,
+           otlp=Convention("hw.temperature")),
     Metric("temperature_limit_celsius",
-           "Temperature at which the device protects itself.", "both", CELSIUS, _LIMIT),
+           "Temperature at which the device protects itself.", ANY, CELSIUS, _LIMIT,
+           otlp=Convention("hw.temperature.limit", label="limit", attribute="hw.limit_type",
+                           values={"slowdown": "high.degraded", "critical": "high.degraded",
+                                   "shutdown": "high.critical"})),
     Metric("temperature_margin_celsius",
-           "Degrees left before slowdown (T.Limit; Ada and newer).", "nvidia", MARGIN),
+           "Degrees left before slowdown (T.Limit; Ada and newer).", NVIDIA, MARGIN),
     Metric("temperature_margin_limit_celsius",
-           "Margin at which the device protects itself.", "nvidia", MARGIN, _LIMIT),
-    Metric("fan_speed_ratio", "Intended fan speed. It can exceed 1.", "nvidia", (0, 2)),
-    Metric("power_watts", "Power draw.", "both", WATTS),
+           "Margin at which the device protects itself.", NVIDIA, MARGIN, _LIMIT),
+    Metric("fan_speed_ratio", "Intended fan speed. It can exceed 1.",
+           NVIDIA, Quantity(0, 2, Unit.RATIO)),
+    Metric("power_watts", "Power draw.", ANY, WATTS, otlp=Convention("hw.power", fixed=_IS_GPU)),
     Metric("power_peak_watts",
-           "Highest power that the driver sampled in the last 30 s.", "nvidia", WATTS),
-    Metric("power_limit_watts", "Power limit in force.", "both", (1, WATTS[1])),
+           "Highest power that the driver sampled in the last 30 s.", NVIDIA, WATTS),
+    Metric("power_limit_watts", "Power limit in force.", ANY, POWER_LIMIT),
     Metric("power_limit_requested_watts", "Power limit that software has set.",
-           "nvidia", (1, WATTS[1])),
-    Metric("energy_joules_total", "Energy used since the driver loaded.", "both", (0, 1e13)),
-    Metric("clock_hertz", "Clock frequency.", "both", HERTZ, _CLOCK),
-    Metric("clock_max_hertz", "Highest clock frequency.", "both", HERTZ, _CLOCK),
-    Metric("performance_state", "P-state, from 0 (fastest) to 15.", "nvidia", (0, 15)),
+           NVIDIA, POWER_LIMIT),
+    Metric("energy_joules_total", "Energy used since the driver loaded.", ANY, JOULES,
+           otlp=Convention("hw.energy", "counter", _IS_GPU)),
+    Metric("clock_hertz", "Clock frequency.", ANY, HERTZ, _CLOCK),
+    Metric("clock_max_hertz", "Highest clock frequency.", ANY, HERTZ, _CLOCK),
+    Metric("performance_state", "P-state, from 0 (fastest) to 15.", NVIDIA, Quantity(0, 15)),
     Metric("throttle_active", "1 while a reason holds the clocks down.",
-           "nvidia", FLAG, {"reason": THROTTLE_REASONS}),
-    Metric("throttle_mask", "NVML's bits for those reasons, with any that have no name here.",
-           "nvidia", (0, 2**53)),
+           NVIDIA, FLAG, {"reason": THROTTLE_REASONS}),
+    Metric("throttle_mask", "NVML's bit mask of throttle reasons, including unnamed ones.",
+           NVIDIA, Quantity(0, 2**53)),
     Metric("throttle_seconds_total", "Time that a reason held the clocks down. Reasons overlap.",
-           "nvidia", (0, 1e9), {"reason": _THROTTLED}),
-    Metric("ecc_errors_total", "ECC errors since the driver loaded.", "both", COUNT, _TYPE),
-    Metric("ecc_lifetime_errors_total", "ECC errors in the card's life.", "nvidia", COUNT, _TYPE),
+           NVIDIA, SECONDS, {"reason": _THROTTLED}),
+    Metric("ecc_errors_total", "ECC errors since the driver loaded.", ANY, COUNT, _TYPE,
+           watched=True,
+           otlp=Convention("hw.errors", "counter", _IS_GPU, unit="{error}", label="type",
+                           attribute="error.type", values=_unchanged(*ECC_TYPES))),
+    Metric("ecc_lifetime_errors_total", "ECC errors in the card's life.", NVIDIA, COUNT, _TYPE),
     Metric("ecc_block_errors_total", "ECC errors in one block since the driver loaded.",
-           "hygon", COUNT, {"block": ECC_BLOCKS, **_TYPE}),
+           HYGON, COUNT, {"block": ECC_BLOCKS, **_TYPE}),
     Metric("ecc_sram_threshold_exceeded",
-           "1 once SRAM errors have passed NVIDIA's limit for replacement.", "nvidia", FLAG),
-    Metric("remapped_rows", "Memory rows remapped, by the error's type.", "nvidia", ROWS, _TYPE),
-    Metric("row_remap_pending", "1 while a row remap waits for a reset.", "nvidia", FLAG),
-    Metric("row_remap_failed", "1 once a row remap has failed.", "nvidia", FLAG),
-    Metric("retired_pages", "Memory pages retired, by the error's type.", "nvidia", ROWS, _TYPE),
-    Metric("page_retirement_pending", "1 while a retirement waits for a reset.", "nvidia", FLAG),
+           "1 once SRAM errors have passed NVIDIA's limit for replacement.", NVIDIA, FLAG,
+           watched=True),
+    Metric("remapped_rows", "Memory rows remapped, by the error's type.", NVIDIA, ROWS, _TYPE),
+    Metric("row_remap_pending", "1 while a row remap waits for a reset.", NVIDIA, FLAG,
+           watched=True),
+    Metric("row_remap_failed", "1 once a row remap has failed.", NVIDIA, FLAG, watched=True),
+    Metric("retired_pages", "Memory pages retired, by the error's type.", NVIDIA, ROWS, _TYPE,
+           watched=True),
+    Metric("page_retirement_pending", "1 while a retirement waits for a reset.", NVIDIA, FLAG,
+           watched=True),
     Metric("memory_unrepairable",
-           "1 once the driver finds memory that it cannot repair.", "nvidia", FLAG),
+           "1 once the driver finds memory that it cannot repair.", NVIDIA, FLAG, watched=True),
     Metric("repair_pending", "1 while a repair of this part waits for a reset.",
-           "nvidia", FLAG, {"part": ("channel", "tpc", "bank")}),
-    Metric("inforom_corrupt", "1 while the InfoROM fails its checksum.", "nvidia", FLAG),
+           NVIDIA, FLAG, {"part": ("channel", "tpc", "bank")}, watched=True),
+    Metric("inforom_corrupt", "1 while the InfoROM fails its checksum.", NVIDIA, FLAG,
+           watched=True),
     Metric("reset_required", "1 while some call is answered with \"reset required\".",
-           "nvidia", FLAG),
+           NVIDIA, FLAG),
     Metric("confidential_compute_ready",
-           "With confidential computing on, 1 once the GPUs accept work.", "nvidia", FLAG),
-    Metric("bad_pages", "Bad memory pages.", "hygon", ROWS, {"status": PAGE_STATUSES}),
+           "With confidential computing on, 1 once the GPUs accept work.", NVIDIA, FLAG),
+    Metric("bad_pages", "Bad memory pages.", HYGON, ROWS, {"status": PAGE_STATUSES}, watched=True),
     Metric("recovery_action",
            "What the driver asks for: 0 nothing, 1 reset, 2 reboot, 3 drain P2P, "
            "4 drain and reset, 5 recover the IMEX domain, 6 reset the PCIe bus, "
-           "7 reboot the system.", "nvidia", (0, 2**16)),
-    Metric("pcie_link_generation", "PCIe generation. It may drop when idle.", "both", GENERATION),
-    Metric("pcie_link_max_generation", "Highest PCIe generation.", "both", GENERATION),
-    Metric("pcie_link_width", "PCIe lanes in use. They may drop when idle.", "both", LANES),
-    Metric("pcie_link_max_width", "Most PCIe lanes possible.", "both", LANES),
-    Metric("pcie_replays_total", "PCIe replays."),
+           "7 reboot the system.", NVIDIA, Quantity(0, 2**16)),
+    Metric("pcie_link_generation", "PCIe generation. It may drop when idle.", ANY, GENERATION),
+    Metric("pcie_link_max_generation", "Highest PCIe generation.", ANY, GENERATION),
+    Metric("pcie_link_width", "PCIe lanes in use. They may drop when idle.", ANY, LANES,
+           watched=True),
+    Metric("pcie_link_max_width", "Most PCIe lanes possible.", ANY, LANES),
+    Metric("pcie_replays_total", "PCIe replays.", watched=True),
     Metric("pcie_bytes_total",
            "PCIe traffic since the agent opened the device, from GPM (Hopper and newer).",
-           "nvidia", COUNT, _DIRECTION),
+           NVIDIA, TRAFFIC, _DIRECTION,
+           otlp=Convention("hw.gpu.io", "counter", label="direction",
+                           attribute="network.io.direction", values=_unchanged(*DIRECTIONS))),
     Metric("pcie_throughput_bytes_per_second",
            "PCIe traffic: GPM's average, or before Hopper a 20 ms sample. On a DCU an upper "
-           "bound, packets times the largest packet.", "both", (0, 1e12), _DIRECTION),
-    Metric("nvlink_up", "1 while an NVLink is active.", "nvidia", FLAG, _LINK),
+           "bound, packets times the largest packet.", ANY, PCIE_RATE, _DIRECTION),
+    Metric("nvlink_up", "1 while an NVLink is active.", NVIDIA, FLAG, _LINK, watched=True),
     Metric("nvlink_asleep", "1 while an idle NVLink sleeps to save power, and otherwise absent.",
-           "nvidia", FLAG, _LINK),
-    Metric("nvlink_bytes_total", "NVLink traffic.", "nvidia", COUNT, {**_LINK, **_DIRECTION}),
+           NVIDIA, FLAG, _LINK),
+    Metric("nvlink_bytes_total", "NVLink traffic.", NVIDIA, TRAFFIC, {**_LINK, **_DIRECTION}),
     Metric("nvlink_errors_total", "NVLink errors.",
-           "nvidia", COUNT, {**_LINK, "type": _LINK_ERRORS}),
+           NVIDIA, COUNT, {**_LINK, "type": _LINK_ERRORS}),
     Metric("nvlink_throughput_bytes_per_second",
-           "Traffic on all NVLinks, from GPM (Hopper and newer).", "nvidia", (0, 1e14), _DIRECTION),
+           "Traffic on all NVLinks, from GPM (Hopper and newer).", NVIDIA, NVLINK_RATE, _DIRECTION),
     Metric("nvlink_device_errors_total", "Errors on all NVLinks, by the older counters.",
-           "nvidia", COUNT, {"type": ("crc_flit", "crc_data", "replay", "recovery")}),
+           NVIDIA, COUNT, {"type": ("crc_flit", "crc_data", "replay", "recovery")}),
     Metric("fabric_state",
            "NVLink fabric registration: 1 not started, 2 in progress, 3 completed.",
-           "nvidia", (1, 255)),
+           NVIDIA, Quantity(1, 255), watched=True),
     Metric("fabric_status", "NVML's code for a completed registration; 0 is success.",
-           "nvidia", (0, 2**16)),
-    Metric("fabric_health", "1 healthy, 2 unhealthy, 3 limited capacity.", "nvidia", (1, 255)),
+           NVIDIA, Quantity(0, 2**16), watched=True),
+    Metric("fabric_health", "1 healthy, 2 unhealthy, 3 limited capacity.", NVIDIA, Quantity(1, 255),
+           watched=True),
     Metric("hylink_state", "A HyLink's state as the driver gives it; 0 is down or unused.",
-           "hygon", CODE, _LINK),
+           HYGON, CODE, _LINK, watched=True),
     Metric("hylink_error_status",
-           "HyLink errors since anyone last asked: 0 none, 1 one, 2 several.", "hygon", (0, 2)),
+           "HyLink errors since anyone last asked: 0 none, 1 one, 2 several.", HYGON, Quantity(0, 2)),
     Metric("hylink_errors_total",
-           "HyLink errors since the agent opened the device. Several at once count as 2.", "hygon"),
-    Metric("mig_enabled", "1 while MIG is on.", "nvidia", FLAG),
+           "HyLink errors since the agent opened the device. Several at once count as 2.", HYGON),
+    Metric("mig_enabled", "1 while MIG is on.", NVIDIA, FLAG),
     Metric("mig_memory_used_bytes", "A MIG instance's allocated memory.",
-           "nvidia", BYTES, _INSTANCE),
-    Metric("mig_memory_total_bytes", "A MIG instance's memory.", "nvidia", BYTES, _INSTANCE),
+           NVIDIA, BYTES, _INSTANCE),
+    Metric("mig_memory_total_bytes", "A MIG instance's memory.", NVIDIA, BYTES, _INSTANCE),
     Metric("mig_memory_reserved_bytes", "What the driver keeps of a MIG instance's memory.",
-           "nvidia", BYTES, _INSTANCE),
+           NVIDIA, BYTES, _INSTANCE),
     Metric("mig_activity_ratio", "Activity of one unit of a MIG instance (Hopper and newer).",
-           "nvidia", RATIO, {**_INSTANCE, **_UNIT}),
-    Metric("compute_units", "A DCU's compute units.", "hygon", (1, 4096)),
-    Metric("unassigned_compute_units", "Compute units that no vDCU has.", "hygon", (0, 4096)),
-    Metric("unassigned_memory_bytes", "Memory that no vDCU has.", "hygon", BYTES),
-    Metric("vdcu_utilization_ratio", "Share of time that a vDCU was busy.", "hygon", RATIO, _VDCU),
-    Metric("vdcu_memory_used_bytes", "A vDCU's allocated memory.", "hygon", BYTES, _VDCU),
-    Metric("vdcu_memory_total_bytes", "A vDCU's memory.", "hygon", BYTES, _VDCU),
-    Metric("vdcu_compute_units", "A vDCU's compute units.", "hygon", (0, 4096), _VDCU),
+           NVIDIA, RATIO, {**_INSTANCE, **_UNIT}),
+    Metric("compute_units", "A DCU's compute units.", HYGON, Quantity(1, 4096)),
+    Metric("unassigned_compute_units", "Compute units that no vDCU has.",
+           HYGON, Quantity(0, 4096)),
+    Metric("unassigned_memory_bytes", "Memory that no vDCU has.", HYGON, BYTES),
+    Metric("vdcu_utilization_ratio", "Share of time that a vDCU was busy.", HYGON, RATIO, _VDCU),
+    Metric("vdcu_memory_used_bytes", "A vDCU's allocated memory.", HYGON, BYTES, _VDCU),
+    Metric("vdcu_memory_total_bytes", "A vDCU's memory.", HYGON, BYTES, _VDCU),
+    Metric("vdcu_compute_units", "A vDCU's compute units.", HYGON, Quantity(0, 4096), _VDCU),
     Metric("readings_dropped_total", "Impossible values that were dropped."),
     Metric("read_errors_total", "Driver calls that failed, other than as not supported."),
     *EXTRA_READINGS,
 )
 
-# Health acts on these, so when one changes it is read again in the very next cycle.
-WATCHED = frozenset({
-    "ecc_errors_total", "ecc_sram_threshold_exceeded", "row_remap_pending", "row_remap_failed",
-    "retired_pages", "page_retirement_pending", "bad_pages", "pcie_link_width",
-    "pcie_replays_total", "nvlink_up", "fabric_state", "fabric_status", "fabric_health",
-    "memory_unrepairable", "repair_pending", "inforom_corrupt", "hylink_state",
-})
+WATCHED = frozenset(metric.name for metric in READINGS if metric.watched)
 
 DEVICE_INFO = Metric("device_info", "The device's identity.",
                      labels=_open("model", "pci", "serial", "driver"))
 DEVICE_UP = Metric(
     "device_up", "0 once the device fails to answer, or a call to it takes over three intervals.")
-SAMPLE_AGE = Metric("sample_age_seconds", "Time since the device last gave readings.")
-MIG_INFO = Metric("mig_info", "A MIG device's identity.", "nvidia",
+SAMPLE_AGE = Metric("sample_age_seconds", "Time since the device last gave readings.", ANY, SECONDS)
+MIG_INFO = Metric("mig_info", "A MIG device's identity.", NVIDIA,
                   labels=_open("gpu_instance", "compute_instance", "profile", "mig_uuid"))
 DEVICE_METRICS = (DEVICE_INFO, DEVICE_UP, SAMPLE_AGE, MIG_INFO)
 
 PROCESS_MEMORY = Metric("process_memory_used_bytes", "Device memory that a process holds.",
-                        labels=_open("pid", "gpu_instance"))
+                        ANY, BYTES, labels=_open("pid", "gpu_instance"))
 PROCESS_UTILIZATION = Metric("process_utilization_ratio",
                              "Share of time that a process ran a kernel. Absent under MIG, and "
                              "for an MPS client whose work is credited to the server.",
-                             "nvidia", labels=_open("pid"))
+                             NVIDIA, RATIO, labels=_open("pid"))
 PROCESS_OCCUPANCY = Metric("process_occupancy_ratio",
                            "Share of compute units that a process occupies.",
-                           "hygon", labels=_open("pid"))
+                           HYGON, RATIO, labels=_open("pid"))
 PROCESS_METRICS = (PROCESS_MEMORY, PROCESS_UTILIZATION, PROCESS_OCCUPANCY)
 
 DEVICE_HEALTH = Metric("device_health", "1 for the device's present state, else 0.",
-                       labels={"state": ("healthy", "degraded", "failed", "unknown")})
-FAULT_ACTIVE = Metric("fault_active", "1 while a fault stands. Only a drill has `drill`.",
+                       labels={"state": ("healthy", "degraded", "failed", "unknown")},
+                       otlp=Convention("hw.status", "updowncounter", _IS_GPU, unit="1",
+                                       label="state", attribute="hw.state",
+                                       values={"healthy": "ok",
+                                               **_unchanged("degraded", "failed", "unknown")}))
+FAULT_ACTIVE = Metric("fault_active", "1 while a fault is active. Only a drill has `drill`.",
                       labels={"reason": (), "drill": ("true",),
                               "severity": ("degraded", "failed"),
                               "action": ("none", "inspect", "reset", "reboot", "replace")})
@@ -293,9 +396,9 @@ STRAGGLER = Metric("straggler", "1 while the device lags its equally loaded sibl
                    labels={"reason": ("power", "thermal", "clock", "hot")})
 XIDS = Metric("xids_total", "Xids of any code in this boot; 0 from the start.")
 XID_ERRORS = Metric("xid_errors_total", "Xids of one code.", labels=_open("xid"))
-SXID_ERRORS = Metric("sxid_errors_total", "NVSwitch errors of one code.", "nvidia",
+SXID_ERRORS = Metric("sxid_errors_total", "NVSwitch errors of one code.", NVIDIA,
                      labels=_open("pci", "sxid"))
-DCU_EVENTS = Metric("dcu_events_total", "Notifications from the DCU's driver.", "hygon",
+DCU_EVENTS = Metric("dcu_events_total", "Notifications from the DCU's driver.", HYGON,
                     labels={"event": ("vm_fault", "thermal_throttle", "pre_reset", "post_reset")})
 HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, STRAGGLER, XIDS, XID_ERRORS, SXID_ERRORS, DCU_EVENTS)
 
@@ -304,15 +407,20 @@ ALLOCATION_INFO = Metric(
     "allocation_info",
     "1 for each device that a container holds. An id that fits no device has `device_id`.",
     labels={**_WORKLOAD, **_open("claim", "gpu_instance", "vdcu", "device_id")})
-WORKLOAD_MEMORY = Metric("workload_memory_used_bytes", "Device memory that its processes hold.",
-                         labels=_WORKLOAD)
-WORKLOAD_UTILIZATION = Metric("workload_utilization_ratio", "Its use, of the whole device.",
-                              labels=_WORKLOAD)
+WORKLOAD_MEMORY = Metric("workload_memory_used_bytes",
+                         "Device memory that the container's processes hold.",
+                         ANY, BYTES, _WORKLOAD)
+WORKLOAD_UTILIZATION = Metric("workload_utilization_ratio",
+                              "The container's utilisation, as a share of the whole device.",
+                              ANY, RATIO, _WORKLOAD)
 WORKLOAD_ALLOCATED = Metric("workload_allocated_seconds_total",
-                            "Time held, times its share of the device.", labels=_WORKLOAD)
-WORKLOAD_BUSY = Metric("workload_busy_seconds_total", "Time held, times its use.", labels=_WORKLOAD)
-WORKLOAD_ENERGY = Metric("workload_energy_joules_total", "Its part of the device's energy.",
-                         labels=_WORKLOAD)
+                            "Time that the container held the device, times its share of it.",
+                            ANY, SECONDS, _WORKLOAD)
+WORKLOAD_BUSY = Metric("workload_busy_seconds_total",
+                       "Time that the container held the device, times its utilisation.",
+                       ANY, SECONDS, _WORKLOAD)
+WORKLOAD_ENERGY = Metric("workload_energy_joules_total",
+                         "The container's part of the device's energy.", ANY, JOULES, _WORKLOAD)
 WORKLOAD_METRICS = (ALLOCATION_INFO, WORKLOAD_MEMORY, WORKLOAD_UTILIZATION, WORKLOAD_ALLOCATED,
                     WORKLOAD_BUSY, WORKLOAD_ENERGY)
 
@@ -321,27 +429,34 @@ _COMPONENT = {"component": ("driver", "toolkit", "cuda", "plugin")}
 VALIDATION_STATE = Metric("validation_state", "1 for the node's present state, else 0.",
                           labels={"state": ("pending", "passed", "failed")})
 VALIDATION_AWAITED = Metric("validation_awaited",
-                            "1 until it passes: what it waits for, and the taint that this holds.",
+                            "1 until validation passes. The labels say what it waits for, and "
+                            "which taint stays on the node meanwhile.",
                             labels=_open("check", "what", "taint"))
 UNKNOWN_OVERDUE = Metric("unknown_overdue",
-                         "1 once a device has been unseen for longer than `health.startup_grace`.")
-QUARANTINE_MODE = Metric("quarantine_mode", "The more cautious of the agent's and the fleet's.",
+                         "1 once a device's health has been unknown for longer than "
+                         "`health.startup_grace`.")
+QUARANTINE_MODE = Metric("quarantine_mode",
+                         "The mode in force: the more cautious of the agent's and the fleet's.",
                          labels={"mode": ("enforce", "observe", "off")})
 QUARANTINE_APPLIED = Metric("quarantine_applied", "1 while the node or a device is quarantined.",
                             labels=_DRY_RUN)
 QUARANTINE_WITHHELD = Metric("quarantine_withheld", "1 while a failed node goes untainted.",
                              labels={**_DRY_RUN, "cause": ("budget", "unchecked", "override")})
-QUARANTINE_CAP = Metric("quarantine_budget_nodes", "The cap, while this node needs a slot.")
+QUARANTINE_CAP = Metric("quarantine_budget_nodes",
+                        "How many nodes may be quarantined at once. Present only while this node "
+                        "needs one of those slots.")
 OPERATOR_READY = Metric("operator_ready", "1 while the GPU Operator's readiness file is there.",
-                        "nvidia", labels=_COMPONENT)
-OPERATOR_ENABLED = Metric("operator_enabled", "1 if the Node's labels allow that file's operand.",
-                          "nvidia", labels=_COMPONENT)
-OPERATOR_READY_TIME = Metric("operator_ready_timestamp_seconds", "When that file was written.",
-                             "nvidia", labels=_COMPONENT)
+                        NVIDIA, labels=_COMPONENT)
+OPERATOR_ENABLED = Metric("operator_enabled",
+                          "1 if the Node's labels let the GPU Operator run this component.",
+                          NVIDIA, labels=_COMPONENT)
+OPERATOR_READY_TIME = Metric("operator_ready_timestamp_seconds",
+                             "When the GPU Operator's readiness file was written.",
+                             NVIDIA, UNIX_TIME, labels=_COMPONENT)
 DRIVER_TOLERATES = Metric("driver_tolerates_taint",
                           "1 if the driver's DaemonSet tolerates the `unhealthy` taint, else 0.",
-                          "nvidia", labels=_open("daemon_set"))
-NODE_CAPACITY = Metric("node_capacity_devices", "What device plugins offer.",
+                          NVIDIA, labels=_open("daemon_set"))
+NODE_CAPACITY = Metric("node_capacity_devices", "Devices that device plugins offer.",
                        labels=_open("resource"))
 PCI_DEVICES = Metric("pci_devices", "Accelerators on the PCI bus.", labels=_open("vendor"))
 NODE_METRICS = (VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
@@ -349,9 +464,12 @@ NODE_METRICS = (VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTIN
                 OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES, NODE_CAPACITY, PCI_DEVICES)
 
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
-AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.")
-AGENT_CPU = Metric("agent_cpu_seconds_total", "CPU time of the agent, without its samplers.")
-AGENT_MEMORY = Metric("agent_resident_memory_bytes", "Memory of the agent, without its samplers.")
+AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.",
+                     ANY, UNIX_TIME)
+AGENT_CPU = Metric("agent_cpu_seconds_total", "CPU time of the agent, without its samplers.",
+                   ANY, SECONDS)
+AGENT_MEMORY = Metric("agent_resident_memory_bytes", "Memory of the agent, without its samplers.",
+                      ANY, BYTES)
 SAMPLER_UP = Metric("sampler_up", "1 while a sampler has the vendor's library open.",
                     labels=_open("vendor"))
 SAMPLER_CRASHES = Metric("sampler_crashes_total", "Sampler processes that died.",
@@ -368,15 +486,17 @@ SINK_DROPPED_POINTS = Metric("sink_dropped_points_total",
 KUBELET_UP = Metric("kubelet_up", "1 while the kubelet says who holds the devices.")
 STATE_UP = Metric("state_up", "1 while health state is being saved to disk.")
 STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait in `state_dir`.")
-PAUSED = Metric("paused", "1 while a driver is let go of: for an operator, the GPU Operator "
-                          "or a GPU passthrough.")
+PAUSED = Metric("paused", "1 while the agent has closed a driver's library, at the request of "
+                          "an admin, the GPU Operator or a GPU passthrough.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
                  KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
                  SINK_DROPPED, SINK_DROPPED_POINTS, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)
 # fmt: on
 
+# One series at one moment: its family, its labels and its value. NaN means that it is absent.
 Measurement = tuple[Metric, dict[str, str], float]
 
+# What each position in `Sample.values` holds: a reading, and the values of its labels.
 SLOTS = [(metric, values) for metric in READINGS for values in product(*metric.labels.values())]
 _POSITIONS = {(metric.name, *values): position for position, (metric, values) in enumerate(SLOTS)}
 
@@ -389,7 +509,10 @@ def slot(name: str, *label_values: str | int) -> int:
 def labelled_slots(
     device: Device, slots: Iterable[int]
 ) -> Iterator[tuple[int, Metric, dict[str, str]]]:
-    """Parts are labelled by their ids, and the slots of parts that are gone are left out."""
+    """Each slot's position, metric and labels.
+
+    A MIG instance or vDCU is labelled by its id. The slots of one that is gone are left out.
+    """
     ids = {"gpu_instance": device.gpu_instances, "vdcu": list(device.vdcus)}
     for position in slots:
         metric, values = SLOTS[position]
@@ -400,12 +523,13 @@ def labelled_slots(
 
 
 def named_slots(device: Device, slots: Iterable[int]) -> Iterator[tuple[int, str]]:
-    """As in `clock_hertz{clock=sm}`."""
+    """Each slot's position, and its key in the JSON API, such as `clock_hertz{clock=sm}`."""
     for position, metric, labels in labelled_slots(device, slots):
         inner = ",".join(f"{name}={value}" for name, value in labels.items())
         yield position, f"{metric.name}{{{inner}}}" if inner else metric.name
 
 
 def device_labels(device: Device) -> dict[str, str]:
+    """The labels that every series of this device has."""
     index = "" if device.index == NO_INDEX else str(device.index)
     return {"vendor": device.vendor.value, "gpu": index, "uuid": device.uuid}
