@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gpuward._fast.snapshot import RowCopy, Snapshot, new_memory
 from gpuward.model.metrics import SLOTS
 from gpuward.model.vendors import Vendor
-from gpuward.outputs.prometheus.exposition import Foreign, Format, label_text, template
+from gpuward.outputs.prometheus.exposition import ForeignMetric, Format, label_text, template
 from gpuward.sim.node import SimulatedNode
 from gpuward.sources.nvidia import fields
 from gpuward.sources.sampler.__main__ import open_backend
@@ -83,7 +83,7 @@ def encoder(folder):
     values = array("d", (sample.value for _, sample in series))
     cells = (
         (
-            Foreign(sample.name, one.type, one.documentation),
+            ForeignMetric(sample.name, one.type, one.documentation),
             label_text(sample.labels),
             "",
             values,

@@ -9,8 +9,9 @@ from prometheus_client.openmetrics import parser as openmetrics_parser
 
 from gpuward._fast.encoder import Template
 from gpuward.model.metrics import DEVICE_UP, PREFIX, READINGS
+from gpuward.outputs.prometheus.collector import MeasurementCollector
 from gpuward.outputs.prometheus.exposition import Format, render
-from gpuward.outputs.prometheus.route import negotiate
+from gpuward.outputs.prometheus.negotiation import negotiate
 from tests.support.agent import Scrape
 
 DECIMALS = st.builds(
@@ -78,13 +79,27 @@ MEASUREMENTS = st.lists(
 )
 
 
+def with_cython(found, style):
+    return render(found, "n", style) + b"# EOF\n"
+
+
+def with_prometheus_client(found, style):
+    return negotiate(style.value.encode(), b"").encode(MeasurementCollector(found, "n"))
+
+
+@pytest.mark.parametrize("encoder", [with_cython, with_prometheus_client])
+def test_a_label_that_is_not_utf_8_does_not_fail_the_scrape(encoder):
+    assert b'uuid="a?"' in encoder([(DEVICE_UP, {"uuid": "a\udcff"}, 1)], Format.TEXT)
+
+
 @pytest.mark.parametrize(
     ("style", "parser"), [(Format.TEXT, text_parser), (Format.OPENMETRICS, openmetrics_parser)]
 )
+@pytest.mark.parametrize("encoder", [with_cython, with_prometheus_client])
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(MEASUREMENTS)
-def test_prometheus_clients_parsers_read_back_any_page(style, parser, found):
-    page = render(found, "n", style).decode() + "# EOF\n"
+def test_prometheus_clients_parsers_read_back_any_page(encoder, style, parser, found):
+    page = encoder(found, style).decode()
     read = [
         (sample.name, family.type, sorted(sample.labels.items()), float(sample.value))
         for family in parser.text_string_to_metric_families(page)
@@ -97,6 +112,16 @@ def test_prometheus_clients_parsers_read_back_any_page(style, parser, found):
     )
 
 
+EARLY_PROMETHEUS_2 = (
+    b"application/openmetrics-text; version=0.0.1,text/plain;version=0.0.4;q=0.5,*/*;q=0.1"
+)
+PROMETHEUS_3 = (
+    b"application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.6,"
+    b"application/openmetrics-text;version=0.0.1;q=0.5,"
+    b"text/plain;version=1.0.0;escaping=allow-utf-8;q=0.4,text/plain;version=0.0.4;q=0.3,*/*;q=0.2"
+)
+
+
 @pytest.mark.parametrize(
     ("accept", "style"),
     [
@@ -105,7 +130,24 @@ def test_prometheus_clients_parsers_read_back_any_page(style, parser, found):
         (b"application/openmetrics-text;q=0.3,text/plain;q=0.9", Format.TEXT),
         (b"application/openmetrics-text;q=0", Format.TEXT),
         (b"application/openmetrics-text;q=\xff", Format.TEXT),
+        (b"text/plain;q=0.5,Application/OpenMetrics-Text", Format.OPENMETRICS),
+        (b"application/openmetrics-text;version=2.0.0;escaping=dots", Format.OPENMETRICS),
+        (b"text/plain;version=1.0.0;escaping=values", Format.TEXT),
+        (EARLY_PROMETHEUS_2, Format.OPENMETRICS),
+        (PROMETHEUS_3, Format.OPENMETRICS),
     ],
 )
 def test_negotiation(accept, style):
-    assert negotiate(accept, b"") == (style, False)
+    chosen = negotiate(accept, b"")
+    assert (chosen.style, chosen.gzip) == (style, False)
+    page = chosen.encode(MeasurementCollector([(DEVICE_UP, {}, 1)], "n"))
+    assert b'\ngpuward_device_up{node="n"} 1' in page
+    assert page.endswith(b"# EOF\n") == (style is Format.OPENMETRICS)
+
+
+@pytest.mark.parametrize(
+    ("offered", "gzip"),
+    [(b"br, GZip;q=0.5", True), (b"gzip;q=0", False), (b"gzip;q=\xff", False), (b"br", False)],
+)
+def test_gzip_is_used_only_where_it_is_accepted(offered, gzip):
+    assert negotiate(b"", offered).gzip is gzip

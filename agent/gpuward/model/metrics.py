@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from gpuward.model.components import Component
 from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS, NO_INDEX, Device
 from gpuward.model.vendors import Vendor
 
@@ -336,7 +337,8 @@ READINGS = (
     Metric("hylink_state", "A HyLink's state as the driver gives it; 0 is down or unused.",
            HYGON, CODE, _LINK, watched=True),
     Metric("hylink_error_status",
-           "HyLink errors since anyone last asked: 0 none, 1 one, 2 several.", HYGON, Quantity(0, 2)),
+           "HyLink errors since anyone last asked: 0 none, 1 one, 2 several.",
+           HYGON, Quantity(0, 2)),
     Metric("hylink_errors_total",
            "HyLink errors since the agent opened the device. Several at once count as 2.", HYGON),
     Metric("mig_enabled", "1 while MIG is on.", NVIDIA, FLAG),
@@ -388,10 +390,14 @@ DEVICE_HEALTH = Metric("device_health", "1 for the device's present state, else 
                                        label="state", attribute="hw.state",
                                        values={"healthy": "ok",
                                                **_unchanged("degraded", "failed", "unknown")}))
-FAULT_ACTIVE = Metric("fault_active", "1 while a fault is active. Only a drill has `drill`.",
+FAULT_ACTIVE = Metric("fault_active",
+                      "1 while a fault is active. Only a drill has `drill`. A fault on a part that "
+                      "is not an accelerator has `component` and `component_kind` instead of a "
+                      "device's labels.",
                       labels={"reason": (), "drill": ("true",),
                               "severity": ("degraded", "failed"),
-                              "action": ("none", "inspect", "reset", "reboot", "replace")})
+                              "action": ("none", "inspect", "reset", "reboot", "replace"),
+                              **_open("component", "component_kind")})
 STRAGGLER = Metric("straggler", "1 while the device lags its equally loaded siblings.",
                    labels={"reason": ("power", "thermal", "clock", "hot")})
 XIDS = Metric("xids_total", "Xids of any code in this boot; 0 from the start.")
@@ -533,3 +539,8 @@ def device_labels(device: Device) -> dict[str, str]:
     """The labels that every series of this device has."""
     index = "" if device.index == NO_INDEX else str(device.index)
     return {"vendor": device.vendor.value, "gpu": index, "uuid": device.uuid}
+
+
+def component_labels(component: Component) -> dict[str, str]:
+    """The labels that name a part that is not an accelerator, in place of `device_labels`."""
+    return {"component": component.id, "component_kind": component.kind}

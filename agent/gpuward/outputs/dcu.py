@@ -9,10 +9,14 @@ from gpuward.model.readings import Sample
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 from gpuward.outputs.http import Request, Response
-from gpuward.outputs.prometheus.exposition import Foreign, Format, label_text, render_foreign
+from gpuward.outputs.prometheus.exposition import (
+    ForeignMetric,
+    ForeignSeries,
+    Format,
+    label_text,
+    render_foreign,
+)
 from gpuward.outputs.view import NodeView
-
-Series = tuple[Foreign, str, float]
 
 # Each name's help, the slots that add up to it, and what their sum is divided by.
 OF_CARD: dict[str, tuple[str, list[int], float]] = {
@@ -60,7 +64,7 @@ class DcuRoute:
 
     def _series(
         self, prefix: str, sample: Sample, holders: dict[tuple[str, int | None], set[Workload]]
-    ) -> Iterator[Series]:
+    ) -> Iterator[ForeignSeries]:
         device, values = sample.device, sample.values
         # The older exporter names a card by its PCI device id, and the newer asks the library.
         model = device.brand if prefix == "dcu" and device.brand else device.model
@@ -79,9 +83,9 @@ class DcuRoute:
 
         whole = labels(None, {"pcieBus_number": device.pci})
         for name, (meaning, _, _) in OF_CARD.items():
-            yield Foreign(f"{prefix}_{name}", "gauge", meaning), whole, of_card(name)
+            yield ForeignMetric(f"{prefix}_{name}", "gauge", meaning), whole, of_card(name)
         for name, kind in ECC_COUNTS.items():
-            metric = Foreign(f"{prefix}_{name}", "gauge", f"ECC errors of a block, {kind}.")
+            metric = ForeignMetric(f"{prefix}_{name}", "gauge", f"ECC errors of a block, {kind}.")
             for block in ECC_BLOCKS:
                 shown = block.upper().replace("_", "")
                 shown = NEWER_BLOCK_NAMES.get(shown, shown) if prefix == "hcu" else shown
@@ -103,4 +107,4 @@ class DcuRoute:
             )
             own = {"utilizationrate": round(100 * busy, 6), "usedmemory_bytes": used}
             for name, value in {"temp": of_card("temp"), "sclk": of_card("sclk"), **own}.items():
-                yield Foreign(f"v{prefix}_{name}", "gauge", OF_CARD[name][0]), part, value
+                yield ForeignMetric(f"v{prefix}_{name}", "gauge", OF_CARD[name][0]), part, value

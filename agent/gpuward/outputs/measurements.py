@@ -1,116 +1,125 @@
-"""What the agent has to show, in no particular format."""
+"""The one list of the agent's series, in no particular format. /metrics and OTLP both use it.
+
+A device's own series are in `DeviceSeries`, and all others in `groups`. A new reading needs only
+its entry in the catalogue, and a service's new series only a line in its `measurements`.
+"""
 
 import time
-from collections.abc import Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from math import nan
 from pathlib import Path
 from resource import getpagesize
+from typing import NamedTuple
 
 from gpuward import __version__
-from gpuward.health.state import HealthState, split_count_key
 from gpuward.model import metrics
 from gpuward.model.devices import Device
-from gpuward.model.faults import NODE, Health
-from gpuward.model.metrics import Measurement, device_labels
+from gpuward.model.metrics import Measurement, Metric, device_labels
 from gpuward.model.readings import Process, Sample
-from gpuward.model.signals import Kind
+from gpuward.outputs.health_series import of_health
 from gpuward.outputs.view import NodeView
 
-DCU_EVENTS = dict(enumerate(metrics.DCU_EVENTS.labels["event"], start=1))
 STARTED = time.time()
+_ONE = array("d", [1])
 
 
-def age_of(sample: Sample, now: float) -> float:
+def _age(sample: Sample, now: float) -> float:
     return nan if sample.read_at is None else round(max(now - sample.read_at, 0), 3)
 
 
-def of_identity(device: Device) -> Iterator[Measurement]:
-    common = device_labels(device)
-    identity = {name: getattr(device, name) for name in metrics.DEVICE_INFO.labels}
-    yield metrics.DEVICE_INFO, {**common, **identity}, 1
-    for mig in device.mig_devices:
-        values = (str(mig.gpu_instance), str(mig.compute_instance), mig.profile, mig.uuid)
-        labels = dict(zip(metrics.MIG_INFO.labels, values, strict=True))
-        yield metrics.MIG_INFO, {**common, **labels}, 1
+# The series of a device that are not readings, but are computed whenever they are exported.
+_COMPUTED: dict[Metric, Callable[[Sample, float], float]] = {
+    metrics.DEVICE_UP: lambda sample, _now: sample.up,
+    metrics.SAMPLE_AGE: _age,
+}
 
 
-def of_processes(device: Device, processes: tuple[Process, ...]) -> Iterator[Measurement]:
-    for process in processes:
-        labels = {**device_labels(device), "pid": str(process.pid)}
-        if process.gpu_instance >= 0:
-            labels["gpu_instance"] = str(process.gpu_instance)
-        yield metrics.PROCESS_MEMORY, labels, process.memory
-        yield metrics.PROCESS_UTILIZATION, labels, process.utilization
-        yield metrics.PROCESS_OCCUPANCY, labels, process.occupancy
+class DeviceSeries:
+    """The series of one device, each as the place in an array where its value is found.
+
+    The sampler overwrites readings in place, so an encoder can keep these places for as long as
+    the device and its `filled_slots` stay the same.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        self._computed = array("d", [nan]) * len(_COMPUTED)
+        self.labels = device_labels(sample.device)  # Those that all its series have.
+
+    def update(self, now: float) -> None:
+        """Refreshes the computed values. `now` is the monotonic time."""
+        for position, compute in enumerate(_COMPUTED.values()):
+            self._computed[position] = compute(self._sample, now)
+
+    def places(self) -> "Iterator[tuple[Metric, dict[str, str], array[float], int]]":
+        """Each series' metric and further labels, and the array and position of its value."""
+        sample, device = self._sample, self._sample.device
+        identity = {name: getattr(device, name) for name in metrics.DEVICE_INFO.labels}
+        yield metrics.DEVICE_INFO, identity, _ONE, 0
+        for mig in device.mig_devices:
+            values = (str(mig.gpu_instance), str(mig.compute_instance), mig.profile, mig.uuid)
+            yield metrics.MIG_INFO, dict(zip(metrics.MIG_INFO.labels, values, strict=True)), _ONE, 0
+        for position, metric in enumerate(_COMPUTED):
+            yield metric, {}, self._computed, position
+        for position, metric, labels in metrics.labelled_slots(device, sample.filled_slots):
+            yield metric, labels, sample.values, position
 
 
-def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement]:
-    verdict = state.verdict
-    owners = {device.key: device_labels(device) for device in devices}
-    totals = dict.fromkeys(owners, 0)
+class Group(NamedTuple):
+    """Series that change together. All the series of one metric must be in the same group."""
 
-    def owner(subject: str, vendor: str | None, uuid: str = "") -> dict[str, str]:
-        """The kernel can name a device that the driver never listed, or lists no more."""
-        if subject == NODE:
-            return {}
-        listed = owners.get(subject)
-        if listed and uuid in ("", listed["uuid"] or uuid):
-            return listed
-        card = state.memory.inventory.get(subject)
-        pci = card.slot if card else subject
-        return {"vendor": vendor or "", "gpu": "", "uuid": uuid, "pci": pci}
+    name: str
+    inputs: object  # What they are made from. While it is equal, an output may reuse its encoding.
+    series: Iterable[Measurement]  # It may be lazy, and is then good for one pass.
+    is_per_device: bool  # If not, they are few, and about the agent or the node as a whole.
 
-    for key, count in state.memory.counts.items():
-        subject, kind, code = split_count_key(key)
-        if kind is Kind.SXID:
-            yield metrics.SXID_ERRORS, {"pci": subject, "sxid": str(code)}, count
-        elif kind is Kind.DCU_EVENT and code in DCU_EVENTS:
-            yield metrics.DCU_EVENTS, {**owner(subject, "hygon"), "event": DCU_EVENTS[code]}, count
-        elif kind in (Kind.XID, Kind.DCU_XID):
-            vendor = "nvidia" if kind is Kind.XID else "hygon"
-            yield metrics.XID_ERRORS, {**owner(subject, vendor), "xid": str(code)}, count
-            totals[subject] = totals.get(subject, 0) + count
-    for device in devices:
-        labels, health = device_labels(device), verdict.devices.get(device.key, Health.UNKNOWN)
-        yield metrics.XIDS, labels, totals[device.key]
-        for name in metrics.DEVICE_HEALTH.labels["state"]:
-            yield metrics.DEVICE_HEALTH, {**labels, "state": name}, health == name
-    for fault in verdict.faults:
-        about = {"reason": fault.reason, "severity": fault.severity, "action": fault.action}
-        drill = {"drill": "true"} if fault.drill else {}
-        card = owner(fault.subject, fault.vendor, fault.uuid)
-        yield metrics.FAULT_ACTIVE, {**card, **about, **drill}, 1
-    for notice in verdict.notices:
-        if notice.reason.startswith("straggler-") and not notice.drill:
-            reason = notice.reason.removeprefix("straggler-")
-            yield metrics.STRAGGLER, {**owner(notice.subject, notice.vendor), "reason": reason}, 1
+
+def groups(view: NodeView, samples: list[Sample]) -> Iterator[Group]:
+    """Every series that is not in a `DeviceSeries`."""
+    devices = [sample.device for sample in samples]
+    health = view.state.health
+    inputs = devices, health.verdict, health.memory.counts
+    yield Group("health", inputs, of_health(devices, health), is_per_device=True)
+    if view.shows_processes:
+        running = [(sample.device, sample.processes) for sample in samples]
+        yield Group("processes", running, _of_processes(running), is_per_device=True)
+    yield Group("workloads", view.workload_series, view.workload_series, is_per_device=True)
+    agent = [*_of_this_build(), *view.measurements()]
+    yield Group("agent", agent, agent, is_per_device=False)
+    # Apart from the agent's other series, since these change at every scrape.
+    usage = list(_of_this_process())
+    yield Group("agent process", usage, usage, is_per_device=False)
 
 
 def of_everything(view: NodeView, now: float) -> Iterator[Measurement]:
-    """For a sink that keeps no template. An absent value is NaN."""
+    """Every series with its present value, for an output that keeps nothing between exports."""
     samples = view.samples(now)
-    for sample in samples:
-        device, common = sample.device, device_labels(sample.device)
-        yield from of_identity(device)
-        yield metrics.DEVICE_UP, common, sample.up
-        yield metrics.SAMPLE_AGE, common, age_of(sample, now)
-        for position, metric, labels in metrics.labelled_slots(device, sample.filled_slots):
-            yield metric, common | labels, sample.values[position]
-        if view.shows_processes:
-            yield from of_processes(device, sample.processes)
-    yield from of_health([sample.device for sample in samples], view.state.health)
-    yield from view.workload_series
-    yield from view.measurements()
-    yield from of_this_build()
-    yield from of_this_process()
+    for device in map(DeviceSeries, samples):
+        device.update(now)
+        for metric, labels, values, position in device.places():
+            yield metric, device.labels | labels, values[position]
+    for group in groups(view, samples):
+        yield from group.series
 
 
-def of_this_build() -> Iterator[Measurement]:
+def _of_processes(running: list[tuple[Device, tuple[Process, ...]]]) -> Iterator[Measurement]:
+    for device, processes in running:
+        for process in processes:
+            labels = {**device_labels(device), "pid": str(process.pid)}
+            if process.gpu_instance >= 0:
+                labels["gpu_instance"] = str(process.gpu_instance)
+            yield metrics.PROCESS_MEMORY, labels, process.memory
+            yield metrics.PROCESS_UTILIZATION, labels, process.utilization
+            yield metrics.PROCESS_OCCUPANCY, labels, process.occupancy
+
+
+def _of_this_build() -> Iterator[Measurement]:
     yield metrics.BUILD_INFO, {"version": __version__}, 1
     yield metrics.AGENT_START, {}, STARTED
 
 
-def of_this_process() -> Iterator[Measurement]:
+def _of_this_process() -> Iterator[Measurement]:
     yield metrics.AGENT_CPU, {}, time.process_time()
     resident_pages = int(Path("/proc/self/statm").read_bytes().split()[1])
     yield metrics.AGENT_MEMORY, {}, resident_pages * getpagesize()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuward.outputs.dcgm.fields import BY_NAME, PREFIX, Field, other_names
-from gpuward.outputs.prometheus.exposition import Foreign
+from gpuward.outputs.prometheus.exposition import ForeignMetric
 from gpuward.util.errors import InputError
 from gpuward.util.text import read_text
 
@@ -26,7 +26,7 @@ _OF_A_ROW = re.compile(rf"dcgm_(fi|exp)_|[,;\t]\W*({'|'.join(TYPES)})\W*([,;\t]|
 class Counter(NamedTuple):
     """With no `field`, DCGM knows it and we cannot give it."""
 
-    metric: Foreign
+    metric: ForeignMetric
     field: Field | None
 
     @property
@@ -74,7 +74,7 @@ def _parse_row(line: str) -> Counter:
         raise ValueError(f"{wrong}; write gauge, counter or label after the field")
     if len(meaning) > 1 and meaning[0] == meaning[-1] == '"':
         meaning = meaning[1:-1].replace('""', '"').strip()
-    return Counter(Foreign(name, TYPES[kind.lower()], meaning), BY_NAME.get(name))
+    return Counter(ForeignMetric(name, TYPES[kind.lower()], meaning), BY_NAME.get(name))
 
 
 def _known_name(written: str) -> str:

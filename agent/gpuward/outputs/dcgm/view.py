@@ -21,7 +21,12 @@ from gpuward.outputs.dcgm.health_status import health_status
 from gpuward.outputs.dcgm.history import GpuHistory, Spans
 from gpuward.outputs.dcgm.labels import Labels, Options
 from gpuward.outputs.dcgm.p2p_status import p2p_status
-from gpuward.outputs.prometheus.exposition import Foreign, label_text, render_foreign
+from gpuward.outputs.prometheus.exposition import (
+    ForeignMetric,
+    ForeignSeries,
+    label_text,
+    render_foreign,
+)
 from gpuward.outputs.view import NodeView
 from gpuward.util.service import ProblemLog
 
@@ -29,7 +34,6 @@ log = logging.getLogger(__name__)
 
 # A `Device.key`, and a GPU instance of it or None for the whole.
 Part = tuple[str, int | None]
-Series = tuple[Foreign, str, float]
 # A field's values for one GPU or instance, each with the labels that tell it from the others.
 Values = list[tuple[Labels, float]]
 
@@ -95,7 +99,7 @@ class DcgmView:
         for holding in self._view.holdings:
             held.setdefault((holding.key, holding.part), []).append(holding)
         gpus = self._gpus(now)
-        xids, series = self._xids(gpus), list[Series]()
+        xids, series = self._xids(gpus), list[ForeignSeries]()
         listed = [
             (metric, field) for metric, field in self._counters if field and metric.kind != LABEL
         ]
@@ -153,8 +157,8 @@ class DcgmView:
         entity: Entity,
         instance: int | None,
         holders: list[Holding],
-        values: list[tuple[Foreign, Field, Values]],
-    ) -> Iterator[Series]:
+        values: list[tuple[ForeignMetric, Field, Values]],
+    ) -> Iterator[ForeignSeries]:
         sample, options = entity.sample, self._options
         own = labels.of_entity(sample, instance, self._node, options) | self._label_fields(entity)
         index = str(sample.device.index)

@@ -1,37 +1,61 @@
-"""The page, from parts that are each rendered again only when they have changed."""
+"""The body of /metrics. Each part of it is encoded again only when it has changed."""
 
 import time
 import zlib
-from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from math import nan
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Generic, TypeVar
+
+from prometheus_client.registry import Collector
 
 from gpuward._fast.encoder import Template
-from gpuward.model import metrics
-from gpuward.model.metrics import Measurement
 from gpuward.model.readings import Sample
-from gpuward.outputs import measurements
+from gpuward.outputs.measurements import DeviceSeries, Group, groups
 from gpuward.outputs.prometheus import exposition
-from gpuward.outputs.prometheus.exposition import Cell, Format, Memo, label_text
+from gpuward.outputs.prometheus.collector import MeasurementCollector
+from gpuward.outputs.prometheus.exposition import Cell, Format, label_text
 from gpuward.outputs.view import NodeView
 
-# Between two readings a burst of scrapes shares one page, so
-# `sample_age_seconds` may be this much behind.
+T = TypeVar("T")
+
+# Scrapes that come within this many seconds share one page, unless a device was read in between.
+# So `sample_age_seconds` may be this much behind.
 PAGE_LIFETIME = 0.05
-GZIP_CONTAINER = 31
-ONE = array("d", [1])
+GZIP_CONTAINER = 31  # zlib's `wbits` for gzip's header and trailer.
+OPENMETRICS_END = b"# EOF\n"
 
 
-class Page:
-    """In one format. `more` gives the series of a compatibility view."""
+class _Cached(Generic[T]):
+    """One value, which is kept for as long as what it was made from stays equal."""
 
-    def __init__(self, node: str, style: Format, view: NodeView, more: Callable[[], bytes]) -> None:
-        self._node, self._style, self._view, self._more = node, style, view, more
-        self._readings: Memo[tuple[Template, array[float]]] = Memo()
-        self._parts: dict[str, Memo[bytes]] = defaultdict(Memo)
-        self._plain, self._compressed = b"", b""
-        self._cycles: object = None
+    def __init__(self) -> None:
+        self._kept: tuple[object, T] | None = None
+
+    def get(self, inputs: object, make: Callable[[], T]) -> T:
+        if self._kept is None or self._kept[0] != inputs:
+            self._kept = inputs, make()
+        return self._kept[1]
+
+
+class MetricsPage:
+    """The body of /metrics in one format."""
+
+    def __init__(
+        self,
+        node: str,
+        view: NodeView,
+        style: Format,
+        encode: Callable[[Collector], bytes],
+        dcgm: Callable[[], bytes] | None,
+    ) -> None:
+        """`encode` is prometheus-client's encoder for `style`. `dcgm` renders further series."""
+        self._node, self._view, self._dcgm = node, view, dcgm
+        self._style, self._encode = style, encode
+        self._devices: _Cached[tuple[Template, list[DeviceSeries]]] = _Cached()
+        self._groups: dict[str, _Cached[bytes]] = defaultdict(_Cached)
+        self._plain = self._compressed = b""
+        self._cycles: object = None  # Which cycle of each device the page shows.
         self._expires = 0.0
 
     def body(self, *, gzip: bool) -> bytes:
@@ -39,8 +63,9 @@ class Page:
         samples = self._view.samples(now)
         cycles = [(sample.read_at, sample.status) for sample in samples]
         if now >= self._expires or cycles != self._cycles:
-            self._plain = self._compressed = b""  # Else two pages would be held at once.
-            self._plain, self._cycles = self._render(samples, now), cycles
+            self._plain = self._compressed = b""  # Or two pages would be in memory at once.
+            self._plain = self._render(samples, now)
+            self._cycles = cycles
             self._expires = now + PAGE_LIFETIME
         if gzip and not self._compressed:
             self._compressed = zlib.compress(self._plain, level=1, wbits=GZIP_CONTAINER)
@@ -50,47 +75,33 @@ class Page:
         self._expires = 0.0
 
     def _render(self, samples: list[Sample], now: float) -> bytes:
-        view, state = self._view, self._view.state.health
         layout = [(sample, sample.device, sample.filled_slots) for sample in samples]
-        template, live = self._readings.get(layout, lambda: self._lay_out(samples))
-        for number, sample in enumerate(samples):
-            live[2 * number], live[2 * number + 1] = sample.up, measurements.age_of(sample, now)
-        devices = [sample.device for sample in samples]
-        running = [(one.device, one.processes) for one in samples if view.shows_processes]
-        processes = (found for pair in running for found in measurements.of_processes(*pair))
-        health = measurements.of_health(devices, state)
-        own = [*measurements.of_this_build(), *view.measurements()]
-        parts = (
-            self._part("health", (devices, state.verdict, state.memory.counts), health),
-            self._part("processes", running, processes),
-            self._part("workloads", view.workload_series, view.workload_series),
-            self._more(),
-            self._part("own", own, own),
-            exposition.render(list(measurements.of_this_process()), self._node, self._style),
-            b"# EOF\n" * (self._style is Format.OPENMETRICS),
-        )
+        template, devices = self._devices.get(layout, partial(self._lay_out, samples))
+        for device in devices:
+            device.update(now)
+        parts = [
+            self._groups[group.name].get(group.inputs, partial(self._encode_group, group))
+            for group in groups(self._view, samples)
+        ]
+        if self._dcgm:
+            parts.append(self._dcgm())
+        if self._style is Format.OPENMETRICS:
+            parts.append(OPENMETRICS_END)
         return template.render(b"".join(parts))
 
-    def _part(self, name: str, source: object, found: Iterable[Measurement]) -> bytes:
-        """`found` is only gone through if `source` has changed."""
-        return self._parts[name].get(
-            source, lambda: exposition.render(list(found), self._node, self._style)
-        )
+    def _encode_group(self, group: Group) -> bytes:
+        if group.is_per_device:
+            return exposition.render(list(group.series), self._node, self._style)
+        # prometheus-client ends what it encodes as if it were the whole page.
+        encoded = self._encode(MeasurementCollector(group.series, self._node))
+        return encoded.removesuffix(OPENMETRICS_END)
 
-    def _lay_out(self, samples: list[Sample]) -> "tuple[Template, array[float]]":
-        """Also where the two values of each device go that depend on the time of the scrape."""
-        live = array("d", [nan]) * (2 * len(samples))
-        cells = (
-            cell for n, sample in enumerate(samples) for cell in self._cells(sample, live, 2 * n)
-        )
-        return exposition.template(cells, self._style), live
+    def _lay_out(self, samples: list[Sample]) -> tuple[Template, list[DeviceSeries]]:
+        devices = [DeviceSeries(sample) for sample in samples]
+        return exposition.template(self._cells(devices), self._style), devices
 
-    def _cells(self, sample: Sample, live: "array[float]", start: int) -> Iterator[Cell]:
-        device, node = sample.device, {"node": self._node}
-        common = label_text(node | metrics.device_labels(device))
-        for metric, labels, _ in measurements.of_identity(device):
-            yield metric, label_text(node | labels), "", ONE, 0
-        yield metrics.DEVICE_UP, common, "", live, start
-        yield metrics.SAMPLE_AGE, common, "", live, start + 1
-        for position, metric, labels in metrics.labelled_slots(device, sample.filled_slots):
-            yield metric, common, label_text(labels), sample.values, position
+    def _cells(self, devices: list[DeviceSeries]) -> Iterator[Cell]:
+        for device in devices:
+            shared = label_text({"node": self._node, **device.labels})
+            for metric, labels, values, position in device.places():
+                yield metric, shared, label_text(labels), values, position
