@@ -31,6 +31,8 @@ _SECRET_VALUE = re.compile(
 
 
 class CommandRunner:
+    """Runs the list of commands once on given devices, and ends one gently if it must."""
+
     def __init__(self, commands: Sequence[Sequence[str]], timeout: float) -> None:
         self._commands, self._timeout = commands, timeout
         self._ending: asyncio.Future[None] | None = None
@@ -48,8 +50,8 @@ class CommandRunner:
                 words = [word.replace(placeholder, value) for word in words]
             # A placeholder that stands alone is no secret, and the output may well name the cards.
             arguments = [word for word in words[1:] if word not in values.values()]
-            if problem := await self._run(words, _secrets_in(arguments)):
-                return f"`{printable(PurePath(program_of(words)).name)}` {problem}"
+            if failure := await self._run(words, _secrets_in(arguments)):
+                return f"`{printable(PurePath(program_of(words)).name)}` {failure}"
         return None
 
     async def ended(self) -> None:
@@ -100,7 +102,7 @@ def _start(words: list[str], output: IO[bytes]) -> "subprocess.Popen[bytes]":
 
 
 def _signal(process: "subprocess.Popen[bytes]", number: int) -> bool:
-    """To it and all that it has started. False if none of them is left."""
+    """Send a POSIX signal to a command and all that it has started. False if none is left."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, number)
         return True
@@ -108,7 +110,7 @@ def _signal(process: "subprocess.Popen[bytes]", number: int) -> bool:
 
 
 def _end(starting: "Future[subprocess.Popen[bytes]]") -> None:
-    """Blocks until it has ended, which for one that is stuck in the driver is never."""
+    """SIGTERM, and later SIGKILL. A command that is stuck in the driver blocks this for ever."""
     if starting.exception():
         return
     process = starting.result()

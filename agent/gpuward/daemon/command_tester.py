@@ -21,20 +21,20 @@ class CommandTester:
     def __init__(
         self,
         runner: CommandRunner,
-        hurry: Callable[[bool], None],
+        poll_kubelet_fast: Callable[[bool], None],
         report: Report,
     ) -> None:
-        """`hurry` has the kubelet asked often, so that an allocation is seen at once."""
-        self._runner, self._hurry, self._report = runner, hurry, report
+        """`poll_kubelet_fast` is turned on during a run, so that an allocation is seen at once."""
+        self._runner, self._poll_kubelet_fast, self._report = runner, poll_kubelet_fast, report
         self._wanted: Run | None = None
         self._devices: tuple[Device, ...] = ()
         self._tenancy = Tenancy()
-        self._changed, self._told = asyncio.Event(), asyncio.Event()
+        self._wanted_changed, self._state_arrived = asyncio.Event(), asyncio.Event()
         self._attempt: asyncio.Task[None] | None = None
 
     def state_changed(self, state: NodeState) -> None:
         self._devices, self._tenancy = state.devices, state.health.tenancy
-        self._told.set()
+        self._state_arrived.set()
         self._want(state.test_run)
 
     def event_happened(self, event: CloudEvent) -> None:
@@ -45,7 +45,7 @@ class CommandTester:
             self._wanted = wanted
             if self._attempt:
                 self._attempt.cancel()
-            self._changed.set()
+            self._wanted_changed.set()
 
     async def idle(self) -> None:
         """Returns once the commands that are no longer wanted have ended."""
@@ -56,11 +56,11 @@ class CommandTester:
     async def run(self) -> None:
         try:
             while True:
-                await wait_for_event(self._changed, None)
+                await wait_for_event(self._wanted_changed, None)
                 if self._wanted:
                     self._attempt = attempt = asyncio.create_task(self._test(self._wanted))
                     await asyncio.wait([attempt])
-                    self._hurry(False)
+                    self._poll_kubelet_fast(False)
                     if not attempt.cancelled():
                         attempt.result()
         finally:
@@ -72,9 +72,13 @@ class CommandTester:
         await self._runner.ended()
         # What the kubelet said before may be seconds old. A new answer can still cancel the run.
         began = time.monotonic()
-        self._hurry(True)
-        while not self._tenancy.known or (self._tenancy.asked_at or began) < began:
-            await wait_for_event(self._told, None)
+        self._poll_kubelet_fast(True)
+        while not self._knows_allocations_since(began):
+            await wait_for_event(self._state_arrived, None)
         error = await self._runner.run([one for one in self._devices if one.key in run.subjects])
         self._attempt = None
         self._report(CommandResult(run, error))
+
+    def _knows_allocations_since(self, uptime: float) -> bool:
+        asked_at = self._tenancy.asked_at  # None where there is no kubelet to ask.
+        return self._tenancy.known and (asked_at is None or asked_at >= uptime)

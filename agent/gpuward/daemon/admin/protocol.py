@@ -1,4 +1,4 @@
-"""One JSON line each way, and the client's end of it."""
+"""The admin socket's messages, one JSON line each way, and the tool's end of it."""
 
 import contextlib
 import os
@@ -18,29 +18,35 @@ TIMEOUT = 30
 
 
 class Command(Struct, tag=True):
-    pass
+    """A request to the running agent. Its JSON names its class."""
 
 
 class Clear(Command):
+    """Clear all faults, or those of one reason or device."""
+
     reason: str | None = None
     device: str | None = None
 
 
 class Inject(Command):
+    """Raise a fault as a drill, for so many seconds."""
+
     reason: str
     seconds: float
     device: str | None = None
 
 
 class Pause(Command):
-    pass
+    """Close the vendors' libraries, so that a driver can be reset or unloaded."""
 
 
 class Resume(Command):
-    pass
+    """Open them again."""
 
 
 class Validate(Command):
+    """Ask how validation stands. `retry` a failed command now, or validate all `again`."""
+
     retry: bool = False
     again: bool = False
 
@@ -67,7 +73,7 @@ class Reply(Struct):
 
 
 def address_through(folder_fd: int) -> str:
-    """An address holds 108 bytes, so the folder is named through a descriptor."""
+    """A Unix socket's path may have only 108 bytes, so the folder is named by a descriptor."""
     return f"/proc/self/fd/{folder_fd}/{SOCKET_NAME}"
 
 
@@ -112,8 +118,8 @@ def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
             f"no agent answers at {folder / SOCKET_NAME} ({cause}): "
             "start one, or give its state_dir with --config or --set"
         ) from None
+    if reply.error and reply.exit_status == InputError.exit_status:
+        raise InputError(reply.error)
     if reply.error:
-        raise (InputError if reply.exit_status == InputError.exit_status else UserError)(
-            reply.error
-        )
+        raise UserError(reply.error)
     return reply

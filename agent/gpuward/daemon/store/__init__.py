@@ -1,1 +1,1 @@
-"""Durable state, in SQLite."""
+"""The state that outlives the agent, in SQLite. `state_store.StateStore` is the way in."""

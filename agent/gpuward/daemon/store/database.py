@@ -1,4 +1,4 @@
-"""The state file. Every method blocks. Each save is one transaction, so a kill loses no part."""
+"""The state file. Each save is one transaction, so a killed agent leaves a whole state."""
 
 import contextlib
 import re
@@ -44,22 +44,22 @@ _CORRUPTION = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 
 
 class NewerFormatError(UserError):
-    pass
+    """The file was written by a later release, and must be left as it is."""
 
 
 class CorruptError(Exception):
-    pass
+    """The file is damaged, so that trying again will not help."""
 
 
 class Saved(Struct, frozen=True):
-    """Recordings are filed under the sequence number of their event."""
+    """All that the state file holds."""
 
     memory: Memory
     position: LogPosition | None = None
-    events: dict[int, CloudEvent] = {}
-    recordings: dict[int, bytes] = {}
+    events: dict[int, CloudEvent] = {}  # By sequence number.
+    recordings: dict[int, bytes] = {}  # By the sequence number of their event.
     validation: Validation | None = None
-    outbox: dict[int, bytes] = {}
+    outbox: dict[int, bytes] = {}  # The events that the MQTT broker has not yet taken.
 
 
 def _json(value: object) -> str:
@@ -83,11 +83,14 @@ def _as_os_errors() -> Iterator[None]:
 
 
 class Database:
-    """Raises CorruptError for a damaged file, and OSError for a disk that will not serve."""
+    """Reads and writes `state.db`.
+
+    Every method blocks. They raise CorruptError for a damaged file, and OSError for a failing disk.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
-        self._written: Saved | None = None
+        self._written: Saved | None = None  # What the file holds, so that only changes are written.
 
     def load(self) -> Saved | None:
         if not self.path.exists():
@@ -95,8 +98,9 @@ class Database:
         with _as_os_errors():
             self._refuse_newer()
             with contextlib.closing(self._connect("rw")) as database:
-                if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                    raise CorruptError(verdict)
+                (integrity,) = database.execute("PRAGMA quick_check(1)").fetchone()
+                if integrity != "ok":
+                    raise CorruptError(integrity)
                 number = self._check_format(database)
                 # It is migrated by the first save, so that it can be read from a full disk.
                 saved = self._read(database, number) if number else None
@@ -105,7 +109,8 @@ class Database:
 
     def save(self, state: Saved) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        before, self._written = self._written if self.path.exists() else None, None
+        before = self._written if self.path.exists() else None
+        self._written = None  # If this save fails, the next one writes everything.
         self.path.touch(0o600)
         with _as_os_errors(), contextlib.closing(self._connect("rw")) as database:
             steps = "".join(MIGRATIONS[self._check_format(database) :])

@@ -15,7 +15,10 @@ SIZE = 16384
 
 
 class Reserve:
-    """Every method blocks. None fails: where this file cannot be had, the Node serves instead."""
+    """The faults that have cleared since the state file was last saved.
+
+    Every method blocks. None raises, since the Node's annotation keeps the same list.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME

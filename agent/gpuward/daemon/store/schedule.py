@@ -8,10 +8,12 @@ from collections.abc import Callable, Coroutine
 from gpuward.util.tasks import wait_for_event
 
 RETRY_SECONDS = 5.0
-LAST_SAVE_PATIENCE = 0.5
+LAST_SAVE_TIMEOUT = 0.5
 
 
 class SaveSchedule:
+    """Calls `save` by the earliest deadline that has been asked for, and again if it fails."""
+
     def __init__(self, save: Callable[[], Coroutine[None, None, bool]]) -> None:
         """`save` tells whether it worked."""
         self._save = save
@@ -20,13 +22,14 @@ class SaveSchedule:
         self._saving: asyncio.Task[bool] | None = None
 
     def within(self, seconds: float) -> None:
+        """Ask for a save to begin no later than this."""
         deadline = time.monotonic() + seconds
         if self._deadline is None or deadline < self._deadline:
             self._deadline = deadline
             self._wake.set()
 
     async def run(self) -> None:
-        """Cancelling it brings a last save."""
+        """When it is cancelled, it first saves whatever is still unsaved."""
         try:
             while True:
                 left = None if self._deadline is None else self._deadline - time.monotonic()
@@ -36,7 +39,7 @@ class SaveSchedule:
                     self.within(RETRY_SECONDS)
         finally:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(LAST_SAVE_PATIENCE):
+                async with asyncio.timeout(LAST_SAVE_TIMEOUT):
                     if self._saving:
                         await self._saving
                     if self._deadline is not None:

@@ -36,7 +36,7 @@ class StateStore(Service):
 
     def load(self) -> Saved | None:
         try:
-            return self._around_corruption(self._database.load)
+            return self._setting_corrupt_file_aside(self._database.load)
         except OSError as error:
             # What could not be read must not be overwritten.
             self._may_write = False
@@ -44,7 +44,7 @@ class StateStore(Service):
             return None
 
     def unsaved_clearings(self) -> list[Clearing]:
-        """Those of an earlier run that its state file may lack."""
+        """The faults that an earlier run cleared while it could not save."""
         return self._reserve.read()
 
     def save(self, state: Saved) -> bool:
@@ -55,14 +55,14 @@ class StateStore(Service):
 
     def _save(self, state: Saved) -> bool:
         try:
-            self._around_corruption(lambda: self._database.save(state))
+            self._setting_corrupt_file_aside(lambda: self._database.save(state))
         except (OSError, CorruptError, NewerFormatError) as error:
             self._report_failure("write", error, "for now")
             return False
         self._problems.resolve(f"State is being saved to {self._database.path} again")
         return True
 
-    def _around_corruption(self, work: Callable[[], Saved | None]) -> Saved | None:
+    def _setting_corrupt_file_aside(self, work: Callable[[], Saved | None]) -> Saved | None:
         try:
             result = work()
         except CorruptError as error:

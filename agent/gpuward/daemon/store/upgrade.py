@@ -13,7 +13,7 @@ NOT_THE_CARDS_OWN = ("recovery-reboot", "xid-154")
 
 
 def from_format_2(memory: Json) -> None:
-    """They knew cards only by this boot's baselines, and otherwise by their number."""
+    """These formats had no list of cards: only this boot's baselines, and a count of cards."""
     baselines, records = memory.get("baselines", {}), memory["cards"]
     uuids = Counter(baseline.get("uuid") for baseline in baselines.values())
     memory["shared_uuids"] = [uuid for uuid, count in uuids.items() if uuid and count > 1]
@@ -31,8 +31,8 @@ def from_format_2(memory: Json) -> None:
             "machine": memory["boot_id"],
         }
         baseline["links_this_boot"] = baseline.get("links", 0)
-    strangers = len(records.keys() - uuids.keys())
-    if baselines and strangers >= sum(memory.get("most_devices", {}).values()):
+    former_cards = len(records.keys() - uuids.keys())
+    if baselines and former_cards >= sum(memory.get("most_devices", {}).values()):
         memory["most_devices"] = {}  # That many cards were another machine's, before a resize.
     for record in records.values():
         record["repairs"] = _one_for_each_repair(record.get("repairs", []))
