@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import os
 import tempfile
 import uuid
 from pathlib import Path
@@ -12,10 +13,20 @@ from tests.support.cluster import THEIRS, start_cluster
 from tests.support.commands import on_node
 from tests.support.kubelet import serving
 from tests.support.proxy import Proxy
-from tests.support.tools import eventually
+from tests.support.tools import eventually, processes_marked
 
 # Quick, yet three of them outlast the pauses of a busy test machine.
 INTERVAL = "sampling.interval=250ms"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_process_is_left_running():
+    """Each process that a test starts inherits a mark, also one whose parent has since ended."""
+    os.environ["STARTED_BY_TESTS"] = mark = uuid.uuid4().hex
+    yield
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: not processes_marked(mark), timeout=10)
+    assert processes_marked(mark) == {}
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import sqlite3
 import subprocess
-import time
 
 import pytest
 
@@ -40,7 +39,12 @@ def test_a_fault_its_event_and_its_recording(node, start_agent):
     agent = start_agent()
     gpu.temperature = 88
     agent.until(lambda page: page.value("temperature_celsius", gpu=1, sensor="gpu") == 88)
-    time.sleep(2.5)
+
+    def recorded():
+        trends = agent.json("/api/v1/status?trends=1")["devices"][1]["trends"]
+        return [value for _, value in trends["temperature_celsius{sensor=gpu}"]]
+
+    eventually(lambda: len(recorded()) >= 3 and recorded()[-1] == 88)
     node.log("pcieport 0000:3a:00.0: AER: Uncorrected error")
     node.log("what a program wrote", priority=12)
     node.xid(1, 79, event=False)
@@ -194,7 +198,7 @@ def test_a_gpu_that_falls_off_with_no_xid(node, start_agent, command):
     agent.until(lambda page: page.faults() == [("2", "device-lost"), ("2", "device-missing")])
     assert command("clear").returncode == 0
     agent.until(lambda page: page.health() == ["healthy"] * 2 and not page.faults())
-    assert agent.json("/api/v1/status")["health"] == "healthy"
+    assert agent.let_pass(cycles=2).json("/api/v1/status")["health"] == "healthy"
 
 
 def test_only_accelerators_are_counted_on_the_bus(node, start_agent):
@@ -218,8 +222,7 @@ def test_only_accelerators_are_counted_on_the_bus(node, start_agent):
 def test_a_dcu_that_vanishes_or_has_new_ecc_errors_fails(node, start_agent):
     driver = node.add("k100", 4)
     driver.state.blocking_us, driver.devices[2].ecc_uncorrected = 0, 4
-    agent = start_agent()
-    time.sleep(1)
+    agent = start_agent().let_pass(cycles=4)
     driver.set_fault(0, Fault.LOST)
     driver.devices[1].ecc_uncorrected = 1
     node.log("hycu 0000:a4:00.0: hycu:(serial:x)XID:2, pasid:0, info:UMC UE")

@@ -198,7 +198,7 @@ def test_a_file_lost_while_running_is_written_again_in_full(tmp_path, damage):
 
 SAVING_FOR_EVER = """
 import itertools, pathlib, sys
-from tests.unit.test_store import *
+from tests.daemon.test_store import *
 database, state = Database(pathlib.Path(sys.argv[1])), rich_state()
 saved = database.load()
 for number in itertools.count(saved.position.next + 1 if saved else 1):

@@ -36,9 +36,9 @@ def wait_for_incidents(agent, *expected):
     eventually(lambda: incidents(agent) == list(expected), f"the incidents {expected}")
 
 
-def stays(agent, health, seconds=4):
+def stays(agent, health, cycles=16):
     eventually(lambda: status(agent)["health"] == health)
-    time.sleep(seconds)
+    agent.let_pass(cycles=cycles)
     assert (status(agent)["health"], agent.events("fault.")) == (health, [])
 
 
@@ -63,7 +63,7 @@ def test_a_reload_in_another_order_lists_the_same_devices(node, start_agent, ord
     agent.until(lambda page: page.value("sampler_up") == 0)
     relist(driver, *order)
     driver.state.driver_loaded = 1
-    stays(agent, "healthy", 3)
+    stays(agent, "healthy", 12)
     found = [(one["gpu"], one["uuid"]) for one in status(agent)["devices"]]
     assert found == list(enumerate(uuids[old] for old in order))
 
@@ -136,8 +136,7 @@ def test_a_restart_does_not_double_the_faults_of_lost_gpus(node, start_agent):
     lost = [("1", "device-lost"), ("3", "device-lost")]
     agent.until(lambda page: page.faults() == lost)
     agent.kill()
-    agent = start_agent()
-    time.sleep(2)
+    agent = start_agent().let_pass(cycles=8)
     assert (agent.scrape().faults(), len(agent.events("fault.raised"))) == (lost, 2)
 
 
@@ -209,7 +208,7 @@ def test_a_slow_gpu_is_not_hung(node, start_agent, gpus):
     node.add("t4", gpus).devices[0].latency_us = 150_000
     agent = start_agent(*IMPATIENT, "sampling.interval=1s")
     agent.until(lambda page: page.value("power_watts", gpu=0))
-    stays(agent, "healthy")
+    stays(agent, "healthy", 4)
 
 
 def test_a_reload_between_two_samples_is_noticed(node, start_agent):
@@ -221,7 +220,7 @@ def test_a_reload_between_two_samples_is_noticed(node, start_agent):
     driver.state.driver_loaded = 0
     for device in driver.devices:
         device.links[0].state = 0
-    time.sleep(5.5)
+    time.sleep(5.5)  # The length of the reload: most of an interval, and less than a whole one.
     driver.state.driver_loaded = 1
     eventually(lambda: driver.devices[0].cycles > cycles + 4)
     assert (status(agent)["health"], agent.events("fault.")) == ("unknown", [])
@@ -238,7 +237,7 @@ def test_fabric_managers_mode(node, start_agent, root, mode, health):
     path.write_text(f"#FABRIC_MODE=1\r\nLOG_LEVEL=4\r\nFABRIC_MODE = {mode}\r\n")
     agent = start_agent(*IMPATIENT, f"host.root={node.folder}")
     if health == "healthy":
-        stays(agent, health, 3)
+        stays(agent, health, 12)
     else:
         eventually(lambda: [one[0] for one in incidents(agent)] == ["fabric-failed"])
 
@@ -253,7 +252,7 @@ def test_a_fabric_that_has_only_a_health_mask(node, start_agent):
 def test_a_gpu_with_little_to_say_passes(node, start_agent, profile):
     node.add(profile, 1)
     agent = start_agent(*IMPATIENT, "health.overrides.pcie-width-limited.raise_after=0")
-    stays(agent, "healthy", 3)
+    stays(agent, "healthy", 12)
     assert (status(agent)["validation"]["state"], status(agent)["notices"]) == ("passed", [])
 
 
@@ -284,10 +283,10 @@ def test_cards_with_one_identity_between_them(node, start_agent, profile):
         device.uuid, device.serial = b"GPU-all-the-same", b"0000000000"
     agent = start_agent()
     agent.until(lambda page: page.values("ecc_errors_total", type="uncorrected") == [0] * 3)
-    time.sleep(1)
+    agent.let_pass(cycles=4)
     driver.devices[0].ecc_uncorrected = 1
     agent.until(lambda page: page.faults())
-    time.sleep(1)
+    agent.let_pass(cycles=4)
     assert [one[1] for one in incidents(agent)] == [driver.address(0)[:-2]]
     assert len(agent.events("fault.")) == 1
 
@@ -298,7 +297,7 @@ def test_two_devices_in_one_slot_are_two_cards(node, start_agent):
     driver.devices[1].pci_bus, driver.devices[1].pci_function = driver.devices[0].pci_bus, 1
     node.plug(driver, 1)
     agent = start_agent(*IMPATIENT)
-    stays(agent, "healthy", 3)
+    stays(agent, "healthy", 12)
     driver.devices[1].recovery_action = 1
     wait_for_incidents(agent, ("recovery-reset", "0000:3b:00.1", "reset"))
     assert agent.scrape().health() == ["healthy", "failed"]

@@ -64,6 +64,16 @@ def stop(process):
         process.wait()
 
 
+def processes_marked(mark):
+    """The command line of each other process that has this in its environment, by its id."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if mark.encode() in (folder / "environ").read_bytes():
+                found[int(folder.name)] = (folder / "cmdline").read_text().replace("\0", " ")
+    return found
+
+
 def eventually(condition, what="the condition", timeout=60, pause=0.03):
     """The timeout only keeps a broken test from hanging: it is far beyond any promised time."""
     deadline = time.monotonic() + timeout
