@@ -1,1 +1,10 @@
-"""Small tools that any layer with I/O may use."""
+"""Small tools that any room with I/O may use. They know nothing of devices or Kubernetes.
+
+Other rooms import:
+- `errors`: the errors that users see without a traceback
+- `text` and `tls`: reading text files, secrets and certificates
+- `reload.Reloaded`: a file that is read again when it changes
+- `service`: the base class of the agent's running parts, and their list of problems
+- `tasks`, `clock` and `backoff`: threads, waiting, time, and pauses between retries
+- `logs` and `memory`: setting up the process's log and heap
+"""

@@ -4,10 +4,11 @@ import random
 
 
 class Backoff:
-    """Each pause is twice the last, with jitter, so that a fleet does not come back at once."""
+    """Growing pauses between retries, with jitter so that a fleet's agents do not retry at once."""
 
     def __init__(self, first: float, longest: float) -> None:
-        self._first, self._longest = min(first, longest), longest
+        self._first = min(first, longest)
+        self._longest = longest
         self._ceiling = self._first
 
     def next_pause(self) -> float:

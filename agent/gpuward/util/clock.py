@@ -1,11 +1,11 @@
-"""The agent's clocks."""
+"""The current time, and waiting for the next sampling cycle."""
 
 import asyncio
 import time
 
 from gpuward.model.moments import Moment
 
-LONGEST_LAG = 0.2
+LONGEST_LAG = 0.2  # Seconds that the samplers get to finish a reading.
 
 
 def now() -> Moment:
@@ -13,6 +13,6 @@ def now() -> Moment:
 
 
 async def next_cycle(interval: float) -> None:
-    """Samplers read on multiples of the interval. This returns just after their next reading."""
+    """Sleep until just after the samplers' next reading, which is on a multiple of `interval`."""
     lag = min(interval / 5, LONGEST_LAG)
     await asyncio.sleep(interval - (time.monotonic() - lag) % interval)

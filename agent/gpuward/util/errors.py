@@ -8,7 +8,7 @@ class UserError(Exception):
 
 
 class InputError(UserError):
-    """Wrong settings or input."""
+    """A mistake in the settings, the arguments or an input file."""
 
     exit_status = 2
 

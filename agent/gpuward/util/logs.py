@@ -7,19 +7,23 @@ from gpuward.model.events import timestamp
 
 
 def printable(text: str) -> str:
-    """Users choose process names, which must neither forge a line nor drive a terminal."""
+    """Escape control characters, so a process name cannot forge a line or drive a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class TextFormatter(logging.Formatter):
+    """The log format for people: time, level and message."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = f"{timestamp(record.created)} {record.levelname:7} {printable(record.getMessage())}"
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 
 
 class JsonFormatter(logging.Formatter):
+    """The log format for collectors: one JSON object on each line."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": timestamp(record.created),
@@ -34,6 +38,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure(level: str, style: str) -> None:
+    """`level` applies to our own loggers. Libraries log only their errors."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if style == "json" else TextFormatter())
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)

@@ -2,19 +2,21 @@
 
 import ctypes
 
-M_ARENA_MAX = -8
+M_ARENA_MAX = -8  # From malloc.h.
 
-# musl has neither, and needs neither.
-_mallopt, _malloc_trim = (getattr(ctypes.CDLL(None), n, None) for n in ("mallopt", "malloc_trim"))
+# These are glibc's. musl has neither function, and needs neither.
+_libc = ctypes.CDLL(None)
+_mallopt = getattr(_libc, "mallopt", None)
+_malloc_trim = getattr(_libc, "malloc_trim", None)
 
 
 def share_one_heap() -> None:
-    """glibc would give threads heaps of their own, each as large as it ever had to be."""
+    """Stop glibc from giving each thread its own heap, which stays as large as it ever was."""
     if _mallopt:
         _mallopt(M_ARENA_MAX, 1)
 
 
 def give_back() -> None:
-    """glibc keeps the holes that imports, discovery and large pages leave in its heap."""
+    """Return to the system the free heap that imports, discovery and large scrapes leave."""
     if _malloc_trim:
         _malloc_trim(0)

@@ -1,4 +1,4 @@
-"""Taking up edits to files while the agent runs."""
+"""Reads a file again when it changes, while the agent runs."""
 
 import asyncio
 import logging
@@ -18,6 +18,7 @@ POLL_SECONDS = 2.0
 
 
 def _stamp(file: Path) -> object:
+    """Something that differs whenever the file is edited or replaced."""
     try:
         found = file.stat()
     except OSError:
@@ -26,7 +27,10 @@ def _stamp(file: Path) -> object:
 
 
 class Reloaded(Service, Generic[T]):
-    """A bad edit is reported, and the last good value stays in force."""
+    """A value read from a file, and kept up to date.
+
+    After a bad edit a problem is reported, and the last good value stays in use.
+    """
 
     def __init__(
         self,
@@ -34,8 +38,10 @@ class Reloaded(Service, Generic[T]):
         read: Callable[[Path], T],
         names: Callable[[T], Iterable[Path]] = lambda _: (),
     ) -> None:
-        """`names` gives the further files that a value was read from."""
-        self._file, self._read, self._names = file, read, names
+        """`names` gives the other files that a value depends on, which are watched too."""
+        self._file = file
+        self._read = read
+        self._other_files = names
         self._problems = ProblemLog(log)
         self.value = read(file)
         self._stamps = self._stamp_all()
@@ -44,6 +50,7 @@ class Reloaded(Service, Generic[T]):
         return self._problems.current
 
     async def run(self, adopt: Callable[[T], None]) -> None:
+        """Poll for ever, and pass each new value to `adopt`, which may raise an InputError."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             stamps = await asyncio.to_thread(self._stamp_all)
@@ -61,4 +68,4 @@ class Reloaded(Service, Generic[T]):
                 log.info("Reloaded %s", self._file)
 
     def _stamp_all(self) -> list[object]:
-        return [_stamp(file) for file in (self._file, *self._names(self.value))]
+        return [_stamp(file) for file in (self._file, *self._other_files(self.value))]

@@ -1,4 +1,4 @@
-"""Keeping blocking work off the loop, and waiting on it."""
+"""Runs blocking work off the event loop, in threads that cannot hold up the process's exit."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Work = Callable[[], Coroutine[None, None, None]]
 
-# For imports off the loop: two threads that import one package can each find it half made.
+# Hold it to import in a thread: two threads that import one package can each find it half loaded.
 IMPORTING = threading.Lock()
 
 
 class DaemonThreads(ThreadPoolExecutor):
-    """A thread for each call. One that never returns cannot keep the process alive."""
+    """An executor that gives each call a daemon thread, so a stuck call cannot block the exit."""
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
         result: Future[T] = Future()
