@@ -72,12 +72,10 @@ def device_selection() -> str:
 def taint_key() -> Rule:
     fix = complaint(values.taint_key, "")
     others = {
-        "pattern": f"^(?:{values._OTHERS_TAINTS})$",
+        "pattern": f"^(?:{values.FOREIGN_TAINTS})$",
         "fix": complaint(values.taint_key, "nvidia.com/gpu"),
     }
-    return text((r"(?:[^/]{0,253}/)?[^/]*", fix), (values._QUALIFIED_NAME, fix)) | {
-        "bans": [others]
-    }
+    return text((r"(?:[^/]{0,253}/)?[^/]*", fix), (values.QUALIFIED_NAME, fix)) | {"bans": [others]}
 
 
 def some_of(*options: str) -> Rule:
@@ -126,7 +124,7 @@ def rule_for(read: Reader) -> Rule:
     if read is values.count:
         return text((r"\d{1,9}", complaint(read, "")))
     if read is values.percent:  # The schema has the range.
-        return text((rf"{values._NUMBER}\s*%?", complaint(read, "")))
+        return text((rf"{values.NUMBER}\s*%?", complaint(read, "")))
     if read is values.address:  # The schema has the host.
         return text((f"(.*:)?{PORT}", "write :PORT, with a port from 1 to 65535"))
     if read is values.taint_key:
@@ -156,9 +154,9 @@ def rules(keys: dict[str, Key]) -> dict[str, Any]:
     return {
         "counters": counters_list(),
         "durations": {
-            "number": values._NUMBER,
-            "span": values._SPAN,
-            "unitInWords": values._UNIT_IN_WORDS,
+            "number": values.NUMBER,
+            "span": values.SPAN,
+            "unitInWords": values.UNIT_IN_WORDS,
             "seconds": values.SECONDS,
         },
         "settings": {

@@ -1,11 +1,16 @@
+"""Settings from a file, variables and `--set`, and what is said about each mistake."""
+
 import pytest
 
 from gpuward import config
 from gpuward.config import shown
-from gpuward.util.errors import InputError
+from gpuward.util.errors import InputError, SettingError
 
 CLEAN = "node: n1\nsampling:\n  interval: 2s\nquarantine:\n  mode: observe\n"
 BOMB = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
+MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}], k{n}: 1}}\n" for n in range(400)
+)
 
 
 @pytest.fixture
@@ -95,6 +100,12 @@ def test_durations(load, assignment, expected):
         ('state_dir: "C:\\gpu"', "use single quotes"),
         ("node: [" + "a," * 100_000 + "]", "more than 20000 values"),
         (BOMB, "with its aliases"),
+        (MERGE_BOMB, "with its aliases"),
+        ("node: a\nlog: {<<: info}", "line 2: `<<` merges only a mapping"),
+        ("node: a\n  state_dir: /x", "line 2: check the indentation and the colon"),
+        ("node: *a", "line 1: no anchor has that name"),
+        ("node: @a", "line 1: this is not YAML"),
+        ("[a]: b", "line 1: a key must be a name"),
         ("a: &a [*a]", "nested more than"),
         ("[" * 5000, "nested more than"),
         ("#" * 300_000, "at most 256 KiB"),
@@ -158,6 +169,20 @@ def test_merged_mappings(load):
     text = "health: {overrides: {13: &a {severity: failed}, 31: &b {severity: notice, action: none}"
     found = load(text + ", 43: {<<: [*a, *b]}}}").health.overrides["xid-43"]
     assert found == {"severity": "failed", "action": "none"}
+
+
+def test_of_several_merges_the_first_wins_and_own_keys_win_over_all(load):
+    merges = "  <<: {level: debug}\n  <<: {level: error, format: json}\n"
+    log = load(f"log:\n{merges}").log
+    assert (log.level, log.format) == ("debug", "json")
+    assert load(f"log:\n  level: warning\n{merges}").log.level == "warning"
+
+
+def test_a_bad_setting_has_its_origin_apart_from_its_cause(load):
+    with pytest.raises(SettingError) as raised:
+        load("", "sampling.processes=maybe")
+    assert raised.value.origin == "--set sampling.processes"
+    assert raised.value.cause == "bad value 'maybe' for sampling.processes: write true or false"
 
 
 def test_what_is_shown_loads_as_the_same_settings(load):

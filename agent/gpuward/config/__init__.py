@@ -1,4 +1,14 @@
-"""Typed settings, validated once."""
+"""The agent's settings: read from a file, variables and `--set`, checked once, and then typed.
+
+Other rooms import:
+- `load` and `Settings`, from here, and `loader.load_with_origins` and `loader.without_logins`
+- `schema.KEYS`, which describes every setting, and the sections in `schema` and `outputs`
+- `values`, the readers of single values such as durations and addresses
+- `shown`, for `config show`
+- `otel_variables`, for the OTEL_ variables that apply to one OTLP signal
+- `yaml_text`, for other YAML files
+- `service_account.has_service_account`
+"""
 
 from gpuward.config.loader import load
 from gpuward.config.schema import Settings

@@ -1,6 +1,7 @@
-"""OpenTelemetry's variables. Platforms inject them into every pod, so none of them is fatal.
+"""Reads OpenTelemetry's standard OTEL_ variables. "Signal" here is an OTLP signal: metrics or logs.
 
-As the specification asks, a value that cannot be used is treated as unset, with a warning.
+Platforms inject these variables into every pod, so none of them is fatal. As the specification
+asks, a value that cannot be used is treated as unset, with a warning.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from gpuward.config.schema import KEYS
 
 PREFIX = "OTEL_EXPORTER_OTLP_"
 SIGNALS = ("metrics", "logs")
-# After the prefix, or after the prefix and a signal; and the setting that each stands for.
+# Endings of variables, each with its setting. They follow PREFIX, or PREFIX and an OTLP signal.
 OPTIONS = {
     "PROTOCOL": "protocol",
     "TIMEOUT": "timeout",
@@ -24,6 +25,7 @@ OPTIONS = {
 }
 ENDPOINT = f"{PREFIX}ENDPOINT"
 METRICS_TIMEOUT = "OTEL_METRIC_EXPORT_TIMEOUT"
+# The variables that give a setting in the section `otlp`.
 SETTINGS = {
     ENDPOINT: "endpoint",
     f"{PREFIX}METRICS_ENDPOINT": "metrics_endpoint",
@@ -40,13 +42,14 @@ def variable_for(signal: str, option: str) -> str:
 
 
 class OtelVariables:
-    """`usable` has each value as its setting would be written. `ignored` says why not the rest."""
+    """The OTEL_ variables of one environment, sorted into the usable and the ignored."""
 
     def __init__(self, environment: Mapping[str, str], protocol: str) -> None:
-        """`protocol` is the setting, or empty. It beats the variable for all signals."""
-        self._environment, self._protocol = environment, protocol
-        self.usable: dict[str, str] = {}
-        self.ignored: dict[str, str] = {}
+        """`protocol` is the setting `otlp.protocol`, or empty. It overrides the common variable."""
+        self._environment = environment
+        self._protocol = protocol
+        self.usable: dict[str, str] = {}  # By variable, as its setting would be written.
+        self.ignored: dict[str, str] = {}  # By variable, the warning that says why.
         for name, read in self._readers():
             if text := environment.get(name, "").strip():
                 try:
@@ -57,11 +60,12 @@ class OtelVariables:
                     self.ignored[name] = f"The variable {shown} is ignored: {error}"
 
     def wants(self, signal: str) -> bool:
+        """Whether the variables leave this OTLP signal switched on."""
         is_disabled = self.usable.get("OTEL_SDK_DISABLED") == "true"
         return not is_disabled and self.usable.get(f"OTEL_{signal.upper()}_EXPORTER") != "none"
 
     def with_scheme(self, name: str, signal: str | None) -> str:
-        """An endpoint. gRPC's may be a bare HOST:PORT, which means TLS unless it is `INSECURE`."""
+        """The endpoint in variable `name`. A bare HOST:PORT means TLS, unless `INSECURE` is set."""
         endpoint = self._environment[name].strip().removeprefix("dns:///")
         if "/" in endpoint:
             return endpoint
@@ -71,7 +75,7 @@ class OtelVariables:
         return f"{'http' if insecure == 'true' else 'https'}://{endpoint}"
 
     def _readers(self) -> Iterator[tuple[str, Callable[[str], str]]]:
-        """Endpoints come last, since what one means depends on the others."""
+        """Each variable and its reader. Endpoints come last, as they depend on the others."""
         yield "OTEL_SDK_DISABLED", _boolean
         yield "OTEL_METRIC_EXPORT_INTERVAL", partial(_as_setting, "interval")
         yield METRICS_TIMEOUT, partial(_as_setting, "timeout")
@@ -88,12 +92,13 @@ class OtelVariables:
 
     def _endpoint(self, name: str, signal: str | None, text: str) -> str:
         url = self.with_scheme(name, signal)
-        if url != text and not all(map(self._uses_grpc, [signal] if signal else self._sharers())):
+        signals = [signal] if signal else self._signals_on_common_endpoint()
+        if url != text and not all(map(self._uses_grpc, signals)):
             raise ValueError("start it with http:// or https://, or choose the protocol grpc")
         return _as_setting("endpoint", url)
 
-    def _sharers(self) -> list[str]:
-        """The signals that go to the common endpoint."""
+    def _signals_on_common_endpoint(self) -> list[str]:
+        """The OTLP signals that have no endpoint of their own."""
         return [
             signal
             for signal in SIGNALS
@@ -106,6 +111,7 @@ class OtelVariables:
 
 
 def _as_setting(key: str, text: str) -> str:
+    """The variable's value as the setting `otlp.KEY` would be written, or a ValueError."""
     if key in ("interval", "timeout") and text.isdecimal():
         means_no_limit = key == "timeout" and not text.strip("0")
         text = LONGEST_OTLP_TIMEOUT if means_no_limit else f"{text}ms"

@@ -1,4 +1,8 @@
-"""`health.overrides`: changes to the fault catalogue, by reason."""
+"""Reads `health.overrides`: the user's changes to the fault catalogue, by reason.
+
+The catalogue checks the types again, but only when a fault is first looked up. Reading the text
+here lets a mistake stop the agent at its start, with the line and the fix.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,15 +11,19 @@ from gpuward.config import values
 from gpuward.health.catalogue import reason_named
 from gpuward.model.faults import Action, Clears, Scope, Severity
 
+
+def _clearing_rules(text: str) -> list[str]:
+    return [values.choice(*Clears)(rule) for rule in text.replace(",", " ").split()]
+
+
+# The fields that a user may change, each with its reader.
 FIELDS: dict[str, Callable[[str], object]] = {
     "severity": values.choice(*Severity),
     "action": values.choice(*Action),
     "scope": values.choice(*Scope),
     "blame": values.choice("application", "hardware"),
     "meaning": values.text,
-    "clears": lambda text: [
-        values.choice(*Clears)(rule) for rule in text.replace(",", " ").split()
-    ],
+    "clears": _clearing_rules,
     "raise_after": values.duration(),
     "clear_after": values.duration(),
 }
@@ -32,6 +40,7 @@ def read_overrides(given: object) -> dict[str, dict[str, Any]]:
 
 
 def _read_change(reason: str, change: object) -> Iterator[tuple[str, object]]:
+    """A change is a mapping of fields, or a single word, which is the severity."""
     fields = {values.BARE: change} if isinstance(change, str) else change
     if not isinstance(fields, dict):
         raise ValueError(f"give {reason} a severity, or a mapping of {', '.join(FIELDS)}")

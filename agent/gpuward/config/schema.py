@@ -17,62 +17,127 @@ from gpuward.model.validation import SKIPPABLE_CHECKS
 from gpuward.util.errors import InputError
 
 
-class Http(Struct, frozen=True):
-    listen: Annotated[Address, Key(":9400", values.address, "Where /metrics is served.")]
+class HttpSettings(Struct, frozen=True):
+    """The section `http`: the server of metrics, probes and the JSON API."""
+
+    listen: Annotated[
+        Address,
+        Key(
+            ":9400",
+            values.address,
+            "The address that serves /metrics, the probes and the JSON API.",
+        ),
+    ]
     web_config_file: Annotated[
         Path | None,
-        Key(None, values.path, "TLS and basic auth, in Prometheus's web configuration format."),
+        Key(
+            None,
+            values.path,
+            "A file that sets TLS and basic auth, in Prometheus's web configuration format.",
+        ),
     ]
 
 
-class Log(Struct, frozen=True):
+class LogSettings(Struct, frozen=True):
+    """The section `log`: the agent's own log."""
+
     level: Annotated[
-        str, Key("info", choice("debug", "info", "warning", "error"), "The least level logged.")
+        str,
+        Key(
+            "info",
+            choice("debug", "info", "warning", "error"),
+            "The lowest level that is logged: `debug`, `info`, `warning` or `error`.",
+        ),
     ]
-    format: Annotated[str, Key("text", choice("text", "json"), "`text` or `json`, on stderr.")]
+    format: Annotated[
+        str,
+        Key("text", choice("text", "json"), "The format of the log on stderr: `text` or `json`."),
+    ]
 
 
-class Sampling(Struct, frozen=True):
+class SamplingSettings(Struct, frozen=True):
+    """The section `sampling`: how devices are read."""
+
     interval: Annotated[
-        float, Key("1s", duration("2ms", "1h"), "Time between readings, 2ms to 1h.")
+        float, Key("1s", duration("2ms", "1h"), "The time between readings, from 2ms to 1h.")
     ]
     processes: Annotated[
         bool, Key("true", values.flag, "Export a series for each process on a device.")
     ]
 
 
-class Nvidia(Struct, frozen=True):
-    library: Annotated[str, Key("auto", values.library, "NVML: a path, `auto` or `none`.")]
+class NvidiaSettings(Struct, frozen=True):
+    """The section `nvidia`: where NVIDIA's library is."""
 
-
-class Dcu(Struct, frozen=True):
-    library: Annotated[str, Key("auto", values.library, "ROCm SMI: a path, `auto` or `none`.")]
-    dmi_library: Annotated[
-        str, Key("auto", values.library, "libhydmi, for vDCUs: a path, `auto` or `none`.")
+    library: Annotated[
+        str, Key("auto", values.library, "NVML's path, `auto` to search for it, or `none`.")
     ]
 
 
-class Host(Struct, frozen=True):
+class DcuSettings(Struct, frozen=True):
+    """The section `dcu`: where Hygon's libraries are."""
+
+    library: Annotated[
+        str, Key("auto", values.library, "ROCm SMI's path, `auto` to search for it, or `none`.")
+    ]
+    dmi_library: Annotated[
+        str,
+        Key(
+            "auto",
+            values.library,
+            "The path of libhydmi, which reads vDCUs, `auto` to search for it, or `none`.",
+        ),
+    ]
+
+
+class HostSettings(Struct, frozen=True):
+    """The section `host`: where the agent finds the host's files."""
+
     root: Annotated[
-        Path, Key("/", values.path, "Where the host's files are mounted; `auto` searches it.")
+        Path,
+        Key(
+            "/",
+            values.path,
+            "Where the host's root is mounted. A library set to `auto` is looked for there.",
+        ),
     ]
     kernel_log: Annotated[
         Path | None,
-        Key("/dev/kmsg", values.path_or_none, "Or a file of log lines, followed; or `none`."),
+        Key(
+            "/dev/kmsg",
+            values.path_or_none,
+            "The kernel log's device, a file of kernel log lines to follow, or `none`.",
+        ),
     ]
-    sysfs: Annotated[Path, Key("/sys", values.path, "The PCI bus is read under it.")]
-    procfs: Annotated[Path, Key("/proc", values.path, "The boot id is read under it.")]
+    sysfs: Annotated[
+        Path, Key("/sys", values.path, "Where the host's sysfs is. The PCI bus is read there.")
+    ]
+    procfs: Annotated[
+        Path, Key("/proc", values.path, "Where the host's procfs is. The boot id is read there.")
+    ]
     validations: Annotated[
-        Path, Key("/run/nvidia/validations", values.path, "The GPU Operator's readiness files.")
+        Path,
+        Key(
+            "/run/nvidia/validations",
+            values.path,
+            "The folder of the GPU Operator's readiness files.",
+        ),
     ]
 
 
-class Health(Struct, frozen=True):
+class HealthSettings(Struct, frozen=True):
+    """The section `health`: when a device counts as faulty."""
+
     startup_grace: Annotated[
         float, Key("10m", duration(), "How long links, the fabric and devices may take to come up.")
     ]
     hang_timeout: Annotated[
-        float, Key("2m", duration(), "How long a device, or the whole driver, may hang.")
+        float,
+        Key(
+            "2m",
+            duration(),
+            "How long a device, or the whole driver, may hang before that is a fault.",
+        ),
     ]
     expected_devices: Annotated[
         int | None,
@@ -103,18 +168,24 @@ class Health(Struct, frozen=True):
         )
 
 
-class Validation(Struct, frozen=True):
-    settle: Annotated[float, Key("30s", duration(), "How long a device must stay well to pass.")]
+class ValidationSettings(Struct, frozen=True):
+    """The section `validation`: what a node must pass before its taints are lifted."""
+
+    settle: Annotated[
+        float, Key("30s", duration(), "How long a device must stay healthy to pass validation.")
+    ]
     commands: Annotated[
         list[list[str]] | None,
         Key(
             None,
             values.commands,
-            "A list of commands that must succeed, run with no shell.",
+            "Commands that must succeed for validation to pass. They run with no shell.",
             nested=True,
         ),
     ]
-    command_timeout: Annotated[float, Key("10m", duration("1s"), "For each of those commands.")]
+    command_timeout: Annotated[
+        float, Key("10m", duration("1s"), "How long each of `validation.commands` may run.")
+    ]
     skip: Annotated[
         list[str] | None,
         Key(
@@ -126,20 +197,33 @@ class Validation(Struct, frozen=True):
     ]
 
 
-class Kubernetes(Struct, frozen=True):
+class KubernetesSettings(Struct, frozen=True):
+    """The section `kubernetes`: how to reach the API server and the kubelet."""
+
     kubeconfig: Annotated[
         Path | None,
-        Key(None, values.path, "Unset: a pod's service account, and outside a pod no cluster."),
+        Key(
+            None,
+            values.path,
+            "A kubeconfig file. If unset, the agent uses its pod's service account, and outside"
+            " a pod uses no cluster.",
+        ),
     ]
     namespace: Annotated[
-        str, Key("gpuward", values.dns_label, "Holds the fleet's switch and the budget's Leases.")
+        str,
+        Key(
+            "gpuward",
+            values.dns_label,
+            "The namespace of the ConfigMap `gpuward-fleet`, which sets the whole fleet's mode,"
+            " and of the budget's Leases.",
+        ),
     ]
     pod_resources_socket: Annotated[
         Path | None,
         Key(
             "/var/lib/kubelet/pod-resources/kubelet.sock",
             values.path_or_none,
-            "Tells who holds each device; or `none`.",
+            "The kubelet's socket that tells which pod holds each device, or `none`.",
         ),
     ]
 
@@ -153,6 +237,8 @@ def _taint_key(role: Role, meaning: str) -> Key:
 
 
 class TaintKeys(Struct, frozen=True):
+    """The section `quarantine.keys`: the key of each taint."""
+
     unhealthy: Annotated[str, _taint_key(Role.UNHEALTHY, "for a failed node or device")]
     degraded: Annotated[str, _taint_key(Role.DEGRADED, "for a degraded node")]
     unvalidated: Annotated[str, _taint_key(Role.UNVALIDATED, "that you put on new nodes")]
@@ -160,7 +246,8 @@ class TaintKeys(Struct, frozen=True):
     def __post_init__(self) -> None:
         taken = {key: role for role, key in DEFAULT_KEYS.items()}
         for role, key in self.by_role.items():
-            if (other := taken.setdefault(key, role)) is not role:
+            other = taken.setdefault(key, role)
+            if other is not role:
                 raise InputError(
                     f"quarantine.keys.{role} is {key}, which is the {other} taint's: "
                     "give each taint a key of its own"
@@ -171,59 +258,78 @@ class TaintKeys(Struct, frozen=True):
         return {role: getattr(self, role) for role in Role}
 
 
-class Quarantine(Struct, frozen=True):
+class QuarantineSettings(Struct, frozen=True):
+    """The section `quarantine`: how failed nodes are tainted, and how many may be."""
+
     mode: Annotated[
-        str, Key("enforce", choice("enforce", "observe"), "`observe` reports, but adds no taint.")
+        str,
+        Key(
+            "enforce",
+            choice("enforce", "observe"),
+            "`enforce` taints failed nodes. `observe` only reports what it would taint.",
+        ),
     ]
     effect: Annotated[
         str,
         Key(
             "NoSchedule",
             choice("NoSchedule", "PreferNoSchedule", "NoExecute"),
-            "Of the `unhealthy` taint. `NoExecute` evicts, ignoring disruption budgets.",
+            "The effect of the `unhealthy` taint. `NoExecute` evicts pods, and ignores their "
+            "disruption budgets.",
         ),
     ]
-    max_nodes: Annotated[int, Key("10", values.count, "The most nodes tainted as failed at once.")]
+    max_nodes: Annotated[
+        int, Key("10", values.count, "The most nodes that may be tainted as failed at once.")
+    ]
     max_percent: Annotated[
         float,
         Key(
             "10",
             values.percent,
-            "The same, as a share of the agent's DaemonSet; at least one node.",
+            "A second such limit, as a percentage of the nodes in the agent's DaemonSet. It "
+            "allows at least one node.",
         ),
     ]
     pool_label: Annotated[
-        str | None, Key(None, values.text, "A separate budget for each value of this node label.")
+        str | None,
+        Key(None, values.text, "A node label. Each of its values gets a budget of its own."),
     ]
     keys: TaintKeys
 
 
 class Settings(Struct, frozen=True):
+    """All settings. A field is either a section, or one setting annotated with its `Key`."""
+
     node: Annotated[
-        str, Key(None, values.text, "The Node's name. Unset: `$NODE_NAME`, else the host name.")
+        str,
+        Key(None, values.text, "The Node's name. If unset, `$NODE_NAME`, or else the host name."),
     ]
     state_dir: Annotated[
         Path,
         Key(
-            None, values.path, "Unset: `/var/lib/gpuward` for root, else `~/.local/state/gpuward`."
+            None,
+            values.path,
+            "The folder of the saved state and the admin socket. If unset, `/var/lib/gpuward` "
+            "for root, or else `~/.local/state/gpuward`.",
         ),
     ]
-    http: Http
-    log: Log
-    sampling: Sampling
-    nvidia: Nvidia
-    dcu: Dcu
-    host: Host
-    health: Health
-    validation: Validation
-    kubernetes: Kubernetes
-    quarantine: Quarantine
+    http: HttpSettings
+    log: LogSettings
+    sampling: SamplingSettings
+    nvidia: NvidiaSettings
+    dcu: DcuSettings
+    host: HostSettings
+    health: HealthSettings
+    validation: ValidationSettings
+    kubernetes: KubernetesSettings
+    quarantine: QuarantineSettings
     otlp: Otlp
     mqtt: Mqtt
     compat: Compat
 
 
 def keys_of(section: type = Settings, prefix: str = "") -> dict[str, Key]:
+    """Every setting in a section, by its dotted key."""
     found: dict[str, Key] = {}
     for name, hint in section.__annotations__.items():
         if isinstance(hint, type):

@@ -1,4 +1,4 @@
-"""Settings as a user would write them, with secrets hidden. What is printed can be loaded again."""
+"""Writes settings as a user would, for `config show`. Secrets aside, that can be loaded again."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,7 @@ from gpuward.util.logs import printable
 
 
 def as_tree(settings: Settings) -> dict[str, Any]:
+    """Nested dictionaries, one for each section."""
     tree: dict[str, Any] = {}
     for key, spec in KEYS.items():
         *sections, name = key.split(".")
@@ -25,6 +26,7 @@ def as_tree(settings: Settings) -> dict[str, Any]:
 
 
 def as_yaml(settings: Settings, origins: Mapping[str, str]) -> str:
+    """A value that was given has its origin in a comment."""
     return "\n".join(_lines(as_tree(settings), (), origins))
 
 
@@ -33,7 +35,9 @@ def _lines(
 ) -> Iterator[str]:
     indent = "  " * len(above)
     for name, value in tree.items():
-        if (key := ".".join((*above, name))) in KEYS:
+        key = ".".join((*above, name))
+        if key in KEYS:
+            # Dumped as a list of one and stripped of the brackets, any value fits on one line.
             text = yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
             comment = f"  # {printable(origins[key])}" if key in origins else ""
             yield f"{indent}{name}: {text}{comment}"
@@ -43,6 +47,7 @@ def _lines(
 
 
 def _written(value: object, spec: values.Key) -> object:
+    """The value in a form that its key's reader accepts."""
     if value is None:
         return None if spec.default is None else "none"
     if isinstance(value, float) and values.is_duration(spec):

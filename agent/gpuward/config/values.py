@@ -1,4 +1,4 @@
-"""Reading single settings as people type them. Each reader raises ValueError with the fix."""
+"""Readers of single values as people type them. Each raises a ValueError that gives the fix."""
 
 import contextlib
 import re
@@ -8,54 +8,55 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# In a nested setting, names the single value that a part had before fields were set inside it.
+# After `xid-13: notice` and `--set ...xid-13.action=reset`, "notice" is kept under this key.
 BARE = ""
+# Durations are parsed here because durationpy refuses `0.5`, `1H` and `5 minutes`, which we take.
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
-_SPAN = rf"({_NUMBER})\s*(ms|s|m|h|d)\s*"
-_UNIT_IN_WORDS = r"(?:(m)illi)?(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?|(d)ays?"
+NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+SPAN = rf"({NUMBER})\s*(ms|s|m|h|d)\s*"
+UNIT_IN_WORDS = r"(?:(m)illi)?(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?|(d)ays?"
 _DOMAIN_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_QUALIFIED_NAME = (
+QUALIFIED_NAME = (
     rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?"
 )
-_OTHERS_TAINTS = (
+# Taints that Kubernetes, Karpenter or a cloud provider sets.
+FOREIGN_TAINTS = (
     r"(?:node|node-role|node\.cloudprovider)\.kubernetes\.io/.*|karpenter\.sh/.*|nvidia\.com/gpu"
 )
 
 
 class Key(NamedTuple):
-    """`read` gets text, or with `nested` the lists and mappings of text that YAML gives.
+    """The description of one setting."""
 
-    The text of a `secret` key is never shown. What `read` makes of it is safe to print.
-    """
-
-    default: str | None
-    read: Callable[[Any], object]
+    default: str | None  # As a user would write it.
+    read: Callable[[Any], object]  # Turns what the user wrote into the typed value.
     help: str
-    nested: bool = False
-    secret: bool = False
+    nested: bool = False  # If true, `read` may get lists and mappings of text, and not only text.
+    secret: bool = False  # Its text is never shown. What `read` makes of it is safe to print.
 
 
 class PartError(ValueError):
-    """In one part of a nested setting, so that the message can give that part's line."""
+    """A mistake in one part of a nested setting, so that the message can give that part's line."""
 
     def __init__(self, names: tuple[str, ...], message: str) -> None:
         super().__init__(message)
-        self.names = names
+        self.names = names  # The keys and list positions that lead to the part.
 
 
 @contextlib.contextmanager
 def within(name: str) -> Iterator[None]:
+    """Mark any ValueError in the block as being about the part called `name`."""
     try:
         yield
     except ValueError as error:
-        raise PartError((name, *getattr(error, "names", ())), str(error)) from None
+        below = error.names if isinstance(error, PartError) else ()
+        raise PartError((name, *below), str(error)) from None
 
 
 class Address(NamedTuple):
-    """An empty host means every interface."""
+    """A host and port to listen on."""
 
-    host: str
+    host: str  # Empty for every interface.
     port: int
 
     def __str__(self) -> str:
@@ -84,9 +85,10 @@ def library(value: str) -> str:
 
 
 def flag(value: str) -> bool:
-    for answer, words in ((True, "true yes on 1"), (False, "false no off 0")):
-        if value.lower() in words.split():
-            return answer
+    if value.lower() in ("true", "yes", "on", "1"):
+        return True
+    if value.lower() in ("false", "no", "off", "0"):
+        return False
     raise ValueError("write true or false")
 
 
@@ -98,12 +100,13 @@ def count(value: str) -> int:
 
 def percent(value: str) -> float:
     number = value.removesuffix("%").strip()
-    if not re.fullmatch(_NUMBER, number, re.ASCII) or float(number) > 100:
+    if not re.fullmatch(NUMBER, number, re.ASCII) or float(number) > 100:
         raise ValueError("write a percentage from 0 to 100")
     return float(number)
 
 
 def duration(shortest: str = "0s", longest: str = "365d") -> Callable[[str], float]:
+    """Make a reader of durations within these limits, which returns seconds."""
     return partial(_duration, shortest, longest)
 
 
@@ -112,28 +115,33 @@ def is_duration(key: Key) -> bool:
 
 
 def duration_text(seconds: float) -> str:
-    """In the largest unit that gives a whole number."""
-    whole = (unit for unit in "dhms" if seconds and seconds % SECONDS[unit] == 0)
-    unit = next(whole, "ms" if 0 < seconds < 1 else "s")
+    """Write a duration in the largest unit that gives a whole number."""
+    if seconds == 0:
+        return "0s"
+    whole_units = (unit for unit in "dhms" if seconds % SECONDS[unit] == 0)
+    unit = next(whole_units, "ms" if seconds < 1 else "s")
     return f"{seconds / SECONDS[unit]:.12g}{unit}"
 
 
 def _duration(shortest: str, longest: str, value: str) -> float:
-    seconds = _seconds(re.sub(_UNIT_IN_WORDS, r"\1\2\3\4\5", value.lower()))
+    # Only the groups of a unit in words are kept, so `5 minutes` becomes `5 m`.
+    seconds = _seconds(re.sub(UNIT_IN_WORDS, r"\1\2\3\4\5", value.lower()))
     if not _seconds(shortest) <= seconds <= _seconds(longest):
         raise ValueError(f"it must be from {shortest} to {longest}")
     return seconds
 
 
 def _seconds(value: str) -> float:
-    if re.fullmatch(_NUMBER, value, re.ASCII):
+    if re.fullmatch(NUMBER, value, re.ASCII):
         return float(value)
-    if len(value) > 40 or not re.fullmatch(f"(?:{_SPAN})+", value, re.ASCII):
+    if len(value) > 40 or not re.fullmatch(f"(?:{SPAN})+", value, re.ASCII):
         raise ValueError("write a duration such as 500ms, 30s or 1m30s")
-    return float(sum(float(number) * SECONDS[unit] for number, unit in re.findall(_SPAN, value)))
+    return float(sum(float(number) * SECONDS[unit] for number, unit in re.findall(SPAN, value)))
 
 
 def choice(*options: str) -> Callable[[str], str]:
+    """Make a reader that takes any one of the options, in any case."""
+
     def read(value: str) -> str:
         for option in options:
             if option.lower() == value.lower():
@@ -157,15 +165,15 @@ def dns_label(value: str) -> str:
 
 
 def taint_key(value: str) -> str:
-    if not re.fullmatch(_QUALIFIED_NAME, value) or len(value.rpartition("/")[0]) > 253:
+    if not re.fullmatch(QUALIFIED_NAME, value) or len(value.rpartition("/")[0]) > 253:
         raise ValueError("write a taint's key with no value or effect, such as example.com/broken")
-    if re.fullmatch(_OTHERS_TAINTS, value):
+    if re.fullmatch(FOREIGN_TAINTS, value):
         raise ValueError("something else sets that taint, and the agent would remove it")
     return value
 
 
 def some_of(*options: str) -> Callable[[object], list[str]]:
-    """A list of them, or one text with commas between."""
+    """Make a reader that takes a list of the options, or one text with commas between them."""
 
     def read(given: object) -> list[str]:
         parts = given if isinstance(given, list) else [given]
@@ -177,7 +185,7 @@ def some_of(*options: str) -> Callable[[object], list[str]]:
 
 
 def commands(given: object) -> list[list[str]]:
-    """Each is a line, split as a shell would split it, or a list of words."""
+    """Each command is a list of words, or a line, which is split as a shell would split it."""
     found = []
     for position, command in enumerate(given if isinstance(given, list) else [given]):
         with within(str(position)):
