@@ -1,4 +1,4 @@
-"""Alerts on the agent itself: what it cannot see, keep or deliver."""
+"""Alerts about the agent itself: what it cannot read, save or deliver."""
 
 from alerts.fragments import FAILED, NODE, PAUSED, UP
 from alerts.rule import Alert
@@ -12,7 +12,7 @@ RULES = [
         summary=f"{NODE}: the agent cannot be scraped, so none of its devices is watched",
         description="Its taints, and its alerts for faults, stay as they were.",
     ),
-    # Sooner than the alerts that it inhibits.
+    # It fires before GpuwardAgentDown, so that it can inhibit those alerts.
     Alert(
         name="GpuwardFleetUnwatched",
         severity="critical",
@@ -29,7 +29,7 @@ RULES = [
         summary="Prometheus has no gpuward target on any node",
         description='The rules expect the agents to be scraped as job="gpuward".',
     ),
-    # Devices that have all failed are silent for a known reason.
+    # Not for a vendor with a failed device: its own alert already explains the missing readings.
     Alert(
         name="GpuwardAgentStale",
         severity="warning",
@@ -47,7 +47,7 @@ RULES = [
         severity="warning",
         expr=f"group by (node) ({PAUSED})",
         after="1h",
-        summary=f"{NODE}: the agent has let go of its devices for an hour",
+        summary=f"{NODE}: the agent has been paused for an hour, and reads no device",
         description="A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.",
     ),
     Alert(

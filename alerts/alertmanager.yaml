@@ -27,7 +27,7 @@ route:
           group_by: [cluster, alertname, wave]
           group_wait: 30s
           group_interval: 5m
-          # As long as Alertmanager remembers what it has sent, by default.
+          # The longest that works: by default, Alertmanager forgets what it has sent after 120h.
           repeat_interval: 120h
 
 inhibit_rules:
@@ -38,7 +38,7 @@ inhibit_rules:
   - source_matchers: ['alertname = "GpuwardDeviceDegraded"']
     target_matchers: ['alertname =~ "GpuwardDeviceHot|GpuwardCorrectedEccRising"']
     equal: [cluster, node, device]
-  # Whoever repairs a node pauses its agent, and reboots it.
+  # These two are expected during a repair, which pauses the agent and reboots the node.
   - source_matchers: ['alertname = "GpuwardDeviceFailed"']
     target_matchers: ['alertname =~ "GpuwardAgentDown|GpuwardAgentPaused"']
     equal: [cluster, node]
@@ -64,7 +64,7 @@ receivers:
     webhook_configs: [{url: "http://127.0.0.1:5001/platform-page"}]
   - name: platform-ticket
     webhook_configs: [{url: "http://127.0.0.1:5001/platform-ticket"}]
-  # An Xid's alert ends by itself, which is no news.
+  # An Xid's alert always ends by itself, so its end is not sent.
   - name: workload-owners
     webhook_configs: [{url: "http://127.0.0.1:5001/workload-owners", send_resolved: false}]
   - name: drills

@@ -1,4 +1,4 @@
-"""Alerts on the agent's verdicts: faults, quarantine and validation."""
+"""Alerts about what the agent has found and done: faults, quarantine and validation."""
 
 from alerts.fragments import (
     DEVICE,
@@ -14,16 +14,17 @@ from alerts.fragments import (
 from alerts.rule import Alert, Record, Rule
 
 _WITHHELD = 'gpuward_quarantine_withheld{dry_run="false", cause=~"%s"} == 1'
-_ITS_NAME = device_name(".Labels")
+_DEVICE_NAME = device_name(".Labels")
 
 
 def _faults(matchers: str) -> str:
+    """A template's query for the matching faults of the alert's device."""
     return lookup(f"gpuward:fault{{node=%q, device=%q, {matchers}}}", "node", "device")
 
 
 def _summary(matchers: str, verb: str) -> str:
-    """The reasons are no labels: Xid 79 and the lost device that follows it are one alert."""
-    name = "{{ with " + _faults(matchers) + " }}{{ with first . }}" + _ITS_NAME + "{{ end }}"
+    """Reasons go in the text and not in labels, so Xid 79 and the lost device are one alert."""
+    name = "{{ with " + _faults(matchers) + " }}{{ with first . }}" + _DEVICE_NAME + "{{ end }}"
     reasons = listing(".", "reason", "{{ .Labels.reason }}")
     return f"{NODE}: {name} {verb}: {reasons}" + "{{ end }}"
 
@@ -42,28 +43,32 @@ _QUARANTINE = (
 _FAILED_ON_NODE = lookup(
     f"group by (vendor, gpu, device) (gpuward:fault{{node=%q, {_IS_FAILED}}})", "node"
 )
-_FAILED_DEVICES = listing(_FAILED_ON_NODE, "device", _ITS_NAME)
+_FAILED_DEVICES = listing(_FAILED_ON_NODE, "device", _DEVICE_NAME)
 _AWAITING_BUDGET = f"group by (node) ({_WITHHELD % 'budget'}) and on (node) {FAILED}"
 
-_HELD = 'gpuward_validation_awaited{%staint!="", check!="faults"}'
-_WAY_OUT = (
-    '{{ if eq .Labels.check "operator" }}See to its validator pod, or go on without: '
-    '`gpuward clear`.{{ else if eq .Labels.check "capacity" }}Restart its device plugin or DRA '
-    "driver, or go on without: `gpuward clear`.{{ else }}`gpuward status` there names the way out."
-    "{{ end }}"
+_UNMET_CHECKS = 'gpuward_validation_awaited{%staint!="", check!="faults"}'
+_WHAT_TO_DO = (
+    '{{ if eq .Labels.check "operator" }}'
+    "Check its validator pod, or skip this check with `gpuward clear`."
+    '{{ else if eq .Labels.check "capacity" }}'
+    "Restart its device plugin or DRA driver, or skip this check with `gpuward clear`."
+    "{{ else }}`gpuward status` on the node says what to do.{{ end }}"
 )
-_WHAT_IS_AWAITED = (
-    "{{ range " + lookup(_HELD % "node=%q, ", "node") + " }}The {{ .Labels.taint }} taint waits "
-    "for {{ .Labels.what }} (check {{ .Labels.check }}). " + _WAY_OUT + "{{ end }}"
+_WHAT_THE_TAINT_WAITS_FOR = (
+    "{{ range "
+    + lookup(_UNMET_CHECKS % "node=%q, ", "node")
+    + " }}The {{ .Labels.taint }} taint waits "
+    "for {{ .Labels.what }} (check {{ .Labels.check }}). " + _WHAT_TO_DO + "{{ end }}"
 )
 
 _WAVE = "gpuward:node:failure_wave"
 
 RULES: list[Rule] = [
-    # Pagers keep one incident for each of Alertmanager's groups, and a large fleet always has some
-    # failed device: grouped by name alone, no later failure would wake anybody. So a node that
-    # fails joins the wave of the last few minutes, or starts one, and keeps it until it is well.
-    # A wave is a rounded time, so that two Prometheus replicas come to the same one.
+    # A wave is a group of nodes that failed at about the same time. Pagers keep one incident for
+    # each of Alertmanager's groups, and a large fleet always has some failed device. So if alerts
+    # were grouped by name alone, no later failure would wake anybody. A node that fails joins the
+    # wave of the last few minutes, or starts one, and stays in it until it recovers. The wave's
+    # value is a rounded time, so that two Prometheus replicas arrive at the same one.
     Record(
         _WAVE,
         f"""
@@ -73,8 +78,8 @@ RULES: list[Rule] = [
         )
         """,
     ),
-    # No `for`: the agent has already waited until it was sure. A node that is short of a device
-    # says nothing new when one of its devices has failed.
+    # No `for`: the agent has already waited until it was sure. The node's `device-missing` is left
+    # out when one of its devices has failed, because it is the same news.
     Alert(
         name="GpuwardDeviceFailed",
         severity="critical",
@@ -120,10 +125,11 @@ RULES: list[Rule] = [
             unless on (node) {PAUSED}
             """,
         after="5m",
-        summary=f"{NODE_AND_DEVICE} has had no verdict for longer than the start-up grace",
+        summary=f"{NODE_AND_DEVICE} has had unknown health for longer than the start-up grace",
         description="It is neither healthy nor failed, and no taint is added or lifted for it.",
     ),
-    # The fault behind these two has paged already. An override is an admin's own decision.
+    # The next two do not page, since their fault already has. A taint that is withheld by an
+    # override raises no alert: that is an admin's own decision.
     Alert(
         name="GpuwardQuarantineWithheld",
         severity="warning",
@@ -146,16 +152,16 @@ RULES: list[Rule] = [
         + listing(f"query `topk(10, {_AWAITING_BUDGET})`", "node", "{{ .Labels.node }}")
         + ".",
     ),
-    # By node alone, so that it goes on counting while one awaited thing gives way to the next.
+    # Grouped by node alone, so that the 20 minutes run on when one unmet check follows another.
     Alert(
         name="GpuwardTaintHeld",
         severity="warning",
-        expr=f"group by (node) ({_HELD % ''}) unless on (node) {PAUSED}",
+        expr=f"group by (node) ({_UNMET_CHECKS % ''}) unless on (node) {PAUSED}",
         after="20m",
-        summary=f"{NODE} has no failed fault, and is still kept from work",
-        description=_WHAT_IS_AWAITED,
+        summary=f"{NODE} has no failed fault, and is still tainted",
+        description=_WHAT_THE_TAINT_WAITS_FOR,
     ),
-    # One for the fleet, and before any node is tainted: by then an upgrade may be stuck.
+    # One alert for the fleet. It fires before any node is tainted, as by then an upgrade is stuck.
     Alert(
         name="GpuwardDriverUpgradeAtRisk",
         severity="warning",
@@ -168,7 +174,7 @@ RULES: list[Rule] = [
         summary="{{ $labels.daemon_set }} does not tolerate our taint, on {{ $value }} node(s)",
         description="While any of them is tainted, the GPU Operator upgrades the driver on none.",
     ),
-    # A failed fault fails validation too, even a drill, and has its own alert.
+    # Not for a node with a failed fault, even a drill: that has its own alert.
     Alert(
         name="GpuwardValidationFailed",
         severity="warning",
@@ -181,7 +187,7 @@ RULES: list[Rule] = [
         summary=f"{NODE}: its devices have failed validation",
         description="Its taints stay until it passes. `gpuward validate` names the check.",
     ),
-    # A node without accelerators is pending for ever.
+    # Only for nodes with devices: one without stays pending for ever.
     Alert(
         name="GpuwardValidationStuck",
         severity="warning",

@@ -1,9 +1,10 @@
 """Pieces of PromQL and of alert templates that several rules share."""
 
 from alerts.job import JOB
+from gpuward.model.vendors import Vendor
 
-# Rules aggregate down to these, so that neither a new agent pod nor a second scrape of the same
-# agent makes a new alert or breaks a join.
+# Rules aggregate down to these labels, so that neither a new agent pod nor a second scrape of the
+# same agent makes a new alert or breaks a join.
 DEVICE = "node, vendor, gpu, uuid"
 HOLDER = f"{DEVICE}, workload_namespace, workload_pod"
 
@@ -13,14 +14,19 @@ FAILED = 'gpuward:fault{severity="failed", drill=""}'
 
 
 def with_slot(series: str) -> str:
-    """Adds `device`, by which a failed device inhibits its lesser alerts."""
+    """Add the label `device`, the PCI slot, by which a failed device inhibits its other alerts."""
     return f"({series}) * on ({DEVICE}) group_left (device) gpuward:device:info"
 
 
 def device_name(labels: str = "$labels") -> str:
-    """As in `GPU 3`. The kernel names some devices only by slot, and some faults name none."""
+    """A template for a name such as `GPU 3`, or else the device's slot, or else "the node"."""
+    other_nouns = "".join(
+        f'if eq LABELS.vendor "{vendor}" }}}}{vendor.spec.noun}{{{{ else '
+        for vendor in Vendor
+        if vendor.spec.noun != "GPU"
+    )
     return (
-        '{{ if LABELS.gpu }}{{ if eq LABELS.vendor "hygon" }}DCU{{ else }}GPU{{ end }} '
+        "{{ if LABELS.gpu }}{{ " + other_nouns + "}}GPU{{ end }} "
         "{{ LABELS.gpu }}{{ else if LABELS.device }}the device at {{ LABELS.device }}"
         "{{ else }}the node{{ end }}"
     ).replace("LABELS", labels)
@@ -32,6 +38,7 @@ def lookup(expr: str, *labels: str) -> str:
 
 
 def listing(series: str, order: str, item: str) -> str:
+    """A template that writes `item` for each series, sorted by the label `order`, with commas."""
     loop = f'range $n, $_ := {series} | sortByLabel "{order}"'
     return "{{ " + loop + " }}{{ if $n }}, {{ end }}" + item + "{{ end }}"
 

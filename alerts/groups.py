@@ -1,4 +1,4 @@
-"""The rule files by name, each of one group."""
+"""The rules of each rule file, by the file's name. Each file is one Prometheus group."""
 
 from alerts import agents, faults, identity, readings, rollups, workloads
 from alerts.rule import Rule

@@ -1,4 +1,4 @@
-"""Which agents, devices and faults there are, under labels that outlast restarts."""
+"""Records which agents, devices and faults there are, under labels that survive restarts."""
 
 from alerts.fragments import DEVICE, UP
 from alerts.job import JOB
@@ -11,7 +11,7 @@ _SLOTS = rf"""topk by ({DEVICE}) (1, group by ({DEVICE}, device) (label_replace(
             )))"""
 
 RULES = [
-    # Remembered while the target is down, for an `up` that has no `node` of its own.
+    # Each target's node. It is kept while the target is down, since `up` may have no `node` label.
     Record(
         "gpuward:target:info",
         f"""
@@ -30,9 +30,9 @@ RULES = [
         """,
     ),
     Record("gpuward:device:info", _SLOTS.replace("\n            ", "\n")),
-    # An agent that cannot be scraped has not been repaired, so its faults stand: while it is a
-    # target, and for 15 minutes where its pod is being replaced. The slots are not read from the
-    # rule above, because a scrape that landed between the two would drop the fault for a moment.
+    # Losing an agent repairs nothing, so its faults stay active while it is still a target, and
+    # for 15 minutes if its pod is being replaced. The slots are not read from the rule above,
+    # because a scrape that landed between the two rules would drop the fault for a moment.
     Record(
         "gpuward:fault",
         f"""

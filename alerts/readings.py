@@ -7,7 +7,7 @@ _HEADROOM = "gpuward:device:thermal_headroom_celsius"
 _CORRECTED = "gpuward:device:ecc_corrected:increase1h"
 
 RULES: list[Rule] = [
-    # Limits differ by 20 degrees between models and sensors, so each is held to its own.
+    # Limits differ by 20 degrees between models and sensors, so each is compared with its own.
     Record(
         _HEADROOM,
         f"""

@@ -16,6 +16,7 @@ _PROBLEMS = {
 
 
 def _fleet(name: str, operator: str, series: str, each: str, kept: tuple[str, ...]) -> Record:
+    """Aggregate over the fleet, by the labels `kept`. Series equal in `each` count only once."""
     once_each = f"max by ({', '.join([each, *kept])}) ({series})"
     grouping = f" by ({', '.join(kept)}) " if kept else ""
     return Record(f"gpuward:fleet:{name}", f"{operator}{grouping}({once_each})")

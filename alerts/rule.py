@@ -1,6 +1,6 @@
-"""Rules, and the file that Prometheus reads them from.
+"""The two kinds of rule, and the file that Prometheus reads them from.
 
-A rule names scraped series bare. The agents' job is added to each as the file is written.
+A rule names scraped series with no `job`. The agents' job is added as the file is written.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ HEADER = "# Written by `python -m dashboards`, from alerts/*.py.\n"
 
 @dataclass(frozen=True)
 class Record:
+    """A recording rule."""
+
     name: str
     expr: str
 
@@ -26,14 +28,14 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class Alert:
-    """Only `critical` pages."""
+    """An alerting rule."""
 
     name: str
-    severity: Literal["critical", "warning", "info"]
+    severity: Literal["critical", "warning", "info"]  # Only `critical` pages.
     expr: str
     summary: str
     description: str
-    after: str | None = None
+    after: str | None = None  # Prometheus's `for`.
     labels: dict[str, str] = field(default_factory=dict)
 
     def as_data(self) -> dict[str, object]:
@@ -58,8 +60,14 @@ def _tidy(expr: str) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML writer that puts long queries and templates in blocks, which are easier to read."""
+
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else ">" if "{{" in text and len(text) > 80 else None
+        style = None
+        if "\n" in text:
+            style = "|"
+        elif "{{" in text and len(text) > 80:
+            style = ">"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -67,6 +75,6 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def rule_file(group: str, rules: Sequence[Rule]) -> str:
-    """One group, so that each rule sees what those above it have just recorded."""
+    """The file has one group, so that each rule sees what those above it have just recorded."""
     data = {"groups": [{"name": group, "rules": [rule.as_data() for rule in rules]}]}
     return HEADER + yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100, allow_unicode=True)

@@ -1,26 +1,41 @@
-"""What pods do with their devices, and the alerts that go to their owners."""
+"""What pods do with their devices, and the alerts for their owners.
+
+A holder is a pod together with one device that it has been given.
+"""
+
+import re
 
 from alerts.fragments import DEVICE, HOLDER, NODE_AND_DEVICE, listing, lookup, with_slot
 from alerts.rule import Alert, Record, Rule
 from gpuward.health.catalogue import Catalogue, reasons
+from gpuward.model.vendors import Vendor
 
 _TO_OWNER = {"namespace": "{{ $labels.workload_namespace }}"}
 _POD = "{{ $labels.workload_namespace }}/{{ $labels.workload_pod }}"
-_XIDS, _NEW_XIDS = "gpuward:device:application_xids", "gpuward:device:application_xids:new"
+_XIDS = "gpuward:device:application_xids"
+_NEW_XIDS = f"{_XIDS}:new"
 
 
-def _application_xids(vendor: str, prefix: str) -> str:
+def _application_xids() -> str:
+    """A query for the counts of every vendor's Xids that stop only one application."""
     catalogue = Catalogue()
-    codes = "|".join(
-        reason.removeprefix(prefix)
-        for reason in reasons()
-        if reason.startswith(prefix) and catalogue[reason].stops_one_application
-    )
-    return f'gpuward_xid_errors_total{{vendor="{vendor}", xid=~"{codes}"}}'
+    selectors = []
+    for vendor in Vendor:
+        codes = [
+            match[1]
+            for reason in reasons()
+            if Vendor.of_reason(reason) is vendor
+            and catalogue[reason].stops_one_application
+            and (match := re.search(r"\bxid-(\d+)$", reason))
+        ]
+        if codes:
+            matchers = f'vendor="{vendor}", xid=~"{"|".join(codes)}"'
+            selectors.append(f"gpuward_xid_errors_total{{{matchers}}}")
+    return "\n          or ".join(selectors)
 
 
 def _previous(record: str) -> str:
-    """As of the evaluation before this one, or of the last before a gap."""
+    """The recorded series at the previous evaluation, or at the last one before a gap."""
     return f"last_over_time({record}[15m] offset 1ms)"
 
 
@@ -36,7 +51,7 @@ _RECENT_CODES = lookup(
 RULES: list[Rule] = [
     Record("gpuward:holder:info", f"group by ({HOLDER}) (gpuward_allocation_info)"),
     Record("gpuward:holder:held_devices", _per_pod("gpuward_workload_allocated_seconds_total")),
-    # These two counters stand still while their reading is absent, which must not read as idle.
+    # These two counters stop while their reading is absent, which must not look like idleness.
     Record(
         "gpuward:holder:busy_devices",
         f"""
@@ -78,8 +93,7 @@ RULES: list[Rule] = [
         _XIDS,
         f"""
         max by ({DEVICE}, xid) (
-          {_application_xids("nvidia", "xid-")}
-          or {_application_xids("hygon", "dcu-xid-")}
+          {_application_xids()}
         )
         or (0 * {_previous(_XIDS)} and on ({DEVICE}) gpuward_xids_total)
         """,
@@ -107,7 +121,7 @@ RULES: list[Rule] = [
         + "{{ if $labels.workload_pod }} while "
         + _POD
         + " held it{{ end }}",
-        description="This code is usually an application's doing, and taints nothing. "
+        description="An application usually causes this code, and it taints nothing. "
         "Every pod that held the device is told.",
     ),
 ]

@@ -1,4 +1,4 @@
-"""Whether the other dashboards can be believed: staleness, sinks and drops."""
+"""The Agent dashboard: whether readings are fresh and events are delivered."""
 
 from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.builders.dashboard import Dashboard
@@ -27,7 +27,7 @@ def _trust() -> Section:
             ),
             number(
                 "Devices with no readings",
-                "Their agent answers, but they do not.",
+                "Devices that give no readings, although their agent is up.",
                 "sum(gpuward:fleet:devices_silent)",
                 alarm="red",
                 width=6,
@@ -41,7 +41,7 @@ def _trust() -> Section:
             ),
             number(
                 "Events dropped",
-                "By any sink, in the last 5 minutes.",
+                "Events that any sink dropped in the last 5 minutes.",
                 "ceil(sum(gpuward:fleet:sink_dropped:rate5m) * 300)",
                 alarm="orange",
                 width=6,
@@ -55,7 +55,7 @@ def _trust() -> Section:
             ),
             listing(
                 "Stalest devices",
-                "The 20 that last gave readings longest ago. About one interval is normal.",
+                "The 20 devices with the oldest readings. About one interval is normal.",
                 "node, vendor, gpu",
                 [
                     Column(
@@ -76,7 +76,7 @@ def _sources() -> Section:
         [
             graph(
                 "Oldest reading",
-                "Of any device in the fleet.",
+                "The age of the oldest reading of any device in the fleet.",
                 units.Seconds,
                 {"{{vendor}}": "gpuward:fleet:sample_age_seconds"},
             ),
@@ -91,15 +91,21 @@ def _sources() -> Section:
             ),
             _per_minute(
                 "Sampler crashes",
-                "A vendor's library took its process down.",
+                "A vendor's library crashed the process that reads it.",
                 "sampler_crashes",
                 "{{vendor}}",
             ),
             _per_minute(
-                "Failed driver calls", "Other than as not supported.", "read_errors", "{{vendor}}"
+                "Failed driver calls",
+                "Calls that failed, except those that a device does not support.",
+                "read_errors",
+                "{{vendor}}",
             ),
             _per_minute(
-                "Impossible readings", "They are dropped.", "readings_dropped", "{{vendor}}"
+                "Impossible readings",
+                "Readings that are out of range, and so are dropped.",
+                "readings_dropped",
+                "{{vendor}}",
             ),
             _per_minute(
                 "Kernel records lost",
@@ -122,7 +128,12 @@ def _sinks() -> Section:
                 {"{{sink}}": "gpuward:fleet:sinks_down"},
             ),
             _per_minute("Sink errors", "Failed attempts to deliver.", "sink_errors", "{{sink}}"),
-            _per_minute("Events dropped", "A sink gave them up.", "sink_dropped", "{{sink}}"),
+            _per_minute(
+                "Events dropped",
+                "Events that a sink gave up on delivering.",
+                "sink_dropped",
+                "{{sink}}",
+            ),
         ],
     )
 
@@ -135,11 +146,14 @@ def _cost() -> Section:
         "What do the agents cost?",
         [
             graph(
-                "CPU", "Cores of one agent, without its samplers.", units.Short, spread("agent_cpu")
+                "CPU",
+                "Cores that one agent uses, without its samplers.",
+                units.Short,
+                spread("agent_cpu"),
             ),
             graph(
                 "Memory",
-                "Of one agent, without its samplers.",
+                "Resident memory of one agent, without its samplers.",
                 units.BytesIEC,
                 spread("agent_memory_bytes"),
             ),

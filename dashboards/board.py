@@ -18,11 +18,11 @@ NAMES = ("Fleet", "Node", "Workloads", "Agent")
 
 
 class Section(NamedTuple):
-    """Grafana runs the queries of a collapsed one only when it is opened."""
+    """A row of panels on a dashboard."""
 
     title: str
     panels: Sequence[Builder[models.Panel]]
-    collapsed: bool = False
+    collapsed: bool = False  # If true, Grafana runs its queries only when it is opened.
 
 
 def uid(name: str) -> str:
@@ -34,6 +34,7 @@ def url(name: str) -> str:
 
 
 def variable(name: str, label: str, query: str, *, many: bool = False) -> builders.QueryVariable:
+    """A drop-down at the top of a dashboard. With `many`, it starts with All chosen."""
     built = (
         builders.QueryVariable(name)
         .label(label)
@@ -76,11 +77,15 @@ def board(
         row = builders.Row(section.title).id(next(ids)).collapsed(section.collapsed)
         for panel in section.panels:
             panel.build().id_val = next(ids)
-        for panel in section.panels if section.collapsed else ():
-            row.with_panel(panel)
-        built.with_row(row)
-        for panel in () if section.collapsed else section.panels:
-            built.with_panel(panel)
+        # Grafana keeps the panels of a collapsed row inside it, and those of an open row after it.
+        if section.collapsed:
+            for panel in section.panels:
+                row.with_panel(panel)
+            built.with_row(row)
+        else:
+            built.with_row(row)
+            for panel in section.panels:
+                built.with_panel(panel)
     return built
 
 

@@ -1,4 +1,4 @@
-"""Every generated file, and where it goes."""
+"""Every generated dashboard and rule file, and where it goes."""
 
 from pathlib import Path
 
@@ -14,6 +14,7 @@ RULE_FOLDERS = (Path("alerts/rules"), CHART / "rules")
 
 
 def wanted() -> dict[Path, str]:
+    """What each generated file should hold, by its path in the repository."""
     files: dict[Path, str] = {}
     for module in (fleet, node, workloads, agent):
         board = module.dashboard().build()
@@ -24,7 +25,7 @@ def wanted() -> dict[Path, str]:
 
 
 def _present(root: Path) -> dict[Path, str]:
-    """Only files named like ours: users may keep their own beside them."""
+    """What the files hold now. Only those named like ours count: users may add their own."""
     return {
         path.relative_to(root): path.read_text("utf-8")
         for folder in (*DASHBOARD_FOLDERS, *RULE_FOLDERS)
@@ -33,7 +34,7 @@ def _present(root: Path) -> dict[Path, str]:
 
 
 def outdated(root: Path) -> list[Path]:
-    """Missing, changed or left over."""
+    """The files that are missing, changed or left over."""
     return sorted({path for path, _ in wanted().items() ^ _present(root).items()})
 
 

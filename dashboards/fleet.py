@@ -1,4 +1,4 @@
-"""What is broken, where, and what to do."""
+"""The Fleet dashboard: what is broken, where, and what to do."""
 
 from grafana_foundation_sdk.builders import stat
 from grafana_foundation_sdk.builders.dashboard import Dashboard
@@ -27,7 +27,7 @@ def _broken() -> Section:
             ),
             number(
                 "Agents down",
-                "Their devices are in none of the other numbers.",
+                "Agents that cannot be scraped. No other number here counts their devices.",
                 "gpuward:fleet:agents_down",
                 alarm="red",
             ),
@@ -46,7 +46,7 @@ def _broken() -> Section:
                 alarm="red",
             ),
             listing(
-                "Standing faults",
+                "Active faults",
                 "`gpuward explain REASON` says more. A fault of the whole node has no slot. While "
                 "an agent is down, its last faults stay here.",
                 "node, vendor, gpu, device, severity, reason, action, drill",
@@ -76,7 +76,7 @@ def _quarantine() -> Section:
         [
             graph(
                 "Devices lost",
-                "Failed, or on a quarantined node.",
+                "Devices that have failed, or are on a quarantined node.",
                 units.Short,
                 {"{{vendor}}": "gpuward:fleet:devices_lost"},
                 stacked=True,
@@ -96,14 +96,15 @@ def _quarantine() -> Section:
             ),
             graph(
                 "Nodes by mode",
-                "Only nodes that enforce are tainted.",
+                "Only nodes in `enforce` mode are tainted.",
                 units.Short,
                 {"{{mode}}": "gpuward:fleet:modes"},
                 stacked=True,
             ),
             listing(
                 "Quarantined and withheld nodes",
-                "A node with a cause goes untainted. A dry run is what `observe` mode would do.",
+                "A cause says why a failed node is not tainted. A dry run is what `observe` mode "
+                "would have tainted.",
                 "node, cause, dry_run",
                 [
                     Column(
@@ -115,7 +116,7 @@ def _quarantine() -> Section:
             ),
             listing(
                 "Nodes that have not passed validation",
-                "Its taints stay until a node passes. `gpuward validate` names the check.",
+                "A node's taints stay until it passes. `gpuward validate` names the check.",
                 "node, state",
                 [
                     Column(
@@ -143,14 +144,14 @@ def _trends() -> Section:
             ),
             graph(
                 "Faults by reason",
-                "Standing faults, without drills.",
+                "Active faults, without drills.",
                 units.Short,
                 {"{{reason}}": 'gpuward:fleet:faults{drill=""}'},
                 stacked=True,
             ),
             graph(
                 "Xids a minute",
-                "Of every code, applications' included.",
+                "Xids of every code, including those that applications cause.",
                 units.Short,
                 {"{{vendor}}": "gpuward:fleet:xids:rate5m * 60"},
             ),

@@ -1,27 +1,27 @@
-"""One node: is it fit for work, and if not, which device is at fault and since when."""
+"""The Node dashboard: is it fit for work, and if not, which device is at fault and since when."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
 from dashboards import node_readings
 from dashboards.board import Section, board, variable
-from dashboards.node_queries import LEGEND, NODE, each, gauge, per_minute, selected
+from dashboards.node_queries import LEGEND, NODE, gauge, per_device, per_minute, selected
 from dashboards.panels import COLOURS, graph, number, timeline
 from dashboards.tables import Column, listing
 
-# From best to worst, so that the greatest is the node's.
+# From best to worst, so that the highest rank is the node's health.
 _HEALTH = dict(enumerate(COLOURS.items()))
 _RANKS = {state: rank for rank, (state, _) in _HEALTH.items()}
 
 
 def _ranked(series: str, label: str, *states: str) -> str:
-    """`series` is a selector with `%s` for a matcher."""
+    """A query whose value is the rank of the current state. `series` has `%s` for a matcher."""
     return " or ".join(
         f"""({series % f'{label}="{state}"'} == 1) * {_RANKS[state]}""" for state in states
     )
 
 
-_DEVICE_HEALTH = each(_ranked(selected("gpuward_device_health", "%s"), "state", *COLOURS))
+_DEVICE_HEALTH = per_device(_ranked(selected("gpuward_device_health", "%s"), "state", *COLOURS))
 _FAULTS = _ranked(selected("gpuward:fault", "%s"), "severity", "degraded", "failed")
 # Some faults, such as an NVSwitch's, belong to no device.
 _NODE_HEALTH = "max({} or {})".format(
@@ -30,12 +30,18 @@ _NODE_HEALTH = "max({} or {})".format(
 )
 
 
-def _verdict() -> Section:
+def _overview() -> Section:
     applied = f"gpuward_quarantine_applied{{{NODE}"
     return Section(
         "Is this node fit for work?",
         [
-            number("Health", "Its worst device or fault.", _NODE_HEALTH, states=_HEALTH, width=5),
+            number(
+                "Health",
+                "The state of its worst device or fault.",
+                _NODE_HEALTH,
+                states=_HEALTH,
+                width=5,
+            ),
             number(
                 "Quarantine",
                 "Whether the node, or under DRA a device, is tainted. No data outside Kubernetes.",
@@ -58,7 +64,7 @@ def _verdict() -> Section:
             ),
             number(
                 "Mode",
-                "The more cautious of the agent's and the fleet's.",
+                "The agent's quarantine mode or the fleet's, whichever is more cautious.",
                 f"group by (mode) (gpuward_quarantine_mode{{{NODE}}})",
                 label="mode",
                 width=5,
@@ -70,7 +76,7 @@ def _verdict() -> Section:
                 states={0: ("down", "red"), 1: ("up", "green")},
             ),
             listing(
-                "Standing faults",
+                "Active faults",
                 "`gpuward status` on the node has the evidence. While the agent is down, its last "
                 "faults stay here.",
                 "vendor, gpu, device, severity, reason, action, drill",
@@ -116,24 +122,24 @@ def _history() -> Section:
                 "Faults",
                 "When each was raised and cleared. One that ends in `true` is a drill.",
                 LEGEND + " {{reason}} {{drill}}",
-                each(_FAULTS, "reason", "drill"),
+                per_device(_FAULTS, "reason", "drill"),
                 _HEALTH,
             ),
             graph(
                 "Xids a minute",
-                "Of every code, applications' included.",
+                "Xids of every code, including those that applications cause.",
                 units.Short,
                 {LEGEND: per_minute("xids_total")},
                 width=6,
             ),
             listing(
                 "Xids in this boot",
-                "`gpuward explain CODE` says whose fault each is. An SXid is an NVSwitch's.",
+                "`gpuward explain CODE` says what causes each. An SXid comes from an NVSwitch.",
                 "vendor, gpu, pci, xid, sxid",
                 [
                     Column(
                         "Count",
-                        each(
+                        per_device(
                             f"{selected('gpuward_xid_errors_total')} "
                             f"or gpuward_sxid_errors_total{{{NODE}}}",
                             "pci",
@@ -159,7 +165,7 @@ def dashboard() -> Dashboard:
     return board(
         "Node",
         "One node's devices, with their fault timeline, load, throttling, memory and links.",
-        [_verdict(), _history(), *node_readings.sections()],
+        [_overview(), _history(), *node_readings.sections()],
         [
             variable("node", "Node", "label_values(gpuward:agent:up, node)"),
             variable("gpu", "Index", f"label_values(gpuward_device_up{{{NODE}}}, gpu)", many=True),

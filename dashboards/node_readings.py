@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import units
 
 from dashboards.board import Section
-from dashboards.node_queries import LEGEND, each, gauge, per_minute, rate, selected
+from dashboards.node_queries import LEGEND, gauge, per_device, per_minute, rate, selected
 from dashboards.panels import graph, timeline
 from dashboards.tables import Column, listing
 
@@ -14,7 +14,8 @@ def _by(*labels: str) -> str:
 
 def _load() -> Section:
     mig_busy = gauge("mig_activity_ratio", "gpu_instance", where='unit="graphics"')
-    mig, vdcu = LEGEND + " MIG {{gpu_instance}}", LEGEND + " vDCU {{vdcu}}"
+    mig = LEGEND + " MIG {{gpu_instance}}"
+    vdcu = LEGEND + " vDCU {{vdcu}}"
     return Section(
         "How busy is each device?",
         [
@@ -30,7 +31,7 @@ def _load() -> Section:
             ),
             graph(
                 "Memory used",
-                "Of each device, MIG instance and vDCU.",
+                "The share of memory in use on each device, MIG instance and vDCU.",
                 units.PercentUnit,
                 {
                     legend: f"{gauge(f'{part}memory_used_bytes', *ids)} "
@@ -44,7 +45,7 @@ def _load() -> Section:
             ),
             graph(
                 "Activity by unit",
-                "NVIDIA, from Hopper on.",
+                "NVIDIA only, from Hopper on.",
                 units.PercentUnit,
                 {_by("unit"): gauge("activity_ratio", "unit", where='unit=~"sm|tensor|dram"')},
             ),
@@ -55,13 +56,13 @@ def _load() -> Section:
 def _throttling() -> Section:
     core = 'clock="sm"'
     harmful = 'reason!~"idle|application_clocks|display_clocks"'
-    held_down = selected("gpuward_throttle_seconds_total", 'reason!="low_utilization"')
+    throttled = selected("gpuward_throttle_seconds_total", 'reason!="low_utilization"')
     return Section(
         "Is it held back by heat or power?",
         [
             graph(
                 "Temperature",
-                "Of each sensor.",
+                "The temperature at each sensor.",
                 units.Celsius,
                 {_by("sensor"): gauge("temperature_celsius", "sensor")},
                 from_zero=False,
@@ -70,7 +71,7 @@ def _throttling() -> Section:
                 "Thermal headroom",
                 "Degrees left to the nearest limit, on any sensor.",
                 units.Celsius,
-                {LEGEND: each(selected("gpuward:device:thermal_headroom_celsius"))},
+                {LEGEND: per_device(selected("gpuward:device:thermal_headroom_celsius"))},
                 from_zero=False,
             ),
             graph(
@@ -82,7 +83,8 @@ def _throttling() -> Section:
             ),
             graph(
                 "Clock",
-                "Of its highest. One busy device below its siblings is a straggler.",
+                "The SM clock, as a share of its maximum. A busy device that is slower than the "
+                "others is a straggler.",
                 units.PercentUnit,
                 {
                     LEGEND: f"{gauge('clock_hertz', where=core)} "
@@ -91,7 +93,7 @@ def _throttling() -> Section:
             ),
             timeline(
                 "Throttle reasons",
-                "NVIDIA. `sw_power_cap` is normal under load; those that start with `hw_` are not.",
+                "NVIDIA only. `sw_power_cap` is normal under load; the `hw_` reasons are not.",
                 _by("reason"),
                 f"{gauge('throttle_active', 'reason', where=harmful)} == 1",
                 {1: ("throttled", "orange")},
@@ -99,22 +101,26 @@ def _throttling() -> Section:
             ),
             graph(
                 "Time throttled",
-                "NVIDIA. It catches what is too brief for a scrape to see. Reasons overlap.",
+                "NVIDIA only. It shows what is too brief for a scrape to see. Reasons overlap.",
                 units.PercentUnit,
-                {_by("reason"): f"{each(f'rate({held_down}[$__rate_interval])', 'reason')} > 0"},
+                {
+                    _by(
+                        "reason"
+                    ): f"{per_device(f'rate({throttled}[$__rate_interval])', 'reason')} > 0"
+                },
             ),
         ],
     )
 
 
 def _over_links(series: str, *labels: str) -> str:
-    return each(series, *labels, operator="sum")
+    return per_device(series, *labels, operator="sum")
 
 
 def _links() -> Section:
     awake_or_asleep = f"{gauge('nvlink_asleep', 'link')} or {gauge('nvlink_up', 'link')}"
     return Section(
-        "Are its links whole?",
+        "Are its links healthy?",
         [
             listing(
                 "PCIe and fabric",
@@ -152,7 +158,8 @@ def _links() -> Section:
             ),
             graph(
                 "Links up",
-                "An NVLink that sleeps to save power counts as up. Siblings should have as many.",
+                "An NVLink that sleeps to save power counts as up. All devices of a node "
+                "should have the same number.",
                 units.Short,
                 {
                     LEGEND + " NVLink": _over_links(awake_or_asleep),
@@ -161,7 +168,7 @@ def _links() -> Section:
             ),
             graph(
                 "NVLink traffic",
-                "Over all of a GPU's links.",
+                "The sum over all of a GPU's links.",
                 units.BytesPerSecondIEC,
                 {
                     _by("direction"): _over_links(

@@ -1,4 +1,4 @@
-"""Numbers, graphs and timelines, each styled once."""
+"""Builders of the number, graph and timeline panels, so that all have the same style."""
 
 from collections.abc import Mapping
 from string import ascii_uppercase
@@ -61,9 +61,10 @@ def number(
     label: str | None = None,
     width: int = 4,
 ) -> stat.Panel:
-    """`alarm` is its colour above 0. With `label`, it shows that label's value and no number.
+    """A panel of one number, which has the colour `alarm` when it is above 0.
 
-    The query is an instant one, so that a series that has ended shows no old value.
+    With `label`, it shows that label's value in place of the number. The query is an instant one,
+    so that a series that has ended shows no old value.
     """
     # No data takes the base colour, and must not look like good news.
     steps = [(0, "green"), (1e-9, alarm)] if alarm else []
@@ -95,7 +96,7 @@ def graph(
     from_zero: bool = True,
     colours: Mapping[str, str] | None = None,
 ) -> timeseries.Panel:
-    """`series` maps legends to queries, and `colours` the end of a legend to its colour."""
+    """A graph over time. `series` has queries by legend, and `colours` colours by legend ending."""
     legend = common.VizLegendOptions().show_legend(True).placement(options.LegendPlacement.BOTTOM)
     tooltip = common.VizTooltipOptions().mode(options.TooltipDisplayMode.MULTI)
     panel = (
@@ -123,6 +124,7 @@ def graph(
 def timeline(
     title: str, description: str, legend: str, expr: str, states: States, *, width: int = 12
 ) -> statetimeline.Panel:
+    """A panel with a coloured bar for each series, which shows its state over time."""
     return (
         describe(statetimeline.Panel(), title, description, width, 8)
         .unit(units.NoUnit)

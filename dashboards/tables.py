@@ -1,4 +1,4 @@
-"""Tables of the present moment, whose nodes and namespaces are links."""
+"""Builds tables of current values, in which nodes and namespaces link to their dashboards."""
 
 from collections.abc import Sequence
 from string import ascii_uppercase
@@ -42,9 +42,9 @@ _WORDS = {
 
 
 class Column(NamedTuple):
-    """With no heading, the query gives only its labels."""
+    """One query of a table."""
 
-    heading: str | None
+    heading: str | None  # If None, only the query's labels are shown, and not its value.
     expr: str
     unit: str = units.Short
     states: States | None = None
@@ -74,7 +74,7 @@ def listing(
     height: int = 8,
     sort: str | None = None,
 ) -> table.Panel:
-    """Rows join on the labels that all columns have. `sort` is a heading; `-` reverses it."""
+    """A table, joined on the labels that all columns have. `sort` is a heading; `-` reverses it."""
     panel = describe(table.Panel(), title, description, width, height).unit(units.NoUnit)
     panel.filterable(True).color_scheme(
         FieldColor().mode(FieldColorModeId.FIXED).fixed_color("text")
@@ -90,10 +90,10 @@ def listing(
         if column.heading:
             field = f"Value #{ascii_uppercase[position]}" if len(columns) > 1 else "Value"
             headings[field] = column.heading
-            states = (
-                [Property("mappings", mappings(column.states)), _COLOURED] if column.states else []
-            )
-            panel.override_by_name(column.heading, [Property("unit", column.unit), *states])
+            style = [Property("unit", column.unit)]
+            if column.states:
+                style += [Property("mappings", mappings(column.states)), _COLOURED]
+            panel.override_by_name(column.heading, style)
     if sort:
         order = common.TableSortByFieldState().display_name(sort.removeprefix("-"))
         panel.sort_by([order.desc(sort.startswith("-"))])

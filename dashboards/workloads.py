@@ -1,4 +1,4 @@
-"""Who holds the devices, what they do with them, and what holds them back."""
+"""The Workloads dashboard: who holds the devices, how they use them, and what slows them."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
@@ -9,7 +9,8 @@ from dashboards.panels import graph, number
 from dashboards.tables import Column, listing
 
 _CHOSEN = '{workload_namespace=~"$namespace", vendor=~"$vendor"}'
-_NAMESPACE, _POD = "workload_namespace, vendor", "workload_namespace, workload_pod, node, vendor"
+_NAMESPACE = "workload_namespace, vendor"
+_POD = "workload_namespace, workload_pod, node, vendor"
 _ON_DEVICE = f"{_POD}, gpu"
 _LEGEND = "{{workload_namespace}} {{vendor}}"
 _MOST_PODS = 200
@@ -24,7 +25,7 @@ def _holders(name: str) -> str:
 
 
 def _hours_of(series: str) -> str:
-    """Its integral over the dashboard's range."""
+    """The series summed over the dashboard's time range, in hours: watts give watt-hours."""
     return f"sum_over_time({series}[$__range:$__interval]) * $__interval_ms / 3600000"
 
 
@@ -52,7 +53,7 @@ def _overview() -> Section:
             ),
             number(
                 "Use of what is held",
-                "Where use can be measured, which it cannot for MIG before Hopper.",
+                "Counts only devices whose use can be measured, so not MIG before Hopper.",
                 f"sum({_namespaces('busy_devices')}) "
                 f"/ (sum({_namespaces('measured_devices')}) > 0)",
                 unit=units.PercentUnit,
@@ -113,7 +114,7 @@ def _trouble() -> Section:
         [
             listing(
                 "Stragglers",
-                "Devices that are slower or hotter than their equally loaded siblings.",
+                "Devices that are slower or hotter than others under the same load on their node.",
                 f"{_ON_DEVICE}, reason",
                 [
                     Column(
@@ -152,13 +153,16 @@ def _trends() -> Section:
         [
             graph(
                 "Devices held over time",
-                "By namespace.",
+                "The devices that each namespace holds.",
                 units.Short,
                 {_LEGEND: _namespaces("held_devices")},
                 stacked=True,
             ),
             graph(
-                "Use over time", "Of what each namespace holds.", units.PercentUnit, {_LEGEND: _USE}
+                "Use over time",
+                "How much of what it holds each namespace uses.",
+                units.PercentUnit,
+                {_LEGEND: _USE},
             ),
             graph(
                 "Power over time",

@@ -114,7 +114,7 @@ groups:
       summary: >-
         {{ $labels.node }}: {{ if $labels.gpu }}{{ if eq $labels.vendor "hygon" }}DCU{{ else }}GPU{{ end
         }} {{ $labels.gpu }}{{ else if $labels.device }}the device at {{ $labels.device }}{{ else }}the
-        node{{ end }} has had no verdict for longer than the start-up grace
+        node{{ end }} has had unknown health for longer than the start-up grace
       description: It is neither healthy nor failed, and no taint is added or lifted for it.
       runbook: docs/runbooks.md#gpuwarddeviceunknown
   - alert: GpuwardQuarantineWithheld
@@ -155,14 +155,14 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: '{{ $labels.node }} has no failed fault, and is still kept from work'
+      summary: '{{ $labels.node }} has no failed fault, and is still tainted'
       description: >-
         {{ range query (printf `gpuward_validation_awaited{job="gpuward", node=%q, taint!="", check!="faults"}`
         $labels.node) }}The {{ .Labels.taint }} taint waits for {{ .Labels.what }} (check {{ .Labels.check
-        }}). {{ if eq .Labels.check "operator" }}See to its validator pod, or go on without: `gpuward
-        clear`.{{ else if eq .Labels.check "capacity" }}Restart its device plugin or DRA driver, or go
-        on without: `gpuward clear`.{{ else }}`gpuward status` there names the way out.{{ end }}{{ end
-        }}
+        }}). {{ if eq .Labels.check "operator" }}Check its validator pod, or skip this check with `gpuward
+        clear`.{{ else if eq .Labels.check "capacity" }}Restart its device plugin or DRA driver, or skip
+        this check with `gpuward clear`.{{ else }}`gpuward status` on the node says what to do.{{ end
+        }}{{ end }}
       runbook: docs/runbooks.md#gpuwardtaintheld
   - alert: GpuwardDriverUpgradeAtRisk
     expr: |-
@@ -247,7 +247,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: '{{ $labels.node }}: the agent has let go of its devices for an hour'
+      summary: '{{ $labels.node }}: the agent has been paused for an hour, and reads no device'
       description: A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.
       runbook: docs/runbooks.md#gpuwardagentpaused
   - alert: GpuwardKernelLogDown

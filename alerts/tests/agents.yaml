@@ -134,7 +134,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: 'a: the agent has let go of its devices for an hour'
+              summary: 'a: the agent has been paused for an hour, and reads no device'
               description: 'A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.'
               runbook: docs/runbooks.md#gpuwardagentpaused
 

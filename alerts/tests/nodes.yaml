@@ -111,13 +111,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: 'a has no failed fault, and is still kept from work'
-              description: 'The unhealthy taint waits for nvidia.com/gpu (check capacity). Restart its device plugin or DRA driver, or go on without: `gpuward clear`.'
+              summary: 'a has no failed fault, and is still tainted'
+              description: 'The unhealthy taint waits for nvidia.com/gpu (check capacity). Restart its device plugin or DRA driver, or skip this check with `gpuward clear`.'
               runbook: docs/runbooks.md#gpuwardtaintheld
           - exp_labels: {severity: warning, node: empty}
             exp_annotations:
-              summary: 'empty has no failed fault, and is still kept from work'
-              description: 'The unvalidated taint waits for any device (check devices). `gpuward status` there names the way out.'
+              summary: 'empty has no failed fault, and is still tainted'
+              description: 'The unvalidated taint waits for any device (check devices). `gpuward status` on the node says what to do.'
               runbook: docs/runbooks.md#gpuwardtaintheld
 
   - name: a driver that does not tolerate the taint is one alert for the fleet
@@ -186,11 +186,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00"}
             exp_annotations:
-              summary: 'a: GPU 3 has had no verdict for longer than the start-up grace'
+              summary: 'a: GPU 3 has had unknown health for longer than the start-up grace'
               description: 'It is neither healthy nor failed, and no taint is added or lifted for it.'
               runbook: docs/runbooks.md#gpuwarddeviceunknown
           - exp_labels: {severity: warning, node: b}
             exp_annotations:
-              summary: 'b: the node has had no verdict for longer than the start-up grace'
+              summary: 'b: the node has had unknown health for longer than the start-up grace'
               description: 'It is neither healthy nor failed, and no taint is added or lifted for it.'
               runbook: docs/runbooks.md#gpuwarddeviceunknown

@@ -88,7 +88,7 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: crashed}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 31, 43 while ml/crashed held it'
-              description: 'This code is usually an application''s doing, and taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
       - {eval_time: 21m, alertname: GpuwardApplicationXid, exp_alerts: []}
 
@@ -115,12 +115,12 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: one}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 13 while ml/one held it'
-              description: 'This code is usually an application''s doing, and taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: web, workload_namespace: web, workload_pod: two}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 13 while web/two held it'
-              description: 'This code is usually an application''s doing, and taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
 
   - name: codes are each vendor's own, and a device that no pod holds has no namespace
@@ -149,7 +149,7 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00"}
             exp_annotations:
               summary: 'a: DCU 0 had Xid 81'
-              description: 'This code is usually an application''s doing, and taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
 
   - name: old counts are not revived when scraping begins, or by a new pod after a gap
@@ -185,5 +185,5 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 31'
-              description: 'This code is usually an application''s doing, and taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid

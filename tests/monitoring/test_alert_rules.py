@@ -1,3 +1,5 @@
+"""The shipped rules: promtool's tests, and that rules, runbooks and docs agree."""
+
 import re
 import subprocess
 
@@ -46,7 +48,7 @@ def test_rules_and_their_templates_read_only_the_agents_job():
     texts = [text for rule in BY_NAME.values() for text in rule["annotations"].values()]
     lookups = [query for text in texts for query in re.findall(r"query [^`]*`([^`]+)`", text)]
     assert any("gpuward_quarantine_applied" in query for query in lookups)
-    queries = [*(rule["expr"] for rule in RULES), *(one.replace("%q", '"a"') for one in lookups)]
+    queries = [*(rule["expr"] for rule in RULES), *(text.replace("%q", '"a"') for text in lookups)]
     assert {name for query in queries for name in of_any_job(query)} == set()
 
 
@@ -68,7 +70,7 @@ def test_an_applications_xids_are_the_catalogues():
     (rule,) = (rule for rule in RULES if rule.get("record") == "gpuward:device:application_xids")
     prefixes, found = {"nvidia": "xid-", "hygon": "dcu-xid-"}, set()
     for selector, _ in selectors(rule["expr"]):
-        matchers = {one.name: one.value for one in selector.matchers.matchers}
+        matchers = {matcher.name: matcher.value for matcher in selector.matchers.matchers}
         if "xid" in matchers:
             found |= {prefixes[matchers["vendor"]] + code for code in matchers["xid"].split("|")}
     blamed = {reason for reason in reasons() if Catalogue()[reason].blame == "application"}

@@ -73,7 +73,9 @@ def test_a_burst_is_one_notification_and_each_namespace_gets_its_own(manager, he
 def test_a_later_failure_is_a_page_of_its_own_and_does_not_repeat_the_first(manager, here):
     def pages():
         found = manager.sent("platform-page", cluster=here)
-        return {(one["groupKey"], *(a["labels"]["node"] for a in one["alerts"])) for one in found}
+        return {
+            (page["groupKey"], *(a["labels"]["node"] for a in page["alerts"])) for page in found
+        }
 
     for count, name in enumerate(("first", "later"), 1):
         manager.fire([alert("DeviceFailed", here, node=name, wave=name)])
@@ -128,12 +130,12 @@ def test_inhibition(manager, here, source, quieted, spared):
         manager.fire([alert(name, here, fate=fate, **changes) for name, changes in cases])
     manager.fire([alert(quieted[0][0], f"{here}-elsewhere", fate="active", **quieted[0][1])])
 
-    def astray():
+    def in_the_wrong_state():
         found = [*manager.alerts(cluster=here), *manager.alerts(cluster=f"{here}-elsewhere")]
         assert len(found) == len(quieted) + len(spared) + 2
-        return [one for one in found if one["status"]["state"] != one["labels"]["fate"]]
+        return [seen for seen in found if seen["status"]["state"] != seen["labels"]["fate"]]
 
-    eventually(lambda: not astray(), "only the lesser alerts to be inhibited")
+    eventually(lambda: not in_the_wrong_state(), "only the lesser alerts to be inhibited")
 
 
 def test_from_a_fault_to_its_page_and_its_resolution(
@@ -157,7 +159,7 @@ def test_from_a_fault_to_its_page_and_its_resolution(
 
     def summaries(receiver):
         (first, *_) = eventually(lambda: sent(receiver), receiver)
-        return [one["annotations"]["summary"] for one in first["alerts"]]
+        return [fired["annotations"]["summary"] for fired in first["alerts"]]
 
     with prometheus(tmp_path, agent.port, rule_files=RULE_FILES, alerting=alerting) as query:
         eventually(lambda: query("count_over_time(gpuward:device:xids[1m]) > 1"), pause=0.2)

@@ -107,8 +107,10 @@ def test_every_panel_has_data_and_its_legends_tell_series_apart(fleet, board):
             vendors |= {row.get("vendor") for rows in found for row in rows}
             if panel["type"] == "stat":
                 assert {len(rows) for rows in found} == {1}, panel["title"]
+            if panel["type"] == "table":
+                continue
             legend = re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))
-            for rows in () if panel["type"] == "table" else found:
+            for rows in found:
                 names = [tuple(row.get(label) for label in legend) for row in rows]
                 assert len(set(names)) == len(names), f"{panel['title']} has twins in its legend"
                 assert all(all(name[:3]) for name in names), panel["title"]
@@ -126,8 +128,8 @@ def test_variables_have_values(fleet, uid):
     }
     for variable in variables(board):
         eventually(
-            lambda one=variable: (
-                set(run_variable(fleet, board, one, "mixed")) == expected[one["name"]]
+            lambda variable=variable: (
+                set(run_variable(fleet, board, variable, "mixed")) == expected[variable["name"]]
             ),
             variable["name"],
             pause=0.3,

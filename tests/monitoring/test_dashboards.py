@@ -1,3 +1,5 @@
+"""The generated dashboards, checked with no server: layout, units, links and queries."""
+
 import json
 import re
 from collections import Counter
@@ -102,7 +104,7 @@ def unit_of(panel, target):
         return config["defaults"]["unit"]
     headings = panel["transformations"][-1]["options"]["renameByName"]
     heading = headings.get("Value") or headings.get(f"Value #{target['refId']}")
-    styles = [one for one in config["overrides"] if one["matcher"]["options"] == heading]
+    styles = [style for style in config["overrides"] if style["matcher"]["options"] == heading]
     return styles[0]["properties"][0]["value"] if styles else config["defaults"]["unit"]
 
 
@@ -135,7 +137,9 @@ def test_queries(board):
 @each_board
 def test_a_board_reads_only_the_agents_job(board):
     queries = [target["expr"] for panel in panels(board) for target in panel["targets"]]
-    queries += [re.match(r"label_values\((.+), ", one["query"])[1] for one in variables(board)]
+    queries += [
+        re.match(r"label_values\((.+), ", variable["query"])[1] for variable in variables(board)
+    ]
     assert {name for query in queries for name in of_any_job(fill(board, query))} == set()
 
 
@@ -143,7 +147,7 @@ def test_a_board_reads_only_the_agents_job(board):
 def test_no_graph_reads_every_device_in_the_fleet(board):
     for target in (target for panel in panels(board) for target in panel["targets"]):
         for selector, _ in selectors(fill(board, target["expr"], node="chosen")):
-            matchers = {(one.name, one.value) for one in selector.matchers.matchers}
+            matchers = {(matcher.name, matcher.value) for matcher in selector.matchers.matchers}
             if board["uid"] == "gpuward-node":
                 assert ("node", "chosen") in matchers, target["expr"]
             elif not target["instant"]:

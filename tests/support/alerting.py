@@ -36,6 +36,8 @@ def expectations():
 
 
 class _Webhook(BaseHTTPRequestHandler):
+    """A receiver that records each notification."""
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.received.append((self.path.lstrip("/"), json.loads(body)))
@@ -47,6 +49,8 @@ class _Webhook(BaseHTTPRequestHandler):
 
 
 class Alertmanager:
+    """A client of a running Alertmanager, and of what its webhook has received."""
+
     def __init__(self, port, received):
         self.address, self._received = f"127.0.0.1:{port}", received
 
@@ -76,10 +80,10 @@ class Alertmanager:
         ]
 
 
-def _hurry(route):
+def _shorten_waits(route):
     route.update(group_wait="1s", group_interval="1s")
     for child in route.get("routes", ()):
-        _hurry(child)
+        _shorten_waits(child)
 
 
 def _command():
@@ -104,7 +108,7 @@ def alertmanager(folder):
         threading.Thread(target=webhook.serve_forever, daemon=True).start()
         stack.callback(webhook.shutdown)
         config = read(ALERTS / "alertmanager.yaml")
-        _hurry(config["route"])
+        _shorten_waits(config["route"])
         for receiver in config["receivers"]:
             for hook in receiver["webhook_configs"]:
                 hook["url"] = f"http://127.0.0.1:{webhook.server_port}/{receiver['name']}"

@@ -67,7 +67,9 @@ def ranges(expression):
         if isinstance(part, promql_parser.MatrixSelector):
             found.append((part.vector_selector, part.range.total_seconds()))
         elif isinstance(part, promql_parser.SubqueryExpr):
-            found.extend((one, part.range.total_seconds()) for one, _ in selectors(str(part.expr)))
+            found.extend(
+                (inner, part.range.total_seconds()) for inner, _ in selectors(str(part.expr))
+            )
 
     promql_parser.walk(promql_parser.parse(expression), enter)
     return found
@@ -84,7 +86,8 @@ def of_any_job(expression):
         selector.name
         for selector, _ in selectors(expression)
         if not selector.name.startswith("gpuward:")
-        and ("job", "gpuward") not in {(one.name, one.value) for one in selector.matchers.matchers}
+        and ("job", "gpuward")
+        not in {(matcher.name, matcher.value) for matcher in selector.matchers.matchers}
     }
 
 

@@ -73,6 +73,6 @@ groups:
         vendor=%q, gpu=%q}[15m])` $labels.node $labels.vendor $labels.gpu) | sortByLabel "xid" }}{{ if
         $n }}, {{ end }}{{ .Labels.xid }}{{ end }}{{ if $labels.workload_pod }} while {{ $labels.workload_namespace
         }}/{{ $labels.workload_pod }} held it{{ end }}
-      description: This code is usually an application's doing, and taints nothing. Every pod that held
+      description: An application usually causes this code, and it taints nothing. Every pod that held
         the device is told.
       runbook: docs/runbooks.md#gpuwardapplicationxid
