@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t gpuward:0.1.0 .
 #   docker build -f deploy/Dockerfile -t gpuward:0.1.0-dcgm --target dcgm-exporter .
 
-# With glibc and libstdc++, because the vendors' libraries are the host's own.
+# The base needs glibc and libstdc++, because the agent loads the vendors' libraries from the host.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS python
@@ -28,7 +28,7 @@ COPY --from=build /opt/gpuward /opt/gpuward
 RUN ln -s /opt/gpuward/bin/gpuward /usr/local/bin/gpuward && gpuward --version
 EXPOSE 9400
 
-# In place of dcgm-exporter's image. As there, NVIDIA's runtime brings NVML.
+# A replacement for dcgm-exporter's image. Like that one, it gets NVML from NVIDIA's runtime.
 FROM installed AS dcgm-exporter
 COPY agent/gpuward/outputs/dcgm/default-counters.csv /etc/dcgm-exporter/default-counters.csv
 COPY agent/gpuward/outputs/dcgm/default-counters.csv /etc/dcgm-exporter/dcp-metrics-included.csv

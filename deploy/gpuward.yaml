@@ -268,17 +268,17 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: things
-      expression: "[dyn(oldObject), dyn(object)].filter(thing, thing != null)"
-    # Parts of the Node, each before and after, and the keys in them that may differ.
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
+    # Parts of the Node, each before and after the request. `ours` has the keys in them that may change.
     - name: parts
       expression: >-
         {
-          'metadata': variables.things.map(n, dyn(n.metadata)),
-          'labels': variables.things.map(n, dyn(n.metadata.?labels.orValue({}))),
-          'annotations': variables.things.map(n, dyn(n.metadata.?annotations.orValue({}))),
-          'spec': variables.things.map(n, dyn(n.?spec.orValue({}))),
-          'status': variables.things.map(n, dyn(n.?status.orValue({})))
+          'metadata': variables.versions.map(n, dyn(n.metadata)),
+          'labels': variables.versions.map(n, dyn(n.metadata.?labels.orValue({}))),
+          'annotations': variables.versions.map(n, dyn(n.metadata.?annotations.orValue({}))),
+          'spec': variables.versions.map(n, dyn(n.?spec.orValue({}))),
+          'status': variables.versions.map(n, dyn(n.?status.orValue({})))
         }
     - name: ours
       expression: >-
@@ -331,7 +331,7 @@ spec:
     - expression: size(variables.touched) == 0
       messageExpression: "'an agent may change only its own keys in the ' + variables.touched[0] + ' of its Node'"
       reason: Forbidden
-    # Otherwise it could list another's key, and lift that taint with its next write.
+    # Otherwise an agent could list the key of someone else's taint, and lift that taint with its next write.
     - expression: variables.listedKeys[1].all(entry, entry in variables.ourKeys)
       message: an agent may list only the taint keys that its settings give it
       reason: Forbidden
@@ -371,15 +371,15 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: things
-      expression: "[dyn(oldObject), dyn(object)].filter(thing, thing != null)"
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
   validations:
     - expression: variables.node != ''
       message: an agent needs a token that is bound to its pod
       reason: Forbidden
     # By name and not by uid: an agent frees the slot of a deleted Node that had its name.
     - expression: >-
-        variables.things.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node
+        variables.versions.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node
           && lease.metadata.?labels[?'gpuward.io/budget'].hasValue()
         )
       message: an agent may take and give back only its own budget slot
@@ -418,21 +418,21 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: things
-      expression: "[dyn(oldObject), dyn(object)].filter(thing, thing != null)"
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
   validations:
     - expression: variables.node != ''
       message: an agent needs a token that is bound to its pod
       reason: Forbidden
     - expression: >-
-        variables.things.all(rule, rule.spec.?deviceSelector.?pool.orValue('') == variables.node
+        variables.versions.all(rule, rule.spec.?deviceSelector.?pool.orValue('') == variables.node
           && rule.spec.deviceSelector.?device.orValue('') != ''
         )
       message: an agent may taint only single devices in its own pool
       reason: Forbidden
-    # One that it deletes may have any key, since the setting may have changed.
+    # A rule that the agent deletes may have any taint key, since the setting may have changed.
     - expression: >-
-        variables.things.all(rule, rule.metadata.name.startsWith('gpuward-')
+        variables.versions.all(rule, rule.metadata.name.startsWith('gpuward-')
           && rule.metadata.?labels[?'gpuward.io/node'].hasValue()
         ) && (object == null || 'unhealthy=' + object.spec.taint.key in ["degraded=gpuward.io/degraded","unhealthy=gpuward.io/unhealthy","unvalidated=gpuward.io/unvalidated"])
       message: an agent may make and delete only its own DeviceTaintRules
@@ -465,14 +465,14 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: things
-      expression: "[dyn(oldObject), dyn(object)].filter(thing, thing != null)"
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
   validations:
     - expression: variables.node != ''
       message: an agent needs a token that is bound to its pod
       reason: Forbidden
     - expression: >-
-        variables.things.all(event, event.involvedObject.?kind.orValue('') == 'Node'
+        variables.versions.all(event, event.involvedObject.?kind.orValue('') == 'Node'
           && event.involvedObject.?name.orValue('') == variables.node
           && event.?source.?component.orValue('') == 'gpuward'
         )

@@ -49,7 +49,7 @@ async def fetch_conda_packages() -> None:
 
 
 class Apt:
-    """With package lists of our own, so that the system's need not be fresh or writable."""
+    """Runs apt-get with its own package lists, so the system's need not be fresh or writable."""
 
     def __init__(self, work: Path) -> None:
         self._work = work
@@ -59,8 +59,8 @@ class Apt:
         # One unreachable third-party source fails the update, though Debian's lists arrived.
         subprocess.run([*self._command, "update"], check=False)
 
-    def lacking_for(self, packages: list[str]) -> list[str]:
-        """What installing them would add to this machine."""
+    def missing_dependencies(self, packages: list[str]) -> list[str]:
+        """The packages that installing these would add to this machine."""
         pretend = [*self._command, "install", "--simulate", "--no-install-recommends", *packages]
         return re.findall(r"^Inst (\S+)", subprocess.check_output(pretend, text=True), re.MULTILINE)
 
@@ -72,12 +72,15 @@ class Apt:
 
 
 def fetch_browser(apt: Apt) -> None:
-    """Apart from the rest, since its libraries are put on its loader's path."""
-    apt.unpack(sorted({*BROWSER_PACKAGES, *apt.lacking_for(BROWSER_PACKAGES)}), TOOLS / "browser")
+    """It gets a folder of its own, because all its libraries go on its LD_LIBRARY_PATH."""
+    apt.unpack(
+        sorted({*BROWSER_PACKAGES, *apt.missing_dependencies(BROWSER_PACKAGES)}), TOOLS / "browser"
+    )
 
 
 @contextlib.contextmanager
 def optional(what: str) -> Iterator[None]:
+    """Turn a failure to fetch something into a warning."""
     try:
         yield
     except (OSError, subprocess.CalledProcessError) as error:

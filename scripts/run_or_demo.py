@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuward.sources.host.pci import PciBus
 
-# Containers and WSL can have the device files without a view of the bus.
+# Containers and WSL can have the device files but not see the PCI bus.
 DEVICE_FILES = ("/dev/nvidiactl", "/dev/mkfd", "/dev/dxg")
 
 found = [function.address for function in PciBus(Path("/sys")).scan() or ()]
@@ -16,6 +16,5 @@ if found:
 else:
     print("This machine has no NVIDIA GPU or Hygon DCU: running the demo, on simulated ones.")
 sys.stdout.flush()
-os.execv(
-    sys.executable, [sys.executable, "-m", "gpuward", "run" if found else "demo", *sys.argv[1:]]
-)
+command = "run" if found else "demo"
+os.execv(sys.executable, [sys.executable, "-m", "gpuward", command, *sys.argv[1:]])

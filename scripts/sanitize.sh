@@ -10,8 +10,8 @@ CFLAGS="$checks -O1 -g1 -fno-omit-frame-pointer" LDFLAGS=$checks \
 rm -rf "$work/reports"
 mkdir "$work/reports"
 
-# The agent gets over a sampler's crash, so reports go to files, and any file fails the run.
-# CPython frees little at exit, and the simulator's own SIGSEGV is a test.
+# The agent survives a sampler's crash, so reports go to files, and any file fails the run.
+# Leaks are ignored as CPython frees little at exit, and SIGSEGV as the simulator raises it on purpose.
 export ASAN_OPTIONS="log_path=$work/reports/asan:detect_leaks=0:handle_segv=0:handle_abort=0"
 export UBSAN_OPTIONS="log_path=$work/reports/ubsan:print_stacktrace=1"
 status=0

@@ -1,6 +1,6 @@
-"""The agent's readers of settings, as data for the chart's templates/_check.tpl.
+"""Describes the agent's readers of settings as data, which the chart's _check.tpl applies.
 
-A JSON schema cannot add up a duration, look inside a string of YAML, or say how to mend a value.
+A JSON schema cannot add up a duration, look inside a string of YAML, or say how to fix a value.
 So the schema checks names and types, and these rules check the text that the agent would get.
 Patterns are in the syntax of Go's regexp.
 """
@@ -25,16 +25,19 @@ PORT = r"(6553[0-5]|655[0-2]\d|65[0-4]\d\d|6[0-4]\d{3}|[1-5]\d{4}|[1-9]\d{0,3})"
 HOST = r"(\[[0-9a-f:.]+(%[^\]]+)?\]|[^/:?#@\[\] ]+)"
 SHELL_WORD = r"""([^\s'"\\]|\\.|'[^']*'|"([^"\\]|\\.)*")+"""
 SHELL_OPERATOR = r"(\|\|?|&&|[;<>])"
+COUNTERS_CELL = r"""["']?\s*([^\s,;"']*)\s*["']?"""
+# A row of a counters CSV: its field, its type and the rest. Helm has no CSV reader.
+COUNTERS_ROW = f"{COUNTERS_CELL}[ \t,;]*{COUNTERS_CELL}[ \t,;]*(.*)"
 ANY_TEXT = (values.text, values.path, values.path_or_none, values.library)
 
 
-def closed_over(read: Reader) -> dict[str, Any]:
+def reader_arguments(read: Reader) -> dict[str, Any]:
     """The arguments of the function that made this reader, such as a choice's options."""
     return dict(inspect.getclosurevars(read).nonlocals) if inspect.isfunction(read) else {}
 
 
-def complaint(read: Reader, wrong: object) -> str:
-    """So that Helm says what the agent would have said."""
+def error_message(read: Reader, wrong: object) -> str:
+    """The reader's message for a wrong value, so that Helm says what the agent would say."""
     try:
         read(wrong)
     except ValueError as error:
@@ -42,14 +45,14 @@ def complaint(read: Reader, wrong: object) -> str:
     raise AssertionError(f"{wrong!r} was meant to be refused")
 
 
-def text(*demands: tuple[str, str]) -> Rule:
-    """Each demand is a pattern for the whole value, and what to say if it does not match."""
-    listed = [{"pattern": f"^(?:{pattern})$", "fix": fix} for pattern, fix in demands]
-    return {"kind": "text", "demands": listed}
+def text(*requirements: tuple[str, str]) -> Rule:
+    """Each requirement is a pattern for the whole value, and what to say if it does not match."""
+    listed = [{"pattern": f"^(?:{pattern})$", "fix": fix} for pattern, fix in requirements]
+    return {"kind": "text", "requirements": listed}
 
 
-def printable(*demands: tuple[str, str]) -> Rule:
-    return text((PRINTABLE, complaint(values.text, "\0")), *demands)
+def printable(*requirements: tuple[str, str]) -> Rule:
+    return text((PRINTABLE, error_message(values.text, "\0")), *requirements)
 
 
 def duration(read: Any) -> Rule:
@@ -70,12 +73,13 @@ def device_selection() -> str:
 
 
 def taint_key() -> Rule:
-    fix = complaint(values.taint_key, "")
-    others = {
+    fix = error_message(values.taint_key, "")
+    foreign = {
         "pattern": f"^(?:{values.FOREIGN_TAINTS})$",
-        "fix": complaint(values.taint_key, "nvidia.com/gpu"),
+        "fix": error_message(values.taint_key, "nvidia.com/gpu"),
     }
-    return text((r"(?:[^/]{0,253}/)?[^/]*", fix), (values.QUALIFIED_NAME, fix)) | {"bans": [others]}
+    rule = text((r"(?:[^/]{0,253}/)?[^/]*", fix), (values.QUALIFIED_NAME, fix))
+    return rule | {"bans": [foreign]}
 
 
 def some_of(*options: str) -> Rule:
@@ -90,7 +94,7 @@ def commands() -> Rule:
         "line": rf"(?s)^\s*{SHELL_WORD}(\s+{SHELL_WORD})*\s*$",
         "fix": "write each command as a line whose quotes close, or as a list of words",
         "needsShell": rf"(?s)^\s*({SHELL_WORD}\s+)*{empty_quotes}{operator}{empty_quotes}(\s|$)",
-        "shellFix": complaint(values.commands, "a | b"),
+        "shellFix": error_message(values.commands, "a | b"),
     }
 
 
@@ -99,7 +103,7 @@ def fault_overrides() -> Rule:
     fields["clears"] = some_of(*Clears)
     return {
         "kind": "overrides",
-        "fix": complaint(overrides.read_overrides, ""),
+        "fix": error_message(overrides.read_overrides, ""),
         "faults": catalogue.reasons(),
         "numbered": rf"^(?:0*\d{{1,6}}|{catalogue._CODED.pattern})$",
         "fields": fields,
@@ -107,7 +111,8 @@ def fault_overrides() -> Rule:
 
 
 def rule_for(read: Reader) -> Rule:
-    arguments = closed_over(read)
+    """The rule that accepts the same values as this reader."""
+    arguments = reader_arguments(read)
     if read is values.flag:
         return text()  # The schema takes only true and false.
     if read in ANY_TEXT:
@@ -117,22 +122,22 @@ def rule_for(read: Reader) -> Rule:
     if read.__qualname__.startswith(values.some_of.__name__):
         return some_of(*arguments["options"])
     if options := arguments.get("options"):
-        return text((f"(?i){'|'.join(map(re.escape, options))}", complaint(read, "")))
+        return text((f"(?i){'|'.join(map(re.escape, options))}", error_message(read, "")))
     if schemes := arguments.get("schemes"):
         url = rf"(?i)({'|'.join(schemes)})://{HOST}(:0*{PORT}?)?(/[^@?# ]*)?\??#?"
-        return printable((url, complaint(read, "")))
+        return printable((url, error_message(read, "")))
     if read is values.count:
-        return text((r"\d{1,9}", complaint(read, "")))
+        return text((r"\d{1,9}", error_message(read, "")))
     if read is values.percent:  # The schema has the range.
-        return text((rf"{values.NUMBER}\s*%?", complaint(read, "")))
+        return text((rf"{values.NUMBER}\s*%?", error_message(read, "")))
     if read is values.address:  # The schema has the host.
         return text((f"(.*:)?{PORT}", "write :PORT, with a port from 1 to 65535"))
     if read is values.taint_key:
         return taint_key()
     if read is outputs.topic:
-        return printable((r"([^$+#/]|/+[^+#/])[^+#]*", complaint(read, "")))
+        return printable((r"([^$+#/]|/+[^+#/])[^+#]*", error_message(read, "")))
     if read is outputs.device_selection:
-        return text((device_selection(), complaint(read, "")))
+        return text((device_selection(), error_message(read, "")))
     if read is outputs.patterns:
         return {"kind": "expressions"}
     if read is values.commands:
@@ -145,9 +150,9 @@ def rule_for(read: Reader) -> Rule:
 
 
 def counters_list() -> dict[str, Any]:
-    """For templates/_counters.tpl. In a field's name, `#` is any number."""
+    """The rules for templates/_counters.tpl. In a field's name, `#` is any number."""
     names = {name.upper() for name in (*BY_NAME, *other_names())}
-    return {"row": counters._ROW.pattern, "types": list(counters.TYPES), "fields": sorted(names)}
+    return {"row": COUNTERS_ROW, "types": list(counters.TYPES), "fields": sorted(names)}
 
 
 def rules(keys: dict[str, Key]) -> dict[str, Any]:

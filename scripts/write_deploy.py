@@ -1,4 +1,4 @@
-"""The chart's schema and settings' rules, and the plain manifest. With --check, only compare."""
+"""Writes the chart's schema and rules, and the plain manifest. With --check, only compares."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from setting_rules import closed_over, rules
+from setting_rules import reader_arguments, rules
 
 from gpuward.config import values
 from gpuward.config.schema import KEYS
@@ -17,7 +17,8 @@ Schema = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parent.parent
 CHART = ROOT / "deploy/helm/gpuward"
-# The chart's mounts, permissions and policy depend on these, or they would expose a secret.
+# Settings that a chart's user may not give: its mounts, permissions and policy depend on them, or
+# they would expose a secret.
 NOT_FOR_THE_CHART = (
     *("node", "state_dir", "host.root", "http.web_config_file", "otlp.headers"),
     *("kubernetes.kubeconfig", "kubernetes.namespace"),
@@ -41,11 +42,13 @@ OBJECTS: Schema = {"type": "array", "items": {"type": "object"}}
 TEXTS: Schema = {"type": "object", "additionalProperties": TEXT}
 
 
-def only(**properties: Schema) -> Schema:
+def object_of(**properties: Schema) -> Schema:
+    """The schema of an object that may have these properties and no others."""
     return {"type": "object", "additionalProperties": False, "properties": properties}
 
 
 def setting(name: str) -> Schema:
+    """The schema of one of the agent's settings."""
     key = KEYS[name]
     shape: Schema = {"type": ["string", "number", "null"]}
     if key.nested:
@@ -58,8 +61,10 @@ def setting(name: str) -> Schema:
         shape |= {"minimum": 0, "maximum": 100, "pattern": "^(100|[0-9]{1,2}([.][0-9]+)?) ?%?$"}
     elif key.read is values.address:  # The kubelet's probes come from outside the pod.
         shape |= {"pattern": r"^((0\.0\.0\.0|\[::\])?:)?[1-9][0-9]{0,4}$"}
-    elif options := closed_over(key.read).get("options"):
-        shape = {"enum": [*options, *(float(one) for one in options if one.isdigit()), None]}
+    elif options := reader_arguments(key.read).get("options"):
+        shape = {
+            "enum": [*options, *(float(option) for option in options if option.isdigit()), None]
+        }
     elif values.is_duration(key):
         shape |= {"pattern": "^([0-9.]+ ?([smhd][a-z]*)? ?)*$"}
     elif key.secret:
@@ -68,63 +73,66 @@ def setting(name: str) -> Schema:
 
 
 def nested(leaves: dict[str, Schema]) -> Schema:
-    root = only()
+    """Turn schemas by dotted key into the schema of nested objects."""
+    root = object_of()
     for name, leaf in leaves.items():
         *sections, last = name.split(".")
         parent = root
         for section in sections:
-            parent = parent["properties"].setdefault(section, only())
+            parent = parent["properties"].setdefault(section, object_of())
         parent["properties"][last] = leaf
     return root
 
 
 def schema() -> str:
-    reference = only(name=NAME, key=NAME) | {"required": ["name", "key"]}
+    reference = object_of(name=NAME, key=NAME) | {"required": ["name", "key"]}
     files = [name for name in KEYS if name.startswith(("mqtt.", "otlp.")) and "_file" in name]
     pull_policy = {"enum": ["Always", "IfNotPresent", "Never"]}
     tag, digest = {"type": ["string", "integer"]}, TEXT | {"pattern": "^(sha256:[0-9a-f]{64})?$"}
     label_value = {"type": ["string", "boolean", "integer", "null"]}
     # The old pod holds the state folder until it has ended, so a surge would never become ready.
-    rolling = only(maxUnavailable={"type": ["string", "integer"]})
-    ours = ("port", "scheme", "interval", "honorLabels")
-    everything = only(
-        image=only(repository=NAME, tag=tag, digest=digest, pullPolicy=pull_policy),
-        imagePullSecrets={"type": "array", "items": only(name=NAME)},
+    rolling = object_of(maxUnavailable={"type": ["string", "integer"]})
+    set_by_chart = ("port", "scheme", "interval", "honorLabels")
+    everything = object_of(
+        image=object_of(repository=NAME, tag=tag, digest=digest, pullPolicy=pull_policy),
+        imagePullSecrets={"type": "array", "items": object_of(name=NAME)},
         settings=nested({name: setting(name) for name in SETTINGS}),
         secretFiles=nested(dict.fromkeys(files, reference)),
-        webConfig=only(
+        webConfig=object_of(
             secretNames={"type": "array", "items": NAME}, key=NAME, tls=FLAG, tcpProbes=FLAG
         ),
-        dcgmCounters=only(csv=TEXT, configMap=only(name=TEXT, key=NAME)),
-        nodes=only(
+        dcgmCounters=object_of(csv=TEXT, configMap=object_of(name=TEXT, key=NAME)),
+        nodes=object_of(
             all=FLAG,
             anyLabel={"type": "object", "additionalProperties": label_value},
             gpuOperatorClient=FLAG,
         ),
         nodeSelector=TEXTS,
         tolerations=OBJECTS,
-        resources=only(requests={"type": "object"}, limits={"type": "object"}),
-        host=only(stateDir=FOLDER, kubeletDir=FOLDER, pid=FLAG),
+        resources=object_of(requests={"type": "object"}, limits={"type": "object"}),
+        host=object_of(stateDir=FOLDER, kubeletDir=FOLDER, pid=FLAG),
         priorityClassName=TEXT,
-        updateStrategy=only(type={"enum": ["RollingUpdate", "OnDelete"]}, rollingUpdate=rolling),
+        updateStrategy=object_of(
+            type={"enum": ["RollingUpdate", "OnDelete"]}, rollingUpdate=rolling
+        ),
         podLabels=TEXTS,
         podAnnotations=TEXTS,
         extraEnv=OBJECTS,
         extraVolumes=OBJECTS,
         extraVolumeMounts=OBJECTS,
-        admissionPolicy=only(enabled=FLAG),
-        service=only(enabled=FLAG),
-        podMonitor=only(
+        admissionPolicy=object_of(enabled=FLAG),
+        service=object_of(enabled=FLAG),
+        podMonitor=object_of(
             enabled=AUTO,
             labels=TEXTS,
             interval=TEXT | {"pattern": "^([0-9]+(ms|s|m|h))+$"},
             honorLabels=FLAG,
-            endpoint={"type": "object", "properties": dict.fromkeys(ours, False)},
+            endpoint={"type": "object", "properties": dict.fromkeys(set_by_chart, False)},
         ),
-        prometheusRule=only(enabled=AUTO, labels=TEXTS),
-        dashboards=only(enabled=FLAG, namespace=TEXT, labels=TEXTS, annotations=TEXTS),
-        networkPolicy=only(enabled=FLAG, egress=OBJECTS, **{"from": OBJECTS}),
-        cleanup=only(enabled=FLAG, liftUnvalidated=FLAG, tolerations=OBJECTS),
+        prometheusRule=object_of(enabled=AUTO, labels=TEXTS),
+        dashboards=object_of(enabled=FLAG, namespace=TEXT, labels=TEXTS, annotations=TEXTS),
+        networkPolicy=object_of(enabled=FLAG, egress=OBJECTS, **{"from": OBJECTS}),
+        cleanup=object_of(enabled=FLAG, liftUnvalidated=FLAG, tolerations=OBJECTS),
         # Helm passes these two to a chart that is another's dependency.
         **{"global": {"type": "object"}, "enabled": FLAG},
     )
@@ -136,17 +144,18 @@ def setting_rules() -> str:
 
 
 def manifest() -> str:
+    """The chart rendered with its defaults, for users who have no Helm."""
     helm = shutil.which("helm", path=f"{ROOT}/.tools/conda/bin:{os.environ.get('PATH', '')}")
     if helm is None:
         sys.exit("helm is not installed; `make docs` fetches it")
     command = [helm, "template", "gpuward", str(CHART), "--namespace=gpuward", "--no-hooks"]
-    # As for GKE, which needs a quota that limits nothing elsewhere.
+    # Rendered for GKE, which needs a ResourceQuota. On other clusters that quota limits nothing.
     command += ["--kube-version=1.34.0-gke.0", "--set=dashboards.enabled=false"]
     rendered = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    of_helm = ("# Source:", "app.kubernetes.io/managed-by:")
+    helm_only_lines = ("# Source:", "app.kubernetes.io/managed-by:")
     kept = (line for line in rendered.splitlines() if line.strip())
     return MANIFEST_HEAD + "".join(
-        f"{line}\n" for line in kept if not line.lstrip().startswith(of_helm)
+        f"{line}\n" for line in kept if not line.lstrip().startswith(helm_only_lines)
     )
 
 

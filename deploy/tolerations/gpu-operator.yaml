@@ -1,4 +1,4 @@
-# Values for the GPU Operator's chart. A list replaces the chart's own, so that is repeated.
+# Values for the GPU Operator's chart. Our list replaces the chart's, so it repeats the defaults.
 daemonsets:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -1,4 +1,4 @@
-# Values for HAMi's chart. A list replaces the chart's own, so that is repeated.
+# Values for HAMi's chart. Our list replaces the chart's, so it repeats the defaults.
 devicePlugin:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

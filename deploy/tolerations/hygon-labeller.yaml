@@ -1,4 +1,4 @@
-# Values for the hcu-label-node chart. A list replaces the chart's own, so that is repeated.
+# Values for the hcu-label-node chart. Our list replaces the chart's, so it repeats the defaults.
 tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: gpuward.io/unhealthy, operator: Exists}

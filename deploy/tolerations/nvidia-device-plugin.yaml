@@ -1,5 +1,5 @@
 # Values for the chart of NVIDIA's device plugin, where it is installed without the GPU Operator.
-# A list replaces the chart's own, so that is repeated.
+# Our list replaces the chart's, so it repeats the defaults.
 tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

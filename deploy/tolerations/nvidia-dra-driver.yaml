@@ -1,4 +1,4 @@
-# Values for the chart of NVIDIA's DRA driver. A list replaces the chart's own, so that is repeated.
+# Values for the chart of NVIDIA's DRA driver. Our list replaces the chart's, so it repeats the defaults.
 kubeletPlugin:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

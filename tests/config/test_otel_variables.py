@@ -1,3 +1,5 @@
+"""OpenTelemetry's standard variables, and how they combine with our own settings."""
+
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA
@@ -17,14 +19,14 @@ def read(*assignments, **short):
     }
     otlp = load(None, assignments, environment).otlp
     variables = OtelVariables(environment, otlp.protocol)
-    found = {one.signal: one for one in collectors_of(otlp, variables)}
+    found = {collector.signal: collector for collector in collectors_of(otlp, variables)}
     return otlp, found, list(variables.ignored.values())
 
 
 def urls(*assignments, **variables):
     _, found, warnings = read(*assignments, **variables)
     assert not warnings
-    return [one.url.public for one in found.values()]
+    return [collector.url.public for collector in found.values()]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_an_endpoint_that_cannot_be_used_leaves_otlp_off(protocol, endpoint):
 )
 def test_timeouts_are_milliseconds_and_0_is_the_longest(variables, seconds):
     found = read(ENDPOINT="http://c", **variables)[1]
-    assert [one.timeout for one in found.values()] == seconds
+    assert [collector.timeout for collector in found.values()] == seconds
 
 
 def test_a_setting_beats_its_variable_and_a_signals_variable_beats_both():
@@ -100,7 +102,7 @@ def test_a_setting_beats_its_variable_and_a_signals_variable_beats_both():
         HEADERS="a=1,b=2",
         LOGS_HEADERS="b=3",
     )
-    assert [(one.compression, one.header_values()) for one in found.values()] == [
+    assert [(collector.compression, collector.header_values()) for collector in found.values()] == [
         ("none", {"a": "1", "b": "2"}),
         ("gzip", {"a": "1", "b": "3"}),
     ]

@@ -102,7 +102,7 @@ def test_ports_and_tls_follow_the_settings_everywhere():
     (policy,) = helm.render("NetworkPolicy", values)
     assert {port["port"] for port in policy["spec"]["ingress"][0]["ports"]} == {9500, 16080}
     endpoints = helm.render("PodMonitor", values)[0]["spec"]["podMetricsEndpoints"]
-    assert {one["port"]: (one["scheme"], one["tlsConfig"]) for one in endpoints} == dict.fromkeys(
+    assert {end["port"]: (end["scheme"], end["tlsConfig"]) for end in endpoints} == dict.fromkeys(
         ports, ("https", {"serverName": "gpuward"})
     )
     values["webConfig"]["tcpProbes"] = True
@@ -114,9 +114,13 @@ def test_rules_and_dashboards_arrive_unchanged():
     rules = helm.render("PrometheusRule", None, *helm.PROMETHEUS_OPERATOR)
     files = [yaml.safe_load(path.read_text()) for path in sorted(FILES.glob("rules/*.yaml"))]
     assert [rule["spec"] for rule in rules] == files != []
-    labelled = [one for one in helm.render("ConfigMap") if "labels" in one["metadata"]]
-    assert {one["metadata"]["labels"]["grafana_dashboard"] for one in labelled} == {"1"}
-    boards = [text for one in labelled for text in one["data"].values()]
+    labelled = [
+        config_map for config_map in helm.render("ConfigMap") if "labels" in config_map["metadata"]
+    ]
+    assert {config_map["metadata"]["labels"]["grafana_dashboard"] for config_map in labelled} == {
+        "1"
+    }
+    boards = [text for config_map in labelled for text in config_map["data"].values()]
     assert boards == [path.read_text() for path in sorted(FILES.glob("dashboards/*.json"))]
 
 

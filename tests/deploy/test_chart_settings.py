@@ -1,6 +1,6 @@
 """The chart against the agent's own loader: Helm refuses what the agent would, and nothing else.
 
-Helm lists every bad setting at once, so one run of it judges many values.
+Helm lists every bad setting at once, so one run of it checks many values.
 """
 
 import itertools
@@ -95,7 +95,7 @@ def fits(name, value):
 
 
 def helm_refuses(settings):
-    """The names that it complains of."""
+    """The names that its error lists."""
     try:
         helm.template("--set=dashboards.enabled=false", values=nested(settings))
     except helm.RefusedError as error:
@@ -116,7 +116,7 @@ def agent_refuses(name, value):
 
 
 @pytest.mark.parametrize("value", VALUES, ids=repr)
-def test_every_setting_is_judged_as_the_agent_judges_it(value):
+def test_every_setting_is_checked_as_the_agent_checks_it(value):
     fitting = [name for name in OFFERED if fits(name, value)]
     refused = {
         re.sub(r"\[\d+\]$", "", name) for name in helm_refuses(dict.fromkeys(fitting, value))
@@ -126,11 +126,14 @@ def test_every_setting_is_judged_as_the_agent_judges_it(value):
 
 def test_every_default_passes():
     defaults = {name: KEYS[name].default for name in OFFERED}
-    assert helm_refuses({name: one for name, one in defaults.items() if fits(name, one)}) == set()
+    assert (
+        helm_refuses({name: value for name, value in defaults.items() if fits(name, value)})
+        == set()
+    )
 
 
 @pytest.mark.parametrize("write", [dict, json.dumps], ids=["as a mapping", "as a string"])
-def test_each_override_is_judged_as_the_agent_judges_it(write):
+def test_each_override_is_checked_as_the_agent_checks_it(write):
     key = "health.overrides"
     overrides = dict.fromkeys(FAULT_NAMES, "failed")
     overrides |= {f"xid-{1000 + number}": change for number, change in enumerate(CHANGES)}
@@ -153,7 +156,7 @@ def test_overrides_in_a_string_may_be_any_yaml_in_braces():
         assert helm_refuses({"health.overrides": wrong})
 
 
-def test_each_command_is_judged_as_the_agent_judges_it():
+def test_each_command_is_checked_as_the_agent_checks_it():
     key = "validation.commands"
     bad = {f"{key}[{n}]" for n, command in enumerate(COMMANDS) if agent_refuses(key, [command])}
     assert helm_refuses({key: COMMANDS}) == bad != set()
@@ -177,7 +180,7 @@ def test_a_refusal_says_how_to_mend_each_mistake_and_shows_no_value():
         (("key_file",), True),
     ],
 )
-def test_certificates_are_judged_with_their_url(files, secure, tmp_path):
+def test_certificates_are_checked_with_their_url(files, secure, tmp_path):
     tls = certificates(tmp_path / "tls")
     paths = {"ca_file": tls.cert, "cert_file": tls.cert, "key_file": tls.key}
     urls = {"mqtt.url": "mqtt", "otlp.logs_endpoint": "http"}
@@ -203,7 +206,7 @@ def test_a_password_needs_a_username_which_a_variable_may_give():
     assert helm.render("DaemonSet", values)
 
 
-def test_each_counter_is_judged_as_the_agent_judges_it():
+def test_each_counter_is_checked_as_the_agent_checks_it():
     rows = [
         *("\ufeffDCGM_FI_DEV_GPU_TEMP, gauge, In °C", '"dcgm_fi_dev_fb_used";" Gauge";"a, b"'),
         *("DCGM_FI_PROF_NVLINK_L12_TX_BYTES\tcounter", "dcgm_fi_prof_sm_active, gauge,,"),

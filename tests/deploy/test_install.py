@@ -229,7 +229,7 @@ def uninstall(cluster, pod_on, name):
 
 def objects_of_ours(cluster):
     listed = cluster.kubectl("get", OUR_KINDS, "-Ao", "name").split()
-    return [one for one in listed if "gpuward" in one]
+    return [name for name in listed if "gpuward" in name]
 
 
 def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
@@ -351,7 +351,7 @@ def add_agents(cluster, release, namespace, label):
     """A release's DaemonSet, which gets no pod on a tainted Node unless `tolerations` are added."""
     values = {"nodeSelector": {label: "yes"}, "tolerations": []}
     things = yaml.safe_load_all(helm.template(f"-n{namespace}", values=values, release=release))
-    (daemon_set,) = (one for one in things if one and one["kind"] == "DaemonSet")
+    (daemon_set,) = (thing for thing in things if thing and thing["kind"] == "DaemonSet")
     cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
     cluster.create(f"/apis/apps/v1/namespaces/{namespace}/daemonsets", daemon_set)
     return daemon_set["spec"]["template"]

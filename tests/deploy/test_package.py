@@ -1,4 +1,4 @@
-"""The sdist builds a wheel, and the wheel runs the demo with no checkout in sight."""
+"""The sdist builds a wheel, and the wheel runs the demo without the checkout."""
 
 import os
 import shutil

@@ -17,11 +17,11 @@ PROMETHEUS_OPERATOR = [
 
 
 class RefusedError(Exception):
-    pass
+    """Helm failed. The text is its output."""
 
 
 def run(*words, cluster=None, values=None):
-    """With a home of its own, so that it sees nobody's cluster, plugins or repositories."""
+    """Run Helm with a home of its own, so that it sees no user's cluster, plugins or charts."""
     command = [tools.require("helm"), *map(str, words), *(["--values=-"] if values else [])]
     with tempfile.TemporaryDirectory() as home:
         environment = {"HOME": home, "KUBECONFIG": cluster.kubeconfig if cluster else os.devnull}
@@ -43,6 +43,6 @@ def render(kind, values=None, *flags):
 
 
 def install(cluster, values=None, *flags, release="gpuward", namespace="gpuward", chart=CHART):
-    """Or upgrade. Returns the notes."""
+    """Install or upgrade the chart, and return its notes."""
     words = ("upgrade", "--install", release, chart, f"-n{namespace}", "--create-namespace")
     return run(*words, *flags, cluster=cluster, values=values)

@@ -20,7 +20,7 @@ PATH = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def variables_of(spec):
-    """As the kubelet gives them: $$ is a $, and $(NAME) is an earlier variable."""
+    """The container's variables as the kubelet expands them: $$ is $, $(NAME) an earlier one."""
     found = {}
     for entry in spec["containers"][0]["env"]:
         if "valueFrom" in entry:
@@ -36,6 +36,8 @@ def variables_of(spec):
 
 
 class Pod:
+    """One pod's files and variables, ready to run its container's command."""
+
     def __init__(self, cluster, pod, host, folder):
         self._cluster, self._host, self._folder = cluster, host, folder
         self._spec, self._namespace = pod["spec"], pod["metadata"]["namespace"]
@@ -59,12 +61,12 @@ class Pod:
         self._script = self._write_script()
 
     def command(self, *words):
-        """The container's own, or another as under `kubectl exec`."""
+        """The command line that runs the container, or other words in it as `kubectl exec` does."""
         words = words or (str(ENTRYPOINT), *self.container["args"])
         return (*self._unshare, "sh", "-ec", self._script, "sh", *words)
 
     def mount_on_host(self, pid, source, target):
-        """While the pod runs, as the GPU Operator's driver container does."""
+        """Mount a folder while the pod runs, as the GPU Operator's driver container does."""
         (self._host / target).mkdir(parents=True)
         enter = [
             tools.require("nsenter"),
@@ -77,7 +79,7 @@ class Pod:
 
     def _write_script(self):
         host, root = self._host, self.root
-        steps = [("mount", "--bind", one, one) for one in (host, root)]
+        steps = [("mount", "--bind", folder, folder) for folder in (host, root)]
         steps.append(("mount", "--make-rshared", host))
 
         def bind(source, target, *, read_only=False, follows=False):
@@ -88,8 +90,9 @@ class Pod:
             if read_only:
                 steps.append(("mount", "-o", "remount,bind,ro", inside))
 
-        for path in (root / "dev", "/dev/null", "/dev/urandom"):
-            bind(path, "/dev" if path == root / "dev" else path)
+        bind(root / "dev", "/dev")
+        for path in ("/dev/null", "/dev/urandom"):
+            bind(path, path)
         bind(self._account, ACCOUNT, read_only=True)
         volumes = {volume["name"]: volume for volume in self._spec.get("volumes", [])}
         for mount in self.container.get("volumeMounts", []):
@@ -114,7 +117,8 @@ class Pod:
                 path.mkdir(parents=True, exist_ok=True)
             return path
         files = {}
-        for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
+        sources = volume["projected"]["sources"] if "projected" in volume else [volume]
+        for source in sources:
             for kind in source.keys() & {"secret", "configMap"}:
                 files |= self._files_of(kind, source[kind])
         return self._fill(volume["name"], files)

@@ -1,9 +1,9 @@
 # No image is published: docs/install.md shows how to build and push one.
 image:
   repository: gpuward
-  # Unset: the chart's appVersion.
+  # If empty, the chart's appVersion.
   tag: ""
-  # As in sha256:..., in place of the tag.
+  # A digest such as sha256:..., which is used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -13,31 +13,34 @@ imagePullSecrets: []
 #   compat: {dcgm: {enabled: true}, dcu: {enabled: true}}
 settings: {}
 
-# Any of the `mqtt` and `otlp` settings that name a file, from a Secret. For example:
+# Takes the file of any `mqtt` or `otlp` setting that names one from a Secret. For example:
 #   mqtt: {password_file: {name: broker, key: password}}
 #   otlp: {headers_file: {name: collector, key: headers}}
 secretFiles: {}
 
 # TLS and basic auth, in Prometheus's web configuration format.
 webConfig:
-  # Their keys all become files in /etc/gpuward/web: the configuration, and what it names.
+  # Secrets with the configuration and the files that it names. Each key becomes a file in
+  # /etc/gpuward/web.
   secretNames: []
+  # The key that holds the configuration.
   key: web-config.yaml
-  # false if the configuration has passwords but no certificate.
+  # Set to false if the configuration has passwords but no certificate.
   tls: true
-  # For one that demands a client certificate, which the kubelet's probes do not have.
+  # Set to true if it requires a client certificate, which the kubelet's probes do not have.
   tcpProbes: false
 
-# A dcgm-exporter counters CSV, which turns settings.compat.dcgm on. Give one or the other.
+# A dcgm-exporter counters CSV, which turns settings.compat.dcgm on. Give `csv` or `configMap`.
 dcgmCounters:
   # As in --set-file dcgmCounters.csv=counters.csv
   csv: ""
   configMap: {name: "", key: dcgm-metrics.csv}
 
 nodes:
-  # Run on every node. On one with no accelerator the agent writes nothing.
+  # Run on every node. On a node with no accelerator, the agent writes nothing.
   all: false
-  # Otherwise, on a node with any one of these. "*" is any value, and null drops a label.
+  # Otherwise, run on each node that has any one of these labels. "*" matches any value, and null
+  # removes a label from this list.
   anyLabel:
     nvidia.com/gpu.present: "true"
     feature.node.kubernetes.io/pci-10de.present: "true"
@@ -48,21 +51,22 @@ nodes:
     hygon.com/dcu: "true"
     feature.node.kubernetes.io/pci-0380_1d94.present: "true"
     feature.node.kubernetes.io/pci-0b40_1d94.present: "true"
-    # HAMi's.
+    # HAMi's labels.
     gpu: "on"
     hcu: "on"
     dcu: "on"
-    # The agent's own, so that it stays when dead devices take the other labels with them.
+    # The agent's own label, which keeps it on a node that loses the others when its devices die.
     gpuward.io/health: "*"
-  # Where the GPU Operator sets nvidia.com/gpu.deploy.client, leave while that is paused.
+  # Let the GPU Operator remove the agent during a driver upgrade or MIG change, on the nodes where
+  # it sets nvidia.com/gpu.deploy.client.
   gpuOperatorClient: false
-# And only on nodes with all of these.
+# A node must also have all of these labels.
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
 
-# For 8 devices with every output on: docs/install.md has the sums. The memory limit leaves room
+# Sized for 8 devices with every output on, as docs/install.md explains. The memory limit leaves room
 # for validation commands and `kubectl exec`. A CPU limit would only delay readings and taints.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
@@ -71,7 +75,7 @@ resources:
 host:
   stateDir: /var/lib/gpuward
   kubeletDir: /var/lib/kubelet
-  # The host's PID namespace, which tells whose a GPU process is.
+  # Share the host's PID namespace, so that the agent can tell which pod a GPU process belongs to.
   pid: true
 
 priorityClassName: system-node-critical
@@ -84,15 +88,15 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# Confines each agent to its own node. Needs Kubernetes 1.30.
+# Lets each agent change only its own Node. Needs Kubernetes 1.30.
 admissionPolicy:
   enabled: true
 
-# Reaches the agent on the caller's own node, for `gpuward validate --url`.
+# A Service that leads to the agent on the caller's own node, for `gpuward validate --url`.
 service:
   enabled: true
 
-# `auto`: where the cluster has the Prometheus Operator's CRD.
+# With `auto`, these two are made if the cluster has the Prometheus Operator's CRD.
 podMonitor:
   enabled: auto
   # Whatever your Prometheus selects on, as in {release: kube-prometheus-stack}.
@@ -106,25 +110,26 @@ prometheusRule:
   enabled: auto
   labels: {}
 
-# One ConfigMap each, for Grafana's sidecar.
+# One ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:
   enabled: true
-  # Unset: the release's.
+  # If empty, the release's namespace.
   namespace: ""
   labels: {grafana_dashboard: "1"}
   annotations: {}
 
 networkPolicy:
   enabled: false
-  # Peers that may reach the agent's ports. Empty: any.
+  # Peers that may reach the agent's ports. If empty, all may.
   from: []
-  # Egress rules, which must cover DNS, the API server and your sinks. Empty: no limit.
+  # Egress rules, which must cover DNS, the API server and any collector or broker.
+  # If empty, egress is not limited.
   egress: []
 
 # After an uninstall, a Job removes all that the agents wrote.
 cleanup:
   enabled: true
-  # And the `unvalidated` taint, which is yours, but which only an agent would have lifted.
+  # Also remove the `unvalidated` taint. You add it to new nodes, but only an agent would lift it.
   liftUnvalidated: true
-  # Beside those for gpuward's own taints and nvidia.com/gpu.
+  # More tolerations for the Job. It already has those for gpuward's taints and nvidia.com/gpu.
   tolerations: []

@@ -1,6 +1,6 @@
 {{- /*
 Finds the settings that the agent would refuse, by the rules in files/setting-rules.json, which
-`make docs` writes from the agent's own readers. Each template here prints one line for each fault
+`make docs` writes from the agent's own readers. Each template here prints one line for each mistake
 that it finds, and nothing otherwise. None prints a value, which may be a secret.
 */}}
 {{- define "gpuward.badSettings" -}}
@@ -12,28 +12,28 @@ that it finds, and nothing otherwise. None prints a value, which may be a secret
     {{- $value = get ($value | default dict) . }}
   {{- end }}
   {{- $text := toString $value }}
-  {{- $it := dict "name" (printf "settings.%s" $name) "value" $value "rule" $rule "durations" $rules.durations }}
+  {{- $checked := dict "name" (printf "settings.%s" $name) "value" $value "rule" $rule "durations" $rules.durations }}
   {{- if or (has $text (list "" "null")) (and (kindIs "map" $value) (empty $value)) }}
     {{- /* It is unset. */}}
   {{- else if and $rule.nested (kindIs "string" $value) (regexMatch `^\s*[\[{]` $text) }}
     {{- $parsed := printf "value:\n%s" (indent 2 $text) | fromYaml }}
     {{- if hasKey $parsed "value" }}
-      {{- include "gpuward.check" (set $it "value" $parsed.value) }}
+      {{- include "gpuward.check" (set $checked "value" $parsed.value) }}
     {{- else }}
-      {{- include "gpuward.wrong" (list $it "this is not YAML: check its commas, quotes and brackets") }}
+      {{- include "gpuward.wrong" (list $checked "this is not YAML: check its commas, quotes and brackets") }}
     {{- end }}
   {{- else }}
-    {{- include "gpuward.check" $it }}
+    {{- include "gpuward.check" $checked }}
   {{- end }}
 {{- end }}
 {{- end }}
 
-{{- /* Of (what is being checked, how to mend it). */}}
+{{- /* Prints one mistake. Takes the list (what is being checked, how to fix it). */}}
 {{- define "gpuward.wrong" -}}
 {{- printf "\n- %s: %s" (first .).name (last .) }}
 {{- end }}
 
-{{- /* This and all below take a dict of `name`, `value`, `rule` and `durations`. */}}
+{{- /* This template and all below it take a dict of `name`, `value`, `rule` and `durations`. */}}
 {{- define "gpuward.check" -}}
 {{- if has .rule.kind (list "overrides" "commands" "words") }}
   {{- include (printf "gpuward.check.%s" .rule.kind) . }}
@@ -50,7 +50,7 @@ that it finds, and nothing otherwise. None prints a value, which may be a secret
 {{- end }}
 
 {{- define "gpuward.check.text" -}}
-{{- range .rule.demands }}
+{{- range .rule.requirements }}
   {{- if not (regexMatch .pattern $.value) }}
     {{- include "gpuward.wrong" (list $ .fix) }}
   {{- end }}
@@ -90,8 +90,8 @@ that it finds, and nothing otherwise. None prints a value, which may be a secret
 {{- end }}
 
 {{- /*
-Python's regular expressions, with commas between. Go can judge only those that use nothing of
-Python's own. With `|` in front, one that compiles matches anything.
+Python's regular expressions, with commas between. Go can check only those that use nothing of
+Python's own. With `|` in front, any expression that compiles matches the empty text.
 */}}
 {{- define "gpuward.check.expressions" -}}
 {{- range splitList "," .value }}
@@ -105,17 +105,17 @@ Python's own. With `|` in front, one that compiles matches anything.
 {{- define "gpuward.check.commands" -}}
 {{- $rule := .rule }}
 {{- range $position, $command := ternary .value (list .value) (kindIs "slice" .value) }}
-  {{- $it := dict "name" (printf "%s[%d]" $.name $position) }}
+  {{- $checked := dict "name" (printf "%s[%d]" $.name $position) }}
   {{- if kindIs "slice" $command }}
     {{- $fits := not (empty $command) }}
     {{- range $command }}
       {{- if not (include "gpuward.isSingle" .) }}{{ $fits = false }}{{ end }}
     {{- end }}
-    {{- if not $fits }}{{ include "gpuward.wrong" (list $it $rule.fix) }}{{ end }}
+    {{- if not $fits }}{{ include "gpuward.wrong" (list $checked $rule.fix) }}{{ end }}
   {{- else if not (and (include "gpuward.isSingle" $command) (regexMatch $rule.line (toString $command))) }}
-    {{- include "gpuward.wrong" (list $it $rule.fix) }}
+    {{- include "gpuward.wrong" (list $checked $rule.fix) }}
   {{- else if regexMatch $rule.needsShell (toString $command) }}
-    {{- include "gpuward.wrong" (list $it $rule.shellFix) }}
+    {{- include "gpuward.wrong" (list $checked $rule.shellFix) }}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -130,30 +130,30 @@ Python's own. With `|` in front, one that compiles matches anything.
     {{- /* A bare value is the severity. */}}
     {{- range $field, $value := ternary $change (dict "" $change) (kindIs "map" $change) }}
       {{- $rule := get $.rule.fields ($field | default "severity") }}
-      {{- $it := dict "name" (printf "%s.%s" $name $field | trimSuffix ".") "value" $value "rule" $rule "durations" $.durations }}
+      {{- $checked := dict "name" (printf "%s.%s" $name $field | trimSuffix ".") "value" $value "rule" $rule "durations" $.durations }}
       {{- if $rule }}
-        {{- include "gpuward.check" $it }}
+        {{- include "gpuward.check" $checked }}
       {{- else }}
         {{- $fields := keys $.rule.fields | sortAlpha | join ", " }}
-        {{- include "gpuward.wrong" (list $it (printf "there is no such field; there are %s" $fields)) }}
+        {{- include "gpuward.wrong" (list $checked (printf "there is no such field; there are %s" $fields)) }}
       {{- end }}
     {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}
 
-{{- /* As for the agent, `79`, `Xid 79` and `XID_79` are all `xid-79`. */}}
+{{- /* As in the agent, `79`, `Xid 79` and `XID_79` are all `xid-79`. */}}
 {{- define "gpuward.check.fault" -}}
 {{- $reason := regexReplaceAll `[\s_:]+` (trim .value | lower) "-" }}
 {{- $reason = regexReplaceAll `xid(\d)` $reason "xid-${1}" }}
 {{- if not (or (has $reason .rule.faults) (regexMatch .rule.numbered $reason)) }}
-  {{- $alike := list }}
+  {{- $similar := list }}
   {{- range .rule.faults }}
-    {{- if hasPrefix (trunc 6 $reason) . }}{{ $alike = append $alike . }}{{ end }}
+    {{- if hasPrefix (trunc 6 $reason) . }}{{ $similar = append $similar . }}{{ end }}
   {{- end }}
   {{- $hint := "docs/faults.md lists them all" }}
-  {{- if and $alike (le (len $alike) 4) }}
-    {{- $hint = printf "did you mean %s?" (join " or " $alike) }}
+  {{- if and $similar (le (len $similar) 4) }}
+    {{- $hint = printf "did you mean %s?" (join " or " $similar) }}
   {{- end }}
   {{- include "gpuward.wrong" (list . (printf "there is no such fault; %s" $hint)) }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* Settings that are each valid, but stop the agent together. One line for each conflict. */}}
+{{- /* Finds settings that are each valid, but together stop the agent. Prints one line for each conflict. */}}
 {{- define "gpuward.conflicts" -}}
 {{- $settings := include "gpuward.settings" . | fromYaml }}
 {{- $ports := include "gpuward.ports" . | fromYaml }}
@@ -19,7 +19,7 @@
   {{- $_ := set $roles $key $other }}
 {{- end }}
 
-{{- /* What `extraEnv` gives an output may supply what seems to be missing here. */}}
+{{- /* An output that has variables in `extraEnv` is not checked: they may supply what seems missing. */}}
 {{- $variables := toJson .Values.extraEnv | upper }}
 {{- $mqtt := $settings.mqtt | default dict }}
 {{- if and $mqtt.url (not (contains "GPUWARD_MQTT__" $variables)) }}
@@ -38,7 +38,7 @@
 {{- end }}
 {{- end }}
 
-{{- /* Of (the output's name, its settings, its URL, the schemes that mean TLS). */}}
+{{- /* Takes the list (the output's name, its settings, its URL, the schemes that mean TLS). */}}
 {{- define "gpuward.tlsConflicts" -}}
 {{- $output := index . 1 }}
 {{- $isSecure := regexMatch (printf `(?i)^\s*(%s)://` (last .)) (index . 2) }}

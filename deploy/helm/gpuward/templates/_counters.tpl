@@ -1,5 +1,5 @@
 {{- /*
-Finds the rows of dcgmCounters.csv whose field or type is misspelt, one line for each. It judges only
+Finds the rows of dcgmCounters.csv whose field or type is misspelt, one line for each. It checks only
 rows in plain ASCII that start as DCGM's fields do: the agent also takes titles and other encodings.
 */}}
 {{- define "gpuward.badCounters" -}}

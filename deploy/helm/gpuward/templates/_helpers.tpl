@@ -2,7 +2,7 @@
 {{- ternary .Release.Name (printf "%s-gpuward" .Release.Name) (contains "gpuward" .Release.Name) | trunc 50 | trimSuffix "-" -}}
 {{- end }}
 
-{{- /* The budget's percentage is of the DaemonSets with this name label. */}}
+{{- /* quarantine.max_percent is a share of the nodes of all DaemonSets with this name label. */}}
 {{- define "gpuward.selector" -}}
 app.kubernetes.io/name: gpuward
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -14,7 +14,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{- /* Of (root, further labels). */}}
+{{- /* Our labels, and some more. Takes the list (root, the further labels). */}}
 {{- define "gpuward.labelsWith" -}}
 {{- merge (include "gpuward.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
 {{- end }}
@@ -26,7 +26,7 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 {{- end }}
 
-{{- /* Of (root, kind): not empty if that kind of the Prometheus Operator's is to be made. */}}
+{{- /* Takes the list (root, one of the Prometheus Operator's kinds). Not empty if the chart makes that kind. */}}
 {{- define "gpuward.makes" -}}
 {{- $root := first . }}
 {{- $enabled := (get $root.Values (untitle (last .))).enabled | toString }}
@@ -40,7 +40,7 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- if or ($served.Has "security.openshift.io/v1") ($served.Has "security.openshift.io/v1/SecurityContextConstraints") }}yes{{ end }}
 {{- end }}
 
-{{- /* A binding, then its role up to `rules`. With no `namespace`, both are cluster-wide. */}}
+{{- /* An RBAC binding, then the start of its role: the caller adds `rules`. With no `namespace`, both are cluster-wide. */}}
 {{- define "gpuward.grant" }}
 {{- $metadata := dict "name" .name "labels" (include "gpuward.labels" .root | fromYaml) }}
 {{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
@@ -59,7 +59,7 @@ kind: {{ $kind }}
 metadata: {{- toYaml $metadata | nindent 2 }}
 {{- end }}
 
-{{- /* Of (root, path). */}}
+{{- /* The name of the object that holds one of the chart's files. Takes the list (root, path). */}}
 {{- define "gpuward.nameOfFile" -}}
 {{- $stem := base (last .) | trimSuffix (ext (last .)) | trimPrefix "gpuward-" | lower }}
 {{- include "gpuward.name" (first .) }}-{{ regexReplaceAll "[^a-z0-9]+" $stem "-" }}

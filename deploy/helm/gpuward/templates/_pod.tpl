@@ -1,4 +1,4 @@
-{{- /* All of the agent's pod but where it runs. docs/security.md gives each privilege's reason. */}}
+{{- /* The agent's pod spec, except for the choice of nodes. docs/security.md gives each privilege's reason. */}}
 {{- define "gpuward.pod" -}}
 {{- $counters := .Values.dcgmCounters }}
 {{- $hasCounters := or $counters.csv $counters.configMap.name -}}
@@ -113,7 +113,7 @@ volumes:
 {{- if and .Values.webConfig.secretNames .Values.webConfig.tls }}https{{ else }}http{{ end }}
 {{- end }}
 
-{{- /* Of (root, path). The agent's own process answers, and never calls a driver. */}}
+{{- /* One probe. Takes the list (root, path). The agent's own process answers, and never calls a driver. */}}
 {{- define "gpuward.probe" -}}
 {{- if (first .).Values.webConfig.tcpProbes -}}
 tcpSocket: {port: metrics}

@@ -1,6 +1,8 @@
 {{- /*
-Of (root, what, API group, resources): a binding, then its policy up to the variables that all share.
-`node` is the Node of the pod that the token is bound to, and `things` the object before and after.
+A binding, then the start of its admission policy: the caller adds more variables, and `validations`.
+Takes the list (root, the name's ending, API group, resources).
+`node` is the Node of the pod that the token is bound to, and `versions` is the object before
+and after the request.
 */}}
 {{- define "gpuward.policy" }}
 {{- $root := first . }}
@@ -34,8 +36,8 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: things
-      expression: "[dyn(oldObject), dyn(object)].filter(thing, thing != null)"
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
 {{- end }}
 
 {{- define "gpuward.boundToken" -}}
@@ -44,7 +46,8 @@ spec:
   reason: Forbidden
 {{- end }}
 
-{{- /* Of an `unhealthy` taint. A drill, and a soft effect under DRA, use NoSchedule. */}}
+{{- /* The effects that an `unhealthy` taint may have. NoSchedule is always one: a drill uses it, and so does
+DRA in place of PreferNoSchedule. */}}
 {{- define "gpuward.effects" -}}
 {{- list "NoSchedule" (dig "quarantine" "effect" "NoSchedule" (include "gpuward.settings" . | fromYaml)) | uniq | toJson }}
 {{- end }}

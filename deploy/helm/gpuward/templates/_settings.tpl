@@ -1,4 +1,5 @@
-{{- /* The user's settings over those that fit the pod's mounts. As JSON: toYaml drops a last newline. */}}
+{{- /* The user's settings, merged over those that the pod's mounts need. It is JSON, because toYaml drops a
+value's last newline. */}}
 {{- define "gpuward.settings" -}}
 {{- $ours := include "gpuward.podSettings" . | fromYaml }}
 {{- range $section, $files := .Values.secretFiles }}
@@ -44,8 +45,9 @@ compat:
 {{- end }}
 
 {{- /*
-Of (name, value). Variables and not a file, so that `kubectl exec POD -- gpuward doctor` sees what
-the agent sees. The kubelet expands $(NAME) in them, unless the $ is doubled.
+Turns settings into `env` entries. Takes the list (name, value).
+They are variables and not a file, so that `kubectl exec POD -- gpuward doctor` sees what the agent
+sees. The kubelet expands $(NAME) in them, unless the $ is doubled.
 */}}
 {{- define "gpuward.variables" -}}
 {{- $name := first . }}

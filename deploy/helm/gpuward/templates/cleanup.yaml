@@ -1,6 +1,6 @@
 {{- /*
-Once the agents have lost their permissions, so that none can put a taint back. All of this exists
-only while an uninstall runs.
+The Job that removes what the agents wrote. It runs after they have lost their permissions, so that
+none can put a taint back. All of this exists only while an uninstall runs.
 */}}
 {{- if .Values.cleanup.enabled }}
 {{- $name := printf "%s-cleanup" (include "gpuward.name" .) }}
@@ -20,7 +20,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, delete]}
-  # To leave alone what another release looks after.
+  # These tell which Nodes belong to another release, and must be left alone.
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
@@ -53,7 +53,7 @@ spec:
       restartPolicy: Never
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/os: linux}
-      # Every node may have one of the taints that it is to remove, but it must not land on a dead one.
+      # Every node may have a taint that the Job is to remove. Other taints keep it off dead nodes.
       tolerations:
         {{- range list "gpuward.io/unhealthy" "gpuward.io/unvalidated" $keys.unhealthy $keys.unvalidated "nvidia.com/gpu" | uniq }}
         - {key: {{ quote . }}, operator: Exists}

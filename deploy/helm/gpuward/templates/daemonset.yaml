@@ -1,6 +1,7 @@
 {{- /*
-The GPU Operator waits only for pods that have its label in their nodeSelector, and never sets it
-on a DCU node. So the nodes that have it get a DaemonSet of their own.
+Before a driver upgrade, the GPU Operator waits only for pods that have its client label in their
+nodeSelector. It never sets that label on a DCU node. So with nodes.gpuOperatorClient there are two
+DaemonSets: one for the nodes that have the label, and one for the rest.
 */}}
 {{- $client := "nvidia.com/gpu.deploy.client" }}
 {{- $nodes := .Values.nodes }}

@@ -3,15 +3,15 @@
 {{- fail (printf "the admission policy needs Kubernetes 1.30, and this is %s: set admissionPolicy.enabled=false to do without (docs/security.md says what that allows)" .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- include "gpuward.policy" (list . "node" "" (list "nodes" "nodes/status")) }}
-    # Parts of the Node, each before and after, and the keys in them that may differ.
+    # Parts of the Node, each before and after the request. `ours` has the keys in them that may change.
     - name: parts
       expression: >-
         {
-          'metadata': variables.things.map(n, dyn(n.metadata)),
-          'labels': variables.things.map(n, dyn(n.metadata.?labels.orValue({}))),
-          'annotations': variables.things.map(n, dyn(n.metadata.?annotations.orValue({}))),
-          'spec': variables.things.map(n, dyn(n.?spec.orValue({}))),
-          'status': variables.things.map(n, dyn(n.?status.orValue({})))
+          'metadata': variables.versions.map(n, dyn(n.metadata)),
+          'labels': variables.versions.map(n, dyn(n.metadata.?labels.orValue({}))),
+          'annotations': variables.versions.map(n, dyn(n.metadata.?annotations.orValue({}))),
+          'spec': variables.versions.map(n, dyn(n.?spec.orValue({}))),
+          'status': variables.versions.map(n, dyn(n.?status.orValue({})))
         }
     - name: ours
       expression: >-
@@ -62,7 +62,7 @@
     - expression: size(variables.touched) == 0
       messageExpression: "'an agent may change only its own keys in the ' + variables.touched[0] + ' of its Node'"
       reason: Forbidden
-    # Otherwise it could list another's key, and lift that taint with its next write.
+    # Otherwise an agent could list the key of someone else's taint, and lift that taint with its next write.
     - expression: variables.listedKeys[1].all(entry, entry in variables.ourKeys)
       message: an agent may list only the taint keys that its settings give it
       reason: Forbidden

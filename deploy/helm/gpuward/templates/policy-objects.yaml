@@ -4,7 +4,7 @@
     {{- include "gpuward.boundToken" . | nindent 4 }}
     # By name and not by uid: an agent frees the slot of a deleted Node that had its name.
     - expression: >-
-        variables.things.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node
+        variables.versions.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node
           && lease.metadata.?labels[?'gpuward.io/budget'].hasValue()
         )
       message: an agent may take and give back only its own budget slot
@@ -25,14 +25,14 @@
   validations:
     {{- include "gpuward.boundToken" . | nindent 4 }}
     - expression: >-
-        variables.things.all(rule, rule.spec.?deviceSelector.?pool.orValue('') == variables.node
+        variables.versions.all(rule, rule.spec.?deviceSelector.?pool.orValue('') == variables.node
           && rule.spec.deviceSelector.?device.orValue('') != ''
         )
       message: an agent may taint only single devices in its own pool
       reason: Forbidden
-    # One that it deletes may have any key, since the setting may have changed.
+    # A rule that the agent deletes may have any taint key, since the setting may have changed.
     - expression: >-
-        variables.things.all(rule, rule.metadata.name.startsWith('gpuward-')
+        variables.versions.all(rule, rule.metadata.name.startsWith('gpuward-')
           && rule.metadata.?labels[?'gpuward.io/node'].hasValue()
         ) && (object == null || 'unhealthy=' + object.spec.taint.key in {{ include "gpuward.keyEntries" . }})
       message: an agent may make and delete only its own DeviceTaintRules
@@ -47,7 +47,7 @@
   validations:
     {{- include "gpuward.boundToken" . | nindent 4 }}
     - expression: >-
-        variables.things.all(event, event.involvedObject.?kind.orValue('') == 'Node'
+        variables.versions.all(event, event.involvedObject.?kind.orValue('') == 'Node'
           && event.involvedObject.?name.orValue('') == variables.node
           && event.?source.?component.orValue('') == 'gpuward'
         )

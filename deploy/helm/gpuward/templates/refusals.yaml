@@ -1,11 +1,11 @@
-{{- /* Makes no object. It stops Helm, before anything changes, from doing what would hurt the fleet. */}}
+{{- /* Makes no object. It stops an install or upgrade that would harm the fleet, before anything changes. */}}
 {{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) (include "gpuward.badCounters" .) }}
 {{- fail (printf "the agents would not start with these settings:%s" .) }}
 {{- end }}
 
 {{- /*
-Two releases would put two agents on a node, and count two budgets. One that already has its
-DaemonSet is let through, so that either of two can still be upgraded. With no cluster to ask, as
+Two releases would put two agents on a node, and count two budgets. A release that already has its
+DaemonSet is allowed, so that two existing ones can still be upgraded. With no cluster to ask, as
 under `helm template`, `lookup` finds nothing.
 */}}
 {{- $isHere := false }}
