@@ -19,7 +19,7 @@ from gpuward.util.reload import Reloaded
 
 if TYPE_CHECKING:
     from gpuward.outputs.dcgm.counters import Counter
-    from gpuward.outputs.dcgm.series import DcgmSeries
+    from gpuward.outputs.dcgm.exporter import DcgmSeries
 
 OK = Response(b"ok\n")
 
@@ -40,9 +40,9 @@ class HttpOutput(Output):
 
             self._web_config = Reloaded(file, read_rules, lambda rules: rules.files)
         if settings.compat.dcgm.enabled:
-            from gpuward.outputs.dcgm import series
+            from gpuward.outputs.dcgm import exporter
 
-            self._dcgm = series.DcgmSeries(settings, counters)
+            self._dcgm = exporter.DcgmSeries(settings, counters)
         self._gate = Gate(self._web_config.value if self._web_config else Rules())
 
     def listen(self) -> str:

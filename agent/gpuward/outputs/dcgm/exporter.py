@@ -12,7 +12,7 @@ from gpuward.model.readings import Periods
 from gpuward.outputs.dcgm.counters import Counter, read_counters
 from gpuward.outputs.dcgm.history import Spans
 from gpuward.outputs.dcgm.labels import read_jobs
-from gpuward.outputs.dcgm.view import DcgmView
+from gpuward.outputs.dcgm.renderer import DcgmView
 from gpuward.outputs.view import NodeView
 from gpuward.util import clock
 from gpuward.util.reload import POLL_SECONDS, Reloaded
