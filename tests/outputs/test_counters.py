@@ -1,3 +1,5 @@
+"""Reading dcgm-exporter's counters file, and `gpuward compat check`."""
+
 import json
 
 import pytest
@@ -44,7 +46,23 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("row", "meaning"),
+    [
+        ('DCGM_FI_DEV_FB_USED,gauge,"Used, in ""MiB"""', 'Used, in "MiB"'),
+        ('DCGM_FI_DEV_FB_USED, gauge, "Used, in ""MiB"""', 'Used, in "MiB"'),
+        ("DCGM_FI_DEV_FB_USED;gauge;Used; or taken, in MiB", "Used; or taken, in MiB"),
+        ("DCGM_FI_DEV_FB_USED gauge Used, in MiB", "Used, in MiB"),
+        ("DCGM_FI_DEV_FB_USED,, gauge;\tUsed", "Used"),
+        ("'DCGM_FI_DEV_FB_USED', 'gauge', Used", "Used"),
+    ],
+)
+def test_a_row_may_be_csv_or_typed_by_hand(row, meaning):
+    (counter,) = parse_counters(row, "")
+    assert counter.metric == ("DCGM_FI_DEV_FB_USED", "gauge", meaning)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
     [
         ("#\nDCGM_FI_DEV_GPU_TMP, gauge, Its type", "line 2: .* mean DCGM_FI_DEV_GPU_TEMP"),
         ("dev_fb_used, gauge", "line 1: .* mean DCGM_FI_DEV_FB_USED"),
@@ -55,8 +73,8 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, content):
         ("# nothing\nDCGM_FI_DRIVER_VERSION, label", "lists no metric"),
     ],
 )
-def test_a_bad_row_is_named(text, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_bad_row_is_named(text, message):
+    with pytest.raises(InputError, match=message):
         parse_counters(text, "list.csv")
 
 
@@ -66,15 +84,15 @@ def test_the_stock_lists_load_and_the_default_is_ours():
 
     folder = outside_data("dcgm-exporter")
     assert rows(read_counters(folder / "default-counters.csv")) == rows(read_counters(None))
-    assert all(one.is_served for one in read_counters(folder / "1.x-compatibility-metrics.csv"))
+    assert all(row.is_served for row in read_counters(folder / "1.x-compatibility-metrics.csv"))
     everything = (folder / "default-counters.csv").read_text().replace("# DCGM_", "DCGM_")
     counters = parse_counters(everything, "")
     assert len(counters) > 55
-    assert [one.metric.name for one in counters if not one.is_served] == []
+    assert [row.metric.name for row in counters if not row.is_served] == []
 
 
 def test_the_default_list_needs_no_extra_reading():
-    assert [one.metric.name for one in read_counters(None) if one.field.extras] == []
+    assert [row.metric.name for row in read_counters(None) if row.field.extras] == []
 
 
 def test_no_field_is_both_served_and_unserved():

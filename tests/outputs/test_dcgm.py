@@ -1,3 +1,5 @@
+"""dcgm-exporter's series and flags, from a running agent."""
+
 import json
 import re
 import subprocess
@@ -197,6 +199,7 @@ def test_a_silent_gpu_keeps_only_its_static_labels(node, start_agent, listing):
     page = agent.until(lambda page: page.value(XID) and page.values("confidential_compute_mode"))
     ((before, _),) = page.select(XID)
     assert (before[total], before[mode], before.pop(USED)) == ("81559", "1", "64000")
+    agent.let_pass(cycles=2)  # Labels are remembered in a cycle, and not by a scrape.
     driver.devices[0].fault = Fault.LOST
     page = agent.until(lambda page: not page.values(TEMP))
     assert page.select(XID) == [(before, 31)]
@@ -286,7 +289,7 @@ def test_extras_are_read_only_while_the_list_needs_them(node, start_agent, listi
     (gpu,) = driver.devices
     agent = start_agent(ON, listing(TEMP))
     page = agent.until(lambda page: page.values(TEMP))
-    assert [one.name for one in EXTRA_READINGS if page.values(one.name)] == []
+    assert [metric.name for metric in EXTRA_READINGS if page.values(metric.name)] == []
     labels = {
         "DCGM_FI_CUDA_DRIVER_VERSION": "12080",
         "DCGM_FI_NVML_VERSION": "12.570.148.08",
@@ -411,7 +414,7 @@ def test_flags_alone_start_it_in_the_old_namespace(node, tmp_path, kubelet_says)
     (port,) = tools.free_ports(1)
     flags = [f"-address=127.0.0.1:{port}", "-c", "200", "-o", "-k", "--no-hostname"]
     flags += ["--pod-resources-kubelet-socket", held.partition("=")[2]]
-    flags += [word for one in node.assignments()[:-2] for word in ("--set", one)]
+    flags += [word for setting in node.assignments()[:-2] for word in ("--set", setting)]
     process = subprocess.Popen([*DROP_IN, *flags])
     try:
         eventually(lambda: tools.is_listening(port))
@@ -425,7 +428,7 @@ def test_flags_alone_start_it_in_the_old_namespace(node, tmp_path, kubelet_says)
 
 
 @pytest.mark.parametrize(
-    ("flags", "complaint"),
+    ("flags", "error"),
     [
         ("-d x:1", "--devices: bad value 'x:1'"),
         ("-f /absent.csv", "cannot read the counters file /absent.csv"),
@@ -434,9 +437,9 @@ def test_flags_alone_start_it_in_the_old_namespace(node, tmp_path, kubelet_says)
         ("-c", "requires an argument"),
     ],
 )
-def test_wrong_flags_are_refused(flags, complaint):
+def test_wrong_flags_are_refused(flags, error):
     result = gpuward("compat", "dcgm-exporter", "-a", "127.0.0.1:0", *flags.split())
-    assert (result.returncode, complaint in result.stderr) == (2, True), result.stderr
+    assert (result.returncode, error in result.stderr) == (2, True), result.stderr
 
 
 def test_diff_compares_two_live_exporters(node, start_agent, listing, tmp_path):
@@ -453,8 +456,8 @@ def test_diff_compares_two_live_exporters(node, start_agent, listing, tmp_path):
     urls = [f"127.0.0.1:{agent.port}/metrics" for agent in (old, new)]
     result = gpuward("compat", "diff", *urls, "--json")
     found = {
-        (one["metric"], one["kind"]): one["detail"]
-        for one in json.loads(result.stdout)["differences"]
+        (entry["metric"], entry["kind"]): entry["detail"]
+        for entry in json.loads(result.stdout)["differences"]
     }
     assert result.returncode == 1
     assert found[TEMP, "value"] == "{gpu=1} was 61, is 90"

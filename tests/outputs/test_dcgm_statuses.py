@@ -26,8 +26,8 @@ def fault(reason, severity=Severity.FAILED, subject=KEY, **more):
     return Fault(subject=subject, reason=reason, severity=severity, **texts, **fixed, **more)
 
 
-def watches(sample, *faults, is_vetted=True):
-    found = health_status(sample, faults, is_vetted=is_vetted)
+def watches(sample, *faults, is_checked=True):
+    found = health_status(sample, faults, is_checked=is_checked)
     return {
         labels["health_watch"]: (labels["health_error_code"].removeprefix("DCGM_FR_"), value)
         for labels, value in found
@@ -38,16 +38,16 @@ PASSING = dict.fromkeys(WATCHES, ("OK", 0))
 
 
 @pytest.mark.parametrize(
-    ("status", "is_vetted"),
+    ("status", "is_checked"),
     [
         (SampleStatus.ANSWERING, False),
         (SampleStatus.UNWATCHED, False),
         (SampleStatus.STALLED, True),
     ],
 )
-def test_a_gpu_that_is_unknown_passes_no_watch(status, is_vetted):
-    assert watches(gpu(status=status), is_vetted=is_vetted) == {}
-    assert watches(gpu(status=status), fault("xid-79", drill=True), is_vetted=is_vetted) == {}
+def test_a_gpu_that_is_unknown_passes_no_watch(status, is_checked):
+    assert watches(gpu(status=status), is_checked=is_checked) == {}
+    assert watches(gpu(status=status), fault("xid-79", drill=True), is_checked=is_checked) == {}
 
 
 def test_a_gpu_that_is_lost_shows_its_fault_and_passes_nothing():
@@ -81,7 +81,7 @@ def test_a_drill_and_the_faults_of_others_do_not_show(other):
 
 
 def test_a_series_has_dcgms_severity_and_category():
-    ((labels, _),) = health_status(gpu(), [fault("nvlink-down")], is_vetted=False)
+    ((labels, _),) = health_status(gpu(), [fault("nvlink-down")], is_checked=False)
     assert labels == {
         "health_watch": "NVLINK",
         "health_error_code": "DCGM_FR_NVLINK_DOWN",
@@ -95,7 +95,7 @@ def test_the_table_names_only_faults_and_watches_that_exist():
     assert {watch for watch, _ in BY_REASON.values()} <= set(WATCHES)
 
 
-def test_a_peers_status_stands_while_both_answer_and_it_is_fresh():
+def test_a_peers_status_is_shown_while_both_answer_and_it_is_fresh():
     first = gpu(peers=Peers({1: 4, 2: 0, 3: 6}, until=100))
     gpus = [first, gpu(1), gpu(2, SampleStatus.STALLED), gpu(3)]
     assert p2p_status(first, gpus, now=99) == [

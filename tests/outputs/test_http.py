@@ -1,13 +1,18 @@
+"""The HTTP server: who may read, and the limits on its clients."""
+
 import base64
 import contextlib
 import http.client
+import inspect
 import socket
 import ssl
 
 import bcrypt
 import pytest
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from gpuward.outputs.http.connections import LARGEST_REQUEST, MOST_CONNECTIONS
+from gpuward.outputs.http import Request
+from gpuward.outputs.http.connections import LARGEST_REQUEST, MOST_CONNECTIONS, _Connection
 from tests.support.agent import descriptor_count, gpuward
 from tests.support.certificates import certificates
 from tests.support.tools import eventually, free_ports
@@ -72,7 +77,7 @@ def test_a_client_certificate_can_be_required(start_agent, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error"),
     [
         (None, "cannot read the web configuration"),
         ("basic_auth_user: {}", "line 1: basic_auth_user is not supported"),
@@ -82,14 +87,14 @@ def test_a_client_certificate_can_be_required(start_agent, tmp_path):
         (TLS + "  client_allowed_sans: [a]", "line 4: client_allowed_sans is not supported"),
     ],
 )
-def test_a_web_configuration_is_honoured_or_refused(tmp_path, text, complaint):
+def test_a_web_configuration_is_honoured_or_refused(tmp_path, text, error):
     certificates(tmp_path)
     if text:
         (tmp_path / "web.yml").write_text(text)
     result = gpuward(
         "compat", "dcgm-exporter", "-a", "127.0.0.1:0", "--web-config-file", tmp_path / "web.yml"
     )
-    assert (result.returncode, complaint in result.stderr) == (2, True), result.stderr
+    assert (result.returncode, error in result.stderr) == (2, True), result.stderr
 
 
 def read_to_the_end(link):
@@ -115,6 +120,41 @@ def test_slow_idle_and_many_clients_starve_nothing(node, start_agent):
         eventually(lambda: descriptor_count(agent.process.pid) <= before + 2, "their time to end")
         for link in links:
             read_to_the_end(link)
+
+
+def test_idle_clients_make_room_for_a_newcomer(start_agent):
+    """uvicorn's own limit would answer the newcomer with 503."""
+    port = start_agent().port
+    with contextlib.ExitStack() as stack:
+        links = []
+        for _ in range(MOST_CONNECTIONS + 1):
+            link = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+            links.append(stack.enter_context(contextlib.closing(link)))
+            link.request("GET", "/healthz")
+            assert link.getresponse().read() == b"ok\n"
+        assert links[0].sock.recv(1) == b""
+        links[1].request("GET", "/healthz")
+        assert links[1].getresponse().status == 200
+
+
+def test_the_internals_of_uvicorn_that_we_extend_have_not_changed():
+    parameters = list(inspect.signature(HttpToolsProtocol).parameters)
+    assert parameters[:3] == ["config", "server_state", "app_state"]
+    for method in ("data_received", "on_response_complete"):
+        ours, theirs = getattr(_Connection, method), getattr(HttpToolsProtocol, method)
+        assert [*inspect.signature(ours).parameters] == [*inspect.signature(theirs).parameters]
+    source = inspect.getsource(HttpToolsProtocol)
+    for used in ("self.pipeline", "self.transport", "on_response=self.on_response_complete"):
+        assert used in source
+    for added in ("socket", "since", "is_idle", "drop", "_was_served", "_unanswered_bytes"):
+        assert f"self.{added}" not in source
+
+
+def test_only_loopback_addresses_are_local():
+    local = ["127.0.0.1", "127.8.0.1", "::1", "::ffff:127.0.0.1"]
+    remote = ["192.0.2.127", "::ffff:192.0.2.1", "2001:db8::1", "fe80::1%eth0"]
+    assert [host for host in local + remote if Request([], b"", (host, 1)).is_local] == local
+    assert not Request([], b"", None).is_local
 
 
 def test_oversized_and_malformed_requests_are_refused(start_agent):

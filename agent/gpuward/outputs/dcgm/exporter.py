@@ -1,4 +1,4 @@
-"""Keeps dcgm-exporter's series in step with the cycles, the counters file and the job files."""
+"""Runs the stand-in for dcgm-exporter: follows its files, and feeds its renderer in every cycle."""
 
 import asyncio
 import math
@@ -12,53 +12,61 @@ from gpuward.model.readings import Periods
 from gpuward.outputs.dcgm.counters import Counter, read_counters
 from gpuward.outputs.dcgm.history import Spans
 from gpuward.outputs.dcgm.labels import read_jobs
-from gpuward.outputs.dcgm.renderer import DcgmView
+from gpuward.outputs.dcgm.renderer import DcgmRenderer
 from gpuward.outputs.view import NodeView
 from gpuward.util import clock
 from gpuward.util.reload import POLL_SECONDS, Reloaded
+from gpuward.util.service import Service
 
 
-class DcgmSeries:
-    """The part of /metrics that `compat.dcgm` asks for."""
+class DcgmExporter(Service):
+    """The part of /metrics that `compat.dcgm` turns on. It keeps a `DcgmRenderer` up to date."""
 
     def __init__(self, settings: Settings, counters: list[Counter] | None) -> None:
-        """`counters` stand in for the default list."""
-        self._node, self._options = settings.node, settings.compat.dcgm
+        """`counters` replace the default list. A counters file in the settings wins over both."""
+        self._options = options = settings.compat.dcgm
         self._interval = settings.sampling.interval
-        path = self._options.counters
-        self._file = Reloaded(path, read_counters) if path else None
-        self._counters = self._file.value if self._file else counters or read_counters(None)
+        self._file: Reloaded[list[Counter]] | None = None
+        if options.counters:
+            self._file = Reloaded(options.counters, read_counters)
+            counters = self._file.value
+        spans = Spans(options.xid_window, options.clock_events_window, _link_span(self._interval))
+        self._renderer = DcgmRenderer(
+            settings.node, counters or read_counters(None), options, spans
+        )
 
     def problems(self) -> Iterable[Problem]:
         return self._file.problems() if self._file else ()
 
-    def attach(self, view: NodeView) -> DcgmView:
-        interval, options = self._interval, self._options
-        cycles_between_link_readings = math.ceil(Periods.at(interval).slow / interval - 1e-6)
-        # Half a cycle short, so that jitter never makes it skip a reading.
-        link_span = (cycles_between_link_readings - 0.5) * interval
-        spans = Spans(options.xid_window, options.clock_events_window, link_span)
-        series = DcgmView(self._node, view, self._counters, options, spans)
-        view.read_also(series.extras)
-        return series
+    def request_readings(self, view: NodeView) -> None:
+        """Has the sampler take the extra readings that the list needs."""
+        view.read_also(self._renderer.extras)
 
-    async def keep_current(self, series: DcgmView, view: NodeView) -> None:
-        def use_edited(counters: list[Counter]) -> None:
-            series.use(counters)
-            view.read_also(series.extras)
+    def render(self, view: NodeView) -> bytes:
+        return self._renderer.render(view)
+
+    async def run(self, view: NodeView) -> None:
+        def use_edited_list(counters: list[Counter]) -> None:
+            self._renderer.use(counters)
+            self.request_readings(view)
 
         async with asyncio.TaskGroup() as tasks:
             if self._file:
-                tasks.create_task(self._file.run(use_edited))
+                tasks.create_task(self._file.run(use_edited_list))
             if folder := self._options.hpc_job_mapping_dir:
-                tasks.create_task(_follow_jobs(series, folder))
+                tasks.create_task(self._follow_jobs(folder))
             while True:
                 if view.state.is_ready:
-                    series.observe(time.monotonic())
+                    self._renderer.observe(view, time.monotonic())
                 await clock.next_cycle(self._interval)
 
+    async def _follow_jobs(self, folder: Path) -> None:
+        while True:
+            self._renderer.jobs = await asyncio.to_thread(read_jobs, folder)
+            await asyncio.sleep(POLL_SECONDS)
 
-async def _follow_jobs(series: DcgmView, folder: Path) -> None:
-    while True:
-        series.jobs = await asyncio.to_thread(read_jobs, folder)
-        await asyncio.sleep(POLL_SECONDS)
+
+def _link_span(interval: float) -> float:
+    """The time between two readings of the NVLink counters, less half a cycle for jitter."""
+    cycles = math.ceil(Periods.at(interval).slow / interval - 1e-6)
+    return (cycles - 0.5) * interval

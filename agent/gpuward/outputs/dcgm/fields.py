@@ -1,4 +1,4 @@
-"""The DCGM fields that we serve: their names through the versions, and DCGM's units."""
+"""The DCGM fields that we serve: each one's names, and how it is computed in DCGM's units."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,44 +12,49 @@ from gpuward.model.readings import PEERS, VERSIONS, Sample
 PREFIX = "DCGM_FI_"
 MIB, MHZ = 2**20, 10**6
 LINKS = range(18)
-# DCGM numbers these two otherwise than NVML: prohibited, and one process.
+# NVML's number and DCGM's, for the two modes where they differ: prohibited, and one process.
 COMPUTE_MODES: dict[float, float] = {2: 1, 3: 2}
 FABRIC_COMPLETED, FABRIC_FAILED = 3, 4
 
 # By link and direction, in DCGM's MB/s.
 LinkRates = dict[tuple[int, str], float]
+# A `Device.key`, and the id of one of its GPU instances or None for the whole GPU.
+EntityKey = tuple[str, int | None]
 
 
 class Entity(NamedTuple):
-    """A GPU, or the GPU instance at position `part` of it."""
+    """What DCGM gives a value for: a whole GPU, or one of its MIG GPU instances."""
 
     sample: Sample
-    part: int | None
-    gpu_count: int
+    part: int | None  # The instance's position in `Device.gpu_instances`.
+    gpu_count: int  # Of the whole node.
     link_rates: LinkRates
+
+    @property
+    def key(self) -> EntityKey:
+        device = self.sample.device
+        return device.key, None if self.part is None else device.gpu_instances[self.part]
 
 
 Reader = Callable[[Entity], float | str]
 
 
-class Field(NamedTuple):
-    """The first name is the best known. With no `read`, it has several series, made by the view.
+class DcgmField(NamedTuple):
+    """One DCGM field that gpuward can serve."""
 
-    `extras` are what the sampler reads only while a list has this field.
-    """
-
-    names: tuple[str, ...]
-    read: Reader | None
-    extras: tuple[str, ...] = ()
+    names: tuple[str, ...]  # Its names in DCGM's releases, with the best known first.
+    read: Reader | None  # None for a field with several series, which the renderer makes.
+    extras: tuple[str, ...] = ()  # What the sampler reads only while a list has this field.
 
     @property
     def needs_gpm(self) -> bool:
         return self.names[0].startswith(f"{PREFIX}PROF_")
 
 
-def _field(names: str, read: Reader | None = None, *extras: str) -> Field:
+def _field(names: str, read: Reader | None = None, *extras: str) -> DcgmField:
+    """`names` are separated by spaces, and may leave out PREFIX."""
     full = (name if name.lower().startswith("dcgm_") else PREFIX + name for name in names.split())
-    return Field(tuple(full), read, extras)
+    return DcgmField(tuple(full), read, extras)
 
 
 def _plain(metric: str, *labels: str | int) -> Callable[[Entity], float]:
@@ -57,23 +62,24 @@ def _plain(metric: str, *labels: str | int) -> Callable[[Entity], float]:
     return lambda entity: entity.sample.values[position]
 
 
-def _whole(factor: float, metric: str, *labels: str) -> Reader:
-    """Back in the whole units that the driver gave."""
+def _rounded(factor: float, metric: str, *labels: str) -> Reader:
+    """A reading times `factor`, rounded: that restores the whole number that the driver gave."""
     read = _plain(metric, *labels)
     return lambda entity: (read(entity) * factor + 0.5) // 1
 
 
-def _own_or_instances(entity: Entity, name: str) -> float:
-    part = entity.part
-    return entity.sample.values[slot(name) if part is None else slot(f"mig_{name}", part)]
+def _of_gpu_or_instance(entity: Entity, name: str) -> float:
+    if entity.part is None:
+        return entity.sample.values[slot(name)]
+    return entity.sample.values[slot(f"mig_{name}", entity.part)]
 
 
 def _memory(entity: Entity, kind: str) -> float:
-    return _own_or_instances(entity, f"memory_{kind}_bytes")
+    return _of_gpu_or_instance(entity, f"memory_{kind}_bytes")
 
 
 def _usable(entity: Entity) -> float:
-    """A driver that does not tell what is reserved counts it as used."""
+    """Memory that is not reserved. A driver that does not report that part counts it as used."""
     reserved = _memory(entity, "reserved")
     return _memory(entity, "total") - (0 if isnan(reserved) else reserved)
 
@@ -87,7 +93,10 @@ def _activity(unit: str) -> Reader:
 
 
 def _pcie(way: str) -> Reader:
-    """Only GPM's rate, which alone is also summed. The older 20 ms sample is another thing."""
+    """The rate that GPM measures, and never the 20 ms sample that older GPUs give instead.
+
+    Only GPM has a running total as well, so that tells the two apart.
+    """
     rate, total = _plain("pcie_throughput_bytes_per_second", way), _plain("pcie_bytes_total", way)
     return lambda entity: nan if isnan(total(entity)) else rate(entity) // 1
 
@@ -112,18 +121,18 @@ def _all_links_rate(*ways: str) -> Reader:
     return read
 
 
-def _extra(names: str, metric: str, *labels: str, floored_to: float | None = None) -> Field:
+def _extra(names: str, metric: str, *labels: str, floored_to: float | None = None) -> DcgmField:
     """A field that is one of the extra readings, in whole units of `floored_to` if given."""
     read = _plain(metric, *labels)
     return _field(names, (lambda e: read(e) // floored_to) if floored_to else read, metric)
 
 
-def _bar1(names: str, kind: str, unit: int) -> Field:
+def _bar1(names: str, kind: str, unit: int) -> DcgmField:
     name = f"bar1_{kind}_bytes"
-    return _field(names, lambda e: _own_or_instances(e, name) // unit, name, f"mig_{name}")
+    return _field(names, lambda e: _of_gpu_or_instance(e, name) // unit, name, f"mig_{name}")
 
 
-def _version(names: str, attribute: str) -> Field:
+def _version(names: str, attribute: str) -> DcgmField:
     def read(entity: Entity) -> float | str:
         return getattr(entity.sample.device.versions, attribute) or nan
 
@@ -144,7 +153,7 @@ def _compute_mode(entity: Entity) -> float:
 
 
 def _fabric_manager_status(entity: Entity) -> float:
-    """NVML's state, but for a registration that has completed with an error."""
+    """NVML's state, except that DCGM has its own value for a registration that failed."""
     state, status = (entity.sample.values[slot(name)] for name in ("fabric_state", "fabric_status"))
     if state < FABRIC_COMPLETED:
         return state
@@ -153,7 +162,7 @@ def _fabric_manager_status(entity: Entity) -> float:
     return FABRIC_FAILED if status else FABRIC_COMPLETED
 
 
-def _bit_error_rate(names: str, kind: str) -> Field:
+def _bit_error_rate(names: str, kind: str) -> DcgmField:
     packed = _plain("nvlink_device_ber_code", kind)
 
     def read(entity: Entity) -> float:
@@ -171,7 +180,7 @@ def _licence(entity: Entity) -> float:
 
 
 def _throttled(reason: str) -> Reader:
-    return _whole(1e9, "throttle_seconds_total", reason)
+    return _rounded(1e9, "throttle_seconds_total", reason)
 
 
 def _limit(sensor: str, limit: str) -> Reader:
@@ -188,7 +197,7 @@ P2P_STATUS = _field("DCGM_EXP_P2P_STATUS", None, PEERS)
 # dcgm-exporter gives these for each whole GPU, whichever GPUs and instances are selected.
 OF_EVERY_GPU = (HEALTH_STATUS, P2P_STATUS)
 UTILIZATION = _field("DEV_GPU_UTIL DEV_GPU_UTIL_RATIO dcgm_gpu_utilization",
-                     _whole(100, "utilization_ratio"))
+                     _rounded(100, "utilization_ratio"))
 MEMORY_USED = _field("DEV_FB_USED dcgm_fb_used", lambda e: _memory(e, "used") // MIB)
 
 _IDENTITY = {
@@ -258,7 +267,11 @@ _WAYS = {"TX": "transmit", "RX": "receive"}
 
 
 def _about_device(attribute: str) -> Reader:
-    return lambda e: nan if (value := getattr(e.sample.device, attribute)) is None else value
+    def read(entity: Entity) -> float | str:
+        value: float | str | None = getattr(entity.sample.device, attribute)
+        return nan if value is None else value
+
+    return read
 
 
 FIELDS = (
@@ -281,10 +294,10 @@ FIELDS = (
     _field("DEV_INFOROM_CONFIG_VALID DEV_INFOROM_VALID",
            lambda e: 1 - e.sample.values[slot("inforom_corrupt")]),
 
-    _field("DEV_SM_CLOCK dcgm_sm_clock", _whole(1e-6, "clock_hertz", "sm")),
-    _field("DEV_MEM_CLOCK dcgm_memory_clock", _whole(1e-6, "clock_hertz", "memory")),
-    _field("DEV_MAX_SM_CLOCK", _whole(1e-6, "clock_max_hertz", "sm")),
-    _field("DEV_MAX_MEM_CLOCK", _whole(1e-6, "clock_max_hertz", "memory")),
+    _field("DEV_SM_CLOCK dcgm_sm_clock", _rounded(1e-6, "clock_hertz", "sm")),
+    _field("DEV_MEM_CLOCK dcgm_memory_clock", _rounded(1e-6, "clock_hertz", "memory")),
+    _field("DEV_MAX_SM_CLOCK", _rounded(1e-6, "clock_max_hertz", "sm")),
+    _field("DEV_MAX_MEM_CLOCK", _rounded(1e-6, "clock_max_hertz", "memory")),
     *(_field(f"DEV_{clock.upper()}{highest.upper()}_CLOCK_HERTZ",
              _plain(f"clock{highest}_hertz", clock))
       for clock in ("sm", "memory") for highest in ("", "_max")),
@@ -306,7 +319,7 @@ FIELDS = (
     _field("DEV_SHUTDOWN_TEMP DEV_GPU_TEMP_SHUTDOWN_CELSIUS", _limit("gpu", "shutdown")),
     _field("DEV_GPU_MAX_OP_TEMP DEV_GPU_MAX_OP_TEMP_CELSIUS", _limit("gpu", "max_operating")),
     _field("DEV_MEM_MAX_OP_TEMP DEV_MEMORY_MAX_OP_TEMP_CELSIUS", _limit("memory", "max_operating")),
-    _field("DEV_FAN_SPEED", _whole(100, "fan_speed_ratio")),
+    _field("DEV_FAN_SPEED", _rounded(100, "fan_speed_ratio")),
     _field("DEV_FAN_SPEED_RATIO", _plain("fan_speed_ratio")),
 
     _field("DEV_POWER_USAGE DEV_BOARD_POWER_WATTS dcgm_power_usage", _plain("power_watts")),
@@ -319,12 +332,15 @@ FIELDS = (
              f"power_limit_{which.lower()}_watts", floored_to=1)
       for which in ("MIN", "MAX", "DEFAULT")),
     _field("DEV_TOTAL_ENERGY_CONSUMPTION dcgm_total_energy_consumption",
-           _whole(1000, "energy_joules_total")),
+           _rounded(1000, "energy_joules_total")),
     _field("DEV_GPU_ENERGY_JOULES_TOTAL", _plain("energy_joules_total")),
 
-    _field("DEV_MEM_COPY_UTIL dcgm_mem_copy_utilization", _whole(100, "memory_utilization_ratio")),
-    _field("DEV_ENC_UTIL dcgm_enc_utilization", _whole(100, "video_utilization_ratio", "encoder")),
-    _field("DEV_DEC_UTIL dcgm_dec_utilization", _whole(100, "video_utilization_ratio", "decoder")),
+    _field("DEV_MEM_COPY_UTIL dcgm_mem_copy_utilization",
+           _rounded(100, "memory_utilization_ratio")),
+    _field("DEV_ENC_UTIL dcgm_enc_utilization",
+           _rounded(100, "video_utilization_ratio", "encoder")),
+    _field("DEV_DEC_UTIL dcgm_dec_utilization",
+           _rounded(100, "video_utilization_ratio", "decoder")),
     *(_field(names, _activity(unit)) for names, unit in _ACTIVITIES.items()),
 
     _field("DEV_FB_TOTAL", lambda e: _memory(e, "total") // MIB),
@@ -371,7 +387,8 @@ FIELDS = (
     *(_field(f"PROF_PCIE_{name}_BYTES dcgm_fi_prof_pcie_{name.lower()}_bytes", _pcie(way))
       for name, way in _WAYS.items()),
 
-    *(_field(f"PROF_NVLINK_{name}_BYTES", _whole(1, "nvlink_throughput_bytes_per_second", way))
+    *(_field(f"PROF_NVLINK_{name}_BYTES",
+             _rounded(1, "nvlink_throughput_bytes_per_second", way))
       for name, way in _WAYS.items()),
     _field("DEV_NVLINK_BANDWIDTH_TOTAL DEV_NVLINK_THROUGHPUT_TOTAL dcgm_nvlink_bandwidth_total",
            _all_links_rate(*DIRECTIONS)),
@@ -410,7 +427,8 @@ FIELDS = (
 # fmt: on
 BY_NAME = {name: field for field in FIELDS for name in field.names}
 
-# Readings that only the model or an admin decides. As labels, they outlast a GPU's silence.
+# Fields that only the GPU's model or an admin decides. When they are used as labels, they keep
+# their last value while the GPU does not answer.
 _STATIC_NAMES = """
     FB_TOTAL FB_RESERVED BAR1_TOTAL BAR1_CAPACITY_BYTES MAX_SM_CLOCK MAX_MEM_CLOCK
     MAX_VIDEO_CLOCK SM_MAX_CLOCK_HERTZ MEMORY_MAX_CLOCK_HERTZ VIDEO_MAX_CLOCK_HERTZ APP_SM_CLOCK
@@ -424,6 +442,6 @@ STATIC = frozenset(BY_NAME[f"{PREFIX}DEV_{name}"] for name in _STATIC_NAMES.spli
 
 @cache
 def other_names() -> frozenset[str]:
-    """DCGM's other fields, in which `#` stands for any number."""
+    """The names of the DCGM fields that we do not serve. In them, `#` stands for any number."""
     lines = files(__package__).joinpath("other_fields.txt").read_text().splitlines()
     return frozenset(_field(" ".join(line for line in lines if not line.startswith("#"))).names)

@@ -17,16 +17,18 @@ DCGM_MEGABYTE = 1024 * 1000
 
 
 class Spans(NamedTuple):
-    """In seconds. A look at the links that is `links` after another finds newer counters."""
+    """The lengths of time over which fields are computed, in seconds."""
 
     xids: float
     clock_events: float
-    links: float
+    links: float  # After this long, the NVLink counters have been read again.
 
 
 class _Window:
+    """Counts, by name, of what happened in the last `seconds`."""
+
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+        self.seconds = seconds
         self._entries: deque[tuple[float, Counter[str]]] = deque()
         self._total: Counter[str] = Counter()
 
@@ -37,42 +39,45 @@ class _Window:
         self.total(now)
 
     def total(self, now: float) -> Counter[str]:
-        while self._entries and self._entries[0][0] < now - self._seconds:
+        while self._entries and self._entries[0][0] < now - self.seconds:
             self._total -= self._entries.popleft()[1]
         return self._total
 
 
 class GpuHistory:
-    """`xids` are those of this boot, by code. The ones before the first look have no known time."""
+    """The recent past of one GPU or GPU instance."""
 
     def __init__(self, spans: Spans, xids: Counter[str]) -> None:
-        self._link_span, self._xids = spans.links, xids
+        """`xids` are this boot's counts so far. Their times are unknown, so no window has them."""
+        self._link_span = spans.links
+        self._xids = xids
         self.recent_xids = _Window(spans.xids)
         self.recent_clock_events = _Window(spans.clock_events)
-        self.clock_onsets: Counter[str] = Counter()
+        self.clock_onsets: Counter[str] = Counter()  # How often each clock event has begun.
         self.link_rates: LinkRates = {}
-        self._active: Counter[str] = Counter()
+        self._active_events: Counter[str] = Counter()
         self._read_at: float | None = None
+        # When the links' byte counters were last read, and what they were.
         self._traffic: tuple[float, dict[tuple[int, str], float]] | None = None
 
-    def see(self, sample: Sample, xids: Counter[str], now: float) -> None:
+    def record(self, sample: Sample, xids: Counter[str], now: float) -> None:
         self.recent_xids.add(xids - self._xids, now)
         self._xids = xids
         if not sample.up or sample.read_at is None:
             self.link_rates, self._traffic = {}, None
         elif sample.read_at != self._read_at:
             self._read_at = sample.read_at
-            self._see_clocks(throttle_mask(sample), now)
-            self._see_links(sample, sample.read_at)
+            self._record_clocks(throttle_mask(sample), now)
+            self._record_links(sample, sample.read_at)
 
-    def _see_clocks(self, mask: float, now: float) -> None:
+    def _record_clocks(self, mask: float, now: float) -> None:
         if not isnan(mask):
             active = Counter(name for bit, name in enumerate(CLOCK_EVENTS) if int(mask) >> bit & 1)
             self.recent_clock_events.add(active, now)
-            self.clock_onsets += active - self._active
-            self._active = active
+            self.clock_onsets += active - self._active_events
+            self._active_events = active
 
-    def _see_links(self, sample: Sample, at: float) -> None:
+    def _record_links(self, sample: Sample, at: float) -> None:
         then, before = self._traffic or (at, {})
         if before and at - then < self._link_span:
             return

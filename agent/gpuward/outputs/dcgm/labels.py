@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
 
+from gpuward.config.outputs import DcgmCompat
 from gpuward.model.devices import Device
 from gpuward.model.readings import Sample
 from gpuward.model.workloads import Holding
@@ -20,49 +20,39 @@ RESERVED = re.compile(
     r"|err_code|err_msg|xid|clock_event|window_size_in_ms|peer_gpu|link_status"
     r"|health_watch|health_error_(code|severity|category)"
 )
+# In `--devices`, the instances of GPU g are numbered from g times this.
 INSTANCES_PER_GPU = 7
 LARGEST_JOB_FILE = 64 * 1024
 
 
-class Options(Protocol):
-    @property
-    def devices(self) -> str: ...
-    @property
-    def hostname_label(self) -> str: ...
-    @property
-    def replace_blanks(self) -> bool: ...
-    @property
-    def old_namespace(self) -> bool: ...
-    @property
-    def pod_uid(self) -> bool: ...
-    @property
-    def pod_labels(self) -> bool: ...
-    @property
-    def pod_label_allowlist(self) -> list[str] | None: ...
-    @property
-    def virtual_gpus(self) -> bool: ...
-
-
 def _selects(selection: str, kind: str, number: int) -> bool:
+    """`selection` is as in `g:0,2-3+i`. The kind `g` means GPUs, and `i` instances."""
     for part in selection.split("+"):
         letter, _, numbers = part.partition(":")
         ranges = [[int(end) for end in span.split("-")] for span in numbers.split(",") if span]
-        if letter == kind and (not ranges or any(r[0] <= number <= r[-1] for r in ranges)):
+        if letter == kind and (not ranges or any(ends[0] <= number <= ends[-1] for ends in ranges)):
             return True
     return False
 
 
 def parts_shown(device: Device, selection: str) -> list[int | None]:
-    """None for the GPU itself, and the positions of its instances."""
-    positions: list[int | None] = list(range(len(device.gpu_instances)))
-    if selection == "f":
-        return positions or [None]
+    """The positions of the instances that `--devices` selects, and None for the GPU itself."""
+    positions = range(len(device.gpu_instances))
+    if selection == "f":  # "Flexible": the instances, or the GPU if it has none.
+        return [*positions] if positions else [None]
+    shown: list[int | None] = []
+    if _selects(selection, "g", device.index):
+        shown.append(None)
     first = device.index * INSTANCES_PER_GPU
-    chosen = [n for n in positions if n is not None and _selects(selection, "i", first + n)]
-    return [*([None] if _selects(selection, "g", device.index) else []), *chosen]
+    shown.extend(position for position in positions if _selects(selection, "i", first + position))
+    return shown
 
 
-def of_entity(sample: Sample, instance: int | None, node: str, options: Options) -> Labels:
+def of_host(node: str, options: DcgmCompat) -> Labels:
+    return dict.fromkeys(HOSTNAMES.get(options.hostname_label, ()), node)
+
+
+def of_entity(sample: Sample, instance: int | None, node: str, options: DcgmCompat) -> Labels:
     device = sample.device
     labels = {
         "gpu": str(device.index),
@@ -78,24 +68,26 @@ def of_entity(sample: Sample, instance: int | None, node: str, options: Options)
                 "GPU_I_PROFILE": re.sub(r"^\d+c\.", "", mig.profile),
                 "GPU_I_ID": str(instance),
             }
-    return labels | dict.fromkeys(HOSTNAMES.get(options.hostname_label, ()), node)
+    return labels | of_host(node, options)
 
 
-def of_holder(holding: Holding, device: Device, options: Options) -> Labels:
-    who = holding.workload
+def of_holder(holding: Holding, device: Device, options: DcgmCompat) -> Labels:
+    workload = holding.workload
     names = (
         ("pod_name", "pod_namespace", "container_name")
         if options.old_namespace
         else ("pod", "namespace", "container")
     )
-    labels = dict(zip(names, (who.pod, who.namespace, who.container), strict=True))
+    labels = dict(zip(names, (workload.pod, workload.namespace, workload.container), strict=True))
     if options.pod_uid and holding.pod_uid:
         labels["pod_uid"] = holding.pod_uid
     if options.virtual_gpus and (replica := re.search(r"(?:::|/vgpu)(\d+)$", holding.id)):
         labels["vgpu"] = replica[1]
     if holding.claim:
         labels |= _of_claim(holding, device)
-    return labels | dict(_of_pod(holding.pod_labels, options)) if options.pod_labels else labels
+    if options.pod_labels:
+        labels.update(_of_pod(holding.pod_labels, options))
+    return labels
 
 
 def _of_claim(holding: Holding, device: Device) -> Labels:
@@ -112,8 +104,10 @@ def _of_claim(holding: Holding, device: Device) -> Labels:
     return labels
 
 
-def _of_pod(labels: Labels, options: Options) -> Iterator[tuple[str, str]]:
-    allowed, taken = options.pod_label_allowlist, set()
+def _of_pod(labels: Labels, options: DcgmCompat) -> Iterator[tuple[str, str]]:
+    """The pod's own labels, under names that are valid and clash with no other."""
+    allowed = options.pod_label_allowlist
+    taken = set()
     for key, value in sorted(labels.items()):
         if not allowed or any(re.search(pattern, key) for pattern in allowed):
             name = re.sub(r"[^A-Za-z0-9_]", "_", key)
@@ -124,7 +118,7 @@ def _of_pod(labels: Labels, options: Options) -> Iterator[tuple[str, str]]:
 
 
 def read_jobs(folder: Path) -> dict[str, list[str]]:
-    """A file named `GPU` or `GPU.INSTANCE` has a job on each line. Blocks."""
+    """The HPC jobs in each file, whose name is `GPU` or `GPU.INSTANCE`. This call blocks."""
     jobs = {}
     for file in folder.glob("[0-9]*"):
         try:

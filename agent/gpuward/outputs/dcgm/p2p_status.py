@@ -1,4 +1,4 @@
-"""NVML's peer-to-peer statuses, in dcgm-exporter's words."""
+"""DCGM_EXP_P2P_STATUS: NVML's peer-to-peer statuses, in dcgm-exporter's words."""
 
 from gpuward.model.readings import Sample
 

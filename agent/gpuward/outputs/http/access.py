@@ -1,4 +1,4 @@
-"""Who may read: TLS and basic auth."""
+"""Decides who may read from the HTTP ports, by TLS and basic auth."""
 
 import asyncio
 import base64
@@ -10,35 +10,41 @@ from typing import NamedTuple
 
 from gpuward.util.errors import InputError
 
-MOST_REMEMBERED = 100
-MOST_WAITING = 16
+MOST_REMEMBERED = 100  # Good logins.
+MOST_WAITING = 16  # Logins in the queue for bcrypt. Any more are refused.
 LONGEST_PASSWORD = 72  # bcrypt reads no further.
 
 
-class Rules(NamedTuple):
-    """`users` maps each name to its bcrypt hash. `files` are those that `tls` was made from."""
+class AccessRules(NamedTuple):
+    """The contents of a web configuration file. The defaults let everybody in."""
 
     tls: ssl.SSLContext | None = None
-    users: Mapping[bytes, bytes] = MappingProxyType({})
-    headers: tuple[tuple[bytes, bytes], ...] = ()
-    files: tuple[Path, ...] = ()
+    users: Mapping[bytes, bytes] = MappingProxyType({})  # Each name's bcrypt hash.
+    headers: tuple[tuple[bytes, bytes], ...] = ()  # They are added to every response.
+    files: tuple[Path, ...] = ()  # The files that `tls` was made from.
 
 
-class Gate:
-    def __init__(self, rules: Rules) -> None:
-        self.rules, self.tls = rules, rules.tls
+class AccessControl:
+    """The rules in force, which can be replaced while the server runs."""
+
+    def __init__(self, rules: AccessRules) -> None:
+        self.rules = rules
+        self.tls = rules.tls  # Every connection starts with this context, and then gets the newest.
         self._admitted: set[bytes] = set()
-        self._turn, self._waiting = asyncio.Lock(), 0
+        self._checking = asyncio.Lock()
+        self._waiting = 0
         if self.tls:
             self.tls.sni_callback = self._use_newest_certificate
 
-    def renew(self, rules: Rules) -> None:
-        if _shape(rules.tls) != _shape(self.tls):
+    def renew(self, rules: AccessRules) -> None:
+        if _tls_mode(rules.tls) != _tls_mode(self.tls):
             raise InputError("turning TLS or client certificates on or off takes a restart")
-        self.rules, self._admitted = rules, set()
+        self.rules = rules
+        self._admitted = set()
 
     async def admits(self, authorization: bytes) -> bool:
         """bcrypt is slow on purpose: one check runs at a time, and a good login is remembered."""
+        # Taken now, so that a login that old rules admit is not remembered under new ones.
         admitted, users = self._admitted, self.rules.users
         if authorization in admitted:
             return True
@@ -46,7 +52,7 @@ class Gate:
             return False
         self._waiting += 1
         try:
-            async with self._turn:
+            async with self._checking:
                 if not await asyncio.to_thread(_matches, authorization, users):
                     return False
         finally:
@@ -55,13 +61,15 @@ class Gate:
             admitted.add(authorization)
         return True
 
-    def _use_newest_certificate(self, link: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+    def _use_newest_certificate(
+        self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object
+    ) -> None:
         if self.rules.tls:
-            link.context = self.rules.tls
+            connection.context = self.rules.tls
 
 
-def _shape(tls: ssl.SSLContext | None) -> object:
-    """What a connection takes from the first context, before it can be given a newer one."""
+def _tls_mode(tls: ssl.SSLContext | None) -> object:
+    """Whether TLS and client certificates are on. A newer context cannot change either."""
     return tls and tls.verify_mode
 
 
@@ -73,7 +81,7 @@ def _matches(authorization: bytes, users: Mapping[bytes, bytes]) -> bool:
         name, _, password = base64.b64decode(encoded).partition(b":")
         # An unknown name takes as long as a known one.
         hashed = users.get(name) or next(iter(users.values()))
-        fits = bcrypt.checkpw(password[:LONGEST_PASSWORD], hashed)
+        is_right = bcrypt.checkpw(password[:LONGEST_PASSWORD], hashed)
     except ValueError:
         return False
-    return fits and name in users and scheme.lower() == b"basic"
+    return is_right and name in users and scheme.lower() == b"basic"

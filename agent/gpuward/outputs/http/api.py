@@ -17,14 +17,14 @@ NO_SUCH_RECORDING = {"error": "give ?event=ID, from `recordings` in /api/v1/even
 def answer(
     view: NodeView, path: str, query: str, *, is_local: bool
 ) -> NodeStatus | EventList | Recording | None:
-    """None if there is no such thing."""
+    """The answer of one route, or None if the route or the recording does not exist."""
     parameters = {name: values[0] for name, values in parse_qs(query).items()}
     if path == STATUS:
         return view.status(with_trends="trends" in parameters)
     if path == EVENTS:
         return view.events(parameters.get("after", ""))
     if path == RECORDING and (recording := view.recording(parameters.get("event", ""))):
-        # The kernel's log is for root, and the HTTP port is open to the cluster.
+        # Only root may read the kernel's log, and the HTTP port is open to the whole cluster.
         return recording if is_local else replace(recording, kernel_lines=None)
     return None
 

@@ -10,7 +10,7 @@ from gpuward.config import Settings
 from gpuward.health.node_state import NodeState
 from gpuward.model.problems import Problem
 from gpuward.outputs.http import Request, Response, Route, api, page
-from gpuward.outputs.http.access import Gate, Rules
+from gpuward.outputs.http.access import AccessControl, AccessRules
 from gpuward.outputs.http.server import HttpServer, listen
 from gpuward.outputs.output import Output
 from gpuward.outputs.prometheus.route import MetricsRoute
@@ -19,7 +19,7 @@ from gpuward.util.reload import Reloaded
 
 if TYPE_CHECKING:
     from gpuward.outputs.dcgm.counters import Counter
-    from gpuward.outputs.dcgm.exporter import DcgmSeries
+    from gpuward.outputs.dcgm.exporter import DcgmExporter
 
 OK = Response(b"ok\n")
 
@@ -28,10 +28,10 @@ class HttpOutput(Output):
     """The one output that is always on. Call `listen` before `run`."""
 
     def __init__(self, settings: Settings, counters: "list[Counter] | None" = None) -> None:
-        """`counters` stand in for dcgm-exporter's default list."""
+        """`counters` replace dcgm-exporter's default list."""
         self._settings = settings
-        self._web_config: Reloaded[Rules] | None = None
-        self._dcgm: DcgmSeries | None = None
+        self._web_config: Reloaded[AccessRules] | None = None
+        self._dcgm: DcgmExporter | None = None
         self._metrics: MetricsRoute | None = None
         self._listener: socket.socket | None = None
         self._dcu_listener: socket.socket | None = None
@@ -42,11 +42,11 @@ class HttpOutput(Output):
         if settings.compat.dcgm.enabled:
             from gpuward.outputs.dcgm import exporter
 
-            self._dcgm = exporter.DcgmSeries(settings, counters)
-        self._gate = Gate(self._web_config.value if self._web_config else Rules())
+            self._dcgm = exporter.DcgmExporter(settings, counters)
+        self._access = AccessControl(self._web_config.value if self._web_config else AccessRules())
 
     def listen(self) -> str:
-        """Takes the ports, and returns the main one's URL."""
+        """Opens the ports, and returns the main one's URL."""
         settings = self._settings
         self._listener = listen(*settings.http.listen, "http.listen")
         if settings.compat.dcu.enabled:
@@ -56,7 +56,8 @@ class HttpOutput(Output):
             host = "localhost"
         elif ":" in host:
             host = f"[{host}]"
-        return f"{'https' if self._gate.tls else 'http'}://{host}:{port}"
+        scheme = "https" if self._access.tls else "http"
+        return f"{scheme}://{host}:{port}"
 
     def problems(self) -> Iterator[Problem]:
         for part in (self._web_config, self._dcgm):
@@ -70,8 +71,11 @@ class HttpOutput(Output):
     async def run(self, view: NodeView) -> None:
         assert self._listener is not None
         node, dcu = self._settings.node, self._settings.compat.dcu
-        dcgm = self._dcgm.attach(view) if self._dcgm else None
-        self._metrics = MetricsRoute(node, view, dcgm.render if dcgm else None)
+        render_dcgm = None
+        if self._dcgm:
+            self._dcgm.request_readings(view)
+            render_dcgm = partial(self._dcgm.render, view)
+        self._metrics = MetricsRoute(node, view, render_dcgm)
         routes: dict[str, Route] = {
             "/metrics": self._metrics,
             "/healthz": lambda _: OK,
@@ -81,16 +85,16 @@ class HttpOutput(Output):
             **page.ROUTES,
         }
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(HttpServer(self._listener, routes, self._gate).run())
+            tasks.create_task(HttpServer(self._listener, routes, self._access).run())
             if self._web_config:
-                tasks.create_task(self._web_config.run(self._gate.renew))
-            if self._dcgm and dcgm:
-                tasks.create_task(self._dcgm.keep_current(dcgm, view))
+                tasks.create_task(self._web_config.run(self._access.renew))
+            if self._dcgm:
+                tasks.create_task(self._dcgm.run(view))
             if self._dcu_listener:
                 from gpuward.outputs.dcu import DcuRoute
 
                 routes = {"/metrics": DcuRoute(node, view, dcu.names)}
-                tasks.create_task(HttpServer(self._dcu_listener, routes, self._gate).run())
+                tasks.create_task(HttpServer(self._dcu_listener, routes, self._access).run())
 
 
 def _readiness(view: NodeView, _request: Request) -> Response:

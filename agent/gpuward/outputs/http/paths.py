@@ -1,3 +1,5 @@
-"""The JSON routes' paths, apart so that a client need not import the monitor."""
+"""The JSON routes' paths. They are apart so that the tool need not import the server."""
 
-STATUS, EVENTS, RECORDING = "/api/v1/status", "/api/v1/events", "/api/v1/recording"
+STATUS = "/api/v1/status"
+EVENTS = "/api/v1/events"
+RECORDING = "/api/v1/recording"

@@ -1,4 +1,7 @@
-"""The web configuration file of Prometheus's exporters. What cannot be honoured is refused."""
+"""Reads the web configuration file that Prometheus's exporters share.
+
+A key that we cannot honour is an error, so that no protection is silently lost.
+"""
 
 import re
 import ssl
@@ -8,7 +11,7 @@ from typing import TypeVar
 
 from gpuward.config import yaml_text
 from gpuward.config.yaml_text import Located
-from gpuward.outputs.http.access import Rules
+from gpuward.outputs.http.access import AccessRules
 from gpuward.util.errors import InputError
 from gpuward.util.text import read_text
 from gpuward.util.tls import TlsFiles
@@ -26,11 +29,12 @@ CLIENT_AUTH = {
     "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
-# The two oldest are accepted as a floor, and never spoken.
+# TLS 1.0 and 1.1 may be named, but the server never goes below 1.2.
 VERSIONS = {
     **dict.fromkeys(("TLS10", "TLS11", "TLS12"), ssl.TLSVersion.TLSv1_2),
     "TLS13": ssl.TLSVersion.TLSv1_3,
 }
+# OpenSSL's name for each of Go's.
 CIPHERS = {
     f"TLS_ECDHE_{signer}_WITH_{theirs}": f"ECDHE-{signer}-{ours}"
     for signer in ("RSA", "ECDSA")
@@ -45,26 +49,27 @@ CIPHERS = {
 BCRYPT = re.compile(r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
 
 
-def read_rules(file: Path) -> Rules:
+def read_rules(file: Path) -> AccessRules:
     return _Reader(file).read()
 
 
 class _Reader:
-    """Its errors quote no value, since one may be a password."""
+    """The reader of one file. Its errors quote no value, since that may be a password."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
 
-    def read(self) -> Rules:
+    def read(self) -> AccessRules:
         root = yaml_text.parse(read_text(self._file, "the web configuration"), str(self._file))
         top = self._section(root, ("tls_server_config", "http_server_config", "basic_auth_users"))
         tls = self._section(top.get("tls_server_config"), TLS_KEYS)
         server = self._section(top.get("http_server_config"), ("http2", "headers"))
-        users, headers = {}, []
+        users = {}
         for name, hashed in self._section(top.get("basic_auth_users")).items():
             if not BCRYPT.fullmatch(self._text(hashed)):
                 raise self._error(hashed, "write a bcrypt hash, as `htpasswd -nB USER` prints")
             users[name.encode()] = self._text(hashed).encode()
+        headers = []
         for name, value in self._section(server.get("headers")).items():
             if not re.fullmatch(r"[\w-]+", name, re.ASCII):
                 raise self._error(value, "that is not a header's name")
@@ -73,7 +78,7 @@ class _Reader:
             *(self._file.parent / self._text(tls[key]) if key in tls else None for key in FILE_KEYS)
         )
         context = self._context(top["tls_server_config"], tls, files) if tls else None
-        return Rules(context, users, tuple(headers), tuple(filter(None, files)))
+        return AccessRules(context, users, tuple(headers), tuple(filter(None, files)))
 
     def _context(
         self, section: Located, given: dict[str, Located], files: TlsFiles
@@ -95,6 +100,7 @@ class _Reader:
         return files.load_into(context)
 
     def _section(self, node: Located | None, keys: Collection[str] = ()) -> dict[str, Located]:
+        """The entries of a mapping. If `keys` are given, no others are allowed."""
         if node is None or node.value is None:
             return {}
         if not isinstance(node.value, dict):

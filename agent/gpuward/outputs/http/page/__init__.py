@@ -1,8 +1,10 @@
 """The page at `/`. The browser draws it from /api/v1/status, so the agent only hands out files."""
 
+import json
 from functools import partial
 from pathlib import Path
 
+from gpuward.model.vendors import Vendor
 from gpuward.outputs.http import Request, Response, Route
 
 _POLICY = (
@@ -15,9 +17,12 @@ _HEADERS = (
 )
 
 
-def _serve(name: str, kind: str, _request: Request) -> Response:
+def _serve(name: str, media_type: str, _request: Request) -> Response:
     body = Path(__file__).with_name(name).read_bytes()
-    return Response(body, f"{kind}; charset=utf-8", headers=_HEADERS)
+    # The status names only a device's vendor, and the page also needs to say "GPU" or "DCU".
+    nouns = {vendor.value: vendor.spec.noun for vendor in Vendor}
+    body = body.replace(b"$DEVICE_NOUNS", json.dumps(nouns).encode())
+    return Response(body, f"{media_type}; charset=utf-8", headers=_HEADERS)
 
 
 ROUTES: dict[str, Route] = {

@@ -1,8 +1,11 @@
+// Draws the node's page from /api/v1/status and /api/v1/events.
 // Pods, processes and logs choose much of this text, so it only ever goes into text nodes.
 
-const REFRESH_MS = 2000, PATIENCE_MS = 5000, TREND_SECONDS = 60, LAST_EVENTS = 8;
+const REFRESH_MS = 2000, TIMEOUT_MS = 5000, TREND_SECONDS = 60, LAST_EVENTS = 8;
+// What each vendor's devices are called, such as "GPU". The agent writes it into index.html.
+const NOUNS = JSON.parse(document.getElementById("device-nouns").textContent);
 const GIB = 2 ** 30;
-// Relative, for a proxy's sake, and without the login that fetch would refuse.
+// URLs are relative, so that a proxy may add a prefix. This drops a `user:password@`, which fetch refuses.
 const BASE = location.origin + location.pathname;
 
 const outOf = (value, limit, unit) => `${Math.round(value)}${limit ? ` / ${Math.round(limit)}` : ""} ${unit}`;
@@ -31,15 +34,15 @@ function show(id, ...children) {
 
 const badge = (state) => html("span", { class: `badge ${state}` }, state);
 const banner = (state, text) => html("section", { class: state }, html("p", {}, text));
-// A missing card's index may have gone to another.
-const nameOf = (device) => `${device.vendor === "nvidia" ? "GPU" : "DCU"} ${device.gpu < 0 ? `(${device.pci})` : device.gpu}`;
-const pods = (workloads) => [...new Set(workloads.map((one) => `${one.namespace}/${one.pod}`))].join(", ");
+// A missing card's index may have gone to another card, so it goes by its PCI address.
+const nameOf = (device) => `${NOUNS[device.vendor] ?? "Device"} ${device.gpu < 0 ? `(${device.pci})` : device.gpu}`;
+const pods = (workloads) => [...new Set(workloads.map(({ namespace, pod }) => `${namespace}/${pod}`))].join(", ");
 const clock = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
 const facts = (rows) =>
   html("dl", {}, ...rows.filter(([, value]) => value).map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
 
-// The line breaks where readings are missing.
+// Draws [age, value] points. The line breaks where readings are missing.
 function chart(points, top, title) {
   const gaps = points.slice(1).map(([age], at) => points[at][0] - age);
   const longestGap = Math.max(3, 2.5 * Math.min(...gaps)), runs = [];
@@ -54,9 +57,14 @@ function chart(points, top, title) {
   return svg("svg", about, svg("path", { class: "area", d: area }), svg("path", { d: line }));
 }
 
+function describeParts(device) {
+  if (device.mig_devices.length) return `${device.mig_devices.length} MIG devices`;
+  if (device.vdcus.length) return `${device.vdcus.length} vDCUs`;
+  return "";
+}
+
 function deviceRow(device) {
-  const parts = device.mig_devices.length ? `${device.mig_devices.length} MIG devices`
-    : device.vdcus.length ? `${device.vdcus.length} vDCUs` : "";
+  const parts = describeParts(device);
   const cells = COLUMNS.map(({ title, reading, limit, top, text }) => {
     const value = device.readings[reading], most = device.readings[limit];
     return html("td", {}, value === undefined ? "–" : text(value, most), chart(device.trends[reading] ?? [], top ?? most, title));
@@ -68,27 +76,37 @@ function deviceRow(device) {
     html("td", {}, pods(device.workloads) || (!parts && "–"), parts && html("small", {}, parts)));
 }
 
+// Names what a fault is on.
+function placeOf({ subject, component }, devices) {
+  if (component) return `${component.kind} ${component.id}`;
+  const device = devices.find((candidate) => candidate.subject === subject);
+  if (device) return nameOf(device);
+  return subject === "node" ? "the node" : subject;
+}
+
 function incidentCard(incident, devices) {
-  const deviceOf = ({ subject }) => devices.find((one) => one.subject === subject);
-  const where = (one) => (deviceOf(one) ? nameOf(deviceOf(one)) : one.subject === "node" ? "the node" : one.subject);
-  const { faults, drill } = incident, device = deviceOf(incident);
-  const cause = faults.find((one) => one.subject === incident.subject && one.reason === incident.reason);
+  const { faults, drill, subject } = incident;
+  const where = (fault) => placeOf(fault, devices);
+  const device = devices.find((candidate) => candidate.subject === subject);
+  const component = faults.find((fault) => fault.subject === subject)?.component;
+  const cause = faults.find((fault) => fault.subject === subject && fault.reason === incident.reason);
   const serial = incident.serial || device?.serial;
   const failures = device?.record?.failures > 1 && `has failed ${device.record.failures} times`;
   const card = [device?.pci, serial && `serial ${serial}`, incident.uuid, failures].filter(Boolean).join(", ");
-  const symptoms = faults.filter((one) => one !== cause);
-  const rows = [...new Set(symptoms.map((one) => one.reason))].map((reason) => {
-    const alike = symptoms.filter((one) => one.reason === reason);
+  const symptoms = faults.filter((fault) => fault !== cause);
+  const rows = [...new Set(symptoms.map((fault) => fault.reason))].map((reason) => {
+    const alike = symptoms.filter((fault) => fault.reason === reason);
     return html("li", {}, `${reason} on ${alike.map(where).join(", ")}: ${alike[0].summary}`);
   });
   return html("section", { class: incident.severity },
-    html("h2", {}, badge(incident.severity), ` ${incident.reason}${drill ? " (a drill)" : ""} on ${where(incident)}: ${incident.summary}`),
+    html("h2", {}, badge(incident.severity), ` ${incident.reason}${drill ? " (a drill)" : ""} on ${where({ subject, component })}: ${incident.summary}`),
     facts([
       ["Action", !drill && incident.action],
       ["Next step", drill ? "Nothing: a drill ends by itself." : withCode(incident.way_out)],
       ["Since", clock(incident.since * 1000)],
       ["Card", card],
-      ["Workloads", pods(faults.flatMap((one) => one.workloads))],
+      ["Component", component && [component.id, component.vendor, component.slot].filter(Boolean).join(", ")],
+      ["Workloads", pods(faults.flatMap((fault) => fault.workloads))],
       ["Evidence", (cause ?? faults[0]).evidence],
       ["Symptoms", rows.length && html("ul", {}, rows)],
     ]));
@@ -96,7 +114,7 @@ function incidentCard(incident, devices) {
 
 function drawStatus(status) {
   const { devices, validation } = status;
-  const drivers = [...new Set(devices.map((one) => one.driver).filter(Boolean))].join(", ");
+  const drivers = [...new Set(devices.map((device) => device.driver).filter(Boolean))].join(", ");
   document.title = `${status.node}: ${status.health}`;
   show("header", html("h1", {}, status.node), badge(status.health),
     html("p", {}, `gpuward ${status.version}${drivers && ` · driver ${drivers}`} · charts show the last minute`));
@@ -112,14 +130,14 @@ function drawStatus(status) {
   show("notes", html("section", {}, facts([
     ["Quarantine", status.quarantine_summary?.replace(/^quarantine /, "") ?? "none: the agent is not in touch with a cluster"],
     ["Validation", validation.check ? `${validation.state}: ${validation.check}: ${validation.detail}` : validation.state],
-    ...(validation.way_out ? [["Way out", validation.way_out]] : []),
+    ["Way out", validation.way_out],
     ...status.problems.map((problem) => ["Agent", problem]),
-    ...[...new Set(devices.flatMap((one) => one.notes))].map((note) => ["Note", note]),
+    ...[...new Set(devices.flatMap((device) => device.notes))].map((note) => ["Note", note]),
   ])));
 }
 
-async function ask(path) {
-  const response = await fetch(new URL(path, BASE), { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
+async function fetchJson(path) {
+  const response = await fetch(new URL(path, BASE), { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();
 }
@@ -127,16 +145,16 @@ async function ask(path) {
 let events = [], answeredAt = null;
 
 async function refresh() {
-  const news = await ask(`api/v1/events?after=${encodeURIComponent(events.at(-1)?.id ?? "")}`);
-  drawStatus(await ask("api/v1/status?trends=1"));
+  const news = await fetchJson(`api/v1/events?after=${encodeURIComponent(events.at(-1)?.id ?? "")}`);
+  drawStatus(await fetchJson("api/v1/status?trends=1"));
   events = [...new Map([...events, ...news.events].map((event) => [event.id, event])).values()].slice(-LAST_EVENTS);
   show("events", events.length && html("section", {}, html("h2", {}, "Last events"),
     facts(events.map((event) => [clock(event.time), event.data.message]).reverse())));
   answeredAt = Date.now();
 }
 
-// Old readings must not pass for present ones.
-function drawSilence(error) {
+// Removes the readings, so that nobody takes old ones for present ones.
+function drawNoAnswer(error) {
   const since = answeredAt ? ` since ${clock(answeredAt)}` : "";
   document.title = "gpuward: no answer";
   document.querySelector("header .badge")?.replaceWith(badge("unknown"));
@@ -145,6 +163,6 @@ function drawSilence(error) {
 }
 
 for (;;) {
-  await refresh().catch(drawSilence);
+  await refresh().catch(drawNoAnswer);
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
 }
