@@ -61,10 +61,12 @@ def sampler(folder):
     card, snapshot = backend.card(0), Snapshot(new_memory(), 1, len(SLOTS))
     engine = make_sampler(snapshot, 0, 1e-9, os.pipe()[0])
     engine.set_plan([s for s in card.plan(card.find_parts(card.identify())) if not s.period], 1)
-    began, row = time.thread_time(), RowCopy(len(SLOTS))
+    row = RowCopy(len(SLOTS))
+    began = time.thread_time()
     engine.run(SECONDS)
     row.pull(snapshot, 0, 1)
-    ours, calls = 1e6 * (time.thread_time() - began) / row.streak, driver.devices[0].calls
+    ours = 1e6 * (time.thread_time() - began) / row.streak
+    calls = driver.devices[0].calls
     handle = nv.nvmlDeviceGetHandleByIndex(0)
     theirs = microseconds(lambda: cycle_in_pynvml(handle, int(time.time() * 1e6)))
     backend.close()
@@ -79,19 +81,20 @@ def encoder(folder):
     with running(node) as agent:
         text = agent.until(lambda page: page.values("activity_ratio")).text
     families = list(text_string_to_metric_families(text))
-    series = [(one, sample) for one in families for sample in one.samples]
+    series = [(family, sample) for family in families for sample in family.samples]
     values = array("d", (sample.value for _, sample in series))
     cells = (
         (
-            ForeignMetric(sample.name, one.type, one.documentation),
+            ForeignMetric(sample.name, family.type, family.documentation),
             label_text(sample.labels),
             "",
             values,
             n,
         )
-        for n, (one, sample) in enumerate(series)
+        for n, (family, sample) in enumerate(series)
     )
-    page, registry = template(cells, Format.TEXT), SimpleNamespace(collect=lambda: families)
+    page = template(cells, Format.TEXT)
+    registry = SimpleNamespace(collect=lambda: families)
     assert (
         Scrape(page.render().decode()).series == Scrape(generate_latest(registry).decode()).series
     )

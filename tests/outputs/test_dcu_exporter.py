@@ -1,3 +1,5 @@
+"""dcu-exporter's series, from a running agent."""
+
 import pytest
 
 from gpuward.sim.profiles import GIB

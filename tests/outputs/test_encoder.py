@@ -1,3 +1,5 @@
+"""The two encoders of /metrics, and the choice of a format."""
+
 from array import array
 from math import inf, nan
 

@@ -1,3 +1,5 @@
+"""MQTT from a running agent, to a real Mosquitto."""
+
 import asyncio
 import json
 import os
@@ -36,12 +38,15 @@ def test_every_event_arrives_in_order_across_restarts_and_kills(
     node, start_agent, tmp_path, secure, version
 ):
     node.add("a100", 4)
-    tls, settings = secure and certificates(tmp_path / "tls"), [f"mqtt.version={version}"]
+    settings = [f"mqtt.version={version}"]
+    tls = login = None
     if secure:
+        tls = certificates(tmp_path / "tls")
+        login = "agent", PASSWORD
         (tmp_path / "password").write_bytes(f"\ufeff{PASSWORD}\r\n".encode())
         settings += [*tls.settings("mqtt"), "mqtt.username=agent"]
         settings += [f"mqtt.password_file={tmp_path / 'password'}"]
-    with Broker(tmp_path / "broker", tls, secure and ("agent", PASSWORD)) as broker:
+    with Broker(tmp_path / "broker", tls, login) as broker:
         settings += [f"mqtt.url={broker.url}"]
         agent = start_agent(*settings)
         node.xid(0, 79)
@@ -63,7 +68,7 @@ def test_every_event_arrives_in_order_across_restarts_and_kills(
         agent.until(lambda _: agent.events("notice"))
         eventually(lambda: broker.events() == history(agent), "every event")
         assert all(event in broker.events() for event in seen)
-        assert {one.qos for one in broker.messages} == {1}
+        assert {message.qos for message in broker.messages} == {1}
         assert sink_is(agent, 1).value("sink_dropped_total", sink="mqtt") == 0
         assert "hunter2" not in agent.log + json.dumps(agent.json("/api/v1/status"))
 
@@ -74,9 +79,9 @@ def test_state_and_presence_are_retained_under_a_harmless_topic(node, start_agen
     agent, root = start_agent(*settings), "site/one/a%2F%23%2Bb"
     node.xid(1, 79)
     eventually(lambda: any(state["faults"] for state in broker.payloads("/state")))
-    told = broker.retained(2)
-    state = told[f"{root}/state"]
-    assert (told[f"{root}/online"], len(told)) == (True, 2)
+    retained = broker.retained(2)
+    state = retained[f"{root}/state"]
+    assert (retained[f"{root}/online"], len(retained)) == (True, 2)
     assert (state["node"], state["health"]) == ("a/#+b", "failed")
     assert state["devices"][1]["health"] == "failed"
     agent.kill()

@@ -6,6 +6,7 @@ import socketserver
 import threading
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from gpuward.model.secrets import Url
@@ -29,7 +30,8 @@ def short_pauses(monkeypatch):
 
 
 def running(url, state, version="5"):
-    broker, outbox = mqtt.Broker(Url(url), version, None, None, None, TlsFiles()), Outbox(100)
+    broker = mqtt.Broker(Url(url), version, None, None, None, TlsFiles())
+    outbox = Outbox(100, msgspec.json.encode)
     view = SimpleNamespace(summary=lambda: dict(state))
     return RunningSink(mqtt.MqttSink(broker, "gpuward", "n", outbox), outbox, view)
 
@@ -38,7 +40,7 @@ def messages(broker):
     return [event["data"]["message"] for event in broker.events()]
 
 
-def test_what_an_acl_denies_is_told_and_holds_nothing_up(tmp_path, monkeypatch):
+def test_what_an_acl_denies_is_reported_and_holds_nothing_up(tmp_path, monkeypatch):
     with (
         Broker(tmp_path / "broker", acl="topic write elsewhere") as broker,
         running(broker.url, {"health": "failed"}) as sink,
@@ -52,7 +54,7 @@ def test_what_an_acl_denies_is_told_and_holds_nothing_up(tmp_path, monkeypatch):
         sink.tell("three")
         eventually(lambda: messages(broker) == ["three"] and sink.value("up"))
         assert sink.problem.startswith("Some events to the MQTT broker")
-        monkeypatch.setattr(sink_status, "LOSS_TOLD_SECONDS", 0)
+        monkeypatch.setattr(sink_status, "LOSS_SHOWN_SECONDS", 0)
         assert not sink.problem
 
 
@@ -82,6 +84,13 @@ def test_a_message_that_is_too_large_blocks_no_other(tmp_path, version, limit, c
         del state["faults"]
         eventually(lambda: sink.value("up") and broker.payloads("/state")[-1])
         assert broker.retained(2)["gpuward/n/state"]["health"] == "failed"
+
+
+def test_a_credential_loses_only_its_byte_order_mark_and_final_line_ends(tmp_path):
+    secret, file = "\n p\u00a0w \x1a", tmp_path / "secret"
+    file.write_bytes(f"\ufeff{secret}\r\n".encode())
+    login = mqtt.Broker(Url("mqtt://127.0.0.1"), "5", None, file, file, TlsFiles()).login()
+    assert (login["username"], login["password"]) == (secret, secret)
 
 
 def test_a_packet_is_measured_to_the_byte():
@@ -154,7 +163,7 @@ def relay(broker, answers):
 @pytest.mark.parametrize(
     "answer", [(PUBACK, 0x97), (DISCONNECT, 0x96)], ids=["quota exceeded", "rate too high"]
 )
-def test_a_refusal_that_passes_loses_nothing(tmp_path, answer):
+def test_a_temporary_refusal_loses_nothing(tmp_path, answer):
     times = mqtt.MOST_HANG_UPS + 1
     answers = {b"events": [answer] * times, b"state": [answer] * times}
     with (
@@ -219,7 +228,7 @@ def test_events_that_are_hung_up_on_do_not_hold_back_the_state(tmp_path):
         sink.tell(*map(str, range(100)))
         eventually(lambda: sink.value("dropped_total"))
         state.update(health="failed")
-        eventually(lambda: any(one["health"] == "failed" for one in broker.payloads("/state")))
+        eventually(lambda: any(sent["health"] == "failed" for sent in broker.payloads("/state")))
         assert sink.outbox.waiting
         answers[b"events"].clear()
         eventually(lambda: not sink.outbox.waiting and sink.value("up"))

@@ -1,5 +1,10 @@
+"""OTLP from a running agent, to our own receiver and to OpenTelemetry's."""
+
 import contextlib
 import json
+import os
+import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -74,7 +79,7 @@ def test_decoded_values_equal_the_pages_over_mutual_tls(
             )
         )
         record = eventually(
-            lambda: [one for one in collector.records if one.event_name.endswith("raised")]
+            lambda: [record for record in collector.records if record.event_name.endswith("raised")]
         )[0]
     uuid = gpu.uuid.decode()
     found = {
@@ -124,7 +129,7 @@ def test_a_counter_that_falls_gets_a_new_start(node, start_agent):
     assert collector.paths == {"/just/here"}
 
 
-def test_a_platforms_variables_are_honoured_or_told(node, start_agent):
+def test_a_platforms_variables_are_honoured_or_reported(node, start_agent):
     gpu = node.add("a100", 1).devices[0]
     with Collector("grpc") as collector:
         variables = {
@@ -206,13 +211,24 @@ def otel_tui():
             tmux("send-keys", *keys)
             return tmux("capture-pane", "-p")
 
+        # Or tmux would end with otel-tui, and race with our own `kill-server`.
+        tmux("start-server", ";", "set", "-s", "exit-empty", "off")
         flags = f"--host 127.0.0.1 --http {http} --grpc {grpc} --disable-internal-metrics"
-        tmux("new", "-d", "-x", "220", "-y", "250", tools.require("otel-tui"), *flags.split())
+        window = "-d", "-x", "220", "-y", "250", "-P", "-F", "#{pane_pid}"
+        process = os.pidfd_open(
+            int(tmux("new", *window, tools.require("otel-tui"), *flags.split()))
+        )
         try:
             eventually(lambda: tools.is_listening(http) and tools.is_listening(grpc), "otel-tui")
             eventually(lambda: "Traces" in look())
             yield {"http/protobuf": http, "grpc": grpc}, look
         finally:
+            # otel-tui would outlive tmux: it takes the hang-up as an order to reload its settings.
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(process, signal.SIGKILL)
+            has_ended, _, _ = select.select([process], [], [], 60)
+            os.close(process)
+            assert has_ended
             tmux("kill-server")
 
 
@@ -231,7 +247,7 @@ def test_the_collectors_own_receiver_accepts_metrics_and_events(node, start_agen
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "error"),
     [
         (["otlp.endpoint=collector:4317"], "write SCHEME://HOST:PORT"),
         (["otlp.endpoint=http://127.0.0.1:1", "otlp.headers=hunter2"], "not NAME=VALUE"),
@@ -242,7 +258,7 @@ def test_the_collectors_own_receiver_accepts_metrics_and_events(node, start_agen
         (["mqtt.topic_prefix=a/#"], "no + or #"),
     ],
 )
-def test_bad_settings_of_the_senders_are_refused(settings, complaint):
-    result = gpuward("config", "check", *(word for one in settings for word in ("--set", one)))
-    assert (result.returncode, complaint in result.stderr) == (2, True), result.stderr
+def test_bad_settings_of_the_sinks_are_refused(settings, error):
+    result = gpuward("config", "check", *(word for text in settings for word in ("--set", text)))
+    assert (result.returncode, error in result.stderr) == (2, True), result.stderr
     assert "hunter2" not in result.stderr

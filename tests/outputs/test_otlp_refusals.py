@@ -17,10 +17,11 @@ from gpuward.config.loader import load
 from gpuward.config.otel_variables import OtelVariables
 from gpuward.model import metrics
 from gpuward.outputs.otlp import sink as otlp
-from gpuward.outputs.otlp.exporter import LONGEST_WAIT, Exporter, Outcome
+from gpuward.outputs.otlp.exporter import LONGEST_WAIT, Exporter, ExportOutcome
 from gpuward.outputs.otlp.over_http import LARGEST_ANSWER
-from gpuward.outputs.otlp.records import Request
+from gpuward.outputs.otlp.records import ExportRequest
 from gpuward.outputs.otlp.settings import collectors_of
+from gpuward.util.errors import InputError
 from tests.support.collector import Answer, Collector
 from tests.support.sinks import RunningSink
 from tests.support.tools import eventually
@@ -45,7 +46,7 @@ def outcomes(protocol, answers, *settings):
         exporter = Exporter(*targets(collector, protocol, "logs", *settings))
         waiting = iter(answers)
         collector.answer = lambda _body: next(waiting)
-        return [exporter.send(Request(b"", 1)) for _ in answers]
+        return [exporter.send(ExportRequest(b"", 1)) for _ in answers]
 
 
 def running(collector, protocol, signal, interval=0.05):
@@ -99,7 +100,7 @@ def test_retry_after_is_seconds_or_a_date():
     tomorrow = formatdate(time.time() + 86400, usegmt=True)
     waits = {"7": 7, tomorrow: LONGEST_WAIT, formatdate(0): 0, "soon": 0, "-1": 0}
     found = outcomes(HTTP, [Answer(429, headers=[("Retry-After", text)]) for text in waits])
-    assert [one.retry_after for one in found] == list(waits.values())
+    assert [outcome.retry_after for outcome in found] == list(waits.values())
 
 
 def test_retry_info_gives_the_wait_and_makes_exhaustion_pass():
@@ -111,7 +112,7 @@ def test_retry_info_gives_the_wait_and_makes_exhaustion_pass():
         Answer("RESOURCE_EXHAUSTED", headers=(("grpc-status-details-bin", b"\xff"),)),
         Answer("INVALID_ARGUMENT", headers=retry_info(30)),
     ]
-    assert [one.retry_after for one in outcomes(GRPC, answers)] == [30, 0, 0.5, None, None]
+    assert [outcome.retry_after for outcome in outcomes(GRPC, answers)] == [30, 0, 0.5, None, None]
 
 
 @PROTOCOLS
@@ -129,7 +130,11 @@ def test_a_success_is_read_and_never_retried(protocol):
         ],
         "otlp.headers=authorization=Bearer hunter2",
     )
-    assert found == [Outcome(), Outcome("a warning"), Outcome("token <hidden> may not", 1)]
+    assert found == [
+        ExportOutcome(),
+        ExportOutcome("a warning"),
+        ExportOutcome("token <hidden> may not", 1),
+    ]
     assert too_large[1:] == (1, None)
 
 
@@ -153,7 +158,7 @@ def test_a_bad_event_is_sent_once_and_takes_no_other_with_it(protocol):
         collector.answer = answer
         sink.tell("before", "poison", "after")
         eventually(lambda: len(collector.records) == 2 and sink.value("up"))
-        assert [one.body.string_value for one in collector.records] == ["before", "after"]
+        assert [record.body.string_value for record in collector.records] == ["before", "after"]
         assert sum(b"poison" in body for body in bodies) == 1
         assert (sink.value("dropped_total"), sink.value("errors_total")) == (1, 3)
         assert "were refused, and are dropped" in sink.problem
@@ -218,12 +223,22 @@ def test_points_that_wait_until_newer_ones_are_due_are_counted():
             assert "still trying: HTTP 503" in sink.problem
 
 
+def test_a_header_file_is_read_as_written_or_refused(tmp_path):
+    file = tmp_path / "headers"
+    (target,) = targets(Collector(), HTTP, "logs", f"otlp.headers_file={file}")
+    file.write_bytes("\ufeffX-Team:\u00a0gpu\r\nx-token=a%20b  c\r\n".encode())
+    assert target.header_values() == {"x-team": "gpu", "x-token": "a%20b  c"}
+    file.write_bytes("x-token=a\u00a0b".encode())
+    with pytest.raises(InputError, match="plain ASCII"):
+        target.header_values()
+
+
 def test_a_rotated_token_is_used_before_anything_is_refused(tmp_path):
     file = tmp_path / "headers"
     with Collector() as collector:
         exporter = Exporter(*targets(collector, HTTP, "logs", f"otlp.headers_file={file}"))
-        assert exporter.send(Request(b"", 1)).retry_after == 0  # The file is not there yet.
+        assert exporter.send(ExportRequest(b"", 1)).retry_after == 0  # The file is not there yet.
         for token in ("old", "new"):
             file.write_text(f"x-token={token}")
-            assert exporter.send(Request(b"", 1)) == Outcome()
+            assert exporter.send(ExportRequest(b"", 1)) == ExportOutcome()
             assert collector.headers["x-token"] == token

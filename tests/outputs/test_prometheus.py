@@ -1,3 +1,5 @@
+"""/metrics from a running agent, as Prometheus and its tools read it."""
+
 import gzip
 import subprocess
 

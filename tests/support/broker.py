@@ -11,13 +11,18 @@ from tests.support import tools
 
 
 class Broker:
-    """`port` is the agent's, with `tls` and `login`. The subscriber has an open one of its own."""
+    """A Mosquitto with two ports: `port` for the agent, and an open one for our subscriber.
+
+    `tls`, `login` and `acl` apply to the agent's port. `limits` are lines of mosquitto.conf.
+    """
 
     def __init__(self, folder, tls=None, login=None, limits=(), acl=None):
         folder.mkdir()
-        self._folder, self._process, self.messages = folder, None, []
+        self._folder = folder
+        self._process = None
+        self.messages = []  # All that the subscriber has received.
         self.port, self._open_port = tools.free_ports(2)
-        self.url = f"mqtt{'s' * bool(tls)}://127.0.0.1:{self.port}"
+        self.url = f"{'mqtts' if tls else 'mqtt'}://127.0.0.1:{self.port}"
         lines = [
             f"user {getpass.getuser()}",
             "per_listener_settings true\npersistence true\nmax_queued_messages 1000000",
@@ -62,8 +67,8 @@ class Broker:
         tools.stop(self._process)
 
     def payloads(self, ending):
-        """None stands for an empty one, which erases what was retained."""
-        found = [one.payload for one in self.messages if one.topic.endswith(ending)]
+        """Of the topics that end so. None is an empty payload, which erases a retained one."""
+        found = [message.payload for message in self.messages if message.topic.endswith(ending)]
         return [json.loads(payload) if payload else None for payload in found]
 
     def events(self):
@@ -71,13 +76,15 @@ class Broker:
         return list({event["id"]: event for event in self.payloads("/events")}.values())
 
     def retained(self, count):
-        """What a newcomer is told, by topic."""
+        """What a new subscriber receives, by topic, once that is `count` messages."""
         found = []
         newcomer = self._subscribe(found, "")
-        tools.eventually(lambda: sum(one.retain for one in found) >= count, "retained messages")
+        tools.eventually(
+            lambda: sum(message.retain for message in found) >= count, "retained messages"
+        )
         newcomer.disconnect()
         newcomer.loop_stop()
-        return {one.topic: json.loads(one.payload) for one in found if one.retain}
+        return {message.topic: json.loads(message.payload) for message in found if message.retain}
 
     def _subscribe(self, into, name):
         client = paho.Client(paho.CallbackAPIVersion.VERSION2, name, clean_session=not name)

@@ -7,7 +7,7 @@ from tests.support import tools
 
 
 class Certificates(NamedTuple):
-    """`cert` names 127.0.0.1, and does for a server or a client."""
+    """The paths of a CA and of a certificate for 127.0.0.1, which suits a server or a client."""
 
     ca: str
     cert: str

@@ -16,6 +16,8 @@ from tests.support import tools
 
 
 class Point(NamedTuple):
+    """One decoded data point, with its metric's name, unit and kind."""
+
     name: str
     unit: str
     kind: str
@@ -26,11 +28,11 @@ class Point(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """`code` is HTTP's number or gRPC's name for a failure. For gRPC, `headers` are trailers."""
+    """The collector's answer to metric request. The default is a plain success."""
 
-    code: int | str | None = None
+    code: int | str | None = None  # HTTP's number or gRPC's name for a failure.
     body: bytes = b""
-    headers: tuple = ()
+    headers: tuple = ()  # For gRPC, trailers.
 
 
 def attributes_of(owner):
@@ -41,7 +43,9 @@ def attributes_of(owner):
 
 def _points(metric):
     is_gauge = metric.HasField("gauge")
-    kind = "gauge" if is_gauge else "counter" if metric.sum.is_monotonic else "updowncounter"
+    kind = "gauge"
+    if not is_gauge:
+        kind = "counter" if metric.sum.is_monotonic else "updowncounter"
     for point in (metric.gauge if is_gauge else metric.sum).data_points:
         times = point.start_time_unix_nano, point.time_unix_nano
         yield Point(metric.name, metric.unit, kind, attributes_of(point), point.as_double, *times)
@@ -63,16 +67,24 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Collector(grpc.GenericRpcHandler):
-    """While `answering` is clear, it takes requests and leaves them hanging.
+    """An OTLP receiver on loopback, over HTTP or gRPC.
 
+    While `answering` is clear, it takes requests and leaves them hanging.
     `answer` is given each request's body, and what it refuses is not kept.
     """
 
     def __init__(self, protocol="http/protobuf", tls=None):
-        self._is_grpc, self._tls, (self._port,) = protocol == "grpc", tls, tools.free_ports(1)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._port}"
-        self.paths, self.headers, self.resource, self.records = set(), {}, {}, []
-        self.exports, self._latest, self._server = 0, [], None
+        self._is_grpc = protocol == "grpc"
+        self._tls = tls
+        (self._port,) = tools.free_ports(1)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._port}"
+        self.paths = set()
+        self.headers = {}  # Of the latest request.
+        self.resource = {}
+        self.records = []  # Every log record so far.
+        self.exports = 0  # Of metrics.
+        self._latest = []
+        self._server = None
         self.answer = lambda _body: Answer()
         self.answering = threading.Event()
         self.answering.set()
@@ -122,11 +134,18 @@ class Collector(grpc.GenericRpcHandler):
         return answer
 
     def temporality(self, name):
-        return next(one.sum.aggregation_temporality for one in self._latest if one.name == name)
+        return next(
+            metric.sum.aggregation_temporality for metric in self._latest if metric.name == name
+        )
 
     def points(self, name=None):
         """Those of the latest export."""
-        return [point for one in self._latest if name in (None, one.name) for point in _points(one)]
+        return [
+            point
+            for metric in self._latest
+            if name in (None, metric.name)
+            for point in _points(metric)
+        ]
 
     def _serve_http(self):
         server = ThreadingHTTPServer(("127.0.0.1", self._port), _Handler)

@@ -13,7 +13,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Prometheus:
-    """Calling it gives an expression's values, or None while the server is starting."""
+    """A client of its API. A call gives an expression's values, or None while it is starting."""
 
     def __init__(self, port):
         self.url = f"http://127.0.0.1:{port}"

@@ -1,4 +1,4 @@
-"""Running one sink in the test's own process."""
+"""Runs one sink in the test's own process."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from gpuward.model.events import EventType, cloud_event
 
 
 class RunningSink:
-    """On a loop of its own, so that the test can wait in the usual way."""
+    """A sink that runs on a thread and loop of its own, so that a test can use `eventually`."""
 
     def __init__(self, sink, outbox, view=None):
         self.sink, self.outbox = sink, outbox
@@ -31,6 +31,8 @@ class RunningSink:
             self._loop.run_until_complete(self._task)
 
     def call(self, work):
+        """Runs a function on the sink's loop, and returns its result."""
+
         async def on_the_loop():
             return work()
 
@@ -39,8 +41,8 @@ class RunningSink:
     def tell(self, *messages):
         """Queues an event for each, all before any is sent."""
         events = [
-            cloud_event(EventType.NOTICE, "gpu", {"message": one}, event_id=one, node="n", wall=1)
-            for one in messages
+            cloud_event(EventType.NOTICE, "gpu", {"message": text}, event_id=text, node="n", wall=1)
+            for text in messages
         ]
         self.call(lambda: [self.outbox.add(event) for event in events])
 
@@ -50,4 +52,4 @@ class RunningSink:
 
     @property
     def problem(self):
-        return "; ".join(self.call(lambda: [one.text for one in self.sink.problems()]))
+        return "; ".join(self.call(lambda: [problem.text for problem in self.sink.problems()]))

@@ -1,4 +1,4 @@
-"""What an output is."""
+"""The interface that every output implements."""
 
 from gpuward.health.node_state import NodeState
 from gpuward.model.events import CloudEvent
@@ -8,7 +8,7 @@ from gpuward.util.service import Service
 
 
 class Output(Service):
-    """Serves or sends what the agent knows. However it fails, it must delay nothing else.
+    """A service that serves or sends what the agent knows. Its failure must delay nothing else.
 
     Its constructor reads every file that its settings name, so that a bad one stops the start and
     fails `gpuward config check`. It opens no connection until `run`.
@@ -18,11 +18,11 @@ class Output(Service):
     durable_outbox: DurableOutbox | None = None
 
     async def run(self, view: NodeView) -> None:
-        """Until it is cancelled. What may block belongs on a thread."""
+        """Runs until it is cancelled. Anything that may block belongs on a thread."""
         raise NotImplementedError
 
     def state_changed(self, state: NodeState) -> None:
         """A verdict, the validation or the quarantine has changed."""
 
     def event_happened(self, event: CloudEvent) -> None:
-        """It may come before `run`."""
+        """There is a new event. This may be called before `run`."""

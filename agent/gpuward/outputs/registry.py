@@ -6,8 +6,8 @@ from gpuward.config import Settings
 from gpuward.outputs.http.output import HttpOutput
 from gpuward.outputs.output import Output
 
-# Each names a function from `Settings` to an `Output`, or to None where it is turned off. It
-# imports its libraries only where it is on.
+# Each names a function that takes the `Settings`, and returns an `Output`, or None if that output
+# is off. The function imports the output's libraries only if it is on.
 OUTPUTS = [
     "gpuward.outputs.otlp.settings:create",
     "gpuward.outputs.mqtt.settings:create",
@@ -15,10 +15,11 @@ OUTPUTS = [
 
 
 def create_outputs(settings: Settings) -> list[Output]:
-    return [output for name in OUTPUTS if (output := resolve_name(name)(settings))]
+    outputs = [resolve_name(name)(settings) for name in OUTPUTS]
+    return [output for output in outputs if output]
 
 
 def check_outputs(settings: Settings) -> None:
-    """Raises what the start would, for a bad file. It takes no port and opens no connection."""
+    """Raises for a bad file as the agent's start would, but opens no port or connection."""
     HttpOutput(settings)
     create_outputs(settings)

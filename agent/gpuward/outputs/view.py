@@ -1,4 +1,4 @@
-"""All that an output may look at."""
+"""The interface through which outputs read the node."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -11,19 +11,23 @@ from gpuward.model.workloads import Holding
 
 
 class NodeView(Protocol):
-    """The node as it is now. No call blocks or touches hardware, and none changes a verdict."""
+    """A view of the node as it is now. No call blocks, touches hardware or changes a verdict."""
 
     @property
-    def state(self) -> NodeState: ...
+    def state(self) -> NodeState:
+        """Health, validation and quarantine."""
 
     @property
-    def workload_series(self) -> list[Measurement]: ...
+    def workload_series(self) -> list[Measurement]:
+        """Each container's allocations and usage."""
 
     @property
-    def holdings(self) -> list[Holding]: ...
+    def holdings(self) -> list[Holding]:
+        """Which container holds which device."""
 
     @property
-    def shows_processes(self) -> bool: ...
+    def shows_processes(self) -> bool:
+        """Whether each process on a device gets series of its own."""
 
     def samples(self, now: float) -> list[Sample]:
         """Every device's latest readings. `now` is the monotonic time."""
@@ -31,15 +35,17 @@ class NodeView(Protocol):
     def measurements(self) -> Iterator[Measurement]:
         """The series of the node as a whole, and of the agent's parts."""
 
-    def status(self, *, with_trends: bool = False) -> NodeStatus: ...
+    def status(self, *, with_trends: bool = False) -> NodeStatus:
+        """With trends, each device has the last minute of its main readings."""
 
     def summary(self) -> NodeSummary | None:
-        """None until discovery has ended."""
+        """The verdicts without the readings. None until discovery has ended."""
 
     def events(self, after: str) -> EventList:
-        """Those that follow the event with this id, or all if there is no such event."""
+        """The events after the one with this id, or all if there is no such event."""
 
-    def recording(self, event_id: str) -> Recording | None: ...
+    def recording(self, event_id: str) -> Recording | None:
+        """The readings from the minute before this event, if they were kept."""
 
     def read_also(self, extras: frozenset[str]) -> None:
         """Ask for the readings that are taken only on request, in place of any earlier ones."""

@@ -1,1 +1,1 @@
-"""Events and the node's state, to an MQTT broker."""
+"""Sends events and the node's state to an MQTT broker."""

@@ -1,4 +1,4 @@
-"""aiomqtt's client, made to heed the broker's answers and limits, which it discards.
+"""aiomqtt's client, extended to keep the broker's reason codes and limits, which it discards.
 
 The `_on_` methods override aiomqtt's own, so pyproject.toml caps its version.
 """
@@ -15,39 +15,41 @@ from paho.mqtt.reasoncodes import ReasonCode
 # MQTT 5's reason codes. From 0x80 they are failures.
 FIRST_FAILURE = 0x80
 RETAIN_NOT_SUPPORTED, QOS_NOT_SUPPORTED = 0x9A, 0x9B
-# Packet identifier in use, and quota exceeded. The other refusals would only be repeated.
-PASSING_REFUSALS = (0x91, 0x97)
-# Of a DISCONNECT: not authorised, topic name invalid, packet too large, payload format invalid.
+# Packet identifier in use, and quota exceeded. After any other refusal, a retry would not help.
+TEMPORARY_REFUSALS = (0x91, 0x97)
+# The reasons for a DISCONNECT that blame the last message: not authorised, topic name invalid,
+# packet too large, and payload format invalid.
 ABOUT_THE_MESSAGE = (0x87, 0x90, 0x95, 0x99)
 
 
-class Limits(NamedTuple):
-    """What the broker takes. Only MQTT 5 has a way to state less than this."""
+class BrokerLimits(NamedTuple):
+    """What the broker accepts. Only under MQTT 5 can it state less than these defaults."""
 
     qos: int = 1
     retain: bool = True
     packet_size: int = 2**28
 
 
-class RefusedError(Exception):
-    """Of one message. The connection is still good."""
+class MessageRefusedError(Exception):
+    """The broker's refusal of one message. The connection is still good."""
 
-    def __init__(self, cause: str, *, will_pass: bool = False) -> None:
+    def __init__(self, cause: str, *, is_temporary: bool = False) -> None:
         super().__init__(cause)
-        self.will_pass = will_pass
+        self.is_temporary = is_temporary
 
 
 class Client(aiomqtt.Client):
-    """`hung_up_on` is the topic whose message may have made the broker end the connection."""
+    """An MQTT client that can tell whether, and why, the broker refused a message."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.limits = Limits()
+        self.limits = BrokerLimits()
+        # The topic of the message that may have made the broker end the connection.
         self.hung_up_on: str | None = None
         self.why_lost = "the connection was lost"
-        self._turn = asyncio.Lock()
-        self._unanswered: str | None = None
-        self._refusal: RefusedError | None = None
+        self._sending = asyncio.Lock()
+        self._unanswered_topic: str | None = None
+        self._refusal: MessageRefusedError | None = None
 
     async def send(
         self,
@@ -57,16 +59,16 @@ class Client(aiomqtt.Client):
         retain: bool = False,
         properties: Properties | None = None,
     ) -> None:
-        """One message at a time, so that it is clear which one a hang-up follows."""
+        """Sends one message at a time, so that it is clear which one a hang-up follows."""
         limits = self.limits
         if _packet_size(topic, payload, limits.qos, properties) > limits.packet_size:
-            raise RefusedError(f"it is larger than the broker's {limits.packet_size} bytes")
-        async with self._turn:
-            self._unanswered, self._refusal = topic, None
+            raise MessageRefusedError(f"it is larger than the broker's {limits.packet_size} bytes")
+        async with self._sending:
+            self._unanswered_topic, self._refusal = topic, None
             try:
                 await self.publish(topic, payload, limits.qos, retain and limits.retain, properties)
             finally:
-                self._unanswered = None
+                self._unanswered_topic = None
             if self._refusal:
                 raise self._refusal
 
@@ -78,11 +80,11 @@ class Client(aiomqtt.Client):
         reason_code: ReasonCode,
         properties: Properties | None = None,
     ) -> None:
-        usual = Limits()
-        self.limits = Limits(
-            min(usual.qos, getattr(properties, "MaximumQoS", usual.qos)),
-            bool(getattr(properties, "RetainAvailable", usual.retain)),
-            getattr(properties, "MaximumPacketSize", usual.packet_size),
+        default = BrokerLimits()
+        self.limits = BrokerLimits(
+            min(default.qos, getattr(properties, "MaximumQoS", default.qos)),
+            bool(getattr(properties, "RetainAvailable", default.retain)),
+            getattr(properties, "MaximumPacketSize", default.packet_size),
         )
         super()._on_connect(client, userdata, flags, reason_code, properties)
 
@@ -95,10 +97,12 @@ class Client(aiomqtt.Client):
         properties: Properties,
     ) -> None:
         if mid in self._pending_publishes:  # Not a late answer to one that was given up.
-            self._unanswered = None
+            self._unanswered_topic = None
             if reason_code.value >= FIRST_FAILURE:
-                will_pass = reason_code.value in PASSING_REFUSALS
-                self._refusal = RefusedError(_told(reason_code, properties), will_pass=will_pass)
+                is_temporary = reason_code.value in TEMPORARY_REFUSALS
+                self._refusal = MessageRefusedError(
+                    _describe(reason_code, properties), is_temporary=is_temporary
+                )
         super()._on_publish(client, userdata, mid, reason_code, properties)
 
     def _on_disconnect(
@@ -112,18 +116,18 @@ class Client(aiomqtt.Client):
         if not self._disconnected.done():  # paho can report one end twice.
             is_explained = flags.is_disconnect_packet_from_server
             if is_explained:
-                self.why_lost = f"the broker hung up: {_told(reason_code, properties)}"
+                self.why_lost = f"the broker hung up: {_describe(reason_code, properties)}"
             if not is_explained or reason_code.value in ABOUT_THE_MESSAGE:
-                self.hung_up_on = self._unanswered
+                self.hung_up_on = self._unanswered_topic
         super()._on_disconnect(client, userdata, flags, reason_code, properties)
 
     def _on_socket_register_write(
         self, client: paho.Client, _userdata: object, sock: socket.socket
     ) -> None:
-        """aiomqtt starts to watch for room to write one turn of the loop late, by number.
+        """Mends a race in aiomqtt, which watches the socket's descriptor one loop turn late.
 
-        If the broker hangs up in between, that descriptor may be somebody else's by then. The loop
-        keeps the watch, and the next scrape or request to the API server on it is never read.
+        If the broker hangs up in between, another socket may have that number by then. The loop
+        keeps the stale watch, and never reads that socket: a scrape, or a call to the API server.
         """
 
         def write() -> None:
@@ -140,13 +144,13 @@ class Client(aiomqtt.Client):
         self._loop.call_soon_threadsafe(watch)  # Connecting calls this from another thread.
 
 
-def _told(code: ReasonCode, properties: Properties | None) -> str:
+def _describe(code: ReasonCode, properties: Properties | None) -> str:
     detail = getattr(properties, "ReasonString", "")[:200]
     return f"{code} ({code.value:#x}) {detail}".strip()
 
 
 def _packet_size(topic: str, payload: bytes, qos: int, properties: Properties | None) -> int:
-    """Of an MQTT 5 PUBLISH. A byte and the length of the rest come first."""
+    """The size of an MQTT 5 PUBLISH: one byte, the length of the rest, and the rest."""
     identifier = 2 if qos else 0
     packed = properties.pack() if properties else b"\0"
     rest = 2 + len(topic.encode()) + identifier + len(packed) + len(payload)

@@ -1,4 +1,4 @@
-"""From the `mqtt` settings to the output."""
+"""Creates the MQTT sink from the `mqtt` settings."""
 
 from gpuward.config import Settings
 from gpuward.outputs.outbox import DurableOutbox
@@ -13,7 +13,8 @@ def create(settings: Settings) -> Output | None:
     from gpuward.outputs.mqtt.sink import Broker, MqttSink
 
     tls = TlsFiles(mqtt.ca_file, mqtt.cert_file, mqtt.key_file)
-    login = mqtt.username, mqtt.username_file, mqtt.password_file
-    broker = Broker(mqtt.url, mqtt.version, *login, tls)
+    broker = Broker(
+        mqtt.url, mqtt.version, mqtt.username, mqtt.username_file, mqtt.password_file, tls
+    )
     broker.login()  # So that a bad file stops the start.
     return MqttSink(broker, mqtt.topic_prefix, settings.node, DurableOutbox(mqtt.outbox_size))

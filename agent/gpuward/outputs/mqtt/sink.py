@@ -1,4 +1,8 @@
-"""Events, the node's state and its presence, to an MQTT broker. It subscribes to nothing."""
+"""The MQTT sink. It publishes to three topics, and subscribes to nothing.
+
+`events` has each event, `state` the node's latest verdicts, and `online` whether the agent is
+connected (its presence). To "hang up" is the broker's closing of the connection.
+"""
 
 import asyncio
 import contextlib
@@ -23,9 +27,9 @@ from gpuward.model.secrets import Secret, Url
 from gpuward.outputs.mqtt.client import (
     QOS_NOT_SUPPORTED,
     RETAIN_NOT_SUPPORTED,
+    BrokerLimits,
     Client,
-    Limits,
-    RefusedError,
+    MessageRefusedError,
 )
 from gpuward.outputs.outbox import DurableOutbox, Outbox
 from gpuward.outputs.output import Output
@@ -34,28 +38,33 @@ from gpuward.outputs.view import NodeView
 from gpuward.util.backoff import Backoff
 from gpuward.util.errors import InputError
 from gpuward.util.tasks import wait_for_event
-from gpuward.util.text import read_text
+from gpuward.util.text import read_secret
 from gpuward.util.tls import TlsFiles
 
-KEEP_ALIVE_SECONDS, ANSWER_SECONDS, GOODBYE_SECONDS = 30, 10, 0.5
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
-# Hanging up is the only way to refuse in MQTT 3.1.1. So many in a row on one message are no chance.
+KEEP_ALIVE_SECONDS = 30
+ANSWER_TIMEOUT = 10
+GOODBYE_TIMEOUT = 0.5  # For the last `online: false`, which must not hold up the agent's exit.
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0  # Seconds between attempts.
+# In MQTT 3.1.1 a broker can refuse a message only by hanging up. This many hang-ups in a row on one
+# message count as a refusal.
 MOST_HANG_UPS = 5
 HUNG_UP = "the broker hangs up on it each time, as for a size limit or an ACL"
-# How long until a retained message that was refused is offered again.
+# Seconds until a retained message that was refused is offered again.
 REFUSED_PAUSE = 30.0
-# The same for one that was hung up on, where each offer costs the connection.
+# The same after hang-ups. It is longer, because each offer costs the connection.
 HUNG_UP_PAUSE = 600.0
-# A link that ends sooner than this is no reason to hurry the next one.
+# Only a connection that has lasted this long resets the pause before the next one.
 STEADY_SECONDS = 30
 CLOUD_EVENT = "application/cloudevents+json; charset=utf-8"
 
-# Every failure is reported once, through SinkStatus.
+# aiomqtt's own log is off, since SinkStatus reports each failure, and only once.
 _quiet = logging.getLogger("mqtt")
 _quiet.disabled = True
 
 
 class Broker(NamedTuple):
+    """The address of the broker, and how to log in to it."""
+
     url: Url
     version: str
     username: str | None
@@ -64,7 +73,7 @@ class Broker(NamedTuple):
     tls: TlsFiles
 
     def login(self) -> dict[str, Any]:
-        """Reads the files afresh, so that rotated credentials are used. Blocks."""
+        """The client's arguments. It blocks to read the files, whose secrets may be rotated."""
         is_secure = self.url.scheme in ("mqtts", "ssl")
         if any(self.tls) and not is_secure:
             raise InputError("mqtt has certificates, but its URL is not mqtts://")
@@ -84,26 +93,26 @@ class Broker(NamedTuple):
 
 def _secret(file: Path | None, otherwise: Secret | None) -> str | None:
     if file:
-        return read_text(file, "the MQTT credential").strip("\r\n")
+        return read_secret(file, "the MQTT credential")
     return otherwise.reveal() if otherwise else None
 
 
 class MqttSink(Output):
-    """Publishes the node's events, its state and its presence."""
+    """The sink of the node's events, its state and its presence."""
 
-    def __init__(self, broker: Broker, prefix: str, node: str, outbox: Outbox) -> None:
+    def __init__(self, broker: Broker, prefix: str, node: str, outbox: Outbox[bytes]) -> None:
         self._broker, self._outbox = broker, outbox
         self.durable_outbox = outbox if isinstance(outbox, DurableOutbox) else None
         self._summary: Callable[[], object] = lambda: None
         self._root = f"{prefix}/{quote(node, safe='')}"
-        self._online = f"{self._root}/online"
+        self._online_topic = f"{self._root}/online"
         self._channel = f"to the MQTT broker {broker.url.public}"
-        self._changed = asyncio.Event()
-        self._limits = Limits()
+        self._state_changed = asyncio.Event()
+        self._limits = BrokerLimits()
         self._hang_ups: Counter[str] = Counter()  # By topic, since its last answer.
-        self._hung_up_at: dict[str, float] = {}
+        self._hung_up_at: dict[str, float] = {}  # By topic, on the monotonic clock.
         self._offered_state: dict[str, object] | None = None
-        self._is_erased = False
+        self._is_erased = False  # The broker's retained state has been erased.
         self.status = SinkStatus("mqtt", outbox)
 
     def problems(self) -> Iterable[Problem]:
@@ -113,7 +122,7 @@ class MqttSink(Output):
         return self.status.measurements()
 
     def state_changed(self, state: NodeState) -> None:
-        self._changed.set()
+        self._state_changed.set()
 
     def event_happened(self, event: CloudEvent) -> None:
         self._outbox.add(event)
@@ -124,12 +133,14 @@ class MqttSink(Output):
         while True:
             began = time.monotonic()
             try:
-                # Apart, since before Python 3.13 a failed TaskGroup leaves its task cancelling.
+                # In a task of its own: before Python 3.13, a TaskGroup that fails leaves the task
+                # that ran it marked as being cancelled.
                 await asyncio.create_task(self._connect())
             except* (aiomqtt.MqttError, InputError, OSError, ValueError) as errors:
                 self.status.failed(self._channel, errors.exceptions[0])
             if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError  # A failing disconnection has taken its place.
+                # We were cancelled, and an error while disconnecting has hidden that.
+                raise asyncio.CancelledError
             if time.monotonic() - began > STEADY_SECONDS:
                 backoff.reset()
             await asyncio.sleep(backoff.next_pause())
@@ -138,9 +149,9 @@ class MqttSink(Output):
         client = Client(
             **await asyncio.to_thread(self._broker.login),
             identifier=self._root.replace("/", "-"),
-            will=aiomqtt.Will(self._online, "false", self._limits.qos, self._limits.retain),
+            will=aiomqtt.Will(self._online_topic, "false", self._limits.qos, self._limits.retain),
             keepalive=KEEP_ALIVE_SECONDS,
-            timeout=ANSWER_SECONDS,
+            timeout=ANSWER_TIMEOUT,
             max_queued_incoming_messages=1,
             logger=_quiet,
         )
@@ -163,57 +174,59 @@ class MqttSink(Output):
             self._limits = self._limits._replace(qos=0)
 
     async def _stay_connected(self, client: Client) -> None:
-        self._adopt(client.limits)
+        self._adopt_limits(client.limits)
         try:
-            # They send in this order, so events that cost the connection hold back no state.
+            # They send in this order, so that an event that is hung up on cannot block the state.
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._announce(client))
+                tasks.create_task(self._send_presence(client))
                 tasks.create_task(self._send_state(client))
                 tasks.create_task(self._send_events(client))
-                tasks.create_task(_notice_disconnection(client))
+                tasks.create_task(_raise_on_disconnection(client))
         finally:
             if client.hung_up_on:
                 self._hang_ups[client.hung_up_on] += 1
                 self._hung_up_at[client.hung_up_on] = time.monotonic()
-            # A broker drops the will of a client that leaves in good order.
-            client.timeout = GOODBYE_SECONDS
-            with contextlib.suppress(aiomqtt.MqttError, RefusedError):
-                await client.send(self._online, b"false", retain=True)
+            # After a clean disconnection the broker does not send our last will, so we do.
+            client.timeout = GOODBYE_TIMEOUT
+            with contextlib.suppress(aiomqtt.MqttError, MessageRefusedError):
+                await client.send(self._online_topic, b"false", retain=True)
 
-    def _adopt(self, limits: Limits) -> None:
-        self._limits, lacks = limits, []
+    def _adopt_limits(self, limits: BrokerLimits) -> None:
+        self._limits = limits
+        lacks = []
         if not limits.qos:
             lacks.append("it takes only QoS 0, so events can be lost")
         if not limits.retain:
             lacks.append("it retains nothing, so a new subscriber is not told the state")
         if lacks:
-            self.status.remark(self._channel, "; ".join(lacks))
+            self.status.warn(self._channel, "; ".join(lacks))
 
-    def _check_welcome(self, topic: str, pause: float) -> None:
-        """A topic that is hung up on each time is refused until `pause` after the last time."""
-        is_unwelcome = self._hang_ups[topic] >= MOST_HANG_UPS
-        if is_unwelcome and time.monotonic() < self._hung_up_at[topic] + pause:
-            raise RefusedError(HUNG_UP)
+    def _refuse_after_hang_ups(self, topic: str, pause: float) -> None:
+        """Raises if the broker keeps hanging up on this topic, until `pause` after the last."""
+        is_refused = self._hang_ups[topic] >= MOST_HANG_UPS
+        if is_refused and time.monotonic() < self._hung_up_at[topic] + pause:
+            raise MessageRefusedError(HUNG_UP)
 
-    async def _announce(self, client: Client) -> None:
+    async def _send_presence(self, client: Client) -> None:
         channel = f"the presence {self._channel}"
         while True:
             try:
-                self._check_welcome(self._online, HUNG_UP_PAUSE)
-                await client.send(self._online, b"true", retain=True)
-            except RefusedError as refusal:
+                self._refuse_after_hang_ups(self._online_topic, HUNG_UP_PAUSE)
+                await client.send(self._online_topic, b"true", retain=True)
+            except MessageRefusedError as refusal:
                 self.status.worked(self._channel)
                 self.status.failed(channel, refusal)
                 await asyncio.sleep(REFUSED_PAUSE)
             else:
                 self.status.worked(self._channel)
                 self.status.worked(channel)
-                del self._hang_ups[self._online]
+                del self._hang_ups[self._online_topic]
                 return
 
     async def _send_events(self, client: Client) -> None:
         topic, channel = f"{self._root}/events", f"events {self._channel}"
-        backoff, properties = Backoff(FIRST_PAUSE, LONGEST_PAUSE), None
+        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+        properties = None
         if self._broker.version == "5":
             properties = Properties(PacketTypes.PUBLISH)
             properties.ContentType = CLOUD_EVENT
@@ -221,10 +234,10 @@ class MqttSink(Output):
             number, payload = await self._outbox.first()
             try:
                 if self._hang_ups[topic] >= MOST_HANG_UPS:
-                    raise RefusedError(HUNG_UP)
+                    raise MessageRefusedError(HUNG_UP)
                 await client.send(topic, payload, properties=properties)
-            except RefusedError as refusal:
-                if refusal.will_pass:
+            except MessageRefusedError as refusal:
+                if refusal.is_temporary:
                     self.status.failed(channel, refusal)
                     await asyncio.sleep(backoff.next_pause())
                 else:
@@ -248,30 +261,32 @@ class MqttSink(Output):
                 payload = msgspec.json.encode({"time": timestamp(time.time()), **state})
                 pause = HUNG_UP_PAUSE if state == self._offered_state else REFUSED_PAUSE
                 try:
-                    self._check_welcome(topic, pause)
+                    self._refuse_after_hang_ups(topic, pause)
                     self._offered_state = state
                     await client.send(topic, payload, retain=True)
-                except RefusedError as refusal:
+                except MessageRefusedError as refusal:
                     self.status.failed(channel, refusal)
                     sent = None
-                    if not (refusal.will_pass or self._is_erased):
+                    if not (refusal.is_temporary or self._is_erased):
                         await self._erase(client, topic)
                 else:
                     self.status.worked(channel)
-                    sent, self._is_erased = state, False
+                    sent = state
+                    self._is_erased = False
                     del self._hang_ups[topic]
-            await wait_for_event(self._changed, REFUSED_PAUSE)
+            await wait_for_event(self._state_changed, REFUSED_PAUSE)
 
     async def _erase(self, client: Client, topic: str) -> None:
-        """Or the broker would go on telling newcomers an older state, which may say healthy."""
+        """Removes the retained state, which is now out of date and may still say healthy."""
         self._is_erased = True  # First, so that an erasure that is hung up on is not repeated.
         try:
             await client.send(topic, b"", retain=True)
-        except RefusedError:
+        except MessageRefusedError:
             self._is_erased = False
 
 
-async def _notice_disconnection(client: Client) -> None:
+async def _raise_on_disconnection(client: Client) -> None:
+    """Raises once the connection is lost. aiomqtt tells that only to a reader of messages."""
     try:
         async for _ in client.messages:
             pass

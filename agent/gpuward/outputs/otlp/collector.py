@@ -1,4 +1,4 @@
-"""Where one signal goes, and what can come back."""
+"""The destination of one OTLP signal, and the two ways in which an export to it can fail."""
 
 import re
 from pathlib import Path
@@ -8,22 +8,23 @@ from urllib.parse import unquote
 from gpuward import __version__
 from gpuward.model.secrets import Secret, Url
 from gpuward.util.errors import InputError
-from gpuward.util.text import read_text
+from gpuward.util.text import read_secret
 from gpuward.util.tls import TlsFiles
 
 OtlpSignal = Literal["metrics", "logs"]
 SIGNALS: tuple[OtlpSignal, ...] = ("metrics", "logs")
 USER_AGENT = f"gpuward/{__version__} (Python)"
 
-_HEADER = re.compile(r"([\w.-]+)\s*[=:]\s*(.*)", re.ASCII)
+# The value is printable ASCII. The spaces before it may be of any kind, as from a web page.
+_HEADER = re.compile(r"([A-Za-z0-9_.-]+)\s*[=:]\s*([ -~]*)")
 
 
 class Collector(NamedTuple):
-    """`url` is a base, to which HTTP adds the signal's path, unless `is_whole_url`."""
+    """Where and how one OTLP signal is sent."""
 
     signal: OtlpSignal
     url: Url
-    is_whole_url: bool
+    is_whole_url: bool  # If not, it is a base to which HTTP adds a path, such as /v1/logs.
     protocol: str
     timeout: float
     compression: str
@@ -32,18 +33,20 @@ class Collector(NamedTuple):
     tls: TlsFiles
 
     def header_values(self) -> dict[str, str]:
-        """Reads the file afresh. Blocks."""
+        """The headers of a request. This reads the file again each time, and so blocks."""
         pairs = [unquote(pair) for text in self.headers for pair in text.reveal().split(",")]
         if self.headers_file:
-            pairs += read_text(self.headers_file, "the OTLP headers").splitlines()
+            pairs += read_secret(self.headers_file, "the OTLP headers").splitlines()
         found = {"authorization": self.url.basic_auth()} if self.url.username else {}
         for pair in filter(None, map(str.strip, pairs)):
-            if not (pair.isascii() and pair.isprintable() and (match := _HEADER.fullmatch(pair))):
+            match = _HEADER.fullmatch(pair)
+            if not match:
                 raise InputError("an OTLP header is not NAME=VALUE in plain ASCII")
             found[match[1].lower()] = match[2]
         return found
 
     def check(self) -> None:
+        """Raises InputError if a header or a certificate cannot be used."""
         self.header_values()
         if any(self.tls):
             if self.url.scheme != "https":
@@ -51,12 +54,12 @@ class Collector(NamedTuple):
             self.tls.client_context()
 
 
-class RefusedError(Exception):
-    """OTLP forbids sending the same data again."""
+class ExportRefusedError(Exception):
+    """A failure after which OTLP forbids sending the same data again."""
 
 
 class TransientError(Exception):
-    """The same data may be sent again, after the `wait` seconds that the collector asks for."""
+    """A failure after which the same data may be sent again, in `wait` seconds at the soonest."""
 
     def __init__(self, cause: str, wait: float = 0) -> None:
         super().__init__(cause)

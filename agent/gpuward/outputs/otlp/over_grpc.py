@@ -1,4 +1,4 @@
-"""One attempt at OTLP/gRPC."""
+"""Sends OTLP requests over gRPC."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from gpuward.outputs.otlp.collector import USER_AGENT, Collector, RefusedError, TransientError
+from gpuward.outputs.otlp.collector import USER_AGENT, Collector, ExportRefusedError, TransientError
 
 METHODS = {
     "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
@@ -27,8 +27,10 @@ RETRYABLE = (
 
 
 class GrpcTransport:
+    """A gRPC channel to the collector. It makes one attempt for each call."""
+
     def __init__(self, collector: Collector) -> None:
-        """Reads the certificates. Blocks."""
+        """This reads the certificates, and so blocks."""
         target = urlsplit(collector.url.public).netloc
         options = [("grpc.primary_user_agent", USER_AGENT)]
         compression = grpc.Compression.Gzip if collector.compression == "gzip" else None
@@ -46,12 +48,13 @@ class GrpcTransport:
         try:
             return bytes(self._export(request, self._timeout, tuple(headers.items())))
         except grpc.RpcError as error:
-            code, wait = error.code().name, next(_retry_delays(error), None)
+            code = error.code().name
+            wait = next(_retry_delays(error), None)
             cause = f"{code} {error.details()}"
-        # Without RetryInfo this code means a request that will always be too large.
+        # Without RetryInfo RESOURCE_EXHAUSTED means a request that will always be too large.
         if code in RETRYABLE or (code == "RESOURCE_EXHAUSTED" and wait is not None):
             raise TransientError(cause, wait or 0)
-        raise RefusedError(cause)
+        raise ExportRefusedError(cause)
 
     def close(self) -> None:
         self._channel.close()
@@ -66,6 +69,6 @@ def _retry_delays(error: Any) -> Iterator[float]:
                 found = [value]
             elif name == "grpc-status-details-bin":
                 details = Status.FromString(value).details
-                found = [one.value for one in details if one.Is(RetryInfo.DESCRIPTOR)]
+                found = [detail.value for detail in details if detail.Is(RetryInfo.DESCRIPTOR)]
             for encoded in found:
                 yield max(0, RetryInfo.FromString(encoded).retry_delay.ToNanoseconds() / 1e9)

@@ -1,4 +1,4 @@
-"""One attempt at OTLP/HTTP."""
+"""Sends OTLP requests over HTTP."""
 
 import contextlib
 import gzip
@@ -11,15 +11,18 @@ import requests
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 
-from gpuward.outputs.otlp.collector import USER_AGENT, Collector, RefusedError, TransientError
+from gpuward.outputs.otlp.collector import USER_AGENT, Collector, ExportRefusedError, TransientError
 
 RETRYABLE = (429, 502, 503, 504)
 LARGEST_ANSWER = 4 * 2**20
 
 
 class HttpTransport:
+    """An HTTP session with the collector. It makes one attempt for each call."""
+
     def __init__(self, collector: Collector) -> None:
-        self._collector, self._url = collector, collector.url.public
+        self._collector = collector
+        self._url = collector.url.public
         if not collector.is_whole_url:
             self._url = f"{self._url.rstrip('/')}/v1/{collector.signal}"
         self._session = requests.Session()
@@ -28,8 +31,12 @@ class HttpTransport:
         """Blocks, and returns the body of a success."""
         ours = {"user-agent": USER_AGENT, "content-type": "application/x-protobuf"}
         if self._collector.compression == "gzip":
-            request, ours["content-encoding"] = gzip.compress(request), "gzip"
+            request = gzip.compress(request)
+            ours["content-encoding"] = "gzip"
         tls = self._collector.tls
+        certificate = None
+        if tls.cert_file:
+            certificate = str(tls.cert_file), str(tls.key_file or tls.cert_file)
         with self._session.post(
             self._url,
             data=request,
@@ -37,9 +44,7 @@ class HttpTransport:
             timeout=self._collector.timeout,
             # Given here, since REQUESTS_CA_BUNDLE would win over what is set on the session.
             verify=str(tls.ca_file) if tls.ca_file else True,
-            cert=(str(tls.cert_file), str(tls.key_file or tls.cert_file))
-            if tls.cert_file
-            else None,
+            cert=certificate,
             # A redirect could turn the POST into a GET, or take the headers' secrets elsewhere.
             allow_redirects=False,
             stream=True,
@@ -50,7 +55,7 @@ class HttpTransport:
         cause = f"HTTP {response.status_code} {_explanation(body) or response.reason}"
         if response.status_code in RETRYABLE:
             raise TransientError(cause, seconds_to_wait(response.headers.get("retry-after", "")))
-        raise RefusedError(cause)
+        raise ExportRefusedError(cause)
 
     def close(self) -> None:
         self._session.close()
@@ -63,7 +68,7 @@ def _body_of(response: Any) -> bytes:
         for chunk in response.iter_content(2**18):
             body += chunk
             if len(body) > LARGEST_ANSWER:
-                raise RefusedError(f"its answer is larger than {LARGEST_ANSWER >> 20} MiB")
+                raise ExportRefusedError(f"its answer is larger than {LARGEST_ANSWER >> 20} MiB")
     return body
 
 

@@ -1,6 +1,7 @@
-"""Requests, from the SDK's records, which are made straight from measurements and events.
+"""Encodes measurements and events as OTLP requests.
 
-Its instruments would keep a copy of every series, and could not restart a counter.
+It builds the SDK's records directly. The SDK's instruments would keep a copy of every series, and
+could not restart a counter.
 """
 
 from collections.abc import Iterator
@@ -19,13 +20,16 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from gpuward import __version__
 from gpuward.model import metrics
+from gpuward.model.components import Component
 from gpuward.model.events import CloudEvent, Level
 from gpuward.model.metrics import Measurement
 from gpuward.outputs.otlp import names
 from gpuward.outputs.otlp.names import Instrument
 
 SCOPE = InstrumentationScope("gpuward", __version__)
+# A sum that has been absent for this long starts afresh if it comes back.
 FORGET_AFTER_NS = 600 * 10**9
+# The labels of `device_info` that the conventions ask for on every `hw.gpu.*` point.
 IDENTITY = {"model": "hw.model", "serial": "hw.serial_number", "driver": "hw.driver_version"}
 SEVERITIES = {
     Level.INFO: SeverityNumber.INFO,
@@ -33,27 +37,36 @@ SEVERITIES = {
     Level.ERROR: SeverityNumber.ERROR,
 }
 
-Point = tuple[Instrument, dict[str, str], float, bool]
 
-
-class Request(NamedTuple):
+class ExportRequest(NamedTuple):
     """An encoded export, and how many points or log records are in it."""
 
     body: bytes
     items: int
 
 
-class _Run(NamedTuple):
+class _Point(NamedTuple):
+    """One series' value, in OpenTelemetry's terms."""
+
+    instrument: Instrument
+    attributes: dict[str, str]
+    value: float
+    from_zero: bool  # The series is known to have been 0 until it first appeared.
+
+
+class _LastSum(NamedTuple):
+    """The last point of one sum. Times are Unix time in nanoseconds."""
+
     start: int
     seen: int
     value: float
 
 
-def _points(found: list[Measurement]) -> Iterator[Point]:
-    """The last item: whether the series is known to have been 0 until it first appeared."""
+def _points(measurements: list[Measurement]) -> Iterator[_Point]:
+    """It relies on their order: a device's identity first, and memory used before its total."""
     identities: dict[tuple[str, str], dict[str, str]] = {}
     used: dict[tuple[str, str], float] = {}
-    for metric, labels, value in found:
+    for metric, labels, value in measurements:
         if not isfinite(value):
             continue
         instrument, attributes = names.translate(metric, labels)
@@ -64,25 +77,28 @@ def _points(found: list[Measurement]) -> Iterator[Point]:
             attributes["hw.id"] = "-".join(device)  # Required, even if the driver gives no UUID.
         if instrument.name.startswith("hw.gpu."):
             attributes |= identities[device]
-        yield instrument, attributes, float(value), metric in metrics.HEALTH_METRICS
+        yield _Point(instrument, attributes, float(value), metric in metrics.HEALTH_METRICS)
         if metric.name == "memory_used_bytes":
             used[device] = value
         elif metric.name == "memory_total_bytes" and value and device in used:
-            yield names.MEMORY_SHARE, attributes, used[device] / value, False
+            yield _Point(names.MEMORY_SHARE, attributes, used[device] / value, from_zero=False)
 
 
 class MetricRecords:
-    """A start equal to the time says that the true start of a cumulative sum is unknown."""
+    """The encoder of metrics. It remembers each sum's last point, to give the next its start time.
+
+    As OTLP defines, a start that equals the point's own time means that the true start is unknown.
+    """
 
     def __init__(self, resource: Resource, as_deltas: bool) -> None:
-        """`as_deltas` is for counters alone: sums that can fall are always cumulative."""
+        """`as_deltas` applies to counters only: sums that can fall are always cumulative."""
         self._resource, self._as_deltas = resource, as_deltas
-        self._runs: dict[int, _Run] = {}
-        self._before: int | None = None
+        self._sums: dict[int, _LastSum] = {}
+        self._last_export: int | None = None
 
-    def request(self, found: list[Measurement], now: int) -> Request:
+    def request(self, measurements: list[Measurement], now: int) -> ExportRequest:
         families: dict[Instrument, list[export.NumberDataPoint]] = {}
-        for instrument, attributes, value, from_zero in _points(found):
+        for instrument, attributes, value, from_zero in _points(measurements):
             start = 0
             if instrument.kind != "gauge":
                 start, value = self._sum(instrument, attributes, value, from_zero, now)
@@ -90,12 +106,14 @@ class MetricRecords:
             if not (self._is_delta(instrument) and start == now):
                 point = export.NumberDataPoint(attributes, start, now, value)
                 families.setdefault(instrument, []).append(point)
-        oldest = min(now - FORGET_AFTER_NS, self._before or now)
-        self._runs = {key: run for key, run in self._runs.items() if run.seen >= oldest}
-        self._before = now
+        oldest = min(now - FORGET_AFTER_NS, self._last_export or now)
+        self._sums = {key: last for key, last in self._sums.items() if last.seen >= oldest}
+        self._last_export = now
         scoped = export.ScopeMetrics(SCOPE, [self._metric(*pair) for pair in families.items()], "")
         data = export.MetricsData([export.ResourceMetrics(self._resource, [scoped], "")])
-        return Request(encode_metrics(data).SerializeToString(), sum(map(len, families.values())))
+        return ExportRequest(
+            encode_metrics(data).SerializeToString(), sum(map(len, families.values()))
+        )
 
     def _is_delta(self, instrument: Instrument) -> bool:
         return self._as_deltas and instrument.kind == "counter"
@@ -108,19 +126,19 @@ class MetricRecords:
         from_zero: bool,
         now: int,
     ) -> tuple[int, float]:
-        """The point's start and value."""
+        """The start time and the value of a sum's next point."""
         key = hash((instrument.name, *attributes.items()))
-        run = self._runs.get(key)
+        last = self._sums.get(key)
         counted = 0.0
-        if run is None:
-            start = (self._before or now) if from_zero else now
-        elif instrument.kind == "counter" and value < run.value:
-            start = run.seen + 1
+        if last is None:
+            start = (self._last_export or now) if from_zero else now
+        elif instrument.kind == "counter" and value < last.value:
+            start = last.seen + 1  # It has been reset since the last export.
         elif self._is_delta(instrument):
-            start, counted = run.seen, run.value
+            start, counted = last.seen, last.value
         else:
-            start = run.start
-        self._runs[key] = _Run(start, now, value)
+            start = last.start
+        self._sums[key] = _LastSum(start, now, value)
         return start, value - counted
 
     def _metric(
@@ -136,23 +154,31 @@ class MetricRecords:
         return export.Metric(instrument.name, instrument.help, instrument.unit, data)
 
 
-def event_request(payload: bytes, resource: Resource) -> Request:
-    event = msgspec.json.decode(payload, type=CloudEvent)
-    data, severity = event.data, SEVERITIES[event.level]
+def event_request(event: CloudEvent, resource: Resource) -> ExportRequest:
+    """One event, as a log record."""
+    data = event.data
     attributes: dict[str, Any] = {
-        **{
-            f"cloudevents.event_{n}": getattr(event, n) for n in ("id", "source", "type", "subject")
-        },
-        **{f"gpuward.{n}": data[n] for n in ("reason", "severity", "action", "drill") if n in data},
-        **({"hw.id": data["uuid"]} if data.get("uuid") else {}),
-        "gpuward.event": payload.decode(),
+        f"cloudevents.event_{name}": getattr(event, name)
+        for name in ("id", "source", "type", "subject")
     }
+    for name in ("reason", "severity", "action", "drill"):
+        if name in data:
+            attributes[f"gpuward.{name}"] = data[name]
+    if data.get("uuid"):
+        attributes["hw.id"] = data["uuid"]
+    if data.get("component"):
+        labels = metrics.component_labels(msgspec.convert(data["component"], Component))
+        attributes |= {f"gpuward.{name}": value for name, value in labels.items()}
+    attributes["gpuward.event"] = msgspec.json.encode(event).decode()
+    severity = SEVERITIES[event.level]
     record = LogRecord(
         timestamp=round(datetime.fromisoformat(event.time).timestamp() * 1000) * 10**6,
         severity_text=severity.name,
         severity_number=severity,
-        body=data["message"],
+        body=event.message,
         attributes=attributes,
         event_name=event.type,
     )
-    return Request(encode_logs([ReadableLogRecord(record, resource, SCOPE)]).SerializeToString(), 1)
+    return ExportRequest(
+        encode_logs([ReadableLogRecord(record, resource, SCOPE)]).SerializeToString(), 1
+    )

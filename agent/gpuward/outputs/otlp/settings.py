@@ -1,4 +1,4 @@
-"""Where each OTLP signal goes: the settings, under the variables for that signal alone."""
+"""Creates the OTLP sink from the `otlp` settings and the OTEL_ variables of each OTLP signal."""
 
 import logging
 import os
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def create(settings: Settings) -> Output | None:
+    """None if OTLP is off, and no ignored variable has to be shown in the status."""
     otlp = settings.otlp
     variables = OtelVariables(os.environ, otlp.protocol)
     collectors = list(collectors_of(otlp, variables))
@@ -64,14 +65,14 @@ def collectors_of(otlp: Otlp, variables: OtelVariables) -> Iterator[Collector]:
                 protocol=own.protocol,
                 timeout=own.timeout,
                 compression=own.compression,
-                headers=[one for one in dict.fromkeys((otlp.headers, own.headers)) if one],
+                headers=[text for text in dict.fromkeys((otlp.headers, own.headers)) if text],
                 headers_file=own.headers_file,
                 tls=TlsFiles(own.ca_file, own.cert_file, own.key_file),
             )
 
 
 def _common_url(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Url | None:
-    """Where the variable gave it with no scheme, each signal can have an `INSECURE` of its own."""
+    """The shared endpoint. Without a scheme, the OTLP signal's own `INSECURE` variable decides."""
     given = variables.usable.get(ENDPOINT)
     if otlp.endpoint and given == otlp.endpoint.public:
         return Url(variables.with_scheme(ENDPOINT, signal))
@@ -79,6 +80,8 @@ def _common_url(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Url
 
 
 def _for_signal(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Otlp:
+    """The settings, overridden by the variables that are for this OTLP signal alone."""
+
     def with_variable(before: Otlp, name: str, key: str) -> Otlp:
         text = variables.usable.get(name)
         return replace(before, **{key: KEYS[f"otlp.{key}"].read(text)}) if text else before

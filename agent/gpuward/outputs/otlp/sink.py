@@ -1,4 +1,4 @@
-"""Exports on threads of their own, one at a time for each signal, so nothing piles up."""
+"""The OTLP sink. Each OTLP signal has one request under way at a time, so nothing piles up."""
 
 import asyncio
 import logging
@@ -26,17 +26,17 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
     from gpuward.outputs.otlp.exporter import Exporter
-    from gpuward.outputs.otlp.records import Request
+    from gpuward.outputs.otlp.records import ExportRequest
 
 log = logging.getLogger(__name__)
 
 MOST_EVENTS = 1000
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10.0  # Seconds between attempts.
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class _SdkWarnings(logging.Handler):
-    """The SDK reads some variables itself. What it says of a bad one needs no traceback."""
+    """A handler that logs the SDK's warnings about bad variables as ours, with no traceback."""
 
     def emit(self, record: logging.LogRecord) -> None:
         log.warning("OpenTelemetry's SDK says: %s", record.getMessage())
@@ -48,12 +48,13 @@ _sdk_log.setLevel(logging.WARNING)
 _sdk_log.propagate = False
 
 
-def _describe(node: str, in_cluster: bool) -> "Resource":
-    """OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME have the last word."""
+def _make_resource(node: str, in_cluster: bool) -> "Resource":
+    """Describes this agent and its node. OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME win."""
     with IMPORTING:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-        import gpuward.outputs.otlp.exporter  # noqa: F401  A third of a second, so not on the loop.
+        # This import takes a third of a second, so it is done here, off the event loop.
+        import gpuward.outputs.otlp.exporter  # noqa: F401
 
     ours = {
         "service.name": "gpuward",
@@ -62,13 +63,14 @@ def _describe(node: str, in_cluster: bool) -> "Resource":
         "host.name": node,
         "host.arch": ARCHITECTURES.get(platform.machine(), platform.machine()),
         "os.type": "linux",
-        **({"k8s.node.name": node} if in_cluster else {}),
     }
+    if in_cluster:
+        ours["k8s.node.name"] = node
     return Resource.create(ours).merge(OTELResourceDetector().detect())
 
 
 class OtlpSink(Output):
-    """Exports metrics and events. With no `collectors` it only tells of `ignored` variables."""
+    """The sink of metrics and events. With no `collectors` it only reports `ignored` variables."""
 
     def __init__(
         self,
@@ -80,12 +82,13 @@ class OtlpSink(Output):
         in_cluster: bool,
         ignored: Iterable[Problem] = (),
     ) -> None:
-        self._collectors, self._ignored = collectors, list(ignored)
+        self._collectors = collectors
+        self._ignored = list(ignored)
         self._interval, self._as_deltas = interval, as_deltas
-        self._describe = partial(_describe, node, in_cluster)
-        self.outbox = Outbox(MOST_EVENTS)
+        self._make_resource = partial(_make_resource, node, in_cluster)
+        self.outbox: Outbox[CloudEvent] = Outbox(MOST_EVENTS, lambda event: event)
         self.status = SinkStatus("otlp", self.outbox, sends_points=True)
-        self._wants_events = any(one.signal == "logs" for one in collectors)
+        self._wants_events = any(collector.signal == "logs" for collector in collectors)
 
     def problems(self) -> Iterable[Problem]:
         return [*self.status.problems(), *self._ignored]
@@ -100,18 +103,17 @@ class OtlpSink(Output):
     async def run(self, view: NodeView) -> None:
         if not self._collectors:
             return
-        resource = await asyncio.to_thread(self._describe)
+        resource = await asyncio.to_thread(self._make_resource)
         from gpuward.outputs.otlp.exporter import Exporter
 
         async with asyncio.TaskGroup() as tasks:
             for collector in self._collectors:
-                send = (
-                    partial(self._send_metrics, view)
-                    if collector.signal == "metrics"
-                    else self._send_events
-                )
+                exporter = Exporter(collector)
                 backoff = Backoff(FIRST_PAUSE, min(self._interval, LONGEST_PAUSE))
-                tasks.create_task(send(Exporter(collector), resource, backoff))
+                if collector.signal == "metrics":
+                    tasks.create_task(self._send_metrics(view, exporter, resource, backoff))
+                else:
+                    tasks.create_task(self._send_events(exporter, resource, backoff))
 
     async def _send_metrics(
         self, view: NodeView, exporter: "Exporter", resource: "Resource", backoff: Backoff
@@ -123,9 +125,9 @@ class OtlpSink(Output):
         await asyncio.sleep(self._interval * random.uniform(0.2, 1))
         while True:
             began = time.monotonic()
-            found = list(of_everything(view, began))
-            request = await asyncio.to_thread(records.request, found, time.time_ns())
-            del found  # Large, and not needed while the collector takes its time.
+            measurements = list(of_everything(view, began))
+            request = await asyncio.to_thread(records.request, measurements, time.time_ns())
+            del measurements  # They are large, and not needed while we wait for the collector.
             lost = await self._attempt(exporter, request, backoff)
             while lost is None and time.monotonic() < began + self._interval:
                 lost = await self._attempt(exporter, request, backoff)
@@ -138,12 +140,12 @@ class OtlpSink(Output):
     async def _send_events(
         self, exporter: "Exporter", resource: "Resource", backoff: Backoff
     ) -> None:
-        """One to a request. No part of a refused batch may be resent, however good it is."""
+        """Sends each in a request of its own, since a refused batch would lose good events too."""
         from gpuward.outputs.otlp.records import event_request
 
         while True:
-            number, payload = await self.outbox.first()
-            request = event_request(payload, resource)
+            number, event = await self.outbox.first()
+            request = event_request(event, resource)
             while number in self.outbox.waiting:  # A full outbox may push it out meanwhile.
                 lost = await self._attempt(exporter, request, backoff)
                 if lost:
@@ -152,9 +154,12 @@ class OtlpSink(Output):
                     self.outbox.remove(number)
 
     async def _attempt(
-        self, exporter: "Exporter", request: "Request", backoff: Backoff
+        self, exporter: "Exporter", request: "ExportRequest", backoff: Backoff
     ) -> int | None:
-        """How many items were lost. None, after the due pause, if the request may be repeated."""
+        """Sends once, and returns how many items were lost.
+
+        If the request may be repeated, it waits until that is due, and returns None.
+        """
         outcome = await asyncio.to_thread(exporter.send, request)
         if outcome.retry_after is not None:
             self.status.failed(exporter.channel, outcome.message)
@@ -166,5 +171,5 @@ class OtlpSink(Output):
         else:
             self.status.worked(exporter.channel)
             if outcome.message:
-                self.status.remark(exporter.channel, f"it warns: {outcome.message}")
+                self.status.warn(exporter.channel, f"it warns: {outcome.message}")
         return outcome.rejected
