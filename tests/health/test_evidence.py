@@ -6,7 +6,7 @@ import pytest
 
 from gpuward.health import coverage
 from gpuward.health.catalogue import reasons
-from gpuward.health.checks import CHECKS
+from gpuward.health.checks.memory import CHECKS
 from gpuward.model.drivers import DriverState
 from gpuward.model.metrics import READINGS
 from gpuward.model.readings import SampleStatus

@@ -8,7 +8,7 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from gpuward.health import baselines, stragglers
-from gpuward.health.checks import DCU_SENSORS, HW_SLOWDOWN, SLOWDOWN_CAUSES, UNDER_LOAD
+from gpuward.health.checks.memory import DCU_SENSORS, HW_SLOWDOWN, SLOWDOWN_CAUSES, UNDER_LOAD
 from gpuward.health.coverage import JUDGED_BY
 from gpuward.health.state import Calm, HealthState, Scene
 from gpuward.health.transition import Transition

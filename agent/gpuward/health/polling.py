@@ -1,9 +1,9 @@
 """Runs the polled checks over the devices that answer."""
 
 from gpuward.health import baselines, presence, stragglers
-from gpuward.health.checks import CHECKS
+from gpuward.health.checks.check import Look, Neighbours
+from gpuward.health.checks.memory import CHECKS
 from gpuward.health.debounce import Timing, observe
-from gpuward.health.look import Look, Neighbours
 from gpuward.health.state import Scene
 from gpuward.health.transition import Transition
 from gpuward.model.readings import Sample

@@ -5,9 +5,10 @@ An absent reading is NaN, which fails every comparison, so a check that lacks on
 
 from math import ceil
 
-from gpuward.health import baselines, link_checks, rates
+from gpuward.health import baselines, rates
+from gpuward.health.checks import links as link_checks
+from gpuward.health.checks.check import Check, Look
 from gpuward.health.debounce import Evidence, Finding
-from gpuward.health.look import Check, Look
 from gpuward.health.xid_rules import RECOVERY_REASONS, UNKNOWN_RECOVERY
 from gpuward.model.metrics import slot
 from gpuward.model.vendors import Vendor

@@ -3,8 +3,8 @@
 import re
 
 from gpuward.health import baselines, rates
+from gpuward.health.checks.check import Look
 from gpuward.health.debounce import Evidence, Finding
-from gpuward.health.look import Look
 from gpuward.model.metrics import slot
 from gpuward.model.readings import Sample
 
