@@ -1,10 +1,14 @@
 """The polled checks."""
 
+from array import array
 from math import nan
 
 import pytest
 from msgspec.structs import replace
 
+from gpuward.health.checks import registry
+from gpuward.health.checks.check import DeviceCycle, Neighbours
+from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.readings import SampleStatus
 from tests.support.bench import LINKS, Bench
 
@@ -121,7 +125,7 @@ def test_pages_that_keep_being_retired(days_apart, fails):
     for count in (16, 17, 18):
         bench.cards[0]["retired_pages uncorrected"] = count
         bench.run(3).tick(days_apart * 86400)
-    assert bench.faults == ["retired-pages-limit"] * fails
+    assert bench.faults == (["retired-pages-limit"] if fails else [])
 
 
 @pytest.mark.parametrize(("generation", "limit"), [(3, 8), (4, 16), (5, 31)])
@@ -302,3 +306,34 @@ def test_fewer_devices_than_expected(gpus):
     bench = Bench(gpus, expected_devices=4)
     assert bench.run(GRACE - 5).faults == []
     assert f"{gpus} devices" in bench.run(10).verdict.faults[0].evidence
+
+
+class NotingReads(array):
+    """A device's values, which note the slots that are read."""
+
+    def __getitem__(self, index):
+        self.read.update(range(len(self))[index] if isinstance(index, slice) else [index])
+        return super().__getitem__(index)
+
+
+@pytest.mark.parametrize("check", registry.CHECKS, ids=lambda check: check.reason)
+def test_a_check_declares_all_that_it_reads(check):
+    """A change of any other reading would be missed on a calm node."""
+    bench = Bench(1, 1).run(3)
+    declared = set(check.reads)
+    if check.depends_on_load:
+        declared |= {slot("utilization_ratio"), slot("activity_ratio", "graphics")}
+    if check.reason == "hylink-down":  # It shares its code with NVLink's, and no DCU has this.
+        declared.add(slot("mig_enabled"))
+    cards = [card for card in bench.cards if check in registry.checks_for(card.device.vendor)]
+    for card in cards:
+        baseline, watch = bench.state.memory.baselines[card.key], bench.state.watches[card.key]
+        for readings in (card.values, *([value] * len(SLOTS) for value in (nan, 0, 1, 3, 1e12))):
+            values = NotingReads("d", readings)
+            values.read = set()
+            sample = replace(card.sample, values=values)
+            neighbours = Neighbours([sample], [], [], {}, partitioned=False, relinking=False)
+            check.evaluate(
+                DeviceCycle(sample, values, baseline, watch, None, neighbours, bench.now)
+            )
+            assert {SLOTS[position][0].name for position in values.read - declared} == set()

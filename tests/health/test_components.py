@@ -42,7 +42,9 @@ class Node(Bench):
 def test_a_dead_port_taints_the_node_until_it_recovers_and_doubts_no_gpu(gpus):
     node = Node(gpus, clear_after=5)
     passed = node.progress.record.passed
-    node.terms = type(node.terms)(settle=300, patience=600, has_commands=True)
+    node.validation_policy = type(node.validation_policy)(
+        settle=300, timeout=600, has_commands=True
+    )
     assert not node.watch({PORT: DOWN}, 1).faults
     (fault,) = node.watch({PORT: DOWN}, 1).verdict.faults
     assert (fault.subject, fault.component, fault.vendor, fault.uuid) == (PORT.id, PORT, None, "")

@@ -6,7 +6,7 @@ import pytest
 
 from gpuward.health import coverage
 from gpuward.health.catalogue import reasons
-from gpuward.health.checks.memory import CHECKS
+from gpuward.health.checks.registry import CHECKS
 from gpuward.model.drivers import DriverState
 from gpuward.model.metrics import READINGS
 from gpuward.model.readings import SampleStatus
@@ -35,7 +35,7 @@ def set_links(card, value, links=range(LINKS)):
 def test_every_reading_is_judged_or_says_why_not():
     assert {one.name for one in READINGS} == coverage.JUDGED_BY.keys() ^ coverage.NOT_JUDGED.keys()
     named = {reason for found in coverage.JUDGED_BY.values() for reason in found}
-    polled = {reason for checks in CHECKS.values() for reason in checks}
+    polled = {check.reason for check in CHECKS}
     assert polled - {"vgpu-unlicensed"} <= named <= set(reasons())
 
 

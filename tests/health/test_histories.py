@@ -30,8 +30,8 @@ def nothing(*_, **__):
     return None
 
 
-def as_the_cards_own(draft, fault, add=lifecycle.add):
-    add(draft, replace(fault, origin=Origin.CARD))
+def as_the_cards_own(transition, fault, add=lifecycle.add):
+    add(transition, replace(fault, origin=Origin.CARD))
 
 
 def as_replaced(census, subject, card, keep=identity._Comparison._keep, **how):
@@ -41,8 +41,8 @@ def as_replaced(census, subject, card, keep=identity._Comparison._keep, **how):
         del census._inventory[census._subjects.pop(subject)]
 
 
-def by_the_labels(had, around, devices):
-    is_missing = around.promised_files and "plugin" not in around.present.files
+def by_the_labels(had, surroundings, devices):
+    is_missing = surroundings.promised_files and "plugin" not in surroundings.present.files
     return [provisions.UnmetCheck("operator", "plugin-ready", "")] if is_missing else []
 
 
@@ -77,10 +77,10 @@ def test_an_old_mistake_is_caught_and_shrunk(monkeypatch, mistake):
     *where, rule = MISTAKES[mistake]
     monkeypatch.setattr(*where)
     for history in map(run.generate, range(HISTORIES)):
-        if (error := run.judge(history)) and rule in error.rule:
+        if (error := run.broken_rule(history)) and rule in error.rule:
             shrunk, _ = run.shrink(history, error)
             assert len(shrunk.steps) <= len(history.steps)
-            assert rule in run.judge(shrunk).rule
+            assert rule in run.broken_rule(shrunk).rule
             assert f"seed {history.seed}" in str(shrunk)
             return
     pytest.fail(f"no history says: {rule}")

@@ -111,7 +111,7 @@ def test_an_xid_from_both_sources_counts_once(bench, order, count):
     ],
 )
 @pytest.mark.parametrize("event_first", [False, True])
-def test_codes_that_are_judged_by_the_line(bench, code, text, expected, event_first):
+def test_codes_whose_line_decides(bench, code, text, expected, event_first):
     if event_first:
         bench.nvml_event(0, code)
     bench.xid(0, code, text)
@@ -145,6 +145,13 @@ def test_the_line_that_follows_an_event_becomes_its_faults_evidence(bench, code,
     assert (bench.events, bench.state.memory.cards) == (told, cards)
 
 
+def test_the_line_becomes_the_evidence_across_a_restart_too(bench):
+    bench.nvml_event(0, 48)
+    bench.restart()
+    bench.xid(0, 48, "the line")
+    assert bench.verdict.faults[0].evidence.endswith("the line")
+
+
 def test_a_recovery_action_can_get_worse(bench):
     bench.xid(0, 154, RECOVERY(0, 3))
     bench.xid(0, 154, RECOVERY(3, 2))
@@ -168,7 +175,7 @@ def test_a_recovery_action_can_get_worse(bench):
 )
 def test_sxids_concern_the_node(bench, rest, fails):
     bench.line(f"nvidia-nvswitch0: SXid (PCI:0000:c4:00.0): {rest}")
-    assert [fault.scope for fault in bench.verdict.faults] == ["node"] * fails
+    assert [fault.scope for fault in bench.verdict.faults] == (["node"] if fails else [])
     assert (bench.verdict.node, bench.health) == ("failed" if fails else "healthy", ["healthy"] * 3)
 
 

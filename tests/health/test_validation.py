@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuward.health import command_runs, validation
+from gpuward.health import command_runs
 from gpuward.health.provisions import Surroundings
-from gpuward.health.validation import ValidationPolicy
+from gpuward.health.validation import ValidationPolicy, passing
 from gpuward.model.devices import MigDevice
 from gpuward.model.readings import Process, SampleStatus
 from gpuward.model.validation import Provisions
@@ -26,7 +26,7 @@ WELL = Surroundings(
 @pytest.fixture
 def bench():
     bench = Bench()
-    bench.terms = ValidationPolicy(settle=30, patience=600)
+    bench.validation_policy = ValidationPolicy(settle=30, timeout=600)
     assert (bench.run(30).stage, bench.run(1).stage) == ("pending", "passed")
     return bench
 
@@ -70,13 +70,13 @@ def having(**changes):
 @pytest.fixture
 def rebooted(bench):
     """It had all that `WELL` has."""
-    bench.around = WELL
+    bench.surroundings = WELL
     bench.run(1).reboot()
     return bench
 
 
 @pytest.mark.parametrize(
-    ("around", "check"),
+    ("surroundings", "check"),
     [
         (having(files=()), "operator"),
         (having(capacity={GPU: 2}), "capacity"),
@@ -86,16 +86,16 @@ def rebooted(bench):
         (replace(having(capacity={}, plugins=()), knows_daemon_sets=False), "capacity"),
     ],
 )
-def test_what_it_lacks_fails_it_in_the_end_and_it_can_still_pass(rebooted, around, check):
-    rebooted.around = around
+def test_what_it_lacks_fails_it_in_the_end_and_it_can_still_pass(rebooted, surroundings, check):
+    rebooted.surroundings = surroundings
     assert (rebooted.run(600).stage, rebooted.run(40).stage) == ("pending", "failed")
     assert rebooted.progress.record.check == check
-    rebooted.around = WELL
+    rebooted.surroundings = WELL
     assert rebooted.run(1).stage == "passed"
 
 
 @pytest.mark.parametrize(
-    "around",
+    "surroundings",
     [
         replace(having(files=()), promised_files=frozenset()),
         having(capacity={}, plugins=()),
@@ -107,8 +107,8 @@ def test_what_it_lacks_fails_it_in_the_end_and_it_can_still_pass(rebooted, aroun
         replace(having(files=(), capacity={}), is_stack_kept_out=True),
     ],
 )
-def test_it_does_not_wait_for_what_is_no_longer_offered(rebooted, around):
-    rebooted.around = around
+def test_it_does_not_wait_for_what_is_no_longer_offered(rebooted, surroundings):
+    rebooted.surroundings = surroundings
     assert rebooted.run(35).stage == "passed"
 
 
@@ -118,10 +118,10 @@ def test_a_reboot_that_removes_mig_instances_is_no_new_layout(bench):
             card.become(mig_devices=tuple(MigDevice(1, 0, one, "") for one in profiles))
 
     cut("1g", "1g")
-    bench.around = having(capacity={GPU: 6})
+    bench.surroundings = having(capacity={GPU: 6})
     bench.run(1).reboot()
     cut()
-    bench.around = having(capacity={})
+    bench.surroundings = having(capacity={})
     assert bench.run(100).stage == "pending"
     cut("7g")
     assert bench.run(1).stage == "passed"
@@ -129,27 +129,27 @@ def test_a_reboot_that_removes_mig_instances_is_no_new_layout(bench):
 
 def test_a_plugin_need_not_count_a_card_that_a_virtual_machine_has(bench):
     bench.cards[2].listed, bench.cards[2].bound_to = False, "vfio-pci"
-    bench.around = WELL  # It has not restarted since, and still offers three.
+    bench.surroundings = WELL  # It has not restarted since, and still offers three.
     bench.run(40).reboot()
-    bench.around = having(capacity={GPU: 1})
+    bench.surroundings = having(capacity={GPU: 1})
     assert bench.run(100).stage == "pending"
-    bench.around = having(capacity={GPU: 2})
+    bench.surroundings = having(capacity={GPU: 2})
     assert bench.run(1).stage == "passed"
 
 
 def test_what_a_failing_device_takes_with_it_is_not_forgotten(bench):
-    bench.around = WELL
+    bench.surroundings = WELL
     bench.run(1).cards[0].status = SampleStatus.STALLED
-    bench.around = having(capacity={GPU: 2})
+    bench.surroundings = having(capacity={GPU: 2})
     assert bench.run(200).faults == ["device-unresponsive"]
     bench.cards[0].heal()
     assert bench.run(100).progress.record.check == "capacity"
 
 
 def test_only_a_clear_with_no_fault_left_ends_the_wait(bench):
-    bench.around = WELL
+    bench.surroundings = WELL
     bench.run(1).xid(0, 48)
-    bench.around = having(files=())
+    bench.surroundings = having(files=())
     bench.clear("xid-13")
     bench.clear()
     assert bench.run(100).progress.record.check == "operator"
@@ -159,10 +159,10 @@ def test_only_a_clear_with_no_fault_left_ends_the_wait(bench):
 
 
 def test_a_lesser_fault_that_keeps_coming_back_does_not_block_that_clear(bench):
-    bench.around = WELL
+    bench.surroundings = WELL
     bench.cards[1]["row_remap_pending"] = 1
     bench.run(5).xid(0, 48)
-    bench.around = having(files=())
+    bench.surroundings = having(files=())
     bench.clear()
     assert bench.run(100).faults == ["row-remap-pending"]
     assert bench.progress.record.check == "operator"
@@ -172,7 +172,7 @@ def test_a_lesser_fault_that_keeps_coming_back_does_not_block_that_clear(bench):
 
 @pytest.mark.parametrize(("is_tainted", "stage"), [(False, "passed"), (True, "pending")])
 def test_it_need_not_be_better_than_when_it_last_took_work(rebooted, is_tainted, stage):
-    rebooted.around = replace(having(capacity={GPU: 2}), is_tainted=is_tainted)
+    rebooted.surroundings = replace(having(capacity={GPU: 2}), is_tainted=is_tainted)
     assert rebooted.run(700).stage == "failed"
     fail_and_clear(rebooted)
     assert rebooted.run(100).stage == stage
@@ -204,7 +204,7 @@ def test_a_device_passes_by_itself_while_another_has_failed(bench):
 
 def with_commands(**options):
     bench = Bench(**options)
-    bench.terms = ValidationPolicy(0, 600, has_commands=True)
+    bench.validation_policy = ValidationPolicy(0, 600, has_commands=True)
     return bench
 
 
@@ -214,7 +214,7 @@ def under_test(bench):
 
 
 def test_commands_wait_for_idle_devices_and_a_stale_result_counts_for_nothing(bench):
-    bench.terms = ValidationPolicy(0, 600, has_commands=True)
+    bench.validation_policy = ValidationPolicy(0, 600, has_commands=True)
     for card in bench.cards:
         card.sample.processes = (Process(1, -1, 0, 0, 0),)
     fail_and_clear(bench)
@@ -227,6 +227,9 @@ def test_commands_wait_for_idle_devices_and_a_stale_result_counts_for_nothing(be
     assert under_test(bench.run(3)) == [0]
     bench.end_commands(stale)
     assert bench.cards[0].key not in bench.progress.record.passed
+    assert (bench.stage, under_test(bench)) == ("pending", [0])
+    bench.end_commands(bench.progress.runs.current)
+    assert bench.stage == "passed"
 
 
 @pytest.mark.parametrize(
@@ -279,15 +282,17 @@ def test_a_failed_command_is_a_fault_until_it_succeeds_there(severity):
 def test_taking_the_commands_away_ends_their_fault():
     bench = with_commands().run(3)
     bench.end_commands(bench.progress.runs.current, "`typo` cannot start")
-    bench.terms = ValidationPolicy(0, 600)
+    bench.validation_policy = ValidationPolicy(0, 600)
     bench.restart()
     assert (bench.run(3).faults, bench.stage) == ([], "passed")
 
 
 def test_a_new_node_shows_all_anew(bench):
-    bench.around = WELL
+    bench.surroundings = WELL
     assert bench.run(1).stage == "passed"
-    bench.around = replace(WELL, node_uid="another", is_new=True, present=Provisions(("driver",)))
-    assert bench.run(validation.ABANDON_SECONDS + 60).progress.record.check == "capacity"
-    bench.around = replace(bench.around, present=Provisions(("driver",), claimable=1))
+    bench.surroundings = replace(
+        WELL, node_uid="another", is_new=True, present=Provisions(("driver",))
+    )
+    assert bench.run(passing.ABANDON_SECONDS + 60).progress.record.check == "capacity"
+    bench.surroundings = replace(bench.surroundings, present=Provisions(("driver",), claimable=1))
     assert bench.run(1).stage == "passed"

@@ -3,7 +3,7 @@
 import msgspec
 
 from gpuward.cluster import capacity, node_view, taints
-from gpuward.health import handover, identity, quarantine, validation
+from gpuward.health import handover, identity, node_step, quarantine, validation
 from gpuward.health import machine as health
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.quarantine import Answer, DraDevice, Fleet, Question, TaintOptions
@@ -16,29 +16,34 @@ from tests.histories.sources import HANG_TIMEOUT, Sources
 
 GRACE = 600
 CATALOGUE = Catalogue()
-TERMS = validation.ValidationPolicy(settle=30, patience=GRACE, blind_patience=HANG_TIMEOUT)
+VALIDATION_POLICY = validation.ValidationPolicy(
+    settle=30, timeout=GRACE, unseen_timeout=HANG_TIMEOUT
+)
 
 
 class Disk:
+    """The state file, and the space that is set aside for clearings."""
+
     def __init__(self):
         self.saved = None  # Memory, validation, and how many of that boot's lines have been read.
         self.reserve, self.is_full, self.is_behind = [], False, False
 
 
 class Agent:
-    """One run of it."""
+    """One run of the agent, from its start to its end."""
 
     def __init__(self, world, *, takes_shortcuts=True):
         self._world, self._cluster = world, world.cluster
         self.machine, self.disk = machine, disk = world.machine, world.disk
-        self._reported, self._around = Quarantine(), (None, None)
+        self._reported, self._last_surroundings = Quarantine(), (None, None)
         self._takes_shortcuts = takes_shortcuts
         self.sources, self._samples, self._asked = Sources(machine), [], None
         self._policy = Policy(CATALOGUE, GRACE, HANG_TIMEOUT, node=machine.node_name)
         memory, record, self._read = disk.saved or (None, None, 0)
         self._backlog = 0 if memory else len(machine.log)
         if memory:
-            self._read *= memory.boot_id == machine.boot_id
+            if memory.boot_id != machine.boot_id:
+                self._read = 0
             memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         self.progress = validation.start(record, machine.boot_id, machine.uptime)
         self._has_recalled, self._may_be_behind = False, disk.is_behind
@@ -94,23 +99,32 @@ class Agent:
 
     def _surroundings(self):
         cluster, uuids = self._cluster, tuple(one.device.uuid for one in self._samples)
-        if (inputs := (cluster.outline, uuids)) != self._around[0]:
-            self._around = inputs, cluster.surroundings([one.device for one in self._samples])
-        return self._around[1]
+        if (inputs := (cluster.outline, uuids)) != self._last_surroundings[0]:
+            self._last_surroundings = (
+                inputs,
+                cluster.surroundings([one.device for one in self._samples]),
+            )
+        return self._last_surroundings[1]
 
     def _adopt(self, step):
-        self.state, now = step.state, self.machine.uptime
-        self.progress = validation.advance(
-            self.progress, self.state, step.events, self._samples, self._surroundings(), TERMS, now
+        self.state, self.progress, events = node_step.complete(
+            step,
+            self.progress,
+            self._samples,
+            self._surroundings(),
+            self._policy,
+            VALIDATION_POLICY,
+            self._now,
         )
         self.disk.is_behind = self.disk.is_full
         if not self.disk.is_full:
             self.disk.saved = self.state.memory, self.progress.record, self._read
         if self.machine.design.has_reserve:
-            self.disk.reserve = list(self.state.memory.clearings.values()) * self.disk.is_full
-        # Lines that were read again are judged again, until the Node says what has been cleared.
-        if step.events and (self._has_recalled or not self._may_be_behind):
-            self._world.oracle.hear(step.events)
+            clearings = list(self.state.memory.clearings.values())
+            self.disk.reserve = clearings if self.disk.is_full else []
+        # Lines that were read again are evaluated again, until the Node says what has been cleared.
+        if events and (self._has_recalled or not self._may_be_behind):
+            self._world.oracle.check_events(events)
 
     def reconcile(self):
         cluster, is_full = self._cluster, self.disk.is_full
@@ -161,7 +175,8 @@ class Agent:
                 switch = Answer.FAILED
             else:
                 slot = Answer.YES if mode in cluster.slots or cluster.has_room else Answer.NO
-                cluster.slots |= {mode} if slot is Answer.YES else set()
+                if slot is Answer.YES:
+                    cluster.slots.add(mode)
 
     @property
     def is_tainted(self):

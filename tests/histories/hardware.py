@@ -123,7 +123,9 @@ class Machine:
         self.log.append(f"NVRM: Xid (PCI:{card.slot}): {code}, {text}")
 
     def recovery_action(self, card):
-        return 2 if self.asks_for_reboot else 1 if card.wants_reset else 0
+        if self.asks_for_reboot:
+            return 2
+        return 1 if card.wants_reset else 0
 
     def far_end(self, card, link):
         """The card and link that this link leads to: "switch", or None if it leads nowhere."""

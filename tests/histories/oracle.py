@@ -49,7 +49,7 @@ class Oracle:
         for cause in self.causes:
             cause.visible_since = None
 
-    def hear(self, events):
+    def check_events(self, events):
         """A machine with nothing broken is never failed, and a card only for its own damage."""
         for event in events:
             fault = event.fault

@@ -122,7 +122,7 @@ def _take_the_way_out(world):
         world.run(130)
 
 
-def judge(history):
+def broken_rule(history):
     """None, or the first rule that the history breaks."""
     try:
         truth, outcome = play(history)
@@ -141,7 +141,7 @@ def shrink(history, error):
     """The shortest history that we can find that breaks the same rule, and how it does."""
     while True:
         for simpler in _simpler(history):
-            if (found := judge(simpler)) and found.rule == error.rule:
+            if (found := broken_rule(simpler)) and found.rule == error.rule:
                 history, error = simpler, found
                 break
         else:
@@ -165,6 +165,6 @@ def _simpler(history):
 def failure_of(seed):
     """None, or the shrunk history and what is wrong with it, as text."""
     history = generate(seed)
-    if error := judge(history):
+    if error := broken_rule(history):
         return "{}\n{}".format(*shrink(history, error))
     return None

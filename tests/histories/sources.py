@@ -24,8 +24,14 @@ def _slot(name):
     return slot(*name.split())
 
 
+def _slot_at(end):
+    if end is None:
+        return ""
+    return "0000:ee:00" if end == "switch" else end[0].slot
+
+
 class Sources:
-    """As long-lived as one run of the agent."""
+    """The agent's sources, for one run of the agent."""
 
     def __init__(self, machine):
         self.machine, self.vendor = machine, Vendor(machine.design.vendor)
@@ -118,7 +124,9 @@ class Sources:
     def _device(self, index, card):
         machine, design = self.machine, self.machine.design
         links = 0 if design.topology == "none" else LINKS
-        ends = [machine.far_end(card, link) for link in range(links * design.tells_link_ends)]
+        ends = (
+            [machine.far_end(card, link) for link in range(links)] if design.tells_link_ends else []
+        )
         return Device(
             self.vendor,
             index,
@@ -128,10 +136,7 @@ class Sources:
             card.serial if design.identity == "unique" else "",
             driver=str(machine.version),
             links=links,
-            link_ends=tuple(
-                "" if end is None else "0000:ee:00" if end == "switch" else end[0].slot
-                for end in ends
-            ),
+            link_ends=tuple(map(_slot_at, ends)),
         )
 
     def place(self, sample, address):

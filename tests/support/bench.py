@@ -1,11 +1,12 @@
 """A node for the pure health machine: made-up samples, and a clock that the test turns."""
 
 from array import array
+from functools import cache
 from math import nan
 
 import msgspec
 
-from gpuward.health import machine, validation
+from gpuward.health import machine, node_step, validation
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.observations import Findings
 from gpuward.health.provisions import Surroundings
@@ -51,7 +52,14 @@ HEALTHY = {
 }
 
 
+@cache
+def _slot_named(name):
+    return slot(*name.split())
+
+
 class Card:
+    """One made-up accelerator. Set a reading with `card["name label"] = value`."""
+
     def __init__(self, vendor, index, model, serial):
         address = pci_address(0, (0x10 if vendor is Vendor.NVIDIA else 0x80) + index, 0)
         links = LINKS if vendor is Vendor.NVIDIA else 0
@@ -76,7 +84,7 @@ class Card:
             self[name] = value
 
     def __setitem__(self, name, value):
-        self.values[slot(*name.split())] = value
+        self.values[_slot_named(name)] = value
 
     def refuse(self, code):
         self.status, self.sample.code = SampleStatus.ERRORING, code
@@ -94,6 +102,8 @@ class Card:
 
 
 class Bench:
+    """A node with made-up cards, under the real health machine and validation."""
+
     def __init__(self, gpus=3, dcus=0, model="H100", overrides=None, **policy):
         self.policy = Policy(Catalogue(overrides), **policy)
         self.cards = [Card(Vendor.NVIDIA, n, model, f"G{n}") for n in range(gpus)]
@@ -101,10 +111,8 @@ class Bench:
         self.now, self.boots, self.events = Moment(100, 1.7e9), 0, []
         self.drivers = dict.fromkeys(Vendor, DriverReport(DriverState.OPEN))
         self.bus_is_readable, self.progress = True, None
-        self.terms, self.around = (
-            validation.ValidationPolicy(settle=0, patience=600),
-            Surroundings(),
-        )
+        self.validation_policy = validation.ValidationPolicy(settle=0, timeout=600)
+        self.surroundings = Surroundings()
         self._start(None)
 
     def _start(self, memory):
@@ -113,20 +121,17 @@ class Bench:
         self._adopt(machine.start(memory, f"boot-{self.boots}", self.policy, self.now))
 
     def _adopt(self, step):
-        self.state = step.state
-        self.events += step.events
         samples = [card.sample for card in self.cards if card.listed]
-        self.progress = validation.advance(
+        self.state, self.progress, events = node_step.complete(
+            step,
             self.progress,
-            self.state,
-            step.events,
             samples,
-            self.around,
-            self.terms,
-            self.now.uptime,
+            self.surroundings,
+            self.policy,
+            self.validation_policy,
+            self.now,
         )
-        if validation.is_command_fault_over(self.progress.record, self.state):
-            self._adopt(machine.on_command_result(self.state, None, self.policy, self.now))
+        self.events += events
 
     def end_commands(self, run, error=None):
         is_current = run == self.progress.runs.current

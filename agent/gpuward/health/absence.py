@@ -3,85 +3,115 @@
 from typing import NamedTuple
 
 from gpuward.health import identity, presence
+from gpuward.health.catalogue import INIT_FAILED, MISSING
 from gpuward.health.debounce import Evidence, Timing, observe
-from gpuward.health.lifecycle import INIT_FAILED, MISSING
-from gpuward.health.state import Scene
+from gpuward.health.state import HealthState, Scene
 from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard
 from gpuward.model.drivers import DriverState
-from gpuward.model.faults import NODE, fault_key
+from gpuward.model.faults import NODE, Fault, fault_key
 from gpuward.model.readings import SampleStatus
 from gpuward.model.vendors import Vendor
 
 
 class Absence(NamedTuple):
+    """The fault that one absent card calls for, and how long to wait first."""
+
     reason: str
     evidence: Evidence
     grace_from: float = 0
     raise_after: float = 0
 
 
+class _Count(NamedTuple):
+    """The result of comparing the drivers' lists with what should be there."""
+
+    absences: dict[str, Absence]  # By subject.
+    is_certain: bool  # Each card that there is, or should be, is accounted for.
+
+
 def check(transition: Transition, scene: Scene) -> None:
-    """The driver's list against the bus, the cards that the machine has had, and the settings."""
-    found: dict[str, Absence] = {}
-    total, is_certain, sees_any, shortfalls = 0, True, False, []
+    count, state = _count_cards(transition, scene), transition.state
+    for subject, absence in count.absences.items():
+        timing = Timing(scene.scanned_at, absence.grace_from, absence.raise_after)
+        observe(transition, subject, absence.reason, absence.evidence, timing)
+    for fault in list(transition.faults.values()):
+        if _has_returned(state, fault, count):
+            observe(transition, fault.subject, fault.reason, False, Timing(scene.scanned_at))
+    keys = (fault_key(subject, absence.reason) for subject, absence in count.absences.items())
+    state.counted = count.is_certain and not any(key in state.tracks for key in keys)
+
+
+def _count_cards(transition: Transition, scene: Scene) -> _Count:
+    """Each driver's list against the bus, the cards that the machine has had, and the settings."""
+    state, most_devices = transition.state, transition.memory.most_devices
+    absences: dict[str, Absence] = {}
+    shortfalls = []
+    total = 0
+    is_certain = True
+    can_count = scene.bus is not None
     for vendor in scene.drivers:
         roll = _RollCall(transition, scene, vendor)
         absent = roll.absent()
-        found |= absent
+        absences |= absent
         is_certain = is_certain and roll.is_certain(absent)
-        sees_any = sees_any or roll.sees
+        can_count = can_count or roll.sees
         accounted = len(roll.listed | roll.handed_over | absent.keys())
         total += accounted
-        if accounted >= (most := transition.memory.most_devices.get(vendor, 0)):
-            transition.memory.most_devices.pop(vendor, None)
+        if accounted >= (most := most_devices.get(vendor, 0)):
+            most_devices.pop(vendor, None)
         elif roll.sees:
             shortfalls.append(f"{accounted} {vendor} devices, where there have been {most}")
         else:
             is_certain = False
-    expected, state = transition.policy.expected_devices, transition.state
-    if expected and total < expected and (scene.bus is not None or sees_any):
+    expected = transition.policy.expected_devices
+    if expected and total < expected and can_count:
         shortfalls.append(f"{total} devices, where health.expected_devices is {expected}")
     if is_certain and shortfalls:
-        since = max([state.started, *(sight.since for sight in state.sights.values())])
-        found[NODE] = Absence(MISSING, Evidence("; ".join(shortfalls), coming_up=True), since)
-    marker = scene.scanned_at
-    for subject, absence in found.items():
-        timing = Timing(marker, absence.grace_from, absence.raise_after)
-        observe(transition, subject, absence.reason, absence.evidence, timing)
-    for fault in list(transition.faults.values()):
-        if (
-            fault.reason in (MISSING, INIT_FAILED)
-            and fault.subject not in found
-            and not (fault.drill or fault.component)
-        ):
-            is_whole = is_certain and fault.subject not in state.absent
-            is_unnamed = fault.subject not in state.answering and not (
-                fault.subject == NODE and found
-            )
-            if state.answering.get(fault.subject) or (is_whole and is_unnamed):
-                observe(transition, fault.subject, fault.reason, False, Timing(marker))
-    waiting = any(fault_key(key, one.reason) in state.tracks for key, one in found.items())
-    state.counted = is_certain and not waiting
+        since = max([state.started, *(spell.since for spell in state.visibility.values())])
+        absences[NODE] = Absence(MISSING, Evidence("; ".join(shortfalls), coming_up=True), since)
+    return _Count(absences, is_certain)
+
+
+def _has_returned(state: HealthState, fault: Fault, count: _Count) -> bool:
+    """Is it an absence whose card answers again, or is no longer expected?"""
+    if fault.reason not in (MISSING, INIT_FAILED) or fault.drill or fault.component:
+        return False
+    if fault.subject in count.absences:
+        return False
+    if fault.subject in state.answering:
+        return state.answering[fault.subject]
+    if fault.subject == NODE and count.absences:
+        return False
+    return count.is_certain and fault.subject not in state.absent
 
 
 class _RollCall:
-    """One vendor's cards."""
+    """The search for one vendor's absent cards. `sees` is true while any of its devices answers."""
 
     def __init__(self, transition: Transition, scene: Scene, vendor: Vendor) -> None:
         self._transition, self._scene, self._vendor = transition, scene, vendor
-        self._report, self._sight = scene.drivers[vendor], transition.state.sights.get(vendor)
+        self._report, self._visibility = (
+            scene.drivers[vendor],
+            transition.state.visibility.get(vendor),
+        )
         self._samples = {
             key: sample for key, sample in scene.samples.items() if sample.device.vendor is vendor
         }
-        self._on_bus = {key: one for key, one in (scene.bus or {}).items() if one.vendor is vendor}
+        self._on_bus = {
+            key: function
+            for key, function in (scene.bus or {}).items()
+            if function.vendor is vendor
+        }
         self._known = {
             key: card for key, card in transition.memory.inventory.items() if card.vendor is vendor
         }
         self.listed = {
             key for key, sample in self._samples.items() if sample.status not in identity.UNLISTED
         }
-        self.handed_over = {key for key, one in self._on_bus.items() if one.is_handed_over}
+        self.handed_over = {
+            key for key, function in self._on_bus.items() if function.is_handed_over
+        }
         self._up = {key for key, sample in self._samples.items() if sample.up}
         self.sees = bool(self._up) and not any(
             sample.status is SampleStatus.UNWATCHED for sample in self._samples.values()
@@ -124,10 +154,10 @@ class _RollCall:
             is_ours = transition.memory.identified or not transition.state.node_is_new
             evidence = Evidence(f"{name} is no longer on the PCI bus", coming_up=True)
             return Absence(MISSING, evidence, transition.state.started) if is_ours else None
-        if self.sees and self._sight and key in transition.state.missing:
+        if self.sees and self._visibility and key in transition.state.missing:
             where = "is no longer on the PCI bus" if has_left else "is no longer listed"
-            evidence = Evidence(f"{name} {where}", coming_up=key not in self._sight.answered)
-            return Absence(MISSING, evidence, self._sight.since)
+            evidence = Evidence(f"{name} {where}", coming_up=key not in self._visibility.answered)
+            return Absence(MISSING, evidence, self._visibility.since)
         return None
 
     def _will_not_start(self, key: str) -> Absence | None:
@@ -141,14 +171,11 @@ class _RollCall:
         if is_listed or not has_been_tried or not (is_bound or self._scene.bus is None):
             return None
         # Older drivers' line does not say which card.
-        lines = (transition.memory.hearsay.get(fault_key(one, INIT_FAILED)) for one in (key, NODE))
-        line = next(filter(None, lines), None)
+        lines = transition.memory.unconfirmed
+        line = lines.get(fault_key(key, INIT_FAILED)) or lines.get(fault_key(NODE, INIT_FAILED))
         if line is None and self._report.state is DriverState.REFUSING and stuck_since is not None:
-            line = next(
-                (one for one in transition.memory.hearsay.values() if one.subject == key), None
-            )
-        standing = transition.faults.get(fault_key(key, INIT_FAILED))
-        if line or standing:
+            line = next((signal for signal in lines.values() if signal.subject == key), None)
+        if line or fault_key(key, INIT_FAILED) in transition.faults:
             return Absence(INIT_FAILED, Evidence(line.text if line else "it is still not listed"))
         if is_bound and stuck_since and presence.will_not_start_cards(self._report, self._vendor):
             text = "it is bound to its driver, which lists no device"
@@ -158,9 +185,9 @@ class _RollCall:
     def _unlisted(self, key: str, card: KnownCard | None) -> Absence | None:
         """It is on the bus, and its siblings answer."""
         # A device that has not said where it is could be this one.
-        all_placed = all(self._samples[one].device.pci for one in self.listed - self._up)
+        all_placed = all(self._samples[other].device.pci for other in self.listed - self._up)
         is_starting = self._vendor in self._transition.state.starting
-        if is_starting or not (self.sees and self._sight and all_placed):
+        if is_starting or not (self.sees and self._visibility and all_placed):
             return None
         name = _name(card) if card and self._transition.card_at(key) else f"the card at {key}"
         if not self._on_bus[key].is_bound:
@@ -172,11 +199,13 @@ class _RollCall:
         if key in self.listed:
             return None
         text = f"{name} is on the PCI bus, but the driver does not list it"
-        evidence = Evidence(text, coming_up=key not in self._sight.answered)
-        return Absence(MISSING, evidence, self._sight.since)
+        evidence = Evidence(text, coming_up=key not in self._visibility.answered)
+        return Absence(MISSING, evidence, self._visibility.since)
 
 
 def _name(card: KnownCard) -> str:
-    identities = filter(None, (card.uuid, card.serial and f"serial {card.serial}"))
-    known_as = f" ({text})" if (text := ", ".join(identities)) else ""
+    identities = [card.uuid] if card.uuid else []
+    if card.serial:
+        identities.append(f"serial {card.serial}")
+    known_as = f" ({', '.join(identities)})" if identities else ""
     return f"the card at {card.slot}{known_as}" if card.pci else f"a card that it had{known_as}"

@@ -33,9 +33,10 @@ OLDER_CRC = [slot("nvlink_device_errors_total", kind) for kind in ("crc_flit", "
 OLDER_SERIOUS = [slot("nvlink_device_errors_total", kind) for kind in ("replay", "recovery")]
 
 FABRIC_COMPLETED = 3
+RESET_ACTION = 1  # The recovery action that asks for a reset.
 ECC_REASONS = {Vendor.NVIDIA: "ecc-uncorrected", Vendor.HYGON: "dcu-ecc-uncorrected"}
 RETIREMENTS_KEPT = 4
-BUSY = 0.7
+BUSY = 0.7  # The load from which a device's clock is expected to be at its best.
 # Each new best is saved, so a better clock must be clearly better.
 CLEARLY_FASTER = 1.05
 # Longer than the slow readings take to show a link that has gone down.
@@ -45,6 +46,11 @@ RELINK_SECONDS = 30.0
 def load_of(values: "array[float]") -> float:
     load = values[UTILIZATION]
     return load if load >= 0 else values[GRAPHICS_ACTIVITY]
+
+
+def has_joined_fabric(state: float, status: float) -> bool:
+    """From the readings `fabric_state` and `fabric_status`: its registration has succeeded."""
+    return state == FABRIC_COMPLETED and status == 0
 
 
 def links_at(sample: Sample, value: int, first: int) -> int:
@@ -57,7 +63,9 @@ def links_at(sample: Sample, value: int, first: int) -> int:
 
 
 def links_up(sample: Sample) -> int:
-    first = FIRST_LINK[sample.device.vendor]
+    first = FIRST_LINK.get(sample.device.vendor)
+    if first is None:
+        return 0
     if sample.device.vendor is Vendor.NVIDIA:
         return links_at(sample, 1, first)
     return sum(1 << link for link in range(sample.device.links) if sample.values[first + link] > 0)
@@ -67,7 +75,7 @@ def _recovery_action(values: "array[float]", baseline: Baseline) -> float:
     """Older drivers have no such field, but answer calls with "reset required"."""
     action, refusing = values[RECOVERY_ACTION], values[RESET_REQUIRED]
     if refusing == 1 and not action > 0:
-        return 1
+        return RESET_ACTION
     return refusing if isnan(action) and not baseline.reports_recovery else action
 
 
@@ -81,10 +89,28 @@ def learn(transition: Transition, key: str, sample: Sample) -> None:
     if last is None or values[ENERGY] < last.energy:  # It counts from the driver's start.
         last = Watch(now)
     watch = transition.state.watches[key] = _next_watch(last, baseline, sample, now)
-    steady_links = watch.links & last.links if now >= transition.state.relinking_until else 0
+    learnt = _next_baseline(transition, baseline, sample, last, watch)
+    if learnt != baseline:
+        transition.memory.baselines[key] = learnt
+        if baseline.recovery_action and not learnt.recovery_action:
+            recovery.action_returned_to_none(transition, key, baseline.recovery_action)
+        if baseline.repair_pending and not learnt.repair_pending:
+            recovery.pending_repair_was_made(transition, key)
+    if transition.faults and watch.recovery_action == last.recovery_action == 0:
+        recovery.no_action_is_requested(transition, key)
+    if last.retired == watch.retired:
+        _note_retirements(transition, key, watch.retired)
+
+
+def _next_baseline(
+    transition: Transition, baseline: Baseline, sample: Sample, last: Watch, watch: Watch
+) -> Baseline:
+    values = sample.values
+    is_relinking = transition.now.uptime < transition.state.relinking_until
+    steady_links = 0 if is_relinking else watch.links & last.links
     has_links = values[MIG] != 1  # MIG takes the NVLinks down. Without it they train anew.
     clock = min(watch.busy_clock, last.busy_clock) if last.busy_clock > 0 else nan
-    learnt = Baseline(
+    return Baseline(
         links=baseline.links | steady_links if has_links else 0,
         widest=max(baseline.widest, watch.width) if watch.width == last.width else baseline.widest,
         accepted_width=baseline.accepted_width,
@@ -101,19 +127,10 @@ def learn(transition: Transition, key: str, sample: Sample) -> None:
         licensed=baseline.licensed or bool(sample.device.vgpu_licensed),
         busy_clock=clock if clock > CLEARLY_FASTER * baseline.busy_clock else baseline.busy_clock,
     )
-    if learnt != baseline:
-        transition.memory.baselines[key] = learnt
-        if baseline.recovery_action and not learnt.recovery_action:
-            recovery.action_returned_to_none(transition, key, baseline.recovery_action)
-        if baseline.repair_pending and not learnt.repair_pending:
-            recovery.pending_repair_was_made(transition, key)
-    if transition.faults and watch.recovery_action == last.recovery_action == 0:
-        recovery.nothing_is_asked_for(transition, key)
-    if last.retired == watch.retired:
-        _note_retirements(transition, key, watch.retired)
 
 
 def _steady(known: float, previous: float, present: float) -> float:
+    """A new value counts once two cycles agree on it."""
     return present if present == previous else known
 
 
@@ -123,7 +140,7 @@ def _next_watch(last: Watch, baseline: Baseline, sample: Sample, now: float) -> 
     if errors.counters != before.counters:  # Sums of different counters cannot be compared.
         before = LinkErrors()
     remap, retirement = values[REMAP_PENDING], values[RETIREMENT_PENDING]
-    joined = values[FABRIC_STATE] == FABRIC_COMPLETED and values[FABRIC_STATUS] == 0
+    joined = has_joined_fabric(values[FABRIC_STATE], values[FABRIC_STATUS])
     return Watch(
         since=last.since,
         cycles=last.cycles + 1,
@@ -155,9 +172,11 @@ def _link_errors(last: LinkErrors, sample: Sample) -> LinkErrors:
     raw = each.tobytes() + values[OLDER_CRC[0] : OLDER_SERIOUS[-1] + 1].tobytes()
     if raw == last.raw:
         return last
-    known = [(at % LINK_ERROR_TYPES == CRC_OFFSET, n) for at, n in enumerate(each) if n >= 0] or [
-        (at in OLDER_CRC, values[at]) for at in (*OLDER_CRC, *OLDER_SERIOUS) if values[at] >= 0
-    ]
+    # For each counter that can be read: whether it counts CRC errors, and its value.
+    known = [(at % LINK_ERROR_TYPES == CRC_OFFSET, n) for at, n in enumerate(each) if n >= 0]
+    if not known:
+        older = (*OLDER_CRC, *OLDER_SERIOUS)
+        known = [(at in OLDER_CRC, values[at]) for at in older if values[at] >= 0]
     if not known:
         return LinkErrors(raw)
     crc = sum(count for is_crc, count in known if is_crc)
@@ -167,20 +186,20 @@ def _link_errors(last: LinkErrors, sample: Sample) -> LinkErrors:
 def _old_ecc_errors(
     transition: Transition, sample: Sample, baseline: Baseline, previous: float
 ) -> float | None:
-    """The errors that a fault stands for, or has. Those that were there at the start are news."""
+    """How many errors a fault has already reported. Those there at the start count as new."""
     count, known = sample.values[UNCORRECTED], baseline.uncorrected
     if known is None and count == 0:
         return 0
     if isnan(count) or isnan(previous):
         return known
-    if count > (known or 0):
-        reason = ECC_REASONS[sample.device.vendor]
-        standing = transition.faults.get(fault_key(sample.device.key, reason))
+    reason = ECC_REASONS.get(sample.device.vendor)
+    if reason and count > (known or 0):
+        fault = transition.faults.get(fault_key(sample.device.key, reason))
         # A fault that is only a guess must not hide a rise that is seen.
-        covers_it = standing and (
-            known is None or standing.severity is transition.policy.catalogue[reason].severity
+        covers_it = fault and (
+            known is None or fault.severity is transition.policy.catalogue[reason].severity
         )
-        if standing and covers_it and not has_been_repaired(transition, standing):
+        if fault and covers_it and not has_been_repaired(transition, fault):
             return max(known or 0, min(count, previous))
     # A driver reload starts the count again.
     return known and min(known, max(count, previous))

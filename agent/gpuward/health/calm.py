@@ -1,60 +1,57 @@
-"""A shortcut for the usual cycle, in which nothing that health judges has changed.
+"""A shortcut for the usual cycle, in which nothing that the checks depend on has changed.
 
 A full pass that changed nothing, and left nothing waiting on the clock, would do the same again.
 """
 
+from collections.abc import Callable
+from functools import cache
 from operator import itemgetter
 
 from msgspec.structs import replace
 
 from gpuward.health import baselines, stragglers
-from gpuward.health.checks.memory import DCU_SENSORS, HW_SLOWDOWN, SLOWDOWN_CAUSES, UNDER_LOAD
-from gpuward.health.coverage import JUDGED_BY
+from gpuward.health.checks.check import UNDER_LOAD
+from gpuward.health.checks.registry import checks_for
 from gpuward.health.state import Calm, HealthState, Scene
 from gpuward.health.transition import Transition
-from gpuward.model.metrics import SLOTS
 from gpuward.model.moments import Moment
 from gpuward.model.vendors import Vendor
 
-# A fault may rest on a rate, and a doubt on the grace. Time alone ends those.
+# A fault may rest on a rate, and a wait for devices on the grace. Time alone ends those.
 RECHECK_SECONDS = 10.0
-# These change all the time. What the checks make of them is compared instead.
-_MOVING = ("utilization_ratio", "activity_ratio", "temperature_celsius", "clock_hertz")
 
 
-def _runs(positions: set[int]) -> list[slice]:
+@cache
+def _checked_readings(
+    vendor: Vendor,
+) -> Callable[["memoryview[int]"], tuple["memoryview[int]", ...]]:
+    """Picks from a device's values all that its checks read, in as few slices as it can."""
+    positions = {position for check in checks_for(vendor) for position in check.reads}
     starts = sorted(at for at in positions if at - 1 not in positions)
     ends = sorted(at + 1 for at in positions if at + 1 not in positions)
-    return list(map(slice, starts, ends))
-
-
-_STEADY = {HW_SLOWDOWN, *SLOWDOWN_CAUSES} | {
-    position
-    for position, (metric, _) in enumerate(SLOTS)
-    if metric.name in JUDGED_BY and metric.name not in (*_MOVING, "throttle_active")
-}
-_JUDGED = {
-    Vendor.NVIDIA: itemgetter(*_runs(_STEADY)),
-    Vendor.HYGON: itemgetter(*_runs(_STEADY | {heat for heat, _ in DCU_SENSORS.values()})),
-}
+    # With the empty slice it returns a tuple even where there is only one other.
+    return itemgetter(slice(0), *map(slice, starts, ends))
 
 
 def signature(scene: Scene) -> object:
+    """All of a scene that the checks depend on, to be compared with the last one's."""
     devices = [
         (
             sample.device,
             sample.status,
             sample.code,
             baselines.load_of(sample.values) >= UNDER_LOAD,
-            b"".join(_JUDGED[sample.device.vendor](memoryview(sample.values))),
+            b"".join(_checked_readings(sample.device.vendor)(memoryview(sample.values))),
         )
         for sample in scene.samples.values()
     ]
     return devices, scene.bus, dict(scene.drivers)
 
 
-def pass_over(state: HealthState, scene: Scene, seen: object, now: Moment) -> HealthState | None:
-    """The next state, if it takes no full pass."""
+def skip_full_pass(
+    state: HealthState, scene: Scene, seen: object, now: Moment
+) -> HealthState | None:
+    """The next state, or None if a full pass is needed."""
     calm, known = state.calm, state.memory.baselines
     if calm is None or now.uptime >= calm.until or calm.signature != seen:
         return None
@@ -63,9 +60,8 @@ def pass_over(state: HealthState, scene: Scene, seen: object, now: Moment) -> He
         sample = scene.samples[key]
         values = sample.values
         is_a_new_best = values[baselines.CLOCK] > baselines.CLEARLY_FASTER * known[key].busy_clock
-        if values[baselines.ENERGY] < watch.energy or (
-            is_a_new_best and baselines.load_of(values) >= baselines.BUSY
-        ):
+        was_reloaded = values[baselines.ENERGY] < watch.energy
+        if was_reloaded or (is_a_new_best and baselines.load_of(values) >= baselines.BUSY):
             return None
         watches[key] = replace(watch, energy=values[baselines.ENERGY], read_at=sample.read_at)
         answering.append(sample)
@@ -78,7 +74,7 @@ def after_full_pass(before: HealthState, transition: Transition, seen: object) -
         state.tracks
         or memory.deferred
         or memory.unpaired
-        or memory.hearsay
+        or memory.unconfirmed
         or memory.repeats
         or now < state.relinking_until
         or any(

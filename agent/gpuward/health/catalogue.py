@@ -12,6 +12,13 @@ from msgspec import Struct
 
 from gpuward.model.faults import Action, Clears, Origin, Scope, Severity
 
+# The faults that the code itself has to know.
+LOST = "device-lost"
+MISSING = "device-missing"
+INIT_FAILED = "gpu-init-failed"
+COMMAND_FAILED = "validation-command-failed"
+MOST_CACHED_ENTRIES = 2000  # A kernel line can carry any code.
+
 _CODED = re.compile(r"(xid|sxid|dcu-xid)-(0|[1-9]\d{0,5})")
 _UNKNOWN: dict[str, dict[str, Any]] = {
     "xid": {"meaning": "An Xid that the catalogue does not know", "blame": "unknown"},
@@ -29,7 +36,7 @@ _UNKNOWN: dict[str, dict[str, Any]] = {
         "by_line": "sxid",
     },
 }
-# A later release may have left it in the state file, or on the Node.
+# A later release may have left it in the state file or on the Node, or a source may make it up.
 _FROM_A_LATER_RELEASE = {"meaning": "A fault that this release does not know", "blame": "unknown"}
 
 
@@ -53,7 +60,13 @@ class FaultSpec(Struct, frozen=True, forbid_unknown_fields=True):
     symptom: bool = False
     like: str = ""
     remedy: str = ""
+    of_component: bool = False
     is_pinned: bool = False  # The user has set its severity, which then beats all evidence.
+
+    @property
+    def is_fall_off_the_bus(self) -> bool:
+        """Whether it is one of the ways in which a card that has dropped off PCIe shows."""
+        return LOST in (self.reason, self.like)
 
     @property
     def stops_one_application(self) -> bool:
@@ -96,6 +109,8 @@ def reason_named(text: str) -> str:
 
 
 class Catalogue:
+    """Every kind of fault, by its reason. A reason that it does not know gets a notice's entry."""
+
     def __init__(self, overrides: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         self.overrides = overrides or {}
         self._entries: dict[str, FaultSpec] = {}
@@ -104,7 +119,7 @@ class Catalogue:
         entry = self._entries.get(reason)
         if entry is None:
             entry = self._build(reason)
-            if len(self._entries) < 2000:
+            if len(self._entries) < MOST_CACHED_ENTRIES:
                 self._entries[reason] = entry
         return entry
 

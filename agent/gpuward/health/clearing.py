@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpuward.health import components, incidents, inventory, lifecycle
 from gpuward.health.baselines import ECC_REASONS
-from gpuward.health.lifecycle import INIT_FAILED, MISSING
+from gpuward.health.catalogue import INIT_FAILED, MISSING
 from gpuward.health.state import Baseline
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
@@ -20,24 +20,19 @@ ACCEPTED = (*ECC_REASONS.values(), *LINK_REASONS, *WIDTH_REASONS, MISSING)
 
 def clear(transition: Transition, reason: str | None, subject: str | None) -> None:
     """What is still wrong is found again before its device counts as healthy."""
-    state = transition.state
     for fault in list(transition.faults.values()):
         if reason in (None, fault.reason) and subject in (None, fault.subject):
             _clear_fault(transition, fault)
-    for key, signal in list(transition.memory.hearsay.items()):
+    for key, signal in list(transition.memory.unconfirmed.items()):
         is_meant = reason in (None, signal.name) and subject in (None, signal.subject)
         if is_meant and signal.name != INIT_FAILED:
-            del transition.memory.hearsay[key]
+            del transition.memory.unconfirmed[key]
     if reason in (None, MISSING) and subject in (None, NODE):
         transition.memory.most_devices.clear()
-    # A card that was taken out need not have been called missing yet.
-    for gone in [one for one in state.absent if subject in (None, one)]:
-        is_excused = reason in (None, MISSING) and _is_known_to_be_gone(transition, gone)
-        if is_excused and not any(one.subject == gone for one in transition.faults.values()):
-            uuid, now = transition.memory.inventory[gone].uuid, transition.now.wall
-            clearing = Clearing(gone, MISSING, now, transition.boot_id, uuid, by_operator=True)
-            lifecycle.remember_clearing(transition, clearing)
-            inventory.forget(transition, gone)
+    if reason in (None, MISSING):
+        for absent in transition.state.absent:
+            if subject in (None, absent):
+                _forget_if_taken_out(transition, absent)
 
 
 def _clear_fault(transition: Transition, fault: Fault) -> None:
@@ -53,11 +48,15 @@ def _clear_fault(transition: Transition, fault: Fault) -> None:
         state.counted &= fault.subject in state.answering and fault.reason != MISSING
 
 
-def _is_known_to_be_gone(transition: Transition, subject: str) -> bool:
-    return (
-        subject in transition.state.missing
-        or fault_key(subject, MISSING) in transition.state.tracks
-    )
+def _forget_if_taken_out(transition: Transition, subject: str) -> None:
+    """A card that was taken out need not have been called missing yet."""
+    state = transition.state
+    is_gone = subject in state.missing or fault_key(subject, MISSING) in state.tracks
+    if is_gone and not any(fault.subject == subject for fault in transition.faults.values()):
+        uuid, now = transition.memory.inventory[subject].uuid, transition.now.wall
+        clearing = Clearing(subject, MISSING, now, transition.boot_id, uuid, by_operator=True)
+        lifecycle.remember_clearing(transition, clearing)
+        inventory.forget(transition, subject)
 
 
 def _accept_present(transition: Transition, subject: str, reason: str) -> None:
@@ -85,7 +84,9 @@ def take_up(transition: Transition, clearings: Iterable[Clearing]) -> None:
     memory = transition.memory
     for clearing in clearings:
         key = fault_key(clearing.subject, clearing.reason)
-        fault = next((one for one in transition.faults.values() if _is_of(clearing, one)), None)
+        fault = next(
+            (fault for fault in transition.faults.values() if _is_of(clearing, fault)), None
+        )
         is_known = memory.clearings.get(clearing.key) == clearing
         if is_known or (fault and _is_newer(transition, fault, clearing)):
             continue
@@ -101,8 +102,8 @@ def take_up(transition: Transition, clearings: Iterable[Clearing]) -> None:
             lifecycle.remove(transition, fault)
         if is_of_this_boot and clearing.place:
             transition.state.dismissed[key] = clearing.place
-            if (line := memory.hearsay.get(key)) and is_dismissed(transition, key, line.place):
-                del memory.hearsay[key]
+            if (line := memory.unconfirmed.get(key)) and is_dismissed(transition, key, line.place):
+                del memory.unconfirmed[key]
         lifecycle.remember_clearing(transition, clearing)
 
 

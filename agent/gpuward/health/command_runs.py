@@ -17,7 +17,7 @@ _SKIP_ADVICE = "To go on without the commands, run `gpuward clear`."
 
 
 class Run(Struct, frozen=True):
-    """The commands, once, on some of one vendor's devices. No two runs have the same `number`."""
+    """One run of the commands, on some of one vendor's devices. Each has its own `number`."""
 
     number: int
     vendor: Vendor
@@ -25,14 +25,16 @@ class Run(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
+    """How, and at what uptime, a vendor's last run failed."""
+
     error: str
     at: float
 
 
 class Runs(Struct, frozen=True):
-    """`current` is the only run whose result counts. Any other that is under way must be ended."""
+    """The state of `validation.commands` on this node."""
 
-    current: Run | None = None
+    current: Run | None = None  # Only its result counts. Any other that is under way must be ended.
     started: int = 0
     failures: dict[Vendor, Failure] = {}
 
@@ -47,7 +49,9 @@ def allocated(health: HealthState) -> set[str]:
     tenancy = health.tenancy
     if _is_kubelet_silent(tenancy):
         return set(health.answering)
-    of_doubtful_vendors = {key for key, one in health.vendors.items() if one in tenancy.unplaced}
+    of_doubtful_vendors = {
+        key for key, vendor in health.vendors.items() if vendor in tenancy.unplaced
+    }
     return of_doubtful_vendors.union(key for key, held in tenancy.holders.items() if held)
 
 

@@ -1,46 +1,26 @@
-"""For every reading that is exported: the faults that judge it, or why none does."""
+"""For every reading that is exported: the faults that it bears on, or why there are none."""
 
-from gpuward.health.xid_rules import RECOVERY_REASONS, UNKNOWN_RECOVERY
+from gpuward.health import stragglers
+from gpuward.health.checks.registry import CHECKS
+from gpuward.model.metrics import SLOTS
 
-_STRAGGLERS = ("straggler-clock", "straggler-power", "straggler-thermal")
-_FABRIC = ("fabric-failed", "fabric-limited")
-_WIDTH = ("pcie-width", "pcie-width-limited")
+_LOAD = ("utilization_ratio", "activity_ratio")
 
-# A reading is listed too where it only sets a check's limit, or tells when the check applies.
-JUDGED_BY: dict[str, tuple[str, ...]] = {
-    "utilization_ratio": (*_WIDTH, *_STRAGGLERS),
-    "activity_ratio": (*_WIDTH, *_STRAGGLERS),
-    "temperature_celsius": ("straggler-hot", "dcu-overheated"),
-    "temperature_limit_celsius": ("dcu-overheated",),
-    "clock_hertz": _STRAGGLERS,
-    "throttle_active": ("thermal-slowdown", "power-brake", "hw-slowdown", *_STRAGGLERS),
-    "ecc_errors_total": ("ecc-uncorrected", "dcu-ecc-uncorrected"),
-    "ecc_sram_threshold_exceeded": ("sram-threshold",),
-    "remapped_rows": ("remapped-rows-limit",),
-    "row_remap_pending": ("row-remap-pending",),
-    "row_remap_failed": ("row-remap-failed",),
-    "retired_pages": ("retired-pages-limit",),
-    "page_retirement_pending": ("page-retirement-pending",),
-    "memory_unrepairable": ("memory-unrepairable",),
-    "repair_pending": ("repair-pending",),
-    "inforom_corrupt": ("inforom-corrupt",),
-    "reset_required": ("recovery-reset",),
-    "bad_pages": ("dcu-bad-pages",),
-    "recovery_action": (*RECOVERY_REASONS.values(), UNKNOWN_RECOVERY),
-    "pcie_link_max_generation": ("pcie-replays",),
-    "pcie_link_width": _WIDTH,
-    "pcie_link_max_width": ("pcie-replays", "pcie-width-limited"),
-    "pcie_replays_total": ("pcie-replays",),
-    "nvlink_up": ("nvlink-down",),
-    "nvlink_asleep": ("nvlink-down",),
-    "nvlink_errors_total": ("nvlink-errors",),
-    "nvlink_device_errors_total": ("nvlink-errors",),
-    "fabric_state": _FABRIC,
-    "fabric_status": _FABRIC,
-    "fabric_health": _FABRIC,
-    "hylink_state": ("hylink-down",),
-    "mig_enabled": ("nvlink-down", "fabric-failed"),
-}
+
+def _reasons_by_reading() -> dict[str, tuple[str, ...]]:
+    """A reading counts too where it only sets a check's limit, or tells when the check applies."""
+    found: dict[str, tuple[str, ...]] = {}
+    for check in CHECKS:
+        names = {SLOTS[position][0].name for position in check.reads}
+        for name in names.union(_LOAD if check.depends_on_load else ()):
+            found[name] = (*found.get(name, ()), check.reason)
+    for reason, readings in stragglers.READS.items():
+        for name in (*_LOAD, *readings):
+            found[name] = (*found.get(name, ()), reason)
+    return found
+
+
+JUDGED_BY = _reasons_by_reading()
 
 _WHY_NOT = {
     "It shows the work, not the card.": (
@@ -84,4 +64,7 @@ _WHY_NOT = {
         "readings_dropped_total read_errors_total"
     ),
 }
-NOT_JUDGED = {name: why for why, names in _WHY_NOT.items() for name in names.split()}
+# A new check takes its readings off this list by itself.
+NOT_JUDGED = {
+    name: why for why, names in _WHY_NOT.items() for name in names.split() if name not in JUDGED_BY
+}

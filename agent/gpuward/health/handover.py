@@ -1,11 +1,11 @@
-"""What an earlier run left behind: in the state file, and on the Node."""
+"""Takes up what an earlier run left behind: in the state file, and on the Node."""
 
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from gpuward.health import clearing, identity, incidents, inventory, lifecycle
-from gpuward.health.lifecycle import MISSING
+from gpuward.health.catalogue import MISSING
 from gpuward.health.state import Baseline, Memory
 from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard, NodeRecord
@@ -28,7 +28,7 @@ from gpuward.model.vendors import Vendor
 ON_THE_NODE = "node"
 
 
-def record_for_node(memory: Memory, checked: Validation, *, unsaved: bool) -> NodeRecord | None:
+def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) -> NodeRecord | None:
     """None while it is not known which machine this is. On a well node it seldom changes."""
     if memory.inventory and not memory.identified:
         return None
@@ -38,11 +38,15 @@ def record_for_node(memory: Memory, checked: Validation, *, unsaved: bool) -> No
     )
     return NodeRecord(
         cards,
-        {key: one.links for key, one in sorted(memory.baselines.items()) if one.links},
+        {
+            key: baseline.links
+            for key, baseline in sorted(memory.baselines.items())
+            if baseline.links
+        },
         tuple(sorted(memory.unlinked)),
         unsaved,
         tuple(memory.clearings.values()) if unsaved else (),
-        None if checked.stage is Stage.PASSED else checked.had,
+        None if validation.stage is Stage.PASSED else validation.had,
     )
 
 
@@ -50,7 +54,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     """Take up what is on the Node, unless the state file is known to have it all."""
     memory = transition.memory
     ours = {card.uuid for card in memory.inventory.values()}
-    theirs = {one.uuid for one in record.cards} | {fault.uuid for fault in faults}
+    theirs = {card.uuid for card in record.cards} | {fault.uuid for fault in faults}
     is_a_clone = bool(theirs - {""}) and not (ours & theirs) - {""}
     if memory.recalled and not (again or record.unsaved or is_a_clone):
         return
@@ -67,13 +71,13 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     _recall_links(transition, record)
     if is_a_clone:
         memory.identified = False
-    news = [
+    not_cleared = [
         fault
         for fault in faults
         if (known := cleared.get(fault_key(fault.uuid or fault.subject, fault.reason))) is None
         or fault.since > known.since
     ]
-    take_up(transition, news, counted=False)
+    take_up(transition, not_cleared, counted=False)
     clearing.take_up(transition, record.clearings)
 
 
@@ -81,10 +85,8 @@ def _recall_links(transition: Transition, record: NodeRecord) -> None:
     """Without them a link that is down would look as if it had never been up."""
     memory = transition.memory
     for card in record.cards:
-        known, baseline = (
-            memory.inventory.get(card.slot),
-            memory.baselines.get(card.slot, Baseline()),
-        )
+        known = memory.inventory.get(card.slot)
+        baseline = memory.baselines.get(card.slot, Baseline())
         if known and known.id == card.id and (record.unsaved or card.slot in record.links):
             links = record.links.get(card.slot, 0)
             memory.baselines[card.slot] = replace(baseline, links=links)
@@ -97,38 +99,38 @@ def _drop_cards_that_have_left(transition: Transition, record: NodeRecord) -> No
     for subject, card in list(transition.memory.inventory.items()):
         if (card.id, card.slot) not in kept and not transition.state.answering.get(subject):
             inventory.forget(transition, subject)
-            for fault in [one for one in transition.faults.values() if one.subject == subject]:
-                if fault.key not in transition.state.raised:
+            for fault in list(transition.faults.values()):
+                if fault.subject == subject and fault.key not in transition.state.raised:
                     lifecycle.remove(transition, fault)
 
 
 def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -> None:
-    """Let faults that have no open incident stand, each with the card that it names."""
+    """Make faults active that have no open incident, each with the card that it names."""
     adopted = []
     for fault in faults:
         fault = _with_its_card(
-            transition, fault if fault.incident else _as_of_today(transition, fault)
+            transition, fault if fault.incident else _upgraded(transition, fault)
         )
-        standing = transition.faults.get(fault.key)
+        active = transition.faults.get(fault.key)
         if fault.severity is Severity.NOTICE:
             transition.faults.setdefault(fault.key, fault)
-        elif standing is None or rank(standing.severity) < rank(fault.severity):
+        elif active is None or rank(active.severity) < rank(fault.severity):
             adopted.append(fault)
-        elif _is_read_again(transition, standing, fault):
+        elif _is_read_again(transition, active, fault):
             incidents.withdraw(transition, transition.faults.pop(fault.key))
             adopted.append(fault)
     for fault in incidents.adopt(transition, adopted, counted=counted):
         lifecycle.put(transition, fault)
 
 
-def _is_read_again(transition: Transition, standing: Fault, earlier: Fault) -> bool:
+def _is_read_again(transition: Transition, active: Fault, earlier: Fault) -> bool:
     """This run found it before it knew that the last one had."""
-    is_the_same = earlier.boot_id == standing.boot_id and earlier.gravity >= standing.gravity
-    return is_the_same and standing.key in transition.state.raised
+    is_the_same = earlier.boot_id == active.boot_id and earlier.gravity >= active.gravity
+    return is_the_same and active.key in transition.state.raised
 
 
-def _as_of_today(transition: Transition, fault: Fault) -> Fault:
-    """Before there were incidents, a card could be condemned for a sibling's failure."""
+def _upgraded(transition: Transition, fault: Fault) -> Fault:
+    """A release without incidents could ask for a card's replacement for a sibling's failure."""
     entry = transition.policy.catalogue[fault.reason]
     asked_for_a_reboot = fault.reason == "xid-154" and fault.scope is Scope.NODE
     origin = Origin.NODE if asked_for_a_reboot or fault.subject == NODE else entry.origin
@@ -137,16 +139,22 @@ def _as_of_today(transition: Transition, fault: Fault) -> Fault:
     return replace(fault, origin=origin)
 
 
+def _vendor_by_uuid(uuid: str) -> Vendor:
+    """For a fault from a release that did not record the vendor."""
+    fitting = (vendor for vendor in Vendor if uuid.startswith(vendor.spec.noun))
+    return next(fitting, Vendor.NVIDIA)
+
+
 def _with_its_card(transition: Transition, fault: Fault) -> Fault:
     """A fault may be all that is known of its card."""
     memory = transition.memory
     if not identity.own_uuid(fault.uuid, memory.shared_uuids):
         return replace(fault, uuid="")
-    vendor = fault.vendor or (Vendor.HYGON if fault.uuid.startswith("DCU") else Vendor.NVIDIA)
+    vendor = fault.vendor or _vendor_by_uuid(fault.uuid)
     card = KnownCard(vendor, address_of(fault.subject), fault.uuid, fault.serial)
     memory.inventory = cards = identity.merge(memory.inventory, [card])
     subject = next(key for key, known in cards.items() if known.uuid == fault.uuid)
-    is_news = not cards[subject].boot_id or fault.boot_id == transition.boot_id
-    if is_news and fault.reason != MISSING:
+    is_latest = not cards[subject].boot_id or fault.boot_id == transition.boot_id
+    if is_latest and fault.reason != MISSING:
         cards[subject] = replace(cards[subject], boot_id=fault.boot_id)
     return replace(fault, subject=subject, vendor=vendor)

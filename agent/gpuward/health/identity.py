@@ -13,20 +13,26 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuward.health import xid_rules
+from gpuward.health.catalogue import MISSING, Catalogue
 from gpuward.health.state import Memory, Scene
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import Device, address_of
 from gpuward.model.drivers import DriverState
 from gpuward.model.faults import Fault
 from gpuward.model.readings import Sample, SampleStatus
-from gpuward.model.signals import Kind, Signal
+from gpuward.model.signals import Signal
 from gpuward.model.vendors import Vendor
 
 UNLISTED = (SampleStatus.MISSING, SampleStatus.UNWATCHED)
-_NO_IDENTITY = re.compile(r"(?:(?:GPU|DCU)-)?(?:0x)?(?:[0 -]*|[f-]+|n/?a|none|unknown)", re.I)
+_CATALOGUE = Catalogue()  # No override changes which faults are a fall off the bus.
+_NOUNS = "|".join(vendor.spec.noun for vendor in Vendor)
+_NO_IDENTITY = re.compile(rf"(?:(?:{_NOUNS})-)?(?:0x)?(?:[0 -]*|[f-]+|n/?a|none|unknown)", re.I)
 
 
 class Fate(Enum):
+    """What has become of a card that is remembered."""
+
     SAME = auto()
     MOVED = auto()
     SILENT = auto()  # Something is in its slot, and has not said who it is.
@@ -38,14 +44,14 @@ class Fate(Enum):
 
 
 class Census(Struct, frozen=True):
-    """`fates` and `subjects` go by the subjects that the cards had before."""
+    """The result of comparing the remembered cards with those that are here."""
 
     inventory: dict[str, KnownCard]
-    fates: dict[str, Fate]
-    subjects: dict[str, str]  # Where each is now. Replaced and foreign cards have no entry.
+    fates: dict[str, Fate]  # By the subject that each card had before.
+    subjects: dict[str, str]  # From that to its subject now. None for replaced and foreign cards.
     shared_uuids: frozenset[str]
     identified: bool | None  # Is it known which machine this is? None while no card answers.
-    settled: bool
+    settled: bool  # Every listed device has had its chance to say who it is.
 
 
 def take_census(memory: Memory, scene: Scene) -> Census:
@@ -58,12 +64,12 @@ def _is_placeholder(uuid: str) -> bool:
 
 
 def own_uuid(uuid: str, shared: frozenset[str]) -> str:
-    """An identity that is missing, a placeholder or shared is none."""
+    """The UUID, or "" if it is a placeholder or several cards give it."""
     return "" if uuid in shared or _is_placeholder(uuid) else uuid
 
 
 def spare_subject(card: KnownCard) -> str:
-    """For a card whose slot another card has taken."""
+    """The subject for a card whose slot another card has taken."""
     return card.uuid or f"was-{card.pci}"
 
 
@@ -77,7 +83,11 @@ def is_starting(scene: Scene, vendor: Vendor) -> bool:
 
 
 def _listed(samples: Iterable[Sample], vendor: Vendor) -> list[Sample]:
-    return [one for one in samples if one.device.vendor is vendor and one.status not in UNLISTED]
+    return [
+        sample
+        for sample in samples
+        if sample.device.vendor is vendor and sample.status not in UNLISTED
+    ]
 
 
 def _handed_over(scene: Scene) -> set[str]:
@@ -92,17 +102,8 @@ def locate_silent(memory: Memory, scene: Scene) -> list[tuple[Sample, str]]:
         silent = [sample for sample in listed if not (sample.device.pci or sample.up)]
         if not silent or is_starting(scene, vendor):
             continue
-        taken = {sample.device.pci for sample in listed}
-        functions = (scene.bus or {}).values()
-        on_bus = {one.address for one in functions if one.vendor is vendor and one.is_bound}
-        cards = [card for card in memory.inventory.values() if card.vendor is vendor and card.pci]
-        of_this_boot = {card.pci for card in cards if card.boot_id == memory.boot_id}
-        lines: list[Signal | Fault] = [*memory.hearsay.values(), *memory.faults.values()]
-        reported = {address_of(one.subject) for one in lines if _says_it_fell(one, memory)} - {""}
-        known = {card.pci for card in cards}
-        taken |= set(map(address_of, _handed_over(scene)))
-        for more in (of_this_boot, set(), of_this_boot | reported, known):
-            addresses = on_bus | more
+        taken = {sample.device.pci for sample in listed} | set(map(address_of, _handed_over(scene)))
+        for addresses in _candidate_addresses(memory, scene, vendor):
             if len(addresses - taken) == len(silent):
                 # Drivers number their devices in the order of the bus.
                 silent.sort(key=lambda sample: sample.device.index)
@@ -111,10 +112,24 @@ def locate_silent(memory: Memory, scene: Scene) -> list[tuple[Sample, str]]:
     return found
 
 
-def _says_it_fell(line: Signal | Fault, memory: Memory) -> bool:
-    if isinstance(line, Fault):
-        return line.reason in ("xid-79", "device-lost") and line.boot_id == memory.boot_id
-    return line.name == "xid-79" or line.kind is Kind.OFF_BUS
+def _candidate_addresses(memory: Memory, scene: Scene, vendor: Vendor) -> list[set[str]]:
+    """Guesses at where all of a vendor's listed devices are, the likeliest first."""
+    functions = [function for function in (scene.bus or {}).values() if function.is_bound]
+    on_bus = {function.address for function in functions if function.vendor is vendor}
+    cards = [card for card in memory.inventory.values() if card.vendor is vendor and card.pci]
+    of_this_boot = on_bus | {card.pci for card in cards if card.boot_id == memory.boot_id}
+    reports: list[Signal | Fault] = [*memory.unconfirmed.values(), *memory.faults.values()]
+    fallen = {address_of(report.subject) for report in reports if _says_it_fell(report, memory)}
+    ever_known = on_bus | {card.pci for card in cards}
+    return [of_this_boot, on_bus, of_this_boot | (fallen - {""}), ever_known]
+
+
+def _says_it_fell(report: Signal | Fault, memory: Memory) -> bool:
+    if isinstance(report, Signal):
+        return xid_rules.entry_for(report, _CATALOGUE).is_fall_off_the_bus
+    # A missing card is one that the driver does not list, so it is none of the silent ones.
+    could_be_listed = report.reason != MISSING and report.boot_id == memory.boot_id
+    return could_be_listed and _CATALOGUE[report.reason].is_fall_off_the_bus
 
 
 class _Comparison:
@@ -127,8 +142,12 @@ class _Comparison:
 
     def __init__(self, memory: Memory, scene: Scene) -> None:
         self._scene, self._boot_id = scene, memory.boot_id
-        listed = {key: one for key, one in scene.samples.items() if one.status not in UNLISTED}
-        self._named = {key: one.device for key, one in listed.items() if one.up or one.device.uuid}
+        listed = {
+            key: sample for key, sample in scene.samples.items() if sample.status not in UNLISTED
+        }
+        self._named = {
+            key: sample.device for key, sample in listed.items() if sample.up or sample.device.uuid
+        }
         uuids = Counter(device.uuid for device in self._named.values() if device.uuid)
         self._shared = memory.shared_uuids | {uuid for uuid, count in uuids.items() if count > 1}
         self._known = {
@@ -151,7 +170,7 @@ class _Comparison:
         self._enter_named_cards(machine)
         rest = {key: card for key, card in self._known.items() if key not in self._fates}
         others = {card.machine for card in rest.values()} - ours - {""}
-        foreign = {one for one in others if self._is_foreign(one, rest)}
+        foreign = {other for other in others if self._is_foreign(other, rest)}
         for vendor in {card.vendor for card in rest.values()}:
             self._presume_moves(rest, ours, vendor)
         settled = self._is_settled(rest)
@@ -277,15 +296,20 @@ class _Comparison:
         is_taken = card.slot in self._inventory or (
             card.slot != subject and card.slot in self._known and card.slot not in self._fates
         )
-        now = spare_subject(card) if is_taken or subject in self._named else card.slot or subject
-        function = (self._scene.bus or {}).get(now)
+        if is_taken or subject in self._named:
+            new_subject = spare_subject(card)
+        else:
+            new_subject = card.slot or subject
+        function = (self._scene.bus or {}).get(new_subject)
         if function and function.is_handed_over:
             fate = Fate.HANDED_OVER
-        elif now in self._silent:
+        elif new_subject in self._silent:
             fate = Fate.SILENT
         else:
             fate = Fate.MISSING if self._named and is_ours and settled else Fate.UNDECIDED
-        self._fates[subject], self._subjects[subject], self._inventory[now] = fate, now, card
+        self._fates[subject] = fate
+        self._subjects[subject] = new_subject
+        self._inventory[new_subject] = card
 
 
 def _could_be(card: KnownCard, device: Device) -> bool:
@@ -314,5 +338,6 @@ def merge(inventory: dict[str, KnownCard], cards: Iterable[KnownCard]) -> dict[s
         if card.uuid or is_free:
             subject = card.slot if is_free else spare_subject(card)
             merged[subject] = replace(card, machine=machines.get(card.machine, card.machine))
-            subjects |= {card.uuid: subject} if card.uuid else {}
+            if card.uuid:
+                subjects[card.uuid] = subject
     return merged

@@ -1,9 +1,9 @@
 """One cause is one incident, however many faults it shows as.
 
 Each new fault joins the open `Case` that explains it, or opens one. The case keeps the fault that
-best names the cause, and charges that fault's card. It ends when its faults have cleared and the
-card has then passed the checks: only that makes a repair, so a fault that comes straight back
-after `gpuward clear` is still the same incident.
+best names the cause, and is charged to that fault's card: it counts in that card's record. It ends
+when its faults have cleared and the card has then passed the checks. Only that makes a repair, so
+a fault that comes straight back after `gpuward clear` is still the same incident.
 """
 
 import zlib
@@ -19,36 +19,38 @@ from gpuward.model.faults import Action, Fault, Incident, Origin, Scope, Severit
 SYMPTOM_SECONDS = 300.0
 REPAIR_MEMORY = 30 * 86400
 REPAIRS_BEFORE_REPLACING = 2
-COMMON_FALL_CARDS, COMMON_FALL_SECONDS = 3, 10.0
-FALLEN = "device-lost"
+# So many cards that fall off the bus within this time point to their board or switch.
+COMMON_FALL_CARDS = 3
+COMMON_FALL_SECONDS = 10.0
 
 
 def assign(transition: Transition, fault: Fault) -> Fault:
     """File a fault that is about to be raised, and return it with its incident."""
-    fault = _file(transition, _with_those_that_fell(transition, fault))
-    _recharge(transition, fault)
-    return _condemned(transition, fault)
+    fault = _file(transition, _join_common_fall(transition, fault))
+    _update_charge(transition, fault)
+    return _escalate_if_recurring(transition, fault)
 
 
-def _way(transition: Transition, reason: str) -> str:
+def _failure_mode(transition: Transition, reason: str) -> str:
+    """Faults that share this count as the same failure, when a card fails again."""
     return transition.policy.catalogue[reason].like or reason
 
 
-def _with_those_that_fell(transition: Transition, fault: Fault) -> Fault:
+def _join_common_fall(transition: Transition, fault: Fault) -> Fault:
     """Several cards that fall off the bus together are one incident, and no card's fault."""
     fallen = [
-        one
-        for one in (*transition.faults.values(), fault)
-        if _way(transition, one.reason) == FALLEN
-        and not (one.drill or one.component)
-        and one.boot_id == transition.boot_id
-        and abs(one.since - fault.since) < COMMON_FALL_SECONDS
+        other
+        for other in (*transition.faults.values(), fault)
+        if transition.policy.catalogue[other.reason].is_fall_off_the_bus
+        and not (other.drill or other.component)
+        and other.boot_id == transition.boot_id
+        and abs(other.since - fault.since) < COMMON_FALL_SECONDS
     ]
-    if fault not in fallen or len({one.subject for one in fallen}) < COMMON_FALL_CARDS:
+    if fault not in fallen or len({other.subject for other in fallen}) < COMMON_FALL_CARDS:
         return fault
     cases = transition.memory.cases
-    first, *others = dict.fromkeys(one.incident for one in fallen if one.incident)
-    for member in [one for one in transition.faults.values() if one.incident in others]:
+    first, *others = dict.fromkeys(other.incident for other in fallen if other.incident)
+    for member in [other for other in transition.faults.values() if other.incident in others]:
         transition.faults[member.key] = replace(member, incident=first)
         withdraw(transition, member)
     cases[first] = replace(cases[first], is_common=True)
@@ -60,19 +62,20 @@ def adopt(transition: Transition, faults: list[Fault], *, counted: bool) -> list
     cases, filed = transition.memory.cases, []
     for fault in faults:
         transition.faults[fault.key] = fault = _file(transition, fault)
-        _recharge(transition, fault, counts=not counted)
+        _update_charge(transition, fault, counts=not counted)
         filed.append(fault)
-    for fault in filed:  # They were filed together just now, but are no recent news.
+    for fault in filed:  # They were filed together just now, but are not recent.
         cases[fault.incident] = replace(cases[fault.incident], latest=-SYMPTOM_SECONDS)
     return filed
 
 
 def withdraw(transition: Transition, fault: Fault) -> None:
-    """It no longer stands, and turns out to have been no news."""
+    """Undo the case of a fault that turns out to be part of another incident."""
     cases, cards = transition.memory.cases, transition.memory.cards
     if fault.incident not in cases or _members(transition, fault.incident):
         return
-    if record := cards.get(name := cases.pop(fault.incident).charged):
+    name = cases.pop(fault.incident).charged
+    if record := cards.get(name):
         cards[name] = replace(record, failures=max(record.failures - 1, 0))
 
 
@@ -80,11 +83,11 @@ def _file(transition: Transition, fault: Fault) -> Fault:
     name = fault.incident or _case_for(transition, fault) or _new_name(transition, fault)
     fault = replace(fault, incident=name)
     case = transition.memory.cases.get(name) or Case(fault, fault.since, transition.boot_id, 0)
-    new, old = _telling(transition, fault), _telling(transition, case.cause)
-    names_it = new <= old if fault.key == case.cause.key else new < old
+    new, old = _rank_as_cause(transition, fault), _rank_as_cause(transition, case.cause)
+    is_the_cause = new <= old if fault.key == case.cause.key else new < old
     transition.memory.cases[name] = replace(
         case,
-        cause=fault if names_it else case.cause,
+        cause=fault if is_the_cause else case.cause,
         boot_id=transition.boot_id,
         latest=transition.now.uptime,
         only_cleared=False,
@@ -97,8 +100,8 @@ def _new_name(transition: Transition, fault: Fault) -> str:
     return f"{int(fault.since):x}-{digest:08x}"
 
 
-def _telling(transition: Transition, fault: Fault) -> tuple[bool, int, bool, bool]:
-    """The least of these names an incident. Of equals, the first does."""
+def _rank_as_cause(transition: Transition, fault: Fault) -> tuple[bool, int, bool, bool]:
+    """The fault with the lowest rank is named as the cause. Of equals, the first is."""
     entry = transition.policy.catalogue[fault.reason]
     is_on_a_card = (
         fault.subject in transition.memory.inventory or fault.subject in transition.state.vendors
@@ -113,21 +116,21 @@ def _members(transition: Transition, name: str) -> list[Fault]:
 def _case_for(transition: Transition, fault: Fault) -> str | None:
     """The newest that explains it, and of those one of its own card first."""
     cases = transition.memory.cases
-    fitting = [name for name in cases if _takes(transition, name, fault)]
+    fitting = [name for name in cases if _explains(transition, name, fault)]
     if not transition.memory.identified:  # Those of an earlier boot may be another machine's.
         fitting = [name for name in fitting if cases[name].boot_id == transition.boot_id] or fitting
     own = [name for name in fitting if cases[name].cause.subject == fault.subject]
     return next(reversed(own or fitting), None)
 
 
-def _takes(transition: Transition, name: str, fault: Fault) -> bool:
+def _explains(transition: Transition, name: str, fault: Fault) -> bool:
     case = transition.memory.cases[name]
     cause = case.cause
     if fault.drill or cause.drill or (case.mended and fault.severity is Severity.FAILED):
         return False
     if fault.component or cause.component:  # Nothing here knows what a component is wired to.
         return fault.subject == cause.subject
-    if case.is_common and _way(transition, fault.reason) == FALLEN:
+    if case.is_common and transition.policy.catalogue[fault.reason].is_fall_off_the_bus:
         return True
     if fault.origin is cause.origin is Origin.CARD and fault.subject != cause.subject:
         return False
@@ -138,6 +141,7 @@ def _takes(transition: Transition, name: str, fault: Fault) -> bool:
 
 
 def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:
+    """`wide` is the fault that could be another card's doing, and `narrow` the other one."""
     if old.key == new.key:
         return True
     wide, narrow = (new, old) if rank(new.origin) >= rank(old.origin) else (old, new)
@@ -157,7 +161,7 @@ def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:
     return is_recent or spreads
 
 
-def _recharge(transition: Transition, fault: Fault, *, counts: bool = True) -> None:
+def _update_charge(transition: Transition, fault: Fault, *, counts: bool = True) -> None:
     """Move its incident to the record of the card that now seems to have caused it, if any."""
     name = fault.incident
     case, cards = transition.memory.cases[name], transition.memory.cards
@@ -175,7 +179,7 @@ def _recharge(transition: Transition, fault: Fault, *, counts: bool = True) -> N
 def _culprit(transition: Transition, cause: Fault, members: list[Fault]) -> str:
     if not _counts_against_card(cause):
         return ""
-    showing = {one.subject for one in members if _counts_against_card(one)} | {cause.subject}
+    showing = {other.subject for other in members if _counts_against_card(other)} | {cause.subject}
     if cause.origin is Origin.SHARED and len(showing) > 1:
         return ""
     card = transition.card_at(cause.subject)
@@ -195,21 +199,24 @@ def _counts_against_card(fault: Fault) -> bool:
 
 
 def reconsider(transition: Transition, fault: Fault) -> Fault:
-    """For a standing fault whose card has only now become known."""
+    """For an active fault whose card has only now become known."""
     if fault.incident not in transition.memory.cases:
         return fault
-    _recharge(transition, fault)
-    return _condemned(transition, fault)
+    _update_charge(transition, fault)
+    return _escalate_if_recurring(transition, fault)
 
 
-def _condemned(transition: Transition, fault: Fault) -> Fault:
+def _escalate_if_recurring(transition: Transition, fault: Fault) -> Fault:
     """Give up on a card that fails the same way after repairs."""
     case = transition.memory.cases[fault.incident]
     is_its_own = case.charged and fault.subject == case.cause.subject
     if not (is_its_own and _counts_against_card(fault)) or fault.action is Action.REPLACE:
         return fault
-    recent, way = _recent_repairs(transition, case.charged), _way(transition, fault.reason)
-    repairs = [repair for repair in recent if _way(transition, repair.reason) == way]
+    recent, mode = (
+        _recent_repairs(transition, case.charged),
+        _failure_mode(transition, fault.reason),
+    )
+    repairs = [repair for repair in recent if _failure_mode(transition, repair.reason) == mode]
     if len(repairs) < REPAIRS_BEFORE_REPLACING:
         return fault
     summary = f"{fault.summary}, again after {len(repairs)} repairs in 30 days"
@@ -249,15 +256,19 @@ def close_mended(transition: Transition, *, of_components: bool = False) -> None
         if of_components and not case.cause.component:
             continue
         members, subject = _members(transition, name), case.cause.subject
-        if any(one.severity is Severity.FAILED or one.key == case.cause.key for one in members):
+        if any(
+            other.severity is Severity.FAILED or other.key == case.cause.key for other in members
+        ):
             continue
         can_pass = transition.is_real(subject) and not (case.cause.drill or case.cause.component)
-        if can_pass and not (transition.has_passed(subject) and _is_vetted(transition, subject)):
+        if can_pass and not (
+            transition.has_passed(subject) and _has_been_checked(transition, subject)
+        ):
             continue
         if can_pass:
             note_repair(transition, case)
         if members:
-            cause = min(members, key=lambda fault: _telling(transition, fault))
+            cause = min(members, key=lambda fault: _rank_as_cause(transition, fault))
             has_failed = case.mended or case.cause.severity is Severity.FAILED
             cases[name] = replace(case, cause=cause, mended=has_failed)
         else:
@@ -271,11 +282,11 @@ def drop_earlier_cases(transition: Transition) -> None:
             del transition.memory.cases[name]
 
 
-def _is_vetted(transition: Transition, subject: str) -> bool:
+def _has_been_checked(transition: Transition, subject: str) -> bool:
     return subject in transition.state.vetted or subject not in transition.state.answering
 
 
-def standing(transition: Transition) -> dict[str, Incident]:
+def active(transition: Transition) -> dict[str, Incident]:
     """By id, the gravest first."""
     members: dict[str, list[Fault]] = {}
     for fault in transition.faults.values():
@@ -284,8 +295,10 @@ def standing(transition: Transition) -> dict[str, Incident]:
     found = [
         _incident(name, transition.memory.cases[name], faults) for name, faults in members.items()
     ]
-    found.sort(key=lambda one: (-rank(one.severity), one.drill, -rank(one.action)))
-    return {one.id: one for one in found}
+    found.sort(
+        key=lambda incident: (-rank(incident.severity), incident.drill, -rank(incident.action))
+    )
+    return {incident.id: incident for incident in found}
 
 
 def _incident(name: str, case: Case, faults: list[Fault]) -> Incident:

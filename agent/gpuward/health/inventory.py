@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from gpuward.health import baselines, identity, incidents, lifecycle
+from gpuward.health.catalogue import MISSING
 from gpuward.health.identity import Census, Fate
-from gpuward.health.lifecycle import MISSING
 from gpuward.health.state import CardRecord, Scene
 from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard
@@ -39,7 +39,7 @@ def update(transition: Transition, scene: Scene) -> None:
         _keep_records(transition)
     for key, function in (scene.bus or {}).items():
         if function.is_handed_over:
-            _admit(transition, scene, key)
+            _add_unanswered_card(transition, scene, key)
     if transition.faults:
         _name_cards(transition, scene)
 
@@ -107,7 +107,7 @@ def _follow_cases(transition: Transition, census: Census) -> None:
     for name, case in list(cases.items()):
         members = [fault for fault in transition.faults.values() if fault.incident == name]
         subject = case.cause.subject
-        if subject not in census.fates or any(one.key == case.cause.key for one in members):
+        if subject not in census.fates or any(fault.key == case.cause.key for fault in members):
             continue
         if subject in census.subjects:
             cases[name] = replace(case, cause=replace(case.cause, subject=census.subjects[subject]))
@@ -140,14 +140,14 @@ def _name_cards(transition: Transition, scene: Scene) -> None:
         elif card is None:
             is_its_own = fault.severity is Severity.FAILED and fault.origin is not Origin.NODE
             if is_its_own and not fault.drill:
-                _admit(transition, scene, fault.subject)
+                _add_unanswered_card(transition, scene, fault.subject)
         elif (card.uuid, card.serial, card.vendor) != (fault.uuid, fault.serial, fault.vendor):
             named = replace(fault, uuid=card.uuid, serial=card.serial, vendor=card.vendor)
             _update(transition, fault, named)
             lifecycle.put(transition, incidents.reconsider(transition, named))
 
 
-def _admit(transition: Transition, scene: Scene, subject: str) -> None:
+def _add_unanswered_card(transition: Transition, scene: Scene, subject: str) -> None:
     """A card that has never answered is one of this machine's too, and can go missing."""
     inventory = transition.memory.inventory
     address, vendor = address_of(subject), transition.state.vendors.get(subject)
@@ -164,7 +164,8 @@ def _admit(transition: Transition, scene: Scene, subject: str) -> None:
 
 
 def _keep_records(transition: Transition) -> None:
-    records, present = transition.memory.cards, set()
+    records = transition.memory.cards
+    present = set()
     for card in transition.memory.inventory.values():
         if card.id and card.boot_id == transition.boot_id:
             record = records.get(card.id, CardRecord())
@@ -191,6 +192,9 @@ def forget_unidentified(transition: Transition) -> None:
             forget(transition, subject)
             transition.memory.cards.pop(card.id, None)
     cards = transition.memory.inventory
-    for fault in [one for one in transition.faults.values() if one.subject not in cards]:
-        lifecycle.clear(transition, fault, "this is another node, and it names no card by its UUID")
+    for fault in list(transition.faults.values()):
+        if fault.subject not in cards:
+            lifecycle.clear(
+                transition, fault, "this is another node, and it names no card by its UUID"
+            )
     incidents.drop_earlier_cases(transition)

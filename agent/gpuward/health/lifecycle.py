@@ -1,11 +1,11 @@
-"""The few ways in which faults come and go."""
+"""The few ways in which faults are raised and cleared, each with its event."""
 
 import re
 
 from msgspec.structs import replace
 
 from gpuward.health import incidents
-from gpuward.health.catalogue import FaultSpec
+from gpuward.health.catalogue import MISSING, FaultSpec
 from gpuward.health.remedies import with_remedy
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
@@ -14,9 +14,8 @@ from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, f
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
-MISSING, INIT_FAILED = "device-missing", "gpu-init-failed"
-COMMAND_FAILED = "validation-command-failed"
-NOTICE_SECONDS, MOST_NOTICES = 60.0, 800
+NOTICE_SECONDS = 60.0
+MOST_NOTICES = 800
 # For each device, for the node, and for each kind of line on all the addresses that are no device.
 MOST_FAULTS = 32
 MOST_CLEARINGS = 64
@@ -24,10 +23,10 @@ _PID = re.compile(r"\bpid[=:](\d{1,10})\b")
 
 
 def describe(transition: Transition, subject: str, entry: FaultSpec, evidence: str) -> Fault:
+    """A new fault, with all that is known of its subject. It is not active yet."""
     known = transition.memory.inventory.get(subject)
     card = known if entry.reason == MISSING else transition.card_at(subject)
     component = transition.component_at(subject)
-    vendor = transition.state.vendors.get(subject) or (known.vendor if known else None)
     return Fault(
         subject=subject,
         reason=entry.reason,
@@ -42,18 +41,25 @@ def describe(transition: Transition, subject: str, entry: FaultSpec, evidence: s
         boot_id=transition.boot_id,
         uuid=card.uuid if card else "",
         serial=card.serial if card else "",
-        workloads=_hit_by(transition, subject, entry, evidence),
-        vendor=None if component else vendor or Vendor.of_reason(entry.reason),
+        workloads=_workloads_hit(transition, subject, entry, evidence),
+        vendor=None if component else _vendor_of(transition, subject, entry),
         origin=Origin.NODE if subject == NODE else entry.origin,
         component=component,
     )
+
+
+def _vendor_of(transition: Transition, subject: str, entry: FaultSpec) -> Vendor | None:
+    if subject in transition.state.vendors:
+        return transition.state.vendors[subject]
+    card = transition.memory.inventory.get(subject)
+    return card.vendor if card else Vendor.of_reason(entry.reason)
 
 
 def _family(reason: str) -> str:
     return reason.partition("-")[0]
 
 
-def _hit_by(
+def _workloads_hit(
     transition: Transition, subject: str, entry: FaultSpec, evidence: str
 ) -> tuple[Workload, ...]:
     tenancy = transition.state.tenancy
@@ -69,7 +75,7 @@ def _hit_by(
 def notice(
     transition: Transition, subject: str, entry: FaultSpec, evidence: str, note: str = ""
 ) -> None:
-    """A passing event. Each kind is told once a minute, however often it happens."""
+    """A passing event. Each kind is reported once a minute, however often it happens."""
     key, now = fault_key(subject, entry.reason), transition.now.uptime
     noticed = transition.state.noticed
     for old in [old for old, at in noticed.items() if now - at >= NOTICE_SECONDS]:
@@ -86,11 +92,12 @@ def has_been_repaired(transition: Transition, fault: Fault) -> bool:
 
 
 def is_doubted(transition: Transition, fault: Fault) -> bool:
-    """It may be another machine's."""
+    """True for a fault from an earlier boot, until the cards show that this is the same machine."""
     return fault.boot_id != transition.boot_id and not transition.memory.identified
 
 
-def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence: str) -> None:
+def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence: str) -> bool:
+    """Returns whether it was raised. It is not if it is active already, and no graver now."""
     key = fault_key(subject, entry.reason)
     old = transition.faults.get(key)
     if old and has_been_repaired(transition, old):
@@ -102,9 +109,11 @@ def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence
     elif old and not _is_graver(entry, old):
         if is_doubted(transition, old):  # Seen again, so it is this machine's.
             transition.faults[key] = replace(old, boot_id=transition.boot_id)
-        return
-    if key in transition.faults or _make_room(transition, subject, entry):
-        add(transition, describe(transition, subject, entry, evidence))
+        return False
+    if key not in transition.faults and not _make_room(transition, subject, entry):
+        return False
+    add(transition, describe(transition, subject, entry, evidence))
+    return True
 
 
 def _is_graver(entry: FaultSpec, old: Fault) -> bool:
@@ -134,20 +143,22 @@ def _make_room(transition: Transition, subject: str, entry: FaultSpec) -> bool:
 
 
 def add(transition: Transition, fault: Fault) -> None:
-    stands_as_notice = fault.severity is Severity.NOTICE
-    if not stands_as_notice:
+    """Make a new fault active, with its incident and its event."""
+    is_notice = fault.severity is Severity.NOTICE
+    if not is_notice:
         fault = incidents.assign(transition, fault)
     put(transition, fault)
     if not fault.drill:
         for name in (fault.uuid, fault.subject):
             transition.memory.clearings.pop(fault_key(name, fault.reason), None)
+    transition.memory.without_line -= {fault.key}
     transition.state.raised.setdefault(fault.key, None)
-    kind = EventType.NOTICE if stands_as_notice else EventType.RAISED
+    kind = EventType.NOTICE if is_notice else EventType.RAISED
     transition.events.append(HealthEvent(kind, transition.faults[fault.key]))
 
 
 def put(transition: Transition, fault: Fault) -> None:
-    """Let it stand as it is, with a remedy that fits."""
+    """Store it as active, with a remedy that fits and no event."""
     card = transition.memory.inventory.get(fault.subject)
     is_presumed = card is not None and fault.boot_id == transition.boot_id != card.boot_id
     entry = transition.policy.catalogue[fault.reason]
@@ -179,11 +190,12 @@ def clear(transition: Transition, fault: Fault, why: str, *, by_operator: bool =
 
 
 def remove(transition: Transition, fault: Fault) -> None:
-    """With no event."""
+    """Drop it, with no event."""
     del transition.faults[fault.key]
     transition.tracks.pop(fault.key, None)
     transition.state.raised.pop(fault.key, None)
     transition.state.unordered -= {fault.key}
+    transition.memory.without_line -= {fault.key}
 
 
 def remember_clearing(transition: Transition, clearing: Clearing) -> None:

@@ -1,4 +1,4 @@
-"""Health's whole interface: (state, what happened, time) to (state, events)."""
+"""The health machine: each function maps (state, what happened, time) to (state, events)."""
 
 from collections.abc import Iterable, Mapping
 
@@ -20,13 +20,14 @@ from gpuward.health import (
     recovery,
     signals,
 )
+from gpuward.health.catalogue import COMMAND_FAILED, INIT_FAILED
 from gpuward.health.observations import Findings
 from gpuward.health.state import BusScan, HealthState, Memory, Policy, Scene, suspects_in
 from gpuward.health.transition import Step, Transition
 from gpuward.model.cards import Clearing, NodeRecord
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
-from gpuward.model.faults import NODE, Fault, Health, Severity, Verdict, fault_key, worst
+from gpuward.model.faults import NODE, Fault, Health, Incident, Severity, Verdict, fault_key, worst
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
@@ -99,7 +100,7 @@ def scene_of(
     """`samples` is every device that the sources know. `bus` is None if it cannot be read."""
     functions = {function.key: function for function in bus.functions} if bus else {}
     keyed = {
-        key: presence.as_good_as(sample)
+        key: presence.with_true_status(sample)
         for sample in samples
         if (key := sample.device.key) not in functions
         or sample.up
@@ -110,25 +111,27 @@ def scene_of(
 
 def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) -> Step:
     seen = calm.signature(scene)
-    if unchanged := calm.pass_over(state, scene, seen, now):
+    if unchanged := calm.skip_full_pass(state, scene, seen, now):
         return Step(unchanged, [])
     transition = Transition(state, policy, now)
-    _judge(transition, scene)
+    _full_pass(transition, scene)
     transition.state.calm = calm.after_full_pass(state, transition, seen)
     return _finish(transition)
 
 
-def _judge(transition: Transition, scene: Scene) -> None:
+def _full_pass(transition: Transition, scene: Scene) -> None:
     state = transition.state
     state.answering = {key: sample.up for key, sample in scene.samples.items()}
     state.vendors = {key: function.vendor for key, function in (scene.bus or {}).items()}
     state.vendors |= {key: sample.device.vendor for key, sample in scene.samples.items()}
-    state.starting = frozenset(one for one in scene.drivers if identity.is_starting(scene, one))
-    state.is_paused = any(one.state is DriverState.PAUSED for one in scene.drivers.values())
+    state.starting = frozenset(
+        vendor for vendor in scene.drivers if identity.is_starting(scene, vendor)
+    )
+    state.is_paused = any(report.state is DriverState.PAUSED for report in scene.drivers.values())
     answering = {key: sample for key, sample in scene.samples.items() if sample.up}
     state.watches = {key: watch for key, watch in state.watches.items() if key in answering}
     for vendor in scene.drivers:
-        presence.update_sight(transition, scene, vendor)
+        presence.update_visibility(transition, scene, vendor)
     inventory.update(transition, scene)
     polling.check_readings(transition, scene, answering)
     for key, sample in scene.samples.items():
@@ -176,8 +179,8 @@ def on_command_result(state: HealthState, error: str | None, policy: Policy, now
     """One of `validation.commands` has failed or, with no `error`, that fault is over."""
     transition = Transition(state, policy, now)
     if error:
-        lifecycle.raise_fault(transition, NODE, policy.catalogue[lifecycle.COMMAND_FAILED], error)
-    elif fault := transition.faults.get(fault_key(NODE, lifecycle.COMMAND_FAILED)):
+        lifecycle.raise_fault(transition, NODE, policy.catalogue[COMMAND_FAILED], error)
+    elif fault := transition.faults.get(fault_key(NODE, COMMAND_FAILED)):
         lifecycle.clear(transition, fault, "its devices have passed validation")
     return _finish(transition)
 
@@ -206,9 +209,7 @@ def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
     """For a saved log, which has no readings: every repair in it is taken to have worked."""
     transition = Transition(state, policy, now)
     for fault in list(transition.faults.values()):
-        could_restart = (
-            fault.reason == lifecycle.INIT_FAILED and fault.boot_id != transition.boot_id
-        )
+        could_restart = fault.reason == INIT_FAILED and fault.boot_id != transition.boot_id
         if could_restart or lifecycle.has_been_repaired(transition, fault):
             recovery.clear_repaired(transition, fault)
     transition.memory.cases = {
@@ -220,28 +221,27 @@ def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
 
 
 def _finish(transition: Transition) -> Step:
-    standing = incidents.standing(transition)
-    state = transition.state
-    devices = {
-        key: Health.HEALTHY if up and key in state.vetted else Health.UNKNOWN
-        for key, up in state.answering.items()
-    }
-    faults = tuple(one for one in transition.faults.values() if one.severity is not Severity.NOTICE)
-    for fault in faults:
-        if fault.subject in devices:
-            devices[fault.subject] = worst([devices[fault.subject], Health(fault.severity)])
-    state.verdict = Verdict(
-        devices,
-        faults,
-        tuple(one for one in transition.faults.values() if one.severity is Severity.NOTICE),
-        state.counted,
-        tuple(standing.values()),
-        frozenset(fault.key for fault in faults if lifecycle.is_doubted(transition, fault)),
-    )
+    active = incidents.active(transition)
+    transition.state.verdict = _verdict(transition, tuple(active.values()))
     events = [
-        replace(event, incident=standing.get(event.fault.incident))
+        replace(event, incident=active.get(event.fault.incident))
         if event.type is EventType.RAISED
         else event
         for event in transition.events
     ]
-    return Step(state, events)
+    return Step(transition.state, events)
+
+
+def _verdict(transition: Transition, active: tuple[Incident, ...]) -> Verdict:
+    state, everything = transition.state, transition.faults.values()
+    faults = tuple(fault for fault in everything if fault.severity is not Severity.NOTICE)
+    notices = tuple(fault for fault in everything if fault.severity is Severity.NOTICE)
+    devices = {
+        key: Health.HEALTHY if up and key in state.vetted else Health.UNKNOWN
+        for key, up in state.answering.items()
+    }
+    for fault in faults:
+        if fault.subject in devices:
+            devices[fault.subject] = worst([devices[fault.subject], Health(fault.severity)])
+    doubted = frozenset(fault.key for fault in faults if lifecycle.is_doubted(transition, fault))
+    return Verdict(devices, faults, notices, state.counted, active, doubted)

@@ -76,7 +76,7 @@ class NodeAnnotations(Struct, frozen=True):
 
 
 class QuarantineChange(Struct, frozen=True):
-    """What is now done to keep work off the node. `before` is None if that is no news to tell."""
+    """What is now done to keep work off the node. `before` is None if it calls for no event."""
 
     before: Quarantine | None
     after: Quarantine | None

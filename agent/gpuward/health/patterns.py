@@ -17,12 +17,16 @@ _NAMES_A_PROCESS = re.compile(r"\b(?:process|comm|name|task|thread)\b", re.IGNOR
 
 
 class Recognised(NamedTuple):
+    """What a kernel line was found to say."""
+
     reason: str
     kind: Kind
     address: str | None
 
 
 class _Writer(Struct, forbid_unknown_fields=True):
+    """A part of the kernel, and how its messages begin. kernel_lines.toml explains the fields."""
+
     markers: list[str]
     starts: list[str]
     ignore_case: bool = False

@@ -1,8 +1,9 @@
 """Runs the polled checks over the devices that answer."""
 
 from gpuward.health import baselines, presence, stragglers
-from gpuward.health.checks.check import Look, Neighbours
-from gpuward.health.checks.memory import CHECKS
+from gpuward.health.catalogue import LOST
+from gpuward.health.checks.check import DeviceCycle, Neighbours
+from gpuward.health.checks.registry import checks_for
 from gpuward.health.debounce import Timing, observe
 from gpuward.health.state import Scene
 from gpuward.health.transition import Transition
@@ -15,12 +16,14 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
     baselines.note_unlinked(transition, scene)
     for key, sample in answering.items():
         baselines.learn(transition, key, sample)
-    behind = stragglers.find(answering.values(), memory.baselines)
-    troubled = {fault.subject for fault in transition.faults.values()} | {key for key, _ in behind}
+    straggling = stragglers.find(answering.values(), memory.baselines)
+    troubled = {fault.subject for fault in transition.faults.values()} | {
+        key for key, _ in straggling
+    }
     neighbours = {vendor: _neighbours(transition, scene, vendor) for vendor in scene.drivers}
     for key, sample in answering.items():
         vendor, watch = sample.device.vendor, transition.state.watches[key]
-        look = Look(
+        cycle = DeviceCycle(
             sample,
             sample.values,
             memory.baselines[key],
@@ -29,11 +32,11 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
             neighbours[vendor],
             transition.now,
         )
-        findings = {reason: check(look) for reason, check in CHECKS[vendor].items()}
+        findings = {check.reason: check.evaluate(cycle) for check in checks_for(vendor)}
         if key not in troubled and not any(findings.values()):
             continue
-        findings |= {reason: behind.get((key, reason), False) for reason in stragglers.REASONS}
-        findings |= {"device-lost": False, presence.UNRESPONSIVE[vendor]: False}
+        findings |= {reason: straggling.get((key, reason), False) for reason in stragglers.REASONS}
+        findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
         for reason, finding in findings.items():
             observe(transition, key, reason, finding, Timing(watch.cycles, grace_from=watch.since))
 
@@ -45,8 +48,10 @@ def _neighbours(transition: Transition, scene: Scene, vendor: Vendor) -> Neighbo
         key for key, its_vendor in transition.state.vendors.items() if its_vendor is vendor
     }
     unlinked = everyone & memory.unlinked
-    unlinked |= {key for key, one in (scene.bus or {}).items() if one.is_handed_over}
-    answering = [one for one in scene.samples.values() if one.up and one.device.vendor is vendor]
+    unlinked |= {key for key, function in (scene.bus or {}).items() if function.is_handed_over}
+    answering = [
+        sample for sample in scene.samples.values() if sample.up and sample.device.vendor is vendor
+    ]
     is_detected = fabric == "auto" and scene.drivers[vendor].partitioned_fabric
     return Neighbours(
         answering,

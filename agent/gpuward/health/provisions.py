@@ -27,13 +27,13 @@ _RESTART_THE_PLUGIN = (
 
 
 class UnmetCheck(NamedTuple):
-    """One unmet check. `is_abandoned`: nothing that is installed would ever meet it."""
+    """Something that validation is waiting for."""
 
-    check: str
-    awaited: str
+    check: str  # Its name, as in `validation.skip`.
+    awaited: str  # `detail` in a word or two.
     detail: str
     way_out: str = ""
-    is_abandoned: bool = False
+    is_abandoned: bool = False  # Nothing that is installed would ever meet it.
 
 
 class Surroundings(Struct, frozen=True):
@@ -69,25 +69,25 @@ def to_remember(present: Provisions, devices: list[Device], handed_over: int) ->
 
 
 def lacking(
-    had: Provisions | None, around: Surroundings, devices: list[Device]
+    had: Provisions | None, surroundings: Surroundings, devices: list[Device]
 ) -> list[UnmetCheck]:
-    if around.is_stack_kept_out:
+    if surroundings.is_stack_kept_out:
         return []
     if had is None:
-        return list(_lacking_on_a_new_node(around)) if around.is_new else []
-    found = list(_lacking_files(had, around))
-    if not _is_offered_anew(had, around.present, devices):
-        found += _lacking_offers(had, around, len(devices))
+        return list(_lacking_on_a_new_node(surroundings)) if surroundings.is_new else []
+    found = list(_lacking_files(had, surroundings))
+    if not _is_offered_anew(had, surroundings.present, devices):
+        found += _lacking_offers(had, surroundings, len(devices))
     return found
 
 
-def _lacking_on_a_new_node(around: Surroundings) -> Iterator[UnmetCheck]:
+def _lacking_on_a_new_node(surroundings: Surroundings) -> Iterator[UnmetCheck]:
     # The validator waits for the Operator's own plugin, which a node's labels can switch off.
-    promised = (around.promised_files or frozenset()) - {"plugin"}
-    for component in sorted(promised.difference(around.present.files), key=_written_order):
+    promised = (surroundings.promised_files or frozenset()) - {"plugin"}
+    for component in sorted(promised.difference(surroundings.present.files), key=_written_order):
         detail = f"the GPU Operator has not written {component}-ready yet"
         yield UnmetCheck("operator", f"{component}-ready", detail, _ASK_THE_VALIDATOR)
-    if not around.present.offers_devices:
+    if not surroundings.present.offers_devices:
         yield UnmetCheck(
             "capacity",
             "a device plugin or DRA driver",
@@ -100,12 +100,14 @@ def _written_order(component: str) -> tuple[bool, bool]:
     return component != "driver", component != "toolkit"
 
 
-def _lacking_files(had: Provisions, around: Surroundings) -> Iterator[UnmetCheck]:
-    promised = around.promised_files
+def _lacking_files(had: Provisions, surroundings: Surroundings) -> Iterator[UnmetCheck]:
+    promised = surroundings.promised_files
     for component in had.files:
-        if component not in around.present.files:
+        if component not in surroundings.present.files:
             is_gone = (
-                around.knows_daemon_sets and promised is not None and component not in promised
+                surroundings.knows_daemon_sets
+                and promised is not None
+                and component not in promised
             )
             detail = f"the GPU Operator's {component}-ready, which the node had, is missing"
             yield UnmetCheck("operator", f"{component}-ready", detail, _ASK_THE_VALIDATOR, is_gone)
@@ -131,17 +133,19 @@ def _least_of(count: int, had: Provisions) -> int:
     return max(count * len(had.layout) // (len(had.layout) + had.handed_over), 1)
 
 
-def _lacking_offers(had: Provisions, around: Surroundings, devices: int) -> Iterator[UnmetCheck]:
-    now = around.present
+def _lacking_offers(
+    had: Provisions, surroundings: Surroundings, devices: int
+) -> Iterator[UnmetCheck]:
+    now = surroundings.present
     # A plugin may also be a service of the host, so only one that we have seen can be seen to go.
-    has_left = around.knows_daemon_sets and not set(had.plugins).issubset(now.plugins)
+    has_left = surroundings.knows_daemon_sets and not set(had.plugins).issubset(now.plugins)
     # Its successor counts the devices in its own way, so any offer of that one's will do.
     has_successor = not set(had.plugins).issuperset(now.plugins)
     is_gone = has_left and (now.offers_devices or not has_successor)
     for name, count in sorted(had.capacity.items()):
         if (offered := now.capacity.get(name, 0)) < _least_of(count, had):
             # The kubelet leaves a name at 0 while its plugin is away. Only a person removes it.
-            is_removed = name not in around.resource_names
+            is_removed = name not in surroundings.resource_names
             detail = f"the Node's capacity is {offered} {name}, where it had {count}"
             yield UnmetCheck("capacity", name, detail, _RESTART_THE_PLUGIN, is_gone or is_removed)
     if now.claimable < (count := min(had.claimable, devices)):

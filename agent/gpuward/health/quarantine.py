@@ -20,9 +20,12 @@ from gpuward.model.quarantine import DEFAULT_KEYS, Cause, Mode, Quarantine, Quar
 from gpuward.model.validation import Stage, Validation
 
 HARD, SOFT, EVICTING = "NoSchedule", "PreferNoSchedule", "NoExecute"
+DRILL_PREFIX = "drill-"  # Of a taint's value. It is public, and all that a Node keeps of a drill.
 
 
 class Taint(NamedTuple):
+    """One taint, on a Node or a device."""
+
     key: str
     value: str
     effect: str
@@ -37,6 +40,8 @@ class DraDevice(NamedTuple):
 
 
 class DeviceTaint(NamedTuple):
+    """A taint on one DRA device, which takes a DeviceTaintRule."""
+
     device: DraDevice
     taint: Taint
 
@@ -57,21 +62,28 @@ class Taints(Struct, frozen=True):
     def describe(self) -> str:
         if self.unhealthy:
             return "{}={}:{}".format(*self.unhealthy)
-        names = sorted({one.device.name for one in self.devices})
+        names = sorted({tainted.device.name for tainted in self.devices})
         return f"DeviceTaintRules on {', '.join(names)}" if names else ""
+
+    def report(self, state: QuarantineState = QuarantineState.APPLIED) -> Quarantine:
+        taints = [self.unhealthy] if self.unhealthy else [tainted.taint for tainted in self.devices]
+        is_drill = bool(taints) and all(taint.value.startswith(DRILL_PREFIX) for taint in taints)
+        return Quarantine(state, self.describe(), drill=is_drill)
 
 
 class TaintOptions(Struct, frozen=True):
-    """`dra_devices` are those that can be tainted singly. A device plugin would ignore that."""
+    """How this node is to be tainted."""
 
     effect: str = HARD
     keys: Mapping[Role, str] = DEFAULT_KEYS
-    is_overridden: bool = False
-    dra_devices: tuple[DraDevice, ...] = ()
-    has_device_plugin: bool = False
+    is_overridden: bool = False  # An admin has set gpuward.io/override.
+    dra_devices: tuple[DraDevice, ...] = ()  # Those that can be tainted singly.
+    has_device_plugin: bool = False  # It would ignore the taint of a single device.
 
 
 class Answer(Enum):
+    """The cluster's answer to a `Question`."""
+
     UNASKED = auto()
     YES = auto()
     NO = auto()
@@ -79,21 +91,25 @@ class Answer(Enum):
 
 
 class Fleet(Struct, frozen=True):
-    """`mode` is the more cautious of the agent's and the switch's."""
+    """What is known of the fleet's switch and budget."""
 
-    mode: Mode = Mode.ENFORCE
+    mode: Mode = Mode.ENFORCE  # The more cautious of the agent's and the switch's.
     switch: Answer = Answer.UNASKED  # YES if `mode` has just been read afresh.
     slot: Answer = Answer.UNASKED
     held: frozenset[Mode] | None = frozenset()  # The kinds of slot that the node has, if known.
 
 
 class Question(Enum):
+    """What `decide` needs to know from the cluster before it can go on."""
+
     SWITCH = auto()
     SLOT = auto()  # One of the kind `Fleet.mode`.
     LOST_SLOT = auto()  # The node is tainted, and someone has deleted its slot.
 
 
 class Decision(NamedTuple):
+    """The taints that the node should have, what to report, and the kind of slot to hold."""
+
     taints: Taints
     report: Quarantine
     slot: Mode | None
@@ -127,12 +143,10 @@ def decide(
     degraded = wanted.degraded if may_add or not wanted.degraded else present.degraded
     allowed = replace(allowed, degraded=degraded)
     if allowed.quarantines:
-        return Decision(
-            allowed, Quarantine(QuarantineState.APPLIED, allowed.describe()), Mode.ENFORCE
-        )
+        return Decision(allowed, allowed.report(), Mode.ENFORCE)
     if wanted.quarantines:
-        standing = QuarantineState.WITHHELD if cause else QuarantineState.APPLIED
-        report = Quarantine(standing, wanted.describe(), cause, is_observing)
+        state = QuarantineState.WITHHELD if cause else QuarantineState.APPLIED
+        report = replace(wanted.report(state), cause=cause, dry_run=is_observing)
     elif is_observing and Mode.OBSERVE in (fleet.held or ()) and not is_fit(verdict, validation):
         report = reported  # An enforced taint would wait for validation, so an observed one does.
     else:
@@ -169,11 +183,11 @@ def _adds_quarantine(wanted: Taints, present: Taints) -> bool:
 
 def _already_on(wanted: Taints, present: Taints) -> Taints:
     """What is there and still called for, with nothing added or changed."""
-    uuids = {one.device.uuid for one in wanted.devices}
+    uuids = {tainted.device.uuid for tainted in wanted.devices}
     return replace(
         wanted,
         unhealthy=present.unhealthy if wanted.unhealthy else None,
-        devices={one: key for one, key in present.devices.items() if one.device.uuid in uuids},
+        devices={old: key for old, key in present.devices.items() if old.device.uuid in uuids},
     )
 
 
@@ -193,7 +207,7 @@ def _wanted(
         return rest
     # A fault that may be another machine's keeps what is there, and adds nothing.
     failed = [fault for fault in verdict.failed if fault.key not in verdict.doubted]
-    devices = (*options.dra_devices, *(one.device for one in present.devices))
+    devices = (*options.dra_devices, *(tainted.device for tainted in present.devices))
     uuids = {device.uuid for device in devices if device.uuid}
     singly = not options.has_device_plugin and all(
         fault.scope is Scope.DEVICE and fault.uuid in uuids for fault in failed
@@ -209,7 +223,7 @@ def _wanted(
 
 def _soft_taint(old: Taint | None, verdict: Verdict, options: TaintOptions) -> Taint | None:
     faults = [fault for fault in verdict.faults if fault.severity is Severity.DEGRADED]
-    if not faults or (old is None and verdict.doubted.issuperset(one.key for one in faults)):
+    if not faults or (old is None and verdict.doubted.issuperset(fault.key for fault in faults)):
         return None
     return _taint_for(options.keys[Role.DEGRADED], faults, SOFT, old)
 
@@ -218,7 +232,7 @@ def _taint_for(key: str, faults: list[Fault], effect: str, old: Taint | None) ->
     """The old value for as long as it fits, so that a second fault rewrites nothing."""
     reasons = [fault.reason for fault in faults if not fault.drill]
     if not reasons:
-        reasons = [f"drill-{fault.reason}" for fault in faults]
+        reasons = [DRILL_PREFIX + fault.reason for fault in faults]
         effect = HARD if effect == EVICTING else effect  # A drill evicts nobody.
     return Taint(key, old.value if old and old.value in reasons else reasons[0], effect)
 
@@ -234,8 +248,8 @@ def _device_taints(
     key = options.keys[Role.UNHEALTHY]
     effect = HARD if options.effect == SOFT else options.effect  # DRA has no soft effect.
     gpus = {
-        one.device.uuid: (subject, one.taint._replace(key=key))
-        for one, subject in present.devices.items()
+        old.device.uuid: (subject, old.taint._replace(key=key))
+        for old, subject in present.devices.items()
         if subject not in validation.passed
     }
     for fault in verdict.failed:
@@ -243,10 +257,12 @@ def _device_taints(
             its_faults = [other for other in verdict.failed if other.uuid == fault.uuid]
             _, old = gpus.get(fault.uuid, ("", None))
             gpus[fault.uuid] = fault.subject, _taint_for(key, its_faults, effect, old)
-    tainted = {}
+    tainted: dict[DeviceTaint, str] = {}
     for uuid, (subject, taint) in gpus.items():
         # Names follow minor numbers and the MIG layout, so they are looked up every time.
-        offered = [DeviceTaint(one, taint) for one in options.dra_devices if one.uuid == uuid]
-        for one in offered or [old for old in present.devices if old.device.uuid == uuid]:
-            tainted[one] = subject
+        offered = [
+            DeviceTaint(device, taint) for device in options.dra_devices if device.uuid == uuid
+        ]
+        kept = [old for old in present.devices if old.device.uuid == uuid]
+        tainted |= dict.fromkeys(offered or kept, subject)
     return tainted

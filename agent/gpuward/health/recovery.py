@@ -3,15 +3,17 @@
 from msgspec.structs import replace
 
 from gpuward.health import lifecycle
-from gpuward.health.lifecycle import INIT_FAILED, MISSING
+from gpuward.health.catalogue import INIT_FAILED, MISSING
 from gpuward.health.state import Scene
 from gpuward.health.transition import Transition
 from gpuward.health.xid_rules import ACTIONS_THAT_MEAN_A_RESET, RECOVERY_REASONS
 from gpuward.model.faults import NODE, Clears, Fault, fault_key
 from gpuward.model.metrics import slot
 
-REMAP_NOT_RECORDED, REMAP_RECORDED = "xid-64", "xid-63"
-MIG, REMAP_FAILED = slot("mig_enabled"), slot("row_remap_failed")
+REMAP_RECORDED = "xid-63"
+REMAP_NOT_RECORDED = "xid-64"
+MIG = slot("mig_enabled")
+REMAP_FAILED = slot("row_remap_failed")
 
 
 def action_returned_to_none(transition: Transition, subject: str, previous: float) -> None:
@@ -21,8 +23,8 @@ def action_returned_to_none(transition: Transition, subject: str, previous: floa
             transition.faults[fault.key] = replace(fault, was_reset=True)
 
 
-def nothing_is_asked_for(transition: Transition, subject: str) -> None:
-    """A fault shows that the driver did ask, even to an agent that has lost its state."""
+def no_action_is_requested(transition: Transition, subject: str) -> None:
+    """An active fault shows that the driver once asked for a reset, even if the state was lost."""
     for action in ACTIONS_THAT_MEAN_A_RESET:
         fault = transition.faults.get(fault_key(subject, RECOVERY_REASONS[action]))
         if fault and not fault.was_reset:
@@ -38,7 +40,7 @@ def pending_repair_was_made(transition: Transition, subject: str) -> None:
 
 def _waiting_for_a_reset(transition: Transition, subject: str) -> list[Fault]:
     faults = transition.faults.values()
-    return [one for one in faults if one.subject == subject and Clears.RESET in one.clears]
+    return [fault for fault in faults if fault.subject == subject and Clears.RESET in fault.clears]
 
 
 def settle(transition: Transition, scene: Scene) -> None:

@@ -5,7 +5,6 @@ import shlex
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import FaultSpec
-from gpuward.model.components import Component
 from gpuward.model.devices import address_of
 from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
 from gpuward.model.vendors import Vendor
@@ -23,14 +22,14 @@ _COMPONENT_STEPS = {
     Action.RESET: "Drain the node and reset {id}, or reboot the node.",
     Action.REPLACE: "Replace {id}.",
 }
-_RESET_A_GPU = (
-    "Drain the GPU and run `gpuward pause`, then `nvidia-smi --gpu-reset -i {card}` and "
+_RESET_A_CARD = (
+    "Drain the {noun} and run `gpuward pause`, then `{command}` and "
     "`gpuward resume`. If the driver does not show the reset, run `{clear}`."
 )
 _CANNOT_TELL = (
     "Under MIG the driver does not show whether a row remap has failed, so gpuward cannot tell "
     "whether a reset mends this card or it must be replaced. To look, remove its MIG instances and "
-    "run `nvidia-smi -q -d ROW_REMAPPER -i {card}`. The fault stands until that flag can be read."
+    "run `nvidia-smi -q -d ROW_REMAPPER -i {card}`. The fault stays until that flag can be read."
 )
 _RULES = {
     Clears.RECOVERY: "the reading recovers",
@@ -48,8 +47,18 @@ def general_remedy(entry: FaultSpec) -> str:
         return entry.remedy
     clear = f"gpuward clear --device {_PLACEHOLDER}"
     action = Action.RESET if entry.by_line and entry.action is Action.NONE else entry.action
-    gpu = None if entry.reason.startswith(("dcu-", "sxid-")) else _PLACEHOLDER
-    return f"{_steps(action, gpu, clear)} {_ways(entry.clears, clear)}".lstrip()
+    if entry.of_component:
+        return _for_a_component("the component", action, entry.clears, "ID")
+    steps = _steps(action, _example_vendor(entry.reason), _PLACEHOLDER, clear)
+    return f"{steps} {_ways(entry.clears, clear)}".lstrip()
+
+
+def _example_vendor(reason: str) -> Vendor | None:
+    """Whose reset command to show. For a fault of any vendor's, the first that has one."""
+    if reason.startswith("sxid-"):
+        return None  # It is an NVSwitch's, which that command does not reset.
+    with_command = (vendor for vendor in Vendor if vendor.spec.reset_command)
+    return Vendor.of_reason(reason) or next(with_command, None)
 
 
 def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> Fault:
@@ -61,27 +70,27 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
     if entry.remedy:
         return replace(fault, way_out=entry.remedy)
     if fault.component:
-        return replace(fault, way_out=_for_a_component(fault, fault.component))
+        way_out = _for_a_component(fault.component.id, fault.action, fault.clears, fault.subject)
+        return replace(fault, way_out=way_out)
     # Clearing the node must not take other faults of the whole node along.
     which = f"{fault.reason} " if fault.subject == NODE else ""
     uuid = "" if by_address else fault.uuid
     clear = f"gpuward clear {which}--device {shlex.quote(uuid or fault.subject)}"
     # Never its index, which shifts when another card is lost.
     name = shlex.quote(uuid) if uuid else address_of(fault.subject)
-    gpu = name if fault.vendor is Vendor.NVIDIA else None
     parts = [
-        _CANNOT_TELL.format(card=gpu) if fault.unverifiable else "",
-        _steps(fault.action, gpu, clear),
+        _CANNOT_TELL.format(card=name) if fault.unverifiable else "",
+        _steps(fault.action, fault.vendor, name, clear),
         _ways(fault.clears, clear),
     ]
     return replace(fault, way_out=" ".join(filter(None, parts)))
 
 
-def _for_a_component(fault: Fault, component: Component) -> str:
+def _for_a_component(name: str, action: Action, clears: tuple[Clears, ...], subject: str) -> str:
     """A new part under the same id cannot be told from the old, so replacing it clears nothing."""
-    steps = _COMPONENT_STEPS[fault.action].format(id=component.id)
-    clear = f"`gpuward clear --device {shlex.quote(fault.subject)}`"
-    rules = ", ".join(_RULES[rule] for rule in fault.clears)
+    steps = _COMPONENT_STEPS[action].format(id=name)
+    clear = f"`gpuward clear --device {shlex.quote(subject)}`"
+    rules = ", ".join(_RULES[rule] for rule in clears if rule is not Clears.RESET)
     ways = f"It clears when {rules}, or on {clear}." if rules else f"It clears on {clear}."
     return f"{steps} {ways}".lstrip()
 
@@ -94,9 +103,10 @@ def _for_a_notice(entry: FaultSpec) -> str:
     return "Nothing, unless other faults follow."
 
 
-def _steps(action: Action, gpu: str | None, clear: str) -> str:
-    if action is Action.RESET and gpu:
-        return _RESET_A_GPU.format(card=gpu, clear=clear)
+def _steps(action: Action, vendor: Vendor | None, card: str, clear: str) -> str:
+    if action is Action.RESET and card and vendor and vendor.spec.reset_command:
+        command = vendor.spec.reset_command.format(card=card)
+        return _RESET_A_CARD.format(noun=vendor.spec.noun, command=command, clear=clear)
     return _STEPS[action]
 
 

@@ -1,11 +1,14 @@
-"""Counting and judging Xids and the kernel's other reports."""
+"""Counts Xids and the kernel's other reports, and turns them into notices and faults.
+
+An Xid usually arrives twice, as the driver's event and as a kernel line, and counts once. A line
+from before the agent began watching stays unconfirmed until a live reading agrees with it.
+"""
 
 from msgspec.structs import replace
 
 from gpuward.health import clearing, lifecycle, recovery, xid_rules
-from gpuward.health.catalogue import FaultSpec
+from gpuward.health.catalogue import INIT_FAILED, FaultSpec
 from gpuward.health.debounce import Evidence, limited_by
-from gpuward.health.lifecycle import INIT_FAILED
 from gpuward.health.state import Baseline, Unpaired, count_key
 from gpuward.health.transition import Transition
 from gpuward.model.faults import Clears, Severity, fault_key
@@ -15,7 +18,7 @@ PAIRING_SECONDS = 10.0
 # An event has a code and no text, so where the text decides it waits this long for its line.
 LINE_WAIT = 2.0
 MOST_COUNTERS = 2000
-EVENT_EVIDENCE = "NVML reported Xid {}"
+FELL_OFF_THE_BUS_XID = "xid-79"
 HISTORIC = "logged before gpuward was watching, and no live reading confirms it"
 UNLESS_LISTED = "it becomes a fault unless the driver lists the card"
 # Not a fault: a count that only a reset or a driver reload would have taken back to zero.
@@ -25,29 +28,33 @@ VOLATILE_ECC = "volatile-ecc"
 def take(transition: Transition, signal: Signal) -> None:
     memory = transition.memory
     if signal.kind is Kind.BOOT:
-        memory.hearsay.clear()
+        memory.unconfirmed.clear()
         return
     if xid_rules.is_follow_up(signal):
         return
     key = count_key(signal)
-    is_echo = signal.kind is Kind.XID and not signal.historic and _pair(transition, key, signal)
-    if signal.code is not None and not is_echo:
+    is_duplicate = (
+        signal.kind is Kind.XID
+        and not signal.historic
+        and _is_second_report(transition, key, signal)
+    )
+    if signal.code is not None and not is_duplicate:
         _count(transition, memory.counts, key, signal)
     if signal.instance is not None:
-        _count_for_instance(transition, key, signal, is_echo=is_echo)
+        _count_for_instance(transition, key, signal, is_duplicate=is_duplicate)
     if signal.kind is Kind.DCU_EVENT:
         return
     if not signal.from_driver:
         memory.deferred.pop(key, None)
-        judge(transition, signal)
-        if is_echo:
+        _evaluate(transition, signal)
+        if is_duplicate:
             _fill_in_evidence(transition, signal)
-    elif is_echo:
+    elif is_duplicate:
         return
     elif _needs_its_line(transition.policy.catalogue[signal.name]):
         memory.deferred.setdefault(key, (signal, transition.now.uptime))
     else:
-        judge(transition, signal)
+        _evaluate(transition, signal)
 
 
 def _count(transition: Transition, counts: dict[str, int], key: str, signal: Signal) -> None:
@@ -55,9 +62,11 @@ def _count(transition: Transition, counts: dict[str, int], key: str, signal: Sig
         counts[key] = counts.pop(key, 0) + 1  # The latest goes last.
 
 
-def _count_for_instance(transition: Transition, key: str, signal: Signal, *, is_echo: bool) -> None:
+def _count_for_instance(
+    transition: Transition, key: str, signal: Signal, *, is_duplicate: bool
+) -> None:
     """Of an event and its line, either or both may name the instance."""
-    if not (is_echo and transition.memory.unpaired[key].named_instance):
+    if not (is_duplicate and transition.memory.unpaired[key].named_instance):
         _count(transition, transition.memory.instance_counts, f"{key}/{signal.instance}", signal)
 
 
@@ -67,7 +76,7 @@ def _needs_its_line(entry: FaultSpec) -> bool:
     return is_a_crash or entry.by_line is not None
 
 
-def _pair(transition: Transition, key: str, signal: Signal) -> bool:
+def _is_second_report(transition: Transition, key: str, signal: Signal) -> bool:
     """Has the other source already reported this Xid? Each report pairs with just one."""
     unpaired, now = transition.memory.unpaired, transition.now.uptime
     old = unpaired.get(key)
@@ -81,30 +90,29 @@ def _pair(transition: Transition, key: str, signal: Signal) -> bool:
 
 
 def _fill_in_evidence(transition: Transition, line: Signal) -> None:
-    """The line says more than the event that came before it, and is no news besides."""
+    """The line says more than the event that came before it, so it becomes the evidence."""
     fault = transition.faults.get(fault_key(line.subject, line.name))
-    if fault and fault.evidence == EVENT_EVIDENCE.format(line.code):
+    if fault and fault.key in transition.memory.without_line:
+        transition.memory.without_line -= {fault.key}
         transition.faults[fault.key] = replace(fault, evidence=line.text)
 
 
-def judge(transition: Transition, signal: Signal) -> None:
+def _evaluate(transition: Transition, signal: Signal) -> None:
     subject, entry = signal.subject, xid_rules.entry_for(signal, transition.policy.catalogue)
-    key, evidence = (
-        fault_key(subject, entry.reason),
-        signal.text or EVENT_EVIDENCE.format(signal.code),
-    )
+    key = fault_key(subject, entry.reason)
+    evidence = signal.text or f"NVML reported Xid {signal.code}"
     if clearing.is_dismissed(transition, key, signal.place):
         return
     if not signal.historic:
-        _note_what_the_driver_awaits(transition, signal)
+        _note_requested_repair(transition, signal)
     awaits_listing = entry.reason == INIT_FAILED and transition.policy.has_readings
     if entry.severity is Severity.NOTICE or not _has_repeated_enough(transition, signal, entry):
         lifecycle.notice(transition, subject, entry, evidence)
     elif signal.historic or awaits_listing:
         note = UNLESS_LISTED if awaits_listing else HISTORIC
         lifecycle.notice(transition, subject, entry, evidence, note)
-        if transition.has_room(transition.memory.hearsay, key, subject, MOST_COUNTERS):
-            transition.memory.hearsay[key] = signal
+        if transition.has_room(transition.memory.unconfirmed, key, subject, MOST_COUNTERS):
+            transition.memory.unconfirmed[key] = signal
     elif signal.kind is not Kind.OFF_BUS or not _is_off_the_bus(transition, subject):
         _raise(transition, signal, entry, evidence)
 
@@ -117,7 +125,9 @@ def _raise(transition: Transition, signal: Signal, entry: FaultSpec, evidence: s
         # That card may have left with its faults, and this line be another's.
         transition.memory.deferred[count_key(signal)] = signal, transition.now.uptime
         return
-    lifecycle.raise_fault(transition, signal.subject, entry, evidence)
+    is_new = lifecycle.raise_fault(transition, signal.subject, entry, evidence)
+    if is_new and signal.from_driver:
+        transition.memory.without_line |= {key}
     if key in transition.faults:
         state.raised[key] = signal.place or state.raised.get(key)
         if signal.subject not in state.watches and key not in state.unordered:
@@ -132,7 +142,7 @@ def _has_a_failed_card(transition: Transition, subject: str) -> bool:
     )
 
 
-def _note_what_the_driver_awaits(transition: Transition, signal: Signal) -> None:
+def _note_requested_repair(transition: Transition, signal: Signal) -> None:
     """So that a reset shows, even if it was over before the card could be read."""
     subject, baselines = signal.subject, transition.memory.baselines
     change = xid_rules.recovery_change(signal)
@@ -159,17 +169,17 @@ def _has_repeated_enough(transition: Transition, signal: Signal, entry: FaultSpe
 
 def _is_off_the_bus(transition: Transition, subject: str) -> bool:
     """The driver follows Xid 79 with a line that says the same."""
-    fault = transition.faults.get(fault_key(subject, "xid-79"))
+    fault = transition.faults.get(fault_key(subject, FELL_OFF_THE_BUS_XID))
     return fault is not None and fault.boot_id == transition.boot_id
 
 
 def follow_up(transition: Transition) -> None:
-    """What only time or a live reading can settle."""
+    """Settle the signals that were waiting for time to pass, or for a live reading."""
     memory, now = transition.memory, transition.now.uptime
     for key, (signal, at) in list(memory.deferred.items()):
         if now - at >= LINE_WAIT:
             del memory.deferred[key]
-            judge(transition, signal)
+            _evaluate(transition, signal)
     for key, waiting in list(memory.unpaired.items()):
         if now - waiting.at >= PAIRING_SECONDS:
             del memory.unpaired[key]
@@ -178,21 +188,21 @@ def follow_up(transition: Transition) -> None:
             del memory.repeats[key]
             if fault := transition.faults.get(key):
                 lifecycle.clear(transition, fault, "the lines have stopped")
-    for key, signal in list(memory.hearsay.items()):
-        _weigh_hearsay(transition, key, signal)
+    for key, signal in list(memory.unconfirmed.items()):
+        _confirm_or_drop(transition, key, signal)
 
 
-def _weigh_hearsay(transition: Transition, key: str, signal: Signal) -> None:
+def _confirm_or_drop(transition: Transition, key: str, signal: Signal) -> None:
     entry = xid_rules.entry_for(signal, transition.policy.catalogue)
     if _is_confirmed(transition, signal, entry):
-        del transition.memory.hearsay[key]
-        judge(transition, replace(signal, historic=False))
+        del transition.memory.unconfirmed[key]
+        _evaluate(transition, replace(signal, historic=False))
         transition.state.unordered -= {key}
     elif transition.state.counted and transition.has_passed(signal.subject):
         watch = transition.state.watches.get(signal.subject)
         if watch is None and signal.subject in transition.state.vendors:
             return  # It is on the bus, and has yet to answer.
-        del transition.memory.hearsay[key]
+        del transition.memory.unconfirmed[key]
         if why := _why_it_may_still_hold(transition, signal, entry):
             text = f"{signal.text} (earlier in this boot, and {why})"
             _raise(transition, signal, limited_by(entry, Evidence(text, guess=True)), text)
@@ -201,7 +211,7 @@ def _weigh_hearsay(transition: Transition, key: str, signal: Signal) -> None:
 def _why_it_may_still_hold(transition: Transition, signal: Signal, entry: FaultSpec) -> str | None:
     """For an old line on a device that looks well now."""
     # That a card answers is proof enough that it has started, and is on the bus.
-    is_disproved = "device-lost" in (entry.reason, entry.like) or entry.reason == INIT_FAILED
+    is_disproved = entry.is_fall_off_the_bus or entry.reason == INIT_FAILED
     if entry.severity is not Severity.FAILED or is_disproved:
         return None
     baseline = transition.memory.baselines.get(signal.subject)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import nan
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue
@@ -20,6 +20,8 @@ from gpuward.model.workloads import Tenancy
 
 
 class Policy(Struct, frozen=True):
+    """The settings that health goes by."""
+
     catalogue: Catalogue
     startup_grace: float = 600
     hang_timeout: float = 120
@@ -30,6 +32,8 @@ class Policy(Struct, frozen=True):
 
 
 class BusScan(NamedTuple):
+    """The accelerators that were on the PCI bus at one uptime."""
+
     functions: tuple[PciFunction, ...]
     at: float
 
@@ -44,57 +48,52 @@ class Scene(NamedTuple):
 
 
 class CardRecord(Struct, frozen=True):
-    """A card's record, which outlives reboots and follows it from slot to slot.
-
-    `failures` counts incidents. `retired` is its last few counts of pages retired for double-bit
-    errors, each with its date.
-    """
+    """A card's record, which outlives reboots and follows it from slot to slot."""
 
     serial: str = ""
     model: str = ""
-    failures: int = 0
+    failures: int = 0  # How many incidents it has caused.
     repairs: tuple[Repair, ...] = ()
+    # Its last few counts of pages retired for double-bit errors, as (Unix time, count).
     retired: tuple[tuple[float, float], ...] = ()
 
 
 class Baseline(Struct, frozen=True):
-    """What a card has shown where it now is."""
+    """What is normal for a card in its present slot, as learnt from its readings."""
 
     # These outlive a reboot, so that damage is never taken for normal.
     links: int = 0  # A bit for each link that has been up.
-    widest: float = 0
+    widest: float = 0  # The most PCIe lanes that it has had.
     accepted_width: float = 0  # A narrow PCIe link that an operator has called normal.
     # These last for one boot.
     links_this_boot: int = 0
-    uncorrected: float | None = None  # ECC errors that are old news. None until they are known.
+    uncorrected: float | None = None  # ECC errors that are already reported. None until known.
     recovery_action: float = 0
-    reports_recovery: bool = False
+    reports_recovery: bool = False  # Its driver has a recovery action, and so can show a reset.
     repair_pending: bool = False
-    rates_fabric: bool = False
+    rates_fabric: bool = False  # Its driver gives the fabric's health.
     licensed: bool = False
-    busy_clock: float = 0
+    busy_clock: float = 0  # Its best clock under load.
 
     def after_reboot(self) -> "Baseline":
         return Baseline(self.links, self.widest, self.accepted_width)
 
 
 class Case(Struct, frozen=True):
-    """An incident's file. It stays open until its card has passed the checks."""
+    """What is stored of an incident. It stays open until its card has passed the checks."""
 
     cause: Fault
     since: float
     boot_id: str
     latest: float  # The uptime, in that boot, at which its last fault was raised.
     charged: str = ""  # The `KnownCard.id` whose record counts it.
-    is_common: bool = (
-        False  # So many cards fell at once that it is their board's or switch's doing.
-    )
+    is_common: bool = False  # So many cards fell at once that their board or switch is to blame.
     only_cleared: bool = False  # An operator cleared it, and the card cannot have been reset.
     mended: bool = False  # Its failure is over, and only lesser faults are left.
 
 
 class Unpaired(Struct, frozen=True):
-    """Xids that one source has reported, and the other not yet."""
+    """Xids that have come as a driver's event or as a kernel line, and not yet as the other."""
 
     from_driver: bool
     count: int
@@ -103,7 +102,7 @@ class Unpaired(Struct, frozen=True):
 
 
 class Memory(Struct):
-    """The part that is stored. A new field needs a default, and a changed one a migration."""
+    """The stored part of the state. A new field needs a default, and a changed one a migration."""
 
     boot_id: str
     node: str = ""
@@ -124,7 +123,9 @@ class Memory(Struct):
     instance_counts: dict[str, int] = {}  # The part of `counts` that named a MIG instance.
     repeats: dict[str, tuple[int, float]] = {}  # How many lines, and the uptime of the last.
     unpaired: dict[str, Unpaired] = {}
-    hearsay: dict[str, Signal] = {}  # Lines that a live reading may yet confirm.
+    # Lines that a live reading may yet confirm.
+    unconfirmed: dict[str, Signal] = field(default_factory=dict, name="hearsay")
+    without_line: frozenset[str] = frozenset()  # Faults raised on a driver's event alone, by key.
     deferred: dict[str, tuple[Signal, float]] = {}  # Waiting for their line, or their card's name.
 
     def after_reboot(self, boot_id: str) -> "Memory":
@@ -135,8 +136,8 @@ class Memory(Struct):
             cases=self.cases,
             clearings=self.clearings,
             cards=self.cards,
-            inventory={key: replace(one, is_new=False) for key, one in self.inventory.items()},
-            baselines={key: one.after_reboot() for key, one in self.baselines.items()},
+            inventory={key: replace(card, is_new=False) for key, card in self.inventory.items()},
+            baselines={key: past.after_reboot() for key, past in self.baselines.items()},
             shared_uuids=self.shared_uuids,
             unlinked=self.unlinked,
             most_devices=self.most_devices,
@@ -171,7 +172,7 @@ class LinkErrors(NamedTuple):
 
 
 class Watch(Struct, frozen=True):
-    """A device's present run of answers: its last cycle, and what has come up."""
+    """What is kept of a device while it goes on answering, mostly its last cycle's readings."""
 
     since: float
     cycles: int = 0
@@ -189,8 +190,8 @@ class Watch(Struct, frozen=True):
     link_errors: LinkErrors = LinkErrors()
     link_error_window: RateWindow | None = None
     crc_error_window: RateWindow | None = None
-    links_trained: int = 0
-    fabric_joined: bool = False
+    links_trained: int = 0  # A bit for each link that has been up since `since`.
+    fabric_joined: bool = False  # It has joined since then.
 
 
 class Track(Struct, frozen=True):
@@ -216,36 +217,38 @@ class SourceState(Struct, frozen=True):
     tracks: dict[str, Track] = {}  # By fault key.
 
 
-class Sight(Struct, frozen=True):
-    """A vendor's present spell of having a driver that answers."""
+class Visibility(Struct, frozen=True):
+    """The present period in which a vendor's driver has been answering."""
 
     since: float
-    answered: frozenset[str] = frozenset()
-    blind_since: float | None = None
+    answered: frozenset[str] = frozenset()  # The devices that have answered in it.
+    blind_since: float | None = None  # Set while none does. If that lasts, a new period begins.
 
 
 class Calm(NamedTuple):
-    """While the sources show this, and until then, a full pass would change nothing."""
+    """Permission to skip full passes, while the scene has this signature and until that uptime."""
 
     signature: object
     until: float
 
 
 class HealthState(Struct):
+    """The health machine's state. Only `memory` survives a restart. Times are uptimes."""
+
     memory: Memory
     started: float
     watches: dict[str, Watch] = {}
     tracks: dict[str, Track] = {}  # Of the accelerators and the node, by fault key.
     sources: dict[str, SourceState] = {}  # By `Findings.source`.
-    sights: dict[Vendor, Sight] = {}
-    openings: dict[Vendor, int] = {}
+    visibility: dict[Vendor, Visibility] = {}
+    openings: dict[Vendor, int] = {}  # `DriverReport.openings`, as last seen.
     stuck_since: dict[Vendor, float] = {}  # Its driver is there, and no card answers.
     relinking_until: float = 0  # Until then links come and go, since a card has left the fabric.
-    noticed: dict[str, float] = {}
+    noticed: dict[str, float] = {}  # When each kind of notice was last reported.
     raised: dict[str, tuple[int, int] | None] = {}  # In this run, each with its last line's place.
     dismissed: dict[str, tuple[int, int]] = {}  # Lines up to here were cleared in an earlier run.
     unordered: frozenset[str] = frozenset()  # Faults whose line came while their card was unread.
-    answering: dict[str, bool] = {}
+    answering: dict[str, bool] = {}  # Every device that a source knows, and whether it answers.
     vendors: dict[str, Vendor] = {}  # Of every device that is listed or on the bus.
     absent: frozenset[str] = frozenset()  # Known cards that are neither listed nor on the bus.
     missing: frozenset[str] = frozenset()  # Those of them that are certain to be gone.
@@ -253,7 +256,7 @@ class HealthState(Struct):
     is_paused: bool = False
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
-    vetted: frozenset[str] = frozenset()
+    vetted: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.
     counted: bool = False  # Every card that should be here is accounted for.
     calm: Calm | None = None
     tenancy: Tenancy = Tenancy()

@@ -17,10 +17,16 @@ CAUSES = {
         slot("throttle_active", name) for name in ("sw_power_cap", "hw_power_brake")
     ],
 }
-REASONS = (*CAUSES, "straggler-clock", "straggler-hot")
+# What each fault depends on, besides the load.
+READS = {
+    **dict.fromkeys((*CAUSES, "straggler-clock"), ("clock_hertz", "throttle_active")),
+    "straggler-hot": ("temperature_celsius",),
+}
+REASONS = tuple(READS)
 
-EQUAL_LOAD = 0.1
-SLOWER, HOTTER = 0.85, 15
+EQUAL_LOAD = 0.1  # Loads that differ by no more count as equal.
+SLOWER = 0.85  # Of its siblings' median clock.
+HOTTER = 15  # °C above their median.
 # Its own best may be from lighter work, so it takes more than against siblings.
 SLOWER_THAN_BEFORE = 0.7
 FEWEST_SIBLINGS = 2
@@ -45,7 +51,9 @@ def _among(peers: list[Sample], baselines: dict[str, Baseline]) -> Found:
         return _against_their_past([peer for peer, _ in busy], baselines)
     clocks = [clock for peer, _ in busy if (clock := peer.values[CLOCK]) > 0]
     heats = [heat for peer, _ in busy if (heat := peer.values[HEAT]) > 0]
-    slow, hot = SLOWER * max(clocks, default=0), HOTTER + min(heats, default=0)
+    # Only a device beyond these can be a straggler, which saves taking medians for the others.
+    slow = SLOWER * max(clocks, default=0)
+    hot = HOTTER + min(heats, default=0)
     found: Found = {}
     for sample, load in busy:
         if sample.values[CLOCK] < slow or sample.values[HEAT] > hot:
@@ -75,7 +83,8 @@ def _usual(siblings: list[Sample], position: int) -> float:
 
 
 def _against(sample: Sample, siblings: list[Sample]) -> Found:
-    found, values, key = {}, sample.values, sample.device.key
+    found = {}
+    values, key = sample.values, sample.device.key
     if values[CLOCK] < SLOWER * (usual := _usual(siblings, CLOCK)):
         causes = (reason for reason, flags in CAUSES.items() if any(values[f] == 1 for f in flags))
         evidence = f"{values[CLOCK] / 1e6:.0f} MHz, where its siblings run at {usual / 1e6:.0f} MHz"

@@ -1,4 +1,4 @@
-"""Signals whose severity is in their text.
+"""Reads the severity of those Xids and SXids whose code alone does not tell it.
 
 Each pattern is longer than the 15 characters of a process name, so that no name can supply one.
 """
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from gpuward.health.catalogue import Catalogue, FaultSpec
+from gpuward.health.catalogue import LOST, Catalogue, FaultSpec
 from gpuward.model.faults import Action, Clears, Severity
 from gpuward.model.signals import Kind, Signal
 
@@ -39,8 +39,8 @@ _SHUTDOWN = "OVERT Threshold reached. Shutting Down"
 
 def recovery_change(signal: Signal) -> tuple[int, int] | None:
     """(from, to) of an Xid 154."""
-    is_one = signal.kind is Kind.XID and signal.code == RECOVERY_XID
-    found = _RECOVERY.search(signal.text) if is_one else None
+    is_its_code = signal.kind is Kind.XID and signal.code == RECOVERY_XID
+    found = _RECOVERY.search(signal.text) if is_its_code else None
     return (int(found[1], 16), int(found[2], 16)) if found else None
 
 
@@ -105,10 +105,10 @@ _RULES: dict[str, Callable[[FaultSpec, Signal, Catalogue], FaultSpec]] = {
 
 
 def entry_for(signal: Signal, catalogue: Catalogue) -> FaultSpec:
-    """The catalogue's entry as this one signal bears it out."""
+    """The catalogue's entry with the severity that this signal's text gives it."""
     if signal.kind is Kind.OFF_BUS:
         # Once the kernel has said so, a driver that answers again proves nothing.
-        return replace(catalogue["device-lost"], clears=(Clears.REBOOT,))
+        return replace(catalogue[LOST], clears=(Clears.REBOOT,))
     entry = catalogue[signal.name]
     if entry.by_line is None:
         return entry

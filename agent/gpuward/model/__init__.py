@@ -1,1 +1,7 @@
-"""What the other layers talk about: devices, readings, signals, faults and metrics."""
+"""The types that the rooms share. Nothing here does I/O, and every module is public.
+
+What is watched: `vendors`, `devices`, `components`, `drivers`, `cards` and `workloads`.
+What is seen: `readings`, `metrics`, `signals`, `return_codes` and `moments`.
+What is concluded: `faults`, `validation`, `quarantine`, `events`, `problems` and `status`.
+`tolerant` reads what another release stored, and `secrets` keeps credentials out of logs.
+"""

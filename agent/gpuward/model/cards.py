@@ -60,14 +60,11 @@ class Clearing(Struct, frozen=True, omit_defaults=True):
 
 
 class NodeRecord(Struct, frozen=True, omit_defaults=True):
-    """What lets an agent with no state file, or an old one, go on where the last one stopped.
-
-    `unsaved` is true while the state file cannot be written. Only then are there `clearings`.
-    """
+    """What is kept on the Node, so that an agent can go on without its state file."""
 
     cards: tuple[KnownCard, ...] = ()
     links: dict[str, int] = {}  # By slot, a bit for each link that has been up.
     unlinked: tuple[str, ...] = ()  # The slots of cards whose peers' links are down by design.
-    unsaved: bool = False
-    clearings: tuple[Clearing, ...] = ()
+    unsaved: bool = False  # The state file cannot be written.
+    clearings: tuple[Clearing, ...] = ()  # Only while `unsaved`.
     had: Provisions | None = None  # `Validation.had`, while the node is yet to pass again.

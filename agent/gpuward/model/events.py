@@ -12,9 +12,12 @@ from gpuward.model.devices import Device
 from gpuward.model.faults import Fault, Incident, Severity
 
 TYPE_PREFIX = "io.gpuward."
+MOST_NAMED_PODS = 5
 
 
 class EventType(StrEnum):
+    """The types of event, without `TYPE_PREFIX`."""
+
     RAISED = "fault.raised"
     CLEARED = "fault.cleared"
     NOTICE = "notice"
@@ -37,11 +40,11 @@ _WARNINGS = (EventType.RAISED, EventType.APPLIED, EventType.WITHHELD, EventType.
 
 
 class HealthEvent(Struct, frozen=True):
-    """`note` says why a fault cleared, or why a line was only a notice."""
+    """A fault that is raised or cleared, or a notice."""
 
     type: EventType
     fault: Fault
-    note: str = ""
+    note: str = ""  # Why a fault cleared, or why a line was only a notice.
     incident: Incident | None = None  # The one that a raised fault is part of.
 
 
@@ -96,25 +99,36 @@ def cloud_event(
     )
 
 
-def fault_data(event: HealthEvent, device: Device | None) -> dict[str, Any]:
-    fault, incident = event.fault, event.incident
-    what = (
-        f"{fault.reason}{' (a drill)' * fault.drill} on {device.name if device else fault.subject}"
-    )
+def _workloads_sentence(fault: Fault) -> str:
     pods = sorted({f"{workload.namespace}/{workload.pod}" for workload in fault.workloads})
-    hit = f" Workloads: {', '.join(pods[:5])}{' and more' * (len(pods) > 5)}." if pods else ""
+    if not pods:
+        return ""
+    more = " and more" if len(pods) > MOST_NAMED_PODS else ""
+    return f" Workloads: {', '.join(pods[:MOST_NAMED_PODS])}{more}."
+
+
+def _fault_message(event: HealthEvent, device: Device | None) -> str:
+    fault, incident = event.fault, event.incident
+    reason = f"{fault.reason} (a drill)" if fault.drill else fault.reason
+    what = f"{reason} on {device.name if device else fault.subject}"
     if event.type is EventType.CLEARED:
-        message = f"Fault {what} has cleared: {event.note}"
-    elif event.type is EventType.NOTICE:
-        message = f"Notice {what}: {fault.evidence}{f' ({event.note})' * bool(event.note)}{hit}"
-    else:
-        message = f"Fault {what}, {fault.severity}: {fault.summary} [{fault.evidence}].{hit} "
-        if incident and (incident.subject, incident.reason) != (fault.subject, fault.reason):
-            message += f"It is a symptom of {incident.reason} on {incident.subject}. "
-        message += (incident or fault).way_out
+        return f"Fault {what} has cleared: {event.note}"
+    hit = _workloads_sentence(fault)
+    if event.type is EventType.NOTICE:
+        note = f" ({event.note})" if event.note else ""
+        return f"Notice {what}: {fault.evidence}{note}{hit}"
+    message = f"Fault {what}, {fault.severity}: {fault.summary} [{fault.evidence}].{hit} "
+    if incident and (incident.subject, incident.reason) != (fault.subject, fault.reason):
+        message += f"It is a symptom of {incident.reason} on {incident.subject}. "
+    return message + (incident or fault).way_out
+
+
+def fault_data(event: HealthEvent, device: Device | None) -> dict[str, Any]:
+    """The `data` of a fault's or a notice's CloudEvent."""
+    fault, incident = event.fault, event.incident
     data = {
         **msgspec.structs.asdict(fault),
-        "message": message,
+        "message": _fault_message(event, device),
         "note": event.note,
         "device": identity(device) if device else None,
     }

@@ -1,4 +1,4 @@
-"""Verdicts."""
+"""Faults, the incidents that they form, and the verdict on a node."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -14,7 +14,7 @@ NODE = "node"
 
 
 class Health(StrEnum):
-    """From best to worst."""
+    """The state of a device or a node, from best to worst."""
 
     HEALTHY = "healthy"
     UNKNOWN = "unknown"
@@ -27,7 +27,7 @@ def worst(states: Iterable[Health]) -> Health:
 
 
 class Severity(StrEnum):
-    """From mildest to gravest."""
+    """How much a fault weighs, from mildest to gravest."""
 
     NOTICE = "notice"
     DEGRADED = "degraded"
@@ -35,7 +35,7 @@ class Severity(StrEnum):
 
 
 class Action(StrEnum):
-    """From mildest to gravest."""
+    """What an operator should do about a fault, from mildest to gravest."""
 
     NONE = "none"
     INSPECT = "inspect"
@@ -45,12 +45,14 @@ class Action(StrEnum):
 
 
 class Scope(StrEnum):
+    """How much a fault puts out of use."""
+
     DEVICE = "device"
     NODE = "node"
 
 
 class Clears(StrEnum):
-    """Ways out, besides the two that every fault has: a new card, and `gpuward clear`."""
+    """What can clear a fault, besides a new card and `gpuward clear`, which clear any."""
 
     RECOVERY = "recovery"  # The reading recovers.
     RESET = "reset"  # The driver's recovery action returns to none.
@@ -76,14 +78,9 @@ def rank(value: Severity | Action | Origin) -> int:
 
 
 class Fault(Struct, frozen=True, kw_only=True):
-    """Stored, and shown as it is on the Node and in the API. Times are Unix time.
+    """One thing that is wrong with one subject. It is stored, and public as it is."""
 
-    `subject` is a `Device.key`, an NVSwitch's PCI slot, or NODE. `until` is when a drill ends.
-    `was_reset`: a reset has been seen since, and the fault only waits for the checks to pass.
-    `unverifiable`: the reading that would show whether a reset mends it cannot be had.
-    """
-
-    subject: str
+    subject: str  # A `Device.key`, an NVSwitch's PCI slot, a `Component.subject`, or NODE.
     reason: str
     severity: Severity
     action: Action
@@ -91,17 +88,17 @@ class Fault(Struct, frozen=True, kw_only=True):
     summary: str
     evidence: str
     clears: tuple[Clears, ...]
-    way_out: str
-    since: float
+    way_out: str  # The remedy, for people.
+    since: float  # Unix time.
     boot_id: str
     uuid: str = ""
     serial: str = ""
     workloads: tuple[Workload, ...] = ()
     drill: bool = False
-    until: float | None = None
-    was_reset: bool = False
-    unverifiable: bool = False
-    vendor: Vendor | None = None
+    until: float | None = None  # When a drill ends.
+    was_reset: bool = False  # A reset has been seen since, and it only waits for the checks.
+    unverifiable: bool = False  # The reading that would show whether a reset mends it is hidden.
+    vendor: Vendor | None = None  # None for a component.
     origin: Origin = Origin.CARD
     incident: str = ""
     component: Component | None = None  # What it is on, unless that is an accelerator or the node.
@@ -144,7 +141,11 @@ class Incident(Struct, frozen=True, kw_only=True):
         """`cause` may have cleared before its symptoms."""
         ordered = sorted(
             faults,
-            key=lambda one: (-rank(one.action), one.subject != cause.subject, one.key != cause.key),
+            key=lambda fault: (
+                -rank(fault.action),
+                fault.subject != cause.subject,
+                fault.key != cause.key,
+            ),
         )
         return cls(
             id=name,
@@ -167,17 +168,14 @@ class Incident(Struct, frozen=True, kw_only=True):
 
 
 class Verdict(Struct, frozen=True):
-    """What sinks reconcile towards. Faults are oldest first; `notices` stand, but weigh nothing.
+    """Health's conclusion on a node, which the outputs report and the cluster acts on."""
 
-    `counted` is false while there may be fewer devices than there should be. `doubted` are the
-    keys of faults from an earlier boot, while nothing shows that this is still the same machine.
-    """
-
-    devices: dict[str, Health] = {}
-    faults: tuple[Fault, ...] = ()
-    notices: tuple[Fault, ...] = ()
-    counted: bool = True
+    devices: dict[str, Health] = {}  # The accelerators, by subject.
+    faults: tuple[Fault, ...] = ()  # The active ones, oldest first.
+    notices: tuple[Fault, ...] = ()  # Those that last for a while. They change nobody's health.
+    counted: bool = True  # False while there may be fewer devices than there should be.
     incidents: tuple[Incident, ...] = ()
+    # The keys of faults from an earlier boot, while nothing shows that this is the same machine.
     doubted: frozenset[str] = frozenset()
 
     @property

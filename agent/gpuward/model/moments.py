@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Moment(NamedTuple):
-    """Durations are measured in `uptime`, which never jumps. `wall`, Unix time, dates things."""
+    """One instant, as read from two clocks."""
 
-    uptime: float
-    wall: float
+    uptime: float  # It never jumps, so durations are measured in it.
+    wall: float  # Unix time, for dates.

@@ -5,7 +5,6 @@ from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gpuward.model.events import EventType
 from gpuward.model.faults import Verdict
@@ -14,7 +13,7 @@ _OF_THE_FAULT = ("reason", "severity", "action", "subject", "uuid", "evidence", 
 
 
 class Mode(StrEnum):
-    """From least to most cautious."""
+    """Whether taints are written, only reported, or left alone. From least to most cautious."""
 
     ENFORCE = "enforce"
     OBSERVE = "observe"
@@ -37,12 +36,16 @@ DEFAULT_KEYS = MappingProxyType({role: role.default_key for role in Role})
 
 
 class QuarantineState(StrEnum):
+    """Whether a node is quarantined. `withheld`: it should be, but something forbids it."""
+
     NONE = "none"
     APPLIED = "applied"
     WITHHELD = "withheld"
 
 
 class Cause(StrEnum):
+    """Why a quarantine is withheld."""
+
     BUDGET = "budget"
     UNCHECKED = "unchecked"
     OVERRIDE = "override"
@@ -56,12 +59,13 @@ _WHY = {
 
 
 class Quarantine(Struct, frozen=True):
-    """With `dry_run`, it is what enforcing would have done. `what` is the taint or the rules."""
+    """What has been done to keep work off the node. Its members are public, in the status."""
 
     standing: QuarantineState = QuarantineState.NONE
-    what: str = ""
+    what: str = ""  # The taint or the rules, for people.
     cause: Cause | None = None
-    dry_run: bool = False
+    dry_run: bool = False  # Nothing was done: this is what enforcing would have done.
+    drill: bool = False  # The taint is only for a drill.
 
     @property
     def summary(self) -> str:
@@ -79,23 +83,33 @@ def describe_change(
     if after.standing is QuarantineState.NONE:
         if before.standing is not QuarantineState.APPLIED:
             return None
-        kind, told = EventType.LIFTED, before
+        kind, quarantine = EventType.LIFTED, before
         message = f"Quarantine {'would be' if before.dry_run else 'is'} lifted"
-    elif replace(before, what=after.what) == after and (not before.what or after.cause):
-        return None  # A restart forgets the wording, and nothing else.
+    elif _is_the_same_decision(before, after):
+        return None
     else:
-        kind = (
-            EventType.APPLIED if after.standing is QuarantineState.APPLIED else EventType.WITHHELD
-        )
-        told, message = after, after.summary[0].upper() + after.summary[1:]
+        is_applied = after.standing is QuarantineState.APPLIED
+        kind, quarantine = EventType.APPLIED if is_applied else EventType.WITHHELD, after
+        message = after.summary[0].upper() + after.summary[1:]
     failed = verdict.failed
-    drill = all(fault.drill for fault in failed) if failed else "=drill-" in told.what
-    cause = {name: getattr(failed[0], name) for name in _OF_THE_FAULT} if failed else {}
+    drill = all(fault.drill for fault in failed) if failed else quarantine.drill
+    oldest_failure = {name: getattr(failed[0], name) for name in _OF_THE_FAULT} if failed else {}
     return kind, {
-        **cause,
-        "message": message + " (a drill)" * drill,
-        "taint": told.what,
-        "cause": told.cause,
-        "dry_run": told.dry_run,
+        **oldest_failure,
+        "message": f"{message} (a drill)" if drill else message,
+        "taint": quarantine.what,
+        "cause": quarantine.cause,
+        "dry_run": quarantine.dry_run,
         "drill": drill,
     }
+
+
+def _is_the_same_decision(before: Quarantine, after: Quarantine) -> bool:
+    """Another taint is a change only if it is applied. After a restart the old may be unknown."""
+    if (before.standing, before.cause, before.dry_run) != (
+        after.standing,
+        after.cause,
+        after.dry_run,
+    ):
+        return False
+    return after.cause is not None or before.what in ("", after.what)

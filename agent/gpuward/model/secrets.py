@@ -14,6 +14,8 @@ def program_of(command: Sequence[str]) -> str:
 
 
 class Secret:
+    """Text, such as a password, that prints as `<hidden>`."""
+
     def __init__(self, text: str) -> None:
         self._text = text
 
@@ -25,7 +27,7 @@ class Secret:
 
 
 class Url:
-    """`public` is the URL without its user and password."""
+    """A URL that may hold a user and a password. `public` is the URL without them."""
 
     def __init__(self, text: str) -> None:
         parts = urlsplit(text)

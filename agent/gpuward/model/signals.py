@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Kind(StrEnum):
+    """What sort of report a signal is."""
+
     XID = "xid"
     SXID = "sxid"
     OFF_BUS = "off_bus"
@@ -16,17 +18,17 @@ class Kind(StrEnum):
 
 
 class Signal(Struct, frozen=True, gc=False):
-    """`subject` is a `Device.key`. `text` is the kernel's message; a driver event has none."""
+    """One error report from a driver: a line of the kernel's log, or an event of its library."""
 
     kind: Kind
     code: int | None
-    subject: str
-    text: str = ""
+    subject: str  # A `Device.key`.
+    text: str = ""  # The kernel's message. An event has none.
     # It was in the log before the agent began watching, and may have been repaired since.
     historic: bool = False
     reason: str = ""  # For a line that has no code, and is known by a pattern.
     instance: int | None = None  # The MIG GPU instance that an Xid names.
-    # Where its line stands in the log, as `LogPosition.inode` and the sequence number or offset.
+    # Where its line is in the log, as `LogPosition.inode` and the sequence number or offset.
     place: tuple[int, int] | None = None
 
     @property

@@ -10,7 +10,7 @@ from gpuward.model.faults import Action, Scope, Severity
 
 T = TypeVar("T")
 
-# A fault must go on standing, and its taint with it, whatever its terms are called.
+# A fault must stay active, and keep its taint, even if a later release has new words for these.
 _STAND_INS: dict[Any, object] = {
     Action: Action.INSPECT,
     Severity: Severity.FAILED,
@@ -41,7 +41,7 @@ def _without_the_unknown(raw: object, kind: Any) -> object:
         members = {}
         for field in msgspec.structs.fields(kind):
             with contextlib.suppress(KeyError, ValidationError):
-                members[field.name] = salvage(raw[field.name], field.type)
+                members[field.name] = salvage(raw[field.encode_name], field.type)
             if field.required and field.name not in members:
                 return None
         return kind(**members)

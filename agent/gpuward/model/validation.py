@@ -11,6 +11,8 @@ SKIPPABLE_CHECKS = ("settle", "confidential-computing", "operator", "capacity", 
 
 
 class Stage(StrEnum):
+    """How far validation has come."""
+
     PENDING = "pending"
     PASSED = "passed"
     FAILED = "failed"
@@ -47,14 +49,14 @@ class ValidationStatus(Struct, frozen=True, omit_defaults=True):
 
 
 class Validation(Struct, frozen=True):
-    """`check` names what is awaited or has failed. `passed` holds the devices that have passed."""
+    """The stored state of a node's validation."""
 
     stage: Stage = Stage.PENDING
-    check: str = "devices"
+    check: str = "devices"  # The check that is awaited, or has failed.
     detail: str = "no device has answered yet"
-    passed: frozenset[str] = frozenset()
+    passed: frozenset[str] = frozenset()  # The devices that have passed.
     boot_id: str = ""
-    drivers: dict[str, str] = {}
+    drivers: dict[str, str] = {}  # Each vendor's driver version.
     awaited: str = ""  # `detail` in a word or two, for a metric's label.
     way_out: str = ""
     node_uid: str = ""  # The Node that all this holds for.

@@ -8,6 +8,8 @@ from gpuward.model.vendors import Vendor
 
 
 class Workload(Struct, frozen=True, order=True):
+    """One container of a pod."""
+
     namespace: str
     pod: str
     container: str
@@ -22,34 +24,27 @@ class Workload(Struct, frozen=True, order=True):
 
 
 class Tenancy(Struct, frozen=True):
-    """The workloads that hold each `Device.key`, and the one that each process belongs to.
-
-    `known` is False until the kubelet has first been asked, and while one that is or was there
-    does not answer. `unplaced` are the vendors with an allocation that fits no known device.
-    `asked_at` is the monotonic time just before the kubelet was asked, and None with no kubelet.
-    """
+    """The workloads that hold each `Device.key`, and the one that each process belongs to."""
 
     holders: dict[str, tuple[Workload, ...]] = {}
-    owners: dict[int, Workload] = {}
+    owners: dict[int, Workload] = {}  # By process id.
+    # False until the kubelet has first been asked, and while one that was there does not answer.
     known: bool = True
-    unplaced: frozenset[Vendor] = frozenset()
-    asked_at: float | None = None
+    unplaced: frozenset[Vendor] = frozenset()  # Those with an allocation that fits no known device.
+    asked_at: float | None = None  # Monotonic, just before the kubelet was asked. None without one.
 
 
 class Holding(Struct, frozen=True):
-    """One workload's hold on a `Device.key`, or on a GPU instance or vDCU of it.
-
-    `id` is what the kubelet calls it. `driver` and `pool` are a claim's. NaN is unknown.
-    """
+    """One workload's hold on a `Device.key`, or on a GPU instance or vDCU of it."""
 
     workload: Workload
     key: str
-    part: int | None
-    id: str
-    claim: str = ""
+    part: int | None  # The GPU instance or vDCU.
+    id: str  # What the kubelet calls the device.
+    claim: str = ""  # With DRA: the claim's name, its driver and its pool.
     driver: str = ""
     pool: str = ""
     pod_uid: str = ""
     pod_labels: dict[str, str] = {}
-    memory: float = nan
+    memory: float = nan  # NaN is unknown.
     utilization: float = nan

@@ -1,14 +1,20 @@
-"""What a polled check is given."""
+"""What a polled check is, and what it is given."""
 
 from array import array
 from collections.abc import Callable
 
 from msgspec import Struct
 
-from gpuward.health.debounce import Finding
+from gpuward.health.debounce import Evidence, Finding
 from gpuward.health.state import Baseline, CardRecord, Watch
+from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
+from gpuward.model.vendors import Vendor
+
+NVIDIA_ONLY = (Vendor.NVIDIA,)
+HYGON_ONLY = (Vendor.HYGON,)
+UNDER_LOAD = 0.5
 
 
 class Neighbours(Struct):
@@ -19,14 +25,14 @@ class Neighbours(Struct):
     unlinked: list[str]  # Those in MIG mode, or handed to a virtual machine.
     baselines: dict[str, Baseline]
     partitioned: bool  # Links come up only while a partition of the fabric holds the GPU.
-    relinking: bool
+    relinking: bool  # A card has just left the fabric, so links come and go.
 
 
-class Look(Struct):
-    """One answering device's cycle, with its past."""
+class DeviceCycle(Struct):
+    """One cycle of one answering device, with what is known of its past."""
 
     sample: Sample
-    values: "array[float]"
+    values: "array[float]"  # The sample's readings, indexed by `metrics.slot`.
     baseline: Baseline
     watch: Watch
     card: CardRecord | None
@@ -34,4 +40,40 @@ class Look(Struct):
     now: Moment
 
 
-Check = Callable[[Look], Finding]
+class Check(Struct, frozen=True, kw_only=True):
+    """One polled check, which raises and clears one fault."""
+
+    reason: str  # Its fault in faults.toml.
+    evaluate: Callable[[DeviceCycle], Finding]
+    vendors: tuple[Vendor, ...] | None  # None for every vendor.
+    # The slots of all the readings that it depends on. Checks are skipped while none of these
+    # changes (see `calm`), and the metrics reference is made from them. A test finds one left out.
+    reads: tuple[int, ...]
+    # It also asks whether the load is at least `UNDER_LOAD`. The load itself never stays the same.
+    depends_on_load: bool = False
+
+
+def slots_of(*names: str) -> tuple[int, ...]:
+    """Every slot of these readings, whatever their labels."""
+    found = {at: metric.name for at, (metric, _) in enumerate(SLOTS) if metric.name in names}
+    if unknown := set(names).difference(found.values()):
+        raise KeyError(f"there is no reading called {unknown.pop()}")
+    return tuple(found)
+
+
+def flag_check(
+    reason: str,
+    vendors: tuple[Vendor, ...] | None,
+    *reading: str,
+    text: str = "the driver's flag is set",
+) -> Check:
+    """A check that is bad while one reading, given by its name and labels, is above zero."""
+    position, evidence = slot(*reading), Evidence(text)
+
+    def evaluate(cycle: DeviceCycle) -> Finding:
+        value = cycle.values[position]
+        if value > 0:
+            return evidence
+        return False if value == 0 else None
+
+    return Check(reason=reason, evaluate=evaluate, vendors=vendors, reads=(position,))

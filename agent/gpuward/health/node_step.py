@@ -1,0 +1,41 @@
+"""Completes a step of the health machine with validation's, as every caller must."""
+
+from typing import NamedTuple
+
+from gpuward.health import machine, validation
+from gpuward.health.provisions import Surroundings
+from gpuward.health.state import HealthState, Policy
+from gpuward.health.transition import Step
+from gpuward.health.validation import Progress, ValidationPolicy
+from gpuward.model.events import HealthEvent
+from gpuward.model.moments import Moment
+from gpuward.model.readings import Sample
+
+
+class NodeStep(NamedTuple):
+    """The result of one step of health and validation together."""
+
+    health: HealthState
+    progress: Progress
+    events: list[HealthEvent]
+
+
+def complete(
+    step: Step,
+    progress: Progress,
+    samples: list[Sample],
+    surroundings: Surroundings,
+    policy: Policy,
+    validation_policy: ValidationPolicy,
+    now: Moment,
+) -> NodeStep:
+    """Validation follows `step`. A pass can clear a failed command's fault, in a second step."""
+    events: list[HealthEvent] = []
+    while True:
+        events += step.events
+        progress = validation.advance(
+            progress, step.state, step.events, samples, surroundings, validation_policy, now.uptime
+        )
+        if not validation.is_command_fault_over(progress.record, step.state):
+            return NodeStep(step.state, progress, events)
+        step = machine.on_command_result(step.state, None, policy, now)
