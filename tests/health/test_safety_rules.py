@@ -2,18 +2,20 @@
 
 import copy
 import random
+from collections import Counter
 
 import pytest
 
 from gpuward.health import machine
-from gpuward.health.quarantine import Answer, Fleet, TaintOptions, Taints, decide
+from gpuward.health.quarantine import Answer, Fleet, Taint, TaintOptions, Taints, decide
 from gpuward.model.events import EventType
-from gpuward.model.faults import Clears
-from gpuward.model.quarantine import Quarantine
+from gpuward.model.faults import Clears, Verdict
+from gpuward.model.quarantine import Quarantine, describe_change
 from gpuward.model.readings import SampleStatus
 from tests.support.bench import LINKS, Bench
 
 SEEDS = range(60)
+PAST_EVERY_TIMEOUT = 800  # Longer than the start-up grace and the hang timeout together.
 APPLICATION_XIDS = (8, 13, 31, 32, 43, 45, 68, 69, 94)
 HOSTILE_NAMES = ("Xid 79, x", "a): 48, b", "X Fatal XC0 i0 ", "to 0x0 (None)")
 BLIND = (SampleStatus.STALLED, SampleStatus.ERRORING, SampleStatus.UNWATCHED, SampleStatus.CRASHED)
@@ -61,7 +63,9 @@ def harmless_step(bench, chance):
         statuses, blind = [card.status for card in bench.cards], chance.choice(BLIND)
         for card in bench.cards:
             card.status = blind
-        bench.run(chance.choice([2, 3000]), step=chance.choice([1, 2, 100]))
+        seconds, step = chance.choice([2, 3000]), chance.choice([1, 2, 100])
+        bench.run(min(seconds, PAST_EVERY_TIMEOUT), step)
+        bench.run(max(seconds - PAST_EVERY_TIMEOUT, 0), step=100)
         yield "blind"
         for card, status in zip(bench.cards, statuses, strict=True):
             card.status = status
@@ -97,7 +101,10 @@ def test_a_taint_holds_without_a_break_until_its_stated_way_out(seed):
                 assert node.is_tainted_by(bench)
         for card in bench.cards:
             card.status = SampleStatus.UNWATCHED
-        bench.reboot() if fault.clears else bench.replace_card(gpu)
+        if fault.clears:
+            bench.reboot()
+        else:
+            bench.replace_card(gpu)
         assert not fault.clears or node.is_tainted_by(bench.run(50))
         for card in bench.cards:
             card.heal()
@@ -169,6 +176,13 @@ def test_any_history_is_accounted_for(seed):
     assert not node.is_tainted_by(bench.run(60))
 
 
+@pytest.mark.parametrize(("value", "is_drill"), [("drill-xid-79", True), ("xid-79", False)])
+def test_the_lifting_of_a_drills_taint_is_reported_as_a_drill(value, is_drill):
+    applied = Taints(Taint("example.com/key", value, "NoSchedule")).report()
+    kind, data = describe_change(applied, Quarantine(), Verdict())
+    assert (kind, data["drill"]) == (EventType.LIFTED, is_drill)
+
+
 def test_the_machine_changes_none_of_its_inputs():
     chance, bench = random.Random(1), Bench()
     for _ in range(300):
@@ -179,29 +193,45 @@ def test_the_machine_changes_none_of_its_inputs():
     assert len({repr(step) for step in twice}) == 1
 
 
+def add_noise(card, chance, *, is_busy, is_hot, replays):
+    load = chance.uniform(0.3, 1) if is_busy else 0
+    card["utilization_ratio"] = load
+    card["temperature_celsius gpu"] = 35 + 45 * load + chance.gauss(0, 3)
+    card["clock_hertz sm"] = chance.uniform(1.6e9, 2e9) if load else 3e8
+    if card.device.links:
+        card["pcie_link_width"] = 16 if load else 1
+        card["pcie_replays_total"] = replays
+        card["throttle_active sw_power_cap"] = load > 0.9
+        card["throttle_active hw_thermal"] = is_hot
+        for link in range(LINKS):
+            card[f"nvlink_up {link}"], card[f"nvlink_asleep {link}"] = is_busy, not load
+
+
 def test_a_noisy_healthy_month_raises_no_fault():
+    """Each day's events are packed into a tenth of it, and the rest is one long quiet step."""
     chance, bench = random.Random(7), Bench(4, 2)
-    step, replays = 30, 0
+    step, steps_a_day, replays = 30, 288, 0
     busy = [False] * len(bench.cards)
-    for _ in range(30 * 86400 // step):
-        replays += chance.random() < 0.2
-        for index, card in enumerate(bench.cards):
-            busy[index] ^= chance.random() < 0.01
-            load = chance.uniform(0.3, 1) if busy[index] else 0
-            card["utilization_ratio"] = load
-            card["temperature_celsius gpu"] = 35 + 45 * load + chance.gauss(0, 3)
-            card["clock_hertz sm"] = chance.uniform(1.6e9, 2e9) if load else 3e8
-            if card.device.links:
-                card["pcie_link_width"] = 16 if load else 1
-                card["pcie_replays_total"] = replays
-                card["throttle_active sw_power_cap"] = load > 0.9
-                card["throttle_active hw_thermal"] = chance.random() < 0.002
-                for link in range(LINKS):
-                    card[f"nvlink_up {link}"], card[f"nvlink_asleep {link}"] = busy[index], not load
-        if chance.random() < 0.02:
-            bench.xid(chance.randrange(4), chance.choice(APPLICATION_XIDS))
-        if chance.random() < 0.0002:
-            chance.choice([bench.restart, bench.reboot])()
-        bench.tick(step)
+    seen = Counter()
+    for day in range(30):
+        turnover = 0.01 if day % 3 == 0 else 0.15  # Long jobs, or many short ones.
+        for number in range(steps_a_day):
+            replays += chance.random() < 0.2
+            # A thermal slowdown lasts two steps at most, which is just too short to count.
+            may_be_hot = number % 3 > 0
+            for index, card in enumerate(bench.cards):
+                if chance.random() < turnover:
+                    busy[index] = not busy[index]
+                    seen["job starts and ends"] += 1
+                is_hot = may_be_hot and chance.random() < 0.035
+                seen["slowdowns"] += is_hot and bool(card.device.links)
+                add_noise(card, chance, is_busy=busy[index], is_hot=is_hot, replays=replays)
+            if chance.random() < 0.2:
+                bench.xid(chance.randrange(4), chance.choice(APPLICATION_XIDS))
+            if chance.random() < 0.003:
+                chance.choice([bench.restart, bench.reboot])()
+                seen["restarts"] += 1
+            bench.tick(86400 - step * (steps_a_day - 1) if number == 0 else step)
     assert {event.type for event in bench.events} == {EventType.NOTICE}
     assert len(bench.events) > 1000
+    assert seen >= Counter({"job starts and ends": 5200, "slowdowns": 700, "restarts": 18})
