@@ -21,9 +21,9 @@ TYPES = {
 PADDING = " \t,;"
 _DELIMITER = re.compile(r"[,;\t]")
 # A row that is typed by hand need not be CSV: it may have only spaces between its words, several
-# kinds of delimiter, or single quotes. The chart, which has no CSV reader, uses this pattern too.
+# kinds of delimiter, or single quotes. The chart, which has no CSV reader, mirrors this pattern.
 _WORD = r"""["']?\s*([^\s,;"']*)\s*["']?"""
-_ROW = re.compile(rf"{_WORD}[{PADDING}]*{_WORD}[{PADDING}]*(.*)")
+LOOSE_ROW = re.compile(rf"{_WORD}[{PADDING}]*{_WORD}[{PADDING}]*(.*)")
 # Above the first row, a line with neither a field nor a type in it is a title or a header.
 _FIELD_OR_TYPE = re.compile(
     rf"dcgm_(fi|exp)_|[,;\t]\W*({'|'.join(TYPES)})\W*([,;\t]|$)", re.IGNORECASE
@@ -92,7 +92,7 @@ def _split_row(line: str) -> tuple[str, str, str]:
         field, kind = words
         meaning = delimiter.join(cells[2:]).lstrip(PADDING)
     else:
-        loose_row = _ROW.fullmatch(line)
+        loose_row = LOOSE_ROW.fullmatch(line)
         assert loose_row
         field, kind, meaning = loose_row.groups()
     if meaning.startswith('"') and meaning.endswith('"'):  # After a space, CSV keeps the quotes.
