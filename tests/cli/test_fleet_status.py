@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuward.cli.fleet import status as census
+from gpuward.cli.fleet import overview as census
 from gpuward.cluster.api import Api
 from tests.support import fleet
 from tests.support.agent import clean_environment, gpuward

@@ -5,7 +5,7 @@ import sys
 import click
 
 from gpuward import __version__
-from gpuward.cli.admin import clear, inject, pause, resume
+from gpuward.cli.clear import clear, inject, pause, resume
 from gpuward.cli.compat.command import compat
 from gpuward.cli.completion import completion
 from gpuward.cli.demo import demo
@@ -16,7 +16,7 @@ from gpuward.cli.options import echo_text
 from gpuward.cli.replay.command import replay
 from gpuward.cli.report.command import report
 from gpuward.cli.run import run
-from gpuward.cli.settings import config
+from gpuward.cli.config import config
 from gpuward.cli.status.command import events, status
 from gpuward.cli.validate import validate
 from gpuward.util.errors import UserError

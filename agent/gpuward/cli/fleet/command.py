@@ -74,7 +74,7 @@ def status(
     from msgspec.structs import replace
 
     from gpuward.cli import layout
-    from gpuward.cli.fleet import status
+    from gpuward.cli.fleet import overview as status
     from gpuward.cli.fleet.rendering import lines_of
 
     with _connected(config_file, assignments) as (api, settings):

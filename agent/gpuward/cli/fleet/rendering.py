@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli import layout
-from gpuward.cli.fleet.status import Census, Row
+from gpuward.cli.fleet.overview import Census, Row
 from gpuward.cli.layout import BLANK, cell, state
 from gpuward.model.faults import Health
 from gpuward.model.quarantine import Mode

@@ -21,7 +21,7 @@ from gpuward.cli.doctor.findings import CannotRunError
 from gpuward.cli.report import kernel
 from gpuward.cli.report.machine import describe_machine
 from gpuward.cli.report.secrets import scrubbed, without_arguments
-from gpuward.cli.status import live
+from gpuward.cli.status import watch as live
 from gpuward.cli.status import rendering as status
 from gpuward.cluster import names
 from gpuward.cluster.api_types import ApiError

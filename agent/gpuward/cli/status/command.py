@@ -42,7 +42,7 @@ def status(
     from gpuward import config
     from gpuward.cli import layout
     from gpuward.cli.client.agent import AgentClient
-    from gpuward.cli.status import live
+    from gpuward.cli.status import watch as live
     from gpuward.cli.status.rendering import lines_of
 
     agent = AgentClient.find(config.load(config_file, assignments), url, ca_file)
@@ -85,7 +85,7 @@ def events(
     from gpuward.cli import layout
     from gpuward.cli.client.agent import AgentClient
     from gpuward.cli.client.saved import read_saved
-    from gpuward.cli.status import live
+    from gpuward.cli.status import watch as live
     from gpuward.model.events import timestamp
 
     settings, console = config.load(config_file, assignments), layout.open_console()
