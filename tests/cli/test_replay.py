@@ -1,3 +1,5 @@
+"""`replay`, from the command line."""
+
 import bz2
 import gzip
 import json
@@ -160,7 +162,7 @@ def test_hosts_are_named(replay):
     log = lines("Feb  2 09:00:01 gpu-7 kernel: ") + "gpu-8: [0.000000] Linux version 6.1.0\n"
     text = replay(log).stdout
     assert re.search(r"line 3  gpu-7  failed .* \[at Feb  2 09:00:01\]", text)
-    assert "at line 3 (still standing) on gpu-7." in text
+    assert "at line 3 (still active) on gpu-7." in text
 
 
 def test_a_records_time_is_shown_in_seconds(replay):

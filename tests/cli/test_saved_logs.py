@@ -32,8 +32,8 @@ def replayed(content):
     return replay
 
 
-def standing(replay):
-    return {host for host, node in replay.nodes.items() if node.standing}
+def faulty_hosts(replay):
+    return {host for host, node in replay.nodes.items() if node.active_faults}
 
 
 def syslog(*entries):
@@ -90,7 +90,7 @@ NAMING = {
 
 
 @pytest.mark.parametrize("form", NAMING)
-def test_each_host_is_judged_by_itself(form):
+def test_each_host_is_evaluated_separately(form):
     entries = [("gpu-1", FATAL), ("gpu-2", FATAL), ("gpu-3", CRASH), ("gpu-2", BOOT)]
     replay = replayed("".join(filled(NAMING[form], *entry) for entry in entries))
     assert [(one.host, one.signal.code) for one in replay.seen] == [
@@ -98,7 +98,7 @@ def test_each_host_is_judged_by_itself(form):
         ("gpu-2", 79),
         ("gpu-3", 31),
     ]
-    assert (standing(replay), replay.is_complete) == ({"gpu-1"}, True)
+    assert (faulty_hosts(replay), replay.is_complete) == ({"gpu-1"}, True)
 
 
 @pytest.mark.parametrize("form", [form for form in NAMING if UP in NAMING[form]] + ["talosctl"])
@@ -127,7 +127,7 @@ def test_a_wrapped_log_with_no_gpu_lines_is_still_the_kernels(form):
 )
 def test_wrappers_that_name_no_host(form):
     replay = replayed(filled(form, "", FATAL))
-    assert (standing(replay), replay.is_complete) == ({""}, True)
+    assert (faulty_hosts(replay), replay.is_complete) == ({""}, True)
 
 
 @pytest.mark.parametrize(
@@ -197,31 +197,31 @@ def test_the_three_lines_of_two_lost_gpus_may_be_interleaved():
 @pytest.mark.parametrize("boot", [syslog(("localhost.localdomain", BOOT)), "-- Reboot --\n"])
 def test_a_nameless_boot_is_the_only_hosts(boot):
     fault = syslog(("gpu-1", FATAL))
-    assert standing(replayed(fault + boot + syslog(("gpu-1", "usb 1-1: new")))) == set()
-    assert standing(replayed(fault + boot + syslog(("gpu-2", "usb 1-1: new")))) == {"gpu-1"}
+    assert faulty_hosts(replayed(fault + boot + syslog(("gpu-1", "usb 1-1: new")))) == set()
+    assert faulty_hosts(replayed(fault + boot + syslog(("gpu-2", "usb 1-1: new")))) == {"gpu-1"}
 
 
 def test_a_fault_in_early_boot_is_the_only_hosts():
-    assert standing(replayed(syslog(("localhost", FATAL), ("gpu-1", "usb")))) == {"gpu-1"}
+    assert faulty_hosts(replayed(syslog(("localhost", FATAL), ("gpu-1", "usb")))) == {"gpu-1"}
 
 
 def test_among_many_hosts_localhost_may_be_any():
     log = syslog(("gpu-1", "usb"), ("gpu-2", "usb"), ("localhost", FATAL), ("localhost", BOOT))
-    assert standing(replayed(log)) == {"localhost"}
+    assert faulty_hosts(replayed(log)) == {"localhost"}
 
 
 def test_clones_that_share_a_name():
     log = f"192.0.2.1: {syslog(('ubuntu', FATAL))}2001:db8::2: {syslog(('ubuntu', BOOT))}"
     replay = replayed(log + f"2001:db8::2: {syslog(('ubuntu', CRASH))}")
     assert list(replay.nodes) == ["192.0.2.1/ubuntu", "2001:db8::2/ubuntu"]
-    assert standing(replay) == {"192.0.2.1/ubuntu"}
+    assert faulty_hosts(replay) == {"192.0.2.1/ubuntu"}
 
 
 def test_each_host_has_its_own_boot_id():
     entries = [("a", "1", FATAL), ("b", "2", FATAL), ("a", "1", CRASH), ("b", "3", CRASH)]
     keys = ("_HOSTNAME", "_BOOT_ID", "MESSAGE")
     log = "".join(f"{json.dumps(dict(zip(keys, entry, strict=True)))}\n" for entry in entries)
-    assert standing(replayed(log)) == {"a"}
+    assert faulty_hosts(replayed(log)) == {"a"}
 
 
 @pytest.mark.parametrize("form", ["clush -b", "journalctl -o export", "journalctl -o json-pretty"])
@@ -229,17 +229,39 @@ def test_a_host_is_found_across_the_end_of_a_chunk(form):
     first, second = (filled(NAMING[form], host, FATAL) for host in ("gpu-1", "gpu-2"))
     for short in range(0, len(second), 7):
         filler = "x" * (CHUNK_BYTES - len(first) - short - 2)
-        assert standing(replayed(f"{first}{filler}\n\n{second}")) == {"gpu-1", "gpu-2"}
+        assert faulty_hosts(replayed(f"{first}{filler}\n\n{second}")) == {"gpu-1", "gpu-2"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("space", [" ", "\N{NO-BREAK SPACE}"])
+def test_every_encoding_of_unicode(encoding, space):
+    log = f"\x1b[32m{UP}\x1b[0m usb 1-1: new\r\n{UP} {FATAL}\r\n".replace(" ", space)
+    for content in (log.encode(encoding), gzip.compress(log.encode(encoding))):
+        assert [(found.line, found.signal.code) for found in replayed(content).seen] == [(2, 79)]
+
+
+def test_a_stray_byte_does_not_make_a_log_another_encoding():
+    for byte in range(128, 256):
+        for padding in (b"", b" "):
+            log = b"usb 1-1: %c%b\n%b\n" % (byte, padding, FATAL.encode())
+            assert replayed(log).would_taint, byte
+
+
+def test_a_carriage_return_within_a_log_starts_no_line():
+    console = replayed(f"{UP} usb 1-1: new\r\r\n{UP} {FATAL}\r\r\n")
+    assert [found.line for found in console.seen] == [2]
+    quoted = replayed(f"{UP} usb 1-1: new\n{DAY} gpu-1 job[7]: 50%\r{UP} {FATAL}\n")
+    assert (quoted.seen, quoted.passed_over.count) == ([], 1)
 
 
 def test_too_many_hosts_are_refused(monkeypatch):
     monkeypatch.setattr(run, "MOST_HOSTS", 50)
-    assert len(standing(replayed(syslog(*((f"n{n}", FATAL) for n in range(50)))))) == 50
+    assert len(faulty_hosts(replayed(syslog(*((f"n{n}", FATAL) for n in range(50)))))) == 50
     with pytest.raises(InputError, match=r"line 51 .* more than 50 hosts"):
         replayed(syslog(*((f"n{n}", FATAL) for n in range(51))))
 
 
-def test_health_hears_ten_repeats_in_each_boot(monkeypatch):
+def test_health_gets_ten_repeats_in_each_boot(monkeypatch):
     heard, on_signals = [], machine.on_signals
     monkeypatch.setattr(
         machine, "on_signals", lambda *given: heard.extend(given[1]) or on_signals(*given)

@@ -1,5 +1,9 @@
-"""The same policy, run over a saved log.
+"""`gpuward replay`: runs the agent's health rules over a saved kernel log.
 
-`saved_log` picks candidate lines out of a file, `records` and `wrappers` find the kernel's message
-in each, `hosts` says whose it is, and `run` hands it to that host's `node`. `reports` prints.
+A line's way through it:
+
+1. `compression` and `saved_log` read the file, and pick out the lines that may matter.
+2. `records` and `wrappers` find the kernel's message in each, and `hosts` tells whose it is.
+3. `run` parses the message, and hands it to that host's `node`, which runs the health rules.
+4. `reports` prints the result, with the lines that were `passed_over`.
 """

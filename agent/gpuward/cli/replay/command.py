@@ -1,3 +1,5 @@
+"""The options of `gpuward replay`, its progress bar and its exit status."""
+
 import contextlib
 import os
 import stat
@@ -19,10 +21,13 @@ SMALLEST_WITH_PROGRESS = 1 << 24
 def replay(
     file: str, as_json: bool, config_file: Path | None, assignments: tuple[str, ...]
 ) -> None:
-    """Show what the policy would have done with a saved kernel log (- is stdin).
+    """Show which faults a saved kernel log would have raised.
 
-    Each host in the log is judged by itself. Exits with 1 where it would taint, and with 2 where
-    it cannot tell.
+    FILE is the output of `dmesg` or `journalctl -k`, or a syslog file, and may be compressed. Give
+    - for standard input. If it has lines from several hosts, each host is evaluated separately.
+
+    Exits with 1 if the agent would have tainted a node as unhealthy, with 2 if it cannot tell, and
+    otherwise with 0.
     """
     from gpuward import config
     from gpuward.cli.replay.reports import JsonReport, TextReport
@@ -39,18 +44,18 @@ def replay(
             raise InputError(f"cannot read {name}: {error.strerror}") from None
         about = os.fstat(stream.fileno())
         if stat.S_ISCHR(about.st_mode) and not stream.isatty():
-            os.set_blocking(stream.fileno(), False)  # /dev/kmsg has no end, only a pause.
-        shown = sys.stderr.isatty() and about.st_size >= SMALLEST_WITH_PROGRESS
+            os.set_blocking(stream.fileno(), False)  # Or we would wait at the end of /dev/kmsg.
+        shows_progress = sys.stderr.isatty() and about.st_size >= SMALLEST_WITH_PROGRESS
         bar = stack.enter_context(
             click.progressbar(
-                length=about.st_size, label="Reading", file=sys.stderr, hidden=not shown
+                length=about.st_size, label="Reading", file=sys.stderr, hidden=not shows_progress
             )
         )
         log = SavedLog(stream, name)
         replaying = Replay(log, policy)
-        for seen, happened in replaying.run():
-            report.add(seen, happened)
-            if shown:
+        for signals, timeline in replaying.run():
+            report.add(signals, timeline)
+            if shows_progress:
                 bar.update(stream.tell() - bar.pos)
     if replaying.is_complete and not log.has_kernel_lines:
         raise InputError(

@@ -23,6 +23,8 @@ DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error)
 
 
 class _Decompressor(Protocol):
+    """What the decompressors of zlib, bz2 and lzma have in common."""
+
     @property
     def eof(self) -> bool: ...
 
@@ -45,7 +47,7 @@ _ARCHIVES = {
 
 
 def chunks_of(stream: "io.BufferedReader", name: str) -> Iterator[bytes]:
-    """Raises one of DAMAGE only after it has given all that comes before."""
+    """Yield the log's bytes. At damage it raises one of DAMAGE, after all that comes before it."""
     start = stream.peek(8)
     for magic, kind in _ARCHIVES.items():
         if start.startswith(magic):
@@ -73,14 +75,15 @@ def _in_chunks(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _salvaged(stream: IO[bytes], new: Callable[[], _Decompressor]) -> Iterator[bytes]:
-    """The step that meets the damage loses its output, so it is done again a byte at a time."""
+    """Decompress. The step that meets damage loses its output, so it is redone byte by byte."""
     with contextlib.ExitStack() as stack:
         if not stream.seekable():
             copy = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(stream, copy)
             copy.seek(0)
             stream = copy
-        beginning, given = stream.tell(), 0
+        beginning = stream.tell()
+        given = 0
         try:
             for piece in _decompressed(stream, new):
                 given += len(piece)
@@ -94,12 +97,15 @@ def _salvaged(stream: IO[bytes], new: Callable[[], _Decompressor]) -> Iterator[b
 def _decompressed(
     stream: IO[bytes], new: Callable[[], _Decompressor], bytewise_after: int | None = None
 ) -> Iterator[bytes]:
-    """With `bytewise_after`, it gives nothing of that many bytes, and then one at a time."""
-    decompressor, data = new(), b""
-    to_skip, step = (0, _STEP_BYTES) if bytewise_after is None else (bytewise_after, 1)
+    """With `bytewise_after`, skip that many bytes of output, and yield the rest one at a time."""
+    decompressor = new()
+    data = b""
+    to_skip = bytewise_after or 0
+    step = _STEP_BYTES if bytewise_after is None else 1
     while data := data or stream.read(_STEP_BYTES):
         if decompressor.eof:  # Another stream may follow, after padding.
-            if not (data := data.lstrip(b"\0")):
+            data = data.lstrip(b"\0")
+            if not data:
                 continue
             decompressor = new()
         while not decompressor.eof and (

@@ -25,14 +25,14 @@ class KernelLine(Struct, gc=False):
     when: str = ""
     host: str = ""  # As the host called itself.
     label: str = ""  # As the tool that fetched the line called the host.
-    file: str = ""
+    file: str = ""  # As `grep -H` names it.
     boot_id: str = ""
     is_marked: bool = False  # It has the kernel's tag, facility or time.
-    is_continuation: bool = False
+    is_continuation: bool = False  # It is a further line of the message before it.
 
 
 def described_by(fields: Mapping[str, object], line: KernelLine) -> KernelLine | None:
-    """Fills in what a record's fields or a stream's labels say. None if they name a program."""
+    """Fill in what a record's fields or a stream's labels say. None if a program wrote it."""
     if not fields:
         return line
     known = {

@@ -13,18 +13,21 @@ from gpuward.model.signals import Kind, Signal
 
 # A log's times come in too many forms to trust, so the clock stands still.
 NO_TIME = Moment(0, 0)
-# Health counts the lines that have no code, but no verdict takes more of them than this.
+# Some rules count the repeats of a report that has no code, but none needs more than this many.
 MOST_REPEATS = 10
 
 
 class Node:
+    """The health of one host of the log."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy = replace(policy, has_readings=False)
         self._state = machine.start(None, "0", policy, NO_TIME).state
-        # A storm repeats one report, and after a few a repeat decides nothing new.
+        # A flood repeats one report. Once repeats can change nothing, they are only counted.
         self._repeats_left: dict[tuple[str, str], int] = {}
         self.has_reported_in_this_boot = False
-        self.counts: dict[tuple[str, str], int] = {}
+        self.counts: dict[tuple[str, str], int] = {}  # By a signal's subject and name.
+        # By subject, reason and severity: the line that first raised it, and the fault.
         self.raised: dict[tuple[str, str, Severity], tuple[int, Fault]] = {}
 
     @property
@@ -32,7 +35,7 @@ class Node:
         return any(severity is Severity.FAILED for _, _, severity in self.raised)
 
     @property
-    def standing(self) -> tuple[Fault, ...]:
+    def active_faults(self) -> tuple[Fault, ...]:
         return self._state.verdict.faults
 
     def reboot(self, line: int) -> list[HealthEvent]:
@@ -40,7 +43,7 @@ class Node:
         step = machine.start(self._state.memory, str(line), self._policy, NO_TIME)
         return self._adopt(step, line) + self._assume_repaired(line)
 
-    def take(self, signal: Signal, line: int) -> list[HealthEvent]:
+    def apply(self, signal: Signal, line: int) -> list[HealthEvent]:
         self.has_reported_in_this_boot = True
         key = signal.subject, signal.name
         if self._repeats_left.get(key) == 0:
@@ -53,11 +56,12 @@ class Node:
         elif signal.kind is Kind.XID and not self._policy.catalogue[signal.name].by_line:
             self._repeats_left[key] = 0
         events = self._adopt(machine.on_signals(self._state, [signal], self._policy, NO_TIME), line)
-        if any(fault.was_reset for fault in self.standing):
+        if any(fault.was_reset for fault in self.active_faults):
             events += self._assume_repaired(line)
         return events
 
     def _assume_repaired(self, line: int) -> list[HealthEvent]:
+        """A log has no readings to confirm that a reset or a reboot worked, so assume it did."""
         self._repeats_left.clear()
         return self._adopt(machine.assume_checks_pass(self._state, self._policy, NO_TIME), line)
 

@@ -1,4 +1,4 @@
-"""Lines that look like a driver's report, and were not believed or not understood."""
+"""Counts the lines that look like a driver's error report, but were not trusted or understood."""
 
 import re
 
@@ -6,8 +6,8 @@ from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, START, report_in
 
 LONGEST_EXAMPLE = 300
 
-# Looser than the parser, to catch a report that was mangled or has a new form. A process name
-# is too short to match.
+# Looser than the parser, to catch a report that was mangled or has a new form. A process's name,
+# which a user can choose, is too short to match.
 _LIKE_A_REPORT = re.compile(
     r"(?:^NVRM:\s*Xid\b|^nvidia-nvswitch\d+: SXid\b)"
     r"|Xid\W{1,8}(?:PCI\W{1,8})?[0-9a-fA-F]{4,8}\W{1,2}[0-9a-fA-F]{2}\W{1,2}[0-9a-fA-F]{2}"
@@ -17,7 +17,7 @@ _LIKE_A_REPORT = re.compile(
 
 
 class PassedOver:
-    """How many there were, and the first."""
+    """A count of such lines, with the number and text of the first."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -28,7 +28,8 @@ class PassedOver:
         if _looks_like_a_report(text):
             self.count += 1
             if self.count == 1:
-                self.line, self.text = number, _excerpt(whole_line.strip())
+                self.line = number
+                self.text = _excerpt(whole_line.strip())
 
 
 def _looks_like_a_report(text: str) -> bool:
@@ -39,7 +40,7 @@ def _looks_like_a_report(text: str) -> bool:
 
 
 def _excerpt(line: str) -> str:
-    """With as much of the prefix as leaves room for the report."""
+    """A part of the line that has the report, and as much as fits of what comes before it."""
     report = _LIKE_A_REPORT.search(line) or START.search(line)
     begin = max(report.start() - LONGEST_EXAMPLE * 2 // 3, 0) if report else 0
     return line[begin : begin + LONGEST_EXAMPLE]

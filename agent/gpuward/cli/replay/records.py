@@ -11,7 +11,7 @@ from gpuward.cli.replay import wrappers
 from gpuward.cli.replay.fields import KernelLine, described_by
 from gpuward.cli.replay.saved_log import Block
 
-# Members that hold a command's output as it was: Docker's, logcli's, ansible's and EC2's console.
+# JSON members that hold a command's raw output, from Docker, logcli, ansible and EC2's console.
 _OUTPUT_KEYS = ("log", "line", "stdout", "Output", "output")
 # Any program's JSON log has these, so something else must say that it is the kernel's.
 _MESSAGE_KEYS = ("message", "msg")
@@ -24,16 +24,17 @@ _BETWEEN_ENTRIES = re.compile(r"\n(?:(?=\r?\n)|[ \t]*[{}]|[^\n\[]{0,64}\[s=)")
 _ENTRY_BYTES = 8192
 _JSON_STRING = re.compile(r'\s*(?P<key>"\w+" ?: ?)?(?P<value>".*"),?\s*')
 
-# What is not the kernel's stays plain text.
+# A line that is not the kernel's is given as a plain string.
 Found = list[KernelLine | str]
 
 
 def lines_in(line: str, block: Block, offset: int) -> Found:
+    """`offset` is where the line is in the block, whose other lines may have its journal fields."""
     line = line.lstrip("\ufeff\ufffd\x1e\r")
     if plain := wrappers.kernel_line(line):
         return [plain]
     if _JOURNAL_MESSAGE.match(line):
-        return _in_record(_journal_entry(line, *block.around(offset, _ENTRY_BYTES))) or [line]
+        return _in_record(_journal_entry(line, *block.surroundings(offset, _ENTRY_BYTES))) or [line]
     if tools := wrappers.before_json(line):
         return [
             found if isinstance(found, str) else wrappers.wrapped_in(tools, found) or line

@@ -9,20 +9,22 @@ import msgspec
 from msgspec import Struct
 
 from gpuward.cli.replay.node import Node
-from gpuward.cli.replay.run import Happened, Replay, Seen
+from gpuward.cli.replay.run import LoggedSignal, Replay, TimelineEntry
 from gpuward.model.events import EventType
 from gpuward.model.faults import NODE, Severity
 from gpuward.util.logs import printable
 
 
 class Report(Protocol):
-    def add(self, seen: list[Seen], happened: list[Happened]) -> None: ...
+    """One form of the output. It is given each block's findings, and is written at the end."""
+
+    def add(self, signals: list[LoggedSignal], timeline: list[TimelineEntry]) -> None: ...
 
     def write(self, replay: Replay, out: IO[bytes]) -> None: ...
 
 
-class _Spooled:
-    """Nothing is printed until the whole log has been read, so an error leaves no half report."""
+class _SpooledReport:
+    """A report that waits in a temporary file, so that an error leaves no half of it printed."""
 
     def __init__(self) -> None:
         self._spool = tempfile.SpooledTemporaryFile(max_size=1 << 22)  # noqa: SIM115
@@ -34,6 +36,8 @@ class _Spooled:
 
 
 class _SignalRow(Struct, omit_defaults=True, gc=False):
+    """An item of `signals` in the JSON."""
+
     kind: str
     code: int | None
     pci: str | None
@@ -43,6 +47,8 @@ class _SignalRow(Struct, omit_defaults=True, gc=False):
 
 
 class _FaultRow(Struct, omit_defaults=True):
+    """An item of `faults` in the JSON."""
+
     reason: str
     pci: str | None
     severity: str
@@ -54,14 +60,19 @@ def _pci(subject: str) -> str | None:
     return None if subject == NODE else subject
 
 
-class JsonReport(_Spooled):
-    def add(self, seen: list[Seen], happened: list[Happened]) -> None:
+class JsonReport(_SpooledReport):
+    """The output with --json: every signal, and then the faults."""
+
+    def add(self, signals: list[LoggedSignal], timeline: list[TimelineEntry]) -> None:
         rows = [
             _SignalRow(signal.kind, signal.code, _pci(signal.subject), line, signal.reason, host)
-            for line, host, signal in seen
+            for line, host, signal in signals
         ]
-        if rows:
-            self._spool.write(b"," * bool(self._spool.tell()) + msgspec.json.encode(rows)[1:-1])
+        if not rows:
+            return
+        if self._spool.tell():
+            self._spool.write(b",")
+        self._spool.write(msgspec.json.encode(rows)[1:-1])  # Without the list's brackets.
 
     def write(self, replay: Replay, out: IO[bytes]) -> None:
         encode = msgspec.json.encode
@@ -82,9 +93,11 @@ class JsonReport(_Spooled):
         out.write(b"],%b\n" % encode(rest)[1:])
 
 
-class TextReport(_Spooled):
-    def add(self, seen: list[Seen], happened: list[Happened]) -> None:
-        for line, host, when, event in happened:
+class TextReport(_SpooledReport):
+    """The output for people: a timeline, the totals, and the verdict."""
+
+    def add(self, signals: list[LoggedSignal], timeline: list[TimelineEntry]) -> None:
+        for line, host, when, event in timeline:
             if event is None:
                 what = "-- the node rebooted --"
             elif event.type is EventType.CLEARED:
@@ -134,18 +147,18 @@ def _gaps(replay: Replay) -> Iterator[str]:
         yield f"Passed over {lines} like a driver's report, first at line {passed.line}:"
         yield f"  {passed.text}"
         yield "Another program wrote it, or its form is unknown. If it is the kernel's, cut off"
-        yield from ("what stands before the message, or give the output of `dmesg`.", "")
+        yield from ("what comes before the message, or give the output of `dmesg`.", "")
     if replay.log.damage:
         yield f"The rest of the log is missing after line {replay.log.lines}: {replay.log.damage}."
         yield ""
 
 
 def _taints(host: str, node: Node) -> Iterator[str]:
-    standing = {(fault.subject, fault.reason) for fault in node.standing}
+    active = {(fault.subject, fault.reason) for fault in node.active_faults}
     on_host = f" on {host}" if host else ""
     for line, fault in node.raised.values():
         failed = fault.severity is Severity.FAILED
         taint = f"gpuward.io/{'unhealthy' if failed else 'degraded'}={fault.reason}"
-        state = "still standing" if (fault.subject, fault.reason) in standing else "since cleared"
+        state = "still active" if (fault.subject, fault.reason) in active else "since cleared"
         yield f"Would taint: {taint}, for {fault.subject} at line {line} ({state}){on_host}."
         yield f"  {fault.way_out}"

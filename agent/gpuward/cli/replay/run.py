@@ -1,4 +1,4 @@
-"""Goes through a saved log, and judges each of its hosts by itself."""
+"""Goes through a saved log, and evaluates each of its hosts separately."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,29 +19,34 @@ from gpuward.util.errors import InputError
 MOST_HOSTS = 20_000
 
 
-class Seen(NamedTuple):
+class LoggedSignal(NamedTuple):
+    """A driver's error report, and where in the log it is."""
+
     line: int
     host: str
     signal: Signal
 
 
-class Happened(NamedTuple):
-    """`when` is the time as its line gives it. With no event, it is a reboot."""
+class TimelineEntry(NamedTuple):
+    """A change of a host's health, or a reboot."""
 
     line: int
     host: str
-    when: str
-    event: HealthEvent | None
+    when: str  # The time, as the line gives it.
+    event: HealthEvent | None  # None for a reboot.
 
 
 class Replay:
+    """One run through a log, and what it has found so far."""
+
     def __init__(self, log: SavedLog, policy: Policy) -> None:
-        self.log, self._policy = log, policy
+        self.log = log
+        self._policy = policy
         self._hosts = Hosts()
         self._parsers: dict[str, Parser] = {}
         self._boot_ids: dict[str, str] = {}
-        self._seen: list[Seen] = []
-        self._happened: list[Happened] = []
+        self._signals: list[LoggedSignal] = []
+        self._timeline: list[TimelineEntry] = []
         self.nodes: dict[str, Node] = {}  # Only those that have reported something.
         self.passed_over = PassedOver()
 
@@ -51,30 +56,31 @@ class Replay:
 
     @property
     def is_complete(self) -> bool:
-        """Only then does a log without a failure show that there was none."""
+        """Whether the whole log was understood. Only then does finding no fault prove anything."""
         return not self.passed_over.count and self.log.damage is None
 
-    def run(self) -> Iterator[tuple[list[Seen], list[Happened]]]:
+    def run(self) -> Iterator[tuple[list[LoggedSignal], list[TimelineEntry]]]:
+        """Yield what each block of the log holds, so that none of it has to be kept."""
         for block in self.log.blocks():
-            self._seen, self._happened = [], []
+            self._signals, self._timeline = [], []
             for number, offset, text in block.candidates:
-                if text.startswith("\n"):
+                if text.startswith("\n"):  # Only a heading does.
                     self._hosts.take_heading(text)
                     continue
                 for found in lines_in(text, block, offset):
                     if isinstance(found, str):
                         self.passed_over.consider(found, number, text)
-                    elif not self._understand(found, number, block):
+                    elif not self._evaluate(found, number, block):
                         self.passed_over.consider(found.message, number, text)
-            yield self._seen, self._happened
+            yield self._signals, self._timeline
 
-    def _understand(self, line: KernelLine, number: int, block: Block) -> bool:
-        """Whether it is a report, which is then judged."""
+    def _evaluate(self, line: KernelLine, number: int, block: Block) -> bool:
+        """Apply a kernel line to its host's health. Returns whether it was an error report."""
         message = line.message
         is_journals_mark = JOURNAL_BOOT.match(message) is not None
         is_boot = not line.is_continuation and bool(is_journals_mark or BOOT_BANNER.match(message))
         self.log.has_kernel_lines |= not is_journals_mark
-        host, is_certain = self._hosts.whose(line, block, is_boot=is_boot)
+        host, is_certain = self._hosts.host_of(line, block, is_boot=is_boot)
         parser = self._parsers.get(host) or self._add_host(host, number)
         if line.boot_id:
             is_boot |= self._boot_ids.setdefault(host, line.boot_id) != line.boot_id
@@ -82,22 +88,23 @@ class Replay:
         node = self.nodes.get(host)
         if is_boot and is_certain and node and node.has_reported_in_this_boot:
             for event in (None, *node.reboot(number)):
-                self._happened.append(Happened(number, host, "", event))
+                self._timeline.append(TimelineEntry(number, host, "", event))
         parse = parser.parse_continuation if line.is_continuation else parser.parse_message
-        if (signal := parse(message)) is None:
+        signal = parse(message)
+        if signal is None:
             return False
         if node is None:
             node = self.nodes[host] = Node(self._policy)
-        self._seen.append(Seen(number, host, signal))
-        for event in node.take(signal, number):
-            self._happened.append(Happened(number, host, line.when, event))
+        self._signals.append(LoggedSignal(number, host, signal))
+        for event in node.apply(signal, number):
+            self._timeline.append(TimelineEntry(number, host, line.when, event))
         return True
 
     def _add_host(self, host: str, number: int) -> Parser:
         if len(self._parsers) >= MOST_HOSTS:
             raise InputError(
                 f"line {number} brings the log to more than {MOST_HOSTS} hosts, which is the most "
-                "that one replay judges: split the log by host"
+                "that one replay can follow: split the log by host"
             )
         self._parsers[host] = Parser()
         return self._parsers[host]

@@ -16,7 +16,7 @@ START = re.compile(f"{parser.START.pattern}|{JOURNAL_BOOT.pattern}")
 # dmesg and journalctl indent a message's further lines past its time. A paste is indented less.
 CONTINUATION_INDENT = 12
 
-# Neither a time, nor a facility with its level, is the name of anything.
+# A time, or a syslog facility with its level, must not be taken for a host's or a file's name.
 _IS_A_NAME = rf"(?! \d{{4}}-\d\d-\d\d[T\ ] | \d\d?:\d\d:\d\d | \w+\ *[.:]\ *{LEVEL}\b | kernel: )"
 _NAME = rf"{_IS_A_NAME} (?: [0-9a-f]{{0,4}}(?::[0-9a-f]{{0,4}}){{2,7}} | \w[\w.@/-]{{0,252}}+ )"
 _FILE = rf"{_IS_A_NAME} [^\s:;<\[\]{{]{{1,255}}"
@@ -44,7 +44,7 @@ _BEFORE_JSON = re.compile(rf'{_TOOLS} (?=\{{\ ?")', re.VERBOSE)
 _LABEL = re.compile(r'(\w+)="([^"]*)"')
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\S+")
 
-# Lines that say whose the next ones are. In bytes, as it is looked for in the whole log.
+# A heading names the host of the lines below it. It is searched for in the whole log, as bytes.
 HEADING = re.compile(
     rb"""\n (?:
         (?P<ansible>[\w.:@-]{1,253}) \ \|\ [A-Z]{6,12}!?\ (?: \|\ rc=-?\d+\ (?:>>|\|) | =>\ \{ )
@@ -82,6 +82,7 @@ def before_json(line: str) -> re.Match[str] | None:
 
 
 def wrapped_in(tools: re.Match[str], line: KernelLine) -> KernelLine | None:
+    """Fill in what the tools' prefixes say about the line. None if a program wrote it."""
     line.label = tools["label"] or tools["pod"] or tools["loose_label"] or line.label
     line.file = tools["file"] or tools["context_file"] or line.file
     line.when = line.when or (tools["collected"] or "").strip("[]")
@@ -89,7 +90,10 @@ def wrapped_in(tools: re.Match[str], line: KernelLine) -> KernelLine | None:
 
 
 def _needs_no_mark(wrapped: re.Match[str]) -> bool:
-    """`dmesg -t` prints bare messages. But "trainer: " before one is a tag, and "gpu7: " a host."""
+    """Whether to trust a message without the kernel's prefix, as `dmesg -t` prints them.
+
+    In front of one, "gpu7: " is taken for a host, but "trainer: " for another program's tag.
+    """
     if wrapped["loose_label"]:
         return False
     if wrapped["label"] and not re.search(r"\d", wrapped["label"]):
