@@ -1,12 +1,16 @@
+"""The tool as a whole, and its small commands: `run`, `explain`, `config` and `completion`."""
+
 import json
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from gpuward import __version__
+from gpuward.cli.tool import gpuward as root_command
 from gpuward.config.schema import KEYS
 from tests.support.agent import clean_environment, gpuward
 
@@ -48,6 +52,19 @@ def test_a_port_in_use(node):
     assert result.returncode == 1
     assert result.stderr.startswith("Error: cannot listen on 127.0.0.1:")
     assert "already in use" in result.stderr
+
+
+def test_every_command_has_a_summary_that_fits_and_every_option_has_help():
+    def check(command):
+        for option in command.params:
+            assert not isinstance(option, click.Option) or option.hidden or option.help, option
+        for subcommand in getattr(command, "commands", {}).values():
+            check(subcommand)
+        if isinstance(command, click.Group):
+            listing = command.get_help(click.Context(command, terminal_width=78))
+            assert "..." not in listing.partition("Commands:")[2]
+
+    check(root_command)
 
 
 def test_json_logs(node, start_agent):

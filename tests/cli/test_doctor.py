@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuward.cli.doctor import examine
+from gpuward.cli.doctor import examine, vendors
+from gpuward.model.vendors import Vendor
 from gpuward.sim.state import Fault
 from tests.support.agent import GPUWARD, clean_environment
 from tests.support.commands import CONTROLS, HOSTILE, on_node, settings_of
@@ -85,6 +86,9 @@ def test_a_card_that_is_not_on_the_bus(host):
         ("t4", "", "live", "problem", "though the nvidia module is loaded"),
         ("t4", "nouveau", None, "problem", "Blacklist nouveau"),
         ("t4", "vfio-pci", None, "warning", "for virtual machines"),
+        ("t4", "pciback", None, "warning", "for virtual machines"),
+        ("k100", "vfio-pci", None, "warning", "for virtual machines"),
+        ("k100", "amdgpu", None, "problem", "Blacklist amdgpu"),
         ("k100", "", None, "problem", "Install Hygon's DCU driver"),
     ],
 )
@@ -104,6 +108,20 @@ def test_a_missing_library(host, profile, words):
     found = host.examine()
     found.has_only("library", "problem", words)
     found.says("devices", "skipped", "no library")
+
+
+def test_a_vendor_that_doctor_does_not_know_gets_general_advice(host, monkeypatch):
+    monkeypatch.delitem(vendors._GUIDES, Vendor.HYGON)
+    driver = host.install("k100", 1)
+    found = host.examine()
+    assert not found.of("problem", "warning")
+    assert found.of("ok") >= {"bus", "driver", "library", "device-files", "devices", "holders"}
+    driver.library.unlink()
+    host.node.plug(driver, 0, "")
+    found = host.examine()
+    found.says("driver", "problem", "`dmesg | grep -E 'hycu|hydcu'` says why")
+    found.says("library", "problem", "Install HyHAL.", "set dcu.library")
+    assert "nvidia" not in str(found).lower()
 
 
 def test_a_library_that_does_not_match_the_module(host):
@@ -153,7 +171,7 @@ def test_cards_that_the_library_does_not_list(host):
 )
 def test_a_device_that_does_not_answer(host, fault, words):
     host.install("t4", 2).set_fault(1, fault)
-    found = host.examine(patience=2 if fault is Fault.HANG else 120)
+    found = host.examine(timeout=2 if fault is Fault.HANG else 120)
     found.has_only("devices", "problem", words)
 
 
@@ -168,7 +186,7 @@ def test_a_check_that_never_ends_is_given_up(host, monkeypatch):
     end = threading.Event()
     monkeypatch.setitem(examine.CHECKS, "bus", lambda _: iter(end.wait, True))
     monkeypatch.setattr(examine, "GRACE", 0)
-    host.examine(patience=0.1).says("bus", "skipped", "had not finished")
+    host.examine(timeout=0.1).says("bus", "skipped", "had not finished")
     end.set()
 
 
@@ -231,7 +249,7 @@ def test_a_real_process_and_a_real_sampler_are_told_apart(host, start_agent):
         host.process(sampler, "python3", "/dev/nvidia0", *its_files)
         found = host.examine()
         holder.communicate(b"\n")
-    found.says("holders", "ok", f"(pid {holder.pid}) on GPU 0. The agent lets go")
+    found.says("holders", "ok", f"(pid {holder.pid}) on GPU 0. The agent closes its devices")
     assert f"pid {sampler})" not in str(found)
 
 
@@ -242,7 +260,7 @@ def test_an_agent_that_is_stuck_or_is_another_machines(host, start_agent, monkey
     os.kill(agent.process.pid, signal.SIGSTOP)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr("gpuward.cli.client.channels.PATIENCE", 0.2)
+            patch.setattr("gpuward.cli.client.channels.TIMEOUT", 0.2)
             found = host.examine()
     finally:
         os.kill(agent.process.pid, signal.SIGCONT)

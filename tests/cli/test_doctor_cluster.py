@@ -145,7 +145,7 @@ def test_a_component_that_is_switched_off(member, operand):
 
 
 def test_the_driver_is_left_alone_during_an_upgrade(member, monkeypatch):
-    monkeypatch.setattr("gpuward.cli.doctor.facts.LABELS_PATIENCE", 60)
+    monkeypatch.setattr("gpuward.cli.doctor.facts.LABELS_TIMEOUT", 60)
     member.under_operator().label({f"{DEPLOY}device-plugin": "paused-for-driver-upgrade"})
     member.examine().says("operator-components", "warning", "upgrading the driver")
     assert member.gpus.state.inits == 0

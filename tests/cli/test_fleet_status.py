@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuward.cli.fleet import overview as census
+from gpuward.cli.fleet.overview import read_overview
 from gpuward.cluster.api import Api
 from tests.support import fleet
 from tests.support.agent import clean_environment, gpuward
@@ -142,15 +142,23 @@ def test_a_gpu_that_is_tainted_through_dra(node, cluster, name, join, status):
     assert lines(status())[1].endswith("devices")
 
 
+def test_a_fault_on_a_component_is_shown_by_its_name(cluster, name, status):
+    port = {"kind": "rdma-port", "id": "mlx5_0:1"}
+    fault = fleet.fault("port-down", subject=port["id"], component=port)
+    reported = fleet.reported_node(f"{name}-0", [fault], labels={"test": name})
+    cluster.create("/api/v1/nodes", reported)
+    assert lines(status())[1] == f"{name}-0 failed port-down on mlx5_0:1 2h reboot passed -"
+    assert json.loads(status("--json").stdout)["nodes"][0]["component"] == "mlx5_0:1"
+
+
 def test_nodes_come_in_pages(cluster, name, monkeypatch):
     for number in range(5):
         cluster.create(
             "/api/v1/nodes", fleet.reported_node(f"{name}-{number}", labels={"test": name})
         )
     monkeypatch.setattr("gpuward.cluster.api.PAGE_SIZE", "2")
-    assert (
-        len(census.take(Api(cluster.kubeconfig), name, f"test={name}", lambda _: None).nodes) == 5
-    )
+    overview = read_overview(Api(cluster.kubeconfig), name, f"test={name}", lambda _: None)
+    assert len(overview.nodes) == 5
 
 
 def test_a_caller_who_may_only_list_nodes(cluster, name, status, tmp_path):

@@ -1,3 +1,5 @@
+"""`report`, with an agent and without."""
+
 import io
 import json
 import socket
@@ -6,6 +8,7 @@ import tarfile
 import pytest
 
 from gpuward.cli.report import kernel
+from gpuward.cli.report.secrets import scrubbed
 from tests.support.agent import gpuward
 from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of
 from tests.support.host import Host
@@ -43,13 +46,13 @@ def test_a_failed_card_with_the_agent_and_without(node, start_agent):
     node.xid(1, 79, f"pid=7, name={HOSTILE}", event=False)
     agent.until(lambda page: page.faults())
 
-    live, complaints = report(host, also=SECRETS)
+    live, stderr = report(host, also=SECRETS)
     recorded = "recordings/01-xid-79.json"
-    assert (set(live), complaints) == ({*OF_THE_MACHINE, *HISTORY, "status.json", recorded}, "")
+    assert (set(live), stderr) == ({*OF_THE_MACHINE, *HISTORY, "status.json", recorded}, "")
     agent.stop()
-    saved, complaints = report(host, also=SECRETS)
+    saved, stderr = report(host, also=SECRETS)
     assert set(saved) == {*OF_THE_MACHINE, *HISTORY, "state.json", "devices.json", recorded}
-    assert "Missing. The agent's status" in complaints
+    assert "Missing. The agent's status" in stderr
     assert "Missing     The agent's status" in saved["summary.txt"]
 
     for files in (live, saved):
@@ -79,13 +82,18 @@ def test_a_validation_command_keeps_its_arguments_to_itself(node, start_agent):
     assert "hunter2" not in "".join(files.values())
 
 
+def test_an_event_of_the_first_release_loses_its_commands_arguments():
+    stored = {"message": "`burn --token hunter2` ended with status 1"}
+    assert scrubbed(stored) == {"message": "`burn <hidden>` ended with status 1"}
+
+
 def test_the_node_is_in_it_without_its_annotations(node, cluster, name, in_cluster):
     host = Host(node)
     host.install("t4", 1)
     cluster.patch_node(name, {"metadata": {"annotations": {"token": "hunter2"}}})
-    files, complaints = report(host, also=in_cluster)
+    files, stderr = report(host, also=in_cluster)
     assert json.loads(files["node.json"])["taints"][0]["key"] == "example.com/maintenance"
-    assert "has no state file" in complaints
+    assert "has no state file" in stderr
     assert not [word for word in ("hunter2", cluster.token) if word in "".join(files.values())]
 
 
@@ -94,9 +102,9 @@ def test_another_machines_agent_is_not_mixed_with_this_machine(node, start_agent
     host.install("t4", 1)
     agent = start_agent()
     node.reboot()
-    files, complaints = report(host, "--url", f"127.0.0.1:{agent.port}")
+    files, stderr = report(host, "--url", f"127.0.0.1:{agent.port}")
     assert set(files) == {*HISTORY, "status.json"}
-    assert "the agent runs on another" in complaints
+    assert "the agent runs on another" in stderr
 
 
 def test_where_it_is_written(node, tmp_path):

@@ -1,20 +1,17 @@
 """`status` and `events`, on a real agent."""
 
-import contextlib
-import http.server
 import json
 import re
 import socket
-import threading
 
 import bcrypt
 import pytest
 
-from gpuward.cli.status.rendering import BARS, graph
+from gpuward.cli.status.device_table import BARS, graph
 from gpuward.sim.state import Fault
 from tests.support.agent import clean_environment, gpuward
 from tests.support.certificates import certificates
-from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of
+from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of, web_server
 from tests.support.kubelet import devices, message, pod
 from tests.support.tools import eventually
 
@@ -143,21 +140,6 @@ def test_events_with_and_without_the_agent(node, start_agent):
     assert "Reading the state file" in saved.stderr
 
 
-@contextlib.contextmanager
-def web_server(answer):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, body = answer
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(body)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 def test_behind_tls_and_a_password(node, start_agent, tmp_path):
     node.add("t4", 1)
     tls, file = certificates(tmp_path), tmp_path / "web.yml"
@@ -190,7 +172,7 @@ def test_behind_tls_and_a_password(node, start_agent, tmp_path):
     [((404, b""), "such as dcgm-exporter"), ((200, b"<html>\x1b[2J"), "is no agent")],
 )
 def test_another_program_on_the_port(answer, words):
-    with web_server(answer) as address:
+    with web_server(lambda _path: answer) as address:
         result = gpuward("status", "--url", address)
     assert (result.returncode, words in result.stderr) == (1, True)
 

@@ -1,6 +1,7 @@
 """Running the operator's commands against a simulated node, in a pipe or on a terminal."""
 
 import contextlib
+import http.server
 import os
 import pty
 import signal
@@ -28,8 +29,27 @@ def on_node(node, *words, also=(), **options):
     return result
 
 
+@contextlib.contextmanager
+def web_server(answer_for):
+    """Yields its address. `answer_for` gives the HTTP status and the body for a path."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer_for(self.path)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 class Running:
-    """A command that goes on, on a terminal of that many columns or else in a pipe."""
+    """A command that is still running, on a terminal that is `columns` wide or else in a pipe."""
 
     def __init__(self, *words, columns=None, **variables):
         self._ours, theirs = pty.openpty() if columns else os.pipe()
@@ -61,7 +81,7 @@ class Running:
         return self._output.decode(errors="replace")
 
     def expect(self, words):
-        """Waits for them in what is printed from now on."""
+        """Wait until the command prints these words. What it printed before does not count."""
         start = len(self._output)
         eventually(lambda: words.encode() in self._output[start:], repr(words))
 

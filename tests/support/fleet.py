@@ -1,4 +1,4 @@
-"""Many Nodes as agents leave them."""
+"""Builds Nodes, faults and agents' pods as agents leave them, for tests of a whole fleet."""
 
 import json
 import time

@@ -4,21 +4,22 @@ import shutil
 
 from gpuward import config
 from gpuward.cli.doctor.examine import CHECKS, examine
-from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.facts import Facts
 from gpuward.model.vendors import Vendor
 from tests.support.commands import settings_of
 
 CONTAINERD = "etc/containerd/conf.d/99-nvidia.toml"
 RUNTIME = '[plugins.runtimes.nvidia.options]\n  BinaryName = "/usr/bin/nvidia-container-runtime"\n'
-# A sampler that is in one of these takes a second to end.
+# The simulated libraries lack these calls: a sampler that waits in one takes a second to end.
 EVENT_WAITS = ("nvmlEventSetCreate", "rsmi_event_notification_get")
 
 
 class Host:
-    """The node's folder is its root."""
+    """A made-up host for `doctor` to examine. The simulated node's folder is its root."""
 
     def __init__(self, node):
-        self.node, self.root = node, node.folder
+        self.node = node
+        self.root = node.folder
         self.settings = [f"host.root={self.root}", "node=test-node"]
         self.process(2, "kthreadd")
         self.write("var/lib/kubelet/device-plugins/kubelet.sock")
@@ -29,7 +30,10 @@ class Host:
 
     def remove(self, *names):
         for path in (self.root / name for name in names):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     def install(self, profile, count):
         driver = self.node.add(profile, count, without=EVENT_WAITS)
@@ -62,23 +66,25 @@ class Host:
         for number, target in enumerate(open_files):
             (self.root / f"proc/{pid}/fd/{number}").symlink_to(target)
 
-    def examine(self, *assignments, patience=120):
+    def examine(self, *assignments, timeout=120):
         given = settings_of(self.node, *self.settings, *assignments)[1::2]
-        findings = examine(Scene(config.load(None, given, {}), patience))
+        findings = examine(Facts(config.load(None, given, {}), timeout))
         assert {finding.check for finding in findings} == set(CHECKS)
         assert "a bug in gpuward" not in str(findings)
         return Findings(findings)
 
 
 class Findings(list):
+    """What `doctor` has found, with assertions about it."""
+
     def of(self, *outcomes):
         return {finding.check for finding in self if finding.outcome in outcomes}
 
     def says(self, check, outcome, *words):
         texts = [
-            f"{one.detail} {one.fix}"
-            for one in self
-            if (one.check, one.outcome) == (check, outcome)
+            f"{finding.detail} {finding.fix}"
+            for finding in self
+            if (finding.check, finding.outcome) == (check, outcome)
         ]
         assert any(all(word in text for word in words) for text in texts), self
 

@@ -1,4 +1,18 @@
-"""The `gpuward` command."""
+"""The `gpuward` command-line tool.
+
+Each command has a module or a folder of its own name, and one line in `tool`. They share:
+
+- `options`: the options and completions that several commands have;
+- `printing`: plain text and JSON output;
+- `layout`: tables and wrapped text for a terminal;
+- `subjects`: what a fault is on;
+- `client`: the ways to ask a running agent.
+
+So that `--help` and shell completion start quickly, a module that defines a command imports only
+click at its top, and the rest when the command runs.
+
+Public face: `main`. No other room imports this one.
+"""
 
 from gpuward.cli.tool import main
 

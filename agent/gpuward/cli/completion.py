@@ -1,4 +1,4 @@
-"""Shell completion: of commands and options by click, and of settings and faults from here."""
+"""`gpuward completion`: prints the script by which a shell completes our commands."""
 
 import click
 
@@ -9,7 +9,9 @@ SHELLS = ("bash", "zsh", "fish")
 @click.argument("shell", type=click.Choice(SHELLS, case_sensitive=False))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print a shell's completion script.
+    """Print the script for tab completion in a shell.
+
+    To install it:
 
     \b
     bash:  eval "$(gpuward completion bash)"   in ~/.bashrc
@@ -21,15 +23,3 @@ def completion(context: click.Context, shell: str) -> None:
     script = get_completion_class(shell)
     assert script is not None
     click.echo(script(context.find_root().command, {}, "gpuward", "_GPUWARD_COMPLETE").source())
-
-
-def complete_setting(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
-    from gpuward.config.schema import KEYS
-
-    return [f"{key}=" for key in KEYS if key.startswith(typed)]
-
-
-def complete_reason(_context: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
-    from gpuward.health.catalogue import reasons
-
-    return [reason for reason in reasons() if reason.startswith(typed.lower())]

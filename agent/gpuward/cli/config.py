@@ -1,22 +1,26 @@
-"""config check and config show."""
+"""`gpuward config check` and `gpuward config show`."""
 
 from pathlib import Path
 
 import click
 
-from gpuward.cli.options import echo, with_json, with_settings
+from gpuward.cli.options import with_json, with_settings
+from gpuward.cli.printing import echo
 
 
 @click.group()
 def config() -> None:
-    """Check the settings, or show them."""
+    """Check or show the settings, without starting the agent."""
 
 
 @config.command()
 @with_json
 @with_settings
 def check(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
-    """Exit with 0 if the settings are valid, and otherwise with 2 and the line to fix."""
+    """Check that the settings are valid.
+
+    Exits with 0 if they are. Otherwise it names the line or variable to fix, and exits with 2.
+    """
     from gpuward.config.loader import load_with_origins
     from gpuward.outputs.registry import check_outputs
 
@@ -30,7 +34,10 @@ def check(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
 @with_json
 @with_settings
 def show(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
-    """Print the settings in effect, and where each came from. Secrets are hidden."""
+    """Print every setting, and where its value came from.
+
+    Passwords and other secrets are hidden.
+    """
     from gpuward.config import shown
     from gpuward.config.loader import load_with_origins
 

@@ -1,10 +1,11 @@
+"""`gpuward explain`: what the catalogue says about a fault."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.completion import complete_reason
-from gpuward.cli.options import with_json, with_settings
+from gpuward.cli.options import complete_reason, with_json, with_settings
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,19 +30,25 @@ def _fields(entry: "FaultSpec") -> dict[str, object]:
     }
 
 
-def _describe(entry: "FaultSpec", overridden: bool) -> str:
-    policy = (
-        "judged by the kernel's line"
-        if entry.by_line
-        else f"{entry.severity}: {EFFECTS[entry.severity]}"
-    )
+def _summary_line(entry: "FaultSpec") -> str:
+    severity = "by line" if entry.by_line else entry.severity
+    return f"{entry.reason:25} {severity:9}{entry.description}"
+
+
+def _describe(entry: "FaultSpec", *, is_overridden: bool) -> str:
+    if entry.by_line:
+        policy = "the text of the kernel's line decides the severity"
+    else:
+        policy = f"{entry.severity}: {EFFECTS[entry.severity]}"
+    if is_overridden:
+        policy += " (changed by health.overrides)"
     rows = {
         "Blame": entry.blame,
-        "Policy": policy + (" (changed by health.overrides)" if overridden else ""),
+        "Policy": policy,
         "Concerns": f"the {entry.scope}",
         "Action": entry.action,
-        "Raised": entry.raise_after and f"after {entry.raise_after:g} s",
-        "Recovered": entry.clear_after and f"after {entry.clear_after:g} s of good readings",
+        "Raised": f"after {entry.raise_after:g} s" if entry.raise_after else "",
+        "Recovered": f"after {entry.clear_after:g} s of good readings" if entry.clear_after else "",
         "Remedy": _fields(entry)["remedy"],
     }
     lines = (
@@ -59,9 +66,10 @@ def _describe(entry: "FaultSpec", overridden: bool) -> str:
 def explain(
     reason: tuple[str, ...], as_json: bool, config_file: Path | None, assignments: tuple[str, ...]
 ) -> None:
-    """A fault's meaning, policy and remedy: xid-79, 79, row-remap-failed.
+    """Explain what a fault means, and how to repair it.
 
-    With no REASON, list every fault.
+    It also says what the agent does about the fault. REASON is a fault's name, such as xid-79 or
+    row-remap-failed, or just an Xid's number. With no REASON, it lists every fault.
     """
     import json
 
@@ -71,15 +79,16 @@ def explain(
     catalogue = config.load(config_file, assignments).health.policy().catalogue
     if not reason:
         entries = [catalogue[name] for name in reasons()]
-        rows = (
-            f"{e.reason:25} {'by line' if e.by_line else e.severity:9}{e.description}"
-            for e in entries
-        )
-        click.echo(json.dumps(list(map(_fields, entries))) if as_json else "\n".join(rows))
+        if as_json:
+            click.echo(json.dumps([_fields(entry) for entry in entries]))
+        else:
+            click.echo("\n".join(map(_summary_line, entries)))
         return
     try:
         entry = catalogue[reason_named(" ".join(reason))]
     except ValueError as error:
         raise InputError(str(error)) from None
-    overridden = entry.reason in catalogue.overrides
-    click.echo(json.dumps(_fields(entry)) if as_json else _describe(entry, overridden))
+    if as_json:
+        click.echo(json.dumps(_fields(entry)))
+    else:
+        click.echo(_describe(entry, is_overridden=entry.reason in catalogue.overrides))

@@ -1,4 +1,8 @@
-"""Lines for a terminal or a pipe. All text goes through `cell`, which disarms escape codes."""
+"""Tables and wrapped text, for a terminal or a pipe.
+
+Names and messages come from pods, processes and logs, and may hold escape codes. So all text goes
+through `cell` or `paragraph`, which print those as harmless escapes.
+"""
 
 import io
 import os
@@ -8,6 +12,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from gpuward.model.workloads import Workload
@@ -20,10 +25,11 @@ STYLES = {
     **dict.fromkeys(("unknown", "skipped"), "magenta"),
 }
 GAP = "  "
+LABEL_WIDTH = 12
 PIPE_WIDTH = 80
 BLANK = Text()
 _COMMAND = re.compile(r"`[^`]*`")
-_GLUE = "\0"  # Printable text has none.
+_UNBREAKABLE_SPACE = "\0"  # It can stand in for a space, since printable text has none.
 
 
 def open_console() -> Console:
@@ -44,42 +50,57 @@ def cell(text: str, style: str = "") -> Text:
 
 
 def state(word: str) -> Text:
+    """A word such as `healthy` or `failed`, in its colour."""
     return cell(word, STYLES.get(word, ""))
 
 
+def label(text: str, style: str) -> Text:
+    """Text that is padded to fill the column in front of a paragraph."""
+    return cell(text.ljust(LABEL_WIDTH), style)
+
+
 def paragraph(lead: Text, text: str, width: int, style: str = "") -> Iterator[Text]:
-    """`text` wraps, and stays to the right of `lead`. A name or a `command` is never split."""
+    """Wrap `text` to the right of `lead`. A long name or a `command` is never split."""
+    # Not rich's wrapping, which folds or crops a long word: a command could then not be copied.
     room = max(width - lead.cell_len, 20)
-    glued = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), printable(text))
-    lines = textwrap.wrap(glued, room, break_long_words=False, break_on_hyphens=False)
+    joined = _COMMAND.sub(lambda match: match[0].replace(" ", _UNBREAKABLE_SPACE), printable(text))
+    lines = textwrap.wrap(joined, room, break_long_words=False, break_on_hyphens=False)
     for number, line in enumerate(lines):
         indent = " " * lead.cell_len if number else lead
-        yield Text.assemble(indent, (line.replace(_GLUE, " "), style))
+        yield Text.assemble(indent, (line.replace(_UNBREAKABLE_SPACE, " "), style))
 
 
-def facts(rows: Iterable[tuple[str, str]], width: int, indent: str = "") -> Iterator[Text]:
+def labelled(rows: Iterable[tuple[str, str]], width: int, indent: str = "") -> Iterator[Text]:
+    """A paragraph for each (label, text). A row with no text is left out."""
     for name, text in rows:
-        yield from paragraph(cell(f"{indent}{name}".ljust(12), "dim"), text, width)
+        yield from paragraph(label(indent + name, "dim"), text, width)
 
 
 def table(
-    titles: Sequence[str], rows: Sequence[Sequence[Text]], right: Sequence[str] = ()
+    titles: Sequence[str], rows: Sequence[Sequence[Text]], right_aligned: Sequence[str] = ()
 ) -> list[Text]:
-    """One line for the titles and one for each row. The columns in `right` are aligned so."""
-    everything = [[cell(title, "dim") for title in titles], *rows]
-    widths = [max(text.cell_len for text in column) for column in zip(*everything, strict=True)]
+    """One line for the titles and one for each row, however long, so that grep finds whole rows."""
+    grid = Table.grid(padding=(0, len(GAP)))
+    heading = [cell(title, "dim") for title in titles]
+    for title, cells in zip(titles, zip(heading, *rows, strict=True), strict=True):
+        grid.add_column(
+            justify="right" if title in right_aligned else "left",
+            # rich would find the same width, but takes half as long again over 1,000 rows.
+            width=max(text.cell_len for text in cells),
+            no_wrap=True,
+        )
+    for row in (heading, *rows):
+        grid.add_row(*row)
     lines = []
-    for row in everything:
-        parts: list[Text | str] = []
-        for title, text, width in zip(titles, row, widths, strict=True):
-            padding = " " * (width - text.cell_len)
-            parts += (padding, text, GAP) if title in right else (text, padding + GAP)
-        lines.append(line := Text.assemble(*parts))
+    for segments in Console(width=sys.maxsize).render_lines(grid, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
+        lines.append(line)
     return lines
 
 
 def age(seconds: float) -> str:
+    """A short duration such as `90s` or `3h`, in the largest unit of which there are two."""
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"
@@ -87,8 +108,8 @@ def age(seconds: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def pod_names(workloads: Iterable[Workload]) -> list[str]:
-    return list(dict.fromkeys(f"{one.namespace}/{one.pod}" for one in workloads))
+    return list(dict.fromkeys(f"{workload.namespace}/{workload.pod}" for workload in workloads))

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the shell's completions for their values."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,87 +6,90 @@ from typing import TypeVar
 
 import click
 
-from gpuward.cli.completion import complete_setting
 from gpuward.util.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
+def complete_setting(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from gpuward.config.schema import KEYS
+
+    return [f"{key}=" for key in KEYS if key.startswith(typed)]
+
+
+def complete_reason(_context: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
+    from gpuward.health.catalogue import reasons
+
+    return [reason for reason in reasons() if reason.startswith(typed.lower())]
+
+
 def with_settings(command: Command) -> Command:
-    """Adds the arguments `config_file` and `assignments`."""
+    """Add the arguments `config_file` and `assignments`."""
     command = click.option(
         "--set",
         "assignments",
         metavar="KEY=VALUE",
         multiple=True,
         shell_complete=complete_setting,
-        help="Change one setting.",
+        help="Change one setting, such as log.level=debug. May be repeated. "
+        "`gpuward config show` lists the keys.",
     )(command)
     return click.option(
         "--config",
         "config_file",
         metavar="FILE",
         type=click.Path(path_type=Path),
-        help="A YAML file of settings.",
+        help="Read the settings from this YAML file.",
     )(command)
 
 
 def with_json(command: Command) -> Command:
-    """Adds the argument `as_json`."""
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+    """Add the argument `as_json`."""
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")(
+        command
+    )
 
 
-def with_patience(command: Command) -> Command:
-    """Adds the argument `timeout`."""
+def with_device(command: Command) -> Command:
+    """Add the argument `device`."""
+    return click.option(
+        "--device",
+        "--gpu",
+        metavar="DEVICE",
+        help="Which device: its index, UUID, serial number or PCI address.",
+    )(command)
+
+
+def with_driver_timeout(command: Command) -> Command:
+    """Add the argument `timeout`."""
     return click.option(
         "--timeout",
         metavar="DURATION",
         default="20s",
         show_default=True,
-        help="How long the drivers get to answer.",
+        help="How long to wait for the drivers to answer.",
     )(command)
 
 
 def with_agent(command: Command) -> Command:
-    """Adds the arguments `url` and `ca_file`."""
+    """Add the arguments `url` and `ca_file`."""
     command = click.option(
         "--ca-file",
         metavar="FILE",
         type=click.Path(path_type=Path),
-        help="Trust this authority for an https URL.",
+        help="For an https URL, trust the certificate authority in this PEM file.",
     )(command)
     return click.option(
         "--url",
         metavar="URL",
         envvar="GPUWARD_URL",
-        help="The agent, as in https://USER:PASSWORD@HOST:9400. Default: $GPUWARD_URL, "
-        "else this machine's.",
+        help="Ask the agent at this address, such as https://USER:PASSWORD@HOST:9400. "
+        "Default: $GPUWARD_URL, or else the agent on this machine.",
     )(command)
 
 
-def echo_json(result: object) -> None:
-    """In ASCII, since some of the characters that JSON lets through can drive a terminal."""
-    import json
-
-    import msgspec
-
-    click.echo(json.dumps(msgspec.to_builtins(result), separators=(",", ":")))
-
-
-def echo_text(text: str, *, err: bool = False) -> None:
-    from gpuward.util.logs import printable
-
-    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
-
-
-def echo(as_json: bool, result: dict[str, object], text: str) -> None:
-    if as_json:
-        echo_json(result)
-    else:
-        echo_text(text)
-
-
 def read_duration(option: str, text: str, shortest: str, longest: str = "1d") -> float:
+    """The seconds in an option's value, such as `5m`. Raises InputError."""
     from gpuward.config import values
 
     try:

@@ -1,3 +1,5 @@
+"""`gpuward run`: starts the agent."""
+
 from pathlib import Path
 
 import click
@@ -8,8 +10,12 @@ from gpuward.cli.options import with_settings
 @click.command()
 @with_settings
 def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
-    """Run the agent on this machine's accelerators."""
+    """Run the agent on this machine.
 
+    The agent reads the accelerators and the kernel's log, serves metrics and a status page on port
+    9400 (the setting http.listen), and in Kubernetes taints the node when a device fails. It runs
+    until it is stopped.
+    """
     from gpuward import config
     from gpuward.util import logs
 

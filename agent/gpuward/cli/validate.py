@@ -1,3 +1,5 @@
+"""`gpuward validate`: whether the node is fit for work, as an exit status."""
+
 import sys
 import time
 from collections.abc import Callable
@@ -6,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.options import echo, read_duration, with_agent, with_json, with_settings
+from gpuward.cli.options import read_duration, with_agent, with_json, with_settings
+from gpuward.cli.printing import echo
 from gpuward.util.errors import UserError
 
 if TYPE_CHECKING:
@@ -17,8 +20,13 @@ POLL_SECONDS = 0.5
 
 
 @click.command()
-@click.option("--wait", metavar="DURATION", default="0s", help="Keep trying for this long.")
-@click.option("--again", is_flag=True, help="Make the agent validate a node that has passed.")
+@click.option(
+    "--wait",
+    metavar="DURATION",
+    default="0s",
+    help="Wait this long for the node to pass, such as 10m.",
+)
+@click.option("--again", is_flag=True, help="Validate the node again, even if it has passed.")
 @with_agent
 @with_json
 @with_settings
@@ -31,39 +39,44 @@ def validate(
     config_file: Path | None,
     assignments: tuple[str, ...],
 ) -> None:
-    """Exit with 0 if the node passes validation, and with 1 if it does not.
+    """Check that this node is fit for work.
 
-    It asks the running agent. With none, it checks the devices and runs the commands itself.
+    Exits with 0 if the node passes validation, and with 1 if it does not. It asks the running
+    agent. If there is none, it checks the devices and runs validation.commands itself.
     """
     from gpuward import config
     from gpuward.daemon.admin import protocol
+    from gpuward.model.validation import Stage
 
     deadline = time.monotonic() + read_duration("--wait", wait, "0s")
     settings = config.load(config_file, assignments)
     if url and again:
         raise click.UsageError("--again needs the admin socket: HTTP is read-only")
     if url:
-        result = _poll(_asking(url, ca_file), deadline)
+        result = _poll(_asker_over_http(url, ca_file), deadline)
     elif protocol.is_listening(settings.state_dir):
         protocol.send(settings.state_dir, protocol.Validate(retry=True, again=again))
         result = _poll(
             lambda: protocol.send(settings.state_dir, protocol.Validate()).validation, deadline
         )
     else:
-        result = _on_its_own(settings, deadline)
+        result = _validate_without_agent(settings, deadline)
     why = f": {result.check}: {result.detail}" if result.check else "."
     advice = f"\n{result.way_out}" if result.way_out else ""
-    state = "is pending" if result.state == "pending" else result.state
+    state = "is pending" if result.state is Stage.PENDING else result.state
     echo(as_json, result.as_dict(), f"Validation {state}{why}{advice}")
-    sys.exit(result.state != "passed")
+    sys.exit(0 if result.state is Stage.PASSED else 1)
 
 
 def _poll(ask: Callable[[], "ValidationStatus"], deadline: float) -> "ValidationStatus":
-    """An agent that is restarting is waited for too."""
+    """Ask until the node passes or the time is up. An agent that is restarting is asked again."""
+    from gpuward.model.validation import Stage
+
     while True:
         is_last = time.monotonic() >= deadline
         try:
-            if (result := ask()).state == "passed" or is_last:
+            result = ask()
+            if result.state is Stage.PASSED or is_last:
                 return result
         except UserError:
             if is_last:
@@ -71,7 +84,7 @@ def _poll(ask: Callable[[], "ValidationStatus"], deadline: float) -> "Validation
         time.sleep(POLL_SECONDS)
 
 
-def _asking(url: str, ca_file: Path | None) -> Callable[[], "ValidationStatus"]:
+def _asker_over_http(url: str, ca_file: Path | None) -> Callable[[], "ValidationStatus"]:
     from gpuward.cli.client.agent import AgentClient
     from gpuward.cli.client.channels import HttpChannel
 
@@ -79,8 +92,8 @@ def _asking(url: str, ca_file: Path | None) -> Callable[[], "ValidationStatus"]:
     return lambda: agent.status().validation
 
 
-def _on_its_own(settings: "Settings", deadline: float) -> "ValidationStatus":
-    """With throwaway state and no cluster, so it knows nothing of earlier faults."""
+def _validate_without_agent(settings: "Settings", deadline: float) -> "ValidationStatus":
+    """Run a temporary agent. With no state file and no cluster, it knows of no earlier fault."""
     import asyncio
     import tempfile
 
@@ -89,30 +102,32 @@ def _on_its_own(settings: "Settings", deadline: float) -> "ValidationStatus":
     from gpuward.config import load
     from gpuward.config.values import Address
     from gpuward.daemon.agent import Agent
+    from gpuward.model.validation import Stage
     from gpuward.util import logs, tasks
 
     logs.configure("error", settings.log.format)
     settle = min(settings.validation.settle, max(deadline - time.monotonic(), 0) / 2)
-    unset = load(environment={})
+    defaults = load(environment={})
     with tempfile.TemporaryDirectory(prefix="gpuward-validate-") as folder:
-        alone = replace(
+        temporary = replace(
             settings,
             state_dir=Path(folder),
             http=replace(settings.http, listen=Address("127.0.0.1", 0), web_config_file=None),
-            otlp=unset.otlp,
-            mqtt=unset.mqtt,
-            compat=unset.compat,
+            otlp=defaults.otlp,
+            mqtt=defaults.mqtt,
+            compat=defaults.compat,
             kubernetes=replace(settings.kubernetes, kubeconfig=None),
             validation=replace(settings.validation, settle=settle),
         )
-        agent = Agent(alone, writes_to_cluster=False)
+        agent = Agent(temporary, writes_to_cluster=False)
 
         async def until_decided() -> None:
-            # Two more cycles let a latched flag be confirmed, and commands get their own time.
             while not agent.state.is_ready:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
-            end = max(deadline, time.monotonic() + 2.5 * alone.sampling.interval)
-            while agent.state.validation.stage != "passed" and (  # noqa: ASYNC110
+            # It takes two more cycles to confirm a latched error flag. A command that is running
+            # has a timeout of its own, so it is waited for beyond the end.
+            end = max(deadline, time.monotonic() + 2.5 * temporary.sampling.interval)
+            while agent.state.validation.stage is not Stage.PASSED and (  # noqa: ASYNC110
                 time.monotonic() < end or agent.state.test_run
             ):
                 await asyncio.sleep(0.05)

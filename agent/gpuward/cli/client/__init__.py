@@ -1,1 +1,1 @@
-"""Asking a running agent, through its admin socket or over HTTP."""
+"""How commands ask the agent: through its admin socket, over HTTP, or from its state file."""

@@ -1,4 +1,4 @@
-"""Finding the agent, and asking it."""
+"""Finds the agent, and decodes its answers."""
 
 import contextlib
 import os
@@ -23,20 +23,20 @@ LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class AgentClient:
-    """Raises UserError where no agent answers."""
+    """A client of one agent's read-only API. Its methods raise UserError if no agent answers."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
     @classmethod
     def find(cls, settings: Settings, url: str | None, ca_file: Path | None) -> "AgentClient":
-        return cls(HttpChannel(url, ca_file) if url else _Local(settings, ca_file))
+        return cls(HttpChannel(url, ca_file) if url else _LocalChannel(settings, ca_file))
 
     def status(self, *, trends: bool = False) -> NodeStatus:
-        return self._ask(NodeStatus, STATUS, trends="1" * trends)
+        return self._ask(NodeStatus, STATUS, trends="1" if trends else "")
 
-    def whole_status(self) -> tuple[NodeStatus, dict[str, Any]]:
-        """Typed, and as it came."""
+    def status_with_json(self) -> tuple[NodeStatus, dict[str, Any]]:
+        """The status, and its JSON to pass on, which keeps any members that a newer agent adds."""
         body = self._channel.get(STATUS, "")
         return self._decode(body, NodeStatus), self._decode(body, dict[str, Any])
 
@@ -59,8 +59,11 @@ class AgentClient:
             ) from None
 
 
-class _Local:
-    """The admin socket, which needs no password, and failing that the port in the settings."""
+class _LocalChannel:
+    """The channel to this machine's agent.
+
+    It prefers the admin socket, which needs no password, and falls back on the HTTP port.
+    """
 
     where = "this machine"
 
@@ -73,18 +76,20 @@ class _Local:
         return channel.get(path, query)
 
     def _choose(self) -> Channel:
-        folder, (host, port) = self._settings.state_dir, self._settings.http.listen
+        folder = self._settings.state_dir
+        host, port = self._settings.http.listen
         may_ask = os.access(folder / protocol.SOCKET_NAME, os.W_OK)
         if port == 0 or (may_ask and protocol.is_listening(folder)):
             return SocketChannel(folder)
         address = Address(LOOPBACK.get(host, host), port)
         if certificate := _certificate_in(self._settings.http.web_config_file):
-            # It is made out to the node's name, and not to loopback.
+            # The certificate is for the node's name, so it would not match a loopback address.
             return HttpChannel(f"https://{address}", self._ca_file or certificate, check_name=False)
         return HttpChannel(f"http://{address}", None)
 
 
 def _certificate_in(web_config: Path | None) -> Path | None:
+    """The server certificate that an `http.web_config_file` names, if it turns TLS on."""
     from gpuward.config import yaml_text
 
     with contextlib.suppress(InputError, LookupError, TypeError):

@@ -1,4 +1,4 @@
-"""The two ways to an agent. Each gives a route's body, or raises UserError."""
+"""The two ways to reach an agent: its admin socket, and HTTP."""
 
 import contextlib
 import http.client
@@ -12,12 +12,12 @@ from gpuward.model.secrets import Url
 from gpuward.outputs.http import paths
 from gpuward.util.errors import InputError, UserError
 
-PATIENCE = 10.0
+TIMEOUT = 10.0
 LARGEST_ANSWER = 64 << 20
 USUAL_PORT = 9400
-# What people paste from a browser or a scrape configuration.
+# A URL that is pasted from a browser or a scrape configuration may end with one of these.
 ROUTES = ("/metrics", paths.STATUS, paths.EVENTS)
-REFUSALS = {
+HINTS_BY_STATUS = {
     400: "it may expect TLS: give an https:// URL",
     401: "it wants a valid login: give --url SCHEME://USER:PASSWORD@HOST:PORT, or set GPUWARD_URL",
     404: "another program, such as dcgm-exporter, may have that port",
@@ -25,29 +25,36 @@ REFUSALS = {
 
 
 class Channel(Protocol):
-    where: str
+    """A connection to an agent. `get` returns a route's body, or raises UserError."""
+
+    where: str  # The address, for messages.
 
     def get(self, path: str, query: str) -> bytes: ...
 
 
 class SocketChannel:
+    """The channel through the admin socket in the agent's state folder."""
+
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
         self.where = str(state_dir / protocol.SOCKET_NAME)
 
     def get(self, path: str, query: str) -> bytes:
-        return bytes(protocol.send(self._state_dir, protocol.Get(path, query), PATIENCE).body)
+        return bytes(protocol.send(self._state_dir, protocol.Get(path, query), TIMEOUT).body)
 
 
 class HttpChannel:
-    """Follows no redirect and uses no proxy, so a password goes only where it was meant to."""
+    """The channel over HTTP.
+
+    It follows no redirect and uses no proxy, so a password goes only where it was meant to.
+    """
 
     def __init__(self, url: str, ca_file: Path | None, *, check_name: bool = True) -> None:
         self._url = _read_url(url)
         self._prefix = urlsplit(self._url.public).path.rstrip("/")
         for route in ROUTES:
             self._prefix = self._prefix.removesuffix(route)
-        self._tls = _trusting(ca_file, check_name) if self._url.scheme == "https" else None
+        self._tls = _tls_context(ca_file, check_name) if self._url.scheme == "https" else None
         self.where = self._url.public
 
     def get(self, path: str, query: str) -> bytes:
@@ -60,7 +67,7 @@ class HttpChannel:
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise UserError(f"no agent answers at {self.where}: {self._explain(error)}") from None
         if response.status != http.client.OK:
-            hint = REFUSALS.get(response.status, "check --url")
+            hint = HINTS_BY_STATUS.get(response.status, "check --url")
             raise UserError(f"{self.where} answers with HTTP {response.status}; {hint}")
         return body
 
@@ -68,9 +75,9 @@ class HttpChannel:
         host, port = self._url.host, self._url.port
         if self._tls:
             return http.client.HTTPSConnection(
-                host, port or http.client.HTTPS_PORT, timeout=PATIENCE, context=self._tls
+                host, port or http.client.HTTPS_PORT, timeout=TIMEOUT, context=self._tls
             )
-        return http.client.HTTPConnection(host, port or http.client.HTTP_PORT, PATIENCE)
+        return http.client.HTTPConnection(host, port or http.client.HTTP_PORT, TIMEOUT)
 
     def _login(self) -> dict[str, str]:
         url = self._url
@@ -82,26 +89,27 @@ class HttpChannel:
         if isinstance(error, ssl.SSLError):
             return f"TLS failed ({error.reason}); it may expect http://, or a client's certificate"
         if isinstance(error, ConnectionResetError) and not self._tls:
-            return f"it hung up; {REFUSALS[400]}"
+            return f"it hung up; {HINTS_BY_STATUS[400]}"
         if isinstance(error, OSError):
             return f"{error.strerror or error}; start one, or give its --url or its --config"
         return "the answer is not HTTP; check --url"
 
 
 def _read_url(text: str) -> Url:
-    """A bare host has the agent's usual port."""
-    with contextlib.suppress(ValueError):  # Its message quotes the URL.
+    """Parse --url. With no scheme and no port, it means the agent's usual port."""
+    with contextlib.suppress(ValueError):  # Its message could quote a password.
         url = Url(text.strip() if "://" in text else f"http://{text.strip()}")
-        is_whole = url.host and url.public.isprintable() and not set("@?# ") & {*url.public}
-        if url.scheme in ("http", "https") and is_whole:
-            url.port = url.port or (None if "://" in text else USUAL_PORT)
+        is_well_formed = url.host and url.public.isprintable() and not set("@?# ") & {*url.public}
+        if url.scheme in ("http", "https") and is_well_formed:
+            if not url.port and "://" not in text:
+                url.port = USUAL_PORT
             return url
     raise InputError(
         "write --url as http[s]://[USER:PASSWORD@]HOST:PORT; percent-encode a password"
     )
 
 
-def _trusting(ca_file: Path | None, check_name: bool) -> ssl.SSLContext:
+def _tls_context(ca_file: Path | None, check_name: bool) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:

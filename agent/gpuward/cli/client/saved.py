@@ -1,4 +1,4 @@
-"""What an agent that is not running left in its state file."""
+"""Reads the state file, for when no agent is running."""
 
 import contextlib
 import shutil
@@ -10,7 +10,7 @@ from gpuward.util.errors import UserError
 
 
 def read_saved(state_dir: Path) -> Saved | None:
-    """From a copy, since opening the file may roll it back or migrate it."""
+    """None if there is no file. It reads a copy: opening it may roll it back or migrate it."""
     source = state_dir / FILE_NAME
     try:
         with tempfile.TemporaryDirectory(prefix="gpuward-") as folder:
@@ -19,4 +19,5 @@ def read_saved(state_dir: Path) -> Saved | None:
                     shutil.copyfile(state_dir / name, Path(folder, name))
             return Database(Path(folder)).load()
     except (OSError, CorruptError) as error:
-        raise UserError(f"cannot read {source}: {getattr(error, 'strerror', 0) or error}") from None
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot read {source}: {cause}") from None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import click
 
-OWN = "DCGM_EXPORTER_"
+VARIABLE_PREFIX = "DCGM_EXPORTER_"
 STOCK_LISTS = [
     f"/etc/dcgm-exporter/{name}.csv" for name in ("default-counters", "dcp-metrics-included")
 ]
@@ -13,12 +13,12 @@ TEXT, NUMBER, BOOLEAN = click.STRING, click.IntRange(min=1), click.BOOL
 
 
 class Flag(NamedTuple):
-    """A variable that starts with `_` follows DCGM_EXPORTER. Numbers are milliseconds."""
+    """One of dcgm-exporter's flags."""
 
-    names: str
-    variable: str
-    kind: "click.ParamType[Any]" = TEXT
-    setting: str = ""
+    names: str  # The long name, then any short one.
+    variable: str  # If it starts with `_`, DCGM_EXPORTER goes in front.
+    kind: "click.ParamType[Any]" = TEXT  # A NUMBER is in milliseconds.
+    setting: str = ""  # The setting of ours that takes its value, if there is one.
     help: str = ""
 
     @property
@@ -32,35 +32,52 @@ class Flag(NamedTuple):
 
 # fmt: off
 HONOURED = (
-    Flag("address a", "_LISTEN", TEXT, "http.listen"),
-    Flag("web-config-file", "_WEB_CONFIG_FILE", TEXT, "http.web_config_file"),
-    Flag("collect-interval c", "_INTERVAL", NUMBER, "sampling.interval"),
-    Flag("collectors f", "_COLLECTORS", TEXT, "compat.dcgm.counters"),
-    Flag("configmap-data m", "_CONFIGMAP_DATA", help="NAMESPACE:NAME, with the list in `metrics`."),
-    Flag("devices d", "_DEVICES_STR", TEXT, "compat.dcgm.devices"),
+    Flag("address a", "_LISTEN", TEXT, "http.listen",
+         "Where to serve the metrics, such as :9400."),
+    Flag("web-config-file", "_WEB_CONFIG_FILE", TEXT, "http.web_config_file",
+         "A Prometheus web configuration file, for TLS and passwords."),
+    Flag("collect-interval c", "_INTERVAL", NUMBER, "sampling.interval",
+         "How often to read the GPUs."),
+    Flag("collectors f", "_COLLECTORS", TEXT, "compat.dcgm.counters",
+         "The CSV file that lists the fields to serve."),
+    Flag("configmap-data m", "_CONFIGMAP_DATA",
+         help="Read the counters from the key `metrics` of this ConfigMap, as NAMESPACE:NAME."),
+    Flag("devices d", "_DEVICES_STR", TEXT, "compat.dcgm.devices",
+         "Which GPUs and MIG instances to serve."),
     Flag("no-hostname n", "_NO_HOSTNAME", BOOLEAN, help="Leave out the host name labels."),
-    Flag("use-old-namespace o", "_USE_OLD_NAMESPACE", BOOLEAN, "compat.dcgm.old_namespace"),
+    Flag("use-old-namespace o", "_USE_OLD_NAMESPACE", BOOLEAN, "compat.dcgm.old_namespace",
+         "Use the label names of dcgm-exporter 1.x."),
     Flag("replace-blanks-in-model-name rbmn", "_REPLACE_BLANKS_IN_MODEL_NAME", BOOLEAN,
-         "compat.dcgm.replace_blanks"),
-    Flag("xid-count-window-size x", "_XID_COUNT_WINDOW_SIZE", NUMBER, "compat.dcgm.xid_window"),
+         "compat.dcgm.replace_blanks",
+         "Write a model's name with hyphens for its spaces."),
+    Flag("xid-count-window-size x", "_XID_COUNT_WINDOW_SIZE", NUMBER, "compat.dcgm.xid_window",
+         "How far back Xid errors are counted."),
     Flag("clock-events-count-window-size", "_CLOCK_EVENTS_COUNT_WINDOW_SIZE", NUMBER,
-         "compat.dcgm.clock_events_window"),
+         "compat.dcgm.clock_events_window",
+         "How far back clock events are counted."),
     Flag("hpc-job-mapping-dir", "DCGM_HPC_JOB_MAPPING_DIR", TEXT,
-         "compat.dcgm.hpc_job_mapping_dir"),
-    Flag("kubernetes k", "_KUBERNETES", BOOLEAN, help="Ask the kubelet who holds each GPU."),
+         "compat.dcgm.hpc_job_mapping_dir",
+         "A folder of files that name each GPU's HPC jobs."),
+    Flag("kubernetes k", "_KUBERNETES", BOOLEAN, help="Name the pods that use each GPU."),
     Flag("pod-resources-kubelet-socket", "DCGM_POD_RESOURCES_KUBELET_SOCKET",
-         help="Where, with --kubernetes."),
+         help="The kubelet's socket, which --kubernetes asks for the pods."),
     Flag("kubernetes-enable-pod-labels", "_KUBERNETES_ENABLE_POD_LABELS", BOOLEAN,
-         "compat.dcgm.pod_labels"),
-    Flag("kubernetes-enable-pod-uid", "_KUBERNETES_ENABLE_POD_UID", BOOLEAN, "compat.dcgm.pod_uid"),
+         "compat.dcgm.pod_labels",
+         "Add each pod's labels to its series."),
+    Flag("kubernetes-enable-pod-uid", "_KUBERNETES_ENABLE_POD_UID", BOOLEAN, "compat.dcgm.pod_uid",
+         "Add each pod's UID to its series."),
     Flag("kubernetes-pod-label-allowlist-regex", "_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX", TEXT,
-         "compat.dcgm.pod_label_allowlist"),
-    Flag("kubernetes-virtual-gpus", "KUBERNETES_VIRTUAL_GPUS", BOOLEAN, "compat.dcgm.virtual_gpus"),
-    Flag("kubernetes-enable-dra", "KUBERNETES_ENABLE_DRA", BOOLEAN, help="Follow claims too."),
-    Flag("debug", "_DEBUG", BOOLEAN, help="Log more."),
-    Flag("log-format", "_LOG_FORMAT", TEXT, "log.format"),
+         "compat.dcgm.pod_label_allowlist",
+         "Add only the pod labels whose names match."),
+    Flag("kubernetes-virtual-gpus", "KUBERNETES_VIRTUAL_GPUS", BOOLEAN, "compat.dcgm.virtual_gpus",
+         "Serve a series for each pod that shares a GPU."),
+    Flag("kubernetes-enable-dra", "KUBERNETES_ENABLE_DRA", BOOLEAN,
+         help="Also name the pods that get their GPUs through DRA."),
+    Flag("debug", "_DEBUG", BOOLEAN, help="Log debug messages too."),
+    Flag("log-format", "_LOG_FORMAT", TEXT, "log.format",
+         "Log as text or as json."),
 )
-# What these ask for happens anyway.
+# These are accepted silently, since gpuward does what they ask for anyway.
 NEEDLESS = (
     Flag("kubernetes-gpu-id-type", "_KUBERNETES_GPU_ID_TYPE"),
     Flag("nvidia-resource-names", "NVIDIA_RESOURCE_NAMES"),
@@ -68,6 +85,7 @@ NEEDLESS = (
     Flag("enable-gpu-bind-unbind-watch", "_ENABLE_GPU_BIND_UNBIND_WATCH", BOOLEAN),
     Flag("gpu-bind-unbind-poll-interval", "_GPU_BIND_UNBIND_POLL_INTERVAL"),
 )
+# These are about DCGM itself. They are accepted with a warning.
 IGNORED = (
     Flag("remote-hostengine-info r", "DCGM_REMOTE_HOSTENGINE_INFO"),
     Flag("switch-devices s", "_OTHER_DEVICES_STR"),
@@ -96,17 +114,20 @@ def _option(flag: Flag) -> click.Option:
         [f"{'-' if len(name) == 1 else '--'}{name}" for name in flag.names.split()]
         + [flag.argument],
         type=flag.kind,
-        envvar=OWN + flag.variable[1:] if flag.variable[0] == "_" else flag.variable,
+        envvar=VARIABLE_PREFIX + flag.variable[1:] if flag.variable[0] == "_" else flag.variable,
         metavar={BOOLEAN: "[=BOOL]", NUMBER: "MS"}.get(flag.kind),
         multiple=is_list,
-        help=flag.help or f"Sets {flag.setting}.",
+        help=f"{flag.help} Sets {flag.setting}." if flag.setting else flag.help,
         show_envvar=True,
         hidden=flag not in HONOURED,
     )
 
 
 class GoCommand(click.Command):
-    """Go takes one hyphen or two before any name, and a boolean's value only after `=`."""
+    """A command that parses flags as Go programs do.
+
+    Any name may follow one hyphen or two, and a boolean takes a value only after `=`.
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -114,10 +135,12 @@ class GoCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = {name: flag for flag in FLAGS for name in flag.names.split()}
-        words, rest = [], iter(args)
+        words = []
+        rest = iter(args)
         for word in rest:
             name, equals, value = word.lstrip("-").partition("=")
-            if not (word.startswith("-") and (flag := flags.get(name))):
+            flag = flags.get(name) if word.startswith("-") else None
+            if flag is None:
                 words.append(word)
             elif equals or flag.kind is BOOLEAN:
                 words.append(f"--{flag.name}={value if equals else 'true'}")
@@ -127,7 +150,7 @@ class GoCommand(click.Command):
 
 
 def given_flags(options: dict[str, Any]) -> dict[Flag, str]:
-    """As settings are written. A boolean that is false counts as not given."""
+    """Each given flag's value, written as a setting is. A false boolean counts as not given."""
     found = {}
     for flag in FLAGS:
         if value := options[flag.argument]:

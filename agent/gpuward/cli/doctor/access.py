@@ -1,15 +1,16 @@
-"""The Node, and what the agent may do in the cluster."""
+"""Checks that the Node takes pods, and that the agent has the permissions that it needs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import Finding, ok, problem, warning
 from gpuward.cluster import dra, names, survey
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-OURS, SWITCH = "kubernetes.namespace", names.FLEET_CONFIG_MAP
+OURS = "kubernetes.namespace"  # It stands for the value of that setting.
+SWITCH = names.FLEET_CONFIG_MAP
 NODE_FIXES = {
     NOT_FOUND: "Set `node` or $NODE_NAME to this Node's name.",
     FORBIDDEN: "Grant the permissions that are listed here.",
@@ -17,12 +18,14 @@ NODE_FIXES = {
 
 
 class Need(NamedTuple):
+    """A permission that the agent needs."""
+
     group: str
     resource: str
-    verbs: str
-    without: str
+    verbs: str  # Separated by spaces.
+    purpose: str  # It completes "the agent cannot ...".
     namespace: str = ""
-    name: str = ""
+    name: str = ""  # Of the one object that it is needed for, if it is only one.
 
 
 NEEDS = (
@@ -39,22 +42,22 @@ NEEDS = (
 )
 
 
-def node(scene: Scene) -> Iterator[Finding]:
-    name = scene.settings.node
+def node(facts: Facts) -> Iterator[Finding]:
+    name = facts.settings.node
     try:
-        found = scene.node()
+        found = facts.node()
     except ApiError as error:
         fix = NODE_FIXES.get(
-            error.status, "Check kubernetes.kubeconfig, and the way to the server."
+            error.status, "Check kubernetes.kubeconfig, and that the API server is reachable."
         )
         yield problem(f"Node {name} cannot be read: {error}.", fix)
         return
-    keys = scene.settings.quarantine.keys.by_role
+    keys = facts.settings.quarantine.keys.by_role
     ours = [taint["key"] for taint in survey.blocking_taints(found, keys)]
     if ours:
         yield warning(
             f"New pods are kept off by {' and '.join(ours)}.",
-            "It lifts when validation passes. `gpuward status` says what that waits for.",
+            "The taint lifts when validation passes. `gpuward status` says what that waits for.",
         )
     if found["spec"].get("unschedulable"):
         yield warning(f"Node {name} is cordoned, and not by gpuward.", f"`kubectl uncordon {name}`")
@@ -62,23 +65,25 @@ def node(scene: Scene) -> Iterator[Finding]:
         yield ok(f"Node {name} is not cordoned or quarantined.")
 
 
-def permissions(scene: Scene) -> Iterator[Finding]:
-    served = dra.discover(scene.api())
-    unserved = {
-        "resourceslices": not served.slices,
-        "resourceclaims": not served.slices,
-        "devicetaintrules": not served.rules,
+def permissions(facts: Facts) -> Iterator[Finding]:
+    served = dra.discover(facts.api())
+    is_served = {
+        "resourceslices": served.slices,
+        "resourceclaims": served.slices,
+        "devicetaintrules": served.rules,
     }
     lacking, losses = [], []
     for need in NEEDS:
-        namespace = (
-            scene.settings.kubernetes.namespace if need.namespace == OURS else need.namespace
-        )
-        verbs = [] if unserved.get(need.resource) else need.verbs.split()
-        if denied := [verb for verb in verbs if not _may(scene, need, verb, namespace)]:
-            where = f" in {namespace}" * bool(namespace)
+        if not is_served.get(need.resource, True):
+            continue
+        namespace = need.namespace
+        if namespace == OURS:
+            namespace = facts.settings.kubernetes.namespace
+        denied = [verb for verb in need.verbs.split() if not _may(facts, need, verb, namespace)]
+        if denied:
+            where = f" in {namespace}" if namespace else ""
             lacking.append(f"{', '.join(denied)} {need.resource}{where}")
-            losses.append(need.without)
+            losses.append(need.purpose)
     if lacking:
         yield problem(
             f"These credentials may not {'; '.join(lacking)}. "
@@ -90,9 +95,9 @@ def permissions(scene: Scene) -> Iterator[Finding]:
         yield ok("These credentials may do all that the agent does.")
 
 
-def _may(scene: Scene, need: Need, verb: str, namespace: str) -> bool:
+def _may(facts: Facts, need: Need, verb: str, namespace: str) -> bool:
     resource, _, subresource = need.resource.partition("/")
     asked = {"group": need.group, "resource": resource, "subresource": subresource, "verb": verb}
-    name = scene.settings.node if resource == "nodes" else need.name
+    name = facts.settings.node if resource == "nodes" else need.name
     review = {"spec": {"resourceAttributes": {**asked, "namespace": namespace, "name": name}}}
-    return bool(scene.api().create(REVIEWS, review)["status"]["allowed"])
+    return bool(facts.api().create(REVIEWS, review)["status"]["allowed"])

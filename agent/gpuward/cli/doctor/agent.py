@@ -1,22 +1,23 @@
-"""What the agent has found, and whether it can hear the kernel."""
+"""Checks that report what the running agent has found, and that the kernel log can be read."""
 
 import os
 from collections.abc import Iterator
 
-from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, problem, warning
+from gpuward.cli.subjects import component_of
 from gpuward.model.faults import Severity
 from gpuward.model.problems import ProblemCode
 from gpuward.model.validation import Stage
 
 
-def kernel_log(scene: Scene) -> Iterator[Finding]:
-    path, status = scene.settings.host.kernel_log, scene.agent()
+def kernel_log(facts: Facts) -> Iterator[Finding]:
+    path, status = facts.settings.host.kernel_log, facts.agent()
     if path is None:
         return
     cause = None
-    if status:  # It may have rights that the caller has not.
-        causes = {one.code: one.cause for one in status.problem_details}
+    if status:  # Its word counts, since it may have permissions that the caller lacks.
+        causes = {found.code: found.cause for found in status.problem_details}
         cause = causes.get(ProblemCode.KERNEL_LOG_UNREADABLE)
     else:
         try:
@@ -33,24 +34,27 @@ def kernel_log(scene: Scene) -> Iterator[Finding]:
         yield ok("The kernel's log can be read.")
 
 
-def faults(scene: Scene) -> Iterator[Finding]:
-    status = scene.agent()
+def faults(facts: Facts) -> Iterator[Finding]:
+    status = facts.agent()
     if status is None:
         raise CannotRunError(
-            "No agent answers. `dmesg | gpuward replay -` judges the kernel's log."
+            "No agent answers. `dmesg | gpuward replay -` looks for faults in the kernel's log."
         )
     for incident in status.every_incident:
         drill = " (a drill)" if incident.drill else ""
-        detail = f"{incident.reason}{drill} on {incident.subject}: {incident.summary}."
+        component = component_of(incident.subject, incident.faults)
+        where = component.id if component else incident.subject
+        detail = f"{incident.reason}{drill} on {where}: {incident.summary}."
         fix = "It ends by itself." if incident.drill else incident.way_out
-        yield (problem if incident.severity is Severity.FAILED else warning)(detail, fix)
+        report = problem if incident.severity is Severity.FAILED else warning
+        yield report(detail, fix)
     if not status.faults:
         yield ok("The agent knows of no fault.")
 
 
-def validation(scene: Scene) -> Iterator[Finding]:
-    """What needs no agent is told by the other checks."""
-    if (status := scene.agent()) is None:
+def validation(facts: Facts) -> Iterator[Finding]:
+    status = facts.agent()
+    if status is None:  # The other checks cover all that can be known without an agent.
         return
     found = status.validation
     if found.state is Stage.PASSED:

@@ -1,4 +1,4 @@
-"""Runs every check at once, and waits for none of them for ever."""
+"""The list of checks. It runs them all at once, and gives up on any that takes too long."""
 
 import contextlib
 import os
@@ -13,26 +13,30 @@ from gpuward.cli.doctor import (
     agent,
     allocatable,
     container_runtime,
+    devices,
+    drivers,
     holders,
-    host,
+    nvidia,
+    nvidia_dra,
     operator,
+    vdcu,
 )
-from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, Outcome, skipped
 from gpuward.cluster.api_types import ApiError
 from gpuward.util.tasks import in_background
 
-Check = Callable[[Scene], Iterator[Finding]]
+Check = Callable[[Facts], Iterator[Finding]]
 
-# Each rests on those before it, so the first problem is the likeliest cause of the rest.
+# Each depends on those before it, so the first problem is the likeliest cause of the rest.
 CHECKS: dict[str, Check] = {
-    "bus": host.bus,
-    "driver": host.driver,
-    "library": host.library,
-    "device-files": host.device_files,
-    "devices": host.devices,
-    "mig": host.mig,
-    "fabric": host.fabric,
+    "bus": drivers.bus,
+    "driver": drivers.driver,
+    "library": drivers.library,
+    "device-files": devices.device_files,
+    "devices": devices.answers,
+    "mig": nvidia.mig,
+    "fabric": nvidia.fabric,
     "kernel-log": agent.kernel_log,
     "faults": agent.faults,
     "holders": holders.holders,
@@ -43,24 +47,24 @@ CHECKS: dict[str, Check] = {
     "tolerations": operator.tolerations,
     "runtime": container_runtime.runtime,
     "operator-files": operator.files,
-    "vdcu-label": allocatable.vdcu_label,
-    "dra-driver": allocatable.dra_driver,
+    "vdcu-label": vdcu.label,
+    "dra-driver": nvidia_dra.driver_version,
     "allocatable": allocatable.allocatable,
     "offered-twice": allocatable.offered_twice,
-    "slices": allocatable.slices,
+    "slices": nvidia_dra.slices,
     "validation": agent.validation,
 }
-# Beyond the drivers' own time: for a stuck agent to be given up on, and a sampler to be ended.
+# Seconds on top of the drivers' timeout: enough to give up on a stuck agent and to end a sampler.
 GRACE = 20.0
 STDERR = 2
 
 
-def examine(scene: Scene) -> list[Finding]:
-    """At least one finding for each check, the most pressing first."""
-    seconds = scene.patience + GRACE
+def examine(facts: Facts) -> list[Finding]:
+    """Run the checks. Returns at least one finding for each, the most urgent first."""
+    seconds = facts.driver_timeout + GRACE
     deadline = time.monotonic() + seconds
     with _without_stderr():
-        running = {name: in_background(_run, check, scene) for name, check in CHECKS.items()}
+        running = {name: in_background(_run, check, facts) for name, check in CHECKS.items()}
         findings = [
             replace(finding, check=name)
             for name, result in running.items()
@@ -69,11 +73,11 @@ def examine(scene: Scene) -> list[Finding]:
     return sorted(findings, key=lambda finding: list(Outcome).index(finding.outcome))
 
 
-def _run(check: Check, scene: Scene) -> list[Finding]:
+def _run(check: Check, facts: Facts) -> list[Finding]:
     found: list[Finding] = []
     try:
-        for finding in check(scene):
-            found += [finding]
+        for finding in check(facts):
+            found.append(finding)  # One at a time, to keep those before an error.
     except CannotRunError as error:
         found.append(skipped(str(error)))
     except ApiError as error:
@@ -94,7 +98,10 @@ def _awaited(result: "Future[list[Finding]]", deadline: float, seconds: float) -
 
 @contextlib.contextmanager
 def _without_stderr() -> Iterator[None]:
-    """A sampler that cannot be killed would keep it open, and so hang ssh or `kubectl exec`."""
+    """Keep samplers from inheriting stderr.
+
+    One that cannot be killed would hold it open, and so hang ssh or `kubectl exec`.
+    """
     saved = os.dup(STDERR)
     try:
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123

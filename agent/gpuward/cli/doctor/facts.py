@@ -1,7 +1,6 @@
 """What the checks look at. Each fact is fetched once, by whichever check first needs it."""
 
 import contextlib
-import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,8 +8,9 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gpuward.cli.client.agent import AgentClient
-from gpuward.cli.doctor import probe
 from gpuward.cli.doctor.findings import CannotRunError
+from gpuward.cli.doctor.probe import probe
+from gpuward.cli.doctor.vendors import guide_for
 from gpuward.cluster import dra, gpu_operator, gpu_stack, names
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json
 from gpuward.config import Settings
@@ -31,159 +31,177 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MODULES = {Vendor.NVIDIA: ("nvidia",), Vendor.HYGON: ("hycu", "hydcu")}
-KINDS = {Vendor.NVIDIA: "GPU", Vendor.HYGON: "DCU"}
-PASSTHROUGH = re.compile(r".*vfio.pci|pci-stub")
-# How long the look at the driver waits to hear whether it is being upgraded.
-LABELS_PATIENCE = 3.0
+# Before the driver is opened, the Node's labels get this long to say that it is being upgraded.
+LABELS_TIMEOUT = 3.0
 NO_CLUSTER = "This is not a pod, and kubernetes.kubeconfig is unset."
 
 
-def _fact(fetch: Callable[["Scene"], T]) -> Callable[["Scene"], T]:
+def _fetched_once(fetch: Callable[["Facts"], T]) -> Callable[["Facts"], T]:
+    """Checks run in threads, and all of them get the one result, or the one exception."""
+
     @wraps(fetch)
-    def once(scene: "Scene") -> T:
-        with scene.lock:
-            if fetch not in scene.facts:
-                scene.facts[fetch] = in_background(fetch, scene)
-        found: T = scene.facts[fetch].result()
-        return found
+    def once(facts: "Facts") -> T:
+        with facts.lock:
+            if fetch not in facts.results:
+                facts.results[fetch] = in_background(fetch, facts)
+        result: T = facts.results[fetch].result()
+        return result
 
     return once
 
 
-class Sight(NamedTuple):
-    """The devices that the libraries list, and what has gone wrong with the libraries."""
+def is_for_virtual_machine(card: PciFunction) -> bool:
+    """A card under a rival driver, such as nouveau, is still one that ought to work here."""
+    return card.is_handed_over and card.driver not in guide_for(card.vendor).rival_drivers
+
+
+class DeviceListing(NamedTuple):
+    """The devices that the vendors' libraries list, and what has gone wrong with the libraries."""
 
     devices: list[DeviceStatus]
     problems: list[Problem]
 
-    def of(self, vendor: Vendor) -> list[DeviceStatus]:
+    def devices_of(self, vendor: Vendor) -> list[DeviceStatus]:
         return [device for device in self.devices if device.vendor is vendor]
 
-    def why_none(self, vendor: Vendor) -> Problem | None:
-        return next((one for one in self.problems if one.vendor is vendor), None)
+    def problem_of(self, vendor: Vendor) -> Problem | None:
+        return next((problem for problem in self.problems if problem.vendor is vendor), None)
 
 
-class Scene:
-    """A fact that cannot be had raises CannotRunError, ApiError or OSError."""
+class Facts:
+    """All that can be learnt from the machine, its agent and its cluster, fetched on demand.
 
-    def __init__(self, settings: Settings, patience: float) -> None:
-        """`patience`: how long the drivers get to answer."""
-        self.settings, self.patience = settings, patience
-        self.locators = locators_of(settings)
+    A method that cannot get its fact raises CannotRunError, ApiError or OSError.
+    """
+
+    def __init__(self, settings: Settings, driver_timeout: float) -> None:
+        self.settings = settings
+        self.driver_timeout = driver_timeout  # In seconds.
+        self.locators = locators_of(settings)  # By vendor, a function that finds its library.
         self.lock = threading.Lock()
-        self.facts: dict[object, Future[Any]] = {}
+        self.results: dict[object, Future[Any]] = {}
 
-    @_fact
+    @_fetched_once
     def bus(self) -> tuple[PciFunction, ...] | None:
+        """The accelerators on the PCI bus, or None if it cannot be read."""
         return PciBus(self.settings.host.sysfs).scan()
 
     def cards(self, vendor: Vendor) -> list[PciFunction]:
-        """On the bus, and not handed to a virtual machine."""
-        found = (card for card in self.bus() or () if card.vendor is vendor)
-        return [card for card in found if not PASSTHROUGH.fullmatch(card.driver)]
+        """The vendor's cards on the bus, apart from those that are kept for virtual machines."""
+        cards = (card for card in self.bus() or () if card.vendor is vendor)
+        return [card for card in cards if not is_for_virtual_machine(card)]
+
+    def has_driver(self, vendor: Vendor) -> bool:
+        """False only if there are cards, and none is bound to the vendor's kernel module."""
+        cards = self.cards(vendor)
+        return not cards or any(card.driver in vendor.spec.modules for card in cards)
 
     def module(self, vendor: Vendor, attribute: str) -> str:
-        """From sysfs, which unlike /proc/driver takes none of the driver's locks."""
-        for name in MODULES[vendor]:
+        """An attribute of the vendor's kernel module, or "" if that is not loaded."""
+        # From sysfs, which unlike /proc/driver takes none of the driver's locks.
+        for name in vendor.spec.modules:
             with contextlib.suppress(OSError):
                 return (self.settings.host.sysfs / "module" / name / attribute).read_text().strip()
         return ""
 
-    @_fact
+    @_fetched_once
     def vendors(self) -> list[Vendor]:
-        """Where the bus shows nothing, as in a sandbox, a library is the only sign."""
+        """Whose devices this node has. If the bus shows none, as in a sandbox, go by libraries."""
         if self.bus():
             return [vendor for vendor in self.locators if self.cards(vendor)]
-        found = []
+        vendors = []
         for vendor, locate in self.locators.items():
             with contextlib.suppress(NotFoundError):
-                if locate() and (self.bus() is None or self.sight().of(vendor)):
-                    found.append(vendor)
-        return found
+                if locate() and (self.bus() is None or self.listing().devices_of(vendor)):
+                    vendors.append(vendor)
+        return vendors
 
-    @_fact
+    @_fetched_once
     def agent(self) -> NodeStatus | None:
-        """This machine's, and not a demo or a port that is forwarded from another."""
+        """The status of this machine's agent, and not of a demo or through a forwarded port."""
         try:
             status = AgentClient.find(self.settings, None, None).status()
         except UserError:
             return None
         return status if is_this_boot(status.boot_id, self.settings.host.procfs) else None
 
-    @_fact
-    def sight(self) -> Sight:
+    @_fetched_once
+    def listing(self) -> DeviceListing:
+        """From the agent if one is ready, and otherwise by opening the libraries."""
         status = self.agent()
         if status and status.paused:
             raise CannotRunError("The agent is paused, so the driver is left alone.")
         if status and status.ready:
-            return Sight(status.devices, status.problem_details)
+            return DeviceListing(status.devices, status.problem_details)
         labels = {}
         with contextlib.suppress(CannotRunError, ApiError, TimeoutError):
-            labels = in_background(self.labels).result(LABELS_PATIENCE)
+            labels = in_background(self.labels).result(LABELS_TIMEOUT)
         if reason := gpu_operator.maintenance(labels):
             raise CannotRunError(f"The driver is left alone, since {reason}.")
-        return Sight(*tasks.run(probe.probe(self.settings, self.patience)))
+        return DeviceListing(*tasks.run(probe(self.settings, self.driver_timeout)))
 
-    def seen(self, vendor: Vendor) -> list[DeviceStatus]:
-        """Empty where the library cannot be asked."""
+    def listed_devices(self, vendor: Vendor) -> list[DeviceStatus]:
+        """Empty if the library may not be opened now."""
         try:
-            return self.sight().of(vendor)
+            return self.listing().devices_of(vendor)
         except CannotRunError:
             return []
 
-    def answering(self, vendor: Vendor) -> list[DeviceStatus]:
-        devices = [device for device in self.sight().of(vendor) if device.up]
+    def answering_devices(self, vendor: Vendor) -> list[DeviceStatus]:
+        """Raises CannotRunError if there is none."""
+        devices = [device for device in self.listing().devices_of(vendor) if device.up]
         if not devices:
-            raise CannotRunError(f"No {KINDS[vendor]} answers.")
+            raise CannotRunError(f"No {vendor.spec.noun} answers.")
         return devices
 
-    @_fact
+    def device_count(self, vendor: Vendor) -> int:
+        """By the library or by the bus, whichever shows more."""
+        return max(len(self.listed_devices(vendor)), len(self.cards(vendor)))
+
+    @_fetched_once
     def api(self) -> "Api":
-        kubeconfig = self.settings.kubernetes.kubeconfig
         if not self.settings.kubernetes.is_in_cluster:
             raise CannotRunError(NO_CLUSTER)
         from gpuward.cluster.api import Api
 
         try:
-            return Api(kubeconfig)
+            return Api(self.settings.kubernetes.kubeconfig)
         except UserError as error:
             raise ApiError(0, str(error)) from None
 
-    @_fact
+    @_fetched_once
     def node(self) -> Json:
         return self.api().get(names.node_path(self.settings.node))
 
     def labels(self) -> dict[str, str]:
         return names.labels_of(self.node())
 
-    @_fact
-    def dra_paths(self) -> dra.Paths:
-        self.node()
-        return dra.discover(self.api())
-
-    @_fact
+    @_fetched_once
     def offers(self) -> list[dra.Offer]:
-        path = self.dra_paths().slices
+        """The devices in this node's ResourceSlices."""
+        self.node()  # If the Node cannot be read, that is the error to report.
+        path = dra.discover(self.api()).slices
         return dra.offers_in(self._on_node(path)) if path else []
 
-    @_fact
+    @_fetched_once
     def pods(self) -> list[Json]:
         return self._on_node("/api/v1/pods")
 
-    @_fact
+    @_fetched_once
     def daemon_sets(self) -> list[Json]:
-        self.node()
+        self.node()  # As in `offers`.
         return list(self.api().list(gpu_stack.PATH))
 
     def stack(self) -> list[gpu_stack.DaemonSet]:
+        """The DaemonSets of GPU software, such as a device plugin, that are meant for this node."""
         return gpu_stack.for_node(self.daemon_sets(), self.node())
 
-    @_fact
+    @_fetched_once
     def has_operator(self) -> bool:
-        """Until some node has NFD's label, its API is all that there is of the GPU Operator."""
+        """Whether NVIDIA's GPU Operator is installed."""
         if any(name.startswith(gpu_operator.DEPLOY) for name in self.labels()):
             return True
+        # It sets its labels only after Node Feature Discovery's. Until then only its API shows it.
         try:
             served = self.api().get("/apis/nvidia.com/v1")["resources"]
         except ApiError as error:

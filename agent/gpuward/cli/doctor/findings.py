@@ -1,4 +1,4 @@
-"""What a check says."""
+"""The results of doctor's checks."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -9,7 +9,7 @@ MOST_NAMED = 8
 
 
 class Outcome(StrEnum):
-    """From the most to the least pressing."""
+    """How a check came out, from the most to the least urgent."""
 
     PROBLEM = "problem"
     WARNING = "warning"
@@ -19,14 +19,16 @@ class Outcome(StrEnum):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    check: str = ""
+    """One thing that a check has found. It is public, as `doctor --json`."""
+
+    check: str = ""  # The check's name, which `examine` fills in.
     outcome: Outcome
     detail: str = ""
     fix: str = ""
 
 
 class CannotRunError(Exception):
-    """Its message says what the check lacks."""
+    """The error of a check that lacks something it needs. Its message says what."""
 
 
 def problem(detail: str, fix: str) -> Finding:
@@ -46,6 +48,7 @@ def ok(detail: str) -> Finding:
 
 
 def listed(things: Iterable[object]) -> str:
+    """The distinct things, separated by commas, and cut short if there are many."""
     texts = list(dict.fromkeys(map(str, things)))
-    rest = len(texts) - MOST_NAMED
-    return ", ".join(texts[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    named = ", ".join(texts[:MOST_NAMED])
+    return f"{named} and {len(texts) - MOST_NAMED} more" if len(texts) > MOST_NAMED else named

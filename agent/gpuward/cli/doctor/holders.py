@@ -1,4 +1,4 @@
-"""The processes that have a device open, any of which blocks its reset."""
+"""Finds the processes that have a device open, since any of them blocks its reset."""
 
 import contextlib
 import os
@@ -7,106 +7,123 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuward.cli.doctor.facts import KINDS, Scene
+from gpuward.cli.doctor.devices import drm_files
+from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, problem, skipped
-from gpuward.cli.doctor.host import drm_files
+from gpuward.cli.doctor.vendors import guide_for
 from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.workloads.pods import owners_of, slim_pod
 from gpuward.model.devices import slot_of
 from gpuward.model.faults import Action
 from gpuward.model.vendors import Vendor
 
-DEVICE_FILE = re.compile(r".*/dev/(nvidia\d+|m?kfd|dri/\w+)(?: \(deleted\))?")
-SAMPLER_MEMORY = "/memfd:gpuward"
-EVERY_DCU = "every DCU"
+DEVICE_FILE = re.compile(r".*/dev/((?:dri/)?\w+)(?: \(deleted\))?")
+SAMPLER_MEMORY = "/memfd:gpuward"  # An open file by which an agent's sampler can be told.
 MOST_SHOWN = 32
 
 
 class Held(NamedTuple):
-    name: str
-    subjects: tuple[str, ...]
+    """What a process holds through one device file."""
+
+    name: str  # Such as "GPU 1" or "every DCU".
+    subjects: tuple[str, ...]  # What those devices' faults are filed under.
 
 
 class Holder(NamedTuple):
+    """A process that has device files open."""
+
     pid: int
     command: str
     held: list[Held]
     is_sampler: bool
 
+    def holds_any(self, subjects: set[str]) -> bool:
+        return any(subjects.intersection(held.subjects) for held in self.held)
 
-def holders(scene: Scene) -> Iterator[Finding]:
-    if not scene.vendors():
+
+def holders(facts: Facts) -> Iterator[Finding]:
+    if not facts.vendors():
         return
-    procfs = scene.settings.host.procfs
-    found, hidden = _scan(procfs, _meanings(scene))  # Our own sampler has ended by now.
-    status = scene.agent()
-    faults = status.faults if status else []
-    waiting = {
-        fault.subject for fault in faults if fault.action is Action.RESET and not fault.drill
-    }
-    others = [one for one in found if not one.is_sampler]
-    blocking = [one for one in others if any(waiting & {*held.subjects} for held in one.held)]
-    agent = " The agent lets go on `gpuward pause`." * (len(found) > len(others))
+    procfs = facts.settings.host.procfs
+    found, unreadable = _scan(procfs, _held_by_file(facts))  # Doctor's own sampler has ended now.
+    others = [holder for holder in found if not holder.is_sampler]
+    agent_holds = len(found) > len(others)
+    about_agent = " The agent closes its devices on `gpuward pause`." if agent_holds else ""
+
+    needing_reset = _subjects_needing_reset(facts)
+    blocking = [holder for holder in others if holder.holds_any(needing_reset)]
     if blocking:
         yield problem(
-            f"A reset is due, and is blocked by: {_described(scene, blocking)}.",
-            f"Drain the node, and stop what is left of them.{agent}",
+            f"A reset is due, and is blocked by: {_describe(facts, blocking)}.",
+            f"Drain the node, and stop any of them that remain.{about_agent}",
         )
-    if rest := [one for one in others if one not in blocking]:
-        yield ok(f"A reset would have to wait for: {_described(scene, rest)}.{agent}")
-    if hidden:
+    if rest := [holder for holder in others if holder not in blocking]:
+        yield ok(f"A reset would have to wait for: {_describe(facts, rest)}.{about_agent}")
+
+    if unreadable:
         fix = ": run as root" if os.geteuid() else ", even by root"
-        whose = "one process" if hidden == 1 else f"{hidden} processes"
+        whose = "one process" if unreadable == 1 else f"{unreadable} processes"
         yield skipped(f"The open files of {whose} cannot be read{fix}.")
-    elif _command_of(procfs / "2") != "kthreadd":
+    elif _command_of(procfs / "2") != "kthreadd":  # On a host, that is always process 2.
         yield skipped(
             f"{procfs} shows only a container's processes: set host.procfs to the host's."
         )
     elif not others:
-        yield ok(f"No {'other ' * bool(agent)}process holds a device.{agent}")
+        nobody = "No other process" if agent_holds else "No process"
+        yield ok(f"{nobody} holds a device.{about_agent}")
 
 
-def _meanings(scene: Scene) -> dict[str, Held]:
-    """What each file under /dev stands for. A paused agent still knows its devices."""
-    status = scene.agent()
-    known = [one for vendor in scene.vendors() for one in scene.seen(vendor)]
-    known = known or (status.devices if status else [])
-    names = {one.subject: one.name for one in known}
-    meanings = {
-        f"nvidia{one.minor}": Held(one.name, (one.subject,))
-        for one in known
-        if one.vendor is Vendor.NVIDIA
-    }
-    for vendor in scene.vendors():
-        for card in scene.cards(vendor):
+def _subjects_needing_reset(facts: Facts) -> set[str]:
+    status = facts.agent()
+    faults = status.faults if status else ()
+    return {fault.subject for fault in faults if fault.action is Action.RESET and not fault.drill}
+
+
+def _held_by_file(facts: Facts) -> dict[str, Held]:
+    """What each device file stands for, by its path under /dev."""
+    status = facts.agent()
+    devices = [device for vendor in facts.vendors() for device in facts.listed_devices(vendor)]
+    if status and not devices:
+        devices = status.devices  # A paused agent still knows its devices.
+    held = {}
+    for device in devices:
+        if prefix := guide_for(device.vendor).numbered_file:
+            held[f"{prefix}{device.minor}"] = Held(device.name, (device.subject,))
+    names = {device.subject: device.name for device in devices}
+    for vendor in facts.vendors():
+        noun, cards = vendor.spec.noun, facts.cards(vendor)
+        for card in cards:
             slot = slot_of(card.address)
-            held = Held(names.get(slot, f"{KINDS[vendor]} {card.address}"), (slot,))
-            meanings |= dict.fromkeys(drm_files(scene, card), held)
-    if Vendor.HYGON in scene.vendors():
-        slots = tuple(slot_of(card.address) for card in scene.cards(Vendor.HYGON))
-        meanings |= dict.fromkeys(("kfd", "mkfd"), Held(EVERY_DCU, slots))
-    return meanings
+            name = names.get(slot, f"{noun} {card.address}")
+            held |= dict.fromkeys(drm_files(facts, card), Held(name, (slot,)))
+        every_card = Held(f"every {noun}", tuple(slot_of(card.address) for card in cards))
+        held |= dict.fromkeys(guide_for(vendor).shared_files, every_card)
+    return held
 
 
-def _scan(procfs: Path, meanings: dict[str, Held]) -> tuple[list[Holder], int]:
-    """And how many processes could not be read."""
-    found, hidden = [], 0
+def _scan(procfs: Path, held_by_file: dict[str, Held]) -> tuple[list[Holder], int]:
+    """The holders, and the number of processes whose open files we may not read."""
+    found = []
+    unreadable = 0
+    numbered = {guide_for(vendor).numbered_file for vendor in Vendor} - {""}
     for pid in sorted(int(entry.name) for entry in procfs.iterdir() if entry.name.isdigit()):
         try:
             targets = list(_open_files(procfs / str(pid)))
-        except OSError as error:
-            hidden += isinstance(error, PermissionError)
+        except PermissionError:
+            unreadable += 1
             continue
-        files = sorted({match[1] for match in map(DEVICE_FILE.fullmatch, targets) if match})
-        held = [
-            meanings.get(name) or Held(f"/dev/{name}", ())
-            for name in files
-            if name in meanings or name.startswith("nvidia")
-        ]
+        except OSError:  # It has ended.
+            continue
+        held = []
+        for name in sorted({match[1] for match in map(DEVICE_FILE.fullmatch, targets) if match}):
+            if name in held_by_file:
+                held.append(held_by_file[name])
+            elif any(re.fullmatch(rf"{prefix}\d+", name) for prefix in numbered):
+                held.append(Held(f"/dev/{name}", ()))  # A device that the library does not list.
         if held:
             is_sampler = any(target.startswith(SAMPLER_MEMORY) for target in targets)
             found.append(Holder(pid, _command_of(procfs / str(pid)), held, is_sampler))
-    return found, hidden
+    return found, unreadable
 
 
 def _open_files(process: Path) -> Iterator[str]:
@@ -116,22 +133,24 @@ def _open_files(process: Path) -> Iterator[str]:
 
 
 def _command_of(process: Path) -> str:
-    """Not its command line, which may hold secrets, and blocks while it is stuck in the driver."""
+    """Its name. Its command line may hold secrets, and blocks while it is stuck in the driver."""
     try:
         return (process / "comm").read_text(errors="replace").removesuffix("\n")
     except OSError:
         return "?"
 
 
-def _described(scene: Scene, found: list[Holder]) -> str:
+def _describe(facts: Facts, found: list[Holder]) -> str:
     pods = []
     with contextlib.suppress(CannotRunError, ApiError):
-        pods = [slim_pod(pod) for pod in scene.pods()]
-    owners = owners_of([one.pid for one in found], pods, scene.settings.host.procfs)
+        pods = [slim_pod(pod) for pod in facts.pods()]
+    owners = owners_of([holder.pid for holder in found], pods, facts.settings.host.procfs)
     parts = []
-    for one in found[:MOST_SHOWN]:
-        pod = f", pod {owner.namespace}/{owner.pod}" if (owner := owners.get(one.pid)) else ""
-        devices = ", ".join(dict.fromkeys(held.name for held in one.held))
-        parts.append(f"{one.command} (pid {one.pid}{pod}) on {devices}")
-    rest = len(found) - MOST_SHOWN
-    return "; ".join(parts) + (f"; and {rest} more" if rest > 0 else "")
+    for holder in found[:MOST_SHOWN]:
+        owner = owners.get(holder.pid)
+        pod = f", pod {owner.namespace}/{owner.pod}" if owner else ""
+        devices = ", ".join(dict.fromkeys(held.name for held in holder.held))
+        parts.append(f"{holder.command} (pid {holder.pid}{pod}) on {devices}")
+    if len(found) > MOST_SHOWN:
+        parts.append(f"and {len(found) - MOST_SHOWN} more")
+    return "; ".join(parts)

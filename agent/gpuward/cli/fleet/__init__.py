@@ -1,1 +1,6 @@
-"""`gpuward fleet`: the whole cluster, from a workstation."""
+"""`gpuward fleet`: commands for the whole cluster, which run on a workstation.
+
+- `status` shows what `overview` reads, through `rendering`.
+- `switch` has `observe` and `enforce`. They set the fleet's switch: a ConfigMap that agents follow.
+- `cleanup_command` removes what `cleanup` finds. `ownership` and `releases` tell whose it is.
+"""

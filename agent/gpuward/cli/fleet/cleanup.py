@@ -1,6 +1,7 @@
-"""Finding and removing what one set of agents has written to a cluster. Every function blocks."""
+"""Finds and removes what one set of agents has written to a cluster."""
 
 import contextlib
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,99 +18,139 @@ from gpuward.cluster.api_types import (
     Json,
 )
 from gpuward.model.quarantine import Role
+from gpuward.util.errors import UserError
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 OUR_LABELS = (names.HEALTH_LABEL, names.VALIDATION_LABEL, *names.INVENTORY_LABELS.values())
+# Long enough for every agent to see the switch, and for a write that is under way to arrive.
+QUIET_SECONDS = 2
+MOST_SWEEPS = 5
 
 
 class Scope(NamedTuple):
-    """With no `releases`, every agent of the namespace. `keys` are the configured taint keys."""
+    """Which agents to clean up after, and which taints to remove."""
 
     namespace: str
-    releases: Collection[str]
-    keys: Mapping[Role, str]
+    releases: Collection[str]  # If empty, every agent of the namespace.
+    keys: Mapping[Role, str]  # The taints' keys, as they are in the settings.
     lifts_unvalidated: bool
 
 
 class Trace(NamedTuple):
+    """An object that the agents have created or written to, and the way to undo that."""
+
     kind: str
     name: str
-    detail: str
+    detail: str  # Which parts of it are theirs. Empty if the whole object is.
     remove: Callable[[], None]
 
 
 class Sweep(NamedTuple):
-    """Taints come before the slots that stand for them. `left` has who keeps each other Node."""
+    """The result of one search of the cluster."""
 
+    # In the order to remove them: taints go before the Leases that count them in the budget.
     traces: list[Trace]
-    left: dict[str, str]
+    left: dict[
+        str, str
+    ]  # For each Node that is left as it is, the other agents that it belongs to.
+
+
+def remove_all(api: "Api", scope: Scope) -> Sweep:
+    """Sweep and remove until a sweep finds nothing. Returns each trace as it was first found."""
+    removed: dict[tuple[str, str], Trace] = {}
+    for _ in range(MOST_SWEEPS):
+        time.sleep(QUIET_SECONDS)
+        found = sweep(api, scope)
+        if not found.traces:
+            return Sweep(list(removed.values()), found.left)
+        for trace in found.traces:
+            trace.remove()
+            removed.setdefault((trace.kind, trace.name), trace)
+    raise UserError(
+        f"agents are still writing, so they do not see the switch in namespace {scope.namespace}: "
+        "check kubernetes.namespace, or stop them"
+    )
 
 
 def sweep(api: "Api", scope: Scope) -> Sweep:
+    """Search the cluster once. This changes nothing."""
     ownership = Ownership(api, scope.namespace, scope.releases)
     found = Sweep([], {})
     ours: set[str] = set()
-    kept: set[str] = set()
+    theirs: set[str] = set()
     for node in api.list(names.NODES_PATH):
-        name, keys = node["metadata"]["name"], _keys_to_lift(node, scope, ownership)
-        written, keeper = _on_node(node, keys), ownership.keeper(node)
-        (kept if keeper else ours).add(name)
+        name = node["metadata"]["name"]
+        keys = _keys_to_lift(node, scope, ownership)
+        written = _written_on(node, keys)
+        keeper = ownership.keeper(node)
+        if keeper:
+            theirs.add(name)
+        else:
+            ours.add(name)
         if written and keeper:
             found.left[name] = keeper
-            # The keeper's own clean-up would take a mark that we left for a live agent's.
+            # If our writer annotation stayed, their clean-up would think that we are still running.
             if writer.namespace_of(node) == scope.namespace and not ownership.sharers:
-                found.traces.append(Trace("Node", name, "annotation", partial(_unmark, api, node)))
+                remove = partial(_remove_writer_annotation, api, node)
+                found.traces.append(Trace("Node", name, "annotation", remove))
         elif written:
             remove = partial(_clean_node, api, node, keys)
             found.traces.append(Trace("Node", name, ", ".join(written), remove))
-
-    def add(kind: str, path: str, thing: Json) -> None:
+    for kind, path, thing in _our_objects(api, scope, ownership, ours, theirs):
         remove = partial(api.delete, path, thing)
         found.traces.append(Trace(kind, thing["metadata"]["name"], "", remove))
+    return found
 
+
+def _our_objects(
+    api: "Api", scope: Scope, ownership: Ownership, our_nodes: set[str], their_nodes: set[str]
+) -> Iterator[tuple[str, str, Json]]:
+    """Each object that our agents have created, with its kind and the path of its collection."""
     if rules := dra.discover(api).rules:
-        kept_digests = set(map(names.digest, kept))
+        their_digests = set(map(names.digest, their_nodes))
         for rule in api.list(rules, {"labelSelector": names.NODE_LABEL}):
-            if names.labels_of(rule)[names.NODE_LABEL] not in kept_digests:
-                add("DeviceTaintRule", rules, rule)
-    # Agents of another namespace have slots of their own, and no use for ours.
-    leases, in_use = names.leases_path(scope.namespace), kept if ownership.sharers else set()
+            if names.labels_of(rule)[names.NODE_LABEL] not in their_digests:
+                yield "DeviceTaintRule", rules, rule
+    # Only agents that share our namespace use its Leases. Others have Leases in their own.
+    leases = names.leases_path(scope.namespace)
+    in_use = their_nodes if ownership.sharers else set()
     for lease in api.list(leases, names.SLOTS_QUERY):
         if lease["spec"].get("holderIdentity") not in in_use:
-            add("Lease", leases, lease)
-    # Nothing tells whose a deleted Node was, so beside other agents its Events are left to expire.
-    is_alone = not (kept or ownership.others)
+            yield "Lease", leases, lease
+    # Nothing tells whose a deleted Node was. So if there are other agents, its Events just expire.
+    is_alone = not (their_nodes or ownership.others)
     for event in api.list(names.EVENTS_PATH, {"fieldSelector": f"source={names.COMPONENT}"}):
-        if is_alone or event["involvedObject"].get("name") in ours:
-            add("Event", names.EVENTS_PATH, event)
-    return found
+        if is_alone or event["involvedObject"].get("name") in our_nodes:
+            yield "Event", names.EVENTS_PATH, event
 
 
 def _keys_to_lift(node: Json, scope: Scope, ownership: Ownership) -> list[str]:
     roles = taint_keys.roles_on(node, scope.keys)
-    gates = {key for key, role in roles.items() if role is Role.UNVALIDATED}
     if not scope.lifts_unvalidated:
-        spared = gates
+        spared = {key for key, role in roles.items() if role is Role.UNVALIDATED}
     elif names.HEALTH_LABEL in names.labels_of(node) or not ownership.others:
         spared = set()
     else:
         # No agent has reached this Node yet, and another release's may be the one that will.
         setting = "GPUWARD_QUARANTINE__KEYS__UNVALIDATED"
-        theirs = {releases.variable(one, setting) for _, one in ownership.others}
+        theirs = {releases.variable(daemon_set, setting) for _, daemon_set in ownership.others}
         spared = {Role.UNVALIDATED.default_key, *theirs}
     return [key for key in roles if key not in spared]
 
 
-def _on_node(node: Json, keys: list[str]) -> list[str]:
+def _written_on(node: Json, keys: list[str]) -> list[str]:
+    """The parts of a Node that agents have written, in words."""
     taints = [taint["key"] for taint in names.taints_of(node)]
-    return [
-        *(f"taint {key}" for key in keys if key in taints),
-        *(["labels"] if names.labels_of(node).keys() & OUR_LABELS else []),
-        *(["annotation"] if names.annotations_of(node).keys() & names.OUR_ANNOTATIONS else []),
-        *(["condition"] if names.condition_of(node) else []),
-    ]
+    written = [f"taint {key}" for key in keys if key in taints]
+    if names.labels_of(node).keys() & OUR_LABELS:
+        written.append("labels")
+    if names.annotations_of(node).keys() & names.OUR_ANNOTATIONS:
+        written.append("annotation")
+    if names.condition_of(node):
+        written.append("condition")
+    return written
 
 
 def _clean_node(api: "Api", node: Json, keys: list[str]) -> None:
@@ -127,7 +168,7 @@ def _clean_node(api: "Api", node: Json, keys: list[str]) -> None:
             api.patch(f"{path}/status", removal, STRATEGIC_PATCH)
 
 
-def _unmark(api: "Api", node: Json) -> None:
+def _remove_writer_annotation(api: "Api", node: Json) -> None:
     metadata = {
         "resourceVersion": node["metadata"]["resourceVersion"],
         "annotations": {names.WRITER_ANNOTATION: None},

@@ -1,8 +1,9 @@
-"""Every node's standing and the budget's, from the API server alone. It blocks."""
+"""Reads the state of every node and of the budget, from the API server alone."""
 
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
+from enum import StrEnum
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from gpuward.cluster.budget import Limits, agents_daemon_sets, kind_of
 from gpuward.cluster.taints import is_overridden
 from gpuward.model.faults import Fault, Health, rank, worst
 from gpuward.model.quarantine import Mode, Role
+from gpuward.model.validation import Stage
 from gpuward.model.vendors import Vendor
 from gpuward.util.tasks import in_background
 
@@ -20,50 +22,74 @@ if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 T = TypeVar("T")
-# From the variables of the agents' pods, or from None where those do not tell.
+# Its argument is the variables of the agents' pods, or None if those do not hold the settings.
 ReadLimits = Callable[[dict[str, str] | None], Limits | None]
 
 QUARANTINE_VARIABLES = "GPUWARD_QUARANTINE"
-NO_AGENT, NOT_READY = "no agent", "not ready"
+
+
+class Staleness(StrEnum):
+    """Why what a Node says about its health may be out of date."""
+
+    FRESH = ""
+    NO_AGENT = "no agent"
+    NOT_READY = "not ready"
+
+
+class QuarantineKind(StrEnum):
+    """How work is kept off a node, or why it is not."""
+
+    NONE = ""
+    TAINTED = "tainted"
+    DEVICES = "devices"  # Single devices are tainted, by DeviceTaintRules.
+    OVERRIDE = "override"  # An admin has forbidden the taint.
+    WITHHELD = "withheld"  # The node has failed, and the budget has no room for it.
+    OBSERVED = "observed"  # It would be tainted, if its agent enforced.
+    UNVALIDATED = "unvalidated"
 
 
 class Row(Struct, frozen=True, kw_only=True):
-    """`reason`, `action` and `since` are the gravest fault's. `stale` says why all may be old."""
+    """One node's line. It is public, as a member of `fleet status --json`."""
 
     node: str
     health: Health
-    reason: str
+    reason: str  # The gravest fault's, as is `action`.
+    component: str  # The id of what that fault is on, unless that is an accelerator or the node.
     action: str
-    since: float | None
+    since: float | None  # When that fault was raised, or else when the node's condition changed.
     validation: str
-    quarantine: str
-    stale: str
+    quarantine: QuarantineKind
+    stale: Staleness
     faults: list[Fault]
 
     @property
     def is_well(self) -> bool:
-        return self.health is Health.HEALTHY and self.validation != "failed" and not self.quarantine
+        return (
+            self.health is Health.HEALTHY
+            and self.validation != Stage.FAILED
+            and self.quarantine is QuarantineKind.NONE
+        )
 
 
 class Pool(Struct, frozen=True):
-    """`observed` are the further slots of agents that only observe."""
+    """One pool of nodes, and how much of its budget is in use."""
 
     name: str
     used: int
-    observed: int
+    observed: int  # The further slots that are held by agents in observe mode.
 
 
-class Census(Struct, frozen=True, kw_only=True):
-    """Nodes come worst first. What is not known is None, and `gaps` has what was forbidden."""
+class Overview(Struct, frozen=True, kw_only=True):
+    """The state of the fleet, as `fleet status --json` prints it. What is not known is None."""
 
-    nodes: list[Row]
+    nodes: list[Row]  # Worst first.
     mode: Mode | None
     cap: int | None
     pools: list[Pool] | None
-    gaps: list[str]
+    gaps: list[str]  # The server's message for each thing that the caller may not read.
 
 
-def take(api: "Api", namespace: str, selector: str, read_limits: ReadLimits) -> Census:
+def read_overview(api: "Api", namespace: str, selector: str, read_limits: ReadLimits) -> Overview:
     gaps: list[str] = []
 
     def if_allowed(read: Callable[[], T]) -> T | None:
@@ -87,14 +113,21 @@ def take(api: "Api", namespace: str, selector: str, read_limits: ReadLimits) -> 
     pods = listed(f"/api/v1/namespaces/{namespace}/pods") if agents else None
     nodes = listing.result()
 
-    served = _nodes_served(agents, pods) if agents and pods is not None else None
-    served = set() if mode is Mode.OFF else served  # An agent that is switched off writes nothing.
-    ruled = {names.labels_of(rule)[names.NODE_LABEL] for rule in rules or []}
-    observed = {one["spec"].get("holderIdentity") for one in leases or [] if _is_observed(one)}
-    rows = [_row(node, served, ruled, observed) for node in nodes if _has_accelerators(node)]
+    with_agent: set[str] | None = None  # The nodes whose agent is reporting, if we can tell.
+    if mode is Mode.OFF:
+        with_agent = set()
+    elif agents and pods is not None:
+        with_agent = _nodes_with_ready_agent(agents, pods)
+    with_rules = {names.labels_of(rule)[names.NODE_LABEL] for rule in rules or []}
+    observed = {
+        lease["spec"].get("holderIdentity") for lease in leases or [] if _is_observed(lease)
+    }
+    rows = [
+        _row(node, with_agent, with_rules, observed) for node in filter(_has_accelerators, nodes)
+    ]
     rows.sort(key=lambda row: (row.is_well, -list(Health).index(row.health), row.node))
-    limits = None if agents is None else read_limits(_variables_of(agents))
-    return Census(
+    limits = None if agents is None else read_limits(_quarantine_variables(agents))
+    return Overview(
         nodes=rows,
         mode=mode,
         cap=limits.cap_for(agents or []) if limits else None,
@@ -107,13 +140,13 @@ def _is_observed(lease: Json) -> bool:
     return kind_of(lease) == Mode.OBSERVE
 
 
-def _is_ready(thing: Json) -> bool:
-    conditions = thing.get("status", {}).get("conditions") or []
-    return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
+def _is_ready(node_or_pod: Json) -> bool:
+    conditions = node_or_pod.get("status", {}).get("conditions") or []
+    return any(entry["type"] == "Ready" and entry["status"] == "True" for entry in conditions)
 
 
-def _nodes_served(agents: list[Json], pods: list[Json]) -> set[str]:
-    ours = {one["metadata"]["uid"] for one in agents}
+def _nodes_with_ready_agent(agents: list[Json], pods: list[Json]) -> set[str]:
+    ours = {daemon_set["metadata"]["uid"] for daemon_set in agents}
     return {
         pod["spec"].get("nodeName")
         for pod in pods
@@ -123,7 +156,7 @@ def _nodes_served(agents: list[Json], pods: list[Json]) -> set[str]:
 
 
 def _has_accelerators(node: Json) -> bool:
-    """Also one that no agent has ever reported on."""
+    """True also for an accelerator node that no agent has ever reported on."""
     labels = names.labels_of(node)
     return (
         names.HEALTH_LABEL in labels
@@ -133,75 +166,104 @@ def _has_accelerators(node: Json) -> bool:
     )
 
 
-def _row(node: Json, served: set[str] | None, ruled: set[str], observed: set[str]) -> Row:
-    name, labels = node["metadata"]["name"], names.labels_of(node)
-    said = labels.get(names.HEALTH_LABEL)
-    health = Health(said) if said in list(Health) else Health.UNKNOWN
-    has_agent = said and (served is None or name in served)
-    stale = NOT_READY if not _is_ready(node) else "" if has_agent else NO_AGENT
+def _row(node: Json, with_agent: set[str] | None, with_rules: set[str], observed: set[str]) -> Row:
+    name = node["metadata"]["name"]
+    labels = names.labels_of(node)
+    stale = _staleness(node, with_agent)
+    reported = labels.get(names.HEALTH_LABEL)
+    health = Health(reported) if reported in list(Health) else Health.UNKNOWN
+    if stale:
+        # The label outlives its agent. An old fault still counts, but an old "healthy" does not.
+        health = worst([health, Health.UNKNOWN])
+
     faults = node_view.recorded_faults(node)
-    gravest = max(faults, key=_gravity, default=None)
-    changed = names.condition_of(node).get("lastTransitionTime")
-    since = datetime.fromisoformat(changed).timestamp() if changed and not stale else None
+    reason = action = component = ""
+    since = None
+    if faults:
+        gravest = max(faults, key=_gravity)
+        reason = f"drill-{gravest.reason}" if gravest.drill else gravest.reason
+        action = "" if gravest.drill else gravest.action
+        component = gravest.component.id if gravest.component else ""
+        since = gravest.since
+    elif not stale and (changed := names.condition_of(node).get("lastTransitionTime")):
+        since = datetime.fromisoformat(changed).timestamp()
     return Row(
         node=name,
-        # A label outlives its agent. A fault stands until it is seen to clear; good news does not.
-        health=worst([health, Health.UNKNOWN]) if stale else health,
-        reason=f"{'drill-' * gravest.drill}{gravest.reason}" if gravest else "",
-        action=gravest.action if gravest and not gravest.drill else "",
-        since=gravest.since if gravest else since,
+        health=health,
+        reason=reason,
+        component=component,
+        action=action,
+        since=since,
         validation=labels.get(names.VALIDATION_LABEL, ""),
-        quarantine=_quarantine(node, names.digest(name) in ruled, name in observed),
+        quarantine=_quarantine(node, names.digest(name) in with_rules, name in observed),
         stale=stale,
         faults=faults,
     )
 
 
+def _staleness(node: Json, with_agent: set[str] | None) -> Staleness:
+    if not _is_ready(node):
+        return Staleness.NOT_READY
+    has_reported = names.labels_of(node).get(names.HEALTH_LABEL)
+    is_running = with_agent is None or node["metadata"]["name"] in with_agent
+    return Staleness.FRESH if has_reported and is_running else Staleness.NO_AGENT
+
+
 def _gravity(fault: Fault) -> tuple[bool, int, int, int]:
-    """Of equals, a cause comes before what it does to other cards."""
+    """A real fault ranks above a drill. Of equals, a cause ranks above its symptoms."""
     return not fault.drill, *fault.gravity, -rank(fault.origin)
 
 
-def _quarantine(node: Json, has_rules: bool, is_observed: bool) -> str:
-    standings = {
-        "tainted": taint_keys.find(node, Role.UNHEALTHY),
-        "devices": has_rules,
-        "override": is_overridden(node),
-        "withheld": names.condition_of(node).get("reason") == "QuarantineWithheld",
-        "observed": is_observed,
-        "unvalidated": taint_keys.find(node, Role.UNVALIDATED),
+def _quarantine(node: Json, has_rules: bool, is_observed: bool) -> QuarantineKind:
+    """The first kind that applies."""
+    applies = {
+        QuarantineKind.TAINTED: taint_keys.find(node, Role.UNHEALTHY),
+        QuarantineKind.DEVICES: has_rules,
+        QuarantineKind.OVERRIDE: is_overridden(node),
+        QuarantineKind.WITHHELD: names.condition_of(node).get("reason") == "QuarantineWithheld",
+        QuarantineKind.OBSERVED: is_observed,
+        QuarantineKind.UNVALIDATED: taint_keys.find(node, Role.UNVALIDATED),
     }
-    return next((word for word, holds in standings.items() if holds), "")
+    return next((kind for kind in applies if applies[kind]), QuarantineKind.NONE)
 
 
-def _variables_of(agents: list[Json]) -> dict[str, str] | None:
-    """As the chart passes settings. None if they may come from elsewhere too, or differ."""
+def _quarantine_variables(agents: list[Json]) -> dict[str, str] | None:
+    """The agents' quarantine settings, which the Helm chart passes as environment variables.
+
+    None if the agents may get them from somewhere else too, or if their DaemonSets disagree.
+    """
     found = []
     for daemon_set in agents:
         container = daemon_set["spec"]["template"]["spec"]["containers"][0]
         words = [*container.get("command", []), *container.get("args", [])]
-        ours = [one for one in container.get("env", []) if QUARANTINE_VARIABLES in one["name"]]
+        ours = [
+            entry for entry in container.get("env", []) if QUARANTINE_VARIABLES in entry["name"]
+        ]
         if (
             container.get("envFrom")
             or any("--config" in word or "quarantine" in word for word in words)
-            or any("valueFrom" in one for one in ours)
+            or any("valueFrom" in entry for entry in ours)
         ):
             return None
-        found.append({one["name"]: one.get("value", "") for one in ours})
-    return found[0] if found and found.count(found[0]) == len(found) else None
+        found.append({entry["name"]: entry.get("value", "") for entry in ours})
+    return found[0] if found and all(variables == found[0] for variables in found) else None
 
 
 def _pools(leases: list[Json], nodes: list[Json], limits: Limits | None) -> list[Pool]:
-    """Those with a slot in use. A Lease has only a digest of its pool's name."""
-    known = {}
-    if limits and (label := limits.pool_label):
-        known = {
-            limits.pool_of(node): f"{label}={names.labels_of(node).get(label, '')}"
-            for node in nodes
-        }
-    counts = Counter(
-        (names.labels_of(lease).get(names.POOL_LABEL, ""), _is_observed(lease)) for lease in leases
+    """The pools that have a slot in use."""
+    # A Lease has only a digest of its pool's name, so the name is found again from the Nodes.
+    pool_names = {}
+    if limits and limits.pool_label:
+        for node in nodes:
+            value = names.labels_of(node).get(limits.pool_label, "")
+            pool_names[limits.pool_of(node)] = f"{limits.pool_label}={value}"
+    used: Counter[str] = Counter()
+    observed: Counter[str] = Counter()
+    for lease in leases:
+        counts = observed if _is_observed(lease) else used
+        counts[names.labels_of(lease).get(names.POOL_LABEL, "")] += 1
+    pools = (
+        Pool(pool_names.get(digest, digest), used[digest], observed[digest])
+        for digest in used | observed
     )
-    pools = {pool: known.get(pool, pool) for pool, _ in counts}
-    found = (Pool(name, counts[pool, False], counts[pool, True]) for pool, name in pools.items())
-    return sorted(found, key=lambda pool: pool.name)
+    return sorted(pools, key=lambda pool: pool.name)

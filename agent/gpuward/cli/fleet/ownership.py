@@ -1,7 +1,7 @@
-"""Whose a Node is, where a cluster has more than one set of agents.
+"""Tells which agents a Node belongs to, where a cluster has more than one set of them.
 
 All agents write the same keys, so a clean-up cannot tell their work apart by name. It goes by the
-Node instead: one that other agents look after is left whole, with its taints, rules and Events.
+Node instead: one that belongs to other agents is left whole, with its taints, rules and Events.
 """
 
 from collections import defaultdict
@@ -19,26 +19,28 @@ if TYPE_CHECKING:
 
 
 class Ownership:
-    """One look at the cluster's agents. Making it blocks.
+    """A snapshot of where the cluster's agents run. Creating it reads the cluster.
 
-    Ours are the agents of `namespace`, or if any releases are `named`, only those of them.
-    `gaps` has what the caller was not allowed to see.
+    "Our" agents are those of `namespace`. If any releases are `named`, only theirs are.
     """
 
     def __init__(self, api: "Api", namespace: str, named: Collection[str]) -> None:
-        self._api, self._namespace, self._named = api, namespace, named
-        self.gaps: list[str] = []
+        self._api = api
+        self._namespace = namespace
+        self._named = named
+        self.gaps: list[str] = []  # The kinds of object that the caller may not list everywhere.
         self._daemon_sets = [
-            (releases.release_of(one), one)
-            for one in self._everywhere("/apis/apps/v1", "daemonsets")
-            if budget.runs_agents(one) and not _is_ending(one)
+            (releases.release_of(daemon_set), daemon_set)
+            for daemon_set in self._everywhere("/apis/apps/v1", "daemonsets")
+            if budget.runs_agents(daemon_set) and not _is_being_deleted(daemon_set)
         ]
         self.installed = {release for release, _ in self._daemon_sets}
-        self._pods: dict[str, set[Release]] = defaultdict(set)
+        self._pods: dict[str, set[Release]] = defaultdict(set)  # By Node, whose pods it has.
         for pod in self._everywhere("/api/v1", "pods", releases.PODS_QUERY):
             release = releases.release_of(pod)
-            if release in self.installed or not _is_ending(pod):
+            if release in self.installed or not _is_being_deleted(pod):
                 self._pods[pod["spec"].get("nodeName", "")].add(release)
+        # By Node, the namespaces in whose budget it holds a slot.
         self._slots: dict[str, set[str]] = defaultdict(set)
         for lease in self._everywhere("/apis/coordination.k8s.io/v1", "leases", names.SLOTS_QUERY):
             self._slots[lease["spec"].get("holderIdentity", "")].add(lease["metadata"]["namespace"])
@@ -52,31 +54,44 @@ class Ownership:
     @property
     def others(self) -> list[tuple[Release, Json]]:
         """The other releases' DaemonSets."""
-        return [(release, one) for release, one in self._daemon_sets if not self.is_ours(release)]
+        return [
+            (release, daemon_set)
+            for release, daemon_set in self._daemon_sets
+            if not self.is_ours(release)
+        ]
 
     @property
     def sharers(self) -> list[Release]:
         """The other releases that use our switch and our budget."""
-        return sorted({one for one, _ in self.others if one.namespace == self._namespace})
+        return sorted(
+            {release for release, _ in self.others if release.namespace == self._namespace}
+        )
 
     def keeper(self, node: Json) -> str | None:
-        """Who else looks after this Node, or None if it is ours. The surest sign decides."""
-        name, ours = node["metadata"]["name"], self._namespace
-        pods, slots = sorted(self._pods.get(name, ())), self._slots.get(name, set())
+        """The other agents that this Node belongs to, in words, or None if it is ours.
+
+        The signs are tried from the most to the least reliable.
+        """
+        name = node["metadata"]["name"]
+        ours = self._namespace
+        pods = sorted(self._pods.get(name, ()))
+        slots = self._slots.get(name, set())
         # Even where ours wrote the taint, an agent that stays on the Node takes it over.
         for release in pods:
             if not self.is_ours(release) and release.namespace not in self._switched_off:
                 return str(release)
-        mark = writer.namespace_of(node)
-        if mark and mark != ours:
-            return f"the agents of namespace {mark}"
+        last_writer = writer.namespace_of(node)
+        if last_writer and last_writer != ours:
+            return f"the agents of namespace {last_writer}"
         # A pod may be away for a moment, as in a rollout, so those that should be here count too.
-        expected = [release for release, one in self.others if releases.selects(one, node)]
-        # A mark or a slot names only a namespace, and so cannot tell us from those who share it.
+        expected = [
+            release for release, daemon_set in self.others if releases.selects(daemon_set, node)
+        ]
+        # The writer annotation and a slot name only a namespace, which another release may share.
         for release in expected:
             if release.namespace == ours:
                 return str(release)
-        if mark == ours:
+        if last_writer == ours:
             return None
         if elsewhere := slots - {ours}:
             return f"the agents of namespace {min(elsewhere)}"
@@ -87,7 +102,7 @@ class Ownership:
     def _everywhere(
         self, group: str, kind: str, query: dict[str, str] | None = None
     ) -> Iterator[Json]:
-        """A caller who may not see every namespace may still see ours."""
+        """List a kind in every namespace or, if that is forbidden, at least in ours."""
         for path in (f"{group}/{kind}", f"{group}/namespaces/{self._namespace}/{kind}"):
             try:
                 yield from self._api.list(path, query)
@@ -107,5 +122,5 @@ class Ownership:
             return False
 
 
-def _is_ending(thing: Json) -> bool:
+def _is_being_deleted(thing: Json) -> bool:
     return "deletionTimestamp" in thing["metadata"]

@@ -1,4 +1,4 @@
-"""Which release a DaemonSet or pod of agents belongs to, and which Nodes it is for. No I/O."""
+"""Tells which release a DaemonSet or pod of agents belongs to, and which Nodes it is for."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ DEFAULT_NAMESPACE = "gpuward"
 
 
 class Release(NamedTuple):
-    """`namespace` is its agents' `kubernetes.namespace`, which has their switch and their slots."""
+    """One installation of the agents, usually by Helm."""
 
-    namespace: str
+    namespace: str  # The agents' `kubernetes.namespace`, which has their switch and their budget.
     name: str
 
     def __str__(self) -> str:
@@ -20,22 +20,24 @@ class Release(NamedTuple):
 
 
 def pod_spec(thing: Json) -> Json:
-    """Of a pod or a DaemonSet."""
+    """The pod spec of a pod or a DaemonSet."""
     spec: Json = thing["spec"].get("template", thing)["spec"]
     return spec
 
 
 def variable(thing: Json, name: str) -> str:
-    """As the chart passes a setting. Empty if it is not written there."""
+    """An environment variable of the agent, or "" if the pod spec does not give its value."""
     listed = pod_spec(thing)["containers"][0].get("env", [])
-    given: dict[str, str] = {one["name"]: one.get("value", "") for one in listed}
+    given: dict[str, str] = {entry["name"]: entry.get("value", "") for entry in listed}
     return given.get(name, "").strip()
 
 
 def release_of(thing: Json) -> Release:
     """Agents that Helm did not install go by their DaemonSet's name."""
     metadata = thing["metadata"]
-    owners = [one for one in metadata.get("ownerReferences", []) if one["kind"] == "DaemonSet"]
+    owners = [
+        owner for owner in metadata.get("ownerReferences", []) if owner["kind"] == "DaemonSet"
+    ]
     daemon_set = owners[0]["name"] if owners else metadata["name"]
     name = names.labels_of(thing).get("app.kubernetes.io/instance", daemon_set)
     return Release(_namespace_setting(thing), name)
@@ -49,32 +51,36 @@ def _namespace_setting(thing: Json) -> str:
     words = [*container.get("command", []), *container.get("args", [])]
     is_set_elsewhere = (
         container.get("envFrom")
-        or any(one["name"] == setting for one in container.get("env", []))
+        or any(entry["name"] == setting for entry in container.get("env", []))
         or any("--config" in word or "kubernetes.namespace" in word for word in words)
     )
-    # Then it is most likely the agents' own, which is where the budget looks for their DaemonSet.
+    # A value that we cannot read is most likely the pods' own namespace, since that is where the
+    # budget looks for their DaemonSet.
     return str(thing["metadata"]["namespace"]) if is_set_elsewhere else DEFAULT_NAMESPACE
 
 
 def selects(daemon_set: Json, node: Json) -> bool:
-    """By the Node's labels."""
-    spec, labels = pod_spec(daemon_set), names.labels_of(node)
+    """Whether the DaemonSet is meant for the Node, going by the Node's labels alone."""
+    spec = pod_spec(daemon_set)
+    labels = names.labels_of(node)
     if not spec.get("nodeSelector", {}).items() <= labels.items():
         return False
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
     return not required or any(
-        all(_holds(one, labels) for one in term.get("matchExpressions", []))
+        all(_holds(expression, labels) for expression in term.get("matchExpressions", []))
         for term in required["nodeSelectorTerms"]
     )
 
 
 def _holds(expression: Json, labels: dict[str, str]) -> bool:
-    value, listed = labels.get(expression["key"]), expression.get("values", [])
+    value = labels.get(expression["key"])
+    listed = expression.get("values", [])
     answers = {
         "In": value in listed,
         "NotIn": value not in listed,
         "DoesNotExist": value is None,
     }
-    # The rest all need the label. To take `Gt` and `Lt` for met errs towards leaving a Node alone.
+    # The other operators all need the label. Counting `Gt` and `Lt` as met is the safe mistake:
+    # the clean-up then leaves the Node alone.
     return answers.get(expression["operator"], value is not None)

@@ -1,4 +1,4 @@
-"""`gpuward fleet status`: a line for each node, and last the totals, which then stay in view."""
+"""The text of `gpuward fleet status`. The totals come last, so that they stay on the screen."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli import layout
-from gpuward.cli.fleet.overview import Census, Row
+from gpuward.cli.fleet.overview import Overview, QuarantineKind, Row
 from gpuward.cli.layout import BLANK, cell, state
 from gpuward.model.faults import Health
 from gpuward.model.quarantine import Mode
@@ -23,20 +23,30 @@ NO_CAP = (
 )
 
 
-def lines_of(census: Census, rows: list[Row], now: float, width: int) -> Iterator[Text]:
+def overview_lines(overview: Overview, rows: list[Row], now: float, width: int) -> Iterator[Text]:
     if rows:
-        yield from layout.table(TITLES, [_cells(row, now) for row in rows], ["AGE"])
+        yield from layout.table(TITLES, [_cells(row, now) for row in rows], right_aligned=["AGE"])
         yield BLANK
-    yield from layout.facts(_totals(census), width)
+    yield from layout.labelled(_totals(overview), width)
+
+
+def _reason(row: Row) -> str:
+    parts = []
+    if row.reason:
+        more = f"+{len(row.faults) - 1}" if len(row.faults) > 1 else ""
+        parts.append(row.reason + more)
+    if row.component:
+        parts.append(f"on {row.component}")
+    if row.stale:
+        parts.append(f"({row.stale})")
+    return " ".join(parts) or "-"
 
 
 def _cells(row: Row, now: float) -> list[Text]:
-    more = f"+{len(row.faults) - 1}" if len(row.faults) > 1 else ""
-    reason = " ".join(filter(None, (row.reason + more, row.stale and f"({row.stale})")))
     return [
         cell(row.node),
         state(row.health),
-        cell(reason or "-"),
+        cell(_reason(row)),
         cell("-" if row.since is None else layout.age(now - row.since)),
         cell(row.action or "-"),
         state(row.validation or "-"),
@@ -44,21 +54,23 @@ def _cells(row: Row, now: float) -> list[Text]:
     ]
 
 
-def _totals(census: Census) -> Iterator[tuple[str, str]]:
-    counts = Counter(row.health for row in census.nodes)
-    states = ", ".join(f"{counts[one]} {one}" for one in reversed(Health) if counts[one])
-    yield "Nodes", f"{len(census.nodes)}: {states}" if states else "none with accelerators"
-    yield "Switch", SWITCH[census.mode] if census.mode else "unknown"
-    cap = "" if census.cap is None else f" of {census.cap}"
-    for pool in census.pools or ():
+def _totals(overview: Overview) -> Iterator[tuple[str, str]]:
+    counts = Counter(row.health for row in overview.nodes)
+    states = ", ".join(
+        f"{counts[health]} {health}" for health in reversed(Health) if counts[health]
+    )
+    yield "Nodes", f"{len(overview.nodes)}: {states}" if states else "none with accelerators"
+    yield "Switch", SWITCH[overview.mode] if overview.mode else "unknown"
+    cap = "" if overview.cap is None else f" of {overview.cap}"
+    for pool in overview.pools or ():
         where = "" if pool.name == "all" else f" in pool {pool.name}"
-        observed = f", and {pool.observed} more if enforced" * bool(pool.observed)
+        observed = f", and {pool.observed} more if enforced" if pool.observed else ""
         yield "Budget", f"{pool.used}{cap} used{where}{observed}"
-    if not census.pools:
-        yield "Budget", "unknown" if census.pools is None else f"0{cap} used"
-    if withheld := sum(row.quarantine == "withheld" for row in census.nodes):
+    if not overview.pools:
+        yield "Budget", "unknown" if overview.pools is None else f"0{cap} used"
+    if withheld := sum(row.quarantine is QuarantineKind.WITHHELD for row in overview.nodes):
         yield "Withheld", f"{layout.counted(withheld, 'failed node')} can still be given work"
-    if census.cap is None and not census.gaps:
+    if overview.cap is None and not overview.gaps:
         yield "Note", NO_CAP
-    for gap in census.gaps:
+    for gap in overview.gaps:
         yield "Not read", gap

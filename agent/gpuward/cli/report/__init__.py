@@ -1,1 +1,1 @@
-"""An archive of evidence, for a ticket or an RMA."""
+"""`gpuward report`: an archive of evidence, for a support ticket or to return a card (an RMA)."""

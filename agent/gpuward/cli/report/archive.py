@@ -1,4 +1,4 @@
-"""A report as one .tar.gz."""
+"""Packs a report's files into one .tar.gz, and saves it."""
 
 import contextlib
 import io
@@ -13,14 +13,16 @@ def pack(folder: str, files: dict[str, str], made: float) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, text in files.items():
-            content, entry = text.encode(), tarfile.TarInfo(f"{folder}/{name}")
-            entry.size, entry.mtime = len(content), int(made)
+            content = text.encode()
+            entry = tarfile.TarInfo(f"{folder}/{name}")
+            entry.size = len(content)
+            entry.mtime = int(made)
             archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
 
 
 def save(target: Path, content: bytes) -> None:
-    """For its owner alone, never over another file, and whole or not at all."""
+    """Write a new file that only its owner can read. If that fails, leave no part of it."""
     try:
         fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:

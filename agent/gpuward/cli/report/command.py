@@ -1,3 +1,5 @@
+"""The options of `gpuward report`, and where its archive goes."""
+
 import sys
 import time
 from pathlib import Path
@@ -5,14 +7,13 @@ from pathlib import Path
 import click
 
 from gpuward.cli.options import (
-    echo,
-    echo_text,
     read_duration,
     with_agent,
+    with_driver_timeout,
     with_json,
-    with_patience,
     with_settings,
 )
+from gpuward.cli.printing import echo, echo_text
 
 
 @click.command()
@@ -21,9 +22,9 @@ from gpuward.cli.options import (
     "--output",
     type=click.Path(path_type=Path, allow_dash=True),
     default=".",
-    help="A new file, a folder, or - for stdout. Default: this folder.",
+    help="Where to write it: a new file, a folder, or - for stdout. Default: the current folder.",
 )
-@with_patience
+@with_driver_timeout
 @with_agent
 @with_json
 @with_settings
@@ -36,13 +37,14 @@ def report(
     config_file: Path | None,
     assignments: tuple[str, ...],
 ) -> None:
-    """Write one archive of evidence, for a ticket or an RMA.
+    """Collect evidence for a support ticket in one archive.
 
-    It has the cards' identity, the faults and their history, flight recordings, the drivers'
-    kernel lines, what doctor finds, and the settings without secrets. It needs no agent.
+    The archive has the cards' serial numbers, the faults and their history, the readings of the
+    minute before each fault, the drivers' lines from the kernel's log, what `gpuward doctor` finds,
+    and the settings without their secrets. It needs no running agent.
     """
     from gpuward.cli.client.agent import AgentClient
-    from gpuward.cli.doctor.facts import Scene
+    from gpuward.cli.doctor.facts import Facts
     from gpuward.cli.report import archive
     from gpuward.cli.report.evidence import Evidence
     from gpuward.cluster.names import label_value
@@ -52,14 +54,15 @@ def report(
     if to_stdout and (as_json or sys.stdout.isatty()):
         raise click.UsageError("--output - needs a pipe or a file, with no --json and no `exec -t`")
     settings, origins = load_with_origins(config_file, assignments)
-    scene = Scene(settings, read_duration("--timeout", timeout, "1s", "1h"))
-    evidence = Evidence(scene, origins, AgentClient.find(settings, url, ca_file))
+    facts = Facts(settings, read_duration("--timeout", timeout, "1s", "1h"))
+    evidence = Evidence(facts, origins, AgentClient.find(settings, url, ca_file))
     evidence.gather(needs_agent=bool(url))
     when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(evidence.made))
     name = f"gpuward-{label_value(evidence.node)}-{when}"
     content = archive.pack(name, evidence.files, evidence.made)
-    for gap in evidence.gaps if not as_json else ():
-        echo_text(f"Missing. {gap}", err=True)
+    if not as_json:
+        for gap in evidence.gaps:
+            echo_text(f"Missing. {gap}", err=True)
     if to_stdout:
         sys.stdout.buffer.write(content)
         return

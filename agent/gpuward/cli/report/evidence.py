@@ -1,4 +1,4 @@
-"""Gathers a report's files. A source that fails leaves a gap, which the report names."""
+"""Gathers a report's files. What cannot be gathered is a gap, which the report names."""
 
 import contextlib
 import json
@@ -14,15 +14,15 @@ from gpuward import __version__
 from gpuward.cli import layout
 from gpuward.cli.client.agent import AgentClient
 from gpuward.cli.client.saved import read_saved
-from gpuward.cli.doctor import rendering
 from gpuward.cli.doctor.examine import examine
-from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError
+from gpuward.cli.doctor.rendering import doctor_lines
+from gpuward.cli.events.rendering import event_lines
 from gpuward.cli.report import kernel
 from gpuward.cli.report.machine import describe_machine
 from gpuward.cli.report.secrets import scrubbed, without_arguments
-from gpuward.cli.status import watch as live
-from gpuward.cli.status import rendering as status
+from gpuward.cli.status.rendering import incident_lines, status_lines
 from gpuward.cluster import names
 from gpuward.cluster.api_types import ApiError
 from gpuward.config import shown
@@ -38,26 +38,29 @@ from gpuward.util.logs import printable
 from gpuward.util.tasks import in_background
 
 WIDTH = 100
-# For what `doctor` has fetched already, or has given up on.
-FACT_PATIENCE = 2.0
-# Not its annotations, where other programs keep what they please.
+# Short, since doctor's checks have by then fetched each fact or given up on it.
+FACT_TIMEOUT = 2.0
+# The parts of the Node's status to copy. Its annotations are left out, as they may hold secrets.
 NODE_STATUS = ("capacity", "allocatable", "conditions", "nodeInfo")
 
 
 class Evidence:
-    """`files` are texts by name. `gaps` say what is missing, and why."""
+    """The contents of one report, which `gather` fills in."""
 
-    def __init__(self, scene: Scene, origins: dict[str, str], agent: AgentClient) -> None:
-        self._scene, self._origins, self._agent = scene, origins, agent
+    def __init__(self, facts: Facts, origins: dict[str, str], agent: AgentClient) -> None:
+        self._facts = facts
+        self._origins = origins  # Where each setting was given.
+        self._agent = agent
         self._status: NodeStatus | None = None
         self._devices: list[DeviceStatus] = []
-        self._faults: list[Fault] = []
+        self._faults: list[Fault] = []  # From the state file, if no agent answers.
         self._about_devices = kernel.about_devices(
-            slot_of(one.address) for one in scene.bus() or ()
+            slot_of(card.address) for card in facts.bus() or ()
         )
-        self.node, self.made = scene.settings.node, time.time()
-        self.files: dict[str, str] = {}
-        self.gaps: list[str] = []
+        self.node = facts.settings.node
+        self.made = time.time()
+        self.files: dict[str, str] = {}  # Each file's text, by its name.
+        self.gaps: list[str] = []  # What is missing, and why.
 
     def gather(self, *, needs_agent: bool) -> None:
         try:
@@ -67,10 +70,9 @@ class Evidence:
                 raise
             self.gaps.append(f"The agent's status: {error}")
             with self._or_gap("The history and the recordings"):
-                self._from_state_file(read_saved(self._scene.settings.state_dir))
-        if self._status and not is_this_boot(
-            self._status.boot_id, self._scene.settings.host.procfs
-        ):
+                self._from_state_file(read_saved(self._facts.settings.state_dir))
+        procfs = self._facts.settings.host.procfs
+        if self._status and not is_this_boot(self._status.boot_id, procfs):
             self.gaps.append("The machine, its log and the settings: the agent runs on another.")
         else:
             self._from_machine()
@@ -85,14 +87,18 @@ class Evidence:
             self.gaps.append(f"{what}: {why}")
 
     def _add(self, name: str, thing: object) -> None:
-        """In ASCII, like the commands' JSON."""
+        """Add a JSON file, without secrets, and in ASCII like the commands' JSON."""
         self.files[name] = json.dumps(scrubbed(msgspec.to_builtins(thing)), indent=1) + "\n"
 
     def _from_agent(self) -> None:
-        (_, whole), history = self._agent.whole_status(), self._agent.events()
-        found = msgspec.convert(scrubbed(whole), NodeStatus)
-        self._status, self._devices, self.node = found, found.devices, found.node
-        self._add("status.json", whole)
+        _, raw = self._agent.status_with_json()
+        history = self._agent.events()
+        self._status = msgspec.convert(
+            scrubbed(raw), NodeStatus
+        )  # summary.txt has no secrets either.
+        self._devices = self._status.devices
+        self.node = self._status.node
+        self._add("status.json", raw)
         self._add_events(history.events)
         for event_id in history.recordings:
             with self._or_gap(f"The recording of event {event_id}"):
@@ -101,7 +107,7 @@ class Evidence:
 
     def _from_state_file(self, saved: Saved | None) -> None:
         if saved is None:
-            raise UserError(f"{self._scene.settings.state_dir} has no state file")
+            raise UserError(f"{self._facts.settings.state_dir} has no state file")
         self._faults = list(saved.memory.faults.values())
         self._add("state.json", {"faults": self._faults, "cards": saved.memory.cards})
         self._add_events(list(saved.events.values()))
@@ -112,24 +118,26 @@ class Evidence:
         events = [replace(event, data=scrubbed(event.data)) for event in events]
         self._add("events.json", {"events": events})
         self.files["events.txt"] = _text(
-            line for event in events for line in live.event_lines(event, None)
+            line for event in events for line in event_lines(event, None)
         )
 
     def _add_recording(self, event: CloudEvent, recording: dict[str, Any]) -> None:
         lines = recording.get("kernel_lines")
-        lines = lines and list(filter(self._about_devices.search, lines))
+        if lines:
+            lines = list(filter(self._about_devices.search, lines))
         number = sum(name.startswith("recordings/") for name in self.files) + 1
         name = f"recordings/{number:02}-{names.label_value(str(event.data.get('reason')))}.json"
         self._add(name, {"event": event, **recording, "kernel_lines": lines})
 
     def _from_machine(self) -> None:
-        scene, settings = self._scene, self._scene.settings
-        findings = examine(scene)
-        self.files["doctor.txt"] = _text(rendering.lines_of(self.node, findings, WIDTH))
-        self._add("machine.json", describe_machine(scene))
+        facts = self._facts
+        settings = facts.settings
+        findings = examine(facts)
+        self.files["doctor.txt"] = _text(doctor_lines(self.node, findings, WIDTH))
+        self._add("machine.json", describe_machine(facts))
         if self._status is None:
             with self._or_gap("The devices"):
-                self._devices = in_background(scene.sight).result(FACT_PATIENCE).devices
+                self._devices = in_background(facts.listing).result(FACT_TIMEOUT).devices
                 self._add("devices.json", self._devices)
         with self._or_gap(f"The kernel's log, {settings.host.kernel_log}"):
             if settings.host.kernel_log is None:
@@ -137,7 +145,7 @@ class Evidence:
             lines = kernel.read_lines(settings.host.kernel_log, self._about_devices)
             self.files["kernel.log"] = "".join(f"{printable(line)}\n" for line in lines)
         with contextlib.suppress(CannotRunError, ApiError, TimeoutError):  # doctor.txt says why.
-            node = in_background(scene.node).result(FACT_PATIENCE)
+            node = in_background(facts.node).result(FACT_TIMEOUT)
             parts = {name: node["status"].get(name) for name in NODE_STATUS}
             taints = node["spec"].get("taints")
             self._add("node.json", {"labels": names.labels_of(node), "taints": taints, **parts})
@@ -151,24 +159,26 @@ class Evidence:
         )
         yield layout.BLANK
         if self._status:
-            yield from status.lines_of(self._status, WIDTH)
+            yield from status_lines(self._status, WIDTH)
         elif "state.json" in self.files:
             yield layout.cell(
                 f"When the agent last ran: {layout.counted(len(self._faults), 'fault')}"
             )
         for fault in self._faults:
-            yield from status.incident_lines(Incident.alone(fault), self._devices, self.made, WIDTH)
-        rows = [
-            (one.name, one.pci, one.model, one.serial, one.uuid, one.firmware, one.driver)
-            for one in self._devices
-        ]
-        titles = ("DEVICE", "PCI", "MODEL", "SERIAL", "UUID", "FIRMWARE", "DRIVER")
+            yield from incident_lines(Incident.alone(fault), self._devices, self.made, WIDTH)
         yield layout.BLANK
-        yield from layout.table(
-            titles, [[layout.cell(text or "-") for text in row] for row in rows]
-        )
+        yield from _identity_table(self._devices)
         yield layout.BLANK
-        yield from layout.facts((("Missing", gap) for gap in self.gaps), WIDTH)
+        yield from layout.labelled((("Missing", gap) for gap in self.gaps), WIDTH)
+
+
+def _identity_table(devices: list[DeviceStatus]) -> list[Text]:
+    titles = ("DEVICE", "PCI", "MODEL", "SERIAL", "UUID", "FIRMWARE", "DRIVER")
+    rows = [
+        (card.name, card.pci, card.model, card.serial, card.uuid, card.firmware, card.driver)
+        for card in devices
+    ]
+    return layout.table(titles, [[layout.cell(text or "-") for text in row] for row in rows])
 
 
 def _text(lines: Iterable[Text]) -> str:

@@ -1,4 +1,4 @@
-"""The kernel's lines about accelerators. The rest of its log is nobody else's business."""
+"""Picks the lines about accelerators out of the kernel's log. The rest may be private."""
 
 import os
 import re
@@ -7,43 +7,51 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gpuward.model.vendors import Vendor
 from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE
 from gpuward.sources.kernel_log.prefixes import split_record
 from gpuward.sources.kernel_log.readers import RECORD_BYTES
 
-DRIVERS = ("NVRM", "nvidia", "nvswitch", "nouveau", "hyd?cu", "kfd", "AER", "Hardware Error")
-# A storm pushes out its own first lines, which are those that tell the cause.
-FIRST_LINES, LAST_LINES = 2000, 8000
+KEYWORDS = ("NVRM", "nvswitch", "nouveau", "kfd", "AER", "Hardware Error")
+# Of a flood of errors the first lines are kept too, since they are the ones that tell the cause.
+FIRST_LINES = 2000
+LAST_LINES = 8000
 LONGEST_TAIL = 64 << 20
 MOST_RECORDS = 1_000_000
 
 
 def about_devices(slots: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join([*DRIVERS, *map(re.escape, slots)]))
+    """A pattern for the lines that name a driver, a hardware error, or one of these PCI slots."""
+    modules = [module for vendor in Vendor for module in vendor.spec.modules]
+    return re.compile("|".join(map(re.escape, [*KEYWORDS, *modules, *slots])))
 
 
 def read_lines(path: Path, wanted: re.Pattern[str]) -> list[str]:
-    """Raises OSError. It never waits for more."""
+    """The wanted lines that the log has now, without those that a user wrote. Raises OSError."""
     first: list[str] = []
     last: deque[str] = deque(maxlen=LAST_LINES)
     count = 0
     for line in _lines_of(path):
         record = split_record(line)
-        if wanted.search(line) and (record is None or record[1]):
-            (first if count < FIRST_LINES else last).append(line[:LONGEST_MESSAGE])
+        is_kernels = record is None or record[1]
+        if wanted.search(line) and is_kernels:
+            kept = first if count < FIRST_LINES else last
+            kept.append(line[:LONGEST_MESSAGE])
             count += 1
-    left_out = count - len(first) - len(last)
-    return [*first, *([f"({left_out} lines are left out here)"] * bool(left_out)), *last]
+    if left_out := count - len(first) - len(last):
+        first.append(f"({left_out} lines are left out here)")
+    return [*first, *last]
 
 
 def _lines_of(path: Path) -> Iterator[str]:
     if stat.S_ISFIFO(path.stat().st_mode):
-        raise OSError("it is a pipe, whose lines are the agent's")
+        raise OSError("it is a pipe, and reading it would take lines from the agent")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as log:  # noqa: PTH123
         about = os.fstat(log.fileno())
         if about.st_size > LONGEST_TAIL:
             log.seek(about.st_size - LONGEST_TAIL)
-        for line in records_of(log.fileno()) if stat.S_ISCHR(about.st_mode) else log:
+        lines = records_of(log.fileno()) if stat.S_ISCHR(about.st_mode) else log
+        for line in lines:
             yield line.decode("utf-8-sig", errors="replace").partition("\n")[0].rstrip()
 
 

@@ -1,11 +1,11 @@
-"""Who the machine and its cards are, from attributes that the kernel has at hand."""
+"""Identifies the machine and its cards, from files that can be read without calling the driver."""
 
 import contextlib
 import platform
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpuward.cli.doctor.facts import Scene
+from gpuward.cli.doctor.facts import Facts
 from gpuward.model.vendors import Vendor
 
 DMI = ("sys_vendor", "product_name", "product_serial", "board_name", "bios_version")
@@ -15,20 +15,20 @@ PCI = (
 )
 
 
-def describe_machine(scene: Scene) -> dict[str, object]:
-    host = scene.settings.host
+def describe_machine(facts: Facts) -> dict[str, object]:
+    host = facts.settings.host
     return {
         "kernel": f"{platform.release()} {platform.machine()}",
         "system": _read(host.root / "etc", ["os-release"]).get("os-release"),
         **_read(host.procfs / "sys/kernel/random", ["boot_id"]),
         **_read(host.sysfs / "class/dmi/id", DMI),
-        "kernel_modules": {vendor: scene.module(vendor, "version") or None for vendor in Vendor},
+        "kernel_modules": {vendor: facts.module(vendor, "version") or None for vendor in Vendor},
         "pci": {
             card.address: {
                 "driver": card.driver,
                 **_read(host.sysfs / "bus/pci/devices" / card.address, PCI),
             }
-            for card in scene.bus() or ()
+            for card in facts.bus() or ()
         },
     }
 

@@ -1,1 +1,1 @@
-"""`gpuward status` and `gpuward events`."""
+"""`gpuward status`: one node's devices and faults, as its agent sees them."""

@@ -1,0 +1,1 @@
+"""`gpuward events`: the node's health history."""

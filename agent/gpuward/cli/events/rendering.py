@@ -1,0 +1,25 @@
+"""An event as text."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from gpuward.cli.layout import GAP, cell, paragraph
+from gpuward.model.events import CloudEvent, EventType
+
+STYLES: dict[str, str] = {
+    **dict.fromkeys((EventType.RAISED, EventType.FAILED), "red"),
+    **dict.fromkeys((EventType.APPLIED, EventType.WITHHELD), "yellow"),
+    **dict.fromkeys((EventType.CLEARED, EventType.LIFTED, EventType.PASSED), "green"),
+}
+
+
+def event_lines(event: CloudEvent, width: int | None) -> Iterator[Text]:
+    """With no width, the event stays on one line, for grep."""
+    when = cell(f"{event.time[:19]}Z  ", "dim")
+    heading = Text.assemble(when, cell(event.kind, STYLES.get(event.kind, "")))
+    if width is None:
+        yield Text.assemble(heading, GAP, cell(event.message))
+    else:
+        yield heading
+        yield from paragraph(cell("    "), event.message, width)
