@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import Finding, listed, ok, problem, warning
-from gpuward.health.baselines import FABRIC_COMPLETED
+from gpuward.health.baselines import has_joined_fabric
 from gpuward.model.status import DeviceStatus, Reading
 from gpuward.model.vendors import Vendor
 from gpuward.sources.nvidia.fabric_manager import is_partitioned
@@ -44,7 +44,7 @@ def fabric(facts: Facts) -> Iterator[Finding]:
     partitioned = setting == "partitioned" or (
         setting == "auto" and is_partitioned(host.root, host.validations)
     )
-    if outside := [gpu.full_name for gpu in gpus if _should_have_joined(gpu, partitioned)]:
+    if outside := [gpu.full_name for gpu in gpus if _is_wrongly_outside(gpu, partitioned)]:
         yield warning(
             f"{listed(outside)} has not joined the NVLink fabric, so CUDA may fail with error 802.",
             "Start nvidia-fabricmanager, in the driver's own version, and read its log.",
@@ -55,10 +55,10 @@ def fabric(facts: Facts) -> Iterator[Finding]:
         yield ok("The GPUs have joined the NVLink fabric.")
 
 
-def _should_have_joined(gpu: DeviceStatus, partitioned: bool) -> bool:
+def _is_wrongly_outside(gpu: DeviceStatus, partitioned: bool) -> bool:
     """Whether the GPU is outside the fabric, and has no good reason to be."""
-    if gpu.readings.get(FABRIC_STATUS.key):  # It tried, and got an error.
-        return True
-    if partitioned or gpu.readings.get(MIG_ENABLED.key):
+    error = gpu.readings.get(FABRIC_STATUS.key, 0)
+    if has_joined_fabric(gpu.readings[FABRIC_STATE.key], error):
         return False
-    return gpu.readings[FABRIC_STATE.key] != FABRIC_COMPLETED
+    need_not_join = partitioned or gpu.readings.get(MIG_ENABLED.key)
+    return bool(error) or not need_not_join
