@@ -1,4 +1,4 @@
-"""The compiled parts. Everything else is in pyproject.toml."""
+"""Builds the Cython modules and the simulated libraries. All else is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ def files(*patterns: str) -> list[str]:
 
 
 HEADERS = files("ext/**/*.h", "ext/**/*.pxd", "agent/gpuward/sim/state.h")
-# These come after $CFLAGS, so they would undo a level that was chosen there.
+# These flags come after $CFLAGS, so they are left out if that sets an optimisation level.
 OPTIMIZED = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]
 
 fast_path = [

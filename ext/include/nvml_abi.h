@@ -64,7 +64,7 @@
 #define nvmlGpuFabricInfo_v2 GPUWARD_REVISION(nvmlGpuFabricInfo_v2_t, 2)
 #define nvmlGpuFabricInfo_v3 GPUWARD_REVISION(nvmlGpuFabricInfo_v3_t, 3)
 
-/* Enumerations travel as unsigned integers. */
+/* Enumerations are passed as unsigned integers. */
 typedef unsigned nvmlReturn_t;
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;

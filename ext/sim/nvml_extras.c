@@ -5,7 +5,7 @@
 
 enum { MIG_SLICES = 8 };
 
-/* A MIG instance has a slice of its GPU's. */
+/* A MIG instance has a slice of its GPU's BAR1 memory. */
 nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t device, nvmlBAR1Memory_t *memory) {
     ENTER(device);
     REQUIRE(gpu->bar1_total != ABSENT);
@@ -72,7 +72,7 @@ nvmlReturn_t nvmlDeviceGetMemoryErrorCounter(nvmlDevice_t device, unsigned uncor
     ANSWER(count, location == NVML_MEMORY_LOCATION_SRAM ? total / 3 : total - total / 3);
 }
 
-/* The state has it as in "sm_90". */
+/* The state holds it as one number, as in "sm_90". */
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
     ENTER_BASIC(device);
     REQUIRE(gpu->compute_capability != ABSENT);
@@ -80,7 +80,7 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
     ANSWER(major, gpu->compute_capability / 10);
 }
 
-/* Like the real cards, these have no power object. */
+/* Like the real cards, these have no power object in their InfoROM. */
 nvmlReturn_t nvmlDeviceGetInforomVersion(nvmlDevice_t device, unsigned object, char *version,
                                          unsigned size) {
     ENTER(device);
@@ -110,7 +110,7 @@ nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned size) {
     return NVML_SUCCESS;
 }
 
-/* It suffers the faults of both GPUs. */
+/* A fault of either GPU affects this call. */
 nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t peer, unsigned capability,
                                     unsigned *status) {
     ENTER(device);

@@ -18,7 +18,7 @@ static reading margin(const sim_device *gpu, int64_t limit) {
                      gpu->reports_margin ? gpu->max_temperature - limit : ABSENT};
 }
 
-/* The first link's errors stand for those of all. */
+/* The first link's errors are given as the total of all links. */
 static reading older(const sim_device *gpu, int64_t errors) {
     return large(gpu->link_version == 3 ? errors : ABSENT);
 }
@@ -119,7 +119,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         out->nvmlReturn = found.value == ABSENT ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
         if (gpu->error_code > 0 && gpu->failing_field == out->fieldId)
             out->nvmlReturn = (nvmlReturn_t)gpu->error_code;
-        /* Unused bytes are junk, so that a reader who ignores the type or the status shows. */
+        /* Unused bytes are junk, so tests catch a reader that ignores the type or status. */
         out->value.ullVal = 0x7ffffff07ffffff0;
         if (out->nvmlReturn != NVML_SUCCESS) continue;
         if (found.type == NVML_VALUE_TYPE_UNSIGNED_LONG_LONG)

@@ -166,7 +166,7 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
-/* These two are here for their names alone, by which early R535's longer records are told. */
+/* The agent only looks for these two symbols, to recognise early R535's longer process records. */
 nvmlReturn_t nvmlDeviceGetConfComputeMemSizeInfo(nvmlDevice_t device,
                                                  nvmlConfComputeMemSizeInfo_t *sizes) {
     (void)sizes;

@@ -17,7 +17,7 @@ nvmlReturn_t nvml_enter(nvmlDevice_t device, const char *function, bool basic);
 const sim_node *nvml_node(void); /* NULL while the library is not open. */
 #pragma GCC visibility pop
 
-/* Opens every call on a device, and declares `gpu`. */
+/* The first line of every call on a device. It acts out the fault, and declares `gpu`. */
 #define ENTER_CALL(device, basic)                                                                  \
     nvmlReturn_t entered = nvml_enter(device, __func__, basic);                                    \
     if (entered != NVML_SUCCESS) return entered;                                                   \

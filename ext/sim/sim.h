@@ -21,14 +21,14 @@ typedef struct {
 /* The vendor's state, or NULL where there is none or its driver is not loaded. */
 sim_node *sim_open(const char *vendor);
 
-/* Blocks during a hang and dies of a crash; returns any other fault. */
+/* Acts out a fault: blocks during a hang, and ends the process for a crash. Returns any other. */
 int sim_suffer(const int64_t *fault);
 
-/* Starts a call on a device: counts it, waits out the latency, and suffers its fault. */
+/* Starts a call on a device: counts it, waits out the latency, and acts out its fault. */
 int sim_enter(sim_device *device);
 
 /* The return code that the state sets for this function, or 0. A basic call is one of identity or
- * memory, which a partial error spares. Waits out that function's own latency. */
+ * memory, which `partial_error_code` does not affect. Waits out that function's own latency. */
 unsigned sim_error_code(const sim_device *device, const char *function, bool basic);
 
 int64_t sim_wall_us(void);

@@ -1,6 +1,9 @@
+from collections.abc import Callable, Iterable
+from typing import Unpack
+
 from typing_extensions import disjoint_base
 
-from gpuward._fast.engine import Step
+from gpuward._fast.engine import Step, StepOptions
 
 @disjoint_base
 class LimitRefresh(Step):
@@ -13,3 +16,12 @@ class PowerCheck(Step):
 @disjoint_base
 class ResetRequired(Step):
     asked_in_discovery: bool
+
+@disjoint_base
+class PythonCall(Step):
+    def __init__(
+        self,
+        function: Callable[[], Iterable[float] | None],
+        slots: Iterable[int],
+        **options: Unpack[StepOptions],
+    ) -> None: ...

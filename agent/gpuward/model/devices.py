@@ -1,4 +1,4 @@
-"""Who a device is."""
+"""A device's identity: its names, its parts, and its place on the PCI bus."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from gpuward.model.vendors import Vendor
 
-MAX_DEVICES = 64
+MAX_DEVICES = 64  # Of one vendor.
+# The most NVLinks or HyLinks, MIG GPU instances and vDCUs that are read of one device.
 MAX_LINKS = 36
 MAX_INSTANCES = 8
 MAX_VDCUS = 16
@@ -15,10 +16,20 @@ NO_INDEX = -1
 
 
 class MigDevice(Struct, frozen=True):
+    """One MIG device: a compute instance within a GPU instance."""
+
     gpu_instance: int
     compute_instance: int
     profile: str
     uuid: str
+
+
+class DevicePart(Struct, frozen=True):
+    """One part of a partitioned device that a workload can be given, whatever its vendor."""
+
+    id: int  # As in the vendor's `part_label`. The MIG devices of one GPU instance share theirs.
+    profile: str  # Its kind or size, as "1g.10gb" or "vDCU".
+    uuid: str = ""
 
 
 class Versions(Struct, frozen=True):
@@ -34,17 +45,17 @@ class Versions(Struct, frozen=True):
 
 
 class Device(Struct, frozen=True):
-    """Text that the driver would not give is empty."""
+    """One accelerator, as its driver describes it. Text that the driver did not give is empty."""
 
     vendor: Vendor
-    index: int
+    index: int  # Its number in the vendor's library, which can change.
     uuid: str = ""
     model: str = ""
     pci: str = ""
     serial: str = ""
-    driver: str = ""
-    minor: int | None = None
-    links: int = 0
+    driver: str = ""  # The driver's version.
+    minor: int | None = None  # As in /dev/nvidia3.
+    links: int = 0  # How many NVLinks or HyLinks it has.
     mig_devices: tuple[MigDevice, ...] = ()
     vdcus: tuple[int, ...] = ()
     brand: str = ""
@@ -65,14 +76,26 @@ class Device(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        kind = self.vendor.spec.noun
-        numbered = kind if self.index == NO_INDEX else f"{kind} {self.index}"
+        """What messages call it, as "GPU 3 (0000:3b:00.0)"."""
+        noun = self.vendor.spec.noun
+        numbered = noun if self.index == NO_INDEX else f"{noun} {self.index}"
         return f"{numbered} ({self.pci})" if self.pci else numbered
 
     @property
     def gpu_instances(self) -> list[int]:
-        """Memory and activity belong to a GPU instance, whose compute instances share them."""
+        """The ids of its MIG GPU instances. Compute instances share their memory and activity."""
         return sorted({mig.gpu_instance for mig in self.mig_devices})[:MAX_INSTANCES]
+
+    @property
+    def parts(self) -> list[DevicePart]:
+        """Its MIG devices or vDCUs. Empty if it is not partitioned."""
+        parts = [DevicePart(mig.gpu_instance, mig.profile, mig.uuid) for mig in self.mig_devices]
+        return parts + [DevicePart(vdcu, "vDCU") for vdcu in self.vdcus]
+
+    @property
+    def part_ids(self) -> list[int]:
+        """The ids of the parts that have readings of their own, in the order of their slots."""
+        return self.gpu_instances or list(self.vdcus)
 
 
 def pci_address(domain: int, bus: int, device: int, function: int = 0) -> str:
@@ -80,6 +103,7 @@ def pci_address(domain: int, bus: int, device: int, function: int = 0) -> str:
 
 
 def slot_of(address: str) -> str:
+    """A PCI address without its function number."""
     return address.partition(".")[0]
 
 
@@ -92,8 +116,11 @@ def address_of(key: str) -> str:
 
 def slot_sharers(addresses: Iterable[str]) -> set[str]:
     """The addresses that are not the lowest function of their slot."""
+    ordered = sorted(addresses)
     lowest: dict[str, str] = {}
-    return {one for one in sorted(addresses) if lowest.setdefault(slot_of(one), one) != one}
+    for address in ordered:
+        lowest.setdefault(slot_of(address), address)
+    return set(ordered) - set(lowest.values())
 
 
 class PciFunction(Struct, frozen=True):
@@ -111,12 +138,12 @@ class PciFunction(Struct, frozen=True):
 
     @property
     def is_handed_over(self) -> bool:
-        """To a virtual machine, or to a driver that the vendor's library does not speak for."""
-        if own := self.vendor.spec.pci_drivers:
-            return self.driver not in ("", *own)
+        """Whether a virtual machine has it, or a driver that the vendor's library cannot read."""
+        if own_drivers := self.vendor.spec.pci_drivers:
+            return self.driver not in ("", *own_drivers)
         return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
 
     @property
     def is_bound(self) -> bool:
-        """To its vendor's driver."""
+        """Whether it is bound to its vendor's own driver."""
         return bool(self.driver) and not self.is_handed_over

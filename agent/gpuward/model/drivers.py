@@ -8,7 +8,7 @@ from msgspec import Struct
 class DriverState(StrEnum):
     """How the last attempt to open the vendor's library ended. A retry does not change it."""
 
-    OPENING = "opening"  # No attempt has ended yet, since the start, a pause or a good spell.
+    OPENING = "opening"  # No attempt has ended since the start, a pause, or its last closing.
     OPEN = "open"
     EMPTY = "empty"  # It opens, and lists no device.
     REFUSING = "refusing"  # It does not open, and gives a return code.
@@ -17,6 +17,8 @@ class DriverState(StrEnum):
 
 
 class DriverReport(Struct, frozen=True):
+    """What the supervisor of a vendor's sampler tells health about that vendor's driver."""
+
     state: DriverState = DriverState.OPENING
     code: int = 0  # The return code, while it is refusing.
     listed: int = 0  # How many of the vendor's devices it lists, while it is open.

@@ -1,4 +1,4 @@
-"""What a device last said."""
+"""A device's latest readings, and whether it is answering."""
 
 from array import array
 from enum import IntEnum
@@ -8,68 +8,66 @@ from msgspec import Struct
 
 from gpuward.model.devices import Device
 
-# What a sampler can be asked to read as well: these two, and the names of `EXTRA_READINGS`.
+# Extras, which a sampler reads only on request. The names of `EXTRA_READINGS` are extras too.
 VERSIONS = "versions"
 PEERS = "peers"
 
 
 class SampleStatus(IntEnum):
-    """The sampler reports 1 to 4, and the agent infers the rest."""
+    """How a device's latest cycle ended. The sampler reports 1 to 4; the agent infers the rest."""
 
-    STARTING = 0
+    STARTING = 0  # Its first cycle has not ended.
     ANSWERING = 1
-    LOST = 2  # The driver says so.
+    LOST = 2  # The driver reports it as lost.
     VANISHED = 3  # It refuses every call as not supported, as a DCU that is gone does.
-    ERRORING = 4
-    STALLED = 5
-    CRASHED = 6  # Reading it took the sampler down.
+    ERRORING = 4  # Its calls fail with some other error.
+    STALLED = 5  # A call has not returned in time.
+    CRASHED = 6  # Reading it crashed the sampler.
     UNWATCHED = 7  # No sampler is running.
     MISSING = 8  # The driver no longer lists it.
 
 
 class Periods(NamedTuple):
-    """Seconds between readings that move slowly, and between those that hardly move."""
+    """The seconds between readings of values that change slowly, and of those that rarely do."""
 
     slow: float
     rare: float
 
     @classmethod
     def at(cls, interval: float) -> "Periods":
-        return cls(*(max(interval, cycles * min(interval, 1)) for cycles in (5, 30)))
+        """Every 5 and 30 cycles, but no rarer than every 5 and 30 s if the interval allows."""
+        cycle = min(interval, 1)
+        return cls(slow=max(interval, 5 * cycle), rare=max(interval, 30 * cycle))
 
 
 class Process(NamedTuple):
-    """An unknown figure is NaN, and `gpu_instance` is -1 outside MIG."""
+    """One process that uses a device. A figure that is not known is NaN."""
 
     pid: int
-    gpu_instance: int
+    gpu_instance: int  # -1 outside MIG.
     memory: float
     utilization: float
     occupancy: float
 
 
 class Peers(NamedTuple):
-    """NVML's status of peer-to-peer over NVLink, by the other GPU's index, and when it expires."""
+    """NVML's status of peer-to-peer access from one GPU to the others, over NVLink."""
 
-    statuses: dict[int, int]
-    until: float
+    statuses: dict[int, int]  # By the other GPU's index.
+    until: float  # When they expire, on the monotonic clock.
 
 
 class Sample(Struct, eq=False):
-    """A device's latest cycle. Its source updates it in place, so that a cycle allocates nothing.
-
-    `values` is indexed by `metrics.slot`. An absent reading is NaN, as are all of them unless the
-    device is answering. `streak` counts the cycles in a row that ended with this status. Times
-    are on the monotonic clock.
-    """
+    """A device's latest cycle. It is updated in place, so that a cycle allocates nothing."""
 
     device: Device
+    # Indexed by `metrics.slot`. An absent reading is NaN, as all are unless the device answers.
     values: "array[float]"
     status: SampleStatus = SampleStatus.STARTING
-    streak: int = 0
-    code: int = 0
-    read_at: float | None = None
-    filled_slots: tuple[int, ...] = ()
+    streak: int = 0  # How many cycles in a row have ended with this status.
+    code: int = 0  # The most serious return code of the cycle.
+    read_at: float | None = None  # When it last answered, on the monotonic clock.
+    filled_slots: tuple[int, ...] = ()  # Those that have ever held a value.
     processes: tuple[Process, ...] = ()
     peers: Peers | None = None
 

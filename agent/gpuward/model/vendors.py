@@ -1,4 +1,7 @@
-"""The vendors, each with all that the rest of the program needs to know about it."""
+"""The vendors, each with all that the rest of the program needs to know about it.
+
+A new vendor is one more member of `Vendor`, and the module that its `backend` names.
+"""
 
 from enum import StrEnum
 
@@ -14,17 +17,20 @@ class VendorSpec(Struct, frozen=True, kw_only=True):
     library: str  # What its management library is called.
     # The module that finds and reads that library: see `gpuward.sources.vendors`.
     backend: str
-    pci_id: int
+    pci_id: int  # Its PCI vendor id.
     modules: tuple[str, ...]  # Its kernel module, under each name that it has had.
-    # The drivers whose cards its library speaks for. If empty, any that is not for passthrough.
+    # The kernel drivers whose cards its library can read. If empty, all but those for passthrough.
     pci_drivers: tuple[str, ...] = ()
     control_file: str = ""  # The file in /dev that all its devices share.
+    # The setting that holds the library's path, `auto` or `none`. With none, it is always `auto`.
     library_setting: str = ""
     resources: str = ""  # A pattern for the names under which device plugins offer its devices.
-    part_label: str = ""  # The metrics' label for one part of a device that is cut up.
-    event_kind: Kind | None = None  # What the code of one of its library's events is.
-    reason_prefixes: tuple[str, ...] = ()  # The first words of the faults that only it has.
+    part_label: str = ""  # The metric label that names one part of a partitioned device.
+    event_kind: Kind | None = None  # The kind of signal that its library's events become.
+    reason_prefixes: tuple[str, ...] = ()  # How the reasons of its own faults begin.
     reset_command: str = ""  # It resets the device {card}, which is a UUID or a PCI address.
+    header: str = ""  # The C header whose return codes its library gives: see `return_codes`.
+    has_extra_readings: bool = False  # Its backend reads more when an output asks for that.
 
 
 class Vendor(StrEnum):
@@ -34,12 +40,13 @@ class Vendor(StrEnum):
 
     def __new__(cls, name: str, spec: VendorSpec) -> "Vendor":
         member = str.__new__(cls, name)
-        member._value_, member.spec = name, spec
+        member._value_ = name
+        member.spec = spec
         return member
 
     @classmethod
     def of_reason(cls, reason: str) -> "Vendor | None":
-        """None for a fault that any vendor's device can have."""
+        """The only vendor whose devices can have this fault. None if any device can."""
         prefix = reason.partition("-")[0]
         return next((vendor for vendor in cls if prefix in vendor.spec.reason_prefixes), None)
 
@@ -60,6 +67,8 @@ class Vendor(StrEnum):
             event_kind=Kind.XID,
             reason_prefixes=("xid", "sxid"),
             reset_command="nvidia-smi --gpu-reset -i {card}",
+            header="nvml.h",
+            has_extra_readings=True,
         ),
     )
     HYGON = (
@@ -76,5 +85,6 @@ class Vendor(StrEnum):
             part_label="vdcu",
             event_kind=Kind.DCU_EVENT,
             reason_prefixes=("dcu",),
+            header="rocm_smi.h",
         ),
     )

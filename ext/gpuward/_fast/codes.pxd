@@ -2,5 +2,5 @@ from libc.stdint cimport uint32_t
 
 from gpuward._fast.engine cimport Frame, Outcome
 
-cdef Outcome judge_nvml(Frame *frame, uint32_t code) noexcept nogil
-cdef Outcome judge_rsmi(Frame *frame, uint32_t code) noexcept nogil
+cdef Outcome classify_nvml(Frame *frame, uint32_t code) noexcept nogil
+cdef Outcome classify_rsmi(Frame *frame, uint32_t code) noexcept nogil

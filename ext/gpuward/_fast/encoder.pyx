@@ -42,7 +42,7 @@ cdef char *write_digits(char *out, uint64_t number, int at_least) noexcept nogil
 
 
 cdef char *write_number(char *out, double value) except NULL:
-    """The text parses back to exactly `value`."""
+    """Write text that parses back to exactly `value`, and return where it ends."""
     cdef double size = fabs(value)
     cdef double scaled = round(size * DECIMAL_SCALE)
     cdef bint whole = size < LARGEST_EXACT and size == <double><uint64_t>size
@@ -73,8 +73,9 @@ cdef char *write_text(char *out, PyObject *text) noexcept:
 
 
 cdef class Template:
-    """`families`: (header, name, [(labels, more labels, array of doubles, position), ...]) each.
+    """A Prometheus page whose text is fixed, and whose numbers are read at each render.
 
+    Each of `families` is (header, name, [(labels, more labels, array of doubles, position), ...]).
     A line is its three texts and its value, and equal texts are kept once. A series whose value is
     not finite is left out, and so is a family with no series left.
     """
@@ -82,7 +83,7 @@ cdef class Template:
     cdef dict texts, arrays
     cdef Line *lines
     cdef size_t count
-    cdef Py_ssize_t longest
+    cdef Py_ssize_t longest  # No page can be longer than this.
 
     def __cinit__(self, list families not None):
         cdef size_t room = sum([1 + len(series) for _, _, series in families])
@@ -144,7 +145,8 @@ cdef class Template:
                 header = line.parts[0]
             elif isfinite(line.value[0]):
                 if header != NULL:
-                    out, header = write_text(out, header), NULL
+                    out = write_text(out, header)
+                    header = NULL
                 for part in range(PARTS):
                     out = write_text(out, line.parts[part])
                 out = write_number(out, line.value[0])

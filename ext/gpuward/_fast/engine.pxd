@@ -3,7 +3,7 @@ from libc.stdint cimport uint16_t, uint32_t
 from gpuward._fast.heartbeat cimport Heartbeat
 from gpuward._fast.snapshot cimport Process
 
-# Ordered: of several outcomes, the greatest describes them all.
+# How a step ended. Where several calls make one step, the greatest of their outcomes counts.
 cdef enum Outcome:
     UNSUPPORTED
     FAILED
@@ -13,52 +13,53 @@ cdef enum Outcome:
 cdef enum:
     UNOWNED = 0xFFFF
 
-# The working values of one device. A slot belongs to the earliest step that fills it.
+# One device's readings and bookkeeping while a cycle runs. The arrays have an entry for each slot.
 cdef struct Frame:
     double *values
-    uint16_t *owners
-    const double *low
+    uint16_t *owners  # The rank of the earliest step that filled the slot, or UNOWNED.
+    const double *low  # A reading outside low..high is impossible, and is dropped.
     const double *high
-    const unsigned char *watched
+    const unsigned char *watched  # Health checks this slot, so a change is read again at once.
     double *last_watched
-    bint read_again
+    bint read_again  # The running step is due in the next cycle, whatever its period.
     Process *processes
     uint32_t process_count
-    uint16_t rank
-    uint32_t code  # The most telling return code of the cycle.
+    uint16_t rank  # The running step's position in the plan.
+    uint32_t code  # The most serious return code of the cycle.
     int code_weight
-    bint troubled  # Some call was refused, other than as not supported.
+    bint had_error  # A call of this cycle failed with something other than "not supported".
     bint step_asks_reset, cycle_asks_reset
     bint has_had_vitals  # A vital step has given a reading, in this cycle or an earlier one.
-    double power_ceiling
-    uint32_t dropped
-    uint32_t errors
-    double now
+    double power_ceiling  # A power draw above this is impossible.
+    uint32_t dropped  # Impossible readings so far.
+    uint32_t errors  # Failed steps so far.
+    double now  # When this cycle began.
     Heartbeat heart
 
-# What is known of one query, so that an unsupported one is left alone.
+# Whether the device supports one query, so that an unsupported one is seldom repeated.
 cdef struct Support:
-    bint proven
+    bint has_answered
     int refusals
     double retry_at
 
 cdef class Step:
     cdef readonly tuple slots
-    cdef int *targets
+    cdef int *targets  # `slots`, as a C array.
     cdef int target_count
     cdef double multiplier, divisor
     cdef readonly double period, took
-    cdef bint blocking, proves_life, lists_processes
+    cdef bint blocking, vital, lists_processes
     cdef bint asks_reset  # Its latest answer was "reset required".
-    cdef int stalls  # In a row.
-    cdef double due, expires
+    cdef int stalls  # How many of its latest calls in a row have stalled.
+    cdef double due  # When it is to run next.
+    cdef double expires  # When a blocking step's readings are too old to show.
     cdef Support support
     cdef Outcome read(self, Frame *frame) noexcept nogil
     cdef Outcome timed_read(self, Frame *frame) noexcept nogil
-    cdef void wake(self) noexcept nogil
-    cdef void give(self, Frame *frame, int target, double raw) noexcept nogil
+    cdef void reset(self) noexcept nogil
+    cdef void put_result(self, Frame *frame, int target, double raw) noexcept nogil
 
 cdef void put(Frame *frame, int slot, double value) noexcept nogil
-cdef void claim(Frame *frame, int slot) noexcept nogil
-cdef void learn(Support *support, Outcome outcome, double now) noexcept nogil
+cdef void mark_absent(Frame *frame, int slot) noexcept nogil
+cdef void note_support(Support *support, Outcome outcome, double now) noexcept nogil
 cdef void *address(size_t value) except NULL

@@ -4,6 +4,12 @@
 
 A plan is a list of steps, each a vendor call that fills some slots. A step is skipped while
 earlier steps fill all of its slots, so a fallback is just a later step for the same slots.
+
+Slot: the position of one reading in a device's array of values.
+Cycle: one pass over the steps that are due.
+Vital step: one whose answer shows that the device is alive. These come first in a plan.
+Blocking step: one that takes about a second. It runs on a side thread, so as not to delay a cycle.
+Stall: a call that outlasts its timeout. heartbeat.pxd has the rules.
 """
 
 from cpython.ref cimport PyObject
@@ -58,8 +64,9 @@ cdef extern from "<semaphore.h>" nogil:
 cdef enum:
     MAX_STEPS = 256
 
+# Seconds until a query that the device does not support is tried again.
 cdef double UNSUPPORTED_RETRY = 300
-# A step that stalls twice running waits this long, or no cycle would ever be published.
+# A step that stalls twice in a row waits this long, or no cycle would ever be published.
 cdef double STALLING_RETRY = 300
 # Blocking calls get at most a fifth of a device's time.
 cdef double BLOCKING_REST = 5
@@ -74,11 +81,13 @@ cdef void *address(size_t value) except NULL:
 
 
 cdef void put(Frame *frame, int slot, double value) noexcept nogil:
+    """Store a reading, unless an earlier step has filled the slot or the value is impossible."""
     if frame.owners[slot] < frame.rank:
         return
     frame.owners[slot] = frame.rank
     if frame.watched[slot] and value != frame.last_watched[slot]:
-        frame.last_watched[slot], frame.read_again = value, True
+        frame.last_watched[slot] = value
+        frame.read_again = True
     if frame.low[slot] <= value <= frame.high[slot]:
         frame.values[slot] = value
     else:
@@ -86,18 +95,19 @@ cdef void put(Frame *frame, int slot, double value) noexcept nogil:
         frame.dropped += 1
 
 
-cdef void claim(Frame *frame, int slot) noexcept nogil:
+cdef void mark_absent(Frame *frame, int slot) noexcept nogil:
     """The step's answer is that the slot has no value, so no fallback need run for it."""
     if frame.owners[slot] > frame.rank:
-        frame.owners[slot], frame.values[slot] = frame.rank, NAN
+        frame.owners[slot] = frame.rank
+        frame.values[slot] = NAN
 
 
-cdef void learn(Support *support, Outcome outcome, double now) noexcept nogil:
+cdef void note_support(Support *support, Outcome outcome, double now) noexcept nogil:
     # A vanished DCU says "not supported" too, so one refusal proves nothing,
     # and a query that has ever worked is never given up.
     if outcome == ANSWERED:
-        support.proven = True
-    elif outcome == UNSUPPORTED and not support.proven:
+        support.has_answered = True
+    elif outcome == UNSUPPORTED and not support.has_answered:
         support.refusals += 1
         if support.refusals >= 2:
             support.retry_at = now + UNSUPPORTED_RETRY
@@ -117,7 +127,9 @@ cdef class Step:
         for position, slot in enumerate(self.slots):
             self.targets[position] = slot
         self.multiplier, self.divisor = scale
-        self.period, self.blocking, self.proves_life = period, blocking, vital
+        self.period = period
+        self.blocking = blocking
+        self.vital = vital
 
     def __dealloc__(self):
         free(self.targets)
@@ -126,7 +138,7 @@ cdef class Step:
         return UNSUPPORTED
 
     cdef Outcome timed_read(self, Frame *frame) noexcept nogil:
-        """A step that makes several calls also beats between them."""
+        """Read, then beat. A step that makes several calls must also beat between them."""
         cdef double began = frame.heart.since
         frame.read_again = frame.step_asks_reset = False
         cdef Outcome outcome = self.read(frame)
@@ -134,16 +146,18 @@ cdef class Step:
         self.took = frame.heart.since - began
         return outcome
 
-    cdef void wake(self) noexcept nogil:
+    cdef void reset(self) noexcept nogil:
+        """Make the step due at once, even if it was found to be unsupported."""
         self.due = self.support.retry_at = self.support.refusals = 0
         self.asks_reset = False
 
-    cdef void give(self, Frame *frame, int target, double raw) noexcept nogil:
+    cdef void put_result(self, Frame *frame, int target, double raw) noexcept nogil:
         if target < self.target_count:
             put(frame, self.targets[target], raw * self.multiplier / self.divisor)
 
 
 cdef bint is_needed(Step step, Frame *frame) noexcept nogil:
+    """False if earlier steps fill all of its slots."""
     cdef int target
     for target in range(step.target_count):
         if frame.owners[step.targets[target]] >= frame.rank:
@@ -152,11 +166,13 @@ cdef bint is_needed(Step step, Frame *frame) noexcept nogil:
 
 
 cdef void release(Step step, Frame *frame) noexcept nogil:
+    """Empty the slots that this step filled last time."""
     cdef int target, slot
     for target in range(step.target_count):
         slot = step.targets[target]
         if frame.owners[slot] == frame.rank:
-            frame.owners[slot], frame.values[slot] = UNOWNED, NAN
+            frame.owners[slot] = UNOWNED
+            frame.values[slot] = NAN
     if step.lists_processes:
         frame.process_count = 0
 
@@ -169,6 +185,8 @@ cdef void free_frame(Frame *frame) noexcept nogil:
 
 
 cdef class DeviceSampler:
+    """The loop that reads one device. It runs on that device's thread, and writes its row."""
+
     cdef Snapshot snapshot
     cdef Row *row
     cdef double interval
@@ -190,7 +208,7 @@ cdef class DeviceSampler:
     cdef int side_rank
     cdef Outcome side_outcome
     cdef PyObject *side_step
-    cdef object side_keepalive
+    cdef object side_keepalive  # Keeps `side_step` alive if the plan is replaced during its call.
 
     def __cinit__(
         self,
@@ -209,8 +227,10 @@ cdef class DeviceSampler:
         lengths = {len(low), len(high), len(watched)}
         if lengths != {snapshot.slots} or max(dropped_slot, errors_slot) >= snapshot.slots:
             raise ValueError("the limits do not fit the snapshot")
-        self.snapshot, self.row = snapshot, snapshot.row(row)
-        self.interval, self.pace, self.stop_fd = interval, interval, stop_fd
+        self.snapshot = snapshot
+        self.row = snapshot.row(row)
+        self.interval = self.pace = interval
+        self.stop_fd = stop_fd
         self.low, self.high, self.watched = low, high, watched
         self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
         self.plan = []
@@ -228,7 +248,8 @@ cdef class DeviceSampler:
         if not (frame.values and frame.owners and frame.processes and frame.last_watched):
             raise MemoryError
         frame.low, frame.high, frame.watched = &self.low[0], &self.high[0], &self.watched[0]
-        frame.heart.side_state, frame.heart.interval = &self.side_state, self.interval
+        frame.heart.side_state = &self.side_state
+        frame.heart.interval = self.interval
         frame.heart.since = monotonic()
         self.clear(frame)
         return 0
@@ -248,10 +269,12 @@ cdef class DeviceSampler:
                 raise ValueError("a step's slot is outside the snapshot")
         if load_acquire(&self.side_state) != SIDE_IDLE:
             self.side_keepalive = <object>self.side_step
-        self.plan, self.step_count, self.generation = plan, len(plan), generation
+        self.plan = plan
+        self.step_count = len(plan)
+        self.generation = generation
         for rank, step in enumerate(plan):
             self.steps[rank] = <PyObject *>step
-        self.start_afresh()
+        self.reset()
         self.next_cycle = 0
 
     @property
@@ -275,16 +298,16 @@ cdef class DeviceSampler:
 
     def report_silent(self, *, Status status, uint32_t code):
         """Publish a cycle in which the device could not even be identified."""
-        self.start_afresh()
+        self.reset()
         self.frame.code = code
         self.frame.now = monotonic()
         self.publish(status, 0)
 
     def beat(self):
-        """A call that was made from Python has returned."""
+        """Move the deadline on, because a call that was made from Python has returned."""
         cdef double began = self.frame.heart.since
         if beat(&self.frame.heart) and self.next_cycle:
-            self.next_cycle += self.frame.heart.since - began  # It was no rest for the driver.
+            self.next_cycle += self.frame.heart.since - began  # The driver still needs its pause.
 
     def reading(self, size_t slot):
         """A value of the latest cycle, or NaN."""
@@ -298,7 +321,7 @@ cdef class DeviceSampler:
             self.sleep()
 
     def serve_blocking_steps(self):
-        """The side thread's whole life."""
+        """Run blocking steps on the calling thread, until `end_side_thread`."""
         with nogil:
             while True:
                 if sem_wait(&self.side_start) != 0:
@@ -320,6 +343,7 @@ cdef class DeviceSampler:
             sem_post(&self.side_start)
 
     cdef bint sleep(self) noexcept nogil:
+        """Wait for the next cycle. False if the sampler is stopping."""
         cdef pollfd stop = pollfd(self.stop_fd, POLLIN, 0)
         cdef timespec timeout
         cdef double left
@@ -337,39 +361,40 @@ cdef class DeviceSampler:
         return ready == 0
 
     cdef bint cycle(self) noexcept nogil:
+        """Run and publish one cycle. False if the device did not answer."""
         cdef Frame *frame = &self.frame
         cdef double allowance = frame.heart.allowance
         if frame.heart.stalled:
             self.recover_from_stall()
         frame.now = frame.heart.since
         frame.code = frame.code_weight = 0
-        frame.troubled = frame.cycle_asks_reset = False
+        frame.had_error = frame.cycle_asks_reset = False
         self.collect_side_result()
-        cdef Outcome life = self.take_steps()
+        cdef Outcome life = self.run_steps()
         if life != ANSWERED:
-            self.start_afresh()
+            self.reset()
             if life == LOST:
                 self.publish(STATUS_LOST, allowance)
             else:
-                self.publish(STATUS_ERRORING if frame.troubled else STATUS_VANISHED, allowance)
+                self.publish(STATUS_ERRORING if frame.had_error else STATUS_VANISHED, allowance)
             return False
         if not frame.heart.stalled:
             self.start_side_step()
             self.publish(STATUS_ANSWERING, allowance)
         return True
 
-    cdef Outcome take_steps(self) noexcept nogil:
+    cdef Outcome run_steps(self) noexcept nogil:
         """Returns what the vital steps say of the device. A stall cuts an answering cycle short."""
         cdef Outcome outcome, life = UNSUPPORTED
         cdef int rank
         cdef bint vital
         for rank in range(self.step_count):
-            vital = (<Step>self.steps[rank]).proves_life
+            vital = (<Step>self.steps[rank]).vital
             # Vital steps lead the plan: a device that refuses them all is asked nothing more.
             if life != ANSWERED and not vital:
                 break
             self.frame.rank = <uint16_t>rank
-            outcome = self.take(<Step>self.steps[rank])
+            outcome = self.run_step(<Step>self.steps[rank])
             if outcome == LOST or vital:
                 life = max(life, outcome)
             if life == ANSWERED and self.is_slow_and_stopping():
@@ -386,7 +411,7 @@ cdef class DeviceSampler:
             return False
         return ppoll(&stop, 1, &at_once, NULL) > 0
 
-    cdef Outcome take(self, Step step) noexcept nogil:
+    cdef Outcome run_step(self, Step step) noexcept nogil:
         cdef Outcome outcome
         cdef Frame *frame = &self.frame
         # A blocking step that asked for a reset runs here, so that each cycle has its own answer.
@@ -402,9 +427,9 @@ cdef class DeviceSampler:
         step.stalls = step.stalls + 1 if frame.heart.stalled else 0
         step.asks_reset = frame.step_asks_reset
         frame.cycle_asks_reset |= step.asks_reset
-        if outcome == ANSWERED and step.proves_life and step.target_count:
+        if outcome == ANSWERED and step.vital and step.target_count:
             frame.has_had_vitals = True
-        self.account(step, outcome, step.period)
+        self.note_outcome(step, outcome, step.period)
         return outcome
 
     cdef bint is_due(self, Step step) noexcept nogil:
@@ -412,11 +437,11 @@ cdef class DeviceSampler:
             step, &self.frame
         )
 
-    cdef void account(self, Step step, Outcome outcome, double period) noexcept nogil:
-        learn(&step.support, outcome, self.frame.now)
+    cdef void note_outcome(self, Step step, Outcome outcome, double period) noexcept nogil:
+        note_support(&step.support, outcome, self.frame.now)
         if outcome == FAILED:
             self.frame.errors += 1
-        # Health wants two cycles that agree, and a slow reading held over would be only one.
+        # Health confirms a change with a second reading, so that must not be a copy of the first.
         if self.frame.read_again or step.asks_reset or not period:
             step.due = 0
         else:
@@ -451,22 +476,23 @@ cdef class DeviceSampler:
             return
         if self.side_rank >= 0:
             self.frame.rank = <uint16_t>self.side_rank
-            self.adopt(<Step>self.side_step)
+            self.copy_side_result(<Step>self.side_step)
         store_release(&self.side_state, SIDE_IDLE)
 
-    cdef void adopt(self, Step step) noexcept nogil:
+    cdef void copy_side_result(self, Step step) noexcept nogil:
         cdef int target, slot
         cdef double period = max(
             step.period, self.interval, BLOCKING_REST * min(step.took, BLOCKING_ALLOWANCE)
         )
         release(step, &self.frame)
         self.frame.read_again = False
-        step.asks_reset, step.stalls = self.side_frame.step_asks_reset, 0
+        step.asks_reset = self.side_frame.step_asks_reset
+        step.stalls = 0
         for target in range(step.target_count):
             slot = step.targets[target]
             if self.side_frame.owners[slot] != UNOWNED:
                 put(&self.frame, slot, self.side_frame.values[slot])
-        self.account(step, self.side_outcome, period)
+        self.note_outcome(step, self.side_outcome, period)
         step.due -= self.interval  # It started a cycle ago.
 
     cdef void clear(self, Frame *frame) noexcept nogil:
@@ -474,28 +500,30 @@ cdef class DeviceSampler:
         for slot in range(self.snapshot.slots):
             frame.values[slot] = frame.last_watched[slot] = NAN
         memset(frame.owners, 0xFF, self.snapshot.slots * sizeof(uint16_t))
-        frame.process_count, frame.power_ceiling = 0, INFINITY
+        frame.process_count = 0
+        frame.power_ceiling = INFINITY
 
-    cdef void start_afresh(self) noexcept nogil:
+    cdef void reset(self) noexcept nogil:
+        """Forget all readings, and make every step due."""
         cdef int rank
         self.clear(&self.frame)
         self.frame.heart.stalled = False
         self.side_rank = -1  # Whatever the side thread is reading now is out of date.
         for rank in range(self.step_count):
-            (<Step>self.steps[rank]).wake()
+            (<Step>self.steps[rank]).reset()
 
     cdef void recover_from_stall(self) noexcept nogil:
         cdef int rank
         if load_acquire(&self.side_state) != SIDE_IDLE and self.side_rank >= 0:
             # The side thread's call may have held the card's lock.
             (<Step>self.side_step).stalls = (<Step>self.side_step).stalls + 1
-        self.start_afresh()
+        self.reset()
         for rank in range(self.step_count):
-            if (<Step>self.steps[rank]).stalls >= 2 and not (<Step>self.steps[rank]).proves_life:
+            if (<Step>self.steps[rank]).stalls >= 2 and not (<Step>self.steps[rank]).vital:
                 (<Step>self.steps[rank]).due = self.frame.heart.since + STALLING_RETRY
 
     cdef void publish(self, Status status, double allowance) noexcept nogil:
-        """`allowance`: how long the side thread may have held this cycle up."""
+        """Write the cycle to the row. The side thread may have delayed it by `allowance`."""
         cdef double now = monotonic()
         cdef Row *row = self.row
         expect_call(&self.frame.heart, now)
@@ -507,7 +535,7 @@ cdef class DeviceSampler:
         row.cycle.status, row.cycle.code = status, self.frame.code
         row.cycle.generation = self.generation
         row.cycle.taken_at = self.frame.now
-        row.cycle.deadline = now + self.frame.heart.patience
+        row.cycle.deadline = now + self.frame.heart.timeout
         row.cycle.process_count = self.frame.process_count
         memcpy(processes_of(row), self.frame.processes, self.frame.process_count * sizeof(Process))
         memcpy(values_of(row), self.frame.values, self.snapshot.slots * sizeof(double))
@@ -517,6 +545,6 @@ cdef class DeviceSampler:
 
     cdef void schedule(self, double now, double took) noexcept nogil:
         cdef double rest = min(took, LONGEST_REST) if took > max(self.interval, SLOW_CALL) else 0
-        # All devices wake together, on multiples of the interval: one burst, then silence.
+        # All devices wake together, on multiples of the interval, so the CPU is idle in between.
         self.next_cycle = (floor((now + rest) / self.interval) + 1) * self.interval
         self.pace = max(self.interval, self.next_cycle - self.frame.now)

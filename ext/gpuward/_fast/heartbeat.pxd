@@ -1,9 +1,9 @@
 """Tells a slow device from a hung one, one vendor call at a time.
 
-As each call returns, the device's thread beats: it moves on its row's deadline, by as long as the
-next call may take. So a cycle may last any time, and only a call that does not return lets the
-deadline pass. If that call does return, after a stall, the deadline stays passed until a cycle
-has been read afresh.
+Each row has a deadline, after which the agent treats the device as hung. Whenever a call returns,
+the device's thread "beats": it sets the deadline to when the next call must have returned. So a
+cycle may last any time, and only a call that does not return lets the deadline pass. That is a
+stall. If the call returns after all, the deadline stays passed until a new cycle is published.
 """
 
 from libc.stdint cimport uint32_t
@@ -21,6 +21,7 @@ cdef extern from *:
     #define LONGEST_CALL 3.0
     #define BLOCKING_ALLOWANCE 1.5
     """
+    # A call times out after this many sampling intervals.
     const double STALE_INTERVALS
     # One call of SLOW_CALL seconds makes a device count as slow for SLOW_FOR seconds.
     const double SLOW_CALL, SLOW_FOR
@@ -39,11 +40,11 @@ cdef struct Heartbeat:
     const uint32_t *side_state
     double interval
     double since  # When the present call began, or when the present rest ends.
-    double patience  # How long that call may take.
+    double timeout  # How long that call may take.
     double allowance  # How much of that it may spend waiting for the side thread.
-    double slow_until
+    double slow_until  # Until then, the device counts as slow and gets a longer timeout.
     bint stalled  # The values in the frame are from before a stall.
-    bint overdue  # The values in the row are.
+    bint overdue  # The values in the row are from before a stall.
 
 
 cdef inline double monotonic() noexcept nogil:
@@ -53,23 +54,25 @@ cdef inline double monotonic() noexcept nogil:
 
 
 cdef inline void expect_call(Heartbeat *heart, double start) noexcept nogil:
+    """Set the timeout and the deadline for a call that begins at `start`."""
     cdef bint contended = load_acquire(heart.side_state) == SIDE_WORKING
     heart.since = start
     heart.allowance = BLOCKING_ALLOWANCE if contended else 0
-    heart.patience = max(STALE_INTERVALS * heart.interval, heart.interval + heart.allowance)
+    heart.timeout = max(STALE_INTERVALS * heart.interval, heart.interval + heart.allowance)
     if start < heart.slow_until:
-        heart.patience = max(heart.patience, 2 * LONGEST_CALL if contended else LONGEST_CALL)
+        heart.timeout = max(heart.timeout, 2 * LONGEST_CALL if contended else LONGEST_CALL)
     if heart.deadline != NULL and not heart.overdue:
-        store_time(heart.deadline, start + heart.patience)
+        store_time(heart.deadline, start + heart.timeout)
 
 
 cdef inline bint beat(Heartbeat *heart) noexcept nogil:
     """A call has returned. True if it was slow."""
     cdef double now = monotonic()
     cdef bint slow = False
-    if now - heart.since > max(heart.patience, LONGEST_CALL):
+    if now - heart.since > max(heart.timeout, LONGEST_CALL):
         heart.stalled = heart.overdue = True
     elif now - heart.since > SLOW_CALL + heart.allowance:
-        heart.slow_until, slow = now + SLOW_FOR, True
+        heart.slow_until = now + SLOW_FOR
+        slow = True
     expect_call(heart, now)
     return slow

@@ -5,7 +5,7 @@ from libc.math cimport isnan
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from gpuward._fast.codes cimport judge_nvml as judge
+from gpuward._fast.codes cimport classify_nvml as classify
 from gpuward._fast.engine cimport (
     ANSWERED,
     FAILED,
@@ -15,8 +15,8 @@ from gpuward._fast.engine cimport (
     Step,
     Support,
     address,
-    claim,
-    learn,
+    mark_absent,
+    note_support,
     put,
 )
 from gpuward._fast.heartbeat cimport beat
@@ -41,7 +41,11 @@ ctypedef unsigned (*fills_fields)(nvmlDevice_t, int, nvmlFieldValue_t *) noexcep
 
 
 cdef class Call(Step):
-    """`function(device, *arguments, results)`. Subclasses know the results' shape."""
+    """A step that calls `function(device, *arguments, results)`.
+
+    Each subclass knows one shape of results, and its docstring says which slots it expects. Results
+    start as all ones, so that a library that writes nothing does not seem to answer zero.
+    """
 
     cdef void *function
     cdef nvmlDevice_t device
@@ -53,119 +57,134 @@ cdef class Call(Step):
         self.first, self.second, self.third = (*arguments, 0, 0, 0)[:3]
 
     cdef Outcome fill(self, Frame *frame, void *results) noexcept nogil:
-        return judge(frame, (<fills>self.function)(self.device, results))
+        return classify(frame, (<fills>self.function)(self.device, results))
 
-    cdef Outcome single(self, Frame *frame, Outcome outcome, double value) noexcept nogil:
+    cdef Outcome put_if_answered(self, Frame *frame, Outcome outcome, double value) noexcept nogil:
         if outcome == ANSWERED:
-            self.give(frame, 0, value)
+            self.put_result(frame, 0, value)
         return outcome
 
 
 cdef class Presence(Call):
-    """The last vital step: a GPU that has no readings at all, as a Jetson, lives if it has a name.
+    """The last vital step. It shows that a GPU with no readings at all, as a Jetson, is alive.
 
-    The library may know the name by heart, so it proves nothing of a GPU that has readings.
+    It asks for the name. The library may have cached that, so it proves nothing about a GPU that
+    has had readings.
     """
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef char text[256]
-        if frame.has_had_vitals or frame.troubled:
+        if frame.has_had_vitals or frame.had_error:
             return UNSUPPORTED
-        return judge(frame, (<fills_text>self.function)(self.device, text, sizeof(text)))
+        return classify(frame, (<fills_text>self.function)(self.device, text, sizeof(text)))
 
 
 cdef class Unsigned(Call):
+    """A call that gives one 32-bit number."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned value = <unsigned>-1
         cdef Outcome outcome = self.fill(frame, &value)
         if outcome == ANSWERED and value == <unsigned>-1:
             return UNSUPPORTED
-        return self.single(frame, outcome, value)
+        return self.put_if_answered(frame, outcome, value)
 
 
 cdef class UnsignedLong(Call):
+    """A call that gives one 64-bit number."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned long long value = <unsigned long long>-1
         cdef Outcome outcome = self.fill(frame, &value)
-        return self.single(frame, outcome, <double>value)
+        return self.put_if_answered(frame, outcome, <double>value)
 
 
 cdef class UnsignedByKind(Call):
+    """A call that gives one 32-bit number for the sensor, clock or link that it is given."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned value = <unsigned>-1
         cdef unsigned code = (<fills_by_kind>self.function)(self.device, self.first, &value)
-        return self.single(frame, judge(frame, code), value)
+        return self.put_if_answered(frame, classify(frame, code), value)
 
 
 cdef class EccCount(Call):
+    """A count of ECC errors. Arguments: error type, counter type."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned long long value = <unsigned long long>-1
         cdef unsigned code = (<fills_by_two_kinds>self.function)(
             self.device, self.first, self.second, &value
         )
-        return self.single(frame, judge(frame, code), <double>value)
+        return self.put_if_answered(frame, classify(frame, code), <double>value)
 
 
 cdef class EccCountByLocation(Call):
+    """A count of ECC errors. Arguments: error type, counter type, location."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned long long value = <unsigned long long>-1
         cdef unsigned code = (<fills_by_three_kinds>self.function)(
             self.device, self.first, self.second, self.third, &value
         )
-        return self.single(frame, judge(frame, code), <double>value)
+        return self.put_if_answered(frame, classify(frame, code), <double>value)
 
 
 cdef class FirstOfTwo(Call):
+    """A call that gives two numbers, of which only the first is wanted."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned value = <unsigned>-1
         cdef unsigned ignored
         cdef unsigned code = (<fills_two>self.function)(self.device, &value, &ignored)
-        return self.single(frame, judge(frame, code), value)
+        return self.put_if_answered(frame, classify(frame, code), value)
 
 
 cdef class BothOfTwo(Call):
+    """A call that gives two numbers, for two slots."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned values[2]
         memset(values, 0xFF, sizeof(values))
         cdef unsigned code = (<fills_two>self.function)(self.device, values, values + 1)
-        cdef Outcome outcome = judge(frame, code)
+        cdef Outcome outcome = classify(frame, code)
         if outcome == ANSWERED:
-            self.give(frame, 0, values[0])
-            self.give(frame, 1, values[1])
+            self.put_result(frame, 0, values[0])
+            self.put_result(frame, 1, values[1])
         return outcome
 
 
 cdef class RemappedRows(Call):
-    """Slots: corrected, uncorrected, pending, failed."""
+    """The state of row remapping. Slots: corrected, uncorrected, pending, failed."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned rows[4]
         cdef int target
         memset(rows, 0xFF, sizeof(rows))
-        cdef Outcome outcome = judge(
+        cdef Outcome outcome = classify(
             frame, (<fills_four>self.function)(self.device, rows, rows + 1, rows + 2, rows + 3)
         )
         if outcome == ANSWERED:
             for target in range(4):
-                self.give(frame, target, rows[target])
+                self.put_result(frame, target, rows[target])
         return outcome
 
 
 cdef class Utilization(Call):
-    """Slots: GPU, memory."""
+    """Utilisation. Slots: GPU, memory."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlUtilization_t rates
         memset(&rates, 0xFF, sizeof(rates))
         cdef Outcome outcome = self.fill(frame, &rates)
         if outcome == ANSWERED:
-            self.give(frame, 0, rates.gpu)
-            self.give(frame, 1, rates.memory)
+            self.put_result(frame, 0, rates.gpu)
+            self.put_result(frame, 1, rates.memory)
         return outcome
 
 
 cdef class Memory(Call):
-    """Slots: used, total."""
+    """Memory use. Slots: used, total."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlMemory_t memory
@@ -174,13 +193,13 @@ cdef class Memory(Call):
         if outcome == ANSWERED:
             if memory.total == 0:
                 return UNSUPPORTED
-            self.give(frame, 0, <double>memory.used)
-            self.give(frame, 1, <double>memory.total)
+            self.put_result(frame, 0, <double>memory.used)
+            self.put_result(frame, 1, <double>memory.total)
         return outcome
 
 
 cdef class MemoryV2(Call):
-    """Slots: used, total, reserved."""
+    """Memory use, from the newer call. Slots: used, total, reserved."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlMemory_v2_t memory
@@ -190,14 +209,14 @@ cdef class MemoryV2(Call):
         if outcome == ANSWERED:
             if memory.total == 0:
                 return UNSUPPORTED
-            self.give(frame, 0, <double>memory.used)
-            self.give(frame, 1, <double>memory.total)
-            self.give(frame, 2, <double>memory.reserved)
+            self.put_result(frame, 0, <double>memory.used)
+            self.put_result(frame, 1, <double>memory.total)
+            self.put_result(frame, 2, <double>memory.reserved)
         return outcome
 
 
 cdef class Bar1Memory(Call):
-    """Slots: used, total, free."""
+    """Use of BAR1 memory. Slots: used, total, free."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlBAR1Memory_t memory
@@ -206,42 +225,49 @@ cdef class Bar1Memory(Call):
         if outcome == ANSWERED:
             if memory.bar1Total == 0:
                 return UNSUPPORTED
-            self.give(frame, 0, <double>memory.bar1Used)
-            self.give(frame, 1, <double>memory.bar1Total)
-            self.give(frame, 2, <double>memory.bar1Free)
+            self.put_result(frame, 0, <double>memory.bar1Used)
+            self.put_result(frame, 1, <double>memory.bar1Total)
+            self.put_result(frame, 2, <double>memory.bar1Free)
         return outcome
 
 
 cdef class TemperatureV(Call):
+    """The GPU's temperature, from the newer call that takes a versioned struct."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlTemperature_v1_t sensor
         sensor.version, sensor.sensorType = nvmlTemperature_v1, NVML_TEMPERATURE_GPU
         sensor.temperature = 0
         cdef Outcome outcome = self.fill(frame, &sensor)
-        return self.single(frame, outcome, sensor.temperature)
+        return self.put_if_answered(frame, outcome, sensor.temperature)
 
 
 cdef class ThermalMargin(Call):
+    """The degrees that are left before the GPU reaches its thermal limit."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlMarginTemperature_v1_t margin
         margin.version, margin.marginTemperature = nvmlMarginTemperature_v1, 0x7FFFFFFF
         cdef Outcome outcome = self.fill(frame, &margin)
-        return self.single(frame, outcome, margin.marginTemperature)
+        return self.put_if_answered(frame, outcome, margin.marginTemperature)
 
 
 cdef class SramThreshold(Call):
+    """Whether uncorrected SRAM errors have passed NVIDIA's threshold."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlEccSramErrorStatus_v1_t status
         memset(&status, 0, sizeof(status))
         status.version = nvmlEccSramErrorStatus_v1
         cdef Outcome outcome = self.fill(frame, &status)
-        return self.single(frame, outcome, status.bThresholdExceeded)
+        return self.put_if_answered(frame, outcome, status.bThresholdExceeded)
 
 
 cdef class ClockReasons(Call):
-    """Slots: the mask, then its bits. The argument is how many of those the driver is known to have.
+    """Why the clocks are held down. Slots: the mask, then each of its bits.
 
-    A further bit is absent until it has once been set, since a driver that lacks it gives 0 too.
+    The argument is how many of those bits the driver is known to have. A further bit is absent
+    until it has once been set, since a driver that lacks it gives 0 too.
     """
 
     cdef unsigned long long ever_set
@@ -255,17 +281,17 @@ cdef class ClockReasons(Call):
         if mask == <unsigned long long>-1:
             return UNSUPPORTED
         self.ever_set |= mask
-        self.give(frame, 0, <double>mask)
+        self.put_result(frame, 0, <double>mask)
         for bit in range(self.target_count - 1):
             if bit < <int>self.first or self.ever_set >> bit & 1:
-                self.give(frame, bit + 1, <double>(mask >> bit & 1))
+                self.put_result(frame, bit + 1, <double>(mask >> bit & 1))
             else:
-                claim(frame, self.targets[bit + 1])
+                mark_absent(frame, self.targets[bit + 1])
         return ANSWERED
 
 
 cdef class RepairStatus(Call):
-    """Slots: channel, TPC."""
+    """Whether a repair is pending. Slots: channel, TPC."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlRepairStatus_v1_t status
@@ -273,22 +299,24 @@ cdef class RepairStatus(Call):
         status.version = nvmlRepairStatus_v1
         cdef Outcome outcome = self.fill(frame, &status)
         if outcome == ANSWERED:
-            self.give(frame, 0, status.bChannelRepairPending)
-            self.give(frame, 1, status.bTpcRepairPending)
+            self.put_result(frame, 0, status.bChannelRepairPending)
+            self.put_result(frame, 1, status.bTpcRepairPending)
         return outcome
 
 
 cdef class InforomCorrupt(Call):
-    """The return code is the reading."""
+    """Whether the InfoROM is corrupt, which NVML says through its return code."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef unsigned code = (<checks>self.function)(self.device)
         if code == NVML_ERROR_CORRUPTED_INFOROM:
-            return self.single(frame, ANSWERED, 1)
-        return self.single(frame, judge(frame, code), 0)
+            return self.put_if_answered(frame, ANSWERED, 1)
+        return self.put_if_answered(frame, classify(frame, code), 0)
 
 
 cdef class ConfidentialMode(Step):
+    """Whether confidential computing is on, for the whole node."""
+
     cdef fills_for_node get_state
 
     def __init__(self, size_t get_state, int slot, *, double period):
@@ -298,14 +326,17 @@ cdef class ConfidentialMode(Step):
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlConfComputeSystemState_t state
         memset(&state, 0xFF, sizeof(state))
-        cdef Outcome outcome = judge(frame, self.get_state(&state))
+        cdef Outcome outcome = classify(frame, self.get_state(&state))
         if outcome == ANSWERED:
-            self.give(frame, 0, state.ccFeature)
+            self.put_result(frame, 0, state.ccFeature)
         return outcome
 
 
 cdef class ConfidentialReady(Step):
-    """Absent unless confidential computing is on: where it is off, the driver says "not ready"."""
+    """Whether the GPUs accept confidential work.
+
+    It is absent while confidential computing is off, since the driver then says "not ready".
+    """
 
     cdef fills_for_node get_state, get_ready
 
@@ -318,12 +349,12 @@ cdef class ConfidentialReady(Step):
         cdef nvmlConfComputeSystemState_t state
         cdef unsigned ready = <unsigned>-1
         memset(&state, 0, sizeof(state))
-        cdef Outcome outcome = judge(frame, self.get_state(&state))
+        cdef Outcome outcome = classify(frame, self.get_state(&state))
         if outcome == ANSWERED and state.ccFeature == NVML_CC_SYSTEM_FEATURE_ENABLED:
             beat(&frame.heart)
-            outcome = judge(frame, self.get_ready(&ready))
+            outcome = classify(frame, self.get_ready(&ready))
             if outcome == ANSWERED:
-                self.give(frame, 0, ready)
+                self.put_result(frame, 0, ready)
         return outcome
 
 
@@ -355,7 +386,10 @@ cdef unsigned fabric_summary(unsigned mask) noexcept nogil:
 
 
 cdef class Fabric(Call):
-    """Slots: state, status, health. The argument is the struct's revision, 1 to 3."""
+    """The GPU's place in the NVLink fabric. Slots: state, status, health.
+
+    The argument is the struct's revision, 1 to 3.
+    """
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlGpuFabricInfo_t oldest
@@ -375,18 +409,19 @@ cdef class Fabric(Call):
         if info.state == NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
             return UNSUPPORTED
         for target in range(self.target_count):
-            claim(frame, self.targets[target])
-        self.give(frame, 0, info.state)
+            mark_absent(frame, self.targets[target])
+        self.put_result(frame, 0, info.state)
         if info.state == NVML_GPU_FABRIC_STATE_COMPLETED:
-            self.give(frame, 1, info.status)
+            self.put_result(frame, 1, info.status)
             if info.healthSummary == NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED:
                 info.healthSummary = <unsigned char>fabric_summary(info.healthMask)
             if info.healthSummary != NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED:
-                self.give(frame, 2, info.healthSummary)
+                self.put_result(frame, 2, info.healthSummary)
         return ANSWERED
 
 
-cdef struct Field:
+# One `NvmlField` of sources/nvidia/fields.py. -1 stands for its None.
+cdef struct FieldQuery:
     unsigned id, scope
     int slot, needs
     double multiplier, divisor
@@ -398,18 +433,18 @@ cdef struct Field:
 cdef class Fields(Call):
     """One nvmlDeviceGetFieldValues call for all of `fields` that the device supports."""
 
-    cdef Field *fields
-    cdef Field **asked
+    cdef FieldQuery *fields
+    cdef FieldQuery **asked
     cdef nvmlFieldValue_t *request
 
     def __init__(self, size_t function, size_t device, fields, **options):
         super().__init__(function, device, [field.slot for field in fields], **options)
-        self.fields = <Field *>calloc(len(fields) + 1, sizeof(Field))
-        self.asked = <Field **>calloc(len(fields) + 1, sizeof(Field *))
+        self.fields = <FieldQuery *>calloc(len(fields) + 1, sizeof(FieldQuery))
+        self.asked = <FieldQuery **>calloc(len(fields) + 1, sizeof(FieldQuery *))
         self.request = <nvmlFieldValue_t *>calloc(len(fields) + 1, sizeof(nvmlFieldValue_t))
         if self.fields == NULL or self.asked == NULL or self.request == NULL:
             raise MemoryError
-        cdef Field *entry = self.fields
+        cdef FieldQuery *entry = self.fields
         for field in fields:
             entry.id, entry.scope, entry.slot = field.id, field.scope, field.slot
             entry.needs = -1 if field.needs is None else field.needs
@@ -423,9 +458,9 @@ cdef class Fields(Call):
         free(self.asked)
         free(self.request)
 
-    cdef void wake(self) noexcept nogil:
+    cdef void reset(self) noexcept nogil:
         cdef int position
-        Step.wake(self)
+        Step.reset(self)
         for position in range(self.target_count):
             self.fields[position].support.retry_at = self.fields[position].support.refusals = 0
 
@@ -434,13 +469,13 @@ cdef class Fields(Call):
         cdef Outcome outcome, overall = UNSUPPORTED
         if count == 0:
             return UNSUPPORTED
-        outcome = judge(frame, (<fills_fields>self.function)(self.device, count, self.request))
+        outcome = classify(frame, (<fills_fields>self.function)(self.device, count, self.request))
         if outcome != ANSWERED:
             return outcome
         cdef unsigned failures = 0
         for position in range(count):
             outcome = store(frame, self.asked[position], &self.request[position])
-            learn(&self.asked[position].support, outcome, frame.now)
+            note_support(&self.asked[position].support, outcome, frame.now)
             failures += outcome == FAILED
             overall = max(overall, outcome)
         if overall == ANSWERED and failures:
@@ -448,8 +483,9 @@ cdef class Fields(Call):
         return overall
 
     cdef int prepare(self, Frame *frame) noexcept nogil:
+        """Put the fields that are due into the request, and return how many there are."""
         cdef int position, count = 0
-        cdef Field *field
+        cdef FieldQuery *field
         for position in range(self.target_count):
             field = &self.fields[position]
             if (
@@ -460,16 +496,16 @@ cdef class Fields(Call):
                 continue
             memset(&self.request[count], 0, sizeof(nvmlFieldValue_t))
             self.request[count].fieldId, self.request[count].scopeId = field.id, field.scope
-            # A library that passes over a field must not seem to have answered zero.
+            # A library that skips a field must not seem to have answered zero.
             self.request[count].nvmlReturn = NVML_ERROR_NOT_SUPPORTED
             self.asked[count] = field
             count += 1
         return count
 
 
-cdef Outcome store(Frame *frame, Field *field, nvmlFieldValue_t *answer) noexcept nogil:
+cdef Outcome store(Frame *frame, FieldQuery *field, nvmlFieldValue_t *answer) noexcept nogil:
     cdef double value = 0
-    cdef Outcome outcome = judge(frame, answer.nvmlReturn)
+    cdef Outcome outcome = classify(frame, answer.nvmlReturn)
     cdef unsigned kind = answer.valueType
     if outcome != ANSWERED:
         return outcome

@@ -6,7 +6,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
-from gpuward._fast.codes cimport judge_nvml as judge
+from gpuward._fast.codes cimport classify_nvml as classify
 from gpuward._fast.engine cimport ANSWERED, UNSUPPORTED, Frame, Outcome, Step, address, put
 from gpuward._fast.heartbeat cimport beat
 from gpuward._fast.nvml_abi cimport *
@@ -26,12 +26,12 @@ ctypedef unsigned (*lists_since)(
 ) noexcept nogil
 
 cdef enum:
-    PEAK_SECONDS = 30
+    PEAK_SECONDS = 30  # The highest value of each of these seconds is kept.
     MAX_RECORDS = 1024  # Drivers keep about 120 samples.
     MAX_GPM_METRICS = 32
     USUAL_RECORDS = 256
-    UTILIZATION = -1
-    MAX_LISTED = 1 << 18  # A count of processes beyond this is not believed.
+    UTILIZATION = -1  # In place of a lister's number, for `Processes.fetch`.
+    MAX_LISTED = 1 << 18  # A count of processes beyond this is taken for garbage.
     LONGEST_PROCESS_RECORD = 32  # A sample of a process's utilisation is as long.
 
 # nvml.h wants GPM samples over 100 ms apart.
@@ -74,7 +74,7 @@ cdef class Peak(Step):
         if code == NVML_ERROR_NOT_FOUND:
             count = 0
         else:
-            outcome = judge(frame, code)
+            outcome = classify(frame, code)
             if outcome != ANSWERED:
                 return outcome
         for position in range(min(count, <unsigned>MAX_RECORDS)):
@@ -108,7 +108,10 @@ cdef class Peak(Step):
 
 
 cdef class Gpm(Step):
-    """Activity between this step's last two samples, of a GPU or of one MIG instance."""
+    """The activity of a GPU or MIG instance, from NVML's GPU Performance Monitoring (GPM).
+
+    It is the mean between this step's last two samples.
+    """
 
     cdef frees_sample release
     cdef allocates_sample allocate
@@ -149,8 +152,8 @@ cdef class Gpm(Step):
             if self.newer != NULL:
                 self.release(self.newer)
 
-    cdef void wake(self) noexcept nogil:
-        Step.wake(self)
+    cdef void reset(self) noexcept nogil:
+        Step.reset(self)
         self.older_at = 0
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
@@ -167,7 +170,7 @@ cdef class Gpm(Step):
             code = (<samples_device>self.sample)(self.device, self.newer)
         elif code == NVML_SUCCESS:
             code = (<samples_instance>self.sample)(self.device, <unsigned>self.instance, self.newer)
-        outcome = judge(frame, code)
+        outcome = classify(frame, code)
         if outcome != ANSWERED:
             self.older_at = 0
             return outcome
@@ -176,7 +179,8 @@ cdef class Gpm(Step):
             outcome = self.evaluate(frame)
         else:
             frame.read_again = True
-        self.older, self.newer, self.older_at = self.newer, self.older, frame.now
+        self.older, self.newer = self.newer, self.older
+        self.older_at = frame.now
         return outcome
 
     cdef Outcome evaluate(self, Frame *frame) noexcept nogil:
@@ -188,12 +192,14 @@ cdef class Gpm(Step):
         for position in range(self.metric_count):
             query.metrics[position].metricId = self.ids[position]
             query.metrics[position].value = NAN
-        cdef Outcome outcome = judge(frame, self.compare(&query))
+        cdef Outcome outcome = classify(frame, self.compare(&query))
         cdef double value
+        cdef unsigned code
         if outcome == ANSWERED:
             for position in range(self.metric_count):
                 value = query.metrics[position].value
-                if judge(frame, query.metrics[position].nvmlReturn) == ANSWERED and not isnan(value):
+                code = query.metrics[position].nvmlReturn
+                if classify(frame, code) == ANSWERED and not isnan(value):
                     value = value * self.multipliers[position] / self.divisors[position]
                     put(frame, self.targets[position], value)
                     if self.total_slots[position] >= 0:
@@ -282,7 +288,7 @@ cdef class Processes(Step):
         cdef size_t size = self.record_sizes[lister]
         cdef unsigned position, count = 0
         cdef int instance
-        cdef Outcome outcome = judge(frame, self.fetch(frame, lister, &records, &count))
+        cdef Outcome outcome = classify(frame, self.fetch(frame, lister, &records, &count))
         if outcome == ANSWERED:
             for position in range(count):
                 record = <nvmlProcessInfo_v2_t *>(<char *>records + position * size)
@@ -296,22 +302,22 @@ cdef class Processes(Step):
         cdef unsigned count = 0
         cdef unsigned code = self.fetch(frame, UTILIZATION, &samples, &count)
         if code == NVML_ERROR_NOT_FOUND:  # Only processes that were busy have samples.
-            share_out(frame, NULL, 0, mps_clients)
+            assign_utilization(frame, NULL, 0, mps_clients)
         elif code == NVML_SUCCESS:
-            share_out(frame, <nvmlProcessUtilizationSample_t *>samples, count, mps_clients)
-        elif judge(frame, code) == UNSUPPORTED:
+            assign_utilization(frame, <nvmlProcessUtilizationSample_t *>samples, count, mps_clients)
+        elif classify(frame, code) == UNSUPPORTED:
             self.utilization = NULL
         free(samples)
 
 
-cdef void share_out(
+cdef void assign_utilization(
     Frame *frame, const nvmlProcessUtilizationSample_t *samples, unsigned count,
     unsigned mps_clients
 ) noexcept nogil:
     """Give each process the mean of its samples.
 
-    The first `mps_clients` processes work through the MPS server, which NVML credits with it. So
-    while anything is busy, a client that is credited with nothing is unknown, and not idle.
+    The first `mps_clients` processes are MPS clients, whose work NVML counts as the MPS server's.
+    So while anything is busy, a client with no work of its own is unknown, and not idle.
     """
     cdef unsigned position, sample, found
     cdef double percent

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from gpuward._fast.codes cimport judge_rsmi as judge
+from gpuward._fast.codes cimport classify_rsmi as classify
 from gpuward._fast.engine cimport (
     ANSWERED,
     FAILED,
@@ -16,7 +16,7 @@ from gpuward._fast.engine cimport (
     Step,
     Support,
     address,
-    learn,
+    note_support,
 )
 from gpuward._fast.heartbeat cimport beat
 from gpuward._fast.snapshot cimport MAX_PROCESSES, Process
@@ -74,7 +74,7 @@ cdef enum:
     FIRST_READS = 3  # A block that fails this often from the start is left out of the totals.
     MAX_CARDS = 256
     MAX_PAGES = 65536
-    MAX_LISTED = 1 << 18  # A count of processes beyond this is not believed.
+    MAX_LISTED = 1 << 18  # A count of processes beyond this is taken for garbage.
 
 # Larger than any known generation's struct, in case a library fills more than its header says.
 cdef union Answer:
@@ -85,13 +85,14 @@ cdef union Answer:
     dmi_device_info info
     uint32_t words[256]
 
+# The steps that a clock or a PCIe link can run at, in either generation of the library.
 cdef struct Levels:
     uint32_t count, current
     uint64_t *rates
     uint32_t *lanes
 
 
-cdef Outcome judge_dmi(uint32_t code) noexcept nogil:
+cdef Outcome classify_dmi(uint32_t code) noexcept nogil:
     if code == DMI_STATUS_SUCCESS:
         return ANSWERED
     if code in (
@@ -105,7 +106,7 @@ cdef Outcome judge_dmi(uint32_t code) noexcept nogil:
 
 
 cdef Levels levels_of(Answer *answer) noexcept nogil:
-    """Tell the generations apart by content, which also covers builds that nobody has seen.
+    """Tell ROCm SMI 2.x from 7.x by the answer itself, which also works for unknown builds.
 
     7.x starts with a flag and then a count of 1 to 33. 2.x starts with the count and then an
     index below it, so it can begin with neither (0, n) nor (1, n).
@@ -123,7 +124,10 @@ cdef Levels levels_of(Answer *answer) noexcept nogil:
 
 
 cdef class Call(Step):
-    """`function(index, *arguments, results)`. Subclasses know the results' shape."""
+    """A step that calls `function(index, *arguments, results)`.
+
+    Each subclass knows one shape of results, and its docstring says which slots it expects.
+    """
 
     cdef void *function
     cdef uint32_t index, first, second
@@ -133,75 +137,87 @@ cdef class Call(Step):
         self.function, self.index = address(function), index
         self.first, self.second = (*arguments, 0, 0)[:2]
 
-    cdef Outcome single(self, Frame *frame, Outcome outcome, double value) noexcept nogil:
+    cdef Outcome put_if_answered(self, Frame *frame, Outcome outcome, double value) noexcept nogil:
         if outcome == ANSWERED:
-            self.give(frame, 0, value)
+            self.put_result(frame, 0, value)
         return outcome
 
 
 cdef class Unsigned(Call):
+    """A call that gives one 32-bit number."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint32_t value = <uint32_t>-1
         cdef uint32_t code = (<fills>self.function)(self.index, &value)
-        return self.single(frame, judge(frame, code), value)
+        return self.put_if_answered(frame, classify(frame, code), value)
 
 
 cdef class UnsignedLong(Call):
+    """A call that gives one 64-bit number."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint64_t value = <uint64_t>-1
         cdef uint32_t code = (<fills>self.function)(self.index, &value)
-        return self.single(frame, judge(frame, code), <double>value)
+        return self.put_if_answered(frame, classify(frame, code), <double>value)
 
 
 cdef class UnsignedByKind(Call):
+    """A call that gives one 32-bit number for the link or sensor that it is given."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint32_t value = <uint32_t>-1
         cdef uint32_t code = (<fills_by_kind>self.function)(self.index, self.first, &value)
-        return self.single(frame, judge(frame, code), value)
+        return self.put_if_answered(frame, classify(frame, code), value)
 
 
 cdef class UnsignedLongByKind(Call):
+    """A call that gives one 64-bit number for the memory or sensor that it is given."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint64_t value = <uint64_t>-1
         cdef uint32_t code = (<fills_by_kind>self.function)(self.index, self.first, &value)
-        return self.single(frame, judge(frame, code), <double>value)
+        return self.put_if_answered(frame, classify(frame, code), <double>value)
 
 
 cdef class Temperature(Call):
+    """A temperature or one of its limits. Arguments: the sensor, and which of those."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef int64_t value = 0
         cdef uint32_t code = (<fills_by_two_kinds>self.function)(
             self.index, self.first, self.second, &value
         )
-        return self.single(frame, judge(frame, code), <double>value)
+        return self.put_if_answered(frame, classify(frame, code), <double>value)
 
 
 cdef class Power(Call):
-    """rsmi_dev_power_get, which also says whether the value is an average."""
+    """The power draw from rsmi_dev_power_get. Whether it is an average is ignored."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint64_t value = <uint64_t>-1
         cdef uint32_t kind
         cdef uint32_t code = (<fills_two>self.function)(self.index, &value, &kind)
-        return self.single(frame, judge(frame, code), <double>value)
+        return self.put_if_answered(frame, classify(frame, code), <double>value)
 
 
 cdef class Energy(Call):
+    """The energy used so far, in microjoules."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint64_t ticks = <uint64_t>-1
         cdef uint64_t timestamp
         cdef float microjoules_a_tick = 0
-        cdef Outcome outcome = judge(
+        cdef Outcome outcome = classify(
             frame, (<fills_three>self.function)(self.index, &ticks, &microjoules_a_tick, &timestamp)
         )
         # Firmware without the accumulator leaves it empty or all ones.
         if outcome == ANSWERED and (microjoules_a_tick <= 0 or ticks in (0, <uint64_t>-1)):
             return UNSUPPORTED
-        return self.single(frame, outcome, <double>ticks * microjoules_a_tick)
+        return self.put_if_answered(frame, outcome, <double>ticks * microjoules_a_tick)
 
 
 cdef class Clock(Call):
-    """Slots: pairs of present and highest frequency."""
+    """One clock. Slots: pairs of present and highest frequency, one for each name that it has."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef Answer answer
@@ -209,7 +225,7 @@ cdef class Clock(Call):
         cdef uint64_t highest = 0
         cdef int target
         memset(&answer, 0, sizeof(answer))
-        cdef Outcome outcome = judge(
+        cdef Outcome outcome = classify(
             frame, (<fills_by_kind>self.function)(self.index, self.first, &answer)
         )
         if outcome != ANSWERED:
@@ -221,13 +237,13 @@ cdef class Clock(Call):
             highest = max(highest, levels.rates[level])
         for target in range(0, self.target_count, 2):
             if levels.current < levels.count:
-                self.give(frame, target, <double>levels.rates[levels.current])
-            self.give(frame, target + 1, <double>highest)
+                self.put_result(frame, target, <double>levels.rates[levels.current])
+            self.put_result(frame, target + 1, <double>highest)
         return ANSWERED
 
 
 cdef int pcie_generation(uint64_t transfers) noexcept nogil:
-    """0, which no slot accepts, for a rate that no generation has."""
+    """The generation with this many transfers a second. If none, 0, which is then dropped."""
     cdef uint64_t[6] hundred_millions = [25, 50, 80, 160, 320, 640]
     cdef int position
     for position in range(6):
@@ -237,14 +253,14 @@ cdef int pcie_generation(uint64_t transfers) noexcept nogil:
 
 
 cdef class PcieLink(Call):
-    """Slots: generation, width, highest generation, highest width."""
+    """The PCIe link. Slots: generation, width, highest generation, highest width."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef Answer answer
         cdef uint32_t level, widest = 0
         cdef uint64_t fastest = 0
         memset(&answer, 0, sizeof(answer))
-        cdef Outcome outcome = judge(frame, (<fills>self.function)(self.index, &answer))
+        cdef Outcome outcome = classify(frame, (<fills>self.function)(self.index, &answer))
         if outcome != ANSWERED:
             return outcome
         cdef Levels levels = levels_of(&answer)
@@ -253,38 +269,44 @@ cdef class PcieLink(Call):
         for level in range(levels.count):
             fastest, widest = max(fastest, levels.rates[level]), max(widest, levels.lanes[level])
         if levels.current < levels.count:
-            self.give(frame, 0, pcie_generation(levels.rates[levels.current]))
-            self.give(frame, 1, levels.lanes[levels.current])
-        self.give(frame, 2, pcie_generation(fastest))
-        self.give(frame, 3, widest)
+            self.put_result(frame, 0, pcie_generation(levels.rates[levels.current]))
+            self.put_result(frame, 1, levels.lanes[levels.current])
+        self.put_result(frame, 2, pcie_generation(fastest))
+        self.put_result(frame, 3, widest)
         return ANSWERED
 
 
 cdef class PcieThroughput(Call):
-    """Slots: sent, received. The driver counts packets for a second, whatever the header says."""
+    """PCIe traffic. Slots: sent, received.
+
+    The driver counts packets for a second, whatever the library's header says.
+    """
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint64_t sent = 0, received = 0, largest_packet = 0
-        cdef Outcome outcome = judge(
+        cdef Outcome outcome = classify(
             frame, (<fills_three>self.function)(self.index, &sent, &received, &largest_packet)
         )
         if outcome == ANSWERED:
             if largest_packet == 0:
                 return UNSUPPORTED
-            self.give(frame, 0, <double>sent * <double>largest_packet)
-            self.give(frame, 1, <double>received * <double>largest_packet)
+            self.put_result(frame, 0, <double>sent * <double>largest_packet)
+            self.put_result(frame, 1, <double>received * <double>largest_packet)
         return outcome
 
 
 cdef class EccBlocks(Call):
-    """Slots: (corrected, uncorrected) in total, then for each block in the order of its bit."""
+    """ECC errors by hardware block, with one call for each block.
+
+    Slots: (corrected, uncorrected) in total, then for each block in the order of its bit.
+    """
 
     cdef Support blocks[MAX_BLOCKS]
     cdef int reads
 
-    cdef void wake(self) noexcept nogil:
+    cdef void reset(self) noexcept nogil:
         cdef int block
-        Step.wake(self)
+        Step.reset(self)
         for block in range(MAX_BLOCKS):
             self.blocks[block].retry_at = self.blocks[block].refusals = 0
 
@@ -298,34 +320,36 @@ cdef class EccBlocks(Call):
             if frame.now < self.blocks[block].retry_at:
                 continue
             memset(&answer.errors, 0, sizeof(answer.errors))
-            outcome = judge(
+            outcome = classify(
                 frame, (<fills_by_block>self.function)(self.index, <uint64_t>1 << block, &answer)
             )
             beat(&frame.heart)
             if outcome == ANSWERED:
-                self.give(frame, 2 * block + 2, <double>answer.errors.correctable_err)
-                self.give(frame, 2 * block + 3, <double>answer.errors.uncorrectable_err)
+                self.put_result(frame, 2 * block + 2, <double>answer.errors.correctable_err)
+                self.put_result(frame, 2 * block + 3, <double>answer.errors.uncorrectable_err)
                 corrected += <double>answer.errors.correctable_err
                 uncorrected += <double>answer.errors.uncorrectable_err
-            elif self.blocks[block].proven or (outcome == FAILED and self.reads < FIRST_READS):
-                complete = False  # Once the block was back, its old errors would look new.
-            learn(&self.blocks[block], outcome, frame.now)
+            elif self.blocks[block].has_answered or (
+                outcome == FAILED and self.reads < FIRST_READS
+            ):
+                complete = False  # Or its old errors would look new once it answered again.
+            note_support(&self.blocks[block], outcome, frame.now)
             overall = max(overall, outcome)
         self.reads = min(self.reads + 1, <int>FIRST_READS)
         if overall == ANSWERED and complete:
-            self.give(frame, 0, corrected)
-            self.give(frame, 1, uncorrected)
+            self.put_result(frame, 0, corrected)
+            self.put_result(frame, 1, uncorrected)
         return overall
 
 
 cdef class BadPages(Call):
-    """Slots: one for each page status, in the library's order."""
+    """Counts of bad memory pages. Slots: one for each page status, in the library's order."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint32_t position, count = 0
         cdef uint32_t[3] tally = [0, 0, 0]
         cdef rsmi_page *pages
-        cdef Outcome outcome = judge(frame, (<fills_two>self.function)(self.index, &count, NULL))
+        cdef Outcome outcome = classify(frame, (<fills_two>self.function)(self.index, &count, NULL))
         cdef uint32_t room = min(count, <uint32_t>MAX_PAGES) + 16
         if outcome == ANSWERED and count:
             pages = <rsmi_page *>calloc(room, sizeof(rsmi_page))
@@ -333,73 +357,83 @@ cdef class BadPages(Call):
                 return FAILED
             count = room
             beat(&frame.heart)
-            outcome = judge(frame, (<fills_two>self.function)(self.index, &count, pages))
+            outcome = classify(frame, (<fills_two>self.function)(self.index, &count, pages))
             for position in range(min(count, room)):
                 if pages[position].status < 3:
                     tally[pages[position].status] += 1
             free(pages)
         if outcome == ANSWERED:
             for position in range(3):
-                self.give(frame, <int>position, tally[position])
+                self.put_result(frame, <int>position, tally[position])
         return outcome
 
 
 cdef class LinkErrors(Call):
-    """Slots: the status, and its sum. Reading the status clears it, and its 2 means "several"."""
+    """HyLink errors. Slots: the status, and its sum over time.
+
+    Reading the status clears it, and its 2 means "several".
+    """
 
     cdef double total
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint32_t status = <uint32_t>-1
-        cdef Outcome outcome = judge(frame, (<fills>self.function)(self.index, &status))
+        cdef Outcome outcome = classify(frame, (<fills>self.function)(self.index, &status))
         if outcome == ANSWERED:
             if status <= 2:
                 self.total += status
-            self.give(frame, 0, status)
-            self.give(frame, 1, self.total)
+            self.put_result(frame, 0, status)
+            self.put_result(frame, 1, self.total)
         return outcome
 
 
 cdef class DmiBusy(Call):
+    """The busy percentage of a card or a vDCU, from libhydmi."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef int percent = -1
         cdef uint32_t code = (<fills>self.function)(self.index, &percent)
-        return self.single(frame, judge_dmi(code), percent)
+        return self.put_if_answered(frame, classify_dmi(code), percent)
 
 
 cdef class ComputeUnits(Call):
+    """A card's number of compute units, from libhydmi."""
+
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef Answer answer
         memset(&answer, 0, sizeof(answer))
-        cdef Outcome outcome = judge_dmi((<fills>self.function)(self.index, &answer))
-        return self.single(frame, outcome, answer.info.compute_unit_count)
+        cdef Outcome outcome = classify_dmi((<fills>self.function)(self.index, &answer))
+        return self.put_if_answered(frame, outcome, answer.info.compute_unit_count)
 
 
 cdef class Unassigned(Call):
-    """Slots: compute units, memory."""
+    """What no vDCU has been given, from libhydmi. Slots: compute units, memory."""
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef size_t units = <size_t>-1, memory = <size_t>-1
-        cdef Outcome outcome = judge_dmi((<fills_two>self.function)(self.index, &units, &memory))
+        cdef Outcome outcome = classify_dmi((<fills_two>self.function)(self.index, &units, &memory))
         if outcome == ANSWERED:
-            self.give(frame, 0, <double>units)
-            self.give(frame, 1, <double>memory)
+            self.put_result(frame, 0, <double>units)
+            self.put_result(frame, 1, <double>memory)
         return outcome
 
 
 cdef class VdcuInfo(Call):
-    """Slots: memory used, memory total, compute units. The argument is the parent card."""
+    """One vDCU, from libhydmi. Slots: memory used, memory total, compute units.
+
+    The argument is the index of its card.
+    """
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef Answer answer
         memset(&answer, 0, sizeof(answer))
-        cdef Outcome outcome = judge_dmi((<fills>self.function)(self.index, &answer))
+        cdef Outcome outcome = classify_dmi((<fills>self.function)(self.index, &answer))
         if outcome == ANSWERED:
             if answer.info.device_id != <int>self.first:  # The id was reused on another card.
                 return UNSUPPORTED
-            self.give(frame, 0, <double>answer.info.usage_mem_size)
-            self.give(frame, 1, <double>answer.info.global_mem_size)
-            self.give(frame, 2, answer.info.compute_unit_count)
+            self.put_result(frame, 0, <double>answer.info.usage_mem_size)
+            self.put_result(frame, 1, <double>answer.info.global_mem_size)
+            self.put_result(frame, 2, answer.info.compute_unit_count)
         return outcome
 
 
@@ -425,13 +459,14 @@ cdef class Processes(Step):
         """`by_card` and `by_pid` may be 0."""
         super().__init__((), period=period)
         self.lists_processes = True
-        self.list_all, self.cards_of = <lists_processes>address(list_all), <fills_two>address(cards_of)
+        self.list_all = <lists_processes>address(list_all)
+        self.cards_of = <fills_two>address(cards_of)
         self.by_card, self.by_pid, self.index = <fills_by_kind>by_card, <fills>by_pid, index
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef uint32_t position, count = 0
         # The list is of the whole node, so all of it is needed to find this card's part.
-        cdef Outcome outcome = judge(frame, self.list_all(NULL, &count))
+        cdef Outcome outcome = classify(frame, self.list_all(NULL, &count))
         if outcome != ANSWERED or count == 0:
             return outcome
         beat(&frame.heart)
@@ -443,7 +478,7 @@ cdef class Processes(Step):
         cdef uint32_t code = self.list_all(found, &count)
         beat(&frame.heart)
         if code != RSMI_STATUS_INSUFFICIENT_SIZE:  # That leaves the first ones in place.
-            outcome = judge(frame, code)
+            outcome = classify(frame, code)
         if outcome == ANSWERED:
             for position in range(min(count, room)):
                 if frame.process_count < MAX_PROCESSES:

@@ -11,7 +11,7 @@ cdef extern from "atomics.h" nogil:
 cdef enum:
     MAX_PROCESSES = 256
 
-# The first values of model.readings.Status.
+# The first values of model.readings.SampleStatus.
 cdef enum Status:
     STATUS_ANSWERING = 1
     STATUS_LOST = 2
@@ -25,20 +25,21 @@ cdef struct Process:
     double utilization
     double occupancy
 
+# What a device's thread publishes about one cycle, beside the readings.
 cdef struct Cycle:
-    uint32_t generation
+    uint32_t generation  # Which description of the device the slots are laid out for.
     uint32_t status
     uint32_t code
-    uint32_t streak
+    uint32_t streak  # How many cycles in a row have ended with this status.
     uint32_t process_count
     double taken_at  # When it began, so that no reading is older.
     double deadline
 
 # A row is this, then MAX_PROCESSES processes, then one double for each slot.
 cdef struct Row:
-    uint32_t sequence
-    uint32_t busy
-    uint32_t crashed
+    uint32_t sequence  # The sequence lock: see atomics.h.
+    uint32_t busy  # The row's thread is in a cycle, and not asleep.
+    uint32_t crashed  # The row's thread caused a fatal POSIX signal.
     double deadline  # The heartbeat moves this on between cycles, outside the sequence lock.
     Cycle cycle
 

@@ -30,14 +30,14 @@ cdef extern from "<sys/syscall.h>":
     long SYS_memfd_create
 
 cdef unsigned MFD_CLOSE_ON_EXEC = 1
-# A write takes about a microsecond. A reader that loses this often keeps its older copy.
+# A write takes about a microsecond. A reader that overlaps this many keeps its older copy.
 cdef int READ_ATTEMPTS = 8
 
 cdef pthread_key_t row_of_thread
 pthread_key_create(&row_of_thread, NULL)
 
 
-cdef void blame_thread(int number) noexcept nogil:
+cdef void mark_crashed_row(int number) noexcept nogil:
     cdef Row *row = <Row *>pthread_getspecific(row_of_thread)
     if row != NULL:
         store_release(&row.crashed, 1)
@@ -54,16 +54,18 @@ def new_memory():
 
 
 def record_crashes():
-    """From now on a fatal signal marks the row of the thread that caused it."""
+    """From now on a fatal POSIX signal marks the row of the thread that caused it."""
     cdef sigaction_t action
     memset(&action, 0, sizeof(action))
-    action.sa_handler = blame_thread
+    action.sa_handler = mark_crashed_row
     action.sa_flags = SA_ONSTACK | SA_RESETHAND
     for number in (SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL):
         sigaction(number, &action, NULL)
 
 
 cdef class Snapshot:
+    """A mapping of the shared memory in `fd`. The sampler writes it, and the agent reads it."""
+
     def __cinit__(self, int fd, size_t rows, size_t slots):
         self.rows, self.slots = rows, slots
         self.row_size = sizeof(Row) + MAX_PROCESSES * sizeof(Process) + slots * sizeof(double)
@@ -85,22 +87,23 @@ cdef class Snapshot:
         return <Row *>(self.memory + number * self.row_size)
 
     def claim(self, size_t number):
-        """Charge a crash of the calling thread to this row."""
+        """If the calling thread crashes, `suspects` is to name this row."""
         pthread_setspecific(row_of_thread, self.row(number))
 
     def suspects(self):
-        """After a crash: the rows to blame or, if no handler ran, those in mid-cycle."""
+        """The rows whose threads crashed or, if no crash handler ran, those in mid-cycle."""
         crashed = [number for number in range(self.rows) if self.row(number).crashed]
         return crashed or [number for number in range(self.rows) if self.row(number).busy]
 
 
 cdef class RowCopy:
-    """The agent's private copy of one row. An absent value is NaN."""
+    """A private copy of one row, in the agent. An absent value is NaN."""
 
     cdef readonly object values
-    cdef readonly unsigned shape, process_changes
+    cdef readonly unsigned shape  # Goes up when a slot gets its first value.
+    cdef readonly unsigned process_changes  # Goes up when the list of processes changes.
     cdef double[::1] view
-    cdef double *incoming
+    cdef double *incoming  # Holds the values until the read is known to be whole.
     cdef char *seen
     cdef Process *table
     cdef Cycle cycle
@@ -161,7 +164,8 @@ cdef class RowCopy:
         ):
             memcpy(self.table, table, cycle.process_count * sizeof(Process))
             self.process_changes += 1
-        self.cycle, self.blanked = cycle, False
+        self.cycle = cycle
+        self.blanked = False
         memcpy(&self.view[0], self.incoming, snapshot.slots * sizeof(double))
         for slot in range(snapshot.slots):
             if not self.seen[slot] and not isnan(self.incoming[slot]):
