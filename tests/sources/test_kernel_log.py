@@ -1,3 +1,5 @@
+"""Reading the kernel's log, and finding the drivers' reports in it."""
+
 import json
 import os
 import re
@@ -34,7 +36,7 @@ def test_every_reference_line():
     for row in rows:
         expected = [] if row["kind"] == "none" else [(row["kind"], row["code"], row["pci"])]
         found = signals_in(row["line"].removeprefix("MESSAGE="))
-        assert [one for one in found if one[0] is not Kind.REPORT] == expected, row["line"]
+        assert [report for report in found if report[0] is not Kind.REPORT] == expected, row["line"]
     assert rows
 
 
@@ -262,3 +264,15 @@ def test_only_a_backlogs_boot_banners_are_signals(tmp_path):
     batches = readers.read(path, position)
     next(batches)
     assert codes_of(next(batches)) == [(79, False)]
+
+
+def test_a_log_is_read_to_its_present_end(tmp_path, monkeypatch):
+    path = tmp_path / "log"
+    path.write_bytes(b"\xef\xbb\xbffirst\r\nsecond \xff\nunfinished")
+    assert list(readers.lines_so_far(path)) == ["first", "second \ufffd", "unfinished"]
+    monkeypatch.setattr(readers, "LONGEST_TAIL", len("unfinished"))
+    assert list(readers.lines_so_far(path)) == ["unfinished"]
+    assert list(readers.lines_so_far(Path("/dev/null"))) == []
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="it is a pipe"):
+        list(readers.lines_so_far(tmp_path / "pipe"))

@@ -25,9 +25,13 @@ def create(context: SourceContext) -> Source | None:
 
 
 class KernelLog(Source):
+    """The source that follows /dev/kmsg or a log file, and reopens it after any error."""
+
     def __init__(self, path: Path, start: LogPosition | None, report: Report) -> None:
-        self._path, self._position, self._report = path, start or LogPosition(), report
-        self._overruns = 0
+        self._path = path
+        self._position = start or LogPosition()
+        self._report = report
+        self._overruns = 0  # Records that the kernel overwrote before we read them.
         self._problems = ProblemLog(log)
         self._has_looked = False
 
@@ -51,12 +55,12 @@ class KernelLog(Source):
         while not loop.is_closed():
             try:
                 for batch in readers.read(self._path, self._position):
-                    # Waiting for the loop keeps a storm in the kernel's buffer, and out of ours.
+                    # Waiting for the loop leaves a flood of lines in the kernel's memory, not ours.
                     asyncio.run_coroutine_threadsafe(self._accept(batch), loop).result()
             except CancelledError:
                 return
             except OSError as error:
-                if isinstance(error, FileNotFoundError):  # All of a file that appears is news.
+                if isinstance(error, FileNotFoundError):  # If it appears, all its lines are new.
                     self._position = LogPosition(inode=-1, caught_up=True)
                 self._problems.report(self._explain(error))
                 self._has_looked = True

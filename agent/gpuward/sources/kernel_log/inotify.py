@@ -1,33 +1,24 @@
-"""The little of inotify that following a file needs."""
+"""Waiting for a log file to change."""
 
-import contextlib
-import ctypes
-import os
-import select
 from pathlib import Path
 
-MODIFY, ATTRIB, MOVED_TO, CREATE = 0x2, 0x4, 0x80, 0x100
+from inotify_simple import INotify, flags
 
 
 class FileWatch:
-    """Wakes when the file is written to, or when another takes its name."""
+    """A watch that wakes when the file is written to, or when another file takes its name."""
 
     def __init__(self, path: Path) -> None:
-        libc = ctypes.CDLL(None, use_errno=True)
-        self._fd = libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
-        for target, events in ((path, MODIFY | ATTRIB), (path.parent, CREATE | MOVED_TO)):
-            if self._fd < 0 or libc.inotify_add_watch(self._fd, bytes(target), events) < 0:
-                number = ctypes.get_errno()
-                self.close()
-                raise OSError(number, f"inotify: {os.strerror(number)}")
-        self._poll = select.poll()
-        self._poll.register(self._fd, select.POLLIN)
+        self._inotify = INotify()
+        try:
+            self._inotify.add_watch(path, flags.MODIFY | flags.ATTRIB)
+            self._inotify.add_watch(path.parent, flags.CREATE | flags.MOVED_TO)
+        except OSError:
+            self.close()
+            raise
 
     def wait(self, seconds: float) -> None:
-        if self._poll.poll(seconds * 1000):
-            with contextlib.suppress(BlockingIOError):
-                os.read(self._fd, 65536)
+        self._inotify.read(timeout=round(seconds * 1000))
 
     def close(self) -> None:
-        if self._fd >= 0:
-            os.close(self._fd)
+        self._inotify.close()

@@ -1,7 +1,7 @@
-"""From the kernel's messages to signals.
+"""Finds the drivers' error reports in the kernel's messages, and turns them into signals.
 
-A report counts only where it begins the kernel's own message. Anything later in a line may be
-text that a user chose, such as a process name.
+A report counts only if it begins the kernel's own message. Anything later in a line may be text
+that a user chose, such as a process name.
 """
 
 import re
@@ -14,6 +14,7 @@ from gpuward.sources.kernel_log.prefixes import OWN_PREFIX
 
 LONGEST_MESSAGE = 1024
 
+# Where a line is: a file's inode and the offset, or 0 and the sequence number in /dev/kmsg.
 Place = tuple[int, int] | None
 
 _PCI = r"(?:(?P<domain>[0-9a-fA-F]{4,8}):)?(?P<slot>[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
@@ -33,7 +34,7 @@ _ADDRESS = re.compile(_PCI)
 _OFF_BUS_START = re.compile(rf"NVRM: The NVIDIA GPU {_PCI}", re.ASCII)
 _OFF_BUS_END = "NVRM: fallen off the bus and is not responding"
 _OFF_BUS_LINES = 2
-# With its minor version, it is too long for a process name to supply.
+# The minor version makes this longer than a process name can be, so a user cannot fake it.
 BOOT_BANNER = re.compile(r"Linux version \d+\.\d")
 
 # Every message that the parser knows starts with a match of START, and holds one of MARKERS.
@@ -53,7 +54,7 @@ def _subject(match: re.Match[str] | None) -> str:
 
 
 def report_in(text: str, historic: bool = False, place: Place = None) -> Signal | None:
-    """The report that one message makes by itself."""
+    """The signal in a message, if the message is a whole report by itself."""
     for kind, pattern in _REPORTS:
         if match := pattern.match(text):
             code = None if kind is Kind.OFF_BUS else int(match["code"])
@@ -66,16 +67,17 @@ def report_in(text: str, historic: bool = False, place: Place = None) -> Signal 
 
 
 class Parser:
-    """Reads one host's messages in order, since a report can take several."""
+    """A parser of one host's messages. Give them in order, since a report can span several."""
 
     def __init__(self) -> None:
+        # The subject and the text so far of a three-line report that has begun.
         self._off_bus: tuple[str, str] | None = None
         self._lines_left = 0
 
     def parse_line(
         self, line: str, *, historic: bool = False, place: Place = None
     ) -> Signal | None:
-        """A line of a followed file, which other programs may write to as well."""
+        """Parse a line of a log file, which programs other than the kernel may write to."""
         start = START.search(line, 0, LONGEST_MESSAGE)
         if start is None:
             return None
@@ -91,20 +93,22 @@ class Parser:
     def parse_message(
         self, message: str, *, historic: bool = False, place: Place = None
     ) -> Signal | None:
+        """Parse a message that is known to be the kernel's, without its prefix."""
         text = _trimmed(message)
         if signal := report_in(text, historic, place):
             return signal
         # /dev/kmsg and rsyslog keep the three lines in one, with its newlines escaped.
         first, _, rest = text.replace("\\x0a", "\n").replace("#012", "\n").partition("\n")
         if start := _OFF_BUS_START.fullmatch(first.rstrip()):
-            self._off_bus, self._lines_left = (_subject(start), first.rstrip()), _OFF_BUS_LINES
+            self._off_bus = (_subject(start), first.rstrip())
+            self._lines_left = _OFF_BUS_LINES
             text = rest
         return self.parse_continuation(text, historic=historic, place=place)
 
     def parse_continuation(
         self, text: str, *, historic: bool = False, place: Place = None
     ) -> Signal | None:
-        """A message's further lines. Anyone's message can have them, so they start no report."""
+        """Parse a message's further lines. Anyone can write such lines, so they start no report."""
         for line in _trimmed(text).split("\n"):
             if self._off_bus is None or not line.lstrip().startswith("NVRM: "):
                 break

@@ -1,7 +1,8 @@
-"""What stands before the kernel's message in a log that the kernel or a syslog daemon wrote.
+"""Patterns for what comes before the kernel's message in a line of dmesg, syslog or /dev/kmsg.
 
-Nothing here lets another program's tag, or free text, come before the message. The kernel's
-facility is 0, so its priorities are the single digits 0 to 7. All patterns are verbose ones.
+None of them matches another program's tag or free text, so other programs cannot fake a kernel
+message. The kernel's syslog facility is 0, so its priorities are the single digits 0 to 7. The
+patterns need `re.VERBOSE`.
 """
 
 import re

@@ -1,6 +1,10 @@
-"""Blocking readers of /dev/kmsg and of files. Each yields what has arrived, a batch at a time."""
+"""Blocking readers of /dev/kmsg, log files and pipes.
+
+`read` follows a log for ever, and `lines_so_far` reads one to its present end.
+"""
 
 import contextlib
+import itertools
 import os
 import select
 import stat
@@ -18,19 +22,26 @@ RECORD_BYTES = 8192
 CHUNK_BYTES = 1 << 15
 # inotify misses writes on some network file systems.
 FILE_RECHECK = 30.0
+# The limits of `lines_so_far`: bytes of a file, and records of a /dev/kmsg that keeps growing.
+LONGEST_TAIL = 64 << 20
+MOST_RECORDS = 1_000_000
+
+
+class NoRecordsError(OSError):
+    """The log is a device that ends, as /dev/null does and /dev/kmsg never does."""
 
 
 class Batch(Struct):
-    """`lines` are all that were read, for the flight recorder."""
+    """What has arrived in the log since the last batch, and how far it has now been read."""
 
     position: LogPosition
     signals: list[Signal] = []
-    lines: list[str] = []
-    overruns: int = 0
+    lines: list[str] = []  # All of the kernel's lines, for the flight recorder.
+    overruns: int = 0  # Records that the kernel overwrote before we read them.
 
 
 def read(path: Path, start: LogPosition) -> Iterator[Batch]:
-    """The first batch is empty, and says that the log is open. Ends if the log is replaced."""
+    """Follow the log until it is replaced. The first batch is empty, and says that it is open."""
     # A pipe opened for writing too never reports an end when its writers leave.
     is_pipe = path.is_fifo()
     fd = os.open(path, (os.O_RDWR if is_pipe else os.O_RDONLY) | os.O_NONBLOCK | os.O_CLOEXEC)
@@ -45,6 +56,37 @@ def read(path: Path, start: LogPosition) -> Iterator[Batch]:
         os.close(fd)
 
 
+def lines_so_far(path: Path) -> Iterator[str]:
+    """The lines of /dev/kmsg or of a log file, up to its present end. Raises OSError."""
+    if stat.S_ISFIFO(path.stat().st_mode):
+        raise OSError("it is a pipe, whose lines are the agent's")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as log:  # noqa: PTH123
+        about = os.fstat(log.fileno())
+        lines: Iterator[bytes] = log
+        if stat.S_ISCHR(about.st_mode):
+            lines = itertools.islice(waiting_records(log.fileno()), MOST_RECORDS)
+        elif about.st_size > LONGEST_TAIL:
+            log.seek(about.st_size - LONGEST_TAIL)
+        with contextlib.suppress(NoRecordsError):
+            for line in lines:
+                # A record's further lines hold only its metadata.
+                yield line.decode("utf-8-sig", errors="replace").partition("\n")[0].rstrip()
+
+
+def waiting_records(fd: int) -> Iterator[bytes]:
+    """The records that a non-blocking /dev/kmsg has now, oldest first. Each read gives one."""
+    while True:
+        try:
+            record = os.read(fd, RECORD_BYTES)
+        except BrokenPipeError:  # Some were overwritten. The next sequence number says how many.
+            continue
+        except BlockingIOError:
+            return
+        if not record:
+            raise NoRecordsError("it is a device that gives no records")
+        yield record
+
+
 def _wait_for_input(fd: int) -> None:
     waiting = select.poll()
     waiting.register(fd, select.POLLIN)
@@ -52,48 +94,48 @@ def _wait_for_input(fd: int) -> None:
 
 
 def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
-    """Every read of /dev/kmsg gives one record, starting with the oldest that it still has."""
+    """Follow /dev/kmsg, from `start` or else from the oldest record that it still has."""
     parser = Parser()
-    expected, caught_up = (0, False) if start.inode else (start.next, start.caught_up)
+    if start.inode:  # The last run read a file, so its position means nothing here.
+        start = LogPosition()
+    expected = start.next  # The next sequence number.
+    caught_up = start.caught_up
     yield Batch(LogPosition(0, expected, caught_up))
     while True:
-        signals, lines, overruns, drained = [], [], 0, False
-        for _ in range(BATCH_RECORDS):
-            try:
-                record = os.read(fd, RECORD_BYTES)
-            except BrokenPipeError:  # Overrun. The next sequence number says by how much.
-                continue
-            except BlockingIOError:
-                drained = True
-                break
-            if not record:
-                raise OSError("it is a device that gives no records")
+        batch = Batch(LogPosition())
+        records = list(itertools.islice(waiting_records(fd), BATCH_RECORDS))
+        for record in records:
             parts = split_record(record.decode(errors="replace"))
             if parts is None or parts[0] < expected:
                 continue
             sequence, message = parts
-            overruns += sequence - expected if expected else 0
+            if expected:
+                batch.overruns += sequence - expected
             expected = sequence + 1
             if message:
-                lines.append(message[:LONGEST_MESSAGE])
+                batch.lines.append(message[:LONGEST_MESSAGE])
                 signal = parser.parse_message(message, historic=not caught_up, place=(0, sequence))
                 if signal:
-                    signals.append(signal)
+                    batch.signals.append(signal)
+        drained = len(records) < BATCH_RECORDS
         caught_up |= drained
-        yield Batch(LogPosition(0, expected, caught_up), signals, lines, overruns)
+        batch.position = LogPosition(0, expected, caught_up)
+        yield batch
         if drained:
             _wait_for_input(fd)
 
 
-class _Lines:
-    """Parses whole lines out of chunks, and holds back the unfinished one. A pipe has no inode."""
+class _LineBuffer:
+    """A parser of the whole lines in chunks of bytes. It holds back an unfinished line."""
 
     def __init__(self, inode: int = 0, offset: int = 0) -> None:
         self._parser = Parser()
         self._next_record = 0
-        self._inode, self._line_start = inode, offset
+        self._inode = inode  # 0 for a pipe.
+        self._line_start = offset
         # Only the start of a very long line is kept, so its length is counted apart.
-        self._unfinished, self._unfinished_length = b"", 0
+        self._unfinished = b""
+        self._unfinished_length = 0
 
     def feed(self, chunk: bytes, *, historic: bool = False, caught_up: bool = False) -> Batch:
         batch = Batch(LogPosition())
@@ -102,7 +144,8 @@ class _Lines:
             line = (self._unfinished + ending).decode(errors="replace").removeprefix("\ufeff")
             self._parse(line, batch, historic)
             self._line_start += self._unfinished_length + len(ending) + 1
-            self._unfinished, self._unfinished_length = b"", 0
+            self._unfinished = b""
+            self._unfinished_length = 0
         self._unfinished = (self._unfinished + rest)[:RECORD_BYTES]
         self._unfinished_length += len(rest)
         if self._inode:
@@ -111,7 +154,8 @@ class _Lines:
 
     def _parse(self, line: str, batch: Batch, historic: bool) -> None:
         if record := split_record(line):  # A copy of /dev/kmsg shows its gaps too.
-            batch.overruns += max(record[0] - self._next_record, 0) if self._next_record else 0
+            if self._next_record:
+                batch.overruns += max(record[0] - self._next_record, 0)
             self._next_record = record[0] + 1
         if record is None or record[1]:
             batch.lines.append(line[:LONGEST_MESSAGE])
@@ -121,7 +165,7 @@ class _Lines:
 
 
 def _read_pipe(fd: int) -> Iterator[Batch]:
-    lines = _Lines()
+    lines = _LineBuffer()
     yield Batch(LogPosition())
     while True:
         _wait_for_input(fd)
@@ -135,7 +179,8 @@ def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
     opened = os.fstat(fd)
     inode = opened.st_ino
     offset = start.next if start.inode == inode and start.next <= opened.st_size else 0
-    lines = _Lines(inode, offset)
+    lines = _LineBuffer(inode, offset)
+    # What a file holds when it is first read is historic, and may be from an earlier boot.
     backlog_ends = 0 if start.caught_up and start.inode else opened.st_size
     with contextlib.closing(FileWatch(path)) as watch:
         os.pread(fd, 1, 0)  # A folder opens, but cannot be read.
@@ -147,7 +192,8 @@ def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
                 offset += len(chunk)
                 yield lines.feed(chunk, historic=historic, caught_up=offset >= backlog_ends)
             elif os.fstat(fd).st_size < offset:  # Truncated in place.
-                offset, backlog_ends, lines = 0, 0, _Lines(inode)
+                offset = backlog_ends = 0
+                lines = _LineBuffer(inode)
             elif path.exists() and path.stat().st_ino != inode:
                 return
             else:
