@@ -1,1 +1,5 @@
-"""Simulated nodes: C libraries with the vendors' ABIs, and the state that they answer from."""
+"""Simulated nodes, for tests and the demo: C libraries with the vendors' ABIs, and their state.
+
+`node.SimulatedNode` builds a node in a folder, from the models in `profiles`. `state.Fault` makes a
+device misbehave, and `story` is what the demo plays. The libraries' sources are in ext/sim/.
+"""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from ctypes import c_int64, sizeof
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuward.model.devices import MAX_DEVICES, pci_address, slot_of
 from gpuward.model.vendors import Vendor
@@ -16,15 +16,31 @@ from gpuward.sim.profiles import PROFILES, Part, Profile
 from gpuward.sim.state import ABSENT, Event, Fault, NodeState
 
 XID_EVENT = 8
-LIBRARY_NAMES = {Vendor.NVIDIA: "libnvidia-ml.so.1", Vendor.HYGON: "librocm_smi64.so"}
-FIRST_BUS = {Vendor.NVIDIA: 0x3B, Vendor.HYGON: 0xA1}
-KERNEL_DRIVERS = {Vendor.NVIDIA: "nvidia", Vendor.HYGON: "hycu"}
-PCI_CLASSES = {Vendor.NVIDIA: "0x030200", Vendor.HYGON: "0x0b4000"}
+KERNEL_DRIVERS = {vendor: vendor.spec.modules[0] for vendor in Vendor}
 XID_TEXTS = {79: "pid='<unknown>', name=<unknown>, GPU has fallen off the bus."}
 
 
+class Platform(NamedTuple):
+    """What goes with one simulated library: its files, and how its cards show on the PCI bus."""
+
+    file_name: str
+    first_bus: int
+    pci_class: str
+    companions: tuple[str, ...] = ()  # Further libraries that are installed beside it.
+    part_ids_per_card: int = 0  # Set if the ids of parts are node-wide, as those of vDCUs are.
+
+
+_ROCM_SMI = Platform("librocm_smi64.so", 0xA1, "0x0b4000", ("hydmi",), part_ids_per_card=4)
+# By `Profile.library`.
+PLATFORMS = {
+    "nvml": Platform("libnvidia-ml.so.1", 0x3B, "0x030200"),
+    "rsmi_v2": _ROCM_SMI,
+    "rsmi_v7": _ROCM_SMI,
+}
+
+
 def _install(name: str, target: Path, without: Iterable[str] = ()) -> None:
-    """A symbol is taken out by renaming it, as if the library were too old to have it."""
+    """Copy a built library. Symbols in `without` are renamed, as if it were too old for them."""
     built = (Path(__file__).with_name(f"lib{name}{suffix}") for suffix in EXTENSION_SUFFIXES)
     content = next(path for path in built if path.exists()).read_bytes()
     for symbol in without:
@@ -37,11 +53,12 @@ def _identifier(*parts: object) -> uuid.UUID:
 
 
 class Driver:
-    """One vendor's side of the node. Changes to `state` and `devices` show in the next call."""
+    """One vendor's simulated driver. Changes to `state` and `devices` show in the next call."""
 
     def __init__(self, folder: Path, profile: Profile, without: Sequence[str]) -> None:
         self.profile = profile
-        self.library = folder / LIBRARY_NAMES[profile.vendor]
+        self.platform = PLATFORMS[profile.library]
+        self.library = folder / self.platform.file_name
         self._events = folder / f"{profile.vendor}.events"
         self._events.touch()
         with (folder / f"{profile.vendor}.state").open("w+b") as file:
@@ -52,8 +69,8 @@ class Driver:
         self.state.driver_loaded = 1
         self.state.blocking_us = 1_000_000
         _install(profile.library, self.library, without)
-        if profile.vendor is Vendor.HYGON:
-            _install("hydmi", folder / "libhydmi.so", without)
+        for name in self.platform.companions:
+            _install(name, folder / f"lib{name}.so", without)
 
     @property
     def devices(self) -> list[Any]:
@@ -67,19 +84,22 @@ class Driver:
         index: int = self.state.device_count
         if index >= MAX_DEVICES:
             raise ValueError(f"a simulated node has at most {MAX_DEVICES} devices of a vendor")
-        profile, device = self.profile, self.state.devices[index]
+        profile = self.profile
+        device = self.state.devices[index]
         for member, kind in device._fields_:
             if kind is c_int64:
                 setattr(device, member, profile.readings.get(member, ABSENT))
         device.fault = device.calls = device.cycles = device.part_count = device.process_count = 0
         device.name = profile.name.encode()
-        device.pci_bus = FIRST_BUS[profile.vendor] + index
+        device.pci_bus = self.platform.first_bus + index
         self.replace_card(index, generation=0)
         for counter in range(len(device.throttled_ns)):
             counted = counter < profile.throttle_counters
             device.throttled_ns[counter] = 250_000_000 * counter + index if counted else ABSENT
         for number, link in enumerate(device.links[: device.link_count]):
-            link.state, link.sent_kib, link.received_kib = 1, 5000 + number, 7000 + number
+            link.state = 1
+            link.sent_kib = 5000 + number
+            link.received_kib = 7000 + number
         if profile.parts:
             self.slice(index, profile.parts)
         if device.memory_used != ABSENT:
@@ -89,6 +109,7 @@ class Driver:
         return index
 
     def replace_card(self, index: int, generation: int = 1) -> None:
+        """Give the device a new UUID and serial number, as another card in that slot would have."""
         device = self.state.devices[index]
         device.uuid = f"GPU-{_identifier(self.profile.name, index, generation)}".encode()
         device.serial = f"SIM{generation:02}{device.pci_bus:08}".encode()
@@ -98,15 +119,14 @@ class Driver:
         device = self.state.devices[index]
         device.part_count = 0
         for position, (part, target) in enumerate(zip(parts, device.parts, strict=False)):
-            # vDCU ids are node-wide.
-            target.id = part.id + (4 * index if self.profile.vendor is Vendor.HYGON else 0)
+            target.id = part.id + index * self.platform.part_ids_per_card
             target.uuid = f"MIG-{_identifier(index, *part)}".encode()
-            target.profile, target.compute_id = part.profile.encode(), part.compute_id
-            target.compute_units, target.memory_total = part.compute_units, part.memory
-            target.memory_used, target.utilization = (
-                part.memory // (position + 2),
-                90 - 10 * position,
-            )
+            target.profile = part.profile.encode()
+            target.compute_id = part.compute_id
+            target.compute_units = part.compute_units
+            target.memory_total = part.memory
+            target.memory_used = part.memory // (position + 2)
+            target.utilization = 90 - 10 * position
         device.part_count = len(parts)
 
     def start_process(
@@ -114,13 +134,15 @@ class Driver:
     ) -> None:
         device = self.state.devices[index]
         process = device.processes[device.process_count]
-        process.pid, process.memory = pid, memory
-        process.utilization, process.instance = utilization, instance
+        process.pid = pid
+        process.memory = memory
+        process.utilization = utilization
+        process.instance = instance
         process.is_mps_client = 0
         device.process_count += 1
 
     def start_mps_client(self, index: int, pid: int, memory: int) -> None:
-        """NVML lists it apart, and credits its work to the process that is the MPS server."""
+        """Start an MPS client. NVML lists it apart, and counts its work as the MPS server's."""
         self.start_process(index, pid, memory, 0)
         device = self.state.devices[index]
         device.processes[device.process_count - 1].is_mps_client = 1
@@ -134,6 +156,8 @@ class Driver:
 
 
 class SimulatedNode:
+    """A node in a folder, which `assignments` points an agent at."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.drivers: dict[Vendor, Driver] = {}
@@ -157,8 +181,11 @@ class SimulatedNode:
         """The settings that point an agent at this node, as for `--set`."""
         paths = {vendor: str(driver.library) for vendor, driver in self.drivers.items()}
         return [
-            f"nvidia.library={paths.get(Vendor.NVIDIA, 'none')}",
-            f"dcu.library={paths.get(Vendor.HYGON, 'none')}",
+            *(
+                f"{vendor.spec.library_setting}={paths.get(vendor, 'none')}"
+                for vendor in Vendor
+                if vendor.spec.library_setting
+            ),
             f"host.kernel_log={self.kernel_log}",
             f"host.sysfs={self.folder / 'sys'}",
             f"host.procfs={self.folder / 'proc'}",
@@ -174,13 +201,15 @@ class SimulatedNode:
 
     def plug(self, driver: Driver, index: int, kernel_driver: str | None = None) -> None:
         """Show a device on the PCI bus, bound to its vendor's driver or to `kernel_driver`."""
-        vendor, function = driver.profile.vendor, self._function(driver, index)
+        function = self._function(driver, index)
         function.mkdir(exist_ok=True)
         (function / "vendor").write_text(f"{driver.state.devices[index].pci_vendor:#06x}\n")
-        (function / "class").write_text(f"{PCI_CLASSES[vendor]}\n")
+        (function / "class").write_text(f"{driver.platform.pci_class}\n")
         (function / "driver").unlink(missing_ok=True)
-        if name := KERNEL_DRIVERS[vendor] if kernel_driver is None else kernel_driver:
-            (function / "driver").symlink_to(f"../../drivers/{name}")
+        if kernel_driver is None:
+            kernel_driver = KERNEL_DRIVERS[driver.profile.vendor]
+        if kernel_driver:  # An empty name leaves it unbound.
+            (function / "driver").symlink_to(f"../../drivers/{kernel_driver}")
 
     def unplug(self, driver: Driver, index: int) -> None:
         shutil.rmtree(self._function(driver, index))
@@ -207,7 +236,7 @@ class SimulatedNode:
         event: bool = True,
         instance: int | None = None,
     ) -> None:
-        """As the driver reports one: in the kernel log, and as an NVML event."""
+        """Report an Xid as the driver does: in the kernel log, and as an NVML event."""
         driver = self.drivers[Vendor.NVIDIA]
         text = text or XID_TEXTS.get(code, "pid=4107, name=trainer, Ch 00000008")
         where = slot_of(driver.address(index))

@@ -1,7 +1,7 @@
 """What each simulated model reports, in its vendor's units. What is left out is not supported.
 
-The T4, A100, H100 and GB200 follow `nvidia-smi -q` dumps of real nodes in which readings exist, and
-in their limits. The unified-memory GPU, the Jetson and the K100 are built from headers and
+The T4, A100, H100 and GB200 have the same set of readings, and the same limits, as `nvidia-smi -q`
+dumps of real nodes. The unified-memory GPU, the Jetson and the K100 are built from headers and
 documentation.
 """
 
@@ -14,6 +14,8 @@ MIB, GIB = 2**20, 2**30
 
 
 class Part(NamedTuple):
+    """A MIG instance or a vDCU to give a simulated device."""
+
     id: int
     profile: str
     memory: int
@@ -22,12 +24,14 @@ class Part(NamedTuple):
 
 
 class Profile(NamedTuple):
+    """One model of device, as the simulator presents it."""
+
     vendor: Vendor
-    library: str
+    library: str  # Which of the simulated libraries it uses.
     name: str
-    driver: str
-    readings: dict[str, int]
-    throttle_counters: int = 0
+    driver: str  # The driver's version.
+    readings: dict[str, int]  # By the members of `sim_device` in state.h.
+    throttle_counters: int = 0  # How many of NVML's counters of time throttled it has.
     parts: tuple[Part, ...] = ()
     cuda_version: int = ABSENT
 

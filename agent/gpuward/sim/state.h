@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+/* One NVLink or HyLink. */
 typedef struct {
     int64_t state, asleep, sent_kib, received_kib, replays, recoveries, crc_errors, symbol_errors;
     int64_t remote_bus; /* The PCI bus at the far end, or 0 where the driver does not say. */
@@ -21,6 +22,7 @@ typedef struct {
     int64_t pid, instance, memory, utilization, is_mps_client;
 } sim_process;
 
+/* One device. The library counts in `calls` and `cycles`, so that tests can wait for progress. */
 typedef struct {
     char uuid[48], name[64], serial[32];
     int64_t pci_vendor, pci_device, pci_bus, fault, calls, cycles;
@@ -61,6 +63,7 @@ typedef struct {
     sim_process processes[2048];
 } sim_device;
 
+/* The whole file: the driver, and its devices. */
 typedef struct {
     char driver_version[32];
     int64_t driver_loaded, init_fault, inits, shutdowns;

@@ -6,18 +6,18 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-ABSENT = -(2**63)
+ABSENT = -(2**63)  # As a reading: the device does not support it.
 
 
 class Fault(IntEnum):
-    """What every call on a device does."""
+    """A way for a simulated device to misbehave, in every call that is made on it."""
 
     NONE = 0
     LOST = 1  # NVML says so. ROCm SMI says "not supported".
     HANG = 2  # Blocks until the fault is lifted.
     CRASH = 3  # SIGSEGV.
     ERROR = 4  # NVML's "unknown error"; ROCm SMI's "no permission".
-    EXIT = 5  # Ends the process with no signal.
+    EXIT = 5  # Ends the process with no POSIX signal.
 
 
 def _parse(header: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from gpuward.sim.state import Fault
 
 GPUS, DCUS = 4, 2
 CRASHING_JOB, VICTIM = 0, 2
-ROUNDS_A_CARD = 3
+ROUNDS_PER_CARD = 3
 
 
 def build_node(folder: Path) -> SimulatedNode:
@@ -45,7 +45,7 @@ async def play(node: SimulatedNode, say: Callable[[str], None]) -> None:
         say(f"demo: GPU {VICTIM} is lost. In a cluster, its node would now be tainted.")
         gpus.set_fault(VICTIM, Fault.LOST)
         await asyncio.sleep(15)
-        if round_number % ROUNDS_A_CARD == 0:
+        if round_number % ROUNDS_PER_CARD == 0:
             say(f"demo: GPU {VICTIM} has been lost three times, and stays out. It is replaced.")
             gpus.replace_card(VICTIM, generation=round_number)
         else:
