@@ -12,9 +12,9 @@ from gpuward._fast.snapshot import Snapshot, new_memory
 from gpuward.model.metrics import EXTRA_READINGS, SLOTS
 from gpuward.model.vendors import Vendor
 from gpuward.sources.dcu.library import locate
-from gpuward.sources.sampler.__main__ import open_backend
 from gpuward.sources.sampler.device_task import make_sampler
 from gpuward.sources.sampler.protocol import Job, Library
+from gpuward.sources.vendors import open_backend
 
 ROUNDS = 7
 

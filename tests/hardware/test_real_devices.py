@@ -1,3 +1,5 @@
+"""`make hardware`'s check as a test, on machines that have a real GPU or DCU."""
+
 import pytest
 
 from tests.hardware.check import check, find_libraries

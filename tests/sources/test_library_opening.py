@@ -8,14 +8,14 @@ import pytest
 from gpuward.sim.node import XID_EVENT, SimulatedNode
 from gpuward.sim.state import Fault
 from gpuward.sources.nvidia import backend as nvidia
-from gpuward.sources.sampler.__main__ import open_backend
 from gpuward.sources.sampler.backend import UnavailableError
 from gpuward.sources.sampler.protocol import Job, Library
+from gpuward.sources.vendors import open_backend
 from tests.support.tools import eventually
 
 
-def apart(work, *arguments):
-    """In a process of its own, since pynvml holds one library for good."""
+def in_own_process(work, *arguments):
+    """A process can load only one NVML through pynvml, so each test forks."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(work, *arguments).result()
 
@@ -45,21 +45,21 @@ def opening(folder, profile, state, without=()):
     ],
 )
 def test_a_refusal_has_the_vendors_code(tmp_path, profile, state, outcome):
-    assert apart(opening, tmp_path, profile, state) == outcome
+    assert in_own_process(opening, tmp_path, profile, state) == outcome
 
 
 @pytest.mark.parametrize(
     ("profile", "symbol"), [("a100", "nvmlDeviceGetCount_v2"), ("k100", "rsmi_num_monitor_devices")]
 )
 def test_a_library_that_cannot_count_has_no_code(tmp_path, profile, symbol):
-    assert apart(opening, tmp_path, profile, {}, [symbol]) == ("code", None)
+    assert in_own_process(opening, tmp_path, profile, {}, [symbol]) == ("code", None)
 
 
 def test_device_files_that_cannot_be_used_are_lost_access(tmp_path):
     (tmp_path / "nvidiactl").touch()
     assert nvidia.lacks_access(tmp_path)
     (tmp_path / "nvidia0").symlink_to("nowhere")  # Unusable even for root.
-    assert apart(opening, tmp_path, "a100", {"device_count": 0}) == ("code", None)
+    assert in_own_process(opening, tmp_path, "a100", {"device_count": 0}) == ("code", None)
     (tmp_path / "nvidia1").touch()
     assert not nvidia.lacks_access(tmp_path)
 
@@ -84,7 +84,7 @@ def surveys(folder, steps):
     ids=["begins to fail", "always fails", "says lost", "while a GPU is lost"],
 )
 def test_a_failing_count_reopens_the_library_only_where_that_helps(tmp_path, steps, reopens):
-    assert apart(surveys, tmp_path, steps) == reopens
+    assert in_own_process(surveys, tmp_path, steps) == reopens
 
 
 def events(folder):
@@ -99,4 +99,4 @@ def events(folder):
 
 
 def test_an_event_names_its_mig_instance(tmp_path):
-    assert apart(events, tmp_path) == [(0, 31, 7), (0, 31, 0), (0, 31, None)]
+    assert in_own_process(events, tmp_path) == [(0, 31, 7), (0, 31, 0), (0, 31, None)]

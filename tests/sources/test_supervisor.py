@@ -4,7 +4,7 @@ import asyncio
 
 from gpuward.model.vendors import Vendor
 from gpuward.sources.sampler import protocol
-from gpuward.sources.sampler.child import Child
+from gpuward.sources.sampler.child import SamplerChild
 from gpuward.sources.sampler.supervisor import Supervisor
 
 
@@ -13,7 +13,7 @@ class ChildThatHasJustDied:
 
     failure = "exit status 1"
 
-    async def reports(self):
+    async def messages(self):
         await asyncio.Event().wait()
         yield
 
@@ -24,7 +24,7 @@ class ChildThatHasJustDied:
 
 
 def test_a_child_that_dies_just_after_a_reopen_does_not_end_the_agent(monkeypatch):
-    async def spawn(_job):
+    async def start(_job):
         return ChildThatHasJustDied()
 
     async def reopen_at_once():
@@ -32,5 +32,5 @@ def test_a_child_that_dies_just_after_a_reopen_does_not_end_the_agent(monkeypatc
         asyncio.get_running_loop().call_soon(supervisor.reopen)
         return await supervisor._sample(protocol.Job(Vendor.NVIDIA, protocol.Library("", True), 1))
 
-    monkeypatch.setattr(Child, "spawn", spawn)
+    monkeypatch.setattr(SamplerChild, "start", start)
     assert asyncio.run(reopen_at_once()) is None

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from gpuward.sources.sampler import protocol
-from gpuward.sources.sampler.child import Child
+from gpuward.sources.sampler.child import SamplerChild
 from tests.support.tools import eventually
 
 
@@ -35,12 +35,12 @@ def watch_descriptions(driver, script):
 
     async def follow():
         library = protocol.Library(str(driver.library), trusted=True)
-        child = await Child.spawn(protocol.Job(driver.profile.vendor, library, 0.05))
+        child = await SamplerChild.start(protocol.Job(driver.profile.vendor, library, 0.05))
         condition = next(script)
         try:
             async with asyncio.timeout(60):
                 with contextlib.suppress(StopIteration):
-                    async for report in child.reports():
+                    async for report in child.messages():
                         described = isinstance(report, protocol.Described)
                         if described and report.device.index == 0 and condition(report.device):
                             condition = script.send(report.device)

@@ -1,1 +1,13 @@
-"""Where readings and signals come from."""
+"""Everything that reads the node. A source reports what it sees, and health evaluates that.
+
+Other rooms use:
+- `source` and `registry`: what a source is, and which ones run.
+- `device_source` and `devices`: the accelerators of all vendors, and their latest samples.
+- `vendors`, `locators` and `libraries`: finding a vendor's library, and what its backend offers.
+- `child` and `child_channel`: a child process for work that may hang or crash.
+- `kernel_log.parser`, `.prefixes` and `.readers`: the kernel's log, and the signals in it.
+- `host.pci` and `host.boot`: the PCI bus, and the boot id.
+- `nvidia.driver_roots` and `nvidia.fabric_manager`: how NVIDIA's driver is installed.
+
+`sampler` is the child process that loads a vendor's library, through `nvidia` or `dcu`.
+"""

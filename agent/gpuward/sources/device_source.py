@@ -16,10 +16,11 @@ from gpuward.util import clock
 
 
 class DeviceSource(Source):
-    """The source of every vendor's devices."""
+    """The source that polls every vendor's devices, and passes on their drivers' events."""
 
     def __init__(self, context: SourceContext) -> None:
-        self._context, self._is_closing = context, False
+        self._context = context
+        self._is_closing = False
         self.devices = Devices(context.settings, self, context.settings.sampling.interval)
 
     @property
@@ -44,10 +45,10 @@ class DeviceSource(Source):
                 self._is_closing = True
 
     def devices_changed(self) -> None:
-        if self._is_closing:  # Devices that we let go of are not to be reported as unknown.
+        if self._is_closing:  # The samplers are stopping, which must not make health unknown.
             return
         scan = self._scan()
-        # A device that never answered cannot say where it is. The bus and the known cards may tell.
+        # A device that has never answered has no address. The bus and the known cards may give it.
         if located := locate_silent(self._context.memory(), scan.scene):
             for sample, address in located:
                 self.devices.place(sample, address)
@@ -59,8 +60,7 @@ class DeviceSource(Source):
         self._context.report(DriverSignals(signals))
 
     def _scan(self) -> DeviceScan:
-        devices, now = self.devices, clock.now()
-        samples = devices.samples(now.uptime)
-        return DeviceScan(
-            samples, machine.scene_of(samples, devices.bus, devices.drivers(), now), now
-        )
+        now = clock.now()
+        samples = self.devices.poll(now.uptime)
+        scene = machine.scene_of(samples, self.devices.bus, self.devices.drivers(), now)
+        return DeviceScan(samples, scene, now)

@@ -16,15 +16,17 @@ from gpuward.model.readings import Sample
 from gpuward.model.vendors import Vendor
 from gpuward.sources.host.pci import PciBus
 from gpuward.sources.locators import locators_of
-from gpuward.sources.nvidia import fabric_manager
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
+from gpuward.sources.vendors import has_partitioned_fabric
 from gpuward.util.errors import UserError
 
-SCAN_SECONDS = 5.0
-RELEASE_PATIENCE = 10.0
+SCAN_SECONDS = 5.0  # Between scans of the PCI bus.
+RELEASE_TIMEOUT = 10.0  # For the samplers to close their libraries after a pause.
 
 
 class Devices:
+    """The node's accelerators: a supervised sampler for each vendor, and a scan of the bus."""
+
     def __init__(self, settings: Settings, listener: Listener, interval: float) -> None:
         hang_timeout = settings.health.hang_timeout
         self._supervisors = {
@@ -33,98 +35,126 @@ class Devices:
             )
             for vendor, locate in locators_of(settings).items()
         }
-        self._root, self._validations = settings.host.root, settings.host.validations
-        self._fabric_is_partitioned = False
+        self._settings = settings
+        self._partitioned_fabrics: set[Vendor] = set()
         self._pci = PciBus(settings.host.sysfs)
-        self._pauses: dict[str, set[Vendor]] = {}
-        self.bus: BusScan | None = None
+        self._pauses: dict[str, set[Vendor]] = {}  # By who asked for the pause.
+        self.bus: BusScan | None = None  # None while the bus cannot be read.
 
     def samples(self, now: float) -> list[Sample]:
-        return [sample for source in self._supervisors.values() for sample in source.samples(now)]
+        """The latest samples, for outputs, the status and the cluster. This changes nothing else.
+
+        A device keeps its `Sample` object and that object's `values`, which are updated in place.
+        """
+        return [
+            sample
+            for supervisor in self._supervisors.values()
+            for sample in supervisor.roster.samples(now)
+        ]
+
+    def poll(self, now: float) -> list[Sample]:
+        """Bring the rosters up to date, and return health's own samples. Only for health's side."""
+        return [
+            sample
+            for supervisor in self._supervisors.values()
+            for sample in supervisor.roster.poll(now)
+        ]
 
     def has_looked(self, now: float) -> bool:
-        return all(source.has_looked(now) for source in self._supervisors.values())
+        """Whether every vendor's first search for devices has ended, with or without any."""
+        return all(supervisor.has_looked(now) for supervisor in self._supervisors.values())
 
     def drivers(self) -> dict[Vendor, DriverReport]:
-        reports = {vendor: source.report() for vendor, source in self._supervisors.items()}
-        if self._fabric_is_partitioned:
-            reports[Vendor.NVIDIA] = replace(reports[Vendor.NVIDIA], partitioned_fabric=True)
+        reports = {vendor: supervisor.report() for vendor, supervisor in self._supervisors.items()}
+        for vendor in self._partitioned_fabrics:
+            reports[vendor] = replace(reports[vendor], partitioned_fabric=True)
         return reports
 
     def place(self, sample: Sample, address: str) -> None:
-        """Give a device that cannot say where it is the address that it must have."""
+        """Give a device that cannot tell its PCI address the one that health has deduced."""
         self._supervisors[sample.device.vendor].roster.place(sample.device.index, address)
 
     def read_also(self, extras: frozenset[str]) -> None:
-        """Of NVIDIA's GPUs, read these too, in place of the extras that were asked for before."""
-        if source := self._supervisors.get(Vendor.NVIDIA):
-            source.read_also(extras)
+        """Read these extras, in place of those asked for before, where a vendor has any."""
+        for vendor, supervisor in self._supervisors.items():
+            if vendor.spec.has_extra_readings:
+                supervisor.read_also(extras)
 
     def forget_missing(self, *, but: Container[str]) -> None:
-        """A card that a virtual machine now has goes in any case: it is not down, nor ours."""
+        """Forget missing devices, except those whose key is in `but`.
+
+        A card that a virtual machine now has is always forgotten, since it is no longer ours.
+        """
         functions = self.bus.functions if self.bus else ()
         handed_over = {function.key for function in functions if function.is_handed_over}
-        for source in self._supervisors.values():
-            source.roster.forget_missing(lambda key: key in handed_over or key not in but)
+        for supervisor in self._supervisors.values():
+            supervisor.roster.forget_missing(lambda key: key in handed_over or key not in but)
 
     @property
     def is_paused(self) -> bool:
         return any(self._pauses.values())
 
     def set_pause(self, who: str, vendors: set[Vendor]) -> None:
-        """A vendor's library stays closed for as long as anyone wants it so."""
+        """Set the vendors that `who` wants paused. A library is closed while anyone wants that."""
         self._pauses[who] = vendors
-        for vendor, source in self._supervisors.items():
-            source.set_paused(any(vendor in wanted for wanted in self._pauses.values()))
+        for vendor, supervisor in self._supervisors.items():
+            supervisor.set_paused(any(vendor in wanted for wanted in self._pauses.values()))
 
     async def released(self, who: str) -> None:
-        deadline = time.monotonic() + RELEASE_PATIENCE
+        """Wait until the libraries that `who` has paused are closed."""
+        deadline = time.monotonic() + RELEASE_TIMEOUT
         while any(
-            source.holds_driver and vendor in self._pauses[who]
-            for vendor, source in self._supervisors.items()
+            supervisor.holds_driver and vendor in self._pauses[who]
+            for vendor, supervisor in self._supervisors.items()
         ):
             if time.monotonic() > deadline:
                 raise UserError("a sampler is stuck in the driver: reboot the node")
             await asyncio.sleep(0.05)
 
     def problems(self) -> list[Problem]:
-        return [problem for one in self._supervisors.values() for problem in one.problems()]
+        return [
+            problem
+            for supervisor in self._supervisors.values()
+            for problem in supervisor.problems()
+        ]
 
     def measurements(self) -> Iterator[Measurement]:
         yield PAUSED, {}, self.is_paused
-        for vendor, source in self._supervisors.items():
-            yield from source.measurements()
+        for vendor, supervisor in self._supervisors.items():
+            yield from supervisor.measurements()
             if self.bus:
                 count = sum(found.vendor is vendor for found in self.bus.functions)
                 yield PCI_DEVICES, {"vendor": vendor}, count
 
     async def scan_bus(self) -> None:
-        before, functions = self.bus, await asyncio.to_thread(self._read_host)
+        """Read the PCI bus, and reopen a library if a card has been newly bound to a driver."""
+        before = self.bus
+        functions = await asyncio.to_thread(self._read_host)
         if functions is None:
             self.bus = None
             return
         watched = tuple(found for found in functions if found.vendor in self._supervisors)
         self.bus = BusScan(watched, time.monotonic())
-        for vendor, source in self._supervisors.items():
-            source.has_cards = any(
-                one.vendor is vendor and not one.is_handed_over for one in watched
+        for vendor, supervisor in self._supervisors.items():
+            supervisor.has_cards = any(
+                found.vendor is vendor and not found.is_handed_over for found in watched
             )
-        for found in set(watched) - set(before.functions) if before else ():
-            if found.driver:
-                self._supervisors[found.vendor].reopen()
+        if before:
+            for found in set(watched) - set(before.functions):
+                if found.driver:
+                    self._supervisors[found.vendor].reopen()
 
     def _read_host(self) -> tuple[PciFunction, ...] | None:
-        if Vendor.NVIDIA in self._supervisors:
-            self._fabric_is_partitioned = fabric_manager.is_partitioned(
-                self._root, self._validations
-            )
+        self._partitioned_fabrics = {
+            vendor for vendor in self._supervisors if has_partitioned_fabric(vendor, self._settings)
+        }
         return self._pci.scan()
 
     async def run(self) -> None:
         """Cancelling it closes the vendors' libraries."""
         async with asyncio.TaskGroup() as tasks:
-            for source in self._supervisors.values():
-                tasks.create_task(source.run())
+            for supervisor in self._supervisors.values():
+                tasks.create_task(supervisor.run())
             while True:
                 await asyncio.sleep(SCAN_SECONDS)
                 await self.scan_bus()

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from gpuward.sources.sampler.protocol import Library
 
+# Returns the files to try, best first, or raises NotFoundError.
 Locator = Callable[[], list[Library]]
 
 MAX_SYMLINKS = 40
@@ -17,19 +18,22 @@ _ELF_32_BIT = b"\x7fELF\x01"
 
 
 class NotFoundError(Exception):
+    """A vendor's library is not on this node."""
+
     def __init__(self, message: str, *, was_named: bool = False) -> None:
         super().__init__(message)
-        self.was_named = was_named
+        self.was_named = was_named  # A setting gave its path, so it was expected to be there.
 
 
 def named(path: str) -> str:
+    """The absolute path of a library that a setting names. Raises NotFoundError."""
     if not Path(path).is_file():
         raise NotFoundError(f"{path} does not exist", was_named=True)
     return str(Path(path).absolute())
 
 
 def resolve_under(root: Path, relative: str) -> Path | None:
-    """The file that `relative` names for a process whose / is `root`: links stay inside it."""
+    """The file at `relative`, as a process whose / is `root` would find it through symlinks."""
     return _follow(root, relative, Path.is_file)
 
 
@@ -39,7 +43,7 @@ def folder_under(root: Path, relative: str) -> Path | None:
 
 
 def _follow(root: Path, relative: str, is_wanted: Callable[[Path], bool]) -> Path | None:
-    """None too if the way there cannot be read."""
+    """None if it is not there, is not wanted, or a folder on the way cannot be read."""
     with contextlib.suppress(OSError):
         if (found := _walk(root, relative)) and is_wanted(found):
             return found
@@ -47,7 +51,8 @@ def _follow(root: Path, relative: str, is_wanted: Callable[[Path], bool]) -> Pat
 
 
 def _walk(root: Path, relative: str) -> Path | None:
-    found, parts = root, list(PurePath(relative).parts)
+    found = root
+    parts = list(PurePath(relative).parts)
     links = 0
     while parts and links <= MAX_SYMLINKS:
         part = parts.pop(0)
@@ -64,7 +69,7 @@ def _walk(root: Path, relative: str) -> Path | None:
 
 
 def _is_32_bit(path: Path) -> bool:
-    """Drivers bring such copies along. A file that cannot be read fails later, with the reason."""
+    """Drivers install 32-bit copies too. An unreadable file is kept, so that loading says why."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         return file.read(len(_ELF_32_BIT)) == _ELF_32_BIT
     return False

@@ -13,7 +13,10 @@ SETTINGS_FOLDERS = ("etc", "usr/local/glibc/etc")
 
 
 def loader_folders(root: Path, names: Sequence[str]) -> list[str]:
-    """Where the cache has one of `names`, then all that ld.so.conf lists: the cache can be old."""
+    """The folders where the loader's cache has one of `names`, then all that ld.so.conf lists.
+
+    Both are needed, since the cache can be out of date.
+    """
     found: list[str] = []
     for settings in SETTINGS_FOLDERS:
         cache = _read(resolve_under(root, f"{settings}/ld.so.cache"))
@@ -31,12 +34,13 @@ def _read(file: Path | None) -> bytes:
 
 
 def _cached(cache: bytes, name: str) -> Iterator[str]:
-    """Every format of the cache holds whole paths as C strings, so its tables can be skipped."""
+    """The folders of `name` in ld.so.cache. Each of its formats holds whole paths as C strings."""
     for before in cache.split(f"/{name}\0".encode())[:-1]:
         yield os.fsdecode(before.rpartition(b"\0")[2])
 
 
 def _listed(root: Path, file: PurePath, seen: set[Path]) -> Iterator[str]:
+    """The folders in an ld.so.conf, and in the files that it includes."""
     path = resolve_under(root, str(file))
     if path is None or path in seen:
         return
@@ -52,7 +56,7 @@ def _listed(root: Path, file: PurePath, seen: set[Path]) -> Iterator[str]:
 
 
 def _matching(root: Path, pattern: PurePath) -> list[PurePath]:
-    """Path.glob would follow an absolute link out of `root`."""
+    """The files that match. Path.glob would follow an absolute symlink out of `root`."""
     with contextlib.suppress(OSError):
         if folder := folder_under(root, str(pattern.parent)):
             names = sorted(entry.name for entry in folder.iterdir())

@@ -20,13 +20,13 @@ class SourceContext(NamedTuple):
 
 
 class Source(Service):
-    """Reads something on the node, and reports what it sees. Judging that is health's work."""
+    """A service that reads something on the node and reports it. Health evaluates the reports."""
 
     @property
     def is_ready(self) -> bool:
-        """False until its first look has ended. Nothing is written to the Node before then."""
+        """False until its first read has ended. Nothing is written to the Node before then."""
         return True
 
     async def run(self) -> None:
-        """Until it is cancelled. What may block belongs on a thread, or in a child process."""
+        """Work until cancelled. Anything that may block belongs on a thread or in a child."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+from collections.abc import Mapping
 from ctypes import byref, c_int, c_size_t, c_uint16, c_uint32, c_uint64
 
 from msgspec.structs import replace
@@ -11,11 +12,11 @@ from gpuward._fast.engine import Step
 from gpuward.model.devices import MAX_LINKS, MAX_VDCUS, Device, pci_address
 from gpuward.model.readings import Periods, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code
-from gpuward.model.vendors import Vendor
-from gpuward.sources.dcu.models import MODELS
-from gpuward.sources.dcu.plan import Planner
+from gpuward.sources.dcu.plan import DcuPlanner
 from gpuward.sources.sampler.backend import (
     EVENT_WAIT_MS,
+    Backend,
+    CardReader,
     ForeignDeviceError,
     Sampling,
     SilentDeviceError,
@@ -25,15 +26,14 @@ from gpuward.sources.sampler.backend import (
 )
 from gpuward.sources.sampler.protocol import Job
 
-HYGON = 0x1D94
-NOT_SUPPORTED = 2
-ANY_VENDOR = 1
-DRIVER_COMPONENT = 0
+NOT_SUPPORTED = 2  # A return code.
+ANY_VENDOR = 1  # A flag of rsmi_init.
+DRIVER_COMPONENT = 0  # Whose version rsmi_version_str_get is to give.
 WANTED_EVENTS = 0b1111  # VM fault, thermal throttle, before and after a reset.
-VDCUS_A_CARD = 4
+VDCUS_PER_CARD = 4
 PARENT_CARD_OFFSET = 288  # Of `device_id` in libhydmi's device info.
-# Several times any known struct: the generations differ, and builds between them are unseen.
-ROOMY = 1024
+# Several times the size of any known struct, since other builds of the library may write more.
+BUFFER_SIZE = 1024
 INIT_PROBLEMS = {
     4: "no permission to use the driver",
     8: "the driver is not loaded, or has no cards",
@@ -41,10 +41,12 @@ INIT_PROBLEMS = {
 
 
 class Functions:
-    """A library that answers "not supported" for a function that it lacks."""
+    """A library, called through ctypes. A function that it lacks answers "not supported"."""
 
     def __init__(self, library: ctypes.CDLL | None, sampling: Sampling | None = None) -> None:
-        self.library, self.symbols, self._sampling = library, Symbols(library), sampling
+        self.library = library
+        self.symbols = Symbols(library)
+        self._sampling = sampling
 
     def call(self, name: str, *arguments: object) -> int:
         function = getattr(self.library, name, None)
@@ -58,14 +60,18 @@ class Functions:
         return None if self.call(name, *arguments, byref(result)) else int(result.value)
 
     def text(self, name: str, first: int) -> str:
-        buffer = ctypes.create_string_buffer(ROOMY)
-        failed = self.call(name, first, buffer, c_size_t(ROOMY - 1))
+        buffer = ctypes.create_string_buffer(BUFFER_SIZE)
+        failed = self.call(name, first, buffer, c_size_t(BUFFER_SIZE - 1))
         return "" if failed else buffer.value.decode(errors="replace").strip()
 
 
-class DcuBackend:
-    def __init__(self, job: Job) -> None:
+class DcuBackend(Backend):
+    """An open ROCm SMI. It serves the job's vendor, and leaves out other vendors' cards."""
+
+    def __init__(self, job: Job, models: Mapping[int, str]) -> None:
+        """`models` names cards by their PCI device id, for libraries that do not."""
         self.job = job
+        self.models = models
         self.smi = Functions(load(job.library.path))
         for needed in ("rsmi_init", "rsmi_num_monitor_devices"):
             if not self.smi.symbols[needed]:
@@ -76,7 +82,7 @@ class DcuBackend:
         version = self.smi.text("rsmi_version_str_get", DRIVER_COMPONENT)
         # The library gives the kernel's release when it cannot find the module's version.
         self.driver = "" if version == os.uname().release else version
-        self.vdcu_parents: dict[int, int] = {}
+        self.vdcu_parents: dict[int, int] = {}  # The index of each vDCU's card.
 
     @staticmethod
     def _load_dmi(path: str | None) -> ctypes.CDLL | None:
@@ -114,7 +120,8 @@ class DcuBackend:
 
     def next_event(self) -> tuple[int, int, None] | None:
         # One at a time, since the struct's size depends on the generation.
-        event, count = ctypes.create_string_buffer(ROOMY), c_uint32(1)
+        event = ctypes.create_string_buffer(BUFFER_SIZE)
+        count = c_uint32(1)
         failed = self.smi.call("rsmi_event_notification_get", EVENT_WAIT_MS, byref(count), event)
         if failed or count.value != 1:
             return None
@@ -128,8 +135,8 @@ class DcuBackend:
         if self.dmi.number("dmiGetVDeviceCount", c_int) == 0:
             self.vdcu_parents.clear()
             return None
-        for vdcu in range(VDCUS_A_CARD * self.count):
-            info = ctypes.create_string_buffer(ROOMY)
+        for vdcu in range(VDCUS_PER_CARD * self.count):
+            info = ctypes.create_string_buffer(BUFFER_SIZE)
             if self.dmi.call("dmiGetVDeviceInfo", vdcu, info) == 0:
                 (self.vdcu_parents[vdcu],) = struct.unpack_from("i", info, PARENT_CARD_OFFSET)
             else:
@@ -140,14 +147,22 @@ class DcuBackend:
         self.smi.call("rsmi_shut_down")
 
 
-class DcuCard:
-    must_identify_again = False  # ROCm SMI has no code that asks for a reset.
+def _address_of(bdf: int) -> str:
+    """ROCm SMI packs the PCI domain, bus, device and function into one number."""
+    return pci_address(bdf >> 32, bdf >> 8 & 255, bdf >> 3 & 31, bdf & 7)
+
+
+class DcuCard(CardReader):
+    """The reader of one card. It discovers through ctypes, and leaves readings to its plan."""
 
     def __init__(self, backend: DcuBackend, index: int) -> None:
-        self._backend, self._smi, self._index = backend, backend.smi, index
+        self._backend = backend
+        self._vendor = backend.job.vendor
+        self._smi = backend.smi
+        self._index = index
         self._subscribed = False
         periods = Periods.at(backend.job.interval)
-        self._planner = Planner(backend.smi.symbols, backend.dmi.symbols, index, periods)
+        self._planner = DcuPlanner(backend.smi.symbols, backend.dmi.symbols, index, periods)
 
     def attach(self, sampling: Sampling) -> None:
         self._smi = Functions(self._smi.library, sampling)
@@ -155,34 +170,38 @@ class DcuCard:
     def identify(self) -> Device:
         smi, index = self._smi, self._index
         if not self._backend.takes_every_card:
-            self._require_hygon()
+            self._require_own_vendor()
         serial = smi.text("rsmi_dev_serial_number_get", index)
         unique = smi.number("rsmi_dev_unique_id_get", c_uint64, index)
         name = smi.text("rsmi_dev_name_get", index)
-        brand = MODELS.get(smi.number("rsmi_dev_id_get", c_uint16, index) or 0, "")
+        brand = self._backend.models.get(smi.number("rsmi_dev_id_get", c_uint16, index) or 0, "")
         if not name or name.startswith("0x"):
             name = brand or name
         bdf = smi.number("rsmi_dev_pci_id_get", c_uint64, index)
         return Device(
-            Vendor.HYGON,
+            self._vendor,
             index,
-            # Hygon's device plugins name a card by its serial in the same way.
-            uuid=f"DCU-{serial}" if serial else f"DCU-{unique:016x}" if unique else "",
+            uuid=self._uuid(serial, unique),
             model=name,
-            pci=""
-            if bdf is None
-            else pci_address(bdf >> 32, bdf >> 8 & 255, bdf >> 3 & 31, bdf & 7),
+            pci="" if bdf is None else _address_of(bdf),
             serial=serial,
             driver=self._backend.driver,
             brand=brand,
         )
 
-    def _require_hygon(self) -> None:
+    def _uuid(self, serial: str, unique_id: int | None) -> str:
+        """ROCm SMI gives no UUID. Hygon's device plugins make one of the serial in this way."""
+        noun = self._vendor.spec.noun
+        if serial:
+            return f"{noun}-{serial}"
+        return f"{noun}-{unique_id:016x}" if unique_id else ""
+
+    def _require_own_vendor(self) -> None:
         vendor = c_uint16()
         if code := self._smi.call("rsmi_dev_vendor_id_get", self._index, byref(vendor)):
-            gone = return_code(Vendor.HYGON, code).meaning is Meaning.UNSUPPORTED
+            gone = return_code(self._vendor, code).meaning is Meaning.UNSUPPORTED
             raise SilentDeviceError(code, SampleStatus.VANISHED if gone else SampleStatus.ERRORING)
-        if vendor.value != HYGON:
+        if vendor.value != self._vendor.spec.pci_id:
             raise ForeignDeviceError
 
     def find_parts(self, device: Device) -> Device:

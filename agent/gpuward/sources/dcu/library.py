@@ -14,7 +14,10 @@ HYGON_FOLDERS = ("opt/hyhal/lib", "usr/local/hyhal/lib", "opt/dtk/lib")
 def locate(setting: str, dmi_setting: str, host_root: Path) -> list[Library]:
     configured = loader_folders(host_root, (*SMI_NAMES, *DMI_NAMES))
     places = [
-        *((host_root, one) for one in (*HYGON_FOLDERS, *libraries.SYSTEM_FOLDERS, *configured)),
+        *(
+            (host_root, folder)
+            for folder in (*HYGON_FOLDERS, *libraries.SYSTEM_FOLDERS, *configured)
+        ),
         *libraries.loader_places(),
     ]
     trusted = setting != "auto"
@@ -25,6 +28,7 @@ def locate(setting: str, dmi_setting: str, host_root: Path) -> list[Library]:
 
 
 def _dmi_for(smi_path: str, setting: str, places: list[tuple[Path, str]]) -> str | None:
+    """The libhydmi that goes with this ROCm SMI: by preference, the one in the same folder."""
     if setting != "auto":
         return None if setting == "none" else setting
     beside = (Path("/"), str(Path(smi_path).parent))

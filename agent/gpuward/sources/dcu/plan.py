@@ -14,21 +14,24 @@ from gpuward.sources.sampler.backend import Symbols, present
 from gpuward.sources.units import MICRO, MILLI, PERCENT, SAME, Scale
 
 VRAM = FIRST_SENSOR = 0
-# The generations agree on these three sensors, and on no others.
+# ROCm SMI 2.x and 7.x agree on these three sensors, and on no others.
 SENSORS = {"gpu": 0, "hotspot": 1, "memory": 2}
 PRESENT_TEMPERATURE = 0
 TEMPERATURE_LIMITS = {"critical": 5, "shutdown": 7}
-# The system clock drives the compute units, so it answers to both of NVIDIA's names.
+# The system clock drives the compute units, so it is shown under both of NVIDIA's names.
 CLOCKS = {0: ("sm", "graphics"), 4: ("memory",)}
 
 Steps = Iterator[Step | None]
 
 
-class Calls:
-    """Makes the steps of one card and one period, or None where the library lacks the call."""
+class RsmiSteps:
+    """A maker of steps for one card and one period. It gives None for a missing function."""
 
     def __init__(self, symbols: Symbols, index: int, period: float, vital: bool = False) -> None:
-        self._symbols, self._index, self._period, self._vital = symbols, index, period, vital
+        self._symbols = symbols
+        self._index = index
+        self._period = period
+        self._vital = vital
 
     def __call__(
         self,
@@ -53,13 +56,15 @@ class Calls:
         )
 
 
-def _every_cycle(call: Calls) -> Steps:
+def _every_cycle(call: RsmiSteps) -> Steps:
     for sensor, number in SENSORS.items():
-        target, of = slot("temperature_celsius", sensor), (number, PRESENT_TEMPERATURE)
+        target = slot("temperature_celsius", sensor)
+        of = (number, PRESENT_TEMPERATURE)
         yield call(rsmi.Temperature, "rsmi_dev_temp_metric_get", target, of=of, scale=MILLI)
     used = slot("memory_used_bytes")
     yield call(rsmi.UnsignedLongByKind, "rsmi_dev_memory_usage_get", used, of=(VRAM,))
-    draw, of_sensor = slot("power_watts"), (FIRST_SENSOR,)
+    draw = slot("power_watts")
+    of_sensor = (FIRST_SENSOR,)
     yield call(rsmi.UnsignedLongByKind, "rsmi_dev_power_ave_get", draw, of=of_sensor, scale=MICRO)
     yield call(rsmi.Power, "rsmi_dev_power_get", draw, scale=MICRO)
     yield call(rsmi.Energy, "rsmi_dev_energy_count_get", slot("energy_joules_total"), scale=MICRO)
@@ -70,8 +75,9 @@ def _every_cycle(call: Calls) -> Steps:
         yield call(rsmi.Clock, "rsmi_dev_gpu_clk_freq_get", *slots, of=(clock,))
 
 
-def _slow(call: Calls, links: int) -> Steps:
-    limit, of = slot("power_limit_watts"), (FIRST_SENSOR,)
+def _slow(call: RsmiSteps, links: int) -> Steps:
+    limit = slot("power_limit_watts")
+    of = (FIRST_SENSOR,)
     yield from power.checked_against(
         call(rsmi.UnsignedLongByKind, "rsmi_dev_power_cap_get", limit, of=of, scale=MICRO)
     )
@@ -92,33 +98,39 @@ def _slow(call: Calls, links: int) -> Steps:
         yield call(rsmi.UnsignedByKind, "rsmi_dev_xhcl_link_state_get", state, of=(number,))
 
 
-def _rare(call: Calls) -> Steps:
+def _rare(call: RsmiSteps) -> Steps:
     total = slot("memory_total_bytes")
     yield call(rsmi.UnsignedLongByKind, "rsmi_dev_memory_total_get", total, of=(VRAM,))
     for sensor, number in SENSORS.items():
         for limit, metric in TEMPERATURE_LIMITS.items():
-            target, of = slot("temperature_limit_celsius", sensor, limit), (number, metric)
+            target = slot("temperature_limit_celsius", sensor, limit)
+            of = (number, metric)
             yield call(rsmi.Temperature, "rsmi_dev_temp_metric_get", target, of=of, scale=MILLI)
     traffic = [slot("pcie_throughput_bytes_per_second", direction) for direction in DIRECTIONS]
     yield call(rsmi.PcieThroughput, "rsmi_dev_pci_throughput_get", *traffic, blocking=True)
 
 
-class Planner:
+class DcuPlanner:
+    """The maker of one card's plan."""
+
     def __init__(self, smi: Symbols, dmi: Symbols, index: int, periods: Periods) -> None:
-        self._smi, self._dmi, self._index, self._periods = smi, dmi, index, periods
+        self._smi = smi
+        self._dmi = dmi
+        self._index = index
+        self._periods = periods
         # This step holds a count, so it is kept from one plan to the next.
         errors = slot("hylink_error_status"), slot("hylink_errors_total")
-        rare = Calls(smi, index, periods.rare)
+        rare = RsmiSteps(smi, index, periods.rare)
         self._link_errors = rare(rsmi.LinkErrors, "rsmi_dev_xgmi_error_status", *errors)
 
     def steps(self, *, links: int, vdcus: tuple[int, ...]) -> list[Step]:
         return present(
             [
-                *_every_cycle(Calls(self._smi, self._index, 0, vital=True)),
+                *_every_cycle(RsmiSteps(self._smi, self._index, 0, vital=True)),
                 *self._utilization(),
-                *_slow(Calls(self._smi, self._index, self._periods.slow), links),
+                *_slow(RsmiSteps(self._smi, self._index, self._periods.slow), links),
                 self._processes(),
-                *_rare(Calls(self._smi, self._index, self._periods.rare)),
+                *_rare(RsmiSteps(self._smi, self._index, self._periods.rare)),
                 self._link_errors,
                 *self._capacity(),
                 *self._vdcus(vdcus),
@@ -127,7 +139,7 @@ class Planner:
 
     def _utilization(self) -> Steps:
         """libhydmi answers in milliseconds, where Hygon's ROCm SMI measures for a second."""
-        smi, dmi = Calls(self._smi, self._index, 0), Calls(self._dmi, self._index, 0)
+        smi, dmi = RsmiSteps(self._smi, self._index, 0), RsmiSteps(self._dmi, self._index, 0)
         busy = slot("utilization_ratio")
         yield dmi(rsmi.DmiBusy, "dmiGetDevBusyPercent", busy, scale=PERCENT)
         yield smi(rsmi.Unsigned, "rsmi_dev_busy_percent_get", busy, scale=PERCENT, blocking=True)
@@ -143,14 +155,14 @@ class Planner:
         return rsmi.Processes(everyone, cards_of, by_card, by_pid, self._index, period=period)
 
     def _capacity(self) -> Steps:
-        call = Calls(self._dmi, self._index, self._periods.rare)
+        call = RsmiSteps(self._dmi, self._index, self._periods.rare)
         yield call(rsmi.ComputeUnits, "dmiGetDeviceInfo", slot("compute_units"))
         left = slot("unassigned_compute_units"), slot("unassigned_memory_bytes")
         yield call(rsmi.Unassigned, "dmiGetDeviceRemainingInfo", *left)
 
     def _vdcus(self, vdcus: tuple[int, ...]) -> Steps:
         for position, vdcu in enumerate(vdcus):
-            call = Calls(self._dmi, vdcu, self._periods.slow)
+            call = RsmiSteps(self._dmi, vdcu, self._periods.slow)
             names = ("vdcu_memory_used_bytes", "vdcu_memory_total_bytes", "vdcu_compute_units")
             slots = [slot(name, position) for name in names]
             yield call(rsmi.VdcuInfo, "dmiGetVDeviceInfo", *slots, of=(self._index,))

@@ -9,7 +9,7 @@ def read_boot_id(procfs: Path) -> str:
 
 
 def is_this_boot(boot_id: str, procfs: Path) -> bool:
-    """So an agent that reports this id runs on this machine, and not behind a forwarded port."""
+    """Whether an agent that reports this id runs on this machine, not behind a forwarded port."""
     with contextlib.suppress(OSError):
         return read_boot_id(procfs) == boot_id
     return False

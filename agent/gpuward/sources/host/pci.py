@@ -1,4 +1,4 @@
-"""Accelerators on the PCI bus, from attributes that the kernel serves without touching them."""
+"""Finds accelerators on the PCI bus, from sysfs files whose reading does not touch the device."""
 
 import os
 from pathlib import Path
@@ -6,14 +6,18 @@ from pathlib import Path
 from gpuward.model.devices import PciFunction, slot_sharers
 from gpuward.model.vendors import Vendor
 
-VENDOR_IDS = {0x10DE: Vendor.NVIDIA, 0x1D94: Vendor.HYGON}
+VENDOR_IDS = {vendor.spec.pci_id: vendor for vendor in Vendor}
+# PCI class codes: two base classes, and one class with its subclass.
 DISPLAY, ACCELERATOR, COPROCESSOR = 0x03, 0x12, 0x0B40
 
 
 class PciBus:
+    """The PCI bus, as sysfs shows it."""
+
     def __init__(self, sysfs: Path) -> None:
         self._folder = sysfs / "bus/pci/devices"
-        # A server has hundreds of functions. The inode tells a replaced one from the old.
+        # A cache, since a server has hundreds of functions. The key is the address and the inode,
+        # which changes when a function is replaced.
         self._vendors: dict[tuple[str, int], Vendor | None] = {}
 
     def scan(self) -> tuple[PciFunction, ...] | None:
@@ -37,13 +41,14 @@ class PciBus:
         )
 
     def _vendor_of(self, address: str) -> Vendor | None:
-        """Both vendors make other things too: audio functions, NVSwitches, Hygon's CPUs."""
+        """None for a virtual function, and for a vendor's other chips: audio, NVSwitches, CPUs."""
         folder = self._folder / address
         vendor = VENDOR_IDS.get(int((folder / "vendor").read_text(), 16))
         if vendor is None or (folder / "physfn").is_symlink():
             return None
-        kind = int((folder / "class").read_text(), 16) >> 8
-        return vendor if kind >> 8 in (DISPLAY, ACCELERATOR) or kind == COPROCESSOR else None
+        code = int((folder / "class").read_text(), 16)
+        is_accelerator = code >> 16 in (DISPLAY, ACCELERATOR) or code >> 8 == COPROCESSOR
+        return vendor if is_accelerator else None
 
     def _driver_of(self, address: str) -> str:
         try:

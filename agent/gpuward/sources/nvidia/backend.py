@@ -10,10 +10,11 @@ import pynvml
 from gpuward.model.problems import ProblemCode
 from gpuward.model.readings import Periods
 from gpuward.model.return_codes import Meaning
+from gpuward.sources.nvidia import peers
 from gpuward.sources.nvidia.card import NvidiaCard
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.nvidia.queries import address_of, meaning_of, optional
-from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Symbols, UnavailableError, load
+from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, Symbols, UnavailableError, load
 from gpuward.sources.sampler.protocol import Job
 
 NO_INSTANCE = 0xFFFFFFFF
@@ -28,20 +29,23 @@ def describe_error(error: Any) -> str:
 
 
 def lacks_access(folder: Path) -> bool:
-    """NVML leaves out a GPU whose device file it may not open, just as it does a broken one."""
+    """Whether we may open no GPU's device file. NVML then lists none, as if all were broken."""
     files = list(folder.glob("nvidia[0-9]*"))
-    has_any = bool(files) or (folder / "nvidiactl").exists()  # As a container given no GPU has.
+    # A container that was given no GPU has only nvidiactl.
+    has_any = bool(files) or (folder / "nvidiactl").exists()
     return has_any and not any(os.access(file, os.R_OK | os.W_OK) for file in files)
 
 
-class NvidiaBackend:
+class NvidiaBackend(Backend):
+    """An open NVML."""
+
     def __init__(self, job: Job) -> None:
         # pynvml has no argument for a path; it uses this in place of its own search.
         library = pynvml.nvmlLib = load(job.library.path)
         self._symbols = Symbols(library)
         try:
             self._initialize(library)
-            self.count: int = pynvml.nvmlDeviceGetCount()
+            self.count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             if error.value == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
                 raise UnavailableError("it is not NVML: it cannot count devices") from None
@@ -77,7 +81,7 @@ class NvidiaBackend:
 
     def next_event(self) -> tuple[int, int, int | None] | None:
         if self._driver.events is None:
-            raise UnavailableError("it has no events")
+            return None
         try:
             event = pynvml.nvmlEventSetWait_v2(self._driver.events, EVENT_WAIT_MS)
         except pynvml.NVMLError:
@@ -92,15 +96,18 @@ class NvidiaBackend:
         try:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            # Reopening would not mend a library that has never counted a second time.
+            # If only the first count has ever worked, reopening would just repeat for ever.
             if not self._has_recounted or self._has_lost_gpu(error.value):
                 return None
             return f"the driver has stopped counting its devices: {describe_error(error)}"
         self._has_recounted = True
         return None if count == self.count else f"the driver now lists {count} devices"
 
+    def peer_statuses(self, indexes: list[int]) -> dict[int, dict[int, int]]:
+        return peers.statuses_among(indexes)
+
     def _has_lost_gpu(self, code: int) -> bool:
-        """A library that is opened afresh may not list a lost GPU, nor open at all."""
+        """If so, NVML must stay open: a new one may leave out a lost GPU, or not open at all."""
         return meaning_of(code) is Meaning.LOST or any(card.is_lost() for card in self._cards)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""One GPU: who it is, what parts it has, and which plan fits it."""
+"""One GPU: its identity, its parts, and the plan that fits it."""
 
 from collections.abc import Callable
 from math import isnan
@@ -15,31 +15,36 @@ from gpuward.model.return_codes import Meaning
 from gpuward.model.vendors import Vendor
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.nvidia.identity import BRANDS, address_in, is_vgpu_guest
-from gpuward.sources.nvidia.plan import Planner, Traits
+from gpuward.sources.nvidia.plan import GpuPlanner, Traits
 from gpuward.sources.nvidia.queries import Handle, Queries, address_of, meaning_of
-from gpuward.sources.sampler.backend import Sampling, SilentDeviceError
+from gpuward.sources.sampler.backend import CardReader, Sampling, SilentDeviceError
 
 T = TypeVar("T")
 
-LINKS_IF_UNSAID = 18
-MIG_DEVICES_IF_UNSAID = 7
+# How many to ask about if the driver does not say.
+DEFAULT_LINKS = 18
+DEFAULT_MIG_DEVICES = 7
 MAX_MIG_DEVICES = 64
 
 
-class NvidiaCard:
+class NvidiaCard(CardReader):
+    """The reader of one GPU. It discovers through pynvml, and leaves readings to its plan."""
+
     def __init__(self, driver: OpenDriver, index: int) -> None:
-        self._driver, self._index = driver, index
+        self._driver = driver
+        self._index = index
         self._queries = Queries()
         self._handle: Handle = None
-        self._mig_handles: dict[int, int] = {}
-        self._may_have_mig, self._has_licences = True, False
-        self._links = LINKS_IF_UNSAID
+        self._mig_handles: dict[int, int] = {}  # Of one MIG device in each GPU instance.
+        self._may_have_mig = True
+        self._has_licences = False
+        self._links = DEFAULT_LINKS
         self._link_ends: dict[int, str] = {}
         self._link_states_asked: set[tuple[int, float]] = set()
         self._has_gpm: bool | None = None
         self._has_placeholder_pcie = False
-        self._subscribed = 0
-        self._planner: Planner | None = None
+        self._subscribed = 0  # The address of the handle whose events were asked for.
+        self._planner: GpuPlanner | None = None
 
     def attach(self, sampling: Sampling) -> None:
         self._queries.sampling = sampling
@@ -93,9 +98,10 @@ class NvidiaCard:
         )
 
     def _finds_placeholder_pcie(self) -> bool:
-        """A GPU that is part of the CPU's package, as a GB10, reports the least link there is.
+        """Whether the GPU has no real PCIe link, and reports generation 1 x1 in its place.
 
-        A real card in an old x1 slot does too, but it has memory of its own.
+        A GPU in the CPU's package does that, as a GB10. A real card in an old x1 slot reports the
+        same, but it has memory of its own.
         """
         if self._get(nv.nvmlDeviceGetMaxPcieLinkGeneration) != 1:
             return False
@@ -157,7 +163,7 @@ class NvidiaCard:
         self._may_have_mig = self._queries.meaning is not Meaning.UNSUPPORTED
         if not modes or not modes[0]:
             return []
-        most = self._get(nv.nvmlDeviceGetMaxMigDeviceCount) or MIG_DEVICES_IF_UNSAID
+        most = self._get(nv.nvmlDeviceGetMaxMigDeviceCount) or DEFAULT_MIG_DEVICES
         handles = (
             self._get(nv.nvmlDeviceGetMigDeviceHandleByIndex, index)
             for index in range(min(most, MAX_MIG_DEVICES))
@@ -166,13 +172,16 @@ class NvidiaCard:
 
     def _count_links(self) -> int:
         if answers := self._get(nv.nvmlDeviceGetFieldValues, [nv.NVML_FI_DEV_NVLINK_LINK_COUNT]):
-            self._queries.hear(answers[0].nvmlReturn)
+            self._queries.note_code(answers[0].nvmlReturn)
             if self._queries.meaning is Meaning.SUCCESS:
                 self._links = min(int(answers[0].value.uiVal), MAX_LINKS)
         return self._links
 
     def _far_end(self, link: int) -> str:
-        """A link that is down may not know it, so it is asked once while down and once while up."""
+        """The PCI slot that a link leads to. It is asked once while down and once while up.
+
+        A link that is down may not know it.
+        """
         known, sampling = self._link_ends.get(link, ""), self._queries.sampling
         if known or sampling is None:
             return known
@@ -189,7 +198,7 @@ class NvidiaCard:
         handle = address_of(self._handle)
         traits = Traits(handle, device.links, self._has_gpm, self._has_placeholder_pcie)
         if self._planner is None or self._planner.traits != traits:
-            self._planner = Planner(self._driver, traits)
+            self._planner = GpuPlanner(self._driver, traits)
         steps = self._planner.steps({id_: self._mig_handles[id_] for id_ in device.gpu_instances})
         return [*steps, self._queries.reset_step]
 

@@ -8,11 +8,13 @@ from gpuward.sources.sampler.backend import Symbols
 
 
 class OpenDriver(NamedTuple):
+    """The state of an open NVML that all its GPUs share."""
+
     symbols: Symbols
     periods: Periods
     release: str  # As in "580.82.07".
     events: Any  # The event set, or None.
-    indexes: dict[int, int]  # By the address of a GPU's handle, which is all that an event names.
+    indexes: dict[int, int]  # Each GPU's index, by the handle's address that its events carry.
     extras: frozenset[str]  # As in the sampler's job.
 
     @property

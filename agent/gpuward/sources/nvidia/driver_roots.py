@@ -10,7 +10,7 @@ _DRIVER_ROOT = re.compile(r"""^NVIDIA_DRIVER_ROOT=["']?(/[^"'\0\n]*)""", re.MULT
 
 
 def stated_root(validations: Path) -> str | None:
-    """Where on the host the GPU Operator found the driver. Its own pods run this file; we read."""
+    """Where on the host the GPU Operator found the driver, from the shell script that it leaves."""
     try:
         found = _DRIVER_ROOT.findall((validations / "driver-ready").read_text(errors="replace"))
     except OSError:
@@ -19,7 +19,7 @@ def stated_root(validations: Path) -> str | None:
 
 
 def driver_roots(host_root: Path, validations: Path) -> list[Path]:
-    """Those that exist now, the likeliest first. The host's own is always among them."""
+    """The driver roots that exist now, the likeliest first. The host's / is always one."""
     folders = (stated_root(validations), OPERATOR_DRIVER_ROOT)
     found = [folder_under(host_root, folder) for folder in folders if folder]
     return [root for root in dict.fromkeys([*found, host_root]) if root]

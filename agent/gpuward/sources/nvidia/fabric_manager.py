@@ -14,7 +14,7 @@ PARTITIONED_MODES = (1, 2)
 
 
 def is_partitioned(host_root: Path, validations: Path) -> bool:
-    """A driver container's settings beat the host's."""
+    """Whether GPUs join the fabric only in a partition. A driver container's settings win."""
     for root in driver_roots(host_root, validations):
         with contextlib.suppress(OSError):
             if path := resolve_under(root, SETTINGS):

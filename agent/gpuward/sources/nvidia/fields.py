@@ -1,4 +1,4 @@
-"""The readings that come in batches: NVML's field values, and GPM's metrics."""
+"""The readings that come in batches: NVML's field values, and GPU Performance Monitoring (GPM)."""
 
 from typing import NamedTuple
 
@@ -8,45 +8,49 @@ from gpuward.model.metrics import FEC_BINS, slot
 from gpuward.sources.units import KIBI, MEBI, MILLI, NANO, PERCENT, SAME, Scale
 
 
-class Field(NamedTuple):
+class NvmlField(NamedTuple):
+    """One of NVML's field values, and the slot that it goes to."""
+
     id: int
     slot: int
     scale: Scale = SAME
-    scope: int = 0
+    scope: int = 0  # The link, for a field that each link has.
     needs: int | None = None  # Asked for only while this slot has a value.
-    always_unsigned: bool = False
+    always_unsigned: bool = False  # Ignore the type that the driver gives its value.
     only: int | None = None  # The slot is 1 while the field has this value, and otherwise absent.
 
 
 EVERY_CYCLE = [
     # Some drivers tag this one with the wrong type.
-    Field(nv.NVML_FI_DEV_MEMORY_TEMP, slot("temperature_celsius", "memory"), always_unsigned=True),
-    Field(nv.NVML_FI_DEV_ECC_SBE_VOL_TOTAL, slot("ecc_errors_total", "corrected")),
-    Field(nv.NVML_FI_DEV_ECC_DBE_VOL_TOTAL, slot("ecc_errors_total", "uncorrected")),
-    Field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, slot("recovery_action")),
-    Field(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_watts"), MILLI),
+    NvmlField(
+        nv.NVML_FI_DEV_MEMORY_TEMP, slot("temperature_celsius", "memory"), always_unsigned=True
+    ),
+    NvmlField(nv.NVML_FI_DEV_ECC_SBE_VOL_TOTAL, slot("ecc_errors_total", "corrected")),
+    NvmlField(nv.NVML_FI_DEV_ECC_DBE_VOL_TOTAL, slot("ecc_errors_total", "uncorrected")),
+    NvmlField(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, slot("recovery_action")),
+    NvmlField(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_watts"), MILLI),
 ]
 
-INSTANT_POWER = [Field(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_instant_watts"), MILLI)]
+INSTANT_POWER = [NvmlField(nv.NVML_FI_DEV_POWER_INSTANT, slot("power_instant_watts"), MILLI)]
 
 MEMORY_REPAIR = [
-    Field(nv.NVML_FI_DEV_REMAPPED_COR, slot("remapped_rows", "corrected")),
-    Field(nv.NVML_FI_DEV_REMAPPED_UNC, slot("remapped_rows", "uncorrected")),
-    Field(nv.NVML_FI_DEV_REMAPPED_PENDING, slot("row_remap_pending")),
-    Field(nv.NVML_FI_DEV_REMAPPED_FAILURE, slot("row_remap_failed")),
-    Field(nv.NVML_FI_DEV_RETIRED_SBE, slot("retired_pages", "corrected")),
-    Field(nv.NVML_FI_DEV_RETIRED_DBE, slot("retired_pages", "uncorrected")),
-    Field(nv.NVML_FI_DEV_RETIRED_PENDING, slot("page_retirement_pending")),
-    Field(nv.NVML_FI_DEV_ECC_SBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "corrected")),
-    Field(nv.NVML_FI_DEV_ECC_DBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "uncorrected")),
+    NvmlField(nv.NVML_FI_DEV_REMAPPED_COR, slot("remapped_rows", "corrected")),
+    NvmlField(nv.NVML_FI_DEV_REMAPPED_UNC, slot("remapped_rows", "uncorrected")),
+    NvmlField(nv.NVML_FI_DEV_REMAPPED_PENDING, slot("row_remap_pending")),
+    NvmlField(nv.NVML_FI_DEV_REMAPPED_FAILURE, slot("row_remap_failed")),
+    NvmlField(nv.NVML_FI_DEV_RETIRED_SBE, slot("retired_pages", "corrected")),
+    NvmlField(nv.NVML_FI_DEV_RETIRED_DBE, slot("retired_pages", "uncorrected")),
+    NvmlField(nv.NVML_FI_DEV_RETIRED_PENDING, slot("page_retirement_pending")),
+    NvmlField(nv.NVML_FI_DEV_ECC_SBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "corrected")),
+    NvmlField(nv.NVML_FI_DEV_ECC_DBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "uncorrected")),
 ]
 
 PENDING_BANK_REMAPPING = 307  # The oldest pynvml that we support has no name for it.
 # Newer than most drivers, so it is asked for alone: a refusal then costs no other field.
-BANK_REPAIR = [Field(PENDING_BANK_REMAPPING, slot("repair_pending", "bank"))]
+BANK_REPAIR = [NvmlField(PENDING_BANK_REMAPPING, slot("repair_pending", "bank"))]
 
 MARGIN_LIMITS = [
-    Field(field, slot("temperature_margin_limit_celsius", sensor, limit))
+    NvmlField(field, slot("temperature_margin_limit_celsius", sensor, limit))
     for field, sensor, limit in (
         (nv.NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT, "gpu", "shutdown"),
         (nv.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT, "gpu", "slowdown"),
@@ -60,7 +64,7 @@ MARGIN_LIMITS = [
 FIRST_DRIVER_WITH_SETTLED_IDS = (580, 82)
 
 
-def counters(version: tuple[int, ...]) -> list[Field]:
+def counters(version: tuple[int, ...]) -> list[NvmlField]:
     reasons = {
         "sw_power_cap": nv.NVML_FI_DEV_PERF_POLICY_POWER,
         "thermal": nv.NVML_FI_DEV_PERF_POLICY_THERMAL,
@@ -76,14 +80,17 @@ def counters(version: tuple[int, ...]) -> list[Field]:
             "hw_power_brake": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
         }
     return [
-        Field(nv.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, slot("energy_joules_total"), MILLI),
-        Field(nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER, slot("pcie_replays_total")),
-        *(Field(id_, slot("throttle_seconds_total", name), NANO) for name, id_ in reasons.items()),
+        NvmlField(nv.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, slot("energy_joules_total"), MILLI),
+        NvmlField(nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER, slot("pcie_replays_total")),
+        *(
+            NvmlField(id_, slot("throttle_seconds_total", name), NANO)
+            for name, id_ in reasons.items()
+        ),
     ]
 
 
 ALL_LINKS = [
-    Field(field, slot("nvlink_device_errors_total", kind))
+    NvmlField(field, slot("nvlink_device_errors_total", kind))
     for field, kind in (
         (nv.NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL, "crc_flit"),
         (nv.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL, "crc_data"),
@@ -94,11 +101,13 @@ ALL_LINKS = [
 
 # DCGM names no link when it asks for these, so NVML answers for link 0.
 FIRST_LINK = [
-    Field(nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, slot("nvlink_first_link_errors_total", "replay")),
-    Field(
+    NvmlField(
+        nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, slot("nvlink_first_link_errors_total", "replay")
+    ),
+    NvmlField(
         nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, slot("nvlink_first_link_errors_total", "recovery")
     ),
-    Field(nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, slot("nvlink_first_link_errors_total", "crc")),
+    NvmlField(nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, slot("nvlink_first_link_errors_total", "crc")),
 ]
 
 EVERY_LINK = 2**32 - 1  # The scope in which the driver itself combines the links.
@@ -133,9 +142,9 @@ _NVLINK5_TOTALS = {
         "effective": nv.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_BER,
     },
 }
-# A batch for each reading, so that a list pays only for those it names.
+# A batch for each reading, so that only those which an output asks for are read.
 NVLINK5_TOTALS = [
-    [Field(id_, slot(metric, label), scope=EVERY_LINK) for label, id_ in ids.items()]
+    [NvmlField(id_, slot(metric, label), scope=EVERY_LINK) for label, id_ in ids.items()]
     for metric, ids in _NVLINK5_TOTALS.items()
 ]
 
@@ -156,23 +165,27 @@ NVLINK5_COUNTERS: LinkCounters = (
 )
 
 
-def of_links(table: LinkCounters, links: int) -> list[Field]:
+def of_links(table: LinkCounters, links: int) -> list[NvmlField]:
     return [
-        Field(field, slot(metric, link, label), scale, scope=link, needs=slot("nvlink_up", link))
+        NvmlField(
+            field, slot(metric, link, label), scale, scope=link, needs=slot("nvlink_up", link)
+        )
         for link in range(links)
         for field, metric, label, scale in table
     ]
 
 
-def sleeping_links(links: int) -> list[Field]:
+def sleeping_links(links: int) -> list[NvmlField]:
     state, asleep = nv.NVML_FI_DEV_NVLINK_GET_STATE, nv.NVML_NVLINK_STATE_SLEEP
     return [
-        Field(state, slot("nvlink_asleep", n), scope=n, needs=slot("nvlink_up", n), only=asleep)
+        NvmlField(state, slot("nvlink_asleep", n), scope=n, needs=slot("nvlink_up", n), only=asleep)
         for n in range(links)
     ]
 
 
 class GpmMetric(NamedTuple):
+    """One of GPM's metrics, and the slot that it goes to."""
+
     id: int
     slot: int
     scale: Scale

@@ -6,9 +6,9 @@ from gpuward.sources.nvidia.queries import optional
 
 
 def statuses_among(indexes: list[int]) -> dict[int, dict[int, int]]:
-    """NVML's status for each ordered pair that it answers for. Blocks for as long as either GPU.
+    """NVML's status for each ordered pair that it answers for. It blocks if either GPU hangs.
 
-    An error is held against neither: it does not say whose it is.
+    An error counts against neither GPU, since it does not say which one caused it.
     """
     found = {index: optional(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indexes}
     handles = {index: handle for index, handle in found.items() if handle}

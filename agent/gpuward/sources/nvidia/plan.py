@@ -48,20 +48,23 @@ Steps = Iterator[Step | None]
 
 
 class Traits(NamedTuple):
-    """What a GPU's plan depends on. `has_gpm` is None where the library does not say."""
+    """The facts about a GPU that its plan depends on."""
 
     handle: int
     links: int
-    has_gpm: bool | None
+    has_gpm: bool | None  # None if the library does not say.
     has_placeholder_pcie: bool
 
 
-class Calls:
-    """Makes the steps of one handle and one period, or None where the library lacks the call."""
+class NvmlSteps:
+    """A maker of steps for one handle and one period. It gives None for a missing function."""
 
     def __init__(self, driver: OpenDriver, handle: int, period: float, vital: bool = False) -> None:
-        self.version, self._symbols = driver.version, driver.symbols
-        self._handle, self._period, self._vital = handle, period, vital
+        self.version = driver.version
+        self._symbols = driver.symbols
+        self._handle = handle
+        self._period = period
+        self._vital = vital
 
     def __call__(
         self,
@@ -73,6 +76,7 @@ class Calls:
         blocking: bool = False,
         verb: str = "Get",
     ) -> Step | None:
+        """A step for `nvmlDevice<verb><getter>`, whose further arguments are `of`."""
         if not (function := self._symbols[f"nvmlDevice{verb}{getter}"]):
             return None
         return shape(
@@ -86,7 +90,7 @@ class Calls:
             blocking=blocking,
         )
 
-    def batch(self, wanted: list[fields.Field]) -> Step | None:
+    def batch(self, wanted: list[fields.NvmlField]) -> Step | None:
         if not (function := self._symbols["nvmlDeviceGetFieldValues"]):
             return None
         return nvml.Fields(function, self._handle, wanted, period=self._period, vital=self._vital)
@@ -134,12 +138,12 @@ class Calls:
         return nvml.ConfidentialReady(state, ready, target, period=self._period)
 
 
-def _ecc(call: Calls, metric: str, counter: int) -> Steps:
+def _ecc(call: NvmlSteps, metric: str, counter: int) -> Steps:
     for name, kind in zip(ECC_TYPES, ECC_KINDS, strict=True):
         yield call(nvml.EccCount, "TotalEccErrors", slot(metric, name), of=(kind, counter))
 
 
-def _every_cycle(call: Calls) -> Steps:
+def _every_cycle(call: NvmlSteps) -> Steps:
     busy = slot("utilization_ratio"), slot("memory_utilization_ratio")
     yield call(nvml.Utilization, "UtilizationRates", *busy, scale=PERCENT)
     memory = slot("memory_used_bytes"), slot("memory_total_bytes")
@@ -162,25 +166,25 @@ def _every_cycle(call: Calls) -> Steps:
     yield call(nvml.Presence, "Name") or call(nvml.Presence, "UUID")
 
 
-def _power(often: Calls, slow: Calls) -> Steps:
+def _power(often: NvmlSteps, slow: NvmlSteps) -> Steps:
     limit = slot("power_limit_watts")
     yield from power.checked_against(
         slow(nvml.Unsigned, "EnforcedPowerLimit", limit, scale=MILLI),
         slow(nvml.Unsigned, "PowerManagementLimit", limit, scale=MILLI),
     )
     # The power buffer holds under 3 s, so it is emptied every cycle.
-    peak, kind = slot("power_peak_watts"), nv.NVML_TOTAL_POWER_SAMPLES
-    yield often(Peak, "Samples", peak, of=(kind,), scale=MILLI)
+    peak = slot("power_peak_watts")
+    yield often(Peak, "Samples", peak, of=(nv.NVML_TOTAL_POWER_SAMPLES,), scale=MILLI)
 
 
-def _slow(call: Calls) -> Steps:
+def _slow(call: NvmlSteps) -> Steps:
     yield call(nvml.Unsigned, "PerformanceState", slot("performance_state"))
     yield call(nvml.Unsigned, "FanSpeed", slot("fan_speed_ratio"), scale=PERCENT)
     for name, engine in ENGINES.items():
         target = slot("video_utilization_ratio", name)
         yield call(nvml.FirstOfTwo, f"{engine}Utilization", target, scale=PERCENT)
-    peak, kind = slot("utilization_peak_ratio"), nv.NVML_GPU_UTILIZATION_SAMPLES
-    yield call(Peak, "Samples", peak, of=(kind,), scale=PERCENT)
+    peak = slot("utilization_peak_ratio")
+    yield call(Peak, "Samples", peak, of=(nv.NVML_GPU_UTILIZATION_SAMPLES,), scale=PERCENT)
     yield call(nvml.FirstOfTwo, "MigMode", slot("mig_enabled"))
     yield call.batch(fields.MEMORY_REPAIR + fields.counters(call.version))
     energy = slot("energy_joules_total")
@@ -199,7 +203,7 @@ def _slow(call: Calls) -> Steps:
     yield call.confidential_ready()
 
 
-def _links(call: Calls, links: int) -> Steps:
+def _links(call: NvmlSteps, links: int) -> Steps:
     for link in range(links):
         yield call(nvml.UnsignedByKind, "NvLinkState", slot("nvlink_up", link), of=(link,))
     counters = fields.of_links(fields.LINK_COUNTERS, links) + (fields.ALL_LINKS if links else [])
@@ -211,14 +215,14 @@ def _links(call: Calls, links: int) -> Steps:
     yield call(nvml.Fabric, "GpuFabricInfo", *fabric, of=(1,))
 
 
-def _pcie_link(slow: Calls, rare: Calls) -> Steps:
+def _pcie_link(slow: NvmlSteps, rare: NvmlSteps) -> Steps:
     yield slow(nvml.Unsigned, "CurrPcieLinkGeneration", slot("pcie_link_generation"))
     yield slow(nvml.Unsigned, "CurrPcieLinkWidth", slot("pcie_link_width"))
     yield rare(nvml.Unsigned, "MaxPcieLinkGeneration", slot("pcie_link_max_generation"))
     yield rare(nvml.Unsigned, "MaxPcieLinkWidth", slot("pcie_link_max_width"))
 
 
-def _activity(call: Calls, has_gpm: bool | None) -> Steps:
+def _activity(call: NvmlSteps, has_gpm: bool | None) -> Steps:
     """GPM, and unless that is sure to work, the older call for PCIe throughput."""
     gpm = None if has_gpm is False else call.gpm(fields.GPM_OF_DEVICE)
     yield gpm
@@ -232,7 +236,7 @@ def _activity(call: Calls, has_gpm: bool | None) -> Steps:
         )
 
 
-def _rare(call: Calls) -> Steps:
+def _rare(call: NvmlSteps) -> Steps:
     for labels, threshold in THRESHOLDS.items():
         target = slot("temperature_limit_celsius", *labels)
         yield call(nvml.UnsignedByKind, "TemperatureThreshold", target, of=(threshold,))
@@ -244,7 +248,8 @@ def _rare(call: Calls) -> Steps:
         yield call(nvml.UnsignedByKind, "MaxClockInfo", target, of=(clock,), scale=MEGA)
 
 
-def _extras(slow: Calls, rare: Calls) -> Steps:
+def _extras(slow: NvmlSteps, rare: NvmlSteps) -> Steps:
+    """The steps that run only if an output asks for their readings."""
     yield slow(
         nvml.Bar1Memory, "BAR1MemoryInfo", *(slot(f"bar1_{kind}_bytes") for kind in BAR1_KINDS)
     )
@@ -272,7 +277,8 @@ def _extras(slow: Calls, rare: Calls) -> Steps:
     for metric, counter in ECC_BY_LOCATION.items():
         for number, location in enumerate(ECC_LOCATIONS):
             for name, kind in zip(ECC_TYPES, ECC_KINDS, strict=True):
-                target, which = slot(metric, location, name), (kind, counter, number)
+                target = slot(metric, location, name)
+                which = (kind, counter, number)
                 yield rare(nvml.EccCountByLocation, "MemoryErrorCounter", target, of=which)
 
 
@@ -283,21 +289,23 @@ def _requested(steps: Iterable[Step | None], extras: frozenset[str]) -> list[Ste
     ]
 
 
-class Planner:
-    """Keeps a GPU's own steps, and so their history, while its MIG instances come and go."""
+class GpuPlanner:
+    """The maker of a GPU's plan. Its own steps keep their history while MIG instances change."""
 
     def __init__(self, driver: OpenDriver, traits: Traits) -> None:
-        self._driver, self.traits = driver, traits
-        handle, periods = traits.handle, driver.periods
+        self._driver = driver
+        self.traits = traits
+        handle = traits.handle
+        periods = driver.periods
         often, slow, rare, rarest = (
-            Calls(driver, handle, period)
+            NvmlSteps(driver, handle, period)
             for period in (0, periods.slow, periods.rare, INFOROM_RARITY * periods.rare)
         )
         inforom = slot("inforom_corrupt")
         self._slow = slow
         self._own = present(
             [
-                *_every_cycle(Calls(driver, handle, 0, vital=True)),
+                *_every_cycle(NvmlSteps(driver, handle, 0, vital=True)),
                 *_power(often, slow),
                 *_activity(slow, traits.has_gpm),
                 *_slow(slow),
@@ -314,7 +322,7 @@ class Planner:
         """`mig_handles`: one MIG device of each GPU instance, in the device's order."""
         parts: list[Step | None] = []
         for position, (instance, handle) in enumerate(mig_handles.items()):
-            call = Calls(self._driver, handle, self._driver.periods.slow)
+            call = NvmlSteps(self._driver, handle, self._driver.periods.slow)
             kinds = "used", "total", "reserved"
             memory = [slot(f"mig_memory_{kind}_bytes", position) for kind in kinds]
             parts.append(call(nvml.MemoryV2, "MemoryInfo_v2", *memory))

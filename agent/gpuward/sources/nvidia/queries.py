@@ -34,7 +34,7 @@ def optional(query: Callable[..., Any], *arguments: object) -> Any:
 
 
 class Queries:
-    """Treats these calls as the plan's own are: each one beats, and its return code is heard."""
+    """The maker of one GPU's pynvml calls. Like a plan's steps, each beats and notes its code."""
 
     def __init__(self) -> None:
         self.sampling: Sampling | None = None
@@ -53,13 +53,14 @@ class Queries:
         except UnicodeDecodeError:
             return None
         except pynvml.NVMLError as error:
-            self.hear(error.value)
+            self.note_code(error.value)
             return None
         finally:
             if self.sampling:
                 self.sampling.beat()
 
-    def hear(self, code: int) -> None:
+    def note_code(self, code: int) -> None:
+        """Keep a return code. Raises SilentDeviceError if it says that the GPU is lost."""
         self.code = code
         if self.meaning is Meaning.LOST:
             raise SilentDeviceError(code, SampleStatus.LOST)

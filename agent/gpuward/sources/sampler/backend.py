@@ -1,6 +1,7 @@
-"""What a sampler needs from each vendor's library."""
+"""What a sampler needs from each vendor: a `Backend`, and a `CardReader` for each device."""
 
 import ctypes
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -14,10 +15,7 @@ EVENT_WAIT_MS = 1000
 
 
 class UnavailableError(Exception):
-    """The library cannot be used, for now.
-
-    `code` is the vendor's return code, where starting the library or counting its devices gave one.
-    """
+    """The library cannot be used, for now."""
 
     def __init__(
         self,
@@ -26,70 +24,89 @@ class UnavailableError(Exception):
         problem: ProblemCode = ProblemCode.DRIVER_UNUSABLE,
     ) -> None:
         super().__init__(message)
-        self.code, self.problem = code, problem
+        self.code = code  # The library's return code, if it gave one.
+        self.problem = problem
 
 
 class SilentDeviceError(Exception):
-    """The device cannot even be identified."""
+    """The device does not answer even the calls that identify it."""
 
     def __init__(self, code: int, status: SampleStatus) -> None:
-        self.code, self.status = code, status
+        self.code = code
+        self.status = status
 
 
 class ForeignDeviceError(Exception):
-    """Another vendor's card."""
+    """The device is another vendor's, although this vendor's library lists it."""
 
 
 class Sampling(Protocol):
-    """What a card may ask of the sampler that runs its plan."""
+    """The loop that runs a device's plan, as that device's reader sees it."""
 
     def beat(self) -> None:
-        """Due after every call to the library, or a slow device would be taken for a hung one."""
+        """Call this after every call to the library, or a slow device is taken for a hung one."""
 
     def reading(self, slot: int) -> float:
         """A value of the latest cycle, or NaN."""
 
 
-class Card(Protocol):
-    """One device. Its methods run on that device's thread, and may block for ever."""
+class CardReader(ABC):
+    """The reader of one device. Its methods run on that device's thread, and may block for ever."""
 
-    def attach(self, sampling: Sampling) -> None: ...
+    def attach(self, sampling: Sampling) -> None:  # noqa: B027
+        """Called first. A reader that makes many calls from Python keeps `sampling`, to beat."""
 
-    def identify(self) -> Device: ...
+    @abstractmethod
+    def identify(self) -> Device:
+        """Raises SilentDeviceError or ForeignDeviceError."""
 
     @property
     def must_identify_again(self) -> bool:
-        """One of these methods' calls asked for a reset, so every cycle needs a new answer."""
+        """Whether a call that these methods made asked for a reset. It is repeated every cycle."""
+        return False
 
     def find_parts(self, device: Device) -> Device:
-        """`device` with its present MIG devices or vDCUs."""
+        """`device` with its present parts and links. It is called again every few cycles."""
+        return device
 
+    @abstractmethod
     def plan(self, device: Device) -> list[Step]:
-        """The steps that prove the device alive come first."""
+        """The calls that give its readings: see `gpuward._fast.engine`.
 
-    def subscribe(self) -> None:
-        """Ask for its events."""
-
-
-class Backend(Protocol):
-    count: int
-
-    def card(self, index: int) -> Card: ...
-
-    def next_event(self) -> tuple[int, int, int | None] | None:
-        """(index, code, MIG GPU instance), or None after EVENT_WAIT_MS.
-
-        Raises UnavailableError if the library has no events.
+        At least one step must be vital, and the vital ones come first. A library that has no
+        compiled steps is read through `gpuward._fast.derived.PythonCall`.
         """
 
-    def survey(self) -> str | None:
-        """Look at what belongs to no single card. Returns a reason to reopen the library."""
+    def subscribe(self) -> None:  # noqa: B027
+        """Ask the library for this device's events."""
 
+
+class Backend(ABC):
+    """A vendor's open library. The defaults are for a library that has no such feature."""
+
+    count: int  # How many devices it lists.
+
+    @abstractmethod
+    def card(self, index: int) -> CardReader: ...
+
+    def next_event(self) -> tuple[int, int, int | None] | None:
+        """(device index, code, MIG GPU instance), or None if none comes within EVENT_WAIT_MS."""
+        return None
+
+    def survey(self) -> str | None:
+        """Read what belongs to no single card, every few seconds. Returns any reason to reopen."""
+        return None
+
+    def peer_statuses(self, indexes: list[int]) -> dict[int, dict[int, int]]:
+        """The status of peer-to-peer access between each two of these devices."""
+        return {}
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
 class Symbols:
-    """A library's functions as addresses, 0 where it lacks one."""
+    """The addresses of a library's functions, by name. 0 for a function that it lacks."""
 
     def __init__(self, library: ctypes.CDLL | None) -> None:
         self._library = library
@@ -109,4 +126,5 @@ def load(path: str) -> ctypes.CDLL:
 
 
 def present(steps: Iterable[Step | None]) -> list[Step]:
+    """The steps, without the Nones that stand for functions that the library lacks."""
     return [step for step in steps if step is not None]

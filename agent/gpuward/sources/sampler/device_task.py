@@ -13,9 +13,10 @@ from gpuward._fast.snapshot import Snapshot
 from gpuward.model.devices import Device
 from gpuward.model.metrics import SLOTS, WATCHED, slot
 from gpuward.model.readings import Periods
-from gpuward.sources.sampler.backend import Card, ForeignDeviceError, SilentDeviceError
-from gpuward.sources.sampler.protocol import Described, Foreign, Report, StatusChanged
+from gpuward.sources.sampler.backend import CardReader, ForeignDeviceError, SilentDeviceError
+from gpuward.sources.sampler.protocol import Described, ForeignDevice, SamplerMessage, StatusChanged
 
+# For each slot: the least and greatest possible value, and whether health checks it.
 LOW = array("d", (metric.bounds[0] for metric, _ in SLOTS))
 HIGH = array("d", (metric.bounds[1] for metric, _ in SLOTS))
 IS_WATCHED = bytes(metric.name in WATCHED for metric, _ in SLOTS)
@@ -36,42 +37,47 @@ def make_sampler(snapshot: Snapshot, row: int, interval: float, stop_fd: int) ->
     )
 
 
-def _as_planned(device: Device) -> Device:
-    """Without what can change while its plan and its row's layout stand."""
-    return replace(device, link_ends=(), vgpu_licensed=None)
+def _needs_new_plan(before: Device, after: Device) -> bool:
+    """The plan and the row's layout depend on all of a description but these two fields."""
+    return after != replace(before, link_ends=after.link_ends, vgpu_licensed=after.vgpu_licensed)
 
 
 class DeviceTask:
+    """The work of one device's thread: identify the device, plan its calls, and run the plan."""
+
     def __init__(
         self,
         index: int,
-        card: Card,
+        card: CardReader,
         snapshot: Snapshot,
         *,
         interval: float,
         stop_fd: int,
-        send: Callable[[Report], None],
+        send: Callable[[SamplerMessage], None],
     ) -> None:
-        self._index, self._card, self._snapshot, self._send = index, card, snapshot, send
+        self._index = index
+        self._card = card
+        self._snapshot = snapshot
+        self._send = send
         self._parts_period = Periods.at(interval).slow
         self._sampler = make_sampler(snapshot, index, interval, stop_fd)
         card.attach(self._sampler)
         self._device: Device | None = None
         self._generation = 0
         self._side_thread: threading.Thread | None = None
-        self._answering: bool | None = None
+        self._answering: bool | None = None  # None until the first attempt has ended.
         self._described_at = 0.0
-        self.settled = threading.Event()
-        self.foreign = False
+        self.has_been_tried = threading.Event()  # Set once the first attempt has ended.
+        self.is_foreign = False
         self.silent_since: float | None = None
 
     @property
-    def lost(self) -> bool:
+    def is_lost(self) -> bool:
         return self._sampler.lost
 
     @property
     def is_answering(self) -> bool:
-        """For other threads. A hung device's own thread cannot say so: it only stops looking."""
+        """For other threads. A hung thread cannot say so, so it must also have run lately."""
         is_recent = time.monotonic() - self._described_at < 2 * self._parts_period
         return bool(self._answering) and is_recent
 
@@ -81,10 +87,10 @@ class DeviceTask:
                 self._attempt()
                 self._sampler.wait()
         except ForeignDeviceError:
-            self.foreign = True
-            self._send(Foreign(self._index))
+            self.is_foreign = True
+            self._send(ForeignDevice(self._index))
         finally:
-            self.settled.set()
+            self.has_been_tried.set()
             if self._side_thread:
                 self._sampler.end_side_thread()
                 self._side_thread.join()
@@ -98,21 +104,22 @@ class DeviceTask:
             return
 
     def _attempt(self) -> None:
-        """Sample until the device stops answering."""
+        """Identify the device, and sample until it stops answering."""
         try:
             self._identify()
             if self._sampler.run(0):
-                self._note(answering=True)
-                # It may have come back only halfway through being identified.
+                self._set_answering(answering=True)
+                # If it began to answer halfway through `_identify`, its identity has gaps.
                 device = self._identify()
-                self.settled.set()
+                self.has_been_tried.set()
                 self._sample(device)
         except SilentDeviceError as silent:
             self._sampler.report_silent(status=silent.status, code=silent.code)
-        self._note(answering=False)
-        self.settled.set()
+        self._set_answering(answering=False)
+        self.has_been_tried.set()
 
     def _sample(self, device: Device) -> None:
+        """Run cycles until the device stops answering, and look for changed parts in between."""
         card = self._card
         while self._sampler.run(0 if card.must_identify_again else self._parts_period):
             device = self._identify() if card.must_identify_again else self._describe(device)
@@ -123,10 +130,12 @@ class DeviceTask:
         return device
 
     def _describe(self, identity: Device) -> Device:
+        """Find the device's parts. If anything changed, tell the agent and renew the plan."""
         device = self._card.find_parts(identity)
         self._described_at = time.monotonic()
-        known, self._device = self._device, device
-        if known is None or _as_planned(known) != _as_planned(device) or self._answering is False:
+        known = self._device
+        self._device = device
+        if known is None or _needs_new_plan(known, device) or self._answering is False:
             self._generation = next(GENERATIONS)
             self._send(Described(device, self._generation))
             self._sampler.set_plan(self._card.plan(device), self._generation)
@@ -141,7 +150,7 @@ class DeviceTask:
         self._snapshot.claim(self._index)
         self._sampler.serve_blocking_steps()
 
-    def _note(self, *, answering: bool) -> None:
+    def _set_answering(self, *, answering: bool) -> None:
         if answering != self._answering:
             self._answering = answering
             self.silent_since = None if answering else time.monotonic()

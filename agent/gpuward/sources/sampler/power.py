@@ -1,4 +1,4 @@
-"""The steps that hold a device's power draw against its limit."""
+"""The steps that drop a power reading which is impossibly far above the device's limit."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from gpuward.sources.sampler.backend import present
 
 
 def checked_against(*limit_steps: Step | None) -> Iterator[Step]:
-    """These steps for the limit, and the check. They go after the steps that read the draw."""
+    """The steps that read the limit, and the check. Put them after those that read the draw."""
     power = slot("power_watts")
     for step in present(limit_steps):
         yield LimitRefresh(power, step)

@@ -1,15 +1,15 @@
 """Keeps one vendor's sampler running, whatever its library does.
 
-There are at most two processes: the sampler, and a probe that tries a device which crashed it, or
-a driver that seems to hang. Neither is replaced until it has really ended, so a driver that holds
-them cannot multiply them.
+There are at most two processes. One is the sampler. The other is a probe: a short-lived sampler
+that tries a device which caused a crash, or a driver that seems to hang. Neither is replaced until
+it has really ended, so processes that are stuck in a driver cannot pile up.
 """
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -18,44 +18,45 @@ from gpuward.model.devices import MAX_DEVICES
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SAMPLER_CRASHES, SAMPLER_UP, Measurement
 from gpuward.model.problems import Problem, ProblemCode
-from gpuward.model.readings import Sample, SampleStatus
-from gpuward.model.return_codes import Meaning, return_code
-from gpuward.model.signals import Kind, Signal
+from gpuward.model.readings import SampleStatus
+from gpuward.model.signals import Signal
 from gpuward.model.vendors import Vendor
 from gpuward.sources.libraries import Locator, NotFoundError
-from gpuward.sources.sampler import protocol
-from gpuward.sources.sampler.child import Child
+from gpuward.sources.sampler import failures, protocol
+from gpuward.sources.sampler.child import SamplerChild
+from gpuward.sources.sampler.failures import OpenFailure
 from gpuward.sources.sampler.roster import Roster
 from gpuward.util.service import ProblemLog
 from gpuward.util.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 
+# The pause between attempts doubles up to USUAL_RETRY, and up to SLOWEST_RETRY once no sampler has
+# run for SLOW_RETRIES_AFTER. `util.backoff` has one fixed limit, and its jitter would add attempts.
 FIRST_RETRY, USUAL_RETRY, SLOWEST_RETRY = 0.25, 5.0, 30.0
-EAGER_FOR = 600.0  # A driver that has not come by then is looked for less often.
+SLOW_RETRIES_AFTER = 600.0
 # Without persistence mode, opening NVML takes seconds for each GPU.
-OPEN_PATIENCE, OPEN_TIMEOUT = 10.0, 180.0
+OPEN_WARNING_AFTER, OPEN_TIMEOUT = 10.0, 180.0
+# How long a device may take to give its first reading, before it counts as stalled.
 FIRST_READING_PATIENCE = 3.0
 PROBE_PAUSE, PROBE_TIMEOUT = 2.0, 30.0
-SHARED_THREAD_PAUSE = 30.0
+SHARED_THREAD_PAUSE = 30.0  # Before a crashed thread that serves all devices is started again.
 TIMED_OUT = protocol.Unavailable(
     f"it did not answer in {OPEN_TIMEOUT:.0f} s", problem=ProblemCode.DRIVER_TIMEOUT
-)
-# Where several libraries fail in different ways, the first of these is the one to act on.
-MOST_TELLING = (
-    ProblemCode.DEVICE_FILES_DENIED,
-    ProblemCode.DRIVER_TIMEOUT,
-    ProblemCode.LIBRARY_BROKEN,
 )
 
 
 class Listener(Protocol):
+    """Whoever a supervisor tells its news to. It is called on the event loop."""
+
     def devices_changed(self) -> None: ...
 
     def signals_arrived(self, signals: list[Signal]) -> None: ...
 
 
 class Supervisor:
+    """The owner of one vendor's sampler, probe and roster."""
+
     def __init__(
         self,
         vendor: Vendor,
@@ -65,40 +66,37 @@ class Supervisor:
         interval: float,
         hang_timeout: float,
     ) -> None:
-        self.vendor, self._locate, self._listener = vendor, locate, listener
-        self._job: Callable[[protocol.Library], protocol.Job] = lambda library: protocol.Job(
-            vendor, library, interval, frozenset(self._crashers), extras=self._extras
-        )
-        self._extras: frozenset[str] = frozenset()
+        self.vendor = vendor
         self.roster = Roster(vendor, FIRST_READING_PATIENCE)
         self.has_cards = False  # On the PCI bus, and not handed to a virtual machine.
-        self._crashers: set[int] = set()
-        self._running: tuple[Child, protocol.Job] | None = None
-        self._crashes = 0
-        self._gave_up_once = self._paused = False
-        self._children = 0
-        self._probe: Child | None = None
-        self._nudge, self._probe_wanted = asyncio.Event(), asyncio.Event()
+        self._locate = locate
+        self._listener = listener
+        self._interval = interval
+        self._hang_timeout = hang_timeout
+        self._extras: frozenset[str] = frozenset()
+        self._report = DriverReport()
         self._problems = ProblemLog(log)
-        self._report, self._hang_timeout = DriverReport(), hang_timeout
-        self._awaited: protocol.Job | None = None  # Its sampler has started, and not given up.
+        self._crashes = 0
+        self._has_failed = False  # At least once.
+        self._paused = False
+        self._children = 0
+        self._running: tuple[SamplerChild, protocol.Job] | None = None  # Once its library is open.
+        # The job of the latest sampler, unless that has ended by itself. A timeout leaves it set.
+        self._unfinished_job: protocol.Job | None = None
+        self._probe: SamplerChild | None = None
+        self._restart_wanted = asyncio.Event()
+        self._probe_wanted = asyncio.Event()
 
     def report(self) -> DriverReport:
         if self._paused:
             return DriverReport(DriverState.PAUSED, openings=self._report.openings)
         if self._running and self._report.listed != self.roster.count:
-            self._note(listed=self.roster.count)
+            self._update_report(listed=self.roster.count)
         return self._report
 
-    def _note(self, **changes: object) -> None:
-        self._report = replace(self._report, **changes)
-
-    def samples(self, now: float) -> list[Sample]:
-        return self.roster.samples(now, self._crashers)
-
     def has_looked(self, now: float) -> bool:
-        """Has the first discovery ended, with or without devices?"""
-        return self._paused or self._gave_up_once or self.roster.is_settled(now)
+        """Whether the first search for devices has ended, with or without any."""
+        return self._paused or self._has_failed or self.roster.is_settled(now)
 
     def problems(self) -> tuple[Problem, ...]:
         return self._problems.current
@@ -111,11 +109,11 @@ class Supervisor:
         ]
 
     def reopen(self) -> None:
-        """Libraries list devices once, when they are opened."""
-        self._nudge.set()
+        """Start a new sampler. A library lists its devices only once, when it is opened."""
+        self._restart_wanted.set()
 
     def read_also(self, extras: frozenset[str]) -> None:
-        """A sampler is told its job when it starts, so a change takes a new one."""
+        """Set the extra readings. A sampler gets its job when it starts, so this restarts it."""
         if extras != self._extras:
             self._extras = extras
             self.reopen()
@@ -123,10 +121,10 @@ class Supervisor:
     def set_paused(self, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
-            self._note(state=DriverState.OPENING, hung=False)
-            self._nudge.set()
+            self._update_report(state=DriverState.OPENING, hung=False)
+            self._restart_wanted.set()
             if paused and self._probe:
-                self._probe.hang_up()
+                self._probe.close_channel()
 
     @property
     def holds_driver(self) -> bool:
@@ -134,91 +132,23 @@ class Supervisor:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._sample_for_ever())
-            tasks.create_task(self._probe_for_ever())
+            tasks.create_task(self._keep_sampling())
+            tasks.create_task(self._retry_crashed_rows())
             tasks.create_task(self._watch_for_hangs())
 
-    async def _sample_for_ever(self) -> None:
-        delay, last_ran = FIRST_RETRY, time.monotonic()
-        while True:
-            began, crashers = time.monotonic(), len(self._crashers)
-            self._nudge.clear()
-            if self._paused:
-                await self._nudge.wait()
-                delay, last_ran = FIRST_RETRY, time.monotonic()
-                continue
-            if await self._try_libraries():
-                last_ran = time.monotonic()
-                if last_ran - began > USUAL_RETRY or len(self._crashers) > crashers:
-                    delay = FIRST_RETRY
-                    continue
-            await wait_for_event(self._nudge, delay)
-            eager = time.monotonic() - last_ran < EAGER_FOR
-            delay = min(delay * 2, USUAL_RETRY if eager else SLOWEST_RETRY)
+    def _update_report(self, **changes: object) -> None:
+        self._report = replace(self._report, **changes)
 
-    async def _try_libraries(self) -> bool:
-        """Sample with the first library that opens, until that ends. False if none did."""
-        problems: dict[str, protocol.Unavailable] = {}
-        try:
-            for library in await asyncio.to_thread(self._locate):
-                problem = None if self._paused else await self._sample(self._job(library))
-                if problem is None:
-                    return True
-                problems[library.path] = problem
-        except NotFoundError as error:
-            self._lack_library(error)
-        except OSError as error:
-            cause = f"the sampler cannot start: {error}"
-            self._give_up(ProblemCode.DRIVER_UNUSABLE, cause, DriverState.UNUSABLE)
-        else:
-            text = "; ".join(f"{path}: {problem.reason}" for path, problem in problems.items())
-            state, error_code = self._most_telling([one.code for one in problems.values()])
-            found = {one.problem for one in problems.values()}
-            code = next((one for one in MOST_TELLING if one in found), ProblemCode.DRIVER_UNUSABLE)
-            self._give_up(code, text, state, error_code)
-        return False
-
-    def _lack_library(self, error: NotFoundError) -> None:
-        """A search that finds nothing is no news on a node without this vendor's cards."""
-        if error.was_named:
-            self._give_up(ProblemCode.LIBRARY_MISSING, str(error), DriverState.UNUSABLE)
-        elif self.has_cards:
-            setting = self.vendor.spec.library_setting
-            problem = (
-                f"there are cards on the PCI bus, but {error}. Install the driver, check that "
-                f"host.root is where the host's files are mounted, or set {setting}"
-            )
-            self._give_up(ProblemCode.LIBRARY_MISSING, problem, DriverState.UNUSABLE)
-        else:
-            self._give_up(ProblemCode.LIBRARY_ABSENT, str(error), DriverState.UNUSABLE)
-
-    def _most_telling(self, codes: list[int | None]) -> tuple[DriverState, int]:
-        """A library that got through to the driver says more than one that did not."""
-        given = [code for code in codes if code is not None]
-        if self._awaited or not given:
-            return DriverState.OPENING if self._awaited else DriverState.UNUSABLE, 0
-        code = min(
-            given, key=lambda one: return_code(self.vendor, one).meaning is Meaning.NO_ACCESS
-        )
-        return DriverState.REFUSING if code else DriverState.EMPTY, code
-
-    def _give_up(
-        self, code: ProblemCode, cause: str, state: DriverState, error_code: int = 0
-    ) -> None:
-        text = f"No {self.vendor} devices for now, still looking: {cause}"
-        problem = Problem("sampler", code, text, self.vendor, cause, error_code or None)
-        level = logging.INFO if code is ProblemCode.LIBRARY_ABSENT else logging.WARNING
-        self._problems.report(problem, level=level)
-        self._gave_up_once = True
-        self._note(state=state, code=error_code)
-        self.roster.closed(for_long=True)
+    def _announce_change(self) -> None:
+        self.roster.poll(time.monotonic())  # `has_looked` needs it, even if the listener does not.
         self._listener.devices_changed()
 
     @contextlib.asynccontextmanager
-    async def _child(self, job: protocol.Job) -> AsyncIterator[Child]:
+    async def _child(self, job: protocol.Job) -> AsyncIterator[SamplerChild]:
+        """A sampler for the length of the block, which ends only when the process has."""
         self._children += 1
         try:
-            child = await Child.spawn(job)
+            child = await SamplerChild.start(job)
             try:
                 yield child
             finally:
@@ -227,68 +157,126 @@ class Supervisor:
         finally:
             self._children -= 1
 
+    # Sampling.
+
+    async def _keep_sampling(self) -> None:
+        pause = FIRST_RETRY
+        last_ran = time.monotonic()
+        while True:
+            began = time.monotonic()
+            crashed_before = len(self.roster.crashed_rows)
+            self._restart_wanted.clear()
+            if self._paused:
+                await self._restart_wanted.wait()
+                pause = FIRST_RETRY
+                last_ran = time.monotonic()
+                continue
+            if await self._try_libraries():
+                last_ran = time.monotonic()
+                found_the_cause = len(self.roster.crashed_rows) > crashed_before
+                if last_ran - began > USUAL_RETRY or found_the_cause:
+                    pause = FIRST_RETRY
+                    continue
+            await wait_for_event(self._restart_wanted, pause)
+            ran_recently = time.monotonic() - last_ran < SLOW_RETRIES_AFTER
+            pause = min(pause * 2, USUAL_RETRY if ran_recently else SLOWEST_RETRY)
+
+    async def _try_libraries(self) -> bool:
+        """Sample with the first library that opens, until that sampler ends. False if none did."""
+        by_path: dict[str, protocol.Unavailable] = {}
+        try:
+            for library in await asyncio.to_thread(self._locate):
+                unavailable = None if self._paused else await self._sample(self._job_for(library))
+                if unavailable is None:
+                    return True
+                by_path[library.path] = unavailable
+        except NotFoundError as error:
+            failure = failures.not_found(self.vendor, error, has_cards=self.has_cards)
+        except OSError as error:
+            failure = OpenFailure(ProblemCode.DRIVER_UNUSABLE, f"the sampler cannot start: {error}")
+        else:
+            timed_out = self._unfinished_job is not None
+            failure = failures.none_opened(self.vendor, by_path, timed_out=timed_out)
+        self._report_failure(failure)
+        return False
+
+    def _job_for(self, library: protocol.Library) -> protocol.Job:
+        skip = frozenset(self.roster.crashed_rows)
+        return protocol.Job(self.vendor, library, self._interval, skip, extras=self._extras)
+
+    def _report_failure(self, failure: OpenFailure) -> None:
+        level = logging.INFO if failure.code is ProblemCode.LIBRARY_ABSENT else logging.WARNING
+        self._problems.report(failure.as_problem(self.vendor), level=level)
+        self._has_failed = True
+        self._update_report(state=failure.state, code=failure.error_code)
+        self.roster.closed(for_long=True)
+        self._announce_change()
+
     async def _sample(self, job: protocol.Job) -> protocol.Unavailable | None:
-        """One sampler's life. Returns why its library is of no use, if so."""
-        self._awaited = job
+        """Run one sampler until it ends or must restart. Returns why its library failed, if so."""
+        self._unfinished_job = job
         async with self._child(job) as child:
             following = asyncio.create_task(self._follow(child, job))
-            nudged = asyncio.create_task(self._nudge.wait())
+            restart = asyncio.create_task(self._restart_wanted.wait())
             try:
-                await asyncio.wait([following, nudged], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([following, restart], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 following.cancel()
-                nudged.cancel()
-                opened, self._running = self._running is not None, None
+                restart.cancel()
+                had_opened = self._running is not None
+                self._running = None
                 self.roster.closed(for_long=self._paused)
-                if opened:
-                    self._note(state=DriverState.OPENING, listed=0)
+                if had_opened:
+                    self._update_report(state=DriverState.OPENING, listed=0)
         if following.cancelled() or not following.done():
             return None
-        problem = following.result()
-        if problem is not TIMED_OUT:
-            self._awaited = None
-        if problem or not child.failure:
-            return problem
+        unavailable = following.result()
+        if unavailable is not TIMED_OUT:
+            self._unfinished_job = None
+        if unavailable or not child.failure:
+            return unavailable
         self._crashes += 1
-        if not opened:
+        if not had_opened:
             return protocol.Unavailable(f"it crashed while opening ({child.failure})")
-        self._isolate(child)
+        self._isolate_crashed_rows(child)
         return None
 
-    async def _follow(self, child: Child, job: protocol.Job) -> protocol.Unavailable | None:
+    async def _follow(self, child: SamplerChild, job: protocol.Job) -> protocol.Unavailable | None:
+        """Handle a sampler's messages until there are no more, or its library has failed."""
+        cause = f"{job.library.path} has not answered since it was loaded"
+        slow = OpenFailure(ProblemCode.DRIVER_SLOW, cause, DriverState.OPENING)
         loop = asyncio.get_running_loop()
-        slow = f"{job.library.path} has not answered since it was loaded"
-        impatience = loop.call_later(
-            OPEN_PATIENCE, self._give_up, ProblemCode.DRIVER_SLOW, slow, DriverState.OPENING
-        )
+        warning = loop.call_later(OPEN_WARNING_AFTER, self._report_failure, slow)
         try:
             async with asyncio.timeout(OPEN_TIMEOUT) as opening:
-                async for report in child.reports():
-                    if isinstance(report, protocol.Unavailable):
-                        return report
-                    if isinstance(report, protocol.Opened):
-                        impatience.cancel()
+                async for message in child.messages():
+                    if isinstance(message, protocol.Unavailable):
+                        return message
+                    if isinstance(message, protocol.Opened):
+                        warning.cancel()
                         opening.reschedule(None)
-                        self._running = child, job
-                        self._note(state=DriverState.OPEN, openings=self._report.openings + 1)
-                        self.roster.opened(report.count, child.snapshot, time.monotonic())
-                        loop.call_later(
-                            FIRST_READING_PATIENCE + 0.01, self._listener.devices_changed
-                        )
+                        self._note_opened(child, job, message.count)
                     else:
-                        self._handle(report, job)
+                        self._handle(message, job)
         except TimeoutError:
             return TIMED_OUT
         finally:
-            impatience.cancel()
+            warning.cancel()
         return None
 
-    def _handle(self, report: protocol.Report, job: protocol.Job) -> None:
-        match report:
+    def _note_opened(self, child: SamplerChild, job: protocol.Job, count: int) -> None:
+        self._running = child, job
+        self._update_report(state=DriverState.OPEN, openings=self._report.openings + 1)
+        self.roster.opened(count, child.snapshot, time.monotonic())
+        # A device that hangs from the start sends no message, so look again when it is overdue.
+        asyncio.get_running_loop().call_later(FIRST_READING_PATIENCE + 0.01, self._announce_change)
+
+    def _handle(self, message: protocol.SamplerMessage, job: protocol.Job) -> None:
+        match message:
             case protocol.DriverEvent(index, code, instance):
-                kind = Kind.XID if self.vendor is Vendor.NVIDIA else Kind.DCU_EVENT
-                subject = self.roster.device(index).key
-                self._listener.signals_arrived([Signal(kind, code, subject, instance=instance)])
+                if kind := self.vendor.spec.event_kind:
+                    subject = self.roster.device(index).key
+                    self._listener.signals_arrived([Signal(kind, code, subject, instance=instance)])
                 return
             case protocol.PeerStatuses(statuses, lifetime):
                 self.roster.note_peers(statuses, time.monotonic() + lifetime)
@@ -300,82 +288,98 @@ class Supervisor:
                         "Found %s: %s, through %s", device.name, device.model, job.library.path
                     )
                 self.roster.describe(device, generation)
-            case protocol.Foreign(index):
+            case protocol.ForeignDevice(index):
                 self.roster.drop(index)
             case protocol.Outdated(reason):
                 log.debug("Reopening %s: %s", job.library.path, reason)
-        self._listener.devices_changed()
+        self._announce_change()
 
-    def _isolate(self, child: Child) -> None:
+    # Crashes.
+
+    def _isolate_crashed_rows(self, child: SamplerChild) -> None:
+        """The next sampler skips the rows that crashed this one, until a probe survives them."""
         suspects = child.snapshot.suspects()
         names = [self.roster.device(row).name for row in suspects if row < MAX_DEVICES]
         blame = f" while reading {', '.join(names)}, which will be tried apart" if names else ""
         log.error("The %s sampler died (%s)%s", self.vendor, child.failure, blame)
-        self._crashers.update(suspects)
+        self.roster.crashed_rows.update(suspects)
         self._probe_wanted.set()
-        self._listener.devices_changed()
+        self._announce_change()
 
-    async def _probe_for_ever(self) -> None:
+    async def _retry_crashed_rows(self) -> None:
+        crashed = self.roster.crashed_rows
         while True:
             await wait_for_event(self._probe_wanted, None)
-            while self._crashers:
-                devices = sorted(row for row in self._crashers if row < MAX_DEVICES)
+            while crashed:
+                devices = sorted(row for row in crashed if row < MAX_DEVICES)
                 # The shared threads touch every device, so they come back last.
                 await asyncio.sleep(PROBE_PAUSE if devices else SHARED_THREAD_PAUSE)
-                for row in devices or sorted(self._crashers):
-                    if (row >= MAX_DEVICES or await self._survives(row)) and self._running:
-                        self._crashers.discard(row)
-                        self._running[0].admit(row)
+                for row in devices or sorted(crashed):
+                    if (row >= MAX_DEVICES or await self._probe_survives(row)) and self._running:
+                        crashed.discard(row)
+                        sampler, _ = self._running
+                        sampler.send(protocol.Admit(row))
 
-    async def _survives(self, index: int) -> bool:
+    async def _probe_survives(self, index: int) -> bool:
         if self._running is None:
             return False
+        _, job = self._running
         with contextlib.suppress(OSError):
-            async with self._child(replace(self._running[1], probe=index)) as child:
-                reports = await self._hear_out(child, PROBE_TIMEOUT)
-            return protocol.Survived() in (reports or ()) and not child.failure
+            async with self._child(replace(job, probe=index)) as probe:
+                messages = await self._collect_messages(probe, PROBE_TIMEOUT)
+            return protocol.Survived() in (messages or ()) and not probe.failure
         return False
 
-    async def _hear_out(self, probe: Child, seconds: float) -> list[protocol.Report] | None:
-        """None if it has not finished in time."""
+    async def _collect_messages(
+        self, probe: SamplerChild, timeout_seconds: float
+    ) -> list[protocol.SamplerMessage] | None:
+        """All that a probe sends. None if it has not finished in time."""
         self._probe = probe
+        if self._paused:
+            return []
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                return [] if self._paused else [one async for one in probe.reports()]
+            async with asyncio.timeout(timeout_seconds):
+                return [message async for message in probe.messages()]
         return None
 
+    # Hangs.
+
     async def _watch_for_hangs(self) -> None:
-        since = None
+        hung_since = None
         while True:
             await asyncio.sleep(max(self._hang_timeout / 4, FIRST_RETRY))
-            now, job = time.monotonic(), self._awaited
+            now = time.monotonic()
+            job = self._unfinished_job
             if job is None or not self._seems_hung():
-                since = None
-                self._note(hung=False)
-            elif since is None:
-                since = now
-            elif now - since >= self._hang_timeout and not self._report.hung:
-                await self._ask_a_fresh_process(job)
-                since = now if self._report.hung else None
+                hung_since = None
+                self._update_report(hung=False)
+            elif hung_since is None:
+                hung_since = now
+            elif now - hung_since >= self._hang_timeout and not self._report.hung:
+                await self._probe_driver(job)
+                hung_since = now if self._report.hung else None
 
     def _seems_hung(self) -> bool:
-        """The library does not open, or a call is stuck and nothing answers. Slow calls end."""
-        statuses = [sample.status for sample in self.samples(time.monotonic())]
-        is_starting = SampleStatus.STARTING in statuses or len(statuses) < self.roster.count
-        is_stuck = SampleStatus.STALLED in statuses and not (
-            is_starting or SampleStatus.ANSWERING in statuses
-        )
-        return not self._paused and (self._running is None or is_stuck)
+        """Whether the library is not open yet, or a call is stuck and no device answers."""
+        if self._paused:
+            return False
+        if self._running is None:
+            return True
+        statuses = [sample.status for sample in self.roster.samples(time.monotonic())]
+        if SampleStatus.STARTING in statuses or len(statuses) < self.roster.count:
+            return False
+        return SampleStatus.STALLED in statuses and SampleStatus.ANSWERING not in statuses
 
-    async def _ask_a_fresh_process(self, job: protocol.Job) -> None:
-        """That tells a driver that hangs from a sampler that does."""
-        patience = max(self._hang_timeout, FIRST_READING_PATIENCE)
+    async def _probe_driver(self, job: protocol.Job) -> None:
+        """If a new process hangs too, the driver is hung. If not, only our sampler is."""
+        timeout_seconds = max(self._hang_timeout, FIRST_READING_PATIENCE)
         with contextlib.suppress(OSError):
-            async with self._child(replace(job, probe=protocol.EVERY_DEVICE)) as child:
-                if await self._hear_out(child, patience) is None:
+            async with self._child(replace(job, probe=protocol.EVERY_DEVICE)) as probe:
+                if await self._collect_messages(probe, timeout_seconds) is None:
                     log.error(
                         "The %s driver answers neither the sampler nor a new one", self.vendor
                     )
-                    self._note(hung=True)  # Before this process is waited for: it may never end.
+                    # Before the probe is waited for, since it may never end.
+                    self._update_report(hung=True)
                 elif self._seems_hung():
                     self.reopen()
