@@ -1,3 +1,5 @@
+"""What the agent reads of Hygon's DCUs, through either generation of ROCm SMI."""
+
 import sys
 
 import pytest

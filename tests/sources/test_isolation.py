@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -65,11 +64,11 @@ def test_a_hang_piles_up_no_threads_or_processes(node, start_agent):
     (sampler,) = agent.children()
     for index in range(4):
         driver.set_fault(index, Fault.HANG)
-    page = agent.until(lambda page: page.health() == ["unknown"] * 4)
-    time.sleep(2)
+    agent.until(lambda page: page.health() == ["unknown"] * 4)
+    page = agent.let_pass(cycles=100).scrape()
     assert agent.children() == [sampler]
     assert thread_count(sampler) <= 2 * 4 + 3  # An A100 has a second one, for PCIe.
-    assert not page.faults()
+    assert (page.health(), page.faults()) == (["unknown"] * 4, [])
     assert agent.stop() == 0
     assert driver.state.shutdowns == 1
 
@@ -128,7 +127,9 @@ def test_devices_are_found_when_they_appear(node, start_agent, absent):
     driver.state.driver_loaded = absent != "driver"
     driver.state.device_count = 0 if absent == "devices" else 2
     agent = start_agent()
-    time.sleep(1.5)
+    agent.let_pass(cycles=6)
+    if absent == "devices":  # Only here does the simulator count the attempts.
+        eventually(lambda: driver.state.inits >= 2, "a second attempt")
     assert not agent.scrape().values("device_up")
     if absent == "library":
         aside.rename(driver.library)

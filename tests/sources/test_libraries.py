@@ -1,3 +1,5 @@
+"""Finding a vendor's library under a host's root, without loading it."""
+
 import shutil
 import subprocess
 

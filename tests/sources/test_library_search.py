@@ -1,3 +1,5 @@
+"""What is reported when no library is found, on nodes with and without cards."""
+
 import pytest
 
 from gpuward.sources.libraries import NotFoundError
@@ -5,7 +7,7 @@ from gpuward.sources.nvidia.library import NAME, locate
 from tests.support.tools import eventually
 
 
-def complaints(agent, vendor):
+def problem_lines(agent, vendor):
     return [line for line in agent.log.splitlines() if f"No {vendor} devices for now" in line]
 
 
@@ -23,17 +25,17 @@ def test_a_card_without_a_library_is_a_warning_until_the_driver_comes(node, star
     library = node.add("t4", 1).library
     node.add("k100-vdcu", 1)
     agent = start_agent("nvidia.library=auto", f"host.root={tmp_path}")
-    (line,) = eventually(lambda: complaints(agent, "nvidia"))
+    (line,) = eventually(lambda: problem_lines(agent, "nvidia"))
     assert "WARNING" in line
     assert line.endswith("or set nvidia.library")
-    assert any("nvidia.library" in one for one in agent.json("/api/v1/status")["problems"])
+    assert any("nvidia.library" in text for text in agent.json("/api/v1/status")["problems"])
 
     (tmp_path / "opt/driver/lib").mkdir(parents=True)
     (tmp_path / "opt/driver/lib" / NAME).symlink_to(f"/{library.relative_to(tmp_path)}")
     (node.folder / "validations").mkdir(exist_ok=True)
     (node.folder / "validations/driver-ready").write_text("NVIDIA_DRIVER_ROOT=/opt/driver\n")
     agent.until(lambda page: page.value("device_up", vendor="nvidia"))
-    assert not any("nvidia.library" in one for one in agent.json("/api/v1/status")["problems"])
+    assert not any("nvidia.library" in text for text in agent.json("/api/v1/status")["problems"])
 
 
 @pytest.mark.usefixtures("without_a_real_driver")
@@ -42,5 +44,5 @@ def test_no_library_is_missed_for_a_card_in_a_virtual_machine(node, start_agent,
     node.unplug(driver, 0)
     node.plug(driver, 0, "vfio-pci")
     agent = start_agent("nvidia.library=auto", f"host.root={tmp_path}")
-    (line,) = eventually(lambda: complaints(agent, "nvidia"))
+    (line,) = eventually(lambda: problem_lines(agent, "nvidia"))
     assert "INFO" in line

@@ -1,5 +1,6 @@
+"""What the agent reads of NVIDIA's GPUs, held against pynvml and nvidia-smi."""
+
 import re
-import time
 
 import pytest
 
@@ -10,7 +11,8 @@ from gpuward.sim.state import ABSENT
 from tests.hardware.check import check, differences
 from tests.support import references
 from tests.support.references import only_readings
-from tests.support.tools import outside_data
+from tests.support.sampling import after_cycles
+from tests.support.tools import eventually, outside_data
 
 NVIDIA_PROFILES = [name for name, profile in PROFILES.items() if profile.vendor is Vendor.NVIDIA]
 NVIDIA_PROFILES.remove("jetson")  # It has no readings.
@@ -108,7 +110,7 @@ def test_a_reading_that_stops_is_absent_and_returns(node, start_agent):
     gpu.has_gpm, gpu.memory_temperature = 0, ABSENT
     page = agent.until(lambda page: not page.values("activity_ratio"))
     assert page.value("temperature_celsius", sensor="memory") is None
-    time.sleep(1)
+    after_cycles(agent, gpu, 4)  # Enough refusals to give up on a reading that never worked.
     gpu.has_gpm, gpu.memory_temperature = 1, 70
     agent.until(
         lambda page: page.values("activity_ratio") and 70 in page.values("temperature_celsius")
@@ -208,11 +210,14 @@ def test_processes_can_be_left_out(node, start_agent):
 def test_scrapes_make_no_driver_calls(node, start_agent):
     gpu = node.add("a100", 1).devices[0]
     agent = start_agent("sampling.interval=1h")
-    time.sleep(1)
-    before = gpu.calls
-    assert all(agent.scrape().value("device_up") for _ in range(20))
-    # Only the turn of the hour would bring one cycle's calls.
-    assert gpu.calls - before < 200
+
+    def calls_during_20_scrapes():
+        before = gpu.calls
+        assert all(agent.scrape().value("device_up") for _ in range(20))
+        return gpu.calls - before
+
+    # The first cycles may still be running. If scrapes made calls, no round would be free of them.
+    eventually(lambda: calls_during_20_scrapes() == 0, "20 scrapes without a driver call")
 
 
 def test_64_devices_with_slow_calls(node, start_agent):
