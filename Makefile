@@ -22,6 +22,7 @@ lint: .venv/.built .venv/.dev .tools/.fetched
 	$(BIN)/mypy
 	MYPYPATH=agent $(BIN)/python -m mypy.stubtest --concise gpuward._fast
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/write_protobuf.py --check
 	$(BIN)/python scripts/write_references.py --check
 	$(BIN)/python scripts/write_deploy.py --check
 	$(BIN)/python -m dashboards --check
@@ -43,6 +44,7 @@ bench: .venv/.built .venv/.dev .tools/.fetched .tools/nvitop
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 docs: .venv/.built .venv/.dev .tools/.fetched
+	$(BIN)/python scripts/write_protobuf.py
 	$(BIN)/python scripts/write_references.py
 	$(BIN)/python -m dashboards
 	$(BIN)/python scripts/write_deploy.py

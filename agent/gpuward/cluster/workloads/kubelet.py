@@ -1,51 +1,23 @@
-"""The kubelet's pod-resources API. Imported only where its socket exists."""
+"""Calls the kubelet's pod-resources API. gRPC is costly, so import this only where a kubelet is."""
 
 from pathlib import Path
-from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from gpuward.cluster.workloads.grants import Grant
+from gpuward.cluster.workloads.pod_resources_pb2 import ListResponse
 from gpuward.model.workloads import Workload
 
-LIST = "/v1.PodResourcesLister/List"
+LIST_METHOD = "/v1.PodResourcesLister/List"
 TIMEOUT = 5
 LARGEST_REPLY = 16 * 2**20
-# The fields that are read, from k8s.io/kubelet's podresources/v1/api.proto. * is repeated.
-MESSAGES = {
-    "ListResponse": {1: "pods *Pod"},
-    "Pod": {1: "name string", 2: "namespace string", 3: "containers *Container"},
-    "Container": {1: "name string", 2: "devices *Devices", 5: "claims *Claim"},
-    "Devices": {1: "resource string", 2: "ids *string"},
-    "Claim": {2: "name string", 4: "devices *ClaimedDevice"},
-    "ClaimedDevice": {2: "driver string", 3: "pool string", 4: "name string"},
-}
-
-
-def _list_response_type() -> Any:
-    field_type = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="pod_resources.proto", syntax="proto3")
-    for message, fields in MESSAGES.items():
-        described = file.message_type.add(name=message)
-        for number, text in fields.items():
-            name, kind = text.split()
-            field = described.field.add(name=name, number=number)
-            field.label = field_type.LABEL_REPEATED if "*" in kind else field_type.LABEL_OPTIONAL
-            if kind.lstrip("*") == "string":
-                field.type = field_type.TYPE_STRING
-            else:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, kind.replace("*", ".")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("ListResponse"))
-
-
-ListResponse = _list_response_type()
 
 
 def list_grants(socket: Path) -> list[Grant]:
-    """Blocks, and raises OSError. A fresh channel every time outlives the kubelet's restarts."""
+    """Every device that the kubelet has given to a container. Blocks, and raises OSError.
+
+    Each call opens its own channel, so that a restart of the kubelet needs no handling.
+    """
     options = [
         ("grpc.max_receive_message_length", LARGEST_REPLY),
         ("grpc.default_authority", "localhost"),
@@ -53,10 +25,14 @@ def list_grants(socket: Path) -> list[Grant]:
     ]
     try:
         with grpc.insecure_channel(f"unix:{socket}", options) as channel:
-            call = channel.unary_unary(LIST, response_deserializer=ListResponse.FromString)
+            call = channel.unary_unary(LIST_METHOD, response_deserializer=ListResponse.FromString)
             reply = call(b"", timeout=TIMEOUT)
     except grpc.RpcError as error:
         raise OSError(error.code().name.lower().replace("_", " ")) from None
+    return _grants_in(reply)
+
+
+def _grants_in(reply: ListResponse) -> list[Grant]:
     grants = []
     for pod in reply.pods:
         for container in pod.containers:
