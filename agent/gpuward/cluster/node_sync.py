@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuward.cluster import dra, fleet, names, node_view, problems, taint_keys
+from gpuward.cluster import dra, fleet, names, node_view, sync_status, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Backoff, Json
 from gpuward.cluster.budget import Limits
 from gpuward.cluster.node_events import NodeEvents
@@ -359,7 +359,7 @@ class NodeSync(Service):
         if self._discovery_error:
             failing[dra.GROUP] = self._discovery_error
         node = self._options.node
-        if found := problems.describe(node, self.node, self._error, failing, self._rival):
+        if found := sync_status.describe(node, self.node, self._error, failing, self._rival):
             self._problems.report(*found)
         else:
             self._problems.resolve(f"Node {node} is up to date again")
