@@ -1,4 +1,4 @@
-"""How the cluster offers the node's devices: through device plugins, or through DRA."""
+"""Counts the node's devices as the cluster offers them, by device plugin or by DRA. No I/O."""
 
 import re
 from collections.abc import Sequence
@@ -7,14 +7,12 @@ from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
 from gpuward.model.vendors import Vendor
 
-# HAMi also counts memory and cores, and NVIDIA's other resources are network cards.
-_RESOURCES = {
-    Vendor.NVIDIA: re.compile(r"nvidia\.com/(?!gpumem|gpucores)(?:v?gpu|mig-).*"),
-    Vendor.HYGON: re.compile(r"hygon\.com/(?!.*(?:cores|mem)$).+"),
-}
 # A plugin can be told to use any name, such as nvidia.com/a100 or volcano.sh/vgpu-number.
-_ACCELERATOR = re.compile(r"^(?:nvidia|hygon)\.com/|gpu|[dh]cu|cuda|accelerator", re.IGNORECASE)
-_SOMETHING_ELSE = re.compile(
+_ACCELERATOR = re.compile(
+    rf"^(?:{'|'.join(Vendor)})\.com/|gpu|[dh]cu|cuda|accelerator", re.IGNORECASE
+)
+# Network cards and the like, some of which have names that match the pattern above.
+_NOT_AN_ACCELERATOR = re.compile(
     r"kubernetes\.io/|kubevirt\.io/|amazonaws\.com/|networking|smarter-devices/|compute-domain"
     r"|(?<!gpu\.)intel\.com/|(?<![a-z])(?:rail|fpga|tpm)"
     r"|rdma|sriov|hostdev|mlnx|mellanox|roce|infiniband|/ib(?![a-z])|(?<![a-z])(?:nic|fuse)(?![a-z])",
@@ -23,14 +21,22 @@ _SOMETHING_ELSE = re.compile(
 _MODEL_NUMBER = re.compile(r"[a-z]+\d+")  # As a100 in "NVIDIA A100-SXM4-40GB".
 _MULTIPLIERS = {"": 1, "k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}
 REPLICAS_LABEL = "nvidia.com/gpu.replicas"
+# The labels that change what NVIDIA's device plugin offers.
 _PLUGIN_LABELS = (
-    *(REPLICAS_LABEL, "nvidia.com/mig.strategy", "nvidia.com/mig.config"),
-    *("nvidia.com/device-plugin.config", "nvidia.com/gpu.deploy.device-plugin"),
+    REPLICAS_LABEL,
+    "nvidia.com/mig.strategy",
+    "nvidia.com/mig.config",
+    "nvidia.com/device-plugin.config",
+    "nvidia.com/gpu.deploy.device-plugin",
 )
 
 
 def vendor_of(resource: str) -> Vendor | None:
-    return next((vendor for vendor, shape in _RESOURCES.items() if shape.fullmatch(resource)), None)
+    """The vendor whose devices a resource of this name is known to count."""
+    for vendor in Vendor:
+        if vendor.spec.resources and re.fullmatch(vendor.spec.resources, resource):
+            return vendor
+    return None
 
 
 def resource_names(node: Json) -> frozenset[str]:
@@ -38,7 +44,7 @@ def resource_names(node: Json) -> frozenset[str]:
 
 
 def _extended_resources(node: Json) -> dict[str, int]:
-    """Capacity and not allocatable, from which the device plugin drops a sick GPU for good."""
+    """Those above 0. Not from allocatable, from which a device plugin drops a sick GPU for good."""
     found = {}
     for name, quantity in (node.get("status", {}).get("capacity") or {}).items():
         if "/" in name and (number := re.fullmatch(r"([1-9]\d*)(k|M|Ki|Mi|)", quantity)):
@@ -47,26 +53,28 @@ def _extended_resources(node: Json) -> dict[str, int]:
 
 
 def resources_of(node: Json, vendor: Vendor) -> dict[str, int]:
-    """Those that are known to count this vendor's devices."""
+    """The Node's resources that are known to count this vendor's devices."""
     resources = _extended_resources(node)
     return {name: count for name, count in resources.items() if vendor_of(name) is vendor}
 
 
 def accelerators_of(node: Json, models: Sequence[str] = ()) -> dict[str, int]:
-    """Those that look like an accelerator's: by name, or failing that by their count.
+    """The Node's resources that seem to count accelerators: by name, or else by their count.
 
     `models` has one entry for each device.
     """
     resources = {
         name: count
         for name, count in _extended_resources(node).items()
-        if not _SOMETHING_ELSE.search(name)
+        if not _NOT_AN_ACCELERATOR.search(name)
     }
     model_numbers = {word for model in models for word in _MODEL_NUMBER.findall(model.lower())}
     named = {
         name: count
         for name, count in resources.items()
-        if _ACCELERATOR.search(name) or model_numbers & set(_MODEL_NUMBER.findall(name.lower()))
+        if _ACCELERATOR.search(name)
+        or vendor_of(name)
+        or model_numbers & set(_MODEL_NUMBER.findall(name.lower()))
     }
     if named or not models:
         return named
@@ -74,19 +82,19 @@ def accelerators_of(node: Json, models: Sequence[str] = ()) -> dict[str, int]:
 
 
 def other_resources(node: Json, accelerators: dict[str, int]) -> tuple[str, ...]:
-    """Those that `accelerators_of` could fall back on, once the accelerators' own are at 0."""
+    """The resources that `accelerators_of` could mistake for the devices', once theirs are at 0."""
     names = _extended_resources(node).keys() - accelerators.keys()
-    return tuple(sorted(name for name in names if not _SOMETHING_ELSE.search(name)))
+    return tuple(sorted(name for name in names if not _NOT_AN_ACCELERATOR.search(name)))
 
 
 def claimable(offers: list[Offer], uuids: frozenset[str]) -> int:
-    """How many accelerators they stand for. Other DRA drivers offer network cards or channels."""
+    """How many accelerators DRA offers. Other DRA drivers offer network cards or channels."""
     return len(
         {
             offer.gpu or offer.name
             for offer in offers
             if offer.gpu in uuids
-            or (_ACCELERATOR.search(offer.driver) and not _SOMETHING_ELSE.search(offer.driver))
+            or (_ACCELERATOR.search(offer.driver) and not _NOT_AN_ACCELERATOR.search(offer.driver))
         }
     )
 

@@ -1,4 +1,7 @@
-"""Each workload's share of each device. The shares of one device never add up to more than it."""
+"""Divides each device's use among the workloads that hold it, and adds that up over time.
+
+The shares of one device never add up to more than the whole. NaN stands for an unknown amount.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,89 +15,86 @@ from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.metrics import Measurement, device_labels, slot
 from gpuward.model.readings import Process, Sample
-from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 UTILIZATION, ENERGY = slot("utilization_ratio"), slot("energy_joules_total")
 MEMORY_USED, MEMORY_TOTAL = slot("memory_used_bytes"), slot("memory_total_bytes")
 POWER = slot("power_watts")
 
-Owners = dict[int, Workload | None]
+Owners = dict[int, Workload | None]  # By pid. None for a process that is in no pod.
+Holders = set[tuple[Workload, int | None]]  # Each with the part that it holds, or None for all.
 
 
 class Use(Struct):
-    """As shares of the whole device. NaN is unknown."""
+    """One workload's present use of one device."""
 
-    share: float = 0
-    utilization: float = nan
-    memory: float = nan
+    share: float = 0  # How much of the device is allocated to it, from 0 to 1.
+    utilization: float = nan  # Of the whole device, from 0 to 1.
+    memory: float = nan  # In bytes.
 
 
 class Totals(Struct):
-    allocated: float = 0
-    busy: float = nan
-    energy: float = nan
+    """One workload's use of one device since it was allocated."""
+
+    allocated: float = 0  # In seconds of the whole device.
+    busy: float = nan  # The same.
+    energy: float = nan  # In joules.
 
 
 class _Part(NamedTuple):
-    size: float
-    utilization: float
+    """A MIG instance, a vDCU, or a whole device."""
+
+    size: float  # As a share of the device.
+    utilization: float  # Of the part itself.
 
 
 class _Running(NamedTuple):
-    """The processes on a part: one holder's, the other holders', and all the rest.
-
-    `is_listed` is whether the device has any, which shows that its driver lists them.
-    """
+    """The processes on a part, from one holder's point of view."""
 
     own: list[Process]
-    neighbours: list[Process]
-    strangers: list[Process]
-    is_listed: bool
+    neighbours: list[Process]  # Those of the device's other holders.
+    strangers: list[Process]  # Those of no holder.
+    is_listed: bool  # The device has some process, which shows that its driver lists them.
 
 
 def _add(total: float, more: float) -> float:
     """An unknown amount adds nothing, and the sum is unknown only while all of them are."""
-    return total if isnan(more) else more if isnan(total) else total + more
+    if isnan(more):
+        return total
+    return more if isnan(total) else total + more
 
 
 def _part(sample: Sample, part: int | None) -> _Part:
     """A MIG instance or a vDCU counts by its share of the card's memory."""
     device, values = sample.device, sample.values
-    is_mig = device.vendor is Vendor.NVIDIA
-    ids = device.gpu_instances if is_mig else device.vdcus
-    if part is None or part not in ids:
+    if part is not None and part in device.gpu_instances:
+        count, position = len(device.gpu_instances), device.gpu_instances.index(part)
+        memory = values[slot("mig_memory_total_bytes", position)]
+        utilization = values[slot("mig_activity_ratio", position, "graphics")]
+    elif part is not None and part in device.vdcus:
+        count, position = len(device.vdcus), device.vdcus.index(part)
+        memory = values[slot("vdcu_memory_total_bytes", position)]
+        utilization = values[slot("vdcu_utilization_ratio", position)]
+    else:
         return _Part(1, values[UTILIZATION])
-    position = ids.index(part)
-    memory = values[
-        slot("mig_memory_total_bytes" if is_mig else "vdcu_memory_total_bytes", position)
-    ]
-    busy = (
-        slot("mig_activity_ratio", position, "graphics")
-        if is_mig
-        else slot("vdcu_utilization_ratio", position)
-    )
     size = memory / values[MEMORY_TOTAL] if values[MEMORY_TOTAL] > 0 else nan
-    return _Part(1 / len(ids) if isnan(size) else size, values[busy])
+    return _Part(1 / count if isnan(size) else size, utilization)
 
 
 def _may_run_on(process: Process, part: int | None) -> bool:
     return process.gpu_instance < 0 or part in (None, process.gpu_instance)
 
 
-def owner_of(
-    process: Process, holders: set[tuple[Workload, int | None]], owners: Owners
-) -> Workload | None:
-    """By its cgroup, or failing that because only one workload could have started it."""
+def owner_of(process: Process, holders: Holders, owners: Owners) -> Workload | None:
+    """The process's workload: by its cgroup, or else the only one that could have started it."""
     if process.pid in owners:
         return owners[process.pid]
-    near = {who for who, part in holders if _may_run_on(process, part)}
-    return near.pop() if len(near) == 1 else None
+    candidates = {workload for workload, part in holders if _may_run_on(process, part)}
+    return candidates.pop() if len(candidates) == 1 else None
 
 
-def divide(
-    sample: Sample, holders: set[tuple[Workload, int | None]], owners: Owners
-) -> dict[Workload, Use]:
+def divide(sample: Sample, holders: Holders, owners: Owners) -> dict[Workload, Use]:
+    """Each holder's use of one device."""
     uses = {workload: Use() for workload, _ in holders}
     sharing = Counter(part for _, part in holders)
     placed = [(process, owner_of(process, holders, owners)) for process in sample.processes]
@@ -103,11 +103,13 @@ def divide(
             uses[owner].memory = _add(uses[owner].memory, process.memory)
     for workload, part_id in holders:
         use, part = uses[workload], _part(sample, part_id)
-        near = [(process, owner) for process, owner in placed if _may_run_on(process, part_id)]
+        on_part = [(process, owner) for process, owner in placed if _may_run_on(process, part_id)]
         running = _Running(
-            own=[process for process, owner in near if owner == workload],
-            neighbours=[process for process, owner in near if owner in uses and owner != workload],
-            strangers=[process for process, owner in near if owner not in uses],
+            own=[process for process, owner in on_part if owner == workload],
+            neighbours=[
+                process for process, owner in on_part if owner in uses and owner != workload
+            ],
+            strangers=[process for process, owner in on_part if owner not in uses],
             is_listed=bool(placed),
         )
         use.share += part.size / sharing[part_id]
@@ -115,14 +117,24 @@ def divide(
         use.utilization = _add(use.utilization, utilization)
         if running.is_listed and not (running.own or running.strangers):
             use.memory = _add(use.memory, 0)
-    whole_busy = sample.values[UTILIZATION]
-    limits = {"share": 1, "utilization": 1 if isnan(whole_busy) else whole_busy}
-    for name, limit in {**limits, "memory": sample.values[MEMORY_USED]}.items():
-        total = sum(value for use in uses.values() if not isnan(value := getattr(use, name)))
-        if total > limit:
-            for use in uses.values():
-                setattr(use, name, getattr(use, name) * limit / total)
+    _scale_to_fit(list(uses.values()), sample)
     return uses
+
+
+def _scale_to_fit(uses: list[Use], sample: Sample) -> None:
+    """Processes are read at other moments than their device, and can add up to more than it."""
+    device_utilization = sample.values[UTILIZATION]
+    limits = {
+        "share": 1,
+        "utilization": 1 if isnan(device_utilization) else device_utilization,
+        "memory": sample.values[MEMORY_USED],
+    }
+    for name, limit in limits.items():
+        amounts = [getattr(use, name) for use in uses]
+        total = sum(amount for amount in amounts if not isnan(amount))
+        if total > limit:
+            for use, amount in zip(uses, amounts, strict=True):
+                setattr(use, name, amount * limit / total)
 
 
 def _utilization(running: _Running, part: _Part, *, is_sole_holder: bool) -> float:
@@ -149,24 +161,31 @@ def _may_be_busy(processes: list[Process]) -> bool:
 
 
 class Ledger:
+    """The running totals of every workload on every device."""
+
     def __init__(self) -> None:
         self._totals: dict[tuple[str, Workload], Totals] = {}
-        self._energy: dict[str, float] = {}
-        self._at: float | None = None
-        self.uses: dict[str, dict[Workload, Use]] = {}
+        self._energy: dict[str, float] = {}  # Each device's energy counter at the last round.
+        self._at: float | None = None  # The time of the last round.
+        self.uses: dict[str, dict[Workload, Use]] = {}  # By device, as of the last round.
 
     def interrupt(self) -> None:
-        """Time in which nobody knew who held what is charged to nobody."""
-        self._at, self._energy = None, {}
+        """The holders are unknown, so the time until the next round is charged to nobody."""
+        self._at = None
+        self._energy = {}
 
     def account(
         self, samples: list[Sample], allocations: list[Allocation], owners: Owners, now: float
     ) -> list[Measurement]:
-        seconds, self._at = 0 if self._at is None else now - self._at, now
+        """One round: charges the time since the last one, and returns the workloads' series."""
+        seconds = 0 if self._at is None else now - self._at
+        self._at = now
         devices = {sample.device.key: sample.device for sample in samples}
         found = [_info(allocation, devices) for allocation in allocations]
         holders = holders_by_device(_billable(allocations, samples, owners))
-        before, self._totals, self.uses = self._totals, {}, {}
+        before = self._totals
+        self._totals = {}
+        self.uses = {}
         for sample in samples:
             key = sample.device.key
             uses = self.uses[key] = divide(sample, holders.get(key, set()), owners)
@@ -182,7 +201,8 @@ class Ledger:
 
     def _energy_since(self, sample: Sample, seconds: float) -> float:
         key, reading = sample.device.key, sample.values[ENERGY]
-        previous, self._energy[key] = self._energy.get(key, nan), reading
+        previous = self._energy.get(key, nan)
+        self._energy[key] = reading
         if isnan(reading):
             return sample.values[POWER] * seconds
         return reading - previous if reading >= previous else nan
@@ -197,16 +217,18 @@ def _billable(
         for sample in samples
         for process in sample.processes
     }
-    return [
-        one
-        for one in allocations
-        if not one.grant.in_doubt
-        or (one.target and (one.target.key, one.grant.workload) in running)
-    ]
+
+    def is_billable(allocation: Allocation) -> bool:
+        grant, _, target = allocation
+        if not grant.in_doubt:
+            return True
+        return target is not None and (target.key, grant.workload) in running
+
+    return list(filter(is_billable, allocations))
 
 
-def holders_by_device(allocations: list[Allocation]) -> dict[str, set[tuple[Workload, int | None]]]:
-    holders: dict[str, set[tuple[Workload, int | None]]] = {}
+def holders_by_device(allocations: list[Allocation]) -> dict[str, Holders]:
+    holders: dict[str, Holders] = {}
     for grant, _, target in allocations:
         if target:
             holders.setdefault(target.key, set()).add((grant.workload, target.part))
@@ -214,7 +236,7 @@ def holders_by_device(allocations: list[Allocation]) -> dict[str, set[tuple[Work
 
 
 def _energy_share(use: Use, uses: dict[Workload, Use]) -> float:
-    """The allocated part of the card's energy goes by use where all use is known, else by share."""
+    """The allocated part of the energy is split by utilisation if all is known, else by share."""
     busy = sum(other.utilization for other in uses.values())
     if not busy > 0:
         return use.share
@@ -228,7 +250,7 @@ def _info(allocation: Allocation, devices: dict[str, Device]) -> Measurement:
         device = devices[target.key]
         labels = device_labels(device)
         if target.part is not None:
-            labels["gpu_instance" if device.vendor is Vendor.NVIDIA else "vdcu"] = str(target.part)
+            labels[device.vendor.spec.part_label] = str(target.part)
     return metrics.ALLOCATION_INFO, {**labels, **grant.workload.labels, "claim": grant.claim}, 1
 
 
