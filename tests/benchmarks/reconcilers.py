@@ -22,8 +22,9 @@ from gpuward.cluster import names, node_sync
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH
 from gpuward.cluster.budget import Limits
+from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.reconciler import Options
-from gpuward.cluster.watch import Watched
+from gpuward.cluster.watch import WatchedList
 from gpuward.health.observations import NodeAnnotations, QuarantineChange
 from gpuward.model.events import cloud_event
 from gpuward.model.quarantine import describe_change
@@ -43,13 +44,15 @@ READS = ("get", "list", "watch")
 
 
 class Member:
-    """In the agent's place."""
+    """One node of the fleet, which stands in for the agent's health loop."""
 
     def __init__(self, kubeconfig):
-        self.name, self.wanted, self.started = kubeconfig.name, WELL, asyncio.Event()
-        self.link = node_sync.NodeSync(
-            kubeconfig, Options(self.name), lambda: self.wanted, self.observe, lambda: None
-        )
+        self.name = kubeconfig.name
+        self.wanted = WELL
+        self.started = asyncio.Event()
+        options = Options(self.name)
+        self.mirror = Mirror(kubeconfig, options.node, options.namespace)
+        self.sync = node_sync.NodeSync(self.mirror, options, lambda: self.wanted, self.observe)
 
     def observe(self, observation):
         match observation:
@@ -61,7 +64,7 @@ class Member:
     def announce(self, before, after):
         if change := describe_change(before, after, self.wanted.verdict):
             about = {"event_id": uuid.uuid4().hex, "node": self.name, "wall": time.time()}
-            self.link.events.add(cloud_event(change[0], self.name, change[1], **about))
+            self.sync.add_event(cloud_event(change[0], self.name, change[1], **about))
 
 
 def host(kubeconfigs, orders):
@@ -71,7 +74,8 @@ def host(kubeconfigs, orders):
         members = [Member(kubeconfig) for kubeconfig in kubeconfigs]
         async with asyncio.TaskGroup() as tasks:
             for member in members:
-                tasks.create_task(member.link.run())
+                tasks.create_task(member.mirror.run())
+                tasks.create_task(member.sync.run())
                 await member.started.wait()  # As in a rollout, a few at a time.
             while True:
                 failed = await asyncio.to_thread(orders.recv)
@@ -79,7 +83,7 @@ def host(kubeconfigs, orders):
                     wanted = FAILED if member.name in failed else WELL
                     if wanted is not member.wanted:
                         member.wanted = wanted
-                        member.link.wake()
+                        member.sync.wake()
 
     # Agents do not share an OpenSSL, whose locks thrash under a hundred handshakes at once.
     connect, one_at_a_time = HTTPSConnection.connect, threading.Lock()
@@ -109,13 +113,13 @@ def hosts(kubeconfigs):
 
 
 class Witness:
-    """Follows every change of every Node, so that it misses no moment above the cap."""
+    """A watch of every change of every Node, so that no moment above the cap is missed."""
 
     def __init__(self, cluster):
         self.most_tainted, self._lock = 0, threading.Lock()
         with self._lock:
             api = Api(cluster.kubeconfig)
-            self.nodes = Watched(api, "/api/v1/nodes", {}, self._changed, self._slim)
+            self.nodes = WatchedList(api, "/api/v1/nodes", {}, self._changed, self._slim)
 
     def _slim(self, node):
         taints = [taint["key"] for taint in node["spec"].get("taints", [])]

@@ -3,7 +3,6 @@
 import contextlib
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -25,7 +24,7 @@ class KilledError(BaseException):
 
 
 class MortalApi(Api):
-    """The calling reconciler dies just before, or just after, a request when `dies` says so."""
+    """A client whose caller dies just before, or just after, a request when `dies` says so."""
 
     local = threading.local()
 
@@ -47,6 +46,8 @@ def cluster():
 
 
 class Fleet:
+    """Some Nodes that share a budget, and reconcilers for them."""
+
     def __init__(self, cluster, namespace):
         self.cluster, self.namespace = cluster, namespace
         self.api = MortalApi(cluster.kubeconfig)
@@ -71,7 +72,7 @@ class Fleet:
         reconciler = Reconciler(
             self.api, Options(name, self.namespace, mode, limits=Limits(**limits))
         )
-        reconciler.reconcile(View(self.api.get(reconciler.path)), wanted)
+        reconciler.reconcile(View(self.api.get(f"/api/v1/nodes/{name}")), wanted)
         return reconciler.quarantine
 
     def race(self, names, wanted, kill_rate=0, **options):
@@ -134,7 +135,7 @@ def another_writer(fleet, names):
         writing.result()
     assert any(written.values())
     for node in fleet.nodes():
-        theirs = [one for one in node["spec"].get("taints", []) if "example" in one["key"]]
+        theirs = [taint for taint in node["spec"].get("taints", []) if "example" in taint["key"]]
         assert theirs == written[node["metadata"]["name"]]
 
 
@@ -142,8 +143,8 @@ def another_writer(fleet, names):
 def test_200_racing_for_10_slots_give_exactly_10_taints(fleet, kill_rate):
     names = fleet.add(200)
     with another_writer(fleet, names) as counts_seen:
-        standings = fleet.race(names, FAILED, kill_rate)
-        assert (standings.count("applied"), standings.count("withheld")) == (10, 190)
+        states = fleet.race(names, FAILED, kill_rate)
+        assert (states.count("applied"), states.count("withheld")) == (10, 190)
         assert len(fleet.tainted()) == 10
         assert fleet.slots() == fleet.tainted()
         fleet.race(names, WELL, kill_rate)
@@ -191,8 +192,8 @@ def test_a_slot_left_by_a_crash_is_no_ticket_past_a_lowered_cap(fleet):
 
 def test_each_pool_has_its_own_budget(fleet):
     names = fleet.add(4, pool="a") + fleet.add(4, pool="b")
-    standings = fleet.race(names, FAILED, max_nodes=2, pool_label="pool")
-    assert standings[:4].count("applied") == standings[4:].count("applied") == 2
+    states = fleet.race(names, FAILED, max_nodes=2, pool_label="pool")
+    assert states[:4].count("applied") == states[4:].count("applied") == 2
 
 
 @pytest.mark.parametrize(("size", "cap"), [(3, 1), (39, 3), (500, 10)])
@@ -214,11 +215,14 @@ def test_observing_decides_as_enforcing_does_and_holds_up_nobody(fleet):
 
 
 def test_deleting_a_node_frees_its_slot(fleet, cluster):
-    (name,) = fleet.add(1)
-    fleet.once(name, FAILED)
-    time.sleep(0.5)
-    assert fleet.slots() == [name]
-    cluster.request("DELETE", f"/api/v1/nodes/{name}")
+    kept, deleted = fleet.add(2)
+    for name in (kept, deleted):
+        fleet.once(name, FAILED)
+    assert fleet.slots() == [kept, deleted]
+    cluster.request("DELETE", f"/api/v1/nodes/{deleted}")
+    eventually(lambda: deleted not in fleet.slots())
+    assert fleet.slots() == [kept]  # The garbage collector has run, and has left this one.
+    cluster.request("DELETE", f"/api/v1/nodes/{kept}")
     eventually(lambda: fleet.slots() == [])
 
 

@@ -1,3 +1,5 @@
+"""ResourceClaims: which of their devices are held, and how often they are read."""
+
 import asyncio
 import threading
 
@@ -74,7 +76,7 @@ def test_an_unread_claim_is_ordinary_unless_it_overlaps_or_is_yet_to_be_tried(
     listed = [grant(JOB, "gpu-0"), *(grant(WATCH, device) for device in watched)]
     kept = admin_access.held(listed, results, {})
     assert kept[0].claim == "job"
-    assert all(one.in_doubt == (one.claim in doubted) for one in kept)
+    assert all(held.in_doubt == (held.claim in doubted) for held in kept)
 
 
 class Server:
@@ -99,7 +101,7 @@ class Server:
 
 
 def test_a_claim_is_read_once_for_its_users_and_through_an_upgrade(monkeypatch):
-    monkeypatch.setattr(claims, "PATIENCE", 30)
+    monkeypatch.setattr(claims, "UPDATE_TIMEOUT", 30)
     server = Server("v1beta1")
     reader = Claims(lambda: server, "it is unknown")
 
@@ -121,7 +123,7 @@ def test_a_claim_is_read_once_for_its_users_and_through_an_upgrade(monkeypatch):
 
 
 def test_a_server_that_hangs_holds_nobody_up(monkeypatch):
-    monkeypatch.setattr(claims, "PATIENCE", 0.01)
+    monkeypatch.setattr(claims, "UPDATE_TIMEOUT", 0.01)
     server = Server("v1")
     server.answering.clear()
     reader = Claims(lambda: server, "it is unknown")

@@ -1,3 +1,5 @@
+"""Closing NVML for a GPU passthrough, on a clock that the test turns."""
+
 import asyncio
 
 import pytest
@@ -56,20 +58,20 @@ class World:
         self.is_paused = bool(vendors)
 
     def is_paused_at(self, now):
-        asyncio.run(self.passthrough.look(now))
+        asyncio.run(self.passthrough.check(now))
         return self.is_paused
 
 
 @pytest.fixture
 def world(monkeypatch):
-    monkeypatch.setattr("gpuward.cluster.workloads.claims.PATIENCE", 30)
+    monkeypatch.setattr("gpuward.cluster.workloads.claims.UPDATE_TIMEOUT", 30)
     return World()
 
 
 def test_a_vfio_device_stands_for_the_gpu_at_its_address():
     both = offers_of({"gpu-vfio-0": VFIO, "gpu-0": GPU})
-    assert [(one.gpu, one.passthrough) for one in both] == [("GPU-1", ADDRESS), ("GPU-1", "")]
-    assert [one.gpu for one in offers_of({"gpu-vfio-0": VFIO})] == [""]
+    assert [(offer.gpu, offer.passthrough) for offer in both] == [("GPU-1", ADDRESS), ("GPU-1", "")]
+    assert [offer.gpu for offer in offers_of({"gpu-vfio-0": VFIO})] == [""]
 
 
 def test_the_pause_lasts_until_vfio_has_the_gpu_and_does_not_return_with_it(world):

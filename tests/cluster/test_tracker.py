@@ -1,4 +1,8 @@
+"""Polling a kubelet that comes and goes."""
+
 import asyncio
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +18,7 @@ NEVER = 3600
 def test_what_is_told_as_a_kubelet_comes_and_goes(monkeypatch):
     for pause in ("FIRST_PAUSE", "NO_KUBELET_PAUSE"):
         monkeypatch.setattr(tracker, pause, NEVER)
-    monkeypatch.setattr(tracker, "HURRIED_PAUSE", 0.01)
+    monkeypatch.setattr(tracker, "FAST_PAUSE", 0.01)
     answers = {"List": message(pod("p", devices("hygon.com/dcu-share", "vdev9")))}
 
     async def story(socket):
@@ -26,20 +30,38 @@ def test_what_is_told_as_a_kubelet_comes_and_goes(monkeypatch):
             return tenancy
 
         asking = tracker.Tracker(socket, socket.parent, NEVER, None, lambda _: [], told.put_nowait)
+        asking.start()
         assert told.get_nowait() == Tenancy(known=False)
         running = asyncio.create_task(asking.run())
         await asyncio.sleep(0)
-        asking.hurry(True)
+        asking.poll_fast(True)
         assert await told.get() == Tenancy(known=True, asked_at=None)
         with serving(socket, answers):
             began = time.monotonic()
-            answer = await until(lambda one: one.known and (one.asked_at or 0) > began)
+            answer = await until(lambda seen: seen.known and (seen.asked_at or 0) > began)
             assert (answer.holders, answer.unplaced) == ({}, {Vendor.HYGON})
-        await until(lambda one: not one.known)
+        await until(lambda seen: not seen.known)
         socket.unlink(missing_ok=True)
         gone = time.monotonic()
-        assert not (await until(lambda one: one.asked_at is None or one.asked_at > gone)).known
+        assert not (await until(lambda seen: seen.asked_at is None or seen.asked_at > gone)).known
         running.cancel()
 
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
         asyncio.run(asyncio.wait_for(story(Path(folder, "kubelet.sock")), 60))
+
+
+def test_grpc_and_protobuf_are_loaded_only_where_a_socket_exists(tmp_path):
+    script = """
+import contextlib, pathlib, sys
+from gpuward.cluster import node_sync, service
+from gpuward.cluster.workloads import tracker
+
+socket = pathlib.Path("kubelet.sock")
+for _ in range(2):
+    with contextlib.suppress(OSError):
+        tracker._ask_kubelet(socket)
+    print("grpc" in sys.modules, "google.protobuf" in sys.modules)
+    socket.touch()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.splitlines() == ["False False", "True True"]

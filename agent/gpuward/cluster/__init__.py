@@ -1,1 +1,14 @@
-"""What the agent writes to Kubernetes."""
+"""The agent's side of Kubernetes: it reads the Node and its pods, and writes health's results.
+
+    API server --> mirror --> surroundings --ClusterScan--> health loop
+    health loop --NodeState--> node_sync --> reconciler --> the Node, its rules and its Lease
+    kubelet --> workloads.tracker --Tenancy--> health loop
+
+The daemon uses only `service.Cluster`, which wires these together. The command-line tool uses:
+
+- `api`, `api_types` and `names`, to call the API server and to read its objects;
+- `fleet`, `budget` and `writer`, for the fleet's switch, its slots and each Node's writer;
+- `taints`, `taint_keys` and `node_view`, for what an agent has written to a Node;
+- `capacity`, `dra`, `gpu_operator`, `gpu_stack` and `survey`, for how a node offers its devices;
+- `read_only` and `workloads.pods`, for the pods on a node.
+"""

@@ -1,4 +1,9 @@
-"""Blocking JSON calls through the `kubernetes` client, without its model classes."""
+"""Blocking JSON requests to the API server.
+
+The `kubernetes` client does the credentials and the connections. Its typed methods would load model
+classes that cost memory, so we call the generated layer beneath them. That layer is not promised to
+stay: pyproject.toml caps the client's version, and tests/cluster/test_api.py fails if it changes.
+"""
 
 import contextlib
 import json
@@ -14,23 +19,26 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 
 from gpuward import __version__
-from gpuward.cluster.api_types import CONFLICT, NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import CONFLICT, NO_ANSWER, NOT_FOUND, UNAUTHORIZED, ApiError, Json
 from gpuward.util.errors import InputError
 
 JSON = "application/json"
-TIMEOUTS = (5.0, 15.0)  # To connect, and to read.
+CONNECT_TIMEOUT, READ_TIMEOUT = 5.0, 15.0
 # A proxy that has dropped a connection can stay silent, and bookmarks come only once a minute. So
 # the server is asked to end each watch soon, and one that outlasts that is dead.
-WATCH_SECONDS, WATCH_MARGIN = (35, 45), 8.0
+WATCH_SECONDS_RANGE = (35, 45)
+WATCH_MARGIN = 8.0
 PAGE_SIZE = "500"
 MOST_CONNECTIONS = 10
 LONGEST_RETRY_AFTER = 60
-_NO_ANSWER = (ApiException, config.ConfigException, urllib3.exceptions.HTTPError, OSError)
+_CONNECTION_ERRORS = (ApiException, config.ConfigException, urllib3.exceptions.HTTPError, OSError)
 
 
 class Api:
+    """A client of one API server. A request that fails raises ApiError, and is not retried."""
+
     def __init__(self, kubeconfig: Path | str | None) -> None:
-        """Without a kubeconfig, the pod's service account. Never ~/.kube/config."""
+        """With no `kubeconfig` it uses the pod's service account, and never ~/.kube/config."""
         self._kubeconfig = kubeconfig
         self._client = self._connect()
 
@@ -44,7 +52,8 @@ class Api:
             if self._kubeconfig is None:
                 config.load_incluster_config(settings)
             else:
-                if ":" not in str(self._kubeconfig):  # The client calls an absent file "invalid".
+                # The client calls an absent file "invalid", so get the real error first.
+                if ":" not in str(self._kubeconfig):  # With colons it is a list of files.
                     Path(self._kubeconfig).expanduser().read_bytes()
                 config.load_kube_config(str(self._kubeconfig), None, settings, False)
             client = ApiClient(settings)
@@ -74,7 +83,7 @@ class Api:
         return self._call("POST", path, body)
 
     def create_in(self, namespace: str, path: str, body: Json) -> Json:
-        """Makes the namespace too if it is not there, for a caller that may."""
+        """As `create`, but first tries to create the namespace if that is missing."""
         try:
             return self.create(path, body)
         except ApiError as error:
@@ -85,7 +94,7 @@ class Api:
         return self.create(path, body)
 
     def delete(self, path: str, thing: Json) -> None:
-        """That very object, and not another that has taken its name since."""
+        """Deletes that very object, and not another that has taken its name since."""
         name, uid = thing["metadata"]["name"], thing["metadata"]["uid"]
         try:
             self._call("DELETE", f"{path}/{name}", {"preconditions": {"uid": uid}})
@@ -94,11 +103,11 @@ class Api:
                 raise
 
     def watch(self, path: str, query: dict[str, str], version: str) -> Iterator[bytes]:
-        """Each line is an event. An empty one comes first, as soon as the server has accepted."""
-        seconds = random.randint(*WATCH_SECONDS)
+        """Yields an empty line once the server has accepted, and then one line for each event."""
+        seconds = random.randint(*WATCH_SECONDS_RANGE)
         query = {**query, "watch": "true", "resourceVersion": version}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        with self._answering():
+        with self._as_api_errors():
             stream = self._send("GET", path, None, JSON, query, seconds + WATCH_MARGIN).response
             with contextlib.closing(stream):
                 yield b""
@@ -113,9 +122,9 @@ class Api:
         kind: str = JSON,
         query: dict[str, str] | None = None,
     ) -> Json:
-        with self._answering():
+        with self._as_api_errors():
             answer: Json = json.loads(
-                self._send(method, path, body, kind, query, TIMEOUTS[1]).read()
+                self._send(method, path, body, kind, query, READ_TIMEOUT).read()
             )
         return answer
 
@@ -126,7 +135,7 @@ class Api:
         body: Json | None,
         kind: str,
         query: dict[str, str] | None,
-        patience: float,
+        read_timeout: float,
     ) -> Any:
         request = self._client.param_serialize(
             method,
@@ -136,13 +145,13 @@ class Api:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response = self._client.call_api(*request, _request_timeout=(TIMEOUTS[0], patience))
+        response = self._client.call_api(*request, _request_timeout=(CONNECT_TIMEOUT, read_timeout))
         if response.status < 300:
             return response
         message = response.read().decode(errors="replace")[:500].strip()
         with contextlib.suppress(ValueError, LookupError, TypeError):
             message = json.loads(response.read())["message"]
-        if response.status == 401:
+        if response.status == UNAUTHORIZED:
             self._reload_credentials()
         wait = response.headers.get("Retry-After", "")
         seconds = min(int(wait), LONGEST_RETRY_AFTER) if wait.isdigit() else 0
@@ -153,24 +162,24 @@ class Api:
         try:
             self._client = self._connect()
         except InputError as error:
-            raise ApiError(401, str(error)) from None
+            raise ApiError(UNAUTHORIZED, str(error)) from None
 
     @contextlib.contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _as_api_errors(self) -> Iterator[None]:
         try:
             yield
-        except _NO_ANSWER as error:
+        except _CONNECTION_ERRORS as error:
             self._client.rest_client.close()  # The idle connections are probably dead as well.
             cause = getattr(error, "reason", None) or error
-            raise ApiError(0, f"the API server does not answer: {cause}") from None
+            raise ApiError(NO_ANSWER, f"the API server does not answer: {cause}") from None
         except ValueError:
-            raise ApiError(0, "the API server's answer is not JSON") from None
+            raise ApiError(NO_ANSWER, "the API server's answer is not JSON") from None
 
 
 def _without_contents(error: Exception) -> str:
-    """A YAML error quotes the file, which holds credentials."""
+    """The error's message, unless that may quote the file, which holds credentials."""
     if isinstance(error, OSError):
         return error.strerror or str(error)
-    return (
-        str(error) if isinstance(error, config.ConfigException) else "it is not a valid kubeconfig"
-    )
+    if isinstance(error, config.ConfigException):
+        return str(error)
+    return "it is not a valid kubeconfig"

@@ -1,36 +1,41 @@
-"""The API's errors and terms, apart from `api` so that naming them does not import the client."""
+"""The API's types and status codes. Unlike `api`, importing this does not import the client."""
 
-import random
 from typing import Any
+
+from gpuward.util.backoff import Backoff
 
 Json = dict[str, Any]
 
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TIMEOUT = 403, 404, 409, 410, 504
+
+NO_ANSWER = 0  # In place of an HTTP status, where there was no answer that could be used.
+UNAUTHORIZED = 401
+FORBIDDEN = 403
+NOT_FOUND = 404
+CONFLICT = 409
+GONE = 410
 TOO_MANY_REQUESTS = 429
+TIMEOUT = 504
 
 
 class ApiError(Exception):
-    """`status` is HTTP's, or 0 if there was no answer."""
+    """A request to the API server that has failed."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status, self.retry_after = status, retry_after
+        self.status = status  # HTTP's, or NO_ANSWER.
+        self.retry_after = retry_after  # The seconds that the server asks us to wait first.
+
+    @property
+    def affects_every_request(self) -> bool:
+        return self.status in (NO_ANSWER, UNAUTHORIZED)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.affects_every_request or self.status == TOO_MANY_REQUESTS or self.status >= 500
 
 
-class Backoff:
-    """Jittered, so that a thousand agents do not come back at once."""
-
-    FIRST, LONGEST = 0.2, 10.0
-
-    def __init__(self) -> None:
-        self._ceiling = self.FIRST
-
-    def after(self, error: ApiError) -> float:
-        pause = error.retry_after + self._ceiling * random.uniform(0.5, 1)
-        self._ceiling = min(self._ceiling * 2, self.LONGEST)
-        return pause
-
-    def reset(self) -> None:
-        self._ceiling = self.FIRST
+def api_backoff() -> Backoff:
+    """The pauses between failed requests. Wait the error's `retry_after` on top of each."""
+    return Backoff(first=0.2, longest=10.0)

@@ -1,4 +1,4 @@
-"""What the cluster's side needs of the node's devices."""
+"""What this package needs of the node's devices. The daemon supplies it."""
 
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from gpuward.model.vendors import Vendor
 
 
 class DeviceControl(Protocol):
-    """The readings, and the means to let go of a driver while the cluster needs it free."""
+    """The devices' readings, and a way to close a library while its driver must be free."""
 
     bus: BusScan | None
 

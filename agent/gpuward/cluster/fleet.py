@@ -1,4 +1,4 @@
-"""The fleet-wide switch. Every function that takes an `api` blocks."""
+"""The fleet's switch: a ConfigMap that sets every agent's mode. Each request here blocks."""
 
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,12 @@ def most_cautious(*modes: Mode) -> Mode:
 
 
 def _setting(config_map: Json | None, key: str, default: str) -> str:
-    return str(((config_map or {}).get("data") or {}).get(key, default)).strip().lower()
+    data = (config_map or {}).get("data") or {}
+    return str(data.get(key, default)).strip().lower()
 
 
 def mode_in(config_map: Json | None) -> Mode:
-    """Whoever mistypes the switch was trying to stop something."""
+    """A value that is no mode counts as `observe`: whoever mistyped it wanted to stop something."""
     text = _setting(config_map, "mode", Mode.ENFORCE)
     return Mode(text) if text in list(Mode) else Mode.OBSERVE
 
@@ -39,6 +40,25 @@ def _read_switch(api: "Api", namespace: str) -> Json | None:
 
 def read_mode(api: "Api", namespace: str) -> Mode:
     return mode_in(_read_switch(api, namespace))
+
+
+class Switch:
+    """A reader of the switch, which notices when a watch of it has fallen behind.
+
+    A dead watch can go unnoticed for a minute, and `off` must never be missed.
+    """
+
+    def __init__(self, api: "Api", namespace: str) -> None:
+        self._api, self._namespace = api, namespace
+        self._outdated: Mode | None = None  # What the watch showed when it was last found wrong.
+
+    def is_outdated(self, watched: Mode) -> bool:
+        return watched is self._outdated
+
+    def read(self, *, watched: Mode) -> Mode:
+        fresh = read_mode(self._api, self._namespace)
+        self._outdated = None if fresh is watched else watched
+        return fresh
 
 
 def set_mode(api: "Api", namespace: str, mode: Mode) -> None:

@@ -18,7 +18,7 @@ REPLACING_THE_DRIVER = "pod-restart-required"
 
 
 def maintenance(labels: dict[str, str]) -> str | None:
-    """Why the driver must be let go of, if it must."""
+    """Why the agent must close NVML now, or None if it need not."""
     paused = " ".join(value for name, value in labels.items() if name.startswith(DEPLOY))
     if labels.get(UPGRADE_LABEL) == REPLACING_THE_DRIVER or "paused-for-driver-upgrade" in paused:
         return "the GPU Operator is upgrading the driver"
@@ -28,7 +28,7 @@ def maintenance(labels: dict[str, str]) -> str | None:
 
 
 def without_pauses(labels: dict[str, str]) -> dict[str, str]:
-    """As they will be again, since an operand that is paused has not been switched off."""
+    """The labels as they will be after any pause, since a paused operand is not switched off."""
     return {
         name: "true" if name.startswith(DEPLOY) and "paused-for-" in value else value
         for name, value in labels.items()
@@ -36,19 +36,19 @@ def without_pauses(labels: dict[str, str]) -> dict[str, str]:
 
 
 def enabled_components(labels: dict[str, str]) -> list[str]:
-    """Those that the labels allow. Whether the Operator has installed them, they do not say."""
+    """The components that the labels allow. The Operator may not have installed them all."""
 
     def is_on(operand: str) -> bool:
         return without_pauses(labels).get(DEPLOY + operand) == "true"
 
-    # The validator writes the files, but for the driver's, which the toolkit writes too.
+    # The validator writes all the files. The toolkit also writes the driver's.
     if labels.get(f"{DEPLOY}operator-validator") == "false":
         return ["driver"] if is_on("driver") and is_on("container-toolkit") else []
     return [component for component, operand in OPERANDS.items() if is_on(operand)]
 
 
 def ready_since(folder: Path) -> dict[str, float]:
-    """Unix time, for each component whose file is there. Blocks."""
+    """When each component's readiness file was written, as Unix time, if it exists. Blocks."""
     found = {}
     for component in OPERANDS:
         with contextlib.suppress(OSError):

@@ -1,4 +1,7 @@
-"""The DaemonSets that a node needs before its devices can be used, and whether we keep them out."""
+"""The GPU stack: the DaemonSets that a node needs before pods can use its devices. No I/O.
+
+They matter because our own taint can keep their pods off the node.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +16,8 @@ PATH = "/apis/apps/v1/daemonsets"
 
 
 class Part(StrEnum):
+    """The job of a DaemonSet in the stack."""
+
     LABELLER = "labeller"
     DRIVER = "driver"
     TOOLKIT = "toolkit"
@@ -21,7 +26,7 @@ class Part(StrEnum):
     PLUGIN = "device plugin or DRA driver"
 
 
-# In this order: the device plugin's chart puts its own name before those of its labellers.
+# The first match wins, as the names of the device plugin chart's labellers match PLUGIN too.
 _NAMES = {
     Part.LABELLER: r"gpu-feature-discovery|node-feature-discovery-worker|nfd-worker",
     Part.DRIVER: r"nvidia-(?:gpu-)?driver",
@@ -35,6 +40,8 @@ _APP_LABELS = ("app", "app.kubernetes.io/name")
 
 
 class DaemonSet(Struct, frozen=True):
+    """One DaemonSet of the stack, with only the fields that we need."""
+
     namespace: str
     name: str
     uid: str
@@ -47,13 +54,8 @@ class DaemonSet(Struct, frozen=True):
         return f"{self.namespace}/{self.name}"
 
     def tolerates(self, taint: Json) -> bool:
-        """A taint with no `value` member stands for one whose value is not known yet."""
-        return any(
-            one.get("key", "") in ("", taint["key"])
-            and one.get("effect", "") in ("", taint["effect"])
-            and (one.get("operator") == "Exists" or one.get("value", "") == taint.get("value"))
-            for one in self.tolerations
-        )
+        """Leave out the taint's `value` if it is not known yet. Only `Exists` then tolerates it."""
+        return any(_matches(toleration, taint) for toleration in self.tolerations)
 
     def owns(self, pod: Json) -> bool:
         metadata = pod["metadata"]
@@ -63,19 +65,30 @@ class DaemonSet(Struct, frozen=True):
         return metadata["namespace"] == self.namespace and bool(self.pod_labels) and has_its_labels
 
 
+def _matches(toleration: Json, taint: Json) -> bool:
+    allows_any_value = toleration.get("operator") == "Exists"
+    return (
+        toleration.get("key", "") in ("", taint["key"])
+        and toleration.get("effect", "") in ("", taint["effect"])
+        and (allows_any_value or toleration.get("value", "") == taint.get("value"))
+    )
+
+
 def for_node(daemon_sets: Iterable[Json], node: Json) -> list[DaemonSet]:
-    """Those that are meant to run there."""
-    labels, found = gpu_operator.without_pauses(names.labels_of(node)), []
-    for one in daemon_sets:
-        metadata, pod = one["metadata"], one["spec"]["template"]["spec"]
-        if (part := _part_of(one)) and _selects(pod, labels, node["metadata"]["name"]):
+    """The stack's DaemonSets whose node selector and affinity select this node."""
+    labels = gpu_operator.without_pauses(names.labels_of(node))
+    found = []
+    for daemon_set in daemon_sets:
+        metadata, pod = daemon_set["metadata"], daemon_set["spec"]["template"]["spec"]
+        part = _part_of(daemon_set)
+        if part and _selects(pod, labels, node["metadata"]["name"]):
             found.append(
                 DaemonSet(
                     metadata["namespace"],
                     metadata["name"],
                     metadata["uid"],
                     part,
-                    one["spec"]["selector"].get("matchLabels") or {},
+                    daemon_set["spec"]["selector"].get("matchLabels") or {},
                     pod.get("tolerations") or [],
                     tuple(container["name"] for container in pod.get("initContainers", [])),
                 )
@@ -93,12 +106,15 @@ def _part_of(daemon_set: Json) -> Part | None:
 
 
 def _selects(pod: Json, labels: dict[str, str], node_name: str) -> bool:
+    if not (pod.get("nodeSelector") or {}).items() <= labels.items():
+        return False
     affinity = pod.get("affinity", {}).get("nodeAffinity", {})
-    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
-    return (pod.get("nodeSelector") or {}).items() <= labels.items() and any(
-        all(_holds(one, labels) for one in term.get("matchExpressions", []))
-        and all(_holds(one, {"metadata.name": node_name}) for one in term.get("matchFields", []))
-        for term in terms.get("nodeSelectorTerms", [{}])
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    fields = {"metadata.name": node_name}
+    return any(
+        all(_holds(requirement, labels) for requirement in term.get("matchExpressions", []))
+        and all(_holds(requirement, fields) for requirement in term.get("matchFields", []))
+        for term in required.get("nodeSelectorTerms", [{}])
     )
 
 
@@ -115,14 +131,17 @@ def _holds(requirement: Json, labels: dict[str, str]) -> bool:
 
 
 def unable_to_start(stack: list[DaemonSet], taints: list[Json]) -> Iterator[DaemonSet]:
-    """Those that would get no new pod on a node with these taints. A running one stays."""
-    hard = [{"value": "", **one} for one in taints if one["effect"] != "PreferNoSchedule"]
-    return (one for one in stack if not all(map(one.tolerates, hard)))
+    """The DaemonSets that would get no new pod on a node with these taints."""
+    hard = [{"value": "", **taint} for taint in taints if taint["effect"] != "PreferNoSchedule"]
+    return (member for member in stack if not all(map(member.tolerates, hard)))
 
 
 def kept_out(stack: list[DaemonSet], taints: list[Json], pods: list[Json]) -> list[DaemonSet]:
+    """The DaemonSets that have no pod among `pods`, and cannot get one."""
     staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-    return [one for one in unable_to_start(stack, taints) if not any(map(one.owns, staying))]
+    return [
+        member for member in unable_to_start(stack, taints) if not any(map(member.owns, staying))
+    ]
 
 
 def promised_files(stack: list[DaemonSet]) -> frozenset[str] | None:
@@ -131,7 +150,7 @@ def promised_files(stack: list[DaemonSet]) -> frozenset[str] | None:
     Each has an init container of its own. The other operands have ones with the same names, which
     only wait for the file.
     """
-    writers = [one for one in stack if one.part in (Part.VALIDATOR, Part.TOOLKIT)]
-    containers = {name for one in writers for name in one.init_containers}
-    found = frozenset(one for one in gpu_operator.OPERANDS if f"{one}-validation" in containers)
+    writers = [member for member in stack if member.part in (Part.VALIDATOR, Part.TOOLKIT)]
+    containers = {name for member in writers for name in member.init_containers}
+    found = frozenset(name for name in gpu_operator.OPERANDS if f"{name}-validation" in containers)
     return None if writers and not found else found

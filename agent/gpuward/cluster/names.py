@@ -1,4 +1,4 @@
-"""Every key, name and path that gpuward has in a cluster, and reading them off an object."""
+"""Every key, name and path that gpuward uses in a cluster, and how to read them off an object."""
 
 import hashlib
 import re
@@ -8,7 +8,7 @@ from gpuward.cluster.api_types import Json
 
 UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"
-UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user's to add, and ours to lift.
+UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user adds it, and the agent lifts it.
 CONDITION = "GPUUnhealthy"
 HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"
 INVENTORY_LABELS = {
@@ -17,7 +17,7 @@ INVENTORY_LABELS = {
 FAULTS_ANNOTATION, RECORD_ANNOTATION = "gpuward.io/faults", "gpuward.io/record"
 WRITER_ANNOTATION, KEYS_ANNOTATION = "gpuward.io/writer", "gpuward.io/taint-keys"
 OUR_ANNOTATIONS = (FAULTS_ANNOTATION, RECORD_ANNOTATION, WRITER_ANNOTATION, KEYS_ANNOTATION)
-OVERRIDE_ANNOTATION = "gpuward.io/override"  # The admin's.
+OVERRIDE_ANNOTATION = "gpuward.io/override"  # Only an admin sets it.
 FLEET_CONFIG_MAP = "gpuward-fleet"
 COMPONENT = "gpuward"
 # On Leases and DeviceTaintRules.
@@ -44,7 +44,7 @@ def config_maps_path(namespace: str) -> str:
 
 
 def digest(*parts: str) -> str:
-    """For names made from text that may be too long for one, or hold what one may not."""
+    """A short hash, for text that may be too long for a name, or have characters that it bans."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
@@ -65,16 +65,22 @@ def taints_of(node: Json) -> list[Json]:
 
 
 def condition_of(node: Json) -> Json:
-    """Ours, or an empty one."""
+    """Our condition, or an empty one."""
     conditions = node.get("status", {}).get("conditions") or []
     return next((found for found in conditions if found["type"] == CONDITION), {})
 
 
+def named(name: str) -> dict[str, str]:
+    """The query for the one object of this name."""
+    return {"fieldSelector": f"metadata.name={name}"}
+
+
 def on_node(name: str) -> dict[str, str]:
+    """The query for the pods, or the ResourceSlices, of this node."""
     return {"fieldSelector": f"spec.nodeName={name}"}
 
 
 def owned_by(node: Json) -> list[Json]:
-    """Deleting the Node then deletes the object."""
+    """The `ownerReferences` with which an object is deleted along with the Node."""
     name, uid = node["metadata"]["name"], node["metadata"]["uid"]
     return [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]

@@ -1,4 +1,4 @@
-"""Health events as Kubernetes Events, which `kubectl describe node` shows."""
+"""Sends health events as Kubernetes Events, which `kubectl describe node` shows."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
-from gpuward.cluster.api_types import CONFLICT, ApiError, Backoff, Json
+from gpuward.cluster.api_types import CONFLICT, ApiError, Json, api_backoff
 from gpuward.model.events import CloudEvent, Level
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.logs import printable
@@ -21,18 +21,19 @@ log = logging.getLogger(__name__)
 
 MOST_WAITING = 100
 LONGEST_MESSAGE = 1024
+# A fault that clears before it is published changes no state, and so no reconcile releases it.
+LONGEST_HOLD = 2.0
 
 
 def _as_kubernetes(event: CloudEvent, node: Json) -> Json:
-    kind, name = event.kind, node["metadata"]["name"]
     return {
-        # Named by its id, so that a retry cannot tell it twice.
+        # Named by its id, so that a retry cannot create it twice.
         "metadata": {"name": f"gpuward-{event.id}"},
         "involvedObject": names.owned_by(node)[0],
         "type": "Normal" if event.level is Level.INFO else "Warning",
-        "reason": "GPU" + kind.title().replace(".", ""),
+        "reason": "GPU" + event.kind.title().replace(".", ""),
         "message": printable(event.message)[:LONGEST_MESSAGE],
-        "source": {"component": names.COMPONENT, "host": name},
+        "source": {"component": names.COMPONENT, "host": node["metadata"]["name"]},
         "firstTimestamp": event.time,
         "lastTimestamp": event.time,
         "count": 1,
@@ -40,41 +41,50 @@ def _as_kubernetes(event: CloudEvent, node: Json) -> Json:
 
 
 class NodeEvents:
+    """A bounded queue of events for the API server, which are sent in order."""
+
     def __init__(self) -> None:
         self._waiting: deque[CloudEvent] = deque(maxlen=MOST_WAITING)
-        self._wake = asyncio.Event()
+        self._has_work, self._is_released = asyncio.Event(), asyncio.Event()
+        self._backoff = api_backoff()
         self._problems = ProblemLog(log)
         self.dropped = 0
 
     def add(self, event: CloudEvent) -> None:
-        """It waits for the next nudge, so that it does not compete with its own taint."""
-        self.dropped += len(self._waiting) == MOST_WAITING
+        """It is held until `release`, or for `LONGEST_HOLD` at most."""
+        if len(self._waiting) == MOST_WAITING:
+            self.dropped += 1
         self._waiting.append(event)
+        self._has_work.set()
+
+    def release(self) -> None:
+        if self._waiting:
+            self._has_work.set()
+            self._is_released.set()
 
     def discard_all(self) -> None:
         self._waiting.clear()
 
-    def wake(self) -> None:
-        self._wake.set()
-
     async def run(self, api: "Api", writable_node: Callable[[], Json | None]) -> None:
-        backoff = Backoff()
+        """`writable_node` gives None while this agent must not write."""
         while True:
-            node = writable_node()
-            if node is None or not self._waiting:
-                await wait_for_event(self._wake, None)
-                continue
-            event = self._waiting[0]
-            try:
-                await asyncio.to_thread(api.create, names.EVENTS_PATH, _as_kubernetes(event, node))
-            except ApiError as error:
-                if error.status in (0, 401, 429) or error.status >= 500:
-                    await asyncio.sleep(backoff.after(error))
-                    continue
-                if error.status != CONFLICT:
-                    self.dropped += 1
-                    text = f"Events are refused (HTTP {error.status}): allow `create` on events"
-                    self._problems.report(Problem("kubernetes", ProblemCode.EVENTS_REFUSED, text))
-            backoff.reset()
-            if self._waiting and self._waiting[0] is event:
-                self._waiting.popleft()
+            await wait_for_event(self._has_work, None)
+            await wait_for_event(self._is_released, LONGEST_HOLD)
+            while self._waiting and (node := writable_node()):
+                await self._send_oldest(api, node)
+
+    async def _send_oldest(self, api: "Api", node: Json) -> None:
+        event = self._waiting[0]
+        try:
+            await asyncio.to_thread(api.create, names.EVENTS_PATH, _as_kubernetes(event, node))
+        except ApiError as error:
+            if error.is_temporary:
+                await asyncio.sleep(error.retry_after + self._backoff.next_pause())
+                return
+            if error.status != CONFLICT:  # A conflict means that an earlier try did arrive.
+                self.dropped += 1
+                text = f"Events are refused (HTTP {error.status}): allow `create` on events"
+                self._problems.report(Problem("kubernetes", ProblemCode.EVENTS_REFUSED, text))
+        self._backoff.reset()
+        if self._waiting and self._waiting[0] is event:  # It may have been dropped meanwhile.
+            self._waiting.popleft()

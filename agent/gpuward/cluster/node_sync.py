@@ -1,365 +1,231 @@
-"""The agent's side of the cluster: its watches, and reconciling whenever anything changes."""
+"""Decides when to reconcile the Node, and tells the health loop what came of it."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import random
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gpuward.cluster import dra, fleet, names, node_view, sync_status, taint_keys
-from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Backoff, Json
+from gpuward.cluster import names, node_view, sync_status, taint_keys
+from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json, api_backoff
 from gpuward.cluster.budget import Limits
+from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.node_view import Desired
 from gpuward.cluster.reconciler import Options, Reconciler, View
-from gpuward.cluster.watch import Watched
-from gpuward.cluster.workloads.pods import slim_pod
+from gpuward.cluster.watch_set import Topic
 from gpuward.cluster.writer import Claim, claim_for
 from gpuward.config import Settings
 from gpuward.health.observations import NodeAnnotations, QuarantineChange, Report
-from gpuward.model import metrics
+from gpuward.model.events import CloudEvent, EventType
 from gpuward.model.faults import Health
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
-from gpuward.model.quarantine import Cause, Mode, Quarantine, QuarantineState, Role
+from gpuward.model.quarantine import Cause, Mode, Quarantine
 from gpuward.util.service import ProblemLog, Service
-from gpuward.util.tasks import IMPORTING, wait_for_event
-
-if TYPE_CHECKING:
-    from gpuward.cluster.api import Api
+from gpuward.util.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 
-RESYNC_SECONDS, SHORTEST_PAUSE = 60.0, 1.0
-REDISCOVER_SECONDS = 600.0
+RESYNC_SECONDS = 60.0  # The longest time between two reconciles.
+SHORTEST_ELECTION_PAUSE = 1.0
 LARGEST_HERD, HERD_SECONDS = 5000, 3.0
-# How long the first taint waits to learn of DRA, without which the whole node is tainted.
-DRA_PATIENCE = 3.0
-NEEDED_WATCHES, DRA_WATCHES = ("node", "fleet"), ("slices", "rules")
+# How long the first reconcile waits for DRA's objects. Without them it taints the whole node.
+DRA_GRACE = 3.0
 
 
 def options_of(settings: Settings, boot_id: str) -> Options:
-    namespace, rules = settings.kubernetes.namespace, settings.quarantine
+    namespace, quarantine = settings.kubernetes.namespace, settings.quarantine
     return Options(
         settings.node,
         namespace,
-        Mode(rules.mode),
-        rules.effect,
-        Limits(rules.max_nodes, rules.max_percent, rules.pool_label),
-        rules.keys.by_role,
+        Mode(quarantine.mode),
+        quarantine.effect,
+        Limits(quarantine.max_nodes, quarantine.max_percent, quarantine.pool_label),
+        quarantine.keys.by_role,
         claim_for(settings.state_dir, boot_id, namespace),
     )
 
 
-def _connect(kubeconfig: Path | None) -> "Api":
-    with IMPORTING:
-        from gpuward.cluster.api import Api  # Half a second of imports, so not on the loop.
-
-    return Api(kubeconfig)
-
-
 def _herd_delay() -> float:
-    """Every waiting agent hears at once that a slot is free.
+    """How long to wait before asking for a free slot, which every waiting agent sees at once.
 
-    Most wait for long and few for less, so that, however many there are, the rest see the first
-    take it and need not ask.
+    Short delays are exponentially rare. So in a fleet of any size a few agents ask first, and the
+    rest see the slot taken before they would ask.
     """
     return HERD_SECONDS * math.log(random.uniform(1, LARGEST_HERD), LARGEST_HERD)
 
 
 class NodeSync(Service):
-    """Watches the Node and what bears on it, and reconciles it whenever anything changes."""
+    """The loop that reconciles the Node whenever the cluster or health's result changes."""
 
     def __init__(
-        self,
-        kubeconfig: Path | None,
-        options: Options,
-        desired: Callable[[], Desired],
-        report: Report,
-        on_change: Callable[[], None],
+        self, mirror: Mirror, options: Options, desired: Callable[[], Desired], report: Report
     ) -> None:
-        """`on_change` is called whenever a watch has brought something."""
-        self._kubeconfig, self._options, self._desired = kubeconfig, options, desired
-        self._report, self._on_change = report, on_change
-        self._changed, self._rediscover = asyncio.Event(), asyncio.Event()
+        """Call `wake` whenever `desired` would give something new."""
+        self._mirror, self._options = mirror, options
+        self._desired, self._report = desired, report
+        self._wake = asyncio.Event()
+        self._events = NodeEvents()
         self._problems = ProblemLog(log)
-        self._watches: dict[str, Watched] = {}
-        self._paths: dra.Paths | None = None
         self._reconciler: Reconciler | None = None
-        self._recalled = self._may_write = False
+        self._quarantine: Quarantine | None = None  # As the health loop was last told.
+        self._has_reported_annotations = False
+        self._may_write = False
         self._waits_for_dra = True
-        self._error: ApiError | None = None
-        self._discovery_error: ApiError | None = None
-        self._errors = self.reconciles = 0
-        self.api: Api | None = None
-        self.events = NodeEvents()
-        self.quarantine: Quarantine | None = None
+        self._error: ApiError | None = None  # Of the last reconcile.
+        self._failures = 0
+        self.reconciles = 0
+        mirror.subscribe(self._mirror_changed)
 
-    @property
-    def node(self) -> Json | None:
-        return next(iter(self._values("node")), None)
+    def wake(self) -> None:
+        self._wake.set()
 
-    @property
-    def offers(self) -> list[dra.Offer]:
-        return dra.offers_in(self._values("slices"))
-
-    @property
-    def has_synced(self) -> bool:
-        """The Node has been read, and DRA's objects have been read or have failed to be."""
-        has_discovered = self._paths is not None or self._discovery_error is not None
-        return self.node is not None and has_discovered and self._have_tried(DRA_WATCHES)
-
-    @property
-    def is_node_fresh(self) -> bool:
-        return self._is_current("node") or self._watches["node"].is_polled
-
-    @property
-    def expects_kubelet(self) -> bool:
-        """False only for a Node that no kubelet has ever reported on."""
-        node = self.node
-        return node is None or bool(
-            node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion")
-        )
+    def add_event(self, event: CloudEvent) -> None:
+        """It is sent after the next reconcile, so that it does not delay its own taint."""
+        self._events.add(event)
+        if event.kind == EventType.NOTICE:  # No change of state follows, to start that reconcile.
+            self.wake()
 
     def problems(self) -> tuple[Problem, ...]:
         return self._problems.current
 
-    def pods(self) -> list[Json]:
-        """They are watched only once somebody asks."""
-        if self.api and self._recalled and "pods" not in self._watches:
-            self._watch("pods", names.PODS_PATH, names.on_node(self._options.node), slim_pod)
-        return self._values("pods")
-
-    def wake(self) -> None:
-        self._changed.set()
-
     def measurements(self) -> Iterator[Measurement]:
-        sink, now = {"sink": "kubernetes"}, self.quarantine or Quarantine()
-        is_connected = self._recalled and all(map(self._is_current, NEEDED_WATCHES))
-        errors = self._errors + sum(watch.failures for watch in self._watches.values())
-        yield metrics.SINK_UP, sink, is_connected and not (self._error or self._rival)
-        yield metrics.SINK_ERRORS, sink, errors
-        yield metrics.SINK_DROPPED, sink, self.events.dropped
-        if self._reconciler is None or not self._recalled:
-            return
-        yield metrics.QUARANTINE_MODE, {"mode": self._reconciler.mode}, 1
-        dry_run = {"dry_run": str(now.dry_run).lower()}
-        yield metrics.QUARANTINE_APPLIED, dry_run, now.standing is QuarantineState.APPLIED
-        for cause in Cause:
-            yield metrics.QUARANTINE_WITHHELD, {**dry_run, "cause": cause}, now.cause is cause
-        if (
-            cap := self._reconciler.budget.cap
-        ) is not None and now.standing is not QuarantineState.NONE:
-            yield metrics.QUARANTINE_CAP, {}, cap
+        mirror, reconciler = self._mirror, self._reconciler
+        is_up = mirror.follows_node_and_switch and not (self._error or self._rival)
+        failures = self._failures + mirror.failures
+        yield from sync_status.sink_series(failures, self._events.dropped, is_up=is_up)
+        if reconciler and mirror.has_read_node:
+            quarantine, cap = self._quarantine or Quarantine(), reconciler.budget.cap
+            yield from sync_status.quarantine_series(quarantine, reconciler.mode, cap)
+
+    async def run(self) -> None:
+        """The mirror must be running too."""
+        api = await self._mirror.connected()
+        reconciler = self._reconciler = Reconciler(api, self._options)
+        asyncio.get_running_loop().call_later(DRA_GRACE, self._stop_waiting_for_dra)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._events.run(api, self._writable_node))
+            await self._reconcile_forever(reconciler)
 
     @property
     def _rival(self) -> Claim | None:
-        reconciler = self._reconciler
-        if reconciler and reconciler.election and not reconciler.is_writer:
-            return reconciler.election.rival
-        return None
+        return self._reconciler.role.rival if self._reconciler else None
 
-    async def run(self) -> None:
-        api = self.api = await asyncio.to_thread(_connect, self._kubeconfig)
-        reconciler = self._reconciler = Reconciler(api, self._options)
-        for watch_name, path, name in (
-            ("node", names.NODES_PATH, self._options.node),
-            ("fleet", names.config_maps_path(self._options.namespace), names.FLEET_CONFIG_MAP),
-        ):
-            self._watch(watch_name, path, {"fieldSelector": f"metadata.name={name}"})
-        asyncio.get_running_loop().call_later(DRA_PATIENCE, self._stop_waiting_for_dra)
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(
-                    self.events.run(api, lambda: self.node if self._may_write else None)
-                )
-                tasks.create_task(self._discover_for_ever(api))
-                await self._reconcile_for_ever(api, reconciler)
-        finally:
-            for watch in self._watches.values():
-                watch.stop()
+    def _writable_node(self) -> Json | None:
+        return self._mirror.node if self._may_write else None
 
     def _stop_waiting_for_dra(self) -> None:
         self._waits_for_dra = False
         self.wake()
 
-    async def _discover_for_ever(self, api: "Api") -> None:
-        backoff = Backoff()
-        while True:
-            try:
-                self._follow_dra(await asyncio.to_thread(dra.discover, api))
-            except ApiError as error:
-                self._errors += 1
-                self._discovery_error, pause = error, backoff.after(error)
-            else:
-                backoff.reset()
-                self._discovery_error, pause = None, REDISCOVER_SECONDS
-            self._on_watch("discovery")
-            await wait_for_event(self._rediscover, pause)
+    def _mirror_changed(self, topic: Topic) -> None:
+        if topic is Topic.SLOTS:
+            asyncio.get_running_loop().call_later(_herd_delay(), self.wake)
+        elif topic is Topic.PODS:  # They change no taint, but their watch may have failed.
+            self._update_problems()
+        else:
+            self.wake()
 
-    async def _reconcile_for_ever(self, api: "Api", reconciler: Reconciler) -> None:
-        backoff = Backoff()
+    async def _reconcile_forever(self, reconciler: Reconciler) -> None:
+        backoff = api_backoff()
         while True:
-            self._changed.clear()
+            self._wake.clear()
             try:
-                await self._reconcile(api, reconciler)
+                await self._reconcile(reconciler)
             except ApiError as error:
-                self._errors += 1
-                self._error = error
-                self._tell_problems()
-                if error.status == NOT_FOUND and self.node:  # An upgrade may drop an API version.
-                    self._rediscover.set()
-                await asyncio.sleep(error.retry_after)
-                pause = backoff.after(error) - error.retry_after
+                self._note_failure(error)
+                await asyncio.sleep(error.retry_after)  # No change may cut this part short.
+                pause = backoff.next_pause()
             else:
                 self._error = None
-                self._tell_problems()
+                self._update_problems()
                 backoff.reset()
                 pause = RESYNC_SECONDS * random.uniform(0.5, 1)
             self.reconciles += 1
-            if reconciler.election and (due := reconciler.election.next_look):
-                pause = min(pause, max(due - time.monotonic(), SHORTEST_PAUSE))
-            await wait_for_event(self._changed, pause)
+            if due := reconciler.role.next_check:
+                pause = min(pause, max(due - time.monotonic(), SHORTEST_ELECTION_PAUSE))
+            await wait_for_event(self._wake, pause)
 
-    async def _reconcile(self, api: "Api", reconciler: Reconciler) -> None:
-        if not self._have_tried(NEEDED_WATCHES):
+    def _note_failure(self, error: ApiError) -> None:
+        self._error = error
+        self._failures += 1
+        self._update_problems()
+        if error.status == NOT_FOUND and self._mirror.node:
+            self._mirror.rediscover_dra()  # An upgrade may have dropped a version of its API.
+
+    async def _reconcile(self, reconciler: Reconciler) -> None:
+        mirror = self._mirror
+        if not mirror.has_tried_node_and_switch:
             return
-        node = self.node or await asyncio.to_thread(api.get, reconciler.path)
-        if not self._recalled:
-            self._recalled = True
-            self._recall(node, is_takeover=False)
-        if self._waits_for_dra and not self.has_synced:
+        node = await mirror.read_node()
+        if not self._has_reported_annotations:
+            self._has_reported_annotations = True
+            self._report_annotations(node, is_takeover=False)
+        if self._waits_for_dra and not mirror.has_synced:
             return
-        desired, view = self._desired(), self._view(node)
-        verdict = desired.verdict
-        # Until discovery has ended, every restart would briefly say "unknown".
-        is_urgent = verdict.node is Health.FAILED and not view.offers
-        has_accelerators = verdict.faults or not verdict.has_nothing_to_watch
-        was_ours = names.HEALTH_LABEL in names.labels_of(node)
-        is_ours = has_accelerators or was_ours or self._is_let_in_empty(node, desired)
-        if not (is_urgent or (desired.ready and is_ours)):
+        desired, view = self._desired(), mirror.view(node)
+        if not self._has_something_to_write(view, desired):
             return
         try:
             await asyncio.to_thread(reconciler.reconcile, view, desired)
         finally:
-            self._tell_outcome(reconciler)
-            if inherited := reconciler.take_inheritance():
-                self._recall(inherited, is_takeover=True)
-                self.wake()
+            self._follow_up(reconciler)
 
-    def _recall(self, node: Json, *, is_takeover: bool) -> None:
+    def _has_something_to_write(self, view: View, desired: Desired) -> bool:
+        verdict = desired.verdict
+        if verdict.node is Health.FAILED and not view.offers:
+            return True  # The whole node is tainted, whatever else discovery finds.
+        if not desired.ready:
+            return False  # Otherwise every restart would briefly write "unknown".
+        has_accelerators = bool(verdict.faults) or not verdict.has_nothing_to_watch
+        if has_accelerators or names.HEALTH_LABEL in names.labels_of(view.node):
+            return True
+        # A node without accelerators is left alone, except to lift `unvalidated` on request.
+        is_new = taint_keys.is_unvalidated(view.node, self._options.keys)
+        return is_new and desired.validation.may_be_empty
+
+    def _follow_up(self, reconciler: Reconciler) -> None:
+        """Acts on what a reconcile has found, even if it ended in an error."""
+        is_off = reconciler.mode is Mode.OFF
+        self._may_write = reconciler.role.is_writer and not is_off
+        self._report_quarantine(reconciler)
+        if self._may_write:
+            self._events.release()
+        elif self._rival or is_off:
+            self._events.discard_all()
+        self._mirror.watch_slots(reconciler.quarantine.cause is Cause.BUDGET)
+        if inherited := reconciler.role.take_inherited_node():
+            self._report_annotations(inherited, is_takeover=True)
+            self.wake()
+
+    def _report_annotations(self, node: Json, *, is_takeover: bool) -> None:
+        """The health loop publishes its result at once, so the next `desired` includes them."""
         faults, record = node_view.recorded_faults(node), node_view.record_on(node)
         self._report(NodeAnnotations(faults, record, is_takeover))
 
-    def _is_let_in_empty(self, node: Json, desired: Desired) -> bool:
-        is_new = taint_keys.find(node, Role.UNVALIDATED, self._options.keys) is not None
-        return is_new and desired.validation.may_be_empty
-
-    def _view(self, node: Json) -> View:
-        rules = self._watches.get("rules")
-        is_unknown = self._paths is None or (rules is not None and not rules.is_current)
-        # Where the agent may not list them, it has not made any either.
-        is_refused = (
-            rules and rules.items is None and rules.error and rules.error.status == FORBIDDEN
-        )
-        return View(
-            node,
-            fleet.mode_in(next(iter(self._values("fleet")), None)),
-            # Old names could put a rule on the wrong device.
-            self.offers if self._is_current("slices") else [],
-            rules.path if rules and rules.is_current else None,
-            bool(self._values("rules")),
-            self._values("slots") if self._is_current("slots") else None,
-            switch_is_watched=self._is_current("fleet"),
-            rules_are_hidden=is_unknown and not is_refused,
-        )
-
-    def _tell_outcome(self, reconciler: Reconciler) -> None:
-        self._may_write = reconciler.is_writer and reconciler.mode is not Mode.OFF
-        before, after = self.quarantine or reconciler.before, reconciler.quarantine
-        known = self.quarantine
-        if not reconciler.is_writer:  # The writer tells of changes.
-            self.quarantine = None if before is None and after == Quarantine() else after
-            before = None
-        elif before is not None:
-            self.quarantine = after
-        if self.quarantine != known:
-            self._report(QuarantineChange(None if before == after else before, self.quarantine))
-        if self._may_write:
-            self.events.wake()
-        elif self._rival or reconciler.mode is Mode.OFF:
-            self.events.discard_all()
-        if after.cause is not Cause.BUDGET:
-            self._unwatch("slots")
-        elif "slots" not in self._watches:
-            self._watch("slots", reconciler.budget.path, names.SLOTS_QUERY)
-
-    def _follow_dra(self, paths: dra.Paths) -> None:
-        node, before = self._options.node, self._paths or dra.Paths()
-        for name, old, new, query in (
-            ("slices", before.slices, paths.slices, names.on_node(node)),
-            ("rules", before.rules, paths.rules, dra.own_rules_query(node)),
-        ):
-            if new != old:
-                self._unwatch(name)
-                if new:
-                    self._watch(name, new, query)
-        self._paths = paths
-
-    def _watch(
-        self,
-        name: str,
-        path: str,
-        query: dict[str, str],
-        slim: Callable[[Json], Json] = lambda thing: thing,
-    ) -> None:
-        assert self.api is not None
-        loop = asyncio.get_running_loop()
-
-        def changed() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(self._on_watch, name)
-
-        self._watches[name] = Watched(self.api, path, query, changed, slim)
-
-    def _on_watch(self, name: str) -> None:
-        error = self._watches[name].error if name in self._watches else None
-        if name in DRA_WATCHES and error and error.status == NOT_FOUND:
-            self._rediscover.set()
-        if name == "slots":
-            asyncio.get_running_loop().call_later(_herd_delay(), self.wake)
-        elif name == "pods":
-            self._tell_problems()
-        else:
-            self._on_change()
-            self.wake()
-
-    def _unwatch(self, name: str) -> None:
-        if watch := self._watches.pop(name, None):
-            self._errors += watch.failures
-            watch.stop()
-
-    def _values(self, name: str) -> list[Json]:
-        return self._watches[name].values if name in self._watches else []
-
-    def _is_current(self, name: str) -> bool:
-        return name in self._watches and self._watches[name].is_current
-
-    def _have_tried(self, which: tuple[str, ...]) -> bool:
-        return all(self._watches[name].has_tried for name in which if name in self._watches)
-
-    def _tell_problems(self) -> None:
-        if not self._have_tried(NEEDED_WATCHES):
+    def _report_quarantine(self, reconciler: Reconciler) -> None:
+        reported, after = self._quarantine, reconciler.quarantine
+        before = reported or reconciler.initial_quarantine
+        # Until its own first decision, an agent has only another writer's taint to report.
+        if before is None and (reconciler.role.is_writer or after == Quarantine()):
             return
-        failing = {watch.path: watch.error for watch in self._watches.values() if watch.error}
-        if self._discovery_error:
-            failing[dra.GROUP] = self._discovery_error
-        node = self._options.node
-        if found := sync_status.describe(node, self.node, self._error, failing, self._rival):
-            self._problems.report(*found)
+        if after == reported:
+            return
+        self._quarantine = after
+        # A change is announced as an event only by the writer, which has made it.
+        is_announced = reconciler.role.is_writer and before != after
+        self._report(QuarantineChange(before if is_announced else None, after))
+
+    def _update_problems(self) -> None:
+        mirror, name = self._mirror, self._options.node
+        if not mirror.has_tried_node_and_switch:
+            return
+        problems = sync_status.api_problems(name, mirror.node, self._error, mirror.errors)
+        if rival := self._rival:
+            problems.append(sync_status.rival_problem(name, rival))
+        if problems:
+            self._problems.report(*problems)
         else:
-            self._problems.resolve(f"Node {node} is up to date again")
+            self._problems.resolve(f"Node {name} is up to date again")

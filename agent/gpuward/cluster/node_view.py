@@ -1,4 +1,4 @@
-"""What a Node should say, as the patches that would make it so. No I/O."""
+"""What a Node should show, as the patches that would make it so, and reading that back. No I/O."""
 
 from math import isnan
 
@@ -24,16 +24,13 @@ MEMORY_TOTAL = slot("memory_total_bytes")
 
 
 class Desired(Struct, frozen=True):
-    """`inventory` is None while some device cannot be seen. `ready`: discovery has ended.
-
-    `record` is None while the one on the Node should stay as it is.
-    """
+    """Health's results, as far as the Node shows them."""
 
     verdict: Verdict
     validation: Validation
-    inventory: dict[str, str] | None = None
-    ready: bool = True
-    record: NodeRecord | None = None
+    inventory: dict[str, str] | None = None  # None while some device does not answer.
+    ready: bool = True  # Discovery has ended.
+    record: NodeRecord | None = None  # None leaves the one on the Node as it is.
 
 
 def recorded_faults(node: Json) -> list[Fault]:
@@ -45,7 +42,7 @@ def recorded_faults(node: Json) -> list[Fault]:
 
 
 def record_on(node: Json) -> NodeRecord | None:
-    """None for a Node that shows no sign of ever having had cards."""
+    """The Node's record. None for a Node that shows no sign of ever having had cards."""
     try:
         text = names.annotations_of(node)[names.RECORD_ANNOTATION]
         return salvage(msgspec.json.decode(text), NodeRecord)
@@ -61,13 +58,13 @@ def record_patch(node: Json, record: NodeRecord) -> Json | None:
 
 
 def for_this_node(node: Json, desired: Desired) -> Desired:
-    """Without what may hold only for another machine, or for an earlier Node of this name."""
+    """Leaves out what may be true only of another machine, or of an earlier Node of this name."""
     if desired.validation.node_uid not in ("", node["metadata"]["uid"]):
         desired = replace(desired, validation=Validation(), record=None)
-    return _without_strangers(node, desired)
+    return _without_doubted_faults(node, desired)
 
 
-def _without_strangers(node: Json, desired: Desired) -> Desired:
+def _without_doubted_faults(node: Json, desired: Desired) -> Desired:
     """Faults that may be another machine's are written only to a Node that already has them."""
     verdict = desired.verdict
     if not verdict.doubted:
@@ -86,7 +83,7 @@ def _without_strangers(node: Json, desired: Desired) -> Desired:
 
 
 def inventory_of(samples: list[Sample]) -> dict[str, str] | None:
-    """A label says `mixed` where devices differ."""
+    """The values of the inventory labels, with `mixed` where devices differ."""
     if not samples or not all(sample.up for sample in samples):
         return None
     sizes = (sample.values[MEMORY_TOTAL] for sample in samples)
@@ -104,8 +101,8 @@ def inventory_of(samples: list[Sample]) -> dict[str, str] | None:
     }
 
 
-def _annotation(desired: Desired) -> str | None:
-    """If there are too many, those that are only another card's doing are left out first."""
+def _faults_annotation(desired: Desired) -> str | None:
+    """If there are too many, the mildest go first, and of those the least likely to be a cause."""
     faults = sorted(
         desired.verdict.faults, key=lambda fault: (-rank(fault.severity), rank(fault.origin))
     )
@@ -117,14 +114,20 @@ def _annotation(desired: Desired) -> str | None:
 
 
 def node_patch(node: Json, desired: Desired, taints: list[Json], keys: str | None) -> Json | None:
-    """A merge patch replaces the whole list of taints, so it names the version that it saw."""
+    """The patch for taints, labels and annotations, or None if the Node has them all.
+
+    A merge patch replaces the whole list of taints, so it names the version that it is based on.
+    """
     labels: dict[str, str | None] = {
         names.HEALTH_LABEL: desired.verdict.node.value,
         names.VALIDATION_LABEL: desired.validation.stage.value,
     }
     if (inventory := desired.inventory) is not None:
         labels |= {key: inventory.get(name) or None for name, key in names.INVENTORY_LABELS.items()}
-    annotations = {names.FAULTS_ANNOTATION: _annotation(desired), names.KEYS_ANNOTATION: keys}
+    annotations = {
+        names.FAULTS_ANNOTATION: _faults_annotation(desired),
+        names.KEYS_ANNOTATION: keys,
+    }
     if (
         taints == names.taints_of(node)
         and all(names.labels_of(node).get(key) == value for key, value in labels.items())
@@ -161,7 +164,7 @@ def _condition(desired: Desired, quarantine: Quarantine) -> Json:
 
 
 def status_patch(node: Json, desired: Desired, quarantine: Quarantine, now: float) -> Json | None:
-    """A strategic patch merges conditions by type, and so leaves the others alone."""
+    """The patch for our condition, if it differs. A strategic patch leaves the others alone."""
     wanted, old = _condition(desired, quarantine), names.condition_of(node)
     if all(old.get(name) == value for name, value in wanted.items()):
         return None

@@ -1,25 +1,28 @@
-"""The cluster as seen by an agent that writes nothing to it."""
+"""Reads a node's pods and ResourceSlices, for an agent that writes nothing to the cluster."""
 
 from pathlib import Path
 
 from gpuward.cluster import dra, names
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import ApiError, Json
-from gpuward.cluster.watch import Watched
+from gpuward.cluster.watch import WatchedList
 from gpuward.cluster.workloads.pods import slim_pod
 from gpuward.util.errors import UserError
 
 
 class ReadOnlyCluster:
+    """A `PodSource` that needs no right to read the Node, or to write anything."""
+
     expects_kubelet = False
 
     def __init__(self, kubeconfig: Path | None, node: str, *, follows_slices: bool) -> None:
-        self.api, self._query = Api(kubeconfig), names.on_node(node)
-        self._pods: Watched | None = None
-        self._slices: Watched | None = None
+        self.api = Api(kubeconfig)
+        self._query = names.on_node(node)
+        self._pods: WatchedList | None = None
+        self._slices: WatchedList | None = None
         try:
             if follows_slices and (path := dra.discover(self.api).slices):
-                self._slices = Watched(self.api, path, self._query, lambda: None)
+                self._slices = WatchedList(self.api, path, self._query, lambda: None)
         except ApiError as error:
             raise UserError(f"cannot look for the node's ResourceSlices: {error}") from None
 
@@ -29,7 +32,7 @@ class ReadOnlyCluster:
 
     def pods(self) -> list[Json]:
         if self._pods is None:
-            self._pods = Watched(self.api, "/api/v1/pods", self._query, lambda: None, slim_pod)
+            self._pods = WatchedList(self.api, names.PODS_PATH, self._query, lambda: None, slim_pod)
         return self._pods.values
 
     def text_in(self, namespace: str, config_map: str, key: str) -> str:

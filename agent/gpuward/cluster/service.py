@@ -1,4 +1,4 @@
-"""The cluster's one entry point: the agent's whole side of Kubernetes, and of the kubelet."""
+"""The cluster's one entry point, which builds its parts and connects them to the health loop."""
 
 import asyncio
 import logging
@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 
 from gpuward.cluster import gpu_operator, names
 from gpuward.cluster.device_control import DeviceControl
+from gpuward.cluster.node_view import Desired, inventory_of
 from gpuward.cluster.passthrough import Passthrough
 from gpuward.cluster.surroundings import SurroundingsWatch
-from gpuward.cluster.workloads.tracker import PodSource, Tracker
+from gpuward.cluster.watch_set import Topic
+from gpuward.cluster.workloads.tracker import PodSource, Tracker, period_for
 from gpuward.config import Settings
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import Report
-from gpuward.model.events import CloudEvent, EventType
+from gpuward.model.events import CloudEvent
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.vendors import Vendor
@@ -22,18 +24,17 @@ from gpuward.model.workloads import Holding
 from gpuward.util.service import Service
 
 if TYPE_CHECKING:
+    from gpuward.cluster.mirror import Mirror
     from gpuward.cluster.node_sync import NodeSync
-    from gpuward.cluster.node_view import Desired
 
 log = logging.getLogger(__name__)
 
-KUBELET_PERIOD_CYCLES, SHORTEST_KUBELET_PERIOD, LONGEST_KUBELET_PERIOD = 5, 0.5, 5.0
-
 
 class Cluster(Service):
-    """Reports what the cluster shows of the node, and writes health's results to the Node.
+    """The agent's whole side of Kubernetes, and of the kubelet.
 
-    Outside a cluster it still asks a kubelet, if there is one, and reads the GPU Operator's files.
+    It reports what the cluster shows of the node, and writes health's results to the Node. Outside
+    a cluster it still asks a kubelet, if there is one, and reads the GPU Operator's files.
     """
 
     def __init__(
@@ -46,30 +47,55 @@ class Cluster(Service):
         writes: bool,
         reader: PodSource | None,
     ) -> None:
-        """`reader` tells about pods where the agent `writes` nothing."""
+        """An agent that `writes` nothing learns of the node's pods from `reader`, if at all."""
         self._devices, self._writes = devices, writes
         self._state: NodeState | None = None
-        self._maintenance: str | None = None
+        self._maintenance: str | None = None  # Why the GPU Operator needs NVML closed.
+
+        self._mirror: Mirror | None = None
         self._sync: NodeSync | None = None
         if writes and settings.kubernetes.is_in_cluster:
-            from gpuward.cluster import node_sync
+            self._mirror, self._sync = self._join(settings, boot_id, report)
+        self._surroundings = SurroundingsWatch(settings, self._mirror, lambda: self._state, report)
 
-            options = node_sync.options_of(settings, boot_id)
-            kubeconfig = settings.kubernetes.kubeconfig
-            self._sync = node_sync.NodeSync(
-                kubeconfig, options, self._desired, report, self._cluster_changed
-            )
-        pods = self._sync or reader
-        self._surroundings = SurroundingsWatch(settings, self._sync, report)
-        self._passthrough = Passthrough(pods, devices) if pods else None
+        pods = self._mirror or reader
+        passthrough = Passthrough(pods, devices) if pods else None
         self._tracker: Tracker | None = None
         if socket := settings.kubernetes.pod_resources_socket:
-            period = KUBELET_PERIOD_CYCLES * settings.sampling.interval
-            period = min(max(period, SHORTEST_KUBELET_PERIOD), LONGEST_KUBELET_PERIOD)
-            procfs = settings.host.procfs
+            procfs, period = settings.host.procfs, period_for(settings.sampling.interval)
             self._tracker = Tracker(socket, procfs, period, pods, devices.samples, report)
-        parts = (self._sync, self._tracker, self._passthrough, self._surroundings)
+
+        parts = (self._sync, self._tracker, passthrough, self._surroundings)
         self._parts = [part for part in parts if part]
+
+    def _join(self, settings: Settings, boot_id: str, report: Report) -> "tuple[Mirror, NodeSync]":
+        # Imported here, so that an agent outside a cluster does not load them.
+        from gpuward.cluster.mirror import Mirror
+        from gpuward.cluster.node_sync import NodeSync, options_of
+
+        kubernetes = settings.kubernetes
+        mirror = Mirror(kubernetes.kubeconfig, settings.node, kubernetes.namespace)
+        mirror.subscribe(self._mirror_changed)
+        return mirror, NodeSync(mirror, options_of(settings, boot_id), self._desired, report)
+
+    async def start(self) -> None:
+        """Reports what the health loop must know before its first verdict."""
+        if not self._writes:
+            log.info("Read-only: no Node will be tainted")
+        elif self._sync is None:
+            log.info("Not in a pod, and kubernetes.kubeconfig is unset: no Node will be tainted")
+        if self._tracker:
+            self._tracker.start()
+        await self._surroundings.start()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._mirror:
+                tasks.create_task(self._mirror.run())
+            for part in self._parts:
+                tasks.create_task(part.run())
+
+    # What the rest of the agent asks of it.
 
     @property
     def workload_series(self) -> list[Measurement]:
@@ -93,56 +119,52 @@ class Cluster(Service):
 
     def poll_kubelet_fast(self, on: bool) -> None:
         if self._tracker:
-            self._tracker.hurry(on)
+            self._tracker.poll_fast(on)
+
+    # From the health loop to the Node.
 
     def state_changed(self, state: NodeState) -> None:
         before, self._state = self._state, state
-        self._surroundings.state = state
-        if self._sync and (before is None or _for_the_node(before) != _for_the_node(state)):
+        if self._sync and (before is None or _shown_on_node(before) != _shown_on_node(state)):
             self._sync.wake()
 
     def event_happened(self, event: CloudEvent) -> None:
         if self._sync:
-            self._sync.events.add(event)
-            if event.kind == EventType.NOTICE:  # Every other kind comes with a change of state.
-                self._sync.wake()
+            self._sync.add_event(event)
 
-    async def start(self) -> None:
-        """What must be known before the first verdict."""
-        if self._sync is None:
-            is_outside = "Not in a pod, and kubernetes.kubeconfig is unset"
-            log.info("%s: no Node will be tainted", is_outside if self._writes else "Read-only")
-        await self._surroundings.read_files()
-
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for part in self._parts:
-                tasks.create_task(part.run())
-
-    def _desired(self) -> "Desired":
-        from gpuward.cluster.node_view import Desired, inventory_of
-
-        state, node = self._state, self._sync.node if self._sync else None
-        assert state is not None
+    def _desired(self) -> Desired:
+        state = self._state
+        assert state is not None, "the health loop publishes its first state before anything runs"
         verdict, validation = state.health.verdict, state.validation
         inventory = None
         if state.is_ready:
             inventory = inventory_of(self._devices.samples(time.monotonic()))
+        node = self._mirror.node if self._mirror else None
         if node and node["metadata"]["uid"] != validation.node_uid:
-            # The Node is new, and validation is about to start again for it.
+            # The Node is new, and the state that starts its validation is yet to arrive.
             return Desired(verdict, validation, inventory, ready=False)
         return Desired(verdict, validation, inventory, state.is_ready, state.record)
 
-    def _cluster_changed(self) -> None:
-        node = self._sync.node if self._sync else None
+    # From the Node to the health loop and the devices.
+
+    def _mirror_changed(self, topic: Topic) -> None:
+        if topic not in (Topic.PODS, Topic.SLOTS):
+            self._pause_for_operator()
+            self._surroundings.report_scan()
+
+    def _pause_for_operator(self) -> None:
+        node = self._mirror.node if self._mirror else None
         reason = gpu_operator.maintenance(names.labels_of(node)) if node else None
-        if reason != self._maintenance:
-            self._maintenance = reason
-            log.info("%s", f"Letting go of NVML: {reason}" if reason else "Opening NVML again")
-            self._devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
-        self._surroundings.report()
+        if reason == self._maintenance:
+            return
+        self._maintenance = reason
+        if reason:
+            log.info("Closing NVML: %s", reason)
+        else:
+            log.info("Opening NVML again")
+        self._devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
 
 
-def _for_the_node(state: NodeState) -> object:
-    """The part of the state that the Node shows."""
+def _shown_on_node(state: NodeState) -> object:
+    """The part of the state whose change calls for a reconcile."""
     return state.health.verdict, state.validation, state.is_ready, state.record

@@ -1,4 +1,4 @@
-"""What the cluster shows of a node, in the terms that validation needs. No I/O."""
+"""Turns what the cluster shows of a node into the `Surroundings` that validation needs. No I/O."""
 
 from collections.abc import Mapping
 
@@ -15,25 +15,27 @@ from gpuward.model.validation import Provisions
 
 
 class Stack(Struct, frozen=True):
-    """The node's DaemonSets as last listed. `pods` are listed only where a taint could matter."""
+    """The DaemonSets of the node's GPU stack, as last listed."""
 
     members: list[DaemonSet]
-    pods: list[Json] | None = None
+    pods: list[Json] | None = None  # The node's, listed only if our taint could keep one out.
 
 
 def blocking_taints(node: Json, keys: Mapping[Role, str]) -> list[Json]:
+    """Those of our taints that stay on until validation passes."""
     roles = taint_keys.roles_on(node, keys)
     blocking = (Role.UNHEALTHY, Role.UNVALIDATED)
     return [taint for taint in names.taints_of(node) if roles.get(taint["key"]) in blocking]
 
 
 def kept_out(node: Json, keys: Mapping[Role, str], stack: Stack | None) -> list[DaemonSet]:
+    """The DaemonSets that the devices depend on, and that have no pod here because of our taint."""
     if stack is None or stack.pods is None:
         return []
     found = gpu_stack.kept_out(stack.members, blocking_taints(node, keys), stack.pods)
     # Only a new node lacks its labels, which bring the rest of the stack to it.
-    is_new = taint_keys.find(node, Role.UNVALIDATED, keys) is not None
-    return [one for one in found if is_new or one.part is not Part.LABELLER]
+    is_new = taint_keys.is_unvalidated(node, keys)
+    return [member for member in found if is_new or member.part is not Part.LABELLER]
 
 
 def surroundings_of(
@@ -44,21 +46,26 @@ def surroundings_of(
     files: tuple[str, ...],
     devices: list[Device],
 ) -> Surroundings:
-    members, record = stack.members if stack else [], node_view.record_on(node)
-    claimable = capacity.claimable(offers, frozenset(one.uuid for one in devices if one.uuid))
-    offered = capacity.accelerators_of(node, [] if claimable else [one.model for one in devices])
+    """`files` are the Operator's components that have a readiness file."""
+    members = stack.members if stack else []
+    record = node_view.record_on(node)
+    uuids = frozenset(device.uuid for device in devices if device.uuid)
+    claimable = capacity.claimable(offers, uuids)
+    # Where DRA offers the devices, no resource is taken for theirs by its model name or its count.
+    models = [] if claimable else [device.model for device in devices]
+    offered = capacity.accelerators_of(node, models)
     present = Provisions(
         files,
         offered,
         claimable,
-        tuple(sorted(str(one) for one in members if one.part is Part.PLUGIN)),
+        tuple(sorted(str(member) for member in members if member.part is Part.PLUGIN)),
         capacity.plugin_labels(gpu_operator.without_pauses(names.labels_of(node))),
         other_resources=capacity.other_resources(node, offered),
     )
     absent = kept_out(node, keys, stack)
     return Surroundings(
         node["metadata"]["uid"],
-        is_new=taint_keys.find(node, Role.UNVALIDATED, keys) is not None,
+        is_new=taint_keys.is_unvalidated(node, keys),
         is_tainted=bool(blocking_taints(node, keys)),
         present=present,
         recorded=record.had if record else None,
@@ -66,5 +73,5 @@ def surroundings_of(
         knows_daemon_sets=stack is not None,
         promised_files=gpu_stack.promised_files(members),
         is_stack_kept_out=bool(absent),
-        is_driver_kept_out=any(one.part is Part.DRIVER for one in absent),
+        is_driver_kept_out=any(member.part is Part.DRIVER for member in absent),
     )

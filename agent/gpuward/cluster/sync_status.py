@@ -1,45 +1,64 @@
-"""What is wrong between the agent and the API server, in words."""
+"""How writing to the Node is going, as problems and as metrics. No I/O."""
+
+from collections.abc import Iterator
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.cluster.writer import Claim
+from gpuward.model import metrics
+from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem, ProblemCode
+from gpuward.model.quarantine import Cause, Mode, Quarantine, QuarantineState
 
 
-def describe(
-    name: str,
-    node: Json | None,
-    error: ApiError | None,
-    failing: dict[str, ApiError],
-    rival: Claim | None,
+def api_problems(
+    name: str, node: Json | None, last_error: ApiError | None, watch_errors: dict[str, ApiError]
 ) -> list[Problem]:
-    """`error` is the last pass's. `failing` has those of the paths that cannot be followed."""
-    error = error or failing.get(names.NODES_PATH)
+    """`last_error` is that of the last reconcile, and `watch_errors` are by path."""
+    error = last_error or watch_errors.get(names.NODES_PATH)
     texts = []
     if error:
-        texts.append(f"Cannot update Node {name}, still trying: {error}{_fix(error, node)}")
-    is_cut_off = error is not None and error.status in (0, 401)  # That says it for them all.
-    if not is_cut_off:
+        texts.append(f"Cannot update Node {name}, still trying: {error}{_advice(error, node)}")
+    if not (error and error.affects_every_request):
+        # Each text is told once, so the Node's own watch is not named again here.
         texts += [
-            f"Cannot watch {path}, still trying: {its}"
-            for path, its in failing.items()
-            if str(its) != str(error)
+            f"Cannot watch {path}, still trying: {watch_error}"
+            for path, watch_error in watch_errors.items()
+            if str(watch_error) != str(error)
         ]
-    problems = [Problem("kubernetes", ProblemCode.API_FAILING, text) for text in texts]
-    if rival:
-        where = f" on the host or pod {rival.host}," if rival.host else ""
-        text = (
-            f"Another agent,{where} with a state folder of its own and the namespace "
-            f"{rival.namespace}, is writing to Node {name}. So this one does not write, and takes "
-            "over only if that one stops answering. Stop one of them, or check their `node`"
-        )
-        problems.append(Problem("kubernetes", ProblemCode.ANOTHER_WRITER, text))
-    return problems
+    return [Problem("kubernetes", ProblemCode.API_FAILING, text) for text in texts]
 
 
-def _fix(error: ApiError, node: Json | None) -> str:
+def _advice(error: ApiError, node: Json | None) -> str:
     if error.status == FORBIDDEN:
         return "; docs/security.md lists what the agent may do"
     if error.status == NOT_FOUND and node is None:
         return "; set `node` or $NODE_NAME to this Node's name"
     return ""
+
+
+def rival_problem(name: str, rival: Claim) -> Problem:
+    where = f" on the host or pod {rival.host}," if rival.host else ""
+    text = (
+        f"Another agent,{where} with a state folder of its own and the namespace "
+        f"{rival.namespace}, is writing to Node {name}. So this one does not write, and takes "
+        "over only if that one stops answering. Stop one of them, or check their `node` setting"
+    )
+    return Problem("kubernetes", ProblemCode.ANOTHER_WRITER, text)
+
+
+def sink_series(failures: int, dropped_events: int, *, is_up: bool) -> Iterator[Measurement]:
+    labels = {"sink": "kubernetes"}
+    yield metrics.SINK_UP, labels, is_up
+    yield metrics.SINK_ERRORS, labels, failures
+    yield metrics.SINK_DROPPED, labels, dropped_events
+
+
+def quarantine_series(quarantine: Quarantine, mode: Mode, cap: int | None) -> Iterator[Measurement]:
+    yield metrics.QUARANTINE_MODE, {"mode": mode}, 1
+    labels = {"dry_run": str(quarantine.dry_run).lower()}
+    yield metrics.QUARANTINE_APPLIED, labels, quarantine.standing is QuarantineState.APPLIED
+    for cause in Cause:
+        yield metrics.QUARANTINE_WITHHELD, {**labels, "cause": cause}, quarantine.cause is cause
+    if cap is not None and quarantine.standing is not QuarantineState.NONE:
+        yield metrics.QUARANTINE_CAP, {}, cap

@@ -12,7 +12,7 @@ from gpuward.model.quarantine import DEFAULT_KEYS, Role
 
 
 def roles_on(node: Json, configured: Mapping[Role, str] = DEFAULT_KEYS) -> dict[str, Role]:
-    """By key. The Node's own list wins, since it tells what a taint was added for."""
+    """The role of each of our keys. The Node's list wins: it says what a taint was added for."""
     roles = {key: role for keys in (DEFAULT_KEYS, configured) for role, key in keys.items()}
     for entry in names.annotations_of(node).get(names.KEYS_ANNOTATION, "").split(","):
         role, _, key = entry.partition("=")
@@ -23,11 +23,16 @@ def roles_on(node: Json, configured: Mapping[Role, str] = DEFAULT_KEYS) -> dict[
 
 def find(node: Json, role: Role, configured: Mapping[Role, str] = DEFAULT_KEYS) -> Json | None:
     roles = roles_on(node, configured)
-    return next((one for one in names.taints_of(node) if roles.get(one["key"]) is role), None)
+    return next((taint for taint in names.taints_of(node) if roles.get(taint["key"]) is role), None)
+
+
+def is_unvalidated(node: Json, configured: Mapping[Role, str]) -> bool:
+    """Whether it has the taint that marks a new node."""
+    return find(node, Role.UNVALIDATED, configured) is not None
 
 
 def annotation(configured: Mapping[Role, str], still_on: Mapping[str, Role]) -> str | None:
-    """The configured keys, and the earlier ones that a taint still has."""
+    """The Node's list: the configured keys, and the earlier ones that a taint still has."""
     roles = {key: role for role, key in configured.items()} | dict(still_on)
     entries = sorted(f"{role}={key}" for key, role in roles.items() if key != role.default_key)
     return ",".join(entries) or None

@@ -1,4 +1,4 @@
-"""Our taints, from a Node and its rules to the terms of `health.quarantine`, and back."""
+"""Translates our taints between Kubernetes objects and `health.quarantine`'s types. No I/O."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,13 +17,14 @@ def _read(taint: Json) -> Taint:
 
 
 def present(node: Json, keys: Mapping[Role, str], rules: Iterable[Json] = ()) -> Taints:
-    found = {role: _read(one) for role in Role if (one := taint_keys.find(node, role, keys))}
+    """Our taints that are on the Node, and in these DeviceTaintRules."""
+    found = {role: _read(taint) for role in Role if (taint := taint_keys.find(node, role, keys))}
     devices = {}
     for rule in rules:
-        notes, selector = names.annotations_of(rule), rule["spec"]["deviceSelector"]
-        uuid = notes.get(names.UUID_ANNOTATION, "")
+        annotations, selector = names.annotations_of(rule), rule["spec"]["deviceSelector"]
+        uuid = annotations.get(names.UUID_ANNOTATION, "")
         device = DraDevice(uuid, selector.get("driver", ""), selector.get("device", ""))
-        subject = notes.get(names.SUBJECT_ANNOTATION, "")
+        subject = annotations.get(names.SUBJECT_ANNOTATION, "")
         devices[DeviceTaint(device, _read(rule["spec"]["taint"]))] = subject
     unhealthy, degraded = found.get(Role.UNHEALTHY), found.get(Role.DEGRADED)
     return Taints(unhealthy, degraded, Role.UNVALIDATED in found, devices)
@@ -49,15 +50,11 @@ def for_node(node: Json, keys: Mapping[Role, str], wanted: Taints) -> tuple[list
 
 
 def rules_for(node: Json, wanted: Taints) -> dict[str, Json]:
-    """By name."""
+    """The DeviceTaintRules that the wanted taints need, by name."""
     pool = node["metadata"]["name"]
-    rules = (
-        dra.rule_for(
-            node,
-            dra.Offer(device.driver, pool, device.name, device.uuid, ""),
-            subject,
-            taint._asdict(),
-        )
-        for (device, taint), subject in wanted.devices.items()
-    )
-    return {rule["metadata"]["name"]: rule for rule in rules}
+    rules = {}
+    for (device, taint), subject in wanted.devices.items():
+        offer = dra.Offer(device.driver, pool, device.name, device.uuid, parent="")
+        rule = dra.rule_for(node, offer, subject, taint._asdict())
+        rules[rule["metadata"]["name"]] = rule
+    return rules

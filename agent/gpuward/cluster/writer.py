@@ -1,8 +1,8 @@
-"""Which agent writes to a Node, where two think that it is theirs. No I/O.
+"""Elects the one agent that writes to a Node, in case two think that it is theirs. No I/O.
 
 The Node names its writer in an annotation, which is written once and is no heartbeat. Another
 agent that wants to write puts a question there. A live writer sees that through its watch, and
-answers by removing it. If the question stands for too long, the asker takes over. Each of these
+answers by removing it. If no answer comes in time, the asker takes over. Each of these
 changes names the Node's version, so only one of two rivals can make it.
 """
 
@@ -18,26 +18,23 @@ from msgspec.structs import replace
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 
-# How long a writer has to answer, and how long an answer is believed. Together they bound the time
-# that a dead writer holds up a live agent.
+# How long a writer has to answer, and how long after an answer it is not asked again. Together they
+# bound the time for which a dead writer blocks a live agent.
 ANSWER_SECONDS, TRUST_SECONDS = 6.0, 5.0
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):
-    """`agent` stands for a state folder, which only one live process on a machine can lock.
+    """The writer annotation: one agent's claim to be the Node's writer."""
 
-    `host` is told only in an answer: it is a pod's name, and would make every restart a write.
-    """
-
-    agent: str
-    boot: str = ""
+    agent: str  # A hash of its state folder, which only one live process on a machine can lock.
+    boot: str = ""  # A hash of the boot id.
     namespace: str = ""
-    question: str = ""
-    host: str = ""
+    question: str = ""  # A random token, put there by another agent that wants to write.
+    host: str = ""  # Only in an answer: it is a pod's name, and would make every restart a write.
 
 
 def claim_for(state_dir: Path, boot_id: str, namespace: str) -> Claim:
-    """A copy of the folder has another inode, and so is another agent's."""
+    """This agent's claim. A copy of the folder has another inode, and so is another agent's."""
     try:
         folder = state_dir.stat()
         agent = names.digest(str(folder.st_dev), str(folder.st_ino))
@@ -65,14 +62,15 @@ def claim_patch(node: Json, claim: Claim) -> Json:
 
 
 class Election:
-    """One agent's side of it. Times are uptimes."""
+    """One agent's side of the election. Times are monotonic."""
 
     def __init__(self, own: Claim) -> None:
-        self._own, self._has_claimed = own, False
-        self._seen: Claim | None = None  # A rival's claim,
-        self._seen_since = 0.0  # and since when it has been as it is.
-        self.rival: Claim | None = None  # One that is known to have been alive.
-        self.next_look: float | None = None
+        self._own = own
+        self._has_claimed = False  # This process has seen its own claim on the Node.
+        self._seen: Claim | None = None  # Another agent's claim, as it was last seen.
+        self._seen_since = 0.0  # When that last changed.
+        self.rival: Claim | None = None  # Another writer that is known to have been alive.
+        self.next_check: float | None = None  # When `move` is due, even if nothing changes.
 
     def is_ours(self, node: Json) -> bool:
         claim = claim_on(node)
@@ -80,13 +78,20 @@ class Election:
 
     def move(self, node: Json, now: float, *, wants_to_write: bool) -> Claim | None:
         """What the annotation should become, or None if it should stay as it is."""
-        claim, self.next_look = claim_on(node), None
+        claim = claim_on(node)
+        self.next_check = None
         if claim and self.is_ours(node):
-            self._has_claimed, self._seen, self.rival = True, None, None
+            self._has_claimed = True
+            self._seen = self.rival = None
             return replace(self._own, host=socket.gethostname()) if claim.question else None
-        # Ours from before a reboot. If it comes back later, a machine with a cloned disk is alive.
+        # A claim from our state folder is our own from before a reboot. But if it has replaced
+        # the one that this process made, it is that of a live machine with a cloned disk.
         if claim is None or (claim.agent == self._own.agent and not self._has_claimed):
             return self._own
+        return self._challenge(claim, now, wants_to_write=wants_to_write)
+
+    def _challenge(self, claim: Claim, now: float, *, wants_to_write: bool) -> Claim | None:
+        """The move against another agent's claim: ask it, wait for it, or take over."""
         if claim != self._seen:
             was_asked = self._seen is not None and bool(self._seen.question)
             if self._has_claimed or (was_asked and not claim.question):
@@ -94,11 +99,11 @@ class Election:
             self._seen, self._seen_since = claim, now
         due = self._seen_since + (ANSWER_SECONDS if claim.question else TRUST_SECONDS)
         if claim.question:
-            self.next_look = due
+            self.next_check = due
             return self._own if now >= due else None
         if self.rival and not wants_to_write:
             return None
         if now >= due or (wants_to_write and not self.rival):
             return replace(claim, question=secrets.token_hex(4))
-        self.next_look = due
+        self.next_check = due
         return None

@@ -1,4 +1,4 @@
-"""What pods and /proc add to the kubelet's word: HAMi's choice, and whose a process is."""
+"""What pods and /proc add to the kubelet's answer: HAMi's choice, and each process's owner."""
 
 import contextlib
 import re
@@ -17,6 +17,7 @@ PodName = tuple[str, str]  # Its namespace and name.
 
 
 def slim_pod(pod: Json) -> Json:
+    """The little that we keep of a pod. The other functions here take pods in this form."""
     status, metadata = pod.get("status", {}), pod["metadata"]
     phase = status.get("phase")
     started = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
@@ -66,7 +67,10 @@ def _workload(pod: Json, container: str) -> Workload:
 
 
 def hami_choices(pods: Iterable[Json]) -> dict[Workload, list[str]]:
-    """`id,type,memory,cores`, with `:` after each device and `;` after each container."""
+    """The ids of the devices that HAMi's scheduler chose for each container.
+
+    Its annotation has `id,type,memory,cores:` for each device, and `;` after each container.
+    """
     choices: dict[Workload, list[str]] = {}
     for pod in pods:
         for text in pod["hami"]:
@@ -80,7 +84,7 @@ def hami_choices(pods: Iterable[Json]) -> dict[Workload, list[str]]:
 
 
 def owners_of(pids: Iterable[int], pods: list[Json], procfs: Path) -> dict[int, Workload | None]:
-    """None for a process that is in no pod; nothing for one that cannot be placed. Blocks."""
+    """Each process's workload, or None if it is in no pod. Unknown ones are left out. Blocks."""
     by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
     owners: dict[int, Workload | None] = {}
     for pid in pids:
@@ -88,11 +92,18 @@ def owners_of(pids: Iterable[int], pods: list[Json], procfs: Path) -> dict[int, 
         path = f"{procfs}/{pid}/cgroup"
         with contextlib.suppress(OSError), open(path, errors="replace") as file:  # noqa: PTH123
             groups = file.read()
-            uid, container = _POD_UID.search(groups), _CONTAINER_ID.search(groups)
-            if uid is None and container is None:
+            uid, container_id = _POD_UID.search(groups), _CONTAINER_ID.search(groups)
+            if uid is None and container_id is None:
                 owners[pid] = None
-            elif uid and (pod := by_uid.get(uid[1].replace("_", "-"))):
-                only = pod["containers"][0] if len(pod["containers"]) == 1 else None
-                if name := pod["ids"].get(container[0] if container else None, only):
-                    owners[pid] = _workload(pod, name)
+                continue
+            pod = by_uid.get(uid[1].replace("_", "-")) if uid else None
+            if pod and (name := _container_name(pod, container_id[0] if container_id else None)):
+                owners[pid] = _workload(pod, name)
     return owners
+
+
+def _container_name(pod: Json, container_id: str | None) -> str | None:
+    """The pod's status may not have the id yet. With only one container, that does not matter."""
+    if container_id in pod["ids"]:
+        return str(pod["ids"][container_id])
+    return str(pod["containers"][0]) if len(pod["containers"]) == 1 else None

@@ -1,4 +1,4 @@
-"""Asks the kubelet who holds what, and keeps the ledger."""
+"""Asks the kubelet which workloads hold which devices, and keeps the ledger up to date."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import GPU_DRIVER, Offer
 from gpuward.cluster.workloads import admin_access, grants, pods
 from gpuward.cluster.workloads.claims import Claims
-from gpuward.cluster.workloads.ledger import Ledger, Use, holders_by_device, owner_of
+from gpuward.cluster.workloads.ledger import Ledger, Owners, Use, holders_by_device, owner_of
 from gpuward.model.metrics import KUBELET_UP, Measurement
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample
@@ -24,10 +24,21 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE, HURRIED_PAUSE, NO_KUBELET_PAUSE = 1.0, 0.5, 10.0
+PERIOD_CYCLES = 5
+SHORTEST_PERIOD, LONGEST_PERIOD = 0.5, 5.0
+FIRST_PAUSE = 1.0  # For the devices to be discovered.
+FAST_PAUSE = 0.5
+NO_KUBELET_PAUSE = 10.0
+
+
+def period_for(sampling_interval: float) -> float:
+    """How often to ask the kubelet."""
+    return min(max(PERIOD_CYCLES * sampling_interval, SHORTEST_PERIOD), LONGEST_PERIOD)
 
 
 class PodSource(Protocol):
+    """What the API server shows of the node's pods, and of the devices that DRA offers them."""
+
     @property
     def api(self) -> "Api | None": ...
 
@@ -40,7 +51,7 @@ class PodSource(Protocol):
     def pods(self) -> list[Json]: ...
 
 
-def _ask(socket: Path) -> list[grants.Grant]:
+def _ask_kubelet(socket: Path) -> list[grants.Grant]:
     socket.stat()  # Most of gRPC's cost is its import, which a host with no kubelet is spared.
     with IMPORTING:
         from gpuward.cluster.workloads.kubelet import list_grants
@@ -49,7 +60,7 @@ def _ask(socket: Path) -> list[grants.Grant]:
 
 
 class Tracker(Service):
-    """`series` and `holdings` are replaced at every round, and are empty with no kubelet."""
+    """The loop that polls the kubelet, and reports each answer to health as a `Tenancy`."""
 
     def __init__(
         self,
@@ -58,60 +69,73 @@ class Tracker(Service):
         period: float,
         cluster: PodSource | None,
         samples: Callable[[float], list[Sample]],
-        tell: Callable[[Tenancy], None],
+        report: Callable[[Tenancy], None],
     ) -> None:
         self._socket, self._procfs, self._period = socket, procfs, period
-        self._cluster, self._samples, self._tell = cluster, samples, tell
+        self._cluster, self._samples, self._report = cluster, samples, report
         self._ledger = Ledger()
-        self._problems = ProblemLog(log)
-        self._answers: bool | None = None
-        self.series: list[Measurement] = []
-        self.holdings: list[Holding] = []
         self._claims = Claims(
             lambda: cluster.api if cluster else None, "admin-access claims may count as holders"
         )
-        self._is_hurried, self._wake = False, asyncio.Event()
-        tell(Tenancy(known=False))
+        self._problems = ProblemLog(log)
+        self._is_kubelet_up: bool | None = None  # None while its socket has never been there.
+        self._polls_fast = False
+        self._wake = asyncio.Event()
+        # Both are replaced at every round, and are empty while no kubelet answers.
+        self.series: list[Measurement] = []
+        self.holdings: list[Holding] = []
 
     def problems(self) -> tuple[Problem, ...]:
-        return () if self._answers is None else self._problems.current or self._claims.problems()
+        if self._is_kubelet_up is None:  # A host need not have a kubelet.
+            return ()
+        return self._problems.current or self._claims.problems()
 
     def measurements(self) -> list[Measurement]:
-        return [] if self._answers is None else [(KUBELET_UP, {}, self._answers)]
+        return [] if self._is_kubelet_up is None else [(KUBELET_UP, {}, self._is_kubelet_up)]
 
-    def hurry(self, on: bool) -> None:
-        """While on, the kubelet is asked at once and then every `HURRIED_PAUSE`."""
-        if on and not self._is_hurried:
+    def poll_fast(self, on: bool) -> None:
+        """While on, the kubelet is asked at once and then every `FAST_PAUSE`."""
+        if on and not self._polls_fast:
             self._wake.set()
-        self._is_hurried = on
+        self._polls_fast = on
+
+    def start(self) -> None:
+        """Until the kubelet has been asked, health must not take any device for idle."""
+        self._report(Tenancy(known=False))
 
     async def run(self) -> None:
-        pause = min(self._period, FIRST_PAUSE)  # For the devices to be discovered.
+        pause = min(self._period, FIRST_PAUSE)
         while True:
-            await wait_for_event(self._wake, HURRIED_PAUSE if self._is_hurried else pause)
-            pause, asked_at = self._period, time.monotonic()
+            await wait_for_event(self._wake, FAST_PAUSE if self._polls_fast else pause)
+            asked_at = time.monotonic()
             try:
-                await self._account(await asyncio.to_thread(_ask, self._socket), asked_at)
+                granted = await asyncio.to_thread(_ask_kubelet, self._socket)
+                await self._account(granted, asked_at)
             except OSError as error:
-                never_was = self._answers is None and isinstance(error, FileNotFoundError)
-                text = (
-                    f"Workloads are unknown: no kubelet answers at {self._socket} "
-                    f"({error.strerror or error})"
-                )
-                self._problems.report(
-                    Problem("kubelet", ProblemCode.KUBELET_SILENT, text),
-                    level=logging.INFO if never_was else logging.WARNING,
-                )
-                self._answers, self.series, self.holdings = None if never_was else False, [], []
-                self._ledger.interrupt()
-                if never_was and not (self._cluster and self._cluster.expects_kubelet):
-                    self._tell(Tenancy())
-                    pause = NO_KUBELET_PAUSE
-                else:
-                    self._tell(Tenancy(known=False, asked_at=asked_at))
+                pause = self._note_failure(error, asked_at)
             else:
-                self._answers = True
+                pause = self._period
+                self._is_kubelet_up = True
                 self._problems.resolve("The kubelet answers, so workloads are known")
+
+    def _note_failure(self, error: OSError, asked_at: float) -> float:
+        """Returns how long to wait before asking again."""
+        never_existed = self._is_kubelet_up is None and isinstance(error, FileNotFoundError)
+        cause = error.strerror or error
+        text = f"Workloads are unknown: no kubelet answers at {self._socket} ({cause})"
+        self._problems.report(
+            Problem("kubelet", ProblemCode.KUBELET_SILENT, text),
+            level=logging.INFO if never_existed else logging.WARNING,
+        )
+        self._is_kubelet_up = None if never_existed else False
+        self.series = []
+        self.holdings = []
+        self._ledger.interrupt()
+        if never_existed and not (self._cluster and self._cluster.expects_kubelet):
+            self._report(Tenancy())  # With no kubelet, no pod holds a device.
+            return NO_KUBELET_PAUSE
+        self._report(Tenancy(known=False, asked_at=asked_at))
+        return self._period
 
     async def _account(self, granted: list[grants.Grant], asked_at: float) -> None:
         cluster = self._cluster
@@ -135,16 +159,7 @@ class Tracker(Service):
         )
         self.series = self._ledger.account(samples, allocations, owners, now)
         self.holdings = list(self._holdings(allocations, named_pods))
-        holders = holders_by_device(allocations)
-        placed = {
-            process.pid: owner
-            for sample in samples
-            for process in sample.processes
-            if (owner := owner_of(process, holders.get(sample.device.key, set()), owners))
-        }
-        by_device = {key: tuple(sorted({who for who, _ in held})) for key, held in holders.items()}
-        unplaced = grants.unplaced(allocations, offers)
-        self._tell(Tenancy(by_device, placed, unplaced=unplaced, asked_at=asked_at))
+        self._report(_tenancy(samples, allocations, offers, owners, asked_at))
 
     async def _without_admin_access(
         self, granted: list[grants.Grant], offers: list[Offer], known: dict[pods.PodName, Json]
@@ -176,3 +191,22 @@ class Tracker(Service):
                     use.memory,
                     use.utilization,
                 )
+
+
+def _tenancy(
+    samples: list[Sample],
+    allocations: list[grants.Allocation],
+    offers: list[Offer],
+    owners: Owners,
+    asked_at: float,
+) -> Tenancy:
+    holders = holders_by_device(allocations)
+    by_device = {key: tuple(sorted({who for who, _ in held})) for key, held in holders.items()}
+    by_pid = {
+        process.pid: owner
+        for sample in samples
+        for process in sample.processes
+        if (owner := owner_of(process, holders.get(sample.device.key, set()), owners))
+    }
+    unplaced = grants.unplaced(allocations, offers)
+    return Tenancy(by_device, by_pid, unplaced=unplaced, asked_at=asked_at)
