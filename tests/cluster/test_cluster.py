@@ -1,7 +1,6 @@
 """The agent in a cluster: what it writes, what stops it, and what it outlives."""
 
 import json
-import time
 
 import pytest
 
@@ -14,6 +13,7 @@ from tests.support.cluster import (
     THEIR_TAINT,
     THEIRS,
     XID_79,
+    let_it_reconcile,
     wait_for,
     wait_for_label,
 )
@@ -71,13 +71,14 @@ def test_an_idle_or_restarted_agent_writes_nothing(node, cluster, name, join, pr
     agent = join(f"kubernetes.kubeconfig={proxy.kubeconfig}")
     eventually(lambda: any("events" in path for _, path in proxy.writes), "the validation's Event")
     wait_for_label(cluster, name, "validation", "passed")
-    time.sleep(1)
+    let_it_reconcile(agent, cluster, name)
     before = proxy.writes
     cluster.label(name, {"unrelated": "change"})
-    time.sleep(1)
+    let_it_reconcile(agent, cluster, name)
     agent.kill()
-    join(f"kubernetes.kubeconfig={proxy.kubeconfig}").until(lambda page: page.value("sink_up"))
-    time.sleep(2)
+    agent = join(f"kubernetes.kubeconfig={proxy.kubeconfig}")
+    agent.until(lambda page: page.value("sink_up"))
+    let_it_reconcile(agent, cluster, name, cycles=8)
     assert proxy.writes == before
 
 
@@ -104,23 +105,20 @@ def test_after_trouble_it_acts_on_the_present_alone(node, cluster, name, join, p
 def test_a_rotated_token_in_a_kubeconfig(node, cluster, name, join, proxy, command):
     cluster.create("/api/v1/namespaces", {"metadata": {"name": name}})
     permissions = helm.template(f"--namespace={name}", "--show-only=templates/rbac.yaml")
-
-    def new_token():
-        cluster.kubectl("apply", "-f", "-", stdin=permissions)
-        return cluster.token_for(name, "gpuward")
-
+    cluster.kubectl("apply", "-f", "-", stdin=permissions)
+    old_token, new_token = (cluster.token_for(name, "gpuward") for _ in range(2))
     node.add("a100", 1)
-    proxy.use_token(new_token())
+    proxy.use_token(old_token)
     agent = join(f"kubernetes.kubeconfig={proxy.kubeconfig}")
-    cluster.request("DELETE", f"/api/v1/namespaces/{name}/serviceaccounts/gpuward")
-    proxy.use_token(new_token())
-    time.sleep(11)  # The API server remembers a good token for 10 s.
+    proxy.revoked_token = old_token
     node.xid(0, 79)
+    eventually(lambda: "HTTP 401" in agent.log)
+    assert cluster.taints(name) == [THEIR_TAINT]
+    proxy.use_token(new_token)
     wait_for(cluster, name, [THEIR_TAINT, XID_79], "True")
     command("clear")
     wait_for(cluster, name, [THEIR_TAINT], "False")
     eventually(lambda: cluster.slots(name) == [])
-    assert "HTTP 401" in agent.log
     assert "HTTP 403" not in agent.log
 
 
@@ -207,7 +205,7 @@ def test_cleanup_removes_all_of_ours_and_nothing_else(node, cluster, name, join,
     assert command("fleet", "cleanup").returncode == 0
     node.xid(1, 48)
     agent.until(lambda page: len(page.faults()) == 3)
-    time.sleep(1)
+    let_it_reconcile(agent, cluster, name)
     after = cluster.node(name)
     for found in (before, after):
         del found["metadata"]["resourceVersion"], found["metadata"]["managedFields"]
@@ -232,12 +230,15 @@ def test_a_reboot_with_no_driver_yet_is_pending_and_unknown(node, cluster, name,
     wait_for_label(cluster, name, "validation", "passed")
 
 
-@pytest.mark.parametrize(("setting", "status"), [("true", 0), ("sleep 100", 1), ("/absent", 1)])
-def test_validate_with_no_agent(node, command, setting, status):
+@pytest.mark.parametrize(
+    ("setting", "status", "check"),
+    [("true", 0, ""), ("sleep 100", 1, "commands"), ("/absent", 1, "commands")],
+)
+def test_validate_with_no_agent(node, command, setting, status, check):
     node.add("t4", 1).devices[0].process_count = 0
     options = ("--set", f"validation.commands={setting}", "--set", "validation.command_timeout=1s")
     result = command("validate", "--json", *options)
-    assert (result.returncode, json.loads(result.stdout)["check"]) == (status, "commands" * status)
+    assert (result.returncode, json.loads(result.stdout)["check"]) == (status, check)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +248,7 @@ def test_validate_with_no_agent(node, command, setting, status):
         ("mig.config.state", "pending", "success"),
     ],
 )
-def test_it_lets_go_for_the_operator_and_finds_what_changed(
+def test_it_closes_nvml_for_the_operator_and_finds_what_changed(
     node, cluster, name, join, label, during, after
 ):
     driver = node.add("h100-mig", 1)

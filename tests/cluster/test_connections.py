@@ -1,10 +1,16 @@
 """An API server that fails in part, connections that die, and two agents for one Node."""
 
-import time
-
 import pytest
 
-from tests.support.cluster import RULES, THEIR_TAINT, THEIRS, XID_79, wait_for, wait_for_label
+from tests.support.cluster import (
+    RULES,
+    THEIR_TAINT,
+    THEIRS,
+    XID_79,
+    let_it_reconcile,
+    wait_for,
+    wait_for_label,
+)
 from tests.support.tools import eventually
 
 XID_48 = "gpuward.io/unhealthy=xid-48:NoSchedule"
@@ -109,7 +115,7 @@ def test_of_two_agents_one_writes_until_it_dies(node, cluster, name, join, proxy
     second = join(f"state_dir={tmp_path / 'other'}", f"kubernetes.kubeconfig={proxy.kubeconfig}")
     assert "does not write" in second.problem("Another agent")
     asked = proxy.writes
-    time.sleep(1)
+    let_it_reconcile(second, cluster, name)
     assert proxy.writes == asked  # They agree, so neither has anything to ask.
     node.xid(0, 79, event=False)
     second.until(lambda page: page.faults() and page.value("sink_up") == 0)

@@ -65,7 +65,7 @@ def on_node(name, labels=None, **pod):
     ],
 )
 def test_each_is_known_by_its_name(name, parts):
-    assert [one.part for one in on_node(name)] == parts
+    assert [member.part for member in on_node(name)] == parts
 
 
 def test_which_nodes_it_is_meant_for():

@@ -1,8 +1,12 @@
+"""Matching the kubelet's ids to devices, and dividing each device among its holders."""
+
 import random
 from array import array
 from math import isnan, nan
+from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
 from gpuward.cluster.dra import Offer
 from gpuward.cluster.workloads import pods
@@ -56,6 +60,24 @@ def test_claims_and_other_resources():
     grants += [Grant(A, "nvidia.com/hostdev", "x"), Grant(A, "nic.example.com", "x", "claim", "n")]
     targets = [found.target for found in resolve(grants, DEVICES, offers, {})]
     assert targets == [Target(SLICED.key, 5), Target(SLICED.key)]
+
+
+def test_a_matched_claim_takes_its_vendor_from_the_device():
+    offers = [Offer("dra.example.com", "n", "dcu-1", DCU.uuid, "")]
+    grants = [Grant(A, "dra.example.com", "dcu-1", "claim", "n")]
+    (found,) = resolve(grants, DEVICES, offers, {})
+    assert (found.vendor, found.target) == (Vendor.HYGON, Target(DCU.key))
+
+
+def test_a_third_vendor_gets_the_ids_of_neither_other(monkeypatch):
+    spec = replace(Vendor.HYGON.spec, resources=r"acme\.example/npu", part_label="")
+    acme = Mock()
+    acme.spec = spec
+    monkeypatch.setattr("gpuward.cluster.capacity.Vendor", [*Vendor, acme])
+    device = Device(acme, 0, "NPU-7", pci="0000:20:00.0")
+    grants = [Grant(A, "acme.example/npu", id_) for id_ in ("NPU-7", "DCU-0", "0")]
+    allocations = resolve(grants, [device], [], {})
+    assert [found.target for found in allocations] == [Target(device.key), None, None]
 
 
 def test_a_gpu_in_a_virtual_machine_puts_no_other_in_question():

@@ -33,7 +33,7 @@ class Stack:
     def operator(self, *components):
         """It labels the node for every operand, and validates only these."""
         self._cluster.label(self._name, {DEPLOY + operand: "true" for operand in OPERANDS})
-        checks = [{"name": f"{one}-validation", "image": "none"} for one in components]
+        checks = [{"name": f"{part}-validation", "image": "none"} for part in components]
         app = "nvidia-operator-validator"
         return self.daemon_set(app, initContainers=checks, tolerations=EVERYTHING)
 
@@ -293,7 +293,7 @@ def test_a_node_that_the_first_release_quarantined(node, cluster, name, join, st
     lease = cluster.create(LEASES(name), {"metadata": slot, "spec": {"holderIdentity": name}})
     agent = join(condition="True")
     assert cluster.taints(name) == [THEIR_TAINT, XID_79]
-    assert [one["metadata"]["uid"] for one in cluster.items(LEASES(name))] == [
+    assert [found["metadata"]["uid"] for found in cluster.items(LEASES(name))] == [
         lease["metadata"]["uid"]
     ]
     agent.stop()

@@ -1,15 +1,23 @@
 """The real scheduler's answer to our taints."""
 
-import time
+import itertools
 
 import pytest
 
 from tests.support.agent import gpuward
-from tests.support.cluster import RULES, XID_79, start_cluster, wait_for, wait_for_label
+from tests.support.cluster import (
+    CLAIMS,
+    MERGE,
+    RULES,
+    XID_79,
+    let_it_reconcile,
+    start_cluster,
+    wait_for,
+    wait_for_label,
+)
 from tests.support.tools import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
-CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +47,28 @@ def submit(cluster, name, pod, resources, **spec):
     cluster.create(PODS, {"metadata": {"name": pod}, "spec": spec})
 
 
-def fate(cluster, pod):
-    """Its node, "Unschedulable", or None while the scheduler has not said."""
+def placement(cluster, pod):
+    """The pod's node, "Unschedulable", or None while the scheduler has not said."""
     found = cluster.request("GET", f"{PODS}/{pod}")[1]
     reasons = [condition.get("reason") for condition in found["status"].get("conditions", [])]
     return found["spec"].get("nodeName") or next(iter(reasons), None)
+
+
+def submit_with_claim(cluster, name, pod, **request):
+    requests = [{"name": "gpu", "exactly": {"deviceClassName": "gpu", **request}}]
+    cluster.create(CLAIMS, {"metadata": {"name": pod}, "spec": {"devices": {"requests": requests}}})
+    claims = [{"name": "gpu", "resourceClaimName": pod}]
+    submit(cluster, name, pod, {"claims": [{"name": "gpu"}]}, resourceClaims=claims)
+
+
+def can_allocate_every_gpu(cluster, name, pod):
+    """Asks the scheduler, with a claim for admin access, which takes no device from anybody."""
+    allowing = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
+    cluster.request("PATCH", "/api/v1/namespaces/default", allowing, MERGE)
+    submit_with_claim(cluster, name, pod, allocationMode="All", adminAccess=True)
+    is_placed = eventually(lambda: placement(cluster, pod)) == name
+    cluster.request("DELETE", f"{PODS}/{pod}?gracePeriodSeconds=0")
+    return is_placed
 
 
 def tainted_devices(cluster, name):
@@ -63,35 +88,38 @@ def test_a_device_plugins_pod_stays_off_until_recovery(node, cluster, name, join
     node.xid(3, 79)
     wait_for(cluster, name, [XID_79], "True")
     submit(cluster, name, name, {"limits": {"nvidia.com/gpu": 1}})
-    assert eventually(lambda: fate(cluster, name)) == "Unschedulable"
+    assert eventually(lambda: placement(cluster, name)) == "Unschedulable"
     clear()
-    eventually(lambda: fate(cluster, name) == name, "the pod's placement")
+    eventually(lambda: placement(cluster, name) == name, "the pod's placement")
     assert cluster.node(name)["metadata"]["labels"]["gpuward.io/validation"] == "passed"
 
 
 def test_dra_allocates_the_seven_good_gpus(node, cluster, name, join, clear):
     offer_all(cluster, name, node.add("h100", 8).devices)
     join()
+    probes = (f"probe-{number}" for number in itertools.count())
+    eventually(lambda: can_allocate_every_gpu(cluster, name, next(probes)))
     node.xid(2, 48)
     eventually(lambda: tainted_devices(cluster, name) == ["gpu-5"])
     wait_for(cluster, name, [], "True")
     assert cluster.slots(name) == [name]
-    time.sleep(1)  # For the scheduler to hear of the rule.
+    eventually(
+        lambda: not can_allocate_every_gpu(cluster, name, next(probes)),
+        "the scheduler to know of the rule",
+    )
     pods = [f"claimant-{number}" for number in range(8)]
     for pod in pods:
-        requests = [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]
-        cluster.create(
-            CLAIMS, {"metadata": {"name": pod}, "spec": {"devices": {"requests": requests}}}
-        )
-        claims = [{"name": "gpu", "resourceClaimName": pod}]
-        submit(cluster, name, pod, {"claims": [{"name": "gpu"}]}, resourceClaims=claims)
+        submit_with_claim(cluster, name, pod)
 
     def allocated():
-        found = (claim["status"].get("allocation") for claim in cluster.items(CLAIMS))
-        return sorted(one["devices"]["results"][0]["device"] for one in found if one)
+        claims = (claim for claim in cluster.items(CLAIMS) if claim["metadata"]["name"] in pods)
+        allocations = filter(None, (claim["status"].get("allocation") for claim in claims))
+        return sorted(allocation["devices"]["results"][0]["device"] for allocation in allocations)
 
     eventually(
-        lambda: sorted(str(fate(cluster, pod)) for pod in pods) == ["Unschedulable", *[name] * 7]
+        lambda: (
+            sorted(str(placement(cluster, pod)) for pod in pods) == ["Unschedulable", *[name] * 7]
+        )
     )
     assert allocated() == [f"gpu-{minor}" for minor in range(8) if minor != 5]
     clear()
@@ -112,8 +140,7 @@ def test_mig_children_and_lifting_one_by_one(node, cluster, name, join, clear):
     eventually(lambda: tainted_devices(cluster, name) == ["gpu-0", *children, "gpu-1"])
     before = cluster.items(RULES)
     agent.kill()
-    join(condition="True")
-    time.sleep(1)
+    let_it_reconcile(join(condition="True"), cluster, name)
     assert (cluster.items(RULES), cluster.slots(name)) == (before, [name])
     clear("--device", "0")
     eventually(lambda: tainted_devices(cluster, name) == ["gpu-1"])

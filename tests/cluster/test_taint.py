@@ -2,12 +2,18 @@
 
 import json
 import threading
-import time
 
 from gpuward.sim.state import Fault
 from tests.support import tools
 from tests.support.agent import gpuward
-from tests.support.cluster import THEIR_TAINT, THEIRS, XID_79, wait_for, wait_for_label
+from tests.support.cluster import (
+    THEIR_TAINT,
+    THEIRS,
+    XID_79,
+    let_it_reconcile,
+    wait_for,
+    wait_for_label,
+)
 from tests.support.tools import eventually
 
 
@@ -40,7 +46,7 @@ def test_an_applications_xids_only_count(node, cluster, name, join):
         node.xid(0, code, "pid=7, name=a): 79, b, Ch 1 caused by previous Xid 79")
     node.log("NVRM: Xid (PCI:0000:3b:00): 79, written by a program", priority=12)
     agent.until(lambda page: page.value("xids_total") == 5)
-    time.sleep(1)
+    let_it_reconcile(agent, cluster, name)
     page = agent.scrape()
     assert (page.value("xids_total"), page.value("xid_errors_total", xid=31)) == (5, 2)
     assert page.health() == ["healthy"]
@@ -58,10 +64,16 @@ def test_a_lost_device_taints_until_it_answers(node, cluster, name, join):
 
 def test_not_seeing_adds_no_taint(node, cluster, name, join):
     driver = node.add("a100", 2)
-    join()
+    agent = join("health.hang_timeout=2s")
     for index in (0, 1):
         driver.set_fault(index, Fault.HANG)
     wait_for(cluster, name, [THEIR_TAINT], "Unknown")
+    let_it_reconcile(agent, cluster, name, cycles=16)  # Twice the timeout.
+    assert (cluster.taints(name), agent.events("fault.")) == ([THEIR_TAINT], [])
+    # Once its sibling answers, the hang is one device's own, and the same timeout does taint.
+    driver.set_fault(0, Fault.NONE)
+    hung = "gpuward.io/unhealthy=device-unresponsive:NoSchedule"
+    wait_for(cluster, name, [THEIR_TAINT, hung], "True")
 
 
 def test_a_restart_keeps_the_taint_and_a_reboot_lifts_it(node, cluster, name, join, tmp_path):
@@ -74,7 +86,7 @@ def test_a_restart_keeps_the_taint_and_a_reboot_lifts_it(node, cluster, name, jo
     for state in (node.folder / "state", tmp_path / "wiped"):
         agent = join(f"state_dir={state}", condition="True")
         agent.until(lambda page: page.faults() == [("0", "xid-79")])
-        time.sleep(1)
+        let_it_reconcile(agent, cluster, name)
         assert agent.stop() == 0
         assert cluster.node(name)["metadata"]["resourceVersion"] == version
     node.reboot()
@@ -122,8 +134,9 @@ def test_observe_mode_sets_only_the_condition(node, cluster, name, join):
 
 def test_a_node_without_accelerators_is_left_alone(cluster, name, join):
     before = cluster.node(name)
-    join(condition=None).until(lambda page: page.value("sink_up", sink="kubernetes"))
-    time.sleep(0.5)
+    agent = join(condition=None)
+    agent.until(lambda page: page.value("sink_up", sink="kubernetes"))
+    let_it_reconcile(agent, cluster, name)
     assert cluster.node(name) == before
 
 

@@ -1,3 +1,5 @@
+"""Which pod holds which device, as a running agent finds it out from a kubelet."""
+
 import json
 import time
 
@@ -178,16 +180,16 @@ def test_claims_that_may_not_be_read(cluster, name, start_agent, in_cluster, wat
         account = f"--serviceaccount=default:{name}"
         cluster.kubectl("create", "clusterrolebinding", role, f"--clusterrole={role}", account)
 
-    def complains():
+    def has_the_problem():
         return "may not get resourceclaims" in str(agent.json("/api/v1/status")["problems"])
 
     cluster.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": name}})
     allow(name, "get,list,watch", "nodes,pods,resourceslices,configmaps")
     limited = cluster.kubeconfig_with(cluster.token_for("default", name), tmp_path / "kubeconfig")
     agent = start_agent(*in_cluster, f"kubernetes.kubeconfig={limited}", watched_job)
-    agent.until(lambda page: complains() and billed(page) == [("0", f"{name}-job")])
+    agent.until(lambda page: has_the_problem() and billed(page) == [("0", f"{name}-job")])
     allow(f"{name}-claims", "get", "resourceclaims")
-    agent.until(lambda page: holders(page) == [("0", f"{name}-job")] and not complains())
+    agent.until(lambda page: holders(page) == [("0", f"{name}-job")] and not has_the_problem())
 
 
 def test_nvml_is_closed_only_while_a_gpu_waits_to_be_passed_through(node, cluster, name, join):

@@ -32,6 +32,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases".format
 FEATURE_GATES = "DRADeviceTaints=true"
 RUNTIME_CONFIG = "resource.k8s.io/v1alpha3=true"
 RULES = "/apis/resource.k8s.io/v1alpha3/devicetaintrules"
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 MERGE = "application/merge-patch+json"
 CONTAINERS = [{"name": "main", "image": "none"}]
@@ -94,13 +95,13 @@ class Cluster:
         return done.stdout
 
     def token_for(self, namespace: str, account: str, pod: str | None = None) -> str:
-        """With `pod`, the token that the kubelet would give it."""
+        """A service account's token. With `pod`, the one that the kubelet would give that pod."""
         bound = {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod}} if pod else {}
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         return self.create(path, {"spec": bound})["status"]["token"]
 
     def token_on(self, node: str) -> str:
-        """That of a new pod on this Node, with the chart's service account."""
+        """The token of a new pod on this Node, with the chart's service account."""
         spec = {"nodeName": node, "serviceAccountName": "gpuward"}
         pod = {"metadata": {"name": node}, "spec": {"containers": CONTAINERS, **spec}}
         self.create("/api/v1/namespaces/gpuward/pods", pod)
@@ -150,9 +151,7 @@ class Cluster:
         ]
         about = {"name": pool or name, "generation": 1, "resourceSliceCount": 1}
         spec = {"driver": driver, "nodeName": name, "pool": about, "devices": listed}
-        self.create(
-            "/apis/resource.k8s.io/v1/resourceslices", {"metadata": {"name": name}, "spec": spec}
-        )
+        self.create(SLICES, {"metadata": {"name": name}, "spec": spec})
 
     def allocate(self, claim: str, pool: str, **requests: list[str]) -> None:
         """Make a ResourceClaim with each request's devices. One named `admin` has admin access."""
@@ -211,6 +210,30 @@ def wait_for_label(cluster: Cluster, name: str, key: str, value: str) -> None:
     tools.eventually(has_it, f"label {key}={value}")
 
 
+def let_it_reconcile(agent: Any, cluster: Cluster, name: str, cycles: int = 4) -> None:
+    """Waits for some cycles, and then for a reconcile that has begun after them.
+
+    An idle agent reconciles only about once a minute. So this wakes it with an empty ResourceSlice,
+    which leaves the Node as it is: twice, since one reconcile may be under way already.
+    """
+
+    def status() -> Any:
+        return agent.json("/api/v1/status")
+
+    agent.until(lambda page: page.select("quarantine_mode"), "the agent to read its Node")
+    agent.let_pass(cycles=cycles)
+    tools.eventually(lambda: status()["validation"]["check"] != "node", "the agent's watches")
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "wake.example.com", "nodeName": name, "pool": pool}
+    for request in (
+        ("POST", SLICES, {"metadata": {"name": f"wake-{name}"}, "spec": spec}),
+        ("DELETE", f"{SLICES}/wake-{name}"),
+    ):
+        before = status()["reconciles"]
+        assert cluster.request(*request)[0] < 300
+        tools.eventually(lambda before=before: status()["reconciles"] > before, "a reconcile")
+
+
 @contextlib.contextmanager
 def start_cluster(
     *,
@@ -243,7 +266,9 @@ def start_cluster(
                     stdout=output,
                     stderr=output,
                 )
-            stack.callback(tools.stop, process)
+            # Its files are thrown away, so a graceful stop would only take time.
+            stack.callback(process.wait)
+            stack.callback(process.kill)
             _wait_until(ready, process, log, timeout)
 
         def healthy(port: int, path: str) -> Callable[[], bool]:

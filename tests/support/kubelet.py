@@ -1,6 +1,6 @@
 """A real standalone kubelet, with stand-ins for a container runtime and a device plugin.
 
-Their messages are spelt out field by field here, apart from the agent's own reading of the API.
+Their messages are encoded here field by field, so that they do not depend on the agent's .proto.
 """
 
 import contextlib
@@ -34,18 +34,19 @@ CONFIG = {
 }
 
 
-def _number(value):
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
+def _varint(value):
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
 
 def message(*fields):
+    """A protobuf message, from each field's number and value."""
     encoded = []
     for tag, value in fields:
         if isinstance(value, int):
-            encoded.append(_number(tag << 3) + _number(value))
+            encoded.append(_varint(tag << 3) + _varint(value))
         else:
             content = value.encode() if isinstance(value, str) else value
-            encoded.append(_number(tag << 3 | 2) + _number(len(content)) + content)
+            encoded.append(_varint(tag << 3 | 2) + _varint(len(content)) + content)
     return b"".join(encoded)
 
 
@@ -58,8 +59,8 @@ def devices(resource, *ids):
 
 
 def claim(name, pool, *device_names):
-    listed = (message((2, "gpu.nvidia.com"), (3, pool), (4, one)) for one in device_names)
-    return 5, message((2, name), (3, "default"), *((4, one) for one in listed))
+    listed = (message((2, "gpu.nvidia.com"), (3, pool), (4, device)) for device in device_names)
+    return 5, message((2, name), (3, "default"), *((4, device) for device in listed))
 
 
 class _Handler(grpc.GenericRpcHandler):
@@ -80,7 +81,7 @@ class _Handler(grpc.GenericRpcHandler):
 
 @contextlib.contextmanager
 def serving(socket, answers):
-    """Each method's reply by its name: empty if it is not there, and unimplemented if None."""
+    """Serves gRPC. `answers` has each method's reply, empty by default. None is "unimplemented"."""
     stopping = threading.Event()
     server = grpc.server(ThreadPoolExecutor(8), [_Handler(answers, stopping)])
     server.add_insecure_port(f"unix:{socket}")

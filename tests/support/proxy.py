@@ -1,4 +1,4 @@
-"""A loopback proxy in front of the API server, which can fail on request and counts writes."""
+"""A loopback proxy in front of the API server, which fails on demand and records requests."""
 
 import contextlib
 import http.client
@@ -15,40 +15,53 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def forward(self):
-        proxy, is_watch = self.server.proxy, "watch=true" in self.path
+        proxy = self.server.proxy
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.requests.append((self.command, self.path))
         self.close_connection = True
+        if not self._fail_on_demand(proxy):
+            self._relay(proxy, body)
+
+    def _fail_on_demand(self, proxy):
+        """Returns whether it has dealt with the request."""
+        is_watch = "watch=true" in self.path
+        expired = json.dumps(EXPIRED).encode() + b"\n"
         if proxy.trouble == "down":
-            return
-        if proxy.unserved and self.path.startswith(proxy.unserved):
+            pass
+        elif proxy.unserved and self.path.startswith(proxy.unserved):
             self.send_error(404)
-            return
-        if proxy.failing and proxy.failing in f"{self.command} {self.path}":
+        elif proxy.failing and proxy.failing in f"{self.command} {self.path}":
             self.send_error(500)
-            return
-        odd = proxy.odd_lines.pop(self.path.partition("?")[0], None) if is_watch else None
-        if odd or (is_watch and proxy.trouble == "empty"):
-            self.send_response(200)
-            self.send_header("Connection", "close")
-            self.end_headers()
-            self.wfile.write(odd + b"\n" if odd else b"")
-            return
-        if proxy.trouble == 429 or (proxy.trouble == 410 and is_watch):
-            answer = json.dumps(EXPIRED).encode() + b"\n"
-            self.send_response(429 if proxy.trouble == 429 else 200)
+        elif is_watch and (odd := proxy.odd_lines.pop(self.path.partition("?")[0], None)):
+            self._answer(200, odd + b"\n")
+        elif is_watch and proxy.trouble == "empty":
+            self._answer(200, b"")
+        elif is_watch and proxy.trouble == 410:
+            self._answer(200, expired)
+        elif proxy.trouble == 429:
+            self._answer(429, expired)
+        else:
+            return False
+        return True
+
+    def _answer(self, status, body):
+        self.send_response(status)
+        if status == 429:
             self.send_header("Retry-After", "1")
-            self.send_header("Connection", "close")
-            self.end_headers()
-            self.wfile.write(answer)
-            return
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _relay(self, proxy, body):
+        if self.headers.get("Authorization") == f"Bearer {proxy.revoked_token}":
+            self.headers.replace_header("Authorization", "Bearer revoked")
         context = ssl.create_default_context(cafile=proxy.cluster.ca_file)
-        link = http.client.HTTPSConnection("127.0.0.1", proxy.cluster.port, context=context)
-        with contextlib.closing(link), contextlib.suppress(OSError, http.client.HTTPException):
-            link.request(self.command, self.path, body, dict(self.headers))
-            proxy.upstreams.append(link.sock)
+        upstream = http.client.HTTPSConnection("127.0.0.1", proxy.cluster.port, context=context)
+        with contextlib.closing(upstream), contextlib.suppress(OSError, http.client.HTTPException):
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            proxy.upstreams.append(upstream.sock)
             silences = proxy.silences
-            response = link.getresponse()
+            response = upstream.getresponse()
             self.send_response(response.status)
             self.send_header("Transfer-Encoding", "chunked")
             self.send_header("Connection", "close")
@@ -67,14 +80,22 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Proxy:
+    """A running proxy. An agent goes through it when it is given `kubeconfig`."""
+
     def __init__(self, cluster, folder):
-        self.cluster, self.trouble, self.requests, self.upstreams = cluster, None, [], []
+        self.cluster = cluster
+        self.requests = []  # The method and path of each.
+        self.upstreams = []  # Its sockets to the API server.
+        self.trouble = None  # See `cause`.
+        # The API server is made to refuse it at once. Left alone, it would accept it for 10 s more.
+        self.revoked_token = None
         self.unserved = None  # The start of the paths that are not found.
         self.failing = None  # A part of the method and path of the requests that get a 500.
         self.odd_lines = {}  # By path, what its next watch gets in place of its events.
         self.silences = 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.proxy, self.kubeconfig = self, folder / "proxied-kubeconfig"
+        self._server.proxy = self
+        self.kubeconfig = folder / "proxied-kubeconfig"
         self.use_token(cluster.token)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
@@ -88,7 +109,7 @@ class Proxy:
         return [request for request in self.requests if request[0] != "GET"]
 
     def cause(self, trouble):
-        """ "down", "empty" watches, 429, 410 or None. Open watches are cut."""
+        """Cuts the open watches. From now on: "down", "empty" watches, 429, 410, or None."""
         self.trouble = trouble
         while self.upstreams:
             with contextlib.suppress(OSError):
