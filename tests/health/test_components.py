@@ -8,6 +8,7 @@ from gpuward.daemon.admin.device_names import subject_named
 from gpuward.health import machine
 from gpuward.health.debounce import Evidence
 from gpuward.health.quarantine import Answer, Fleet, TaintOptions, Taints, decide
+from gpuward.health.remedies import general_remedy
 from gpuward.model.components import Component
 from gpuward.model.quarantine import Quarantine
 from tests.support.bench import Bench
@@ -85,6 +86,11 @@ def test_any_id_is_kept_apart_from_the_gpus_and_can_be_cleared_as_the_remedy_say
     devices = [card.device for card in node.cards]
     node.clear(subject=subject_named(typed, devices, node.state.memory))
     assert [fault.component for fault in node.verdict.faults] == [twin]
+
+
+def test_the_catalogues_remedy_for_a_components_fault_names_no_gpu_tool():
+    remedy = general_remedy(Node(of_component=True).policy.catalogue["port-down"])
+    assert remedy.startswith("Drain the node and reset the component, or reboot the node.")
 
 
 def test_clearing_a_port_lifts_the_taint_only_once_it_is_no_longer_seen_down():

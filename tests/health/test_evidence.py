@@ -32,8 +32,10 @@ def set_links(card, value, links=range(LINKS)):
         card[f"nvlink_up {link}"] = value
 
 
-def test_every_reading_is_judged_or_says_why_not():
-    assert {one.name for one in READINGS} == coverage.JUDGED_BY.keys() ^ coverage.NOT_JUDGED.keys()
+def test_every_reading_is_checked_or_says_why_not():
+    assert {
+        metric.name for metric in READINGS
+    } == coverage.JUDGED_BY.keys() ^ coverage.NOT_JUDGED.keys()
     named = {reason for found in coverage.JUDGED_BY.values() for reason in found}
     polled = {check.reason for check in CHECKS}
     assert polled - {"vgpu-unlicensed"} <= named <= set(reasons())
@@ -251,7 +253,7 @@ def test_a_driver_that_hangs_as_a_whole(a_fresh_process_hangs):
     bench.report(hung=a_fresh_process_hangs)
     assert (bench.run(HANG - 5).stage, bench.run(10).stage) == ("passed", "pending")
     assert bench.run(GRACE - HANG - 10).faults == []
-    assert bench.run(10).faults == ["driver-unresponsive"] * a_fresh_process_hangs
+    assert bench.run(10).faults == (["driver-unresponsive"] if a_fresh_process_hangs else [])
     bench.report()
     for card in bench.cards:
         card.heal()
@@ -347,7 +349,7 @@ def test_the_only_gpu_is_compared_with_its_own_past(reason, notices):
     bench = Bench(1).run(3)
     bench.cards[0]["clock_hertz sm"] = 8e8
     bench.cards[0][f"throttle_active {reason}"] = notices
-    assert bench.run(400).notices == ["straggler-clock"] * (1 - notices)
+    assert bench.run(400).notices == ([] if notices else ["straggler-clock"])
     assert bench.health == ["healthy"]
 
 
@@ -375,7 +377,8 @@ def test_an_old_line_that_asked_for_a_reset(recovery_action, rebooted, health):
     bench = Bench(1)
     bench.cards[0]["recovery_action"] = recovery_action
     bench.xid(0, 95, "pid=1, Uncontained: FBHUB. RST: Yes, D-RST: No", historic=True)
-    bench.signal(*[Signal(Kind.BOOT, None, "node", "Linux version 6", historic=True)] * rebooted)
+    if rebooted:
+        bench.signal(Signal(Kind.BOOT, None, "node", "Linux version 6", historic=True))
     assert (bench.run(10).health, bench.notices) == ([health], ["xid-95"])
 
 

@@ -154,7 +154,7 @@ def test_a_new_cards_line_is_not_swallowed_by_the_condemned_one_before_it():
     bench.replace_card(0)
     bench.reboot()
     bench.xid(0, 48)
-    assert [(one.uuid, one.action) for one in bench.run(5).verdict.incidents] == [
+    assert [(incident.uuid, incident.action) for incident in bench.run(5).verdict.incidents] == [
         ("U-G0+", "reset")
     ]
 

@@ -107,7 +107,7 @@ def test_a_clear_that_mended_nothing_is_no_repair(bench):
     (first,) = bench.run(3).verdict.incidents
     for _ in range(4):
         bench.clear()
-        assert [(one.id, one.action) for one in bench.run(5).verdict.incidents] == [
+        assert [(incident.id, incident.action) for incident in bench.run(5).verdict.incidents] == [
             (first.id, "reset")
         ]
     assert (bench.failures[0], bench.state.memory.cards["U-G0"].repairs) == (1, ())
@@ -130,7 +130,7 @@ def test_a_card_that_keeps_coming_and_going_stays_out(bench, days_apart, health)
 def test_drills_are_incidents_of_their_own(bench):
     bench.inject("xid-79", 0, 60)
     bench.xid(0, 48)
-    assert [(one.reason, one.drill) for one in bench.verdict.incidents] == [
+    assert [(incident.reason, incident.drill) for incident in bench.verdict.incidents] == [
         ("xid-48", False),
         ("xid-79", True),
     ]

@@ -1,3 +1,5 @@
+"""When a node passes validation, and what it waits for until then."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -115,7 +117,7 @@ def test_it_does_not_wait_for_what_is_no_longer_offered(rebooted, surroundings):
 def test_a_reboot_that_removes_mig_instances_is_no_new_layout(bench):
     def cut(*profiles):
         for card in bench.cards:
-            card.become(mig_devices=tuple(MigDevice(1, 0, one, "") for one in profiles))
+            card.become(mig_devices=tuple(MigDevice(1, 0, profile, "") for profile in profiles))
 
     cut("1g", "1g")
     bench.surroundings = having(capacity={GPU: 6})

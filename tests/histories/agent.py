@@ -1,4 +1,4 @@
-"""The real health core and quarantine decision, with variables for a disk and a cluster."""
+"""The real health machine and quarantine decision, with variables for a disk and a cluster."""
 
 import msgspec
 
@@ -64,7 +64,9 @@ class Agent:
             for sample, address in located:
                 self.sources.place(sample, address)
             placed = {(address, SampleStatus.UNWATCHED) for _, address in located}
-            samples = [one for one in samples if (one.device.pci, one.status) not in placed]
+            samples = [
+                sample for sample in samples if (sample.device.pci, sample.status) not in placed
+            ]
             scene = health.scene_of(samples, bus, drivers, self._now)
         self._samples = samples
         if not self._takes_shortcuts:
@@ -98,11 +100,11 @@ class Agent:
             self.reconcile()
 
     def _surroundings(self):
-        cluster, uuids = self._cluster, tuple(one.device.uuid for one in self._samples)
+        cluster, uuids = self._cluster, tuple(sample.device.uuid for sample in self._samples)
         if (inputs := (cluster.outline, uuids)) != self._last_surroundings[0]:
             self._last_surroundings = (
                 inputs,
-                cluster.surroundings([one.device for one in self._samples]),
+                cluster.surroundings([sample.device for sample in self._samples]),
             )
         return self._last_surroundings[1]
 
@@ -158,7 +160,9 @@ class Agent:
         cluster = self._cluster
         options = TaintOptions(
             keys=cluster.keys,
-            dra_devices=tuple(DraDevice(one.gpu, one.driver, one.name) for one in cluster.offers),
+            dra_devices=tuple(
+                DraDevice(offer.gpu, offer.driver, offer.name) for offer in cluster.offers
+            ),
             has_device_plugin=bool(capacity.accelerators_of(cluster.node)),
         )
         mode, switch, slot = cluster.watched_switch, Answer.UNASKED, Answer.UNASKED

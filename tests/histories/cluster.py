@@ -32,6 +32,8 @@ def _daemon_set(part, init_containers=()):
 
 
 class Cluster:
+    """A Node, the GPU software on it, and the fleet's switch and budget."""
+
     def __init__(self, setup):
         self.offering, self.operator, self.cap = setup
         self.keys, self._uids = DEFAULT_KEYS, count()
@@ -108,7 +110,9 @@ class Cluster:
     def surroundings(self, devices):
         members = [] if self.offering in ("none", "host service") else [_daemon_set(Part.PLUGIN)]
         if files := FILES[self.operator]:
-            members.append(_daemon_set(Part.VALIDATOR, tuple(f"{one}-validation" for one in files)))
+            members.append(
+                _daemon_set(Part.VALIDATOR, tuple(f"{file}-validation" for file in files))
+            )
         stack = survey.Stack(members)
         return survey.surroundings_of(
             self.node, self.keys, self.offers, stack, self.offered.files, devices

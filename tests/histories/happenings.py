@@ -28,7 +28,7 @@ def pick(options, number):
 def sound_card(world, number):
     """One that is at work, with nothing wrong now or lately."""
     troubled = {cause.card for cause in world.oracle.recent}
-    cards = [one for one in world.machine.cards if one.is_listed and one not in troubled]
+    cards = [card for card in world.machine.cards if card.is_listed and card not in troubled]
     return pick(cards, number) if world.machine.driver == "loaded" else None
 
 
@@ -54,7 +54,7 @@ def card_falls_off_the_bus(world, which, how):
         world.run(30)  # It leaves no line, so it must have been seen before.
     is_nvidia = machine.design.vendor == "nvidia"
     card.fell = pick(["lost", "off the bus", "error"], how)
-    if not is_nvidia and not any(one.is_listed and not one.fell for one in machine.cards):
+    if not is_nvidia and not any(card.is_listed and not card.fell for card in machine.cards):
         card.fell = "off the bus"  # A lone DCU that refuses calls looks like lost access.
     if is_nvidia:
         machine.xid(card, 79, "GPU has fallen off the bus.")
@@ -110,7 +110,7 @@ def firmware_times_out(world, which, _):
 def card_hangs(world, which, _):
     if card := sound_card(world, which):
         card.hung = True
-        is_alone = sum(one.is_listed and not one.hung for one in world.machine.cards) == 0
+        is_alone = sum(card.is_listed and not card.hung for card in world.machine.cards) == 0
         deadline = GRACE + 2 * HANG_TIMEOUT if is_alone else HANG_TIMEOUT
         for earlier in world.oracle.unmended:
             if earlier.kind == "hang":  # With no sibling left to answer, it may be the driver.
@@ -178,7 +178,7 @@ def reboot(world, driver_takes, _):
 def reset(world, which, _):
     """As the remedy says: pause, reset, resume, and clear where the driver cannot show it."""
     machine, oracle = world.machine, world.oracle
-    wanting = [one.card for one in oracle.unmended if "reset" in one.mended_by]
+    wanting = [cause.card for cause in oracle.unmended if "reset" in cause.mended_by]
     card = pick(wanting, which) or sound_card(world, which)
     if card is None or machine.driver != "loaded" or machine.asks_for_reboot:
         return
@@ -197,7 +197,7 @@ def reset(world, which, _):
 @happening(4)
 def swap(world, which, _):
     machine = world.machine
-    old = pick([one.card for one in world.oracle.unmended if one.card], which)
+    old = pick([cause.card for cause in world.oracle.unmended if cause.card], which)
     old = old or pick([card for card in machine.cards if not card.in_a_vm], which)
     if old is None:
         return
@@ -207,7 +207,7 @@ def swap(world, which, _):
         world.oracle.mended("swap", old)
         if sum(card.is_on_the_bus and not card.in_a_vm for card in machine.cards) == 1:
             # With none of its cards left it is another machine, which never had the dead ones.
-            for card in [one for one in machine.cards if one.dead]:
+            for card in [other for other in machine.cards if other.dead]:
                 machine.cards.remove(card)
                 world.oracle.mended("swap", card)
                 world.oracle.needs_clear = True  # Unless its cards cannot be told apart.
@@ -221,7 +221,7 @@ def swap(world, which, _):
 def clear_too_soon(world, which, _):
     """What is still wrong must be found again, and is no new incident."""
     visible = ("gsp", "remap")
-    cause = pick([one for one in world.oracle.unmended if one.kind in visible], which)
+    cause = pick([cause for cause in world.oracle.unmended if cause.kind in visible], which)
     if cause and cause.was_caught and not world.machine.asks_for_reboot:
         cause.was_caught, cause.visible_since = False, None
         world.agent.clear(cause.card.slot)
@@ -290,7 +290,7 @@ def mig_is_switched(world, which, _):
 def card_goes_to_a_vm_or_back(world, which, _):
     card = pick(world.machine.cards, which)
     if is_in_order(world) and sum(
-        not one.in_a_vm for one in world.machine.cards if one is not card
+        not other.in_a_vm for other in world.machine.cards if other is not card
     ):
         card.in_a_vm = not card.in_a_vm
         card.reset(world.machine.uptime)
@@ -325,7 +325,7 @@ def bus_is_renumbered(world, *_):
 def card_is_taken_out(world, which, _):
     machine = world.machine
     if is_in_order(world) and (card := sound_card(world, which)):
-        if not any(one.is_listed for one in machine.cards if one is not card):
+        if not any(other.is_listed for other in machine.cards if other is not card):
             return
         world.run(30)
         world.oracle.add(removal := Cause("removal", card, GRACE + 10, (), charged=False))

@@ -78,6 +78,8 @@ class Cause:
 
 
 class Machine:
+    """The true state of one machine, its cards and its driver."""
+
     def __init__(self, design, name="a"):
         self.design, self._serials = design, (f"{name}{number}" for number in count())
         self.cards = [self.new_card(0x10 + number) for number in range(design.cards)]

@@ -15,6 +15,8 @@ class WrongVerdictError(AssertionError):
 
 
 class Oracle:
+    """Knows what is really wrong, and raises `WrongVerdictError` where the agent disagrees."""
+
     def __init__(self, world):
         self._world, self.causes = world, []
         self.needs_clear = False  # Something has happened that only an operator can close.
@@ -132,7 +134,7 @@ class Oracle:
         for cause in self.causes:
             if len(cause.incidents) > 1 and not cause.is_tangled:
                 raise WrongVerdictError("one cause was several incidents", cause)
-        if machine.design.identity != "unique" or any(one.is_tangled for one in self.causes):
+        if machine.design.identity != "unique" or any(cause.is_tangled for cause in self.causes):
             return
         for card in machine.cards:
             its = [cause for cause in self.causes if cause.card is card]

@@ -78,7 +78,7 @@ def play(history, **options):
     truth = (
         world.elapsed,
         world.taint_oracle.needs_clear,
-        [(one.kind, repr(one.card), one.is_mended) for one in world.oracle.causes],
+        [(cause.kind, repr(cause.card), cause.is_mended) for cause in world.oracle.causes],
     )
     outcome = _outcome(world)
     _mend_everything(world)

@@ -8,6 +8,8 @@ SURE_CYCLES = 3
 
 
 class TaintOracle:
+    """Raises `WrongVerdictError` for a taint that comes or goes against the rules."""
+
     def __init__(self, world):
         self._world, self._before = world, world.cluster.taints
         self._had, self._cycles = None, 0
@@ -42,8 +44,8 @@ class TaintOracle:
         if before.unhealthy and not after.unhealthy:
             self._check_return()
         failed = {fault.uuid for fault in world.agent.verdict.failed}
-        still_tainted = {one.device.uuid for one in after.devices}
-        if (failed - still_tainted) & {one.device.uuid for one in before.devices}:
+        still_tainted = {tainted.device.uuid for tainted in after.devices}
+        if (failed - still_tainted) & {tainted.device.uuid for tainted in before.devices}:
             raise WrongVerdictError("a taint lifted early", "its device has failed")
 
     def _check_return(self):

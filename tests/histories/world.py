@@ -15,6 +15,8 @@ LONG_ENOUGH = sum(GAPS)
 
 
 class World:
+    """Everything in one history, and the clock that it runs on."""
+
     def __init__(self, design, setup, *, restarts_seed=None, takes_shortcuts=True):
         """With `restarts_seed`, the agent is also restarted at random moments."""
         self.machine, self.disk, self.cluster = Machine(design), Disk(), Cluster(setup)

@@ -216,7 +216,7 @@ class Bench:
 
     @property
     def incidents(self):
-        return [(one.reason, one.action) for one in self.verdict.incidents]
+        return [(incident.reason, incident.action) for incident in self.verdict.incidents]
 
     @property
     def failures(self):

@@ -46,11 +46,11 @@ _WHY_NOT = {
         "throttle_seconds_total"
     ),
     "Only its fall counts, as the sign of a driver reload.": "energy_joules_total",
-    "Errors of earlier boots have been remapped or retired, and those are judged.": (
+    "Errors of earlier boots have been remapped or retired, and those are checked.": (
         "ecc_lifetime_errors_total ecc_location_lifetime_errors_total"
     ),
-    "Its bits are judged, in `throttle_active`.": "throttle_mask",
-    "Its sum, `ecc_errors_total`, is judged.": "ecc_block_errors_total ecc_location_errors_total",
+    "Its bits are checked, in `throttle_active`.": "throttle_mask",
+    "Its sum, `ecc_errors_total`, is checked.": "ecc_block_errors_total ecc_location_errors_total",
     "It is read only on request, and a verdict must not depend on a counters list.": (
         "nvlink_first_link_errors_total nvlink_device_events_total nvlink_device_fec_total "
         "nvlink_device_ber_code"
@@ -60,7 +60,7 @@ _WHY_NOT = {
         "hylink_error_status hylink_errors_total"
     ),
     "Validation waits for it. The card is not at fault.": "confidential_compute_ready",
-    "It is about the library. A device whose every call fails is judged as silent.": (
+    "It is about the library. A device whose every call fails counts as silent.": (
         "readings_dropped_total read_errors_total"
     ),
 }

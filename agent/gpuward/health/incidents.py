@@ -212,10 +212,8 @@ def _escalate_if_recurring(transition: Transition, fault: Fault) -> Fault:
     is_its_own = case.charged and fault.subject == case.cause.subject
     if not (is_its_own and _counts_against_card(fault)) or fault.action is Action.REPLACE:
         return fault
-    recent, mode = (
-        _recent_repairs(transition, case.charged),
-        _failure_mode(transition, fault.reason),
-    )
+    recent = _recent_repairs(transition, case.charged)
+    mode = _failure_mode(transition, fault.reason)
     repairs = [repair for repair in recent if _failure_mode(transition, repair.reason) == mode]
     if len(repairs) < REPAIRS_BEFORE_REPLACING:
         return fault

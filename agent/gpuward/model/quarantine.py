@@ -106,10 +106,8 @@ def describe_change(
 
 def _is_the_same_decision(before: Quarantine, after: Quarantine) -> bool:
     """Another taint is a change only if it is applied. After a restart the old may be unknown."""
-    if (before.standing, before.cause, before.dry_run) != (
-        after.standing,
-        after.cause,
-        after.dry_run,
-    ):
+    if before.standing is not after.standing or before.cause is not after.cause:
+        return False
+    if before.dry_run != after.dry_run:
         return False
     return after.cause is not None or before.what in ("", after.what)
