@@ -32,9 +32,11 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
             neighbours[vendor],
             transition.now,
         )
-        findings = {check.reason: check.evaluate(cycle) for check in checks_for(vendor)}
-        if key not in troubled and not any(findings.values()):
+        checks = checks_for(vendor)
+        results = [check.evaluate(cycle) for check in checks]
+        if key not in troubled and not any(results):
             continue
+        findings = {check.reason: result for check, result in zip(checks, results, strict=True)}
         findings |= {reason: straggling.get((key, reason), False) for reason in stragglers.REASONS}
         findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
         for reason, finding in findings.items():

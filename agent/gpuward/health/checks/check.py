@@ -72,8 +72,8 @@ def flag_check(
 
     def evaluate(cycle: DeviceCycle) -> Finding:
         value = cycle.values[position]
-        if value > 0:
-            return evidence
-        return False if value == 0 else None
+        if value == 0:
+            return False
+        return evidence if value > 0 else None
 
     return Check(reason=reason, evaluate=evaluate, vendors=vendors, reads=(position,))
