@@ -85,7 +85,7 @@ def table(
     for title, cells in zip(titles, zip(heading, *rows, strict=True), strict=True):
         grid.add_column(
             justify="right" if title in right_aligned else "left",
-            # rich would find the same width, but takes half as long again over 1,000 rows.
+            # rich would find the same width, but that is slow for a fleet of 1,000 rows.
             width=max(text.cell_len for text in cells),
             no_wrap=True,
         )
