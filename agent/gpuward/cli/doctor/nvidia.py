@@ -7,7 +7,7 @@ from gpuward.cli.doctor.findings import Finding, listed, ok, problem, warning
 from gpuward.health.baselines import has_joined_fabric
 from gpuward.model.status import DeviceStatus, Reading
 from gpuward.model.vendors import Vendor
-from gpuward.sources.nvidia.fabric_manager import is_partitioned
+from gpuward.sources.vendors import has_partitioned_fabric
 
 MIG_ENABLED = Reading.of("mig_enabled")
 FABRIC_STATE = Reading.of("fabric_state")
@@ -40,9 +40,9 @@ def fabric(facts: Facts) -> Iterator[Finding]:
     gpus = _gpus_with(facts, FABRIC_STATE)
     if not gpus:
         return
-    setting, host = facts.settings.health.fabric, facts.settings.host
+    setting = facts.settings.health.fabric
     partitioned = setting == "partitioned" or (
-        setting == "auto" and is_partitioned(host.root, host.validations)
+        setting == "auto" and has_partitioned_fabric(Vendor.NVIDIA, facts.settings)
     )
     if outside := [gpu.full_name for gpu in gpus if _is_wrongly_outside(gpu, partitioned)]:
         yield warning(

@@ -1,16 +1,18 @@
 """Picks the lines about accelerators out of the kernel's log. The rest may be private."""
 
+import contextlib
 import os
 import re
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from gpuward.model.vendors import Vendor
 from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE
 from gpuward.sources.kernel_log.prefixes import split_record
-from gpuward.sources.kernel_log.readers import RECORD_BYTES
+from gpuward.sources.kernel_log.readers import NoRecordsError, waiting_records
 
 KEYWORDS = ("NVRM", "nvswitch", "nouveau", "kfd", "AER", "Hardware Error")
 # Of a flood of errors the first lines are kept too, since they are the ones that tell the cause.
@@ -56,14 +58,6 @@ def _lines_of(path: Path) -> Iterator[str]:
 
 
 def records_of(fd: int) -> Iterator[bytes]:
-    """Every read of /dev/kmsg gives one."""
-    for _ in range(MOST_RECORDS):
-        try:
-            record = os.read(fd, RECORD_BYTES)
-        except BrokenPipeError:  # Overwritten while we read.
-            continue
-        except BlockingIOError:
-            return
-        if not record:
-            return
-        yield record
+    """What /dev/kmsg has now. A device with no records, such as /dev/null, is an empty log."""
+    with contextlib.suppress(NoRecordsError):
+        yield from islice(waiting_records(fd), MOST_RECORDS)
