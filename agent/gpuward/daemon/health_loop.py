@@ -20,7 +20,7 @@ from gpuward.daemon.history import History
 from gpuward.daemon.store.database import Saved
 from gpuward.daemon.store.schedule import SaveSchedule
 from gpuward.daemon.store.state_store import StateStore
-from gpuward.health import machine, validation
+from gpuward.health import machine, node_step, validation
 from gpuward.health import observations as seen
 from gpuward.health.machine import Step
 from gpuward.health.node_state import NodeState
@@ -28,7 +28,7 @@ from gpuward.health.provisions import Surroundings, UnmetCheck
 from gpuward.health.state import Memory, Policy
 from gpuward.health.validation import ValidationPolicy
 from gpuward.model.devices import Device
-from gpuward.model.events import CloudEvent, EventType, HealthEvent
+from gpuward.model.events import CloudEvent, EventType
 from gpuward.model.faults import Fault, Health
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import Sample
@@ -152,12 +152,8 @@ class HealthLoop:
                 self._tell_subscribers()
                 if before and after:
                     self.events.add_quarantine(before, after, self.state.health.verdict)
-            case seen.CommandResult(run, error):
-                self._progress = validation.commands_ended(self._progress, run, error, now().uptime)
-                if error:
-                    self._advance(machine.on_command_result(health, error, policy, now()))
-                else:
-                    self._revalidate()
+            case seen.CommandResult():
+                self._end_command_run(observation)
             case _:
                 assert_never(observation)
 
@@ -195,43 +191,58 @@ class HealthLoop:
         if batch.signals:
             self._advance(machine.on_signals(self._health, batch.signals, self._policy, now()))
 
+    def _end_command_run(self, result: seen.CommandResult) -> None:
+        if result.run != self._progress.runs.current:  # It was called off, and counts for nothing.
+            return
+        moment = now()
+        self._progress = validation.commands_ended(
+            self._progress, result.run, result.error, moment.uptime
+        )
+        if result.error:
+            self._advance(
+                machine.on_command_result(self._health, result.error, self._policy, moment)
+            )
+        else:
+            self._revalidate()
+
     def _revalidate(self) -> None:
         """Health is as it was, but something else that validation depends on has changed."""
         self._advance(Step(self._health, []))
 
     def _advance(self, step: Step) -> None:
-        before, self._health = self._health.memory, step.state
-        if step.state.memory != before:
+        memory_before, stage_before = self._health.memory, self._progress.record.stage
+        surroundings = self._surroundings(self._devices) if self._is_ready else _DISCOVERING
+        self._health, self._progress, events = node_step.complete(
+            step,
+            self._progress,
+            self._samples,
+            surroundings,
+            self._policy,
+            self._validation_policy,
+            now(),
+        )
+        memory, record = self._health.memory, self._progress.record
+        self._note_what_is_unseen()
+        if events:
+            self.events.add_faults(events, self._devices)
+        if record.stage not in (stage_before, Stage.PENDING):
+            self.events.add_validation(record)
+        if record != self.state.validation:
+            self._saves.within(0)
+        elif memory != memory_before:
             self._saves.within(COUNTER_SAVE_DELAY)
-        if step.events:
-            self.events.add_faults(step.events, self._devices)
-        self._validate(step.events)
-        if step.events and step.state.memory.faults != before.faults:
+        if events and memory.faults != memory_before.faults:
             self._publish_once_saved()
         elif self._save_deadline is None:
             self._publish()
-        if validation.is_command_fault_over(self._progress.record, self._health):
-            self._advance(machine.on_command_result(self._health, None, self._policy, now()))
 
-    def _validate(self, events: list[HealthEvent]) -> None:
-        before, verdict, uptime = self._progress.record, self._health.verdict, now().uptime
+    def _note_what_is_unseen(self) -> None:
+        verdict = self._health.verdict
         may_lack_a_device = not (verdict.counted or verdict.faults)
-        is_unseen = Health.UNKNOWN in verdict.devices.values() or may_lack_a_device
-        self._unseen_since = (self._unseen_since or uptime) if is_unseen else None
-        self._progress = validation.advance(
-            self._progress,
-            self._health,
-            events,
-            self._samples,
-            self._surroundings(self._devices) if self._is_ready else _DISCOVERING,
-            self._validation_policy,
-            uptime,
-        )
-        record = self._progress.record
-        if record != self.state.validation:
-            self._saves.within(0)
-        if record.stage not in (before.stage, Stage.PENDING):
-            self.events.add_validation(record)
+        if Health.UNKNOWN in verdict.devices.values() or may_lack_a_device:
+            self._unseen_since = self._unseen_since or time.monotonic()
+        else:
+            self._unseen_since = None
 
     def _deliver(self, event: CloudEvent) -> None:
         for subscriber in self._subscribers:

@@ -40,6 +40,8 @@ def _names_by_subject(devices: list[Device], memory: Memory) -> dict[str, set[st
         names[subject] = _names_of(subject, card.uuid, card.serial)
     for fault in memory.faults.values():
         names.setdefault(fault.subject, _names_of(fault.subject, fault.uuid, fault.serial))
+        if fault.component:
+            names[fault.subject].add(fault.component.id.lower())
     for device in devices:
         own = names.setdefault(device.key, set())
         own |= _names_of(device.key, device.uuid, device.serial)
