@@ -25,9 +25,6 @@ PORT = r"(6553[0-5]|655[0-2]\d|65[0-4]\d\d|6[0-4]\d{3}|[1-5]\d{4}|[1-9]\d{0,3})"
 HOST = r"(\[[0-9a-f:.]+(%[^\]]+)?\]|[^/:?#@\[\] ]+)"
 SHELL_WORD = r"""([^\s'"\\]|\\.|'[^']*'|"([^"\\]|\\.)*")+"""
 SHELL_OPERATOR = r"(\|\|?|&&|[;<>])"
-COUNTERS_CELL = r"""["']?\s*([^\s,;"']*)\s*["']?"""
-# A row of a counters CSV: its field, its type and the rest. Helm has no CSV reader.
-COUNTERS_ROW = f"{COUNTERS_CELL}[ \t,;]*{COUNTERS_CELL}[ \t,;]*(.*)"
 ANY_TEXT = (values.text, values.path, values.path_or_none, values.library)
 
 
@@ -105,7 +102,7 @@ def fault_overrides() -> Rule:
         "kind": "overrides",
         "fix": error_message(overrides.read_overrides, ""),
         "faults": catalogue.reasons(),
-        "numbered": rf"^(?:0*\d{{1,6}}|{catalogue._CODED.pattern})$",
+        "numbered": rf"^(?:0*\d{{1,6}}|{catalogue.CODED_REASON.pattern})$",
         "fields": fields,
     }
 
@@ -152,7 +149,11 @@ def rule_for(read: Reader) -> Rule:
 def counters_list() -> dict[str, Any]:
     """The rules for templates/_counters.tpl. In a field's name, `#` is any number."""
     names = {name.upper() for name in (*BY_NAME, *other_names())}
-    return {"row": COUNTERS_ROW, "types": list(counters.TYPES), "fields": sorted(names)}
+    return {
+        "row": counters.LOOSE_ROW.pattern,
+        "types": list(counters.TYPES),
+        "fields": sorted(names),
+    }
 
 
 def rules(keys: dict[str, Key]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import Catalogue, reasons
-from gpuward.health.coverage import JUDGED_BY, NOT_JUDGED
+from gpuward.health.coverage import CHECKED_BY, NOT_CHECKED
 from gpuward.model import metrics
 from gpuward.outputs.dcgm.fields import FIELDS, PREFIX
 from gpuward.outputs.otlp.names import ATTRIBUTES
@@ -63,9 +63,9 @@ def coverage_table() -> str:
     """Which faults each reading can raise, or why it raises none."""
     rows = []
     for metric in metrics.READINGS:
-        faults = " ".join(f"`{reason}`" for reason in JUDGED_BY.get(metric.name, ()))
-        rows.append((f"`{metric.name}`", faults or f"None. {NOT_JUDGED[metric.name]}"))
-    return f"\n## What judges each reading\n\n{table(('Reading', '[Faults](faults.md)'), rows)}"
+        faults = " ".join(f"`{reason}`" for reason in CHECKED_BY.get(metric.name, ()))
+        rows.append((f"`{metric.name}`", faults or f"None. {NOT_CHECKED[metric.name]}"))
+    return f"\n## What checks each reading\n\n{table(('Reading', '[Faults](faults.md)'), rows)}"
 
 
 def attributes_of(convention: metrics.Convention) -> str:

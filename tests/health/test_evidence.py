@@ -35,8 +35,8 @@ def set_links(card, value, links=range(LINKS)):
 def test_every_reading_is_checked_or_says_why_not():
     assert {
         metric.name for metric in READINGS
-    } == coverage.JUDGED_BY.keys() ^ coverage.NOT_JUDGED.keys()
-    named = {reason for found in coverage.JUDGED_BY.values() for reason in found}
+    } == coverage.CHECKED_BY.keys() ^ coverage.NOT_CHECKED.keys()
+    named = {reason for found in coverage.CHECKED_BY.values() for reason in found}
     polled = {check.reason for check in CHECKS}
     assert polled - {"vgpu-unlicensed"} <= named <= set(reasons())
 

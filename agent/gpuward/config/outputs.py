@@ -61,7 +61,7 @@ def device_selection(value: str) -> str:
     return value
 
 
-class Otlp(Struct, frozen=True):
+class OtlpSettings(Struct, frozen=True):
     """The section `otlp`: pushing metrics and events to an OpenTelemetry collector."""
 
     endpoint: Annotated[
@@ -131,7 +131,7 @@ class Otlp(Struct, frozen=True):
     key_file: Annotated[OptionalPath, Key(None, values.path, "The client certificate's key.")]
 
 
-class Mqtt(Struct, frozen=True):
+class MqttSettings(Struct, frozen=True):
     """The section `mqtt`: publishing events and the node's state to a broker."""
 
     url: Annotated[
@@ -246,7 +246,7 @@ class DcuCompat(Struct, frozen=True):
     ]
 
 
-class Compat(Struct, frozen=True):
+class CompatSettings(Struct, frozen=True):
     """The section `compat`: other exporters' series, under their names."""
 
     dcgm: DcgmCompat

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 
 from gpuward.config import values
-from gpuward.config.outputs import Compat, Mqtt, Otlp
+from gpuward.config.outputs import CompatSettings, MqttSettings, OtlpSettings
 from gpuward.config.overrides import read_overrides
 from gpuward.config.service_account import has_service_account
 from gpuward.config.values import Address, Key, choice, duration
@@ -323,9 +323,9 @@ class Settings(Struct, frozen=True):
     validation: ValidationSettings
     kubernetes: KubernetesSettings
     quarantine: QuarantineSettings
-    otlp: Otlp
-    mqtt: Mqtt
-    compat: Compat
+    otlp: OtlpSettings
+    mqtt: MqttSettings
+    compat: CompatSettings
 
 
 def keys_of(section: type = Settings, prefix: str = "") -> dict[str, Key]:

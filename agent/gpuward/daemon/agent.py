@@ -38,7 +38,7 @@ from gpuward.util.tasks import Work
 
 if TYPE_CHECKING:
     from gpuward.cluster.read_only import ReadOnlyCluster
-    from gpuward.outputs.dcgm.counters import Counter
+    from gpuward.outputs.dcgm.counters import CounterRow
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Agent:
         *,
         writes_to_cluster: bool = True,
         reader: "ReadOnlyCluster | None" = None,
-        counters: "list[Counter] | None" = None,
+        counters: "list[CounterRow] | None" = None,
     ) -> None:
         """`reader` tells about pods where nothing is written. `counters` are dcgm-exporter's."""
         self._node, self._stop = settings.node, asyncio.Event()

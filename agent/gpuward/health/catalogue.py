@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -19,7 +19,7 @@ INIT_FAILED = "gpu-init-failed"
 COMMAND_FAILED = "validation-command-failed"
 MOST_CACHED_ENTRIES = 2000  # A kernel line can carry any code.
 
-_CODED = re.compile(r"(xid|sxid|dcu-xid)-(0|[1-9]\d{0,5})")
+CODED_REASON = re.compile(r"(xid|sxid|dcu-xid)-(0|[1-9]\d{0,5})")
 _UNKNOWN: dict[str, dict[str, Any]] = {
     "xid": {"meaning": "An Xid that the catalogue does not know", "blame": "unknown"},
     "dcu-xid": {
@@ -80,7 +80,7 @@ class FaultSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def _shipped() -> dict[str, dict[str, Any]]:
-    groups = tomllib.loads((files("gpuward.health") / "faults.toml").read_text("utf-8"))["group"]
+    groups = tomllib.loads(Path(__file__).with_name("faults.toml").read_text("utf-8"))["group"]
     return {
         reason: {**group, "meaning": meaning}
         for group in groups
@@ -99,7 +99,7 @@ def reason_named(text: str) -> str:
     if reason.isascii() and reason.isdigit():
         # NVIDIA's Xids have at most three digits, and its SXids five.
         reason = f"{'xid' if len(reason) < 5 else 'sxid'}-{reason.lstrip('0') or 0}"
-    if reason in _shipped() or _CODED.fullmatch(reason):
+    if reason in _shipped() or CODED_REASON.fullmatch(reason):
         return reason
     import difflib
 

@@ -44,7 +44,7 @@ def _clear_fault(transition: Transition, fault: Fault) -> None:
     if fault.component:
         components.suspect_until_next_report(transition, fault)
     else:
-        state.vetted -= {fault.subject}
+        state.checked -= {fault.subject}
         state.counted &= fault.subject in state.answering and fault.reason != MISSING
 
 

@@ -20,7 +20,7 @@ def _reasons_by_reading() -> dict[str, tuple[str, ...]]:
     return found
 
 
-JUDGED_BY = _reasons_by_reading()
+CHECKED_BY = _reasons_by_reading()
 
 _WHY_NOT = {
     "It shows the work, not the card.": (
@@ -65,6 +65,6 @@ _WHY_NOT = {
     ),
 }
 # A new check takes its readings off this list by itself.
-NOT_JUDGED = {
-    name: why for why, names in _WHY_NOT.items() for name in names.split() if name not in JUDGED_BY
+NOT_CHECKED = {
+    name: why for why, names in _WHY_NOT.items() for name in names.split() if name not in CHECKED_BY
 }

@@ -281,7 +281,7 @@ def drop_earlier_cases(transition: Transition) -> None:
 
 
 def _has_been_checked(transition: Transition, subject: str) -> bool:
-    return subject in transition.state.vetted or subject not in transition.state.answering
+    return subject in transition.state.checked or subject not in transition.state.answering
 
 
 def active(transition: Transition) -> dict[str, Incident]:

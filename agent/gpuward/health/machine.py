@@ -141,7 +141,7 @@ def _full_pass(transition: Transition, scene: Scene) -> None:
     absence.check(transition, scene)
     debounce.drop_unobserved_tracks(transition)
     unsuspected = answering.keys() - suspects_in(state.tracks)
-    state.vetted = (state.vetted | unsuspected).intersection(answering)
+    state.checked = (state.checked | unsuspected).intersection(answering)
     signals.follow_up(transition)
     recovery.settle(transition, scene)
     recovery.end_drills(transition)
@@ -237,7 +237,7 @@ def _verdict(transition: Transition, active: tuple[Incident, ...]) -> Verdict:
     faults = tuple(fault for fault in everything if fault.severity is not Severity.NOTICE)
     notices = tuple(fault for fault in everything if fault.severity is Severity.NOTICE)
     devices = {
-        key: Health.HEALTHY if up and key in state.vetted else Health.UNKNOWN
+        key: Health.HEALTHY if up and key in state.checked else Health.UNKNOWN
         for key, up in state.answering.items()
     }
     for fault in faults:

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -53,7 +53,7 @@ def _compile(writer: _Writer, reason: _Reason) -> re.Pattern[str]:
 
 
 _TABLE = msgspec.convert(
-    tomllib.loads((files("gpuward.health") / "kernel_lines.toml").read_text("utf-8")), _Table
+    tomllib.loads(Path(__file__).with_name("kernel_lines.toml").read_text("utf-8")), _Table
 )
 _PATTERNS = [
     (name, _TABLE.writers[reason.writer].kind, _compile(_TABLE.writers[reason.writer], reason))

@@ -256,7 +256,7 @@ class HealthState(Struct):
     is_paused: bool = False
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
-    vetted: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.
+    checked: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.
     counted: bool = False  # Every card that should be here is accounted for.
     calm: Calm | None = None
     tenancy: Tenancy = Tenancy()

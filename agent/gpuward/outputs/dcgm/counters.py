@@ -21,7 +21,7 @@ TYPES = {
 PADDING = " \t,;"
 _DELIMITER = re.compile(r"[,;\t]")
 # A row that is typed by hand need not be CSV: it may have only spaces between its words, several
-# kinds of delimiter, or single quotes. The chart, which has no CSV reader, mirrors this pattern.
+# kinds of delimiter, or single quotes. The chart, which has no CSV reader, uses this pattern.
 _WORD = r"""["']?\s*([^\s,;"']*)\s*["']?"""
 LOOSE_ROW = re.compile(rf"{_WORD}[{PADDING}]*{_WORD}[{PADDING}]*(.*)")
 # Above the first row, a line with neither a field nor a type in it is a title or a header.
@@ -30,7 +30,7 @@ _FIELD_OR_TYPE = re.compile(
 )
 
 
-class Counter(NamedTuple):
+class CounterRow(NamedTuple):
     """One row of the counters file. Despite dcgm-exporter's name for it, it may be a gauge."""
 
     metric: ForeignMetric
@@ -42,16 +42,16 @@ class Counter(NamedTuple):
         return self.field is not None and (self.metric.kind != LABEL or bool(self.field.read))
 
 
-def read_counters(file: Path | None) -> list[Counter]:
+def read_counters(file: Path | None) -> list[CounterRow]:
     """With no file, gives dcgm-exporter's default list."""
     if file:
         return parse_counters(read_text(file, "the counters file"), str(file))
     return parse_counters(files(__package__).joinpath("default-counters.csv").read_text(), "")
 
 
-def parse_counters(text: str, origin: str) -> list[Counter]:
+def parse_counters(text: str, origin: str) -> list[CounterRow]:
     """`origin` names the text in errors. Of two rows for one name, the first counts."""
-    found: dict[str, Counter] = {}
+    found: dict[str, CounterRow] = {}
     for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
         line = line.replace("\ufeff", "").strip().strip(PADDING)
         if _is_blank_or_comment(line):
@@ -100,13 +100,13 @@ def _split_row(line: str) -> tuple[str, str, str]:
     return field, kind, meaning.strip()
 
 
-def _parse_row(line: str) -> Counter:
+def _parse_row(line: str) -> CounterRow:
     written, kind, meaning = _split_row(line)
     name = _known_name(written)
     if kind.lower() not in TYPES:
         wrong = f"{kind[:40]!r} is no type" if kind else f"{name} has no type"
         raise ValueError(f"{wrong}; write gauge, counter or label after the field")
-    return Counter(ForeignMetric(name, TYPES[kind.lower()], meaning), BY_NAME.get(name))
+    return CounterRow(ForeignMetric(name, TYPES[kind.lower()], meaning), BY_NAME.get(name))
 
 
 def _known_name(written: str) -> str:

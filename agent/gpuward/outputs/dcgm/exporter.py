@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuward.config import Settings
 from gpuward.model.problems import Problem
 from gpuward.model.readings import Periods
-from gpuward.outputs.dcgm.counters import Counter, read_counters
+from gpuward.outputs.dcgm.counters import CounterRow, read_counters
 from gpuward.outputs.dcgm.history import Spans
 from gpuward.outputs.dcgm.labels import read_jobs
 from gpuward.outputs.dcgm.renderer import DcgmRenderer
@@ -22,11 +22,11 @@ from gpuward.util.service import Service
 class DcgmExporter(Service):
     """The part of /metrics that `compat.dcgm` turns on. It keeps a `DcgmRenderer` up to date."""
 
-    def __init__(self, settings: Settings, counters: list[Counter] | None) -> None:
+    def __init__(self, settings: Settings, counters: list[CounterRow] | None) -> None:
         """`counters` replace the default list. A counters file in the settings wins over both."""
         self._options = options = settings.compat.dcgm
         self._interval = settings.sampling.interval
-        self._file: Reloaded[list[Counter]] | None = None
+        self._file: Reloaded[list[CounterRow]] | None = None
         if options.counters:
             self._file = Reloaded(options.counters, read_counters)
             counters = self._file.value
@@ -46,7 +46,7 @@ class DcgmExporter(Service):
         return self._renderer.render(view)
 
     async def run(self, view: NodeView) -> None:
-        def use_edited_list(counters: list[Counter]) -> None:
+        def use_edited_list(counters: list[CounterRow]) -> None:
             self._renderer.use(counters)
             self.request_readings(view)
 

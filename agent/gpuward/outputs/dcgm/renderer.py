@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter as Tally
+from collections import CounterRow as Tally
 from collections.abc import Iterator
 from math import isnan, nan
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from gpuward.model.readings import Sample
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Holding
 from gpuward.outputs.dcgm import fields, labels
-from gpuward.outputs.dcgm.counters import LABEL, Counter
+from gpuward.outputs.dcgm.counters import LABEL, CounterRow
 from gpuward.outputs.dcgm.fields import DcgmField, Entity, EntityKey
 from gpuward.outputs.dcgm.health_status import component_status, health_status
 from gpuward.outputs.dcgm.history import GpuHistory, Spans
@@ -71,7 +71,7 @@ def _as_label(field: DcgmField, entity: Entity) -> str:
     return "" if isnan(value) else f"{value:.15g}"
 
 
-def _has_value(counter: Counter, entities: list[Entity]) -> bool:
+def _has_value(counter: CounterRow, entities: list[Entity]) -> bool:
     field = counter.field
     if field is None or field.read is None:
         return counter.is_served
@@ -89,7 +89,7 @@ class DcgmRenderer:
     """
 
     def __init__(
-        self, node: str, counters: list[Counter], options: DcgmCompat, spans: Spans
+        self, node: str, counters: list[CounterRow], options: DcgmCompat, spans: Spans
     ) -> None:
         self._node, self._options, self._spans = node, options, spans
         self._counters = counters
@@ -101,7 +101,7 @@ class DcgmRenderer:
         self._has_checked_list = False
         self._absences = ProblemLog(log)
 
-    def use(self, counters: list[Counter]) -> None:
+    def use(self, counters: list[CounterRow]) -> None:
         """Takes up an edited list."""
         self._counters = counters
         self._has_checked_list = False
@@ -263,7 +263,7 @@ class DcgmRenderer:
         sample, health = entity.sample, scrape.health
         if field is fields.HEALTH_STATUS:
             # The verdict would not do: a fault or a drill hides that a GPU is otherwise unknown.
-            is_checked = sample.device.key in health.vetted
+            is_checked = sample.device.key in health.checked
             return health_status(sample, health.verdict.faults, is_checked=is_checked)
         if field is fields.P2P_STATUS:
             return p2p_status(sample, scrape.gpus, scrape.now)

@@ -18,7 +18,7 @@ from gpuward.outputs.view import NodeView
 from gpuward.util.reload import Reloaded
 
 if TYPE_CHECKING:
-    from gpuward.outputs.dcgm.counters import Counter
+    from gpuward.outputs.dcgm.counters import CounterRow
     from gpuward.outputs.dcgm.exporter import DcgmExporter
 
 OK = Response(b"ok\n")
@@ -27,7 +27,7 @@ OK = Response(b"ok\n")
 class HttpOutput(Output):
     """The one output that is always on. Call `listen` before `run`."""
 
-    def __init__(self, settings: Settings, counters: "list[Counter] | None" = None) -> None:
+    def __init__(self, settings: Settings, counters: "list[CounterRow] | None" = None) -> None:
         """`counters` replace dcgm-exporter's default list."""
         self._settings = settings
         self._web_config: Reloaded[AccessRules] | None = None

@@ -14,7 +14,7 @@ from gpuward.config.otel_variables import (
     OtelVariables,
     variable_for,
 )
-from gpuward.config.outputs import Otlp
+from gpuward.config.outputs import OtlpSettings
 from gpuward.config.schema import KEYS
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.secrets import Url
@@ -52,7 +52,7 @@ def create(settings: Settings) -> Output | None:
     )
 
 
-def collectors_of(otlp: Otlp, variables: OtelVariables) -> Iterator[Collector]:
+def collectors_of(otlp: OtlpSettings, variables: OtelVariables) -> Iterator[Collector]:
     for signal in SIGNALS:
         whole_url = otlp.metrics_endpoint if signal == "metrics" else otlp.logs_endpoint
         url = whole_url or _common_url(otlp, variables, signal)
@@ -71,7 +71,7 @@ def collectors_of(otlp: Otlp, variables: OtelVariables) -> Iterator[Collector]:
             )
 
 
-def _common_url(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Url | None:
+def _common_url(otlp: OtlpSettings, variables: OtelVariables, signal: OtlpSignal) -> Url | None:
     """The shared endpoint. Without a scheme, the OTLP signal's own `INSECURE` variable decides."""
     given = variables.usable.get(ENDPOINT)
     if otlp.endpoint and given == otlp.endpoint.public:
@@ -79,10 +79,10 @@ def _common_url(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Url
     return otlp.endpoint
 
 
-def _for_signal(otlp: Otlp, variables: OtelVariables, signal: OtlpSignal) -> Otlp:
+def _for_signal(otlp: OtlpSettings, variables: OtelVariables, signal: OtlpSignal) -> OtlpSettings:
     """The settings, overridden by the variables that are for this OTLP signal alone."""
 
-    def with_variable(before: Otlp, name: str, key: str) -> Otlp:
+    def with_variable(before: OtlpSettings, name: str, key: str) -> OtlpSettings:
         text = variables.usable.get(name)
         return replace(before, **{key: KEYS[f"otlp.{key}"].read(text)}) if text else before
 
