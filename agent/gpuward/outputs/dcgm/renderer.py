@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import CounterRow as Tally
+from collections import Counter as Tally
 from collections.abc import Iterator
 from math import isnan, nan
 from typing import NamedTuple
