@@ -15,9 +15,9 @@ from gpuward.model.vendors import Vendor
 from gpuward.outputs.prometheus.exposition import ForeignMetric, Format, label_text, template
 from gpuward.sim.node import SimulatedNode
 from gpuward.sources.nvidia import fields
-from gpuward.sources.sampler.__main__ import open_backend
 from gpuward.sources.sampler.device_task import make_sampler
 from gpuward.sources.sampler.protocol import Job, Library
+from gpuward.sources.vendors import open_backend
 from tests.benchmarks.measuring import running
 from tests.support.agent import Scrape
 

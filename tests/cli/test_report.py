@@ -9,6 +9,7 @@ import pytest
 
 from gpuward.cli.report import kernel
 from gpuward.cli.report.secrets import scrubbed
+from gpuward.sources.kernel_log import readers
 from tests.support.agent import gpuward
 from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of
 from tests.support.host import Host
@@ -142,4 +143,4 @@ def test_the_kernels_device_is_read_a_record_at_a_time_and_never_waited_for():
     with ours, theirs:
         for record in records:
             theirs.send(record)
-        assert list(kernel.records_of(ours.fileno())) == records
+        assert list(readers.waiting_records(ours.fileno())) == records

@@ -44,7 +44,11 @@ class Limits(Struct, frozen=True):
 
     def pool_of(self, node: Json) -> str:
         label = self.pool_label
-        return names.digest(label, names.labels_of(node).get(label, "")) if label else "all"
+        return (
+            names.digest(label, names.labels_of(node).get(label, ""))
+            if label
+            else names.WHOLE_FLEET_POOL
+        )
 
 
 def runs_agents(daemon_set: Json) -> bool:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gpuward.cluster import gpu_operator, names
 from gpuward.cluster.api_types import Json
+from gpuward.cluster.placement import selects
 
 PATH = "/apis/apps/v1/daemonsets"
 
@@ -81,7 +82,7 @@ def for_node(daemon_sets: Iterable[Json], node: Json) -> list[DaemonSet]:
     for daemon_set in daemon_sets:
         metadata, pod = daemon_set["metadata"], daemon_set["spec"]["template"]["spec"]
         part = _part_of(daemon_set)
-        if part and _selects(pod, labels, node["metadata"]["name"]):
+        if part and selects(pod, labels, node["metadata"]["name"]):
             found.append(
                 DaemonSet(
                     metadata["namespace"],
@@ -103,31 +104,6 @@ def _part_of(daemon_set: Json) -> Part | None:
             if re.search(pattern, name):
                 return part
     return None
-
-
-def _selects(pod: Json, labels: dict[str, str], node_name: str) -> bool:
-    if not (pod.get("nodeSelector") or {}).items() <= labels.items():
-        return False
-    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
-    fields = {"metadata.name": node_name}
-    return any(
-        all(_holds(requirement, labels) for requirement in term.get("matchExpressions", []))
-        and all(_holds(requirement, fields) for requirement in term.get("matchFields", []))
-        for term in required.get("nodeSelectorTerms", [{}])
-    )
-
-
-def _holds(requirement: Json, labels: dict[str, str]) -> bool:
-    value, values = labels.get(requirement["key"]), requirement.get("values", [])
-    match requirement["operator"]:
-        case "In":
-            return value in values
-        case "NotIn":
-            return value not in values
-        case "DoesNotExist":
-            return value is None
-    return value is not None  # Exists. No chart of the stack compares numbers.
 
 
 def unable_to_start(stack: list[DaemonSet], taints: list[Json]) -> Iterator[DaemonSet]:

@@ -10,6 +10,7 @@ UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"
 UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user adds it, and the agent lifts it.
 CONDITION = "GPUUnhealthy"
+WITHHELD_REASON = "QuarantineWithheld"  # The condition's, while a failed node goes untainted.
 HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"
 INVENTORY_LABELS = {
     name: f"gpuward.io/{name}" for name in ("vendor", "model", "count", "memory-mib", "driver")
@@ -22,6 +23,7 @@ FLEET_CONFIG_MAP = "gpuward-fleet"
 COMPONENT = "gpuward"
 # On Leases and DeviceTaintRules.
 BUDGET_LABEL, POOL_LABEL, NODE_LABEL = "gpuward.io/budget", "gpuward.io/pool", "gpuward.io/node"
+WHOLE_FLEET_POOL = "all"  # The value of `POOL_LABEL` where there are no pools.
 SUBJECT_ANNOTATION, UUID_ANNOTATION = "gpuward.io/subject", "gpuward.io/uuid"
 SLOTS_QUERY = {"labelSelector": BUDGET_LABEL}
 NODES_PATH, PODS_PATH = "/api/v1/nodes", "/api/v1/pods"

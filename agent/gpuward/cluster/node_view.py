@@ -150,7 +150,7 @@ def _condition(desired: Desired, quarantine: Quarantine) -> Json:
         parts = [f"{fault.subject}: {fault.reason}, {fault.summary}" for fault in failed[:8]]
         reason = "Drill" if all(fault.drill for fault in failed) else "DeviceFailed"
         if quarantine.standing is QuarantineState.WITHHELD:
-            reason = "QuarantineWithheld"
+            reason = names.WITHHELD_REASON
         return {
             "status": "True",
             "reason": reason,

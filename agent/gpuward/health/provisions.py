@@ -57,7 +57,7 @@ def layout_of(devices: list[Device]) -> tuple[str, ...]:
     """The same after a card has been swapped, or has changed slots."""
 
     def described(device: Device) -> str:
-        parts = sorted(mig.profile for mig in device.mig_devices) + ["vDCU"] * len(device.vdcus)
+        parts = sorted(part.profile for part in device.parts)
         return f"{device.model}: {' '.join(parts)}" if parts else device.model
 
     return tuple(sorted(map(described, devices)))
@@ -122,7 +122,7 @@ def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) ->
     if any(now.plugin_labels.get(name, old) != old for name, old in had.plugin_labels.items()):
         return True
     # A reboot removes MIG instances, and the MIG manager then makes the same ones again.
-    is_cut_up = any(device.mig_devices or device.vdcus for device in devices)
+    is_cut_up = any(device.parts for device in devices)
     return layout_of(devices) != had.layout and (is_cut_up or now.offers_devices)
 
 

@@ -137,11 +137,16 @@ class PciFunction(Struct, frozen=True):
         return self.address if self.shares_slot else slot_of(self.address)
 
     @property
+    def is_passthrough(self) -> bool:
+        """Whether it is kept for a virtual machine."""
+        return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
+
+    @property
     def is_handed_over(self) -> bool:
         """Whether a virtual machine has it, or a driver that the vendor's library cannot read."""
         if own_drivers := self.vendor.spec.pci_drivers:
             return self.driver not in ("", *own_drivers)
-        return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
+        return self.is_passthrough
 
     @property
     def is_bound(self) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuward.cli.doctor.facts import Facts, is_for_virtual_machine
+from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import (
     CannotRunError,
     Finding,
@@ -62,7 +62,7 @@ def _binding(facts: Facts, cards: list[PciFunction]) -> Finding:
     addresses = listed(card.address for card in cards)
     module = " or ".join(vendor.spec.modules)
     state = facts.module(vendor, "initstate")
-    if is_for_virtual_machine(cards[0]):
+    if cards[0].is_passthrough:
         return warning(
             f"{bound} keeps {addresses} for virtual machines, so containers cannot use them.",
             f"If that is not intended, take them out of {bound}'s ids, and reboot.",

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from gpuward.cli.client.agent import AgentClient
 from gpuward.cli.doctor.findings import CannotRunError
 from gpuward.cli.doctor.probe import probe
-from gpuward.cli.doctor.vendors import guide_for
 from gpuward.cluster import dra, gpu_operator, gpu_stack, names
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json
 from gpuward.config import Settings
@@ -50,11 +49,6 @@ def _fetched_once(fetch: Callable[["Facts"], T]) -> Callable[["Facts"], T]:
     return once
 
 
-def is_for_virtual_machine(card: PciFunction) -> bool:
-    """A card under a rival driver, such as nouveau, is still one that ought to work here."""
-    return card.is_handed_over and card.driver not in guide_for(card.vendor).rival_drivers
-
-
 class DeviceListing(NamedTuple):
     """The devices that the vendors' libraries list, and what has gone wrong with the libraries."""
 
@@ -89,7 +83,7 @@ class Facts:
     def cards(self, vendor: Vendor) -> list[PciFunction]:
         """The vendor's cards on the bus, apart from those that are kept for virtual machines."""
         cards = (card for card in self.bus() or () if card.vendor is vendor)
-        return [card for card in cards if not is_for_virtual_machine(card)]
+        return [card for card in cards if not card.is_passthrough]
 
     def has_driver(self, vendor: Vendor) -> bool:
         """False only if there are cards, and none is bound to the vendor's kernel module."""

@@ -32,8 +32,6 @@ class VendorGuide(Struct, frozen=True, kw_only=True):
     install_library: str
     create_files_command: str = "`udevadm trigger`"  # It creates missing device files.
     fixes_by_error: dict[int | None, str] = {}  # By the library's return code.
-    # Other drivers that take its cards unasked. They are a mistake, which passthrough is not.
-    rival_drivers: tuple[str, ...] = ()
     library_has_driver_version: bool = False  # In its file name, as in libx.so.580.105.08.
     numbered_file: str = ""  # Each device has a file in /dev: this name, then its minor number.
     shared_files: tuple[str, ...] = ()  # Whoever opens one of these in /dev holds every device.
@@ -57,7 +55,6 @@ _GUIDES = {
             NVML_BLOCKED_BY_OS: ACCESS_FIX,
             NVML_VERSION_MISMATCH: MISMATCH_FIX,
         },
-        rival_drivers=("nouveau", "NovaCore", "nova_core", "nova-core", "nvidiafb", "rivafb"),
         library_has_driver_version=True,
         numbered_file="nvidia",
         # NVIDIA's other DRA driver offers IMEX channels, and may run beside the device plugin.

@@ -220,7 +220,7 @@ def _quarantine(node: Json, has_rules: bool, is_observed: bool) -> QuarantineKin
         QuarantineKind.TAINTED: taint_keys.find(node, Role.UNHEALTHY),
         QuarantineKind.DEVICES: has_rules,
         QuarantineKind.OVERRIDE: is_overridden(node),
-        QuarantineKind.WITHHELD: names.condition_of(node).get("reason") == "QuarantineWithheld",
+        QuarantineKind.WITHHELD: names.condition_of(node).get("reason") == names.WITHHELD_REASON,
         QuarantineKind.OBSERVED: is_observed,
         QuarantineKind.UNVALIDATED: taint_keys.find(node, Role.UNVALIDATED),
     }

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuward.cluster import names
+from gpuward.cluster import names, placement
 from gpuward.cluster.api_types import Json
 
 PODS_QUERY = {"labelSelector": f"app.kubernetes.io/name={names.COMPONENT}"}
@@ -60,27 +60,6 @@ def _namespace_setting(thing: Json) -> str:
 
 
 def selects(daemon_set: Json, node: Json) -> bool:
-    """Whether the DaemonSet is meant for the Node, going by the Node's labels alone."""
-    spec = pod_spec(daemon_set)
-    labels = names.labels_of(node)
-    if not spec.get("nodeSelector", {}).items() <= labels.items():
-        return False
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
-    return not required or any(
-        all(_holds(expression, labels) for expression in term.get("matchExpressions", []))
-        for term in required["nodeSelectorTerms"]
-    )
-
-
-def _holds(expression: Json, labels: dict[str, str]) -> bool:
-    value = labels.get(expression["key"])
-    listed = expression.get("values", [])
-    answers = {
-        "In": value in listed,
-        "NotIn": value not in listed,
-        "DoesNotExist": value is None,
-    }
-    # The other operators all need the label. Counting `Gt` and `Lt` as met is the safe mistake:
-    # the clean-up then leaves the Node alone.
-    return answers.get(expression["operator"], value is not None)
+    """Whether the DaemonSet is meant for the Node, whatever the Node's taints."""
+    name = node["metadata"]["name"]
+    return placement.selects(pod_spec(daemon_set), names.labels_of(node), name)

@@ -8,6 +8,7 @@ from rich.text import Text
 from gpuward.cli import layout
 from gpuward.cli.fleet.overview import Overview, QuarantineKind, Row
 from gpuward.cli.layout import BLANK, cell, state
+from gpuward.cluster import names
 from gpuward.model.faults import Health
 from gpuward.model.quarantine import Mode
 
@@ -63,7 +64,7 @@ def _totals(overview: Overview) -> Iterator[tuple[str, str]]:
     yield "Switch", SWITCH[overview.mode] if overview.mode else "unknown"
     cap = "" if overview.cap is None else f" of {overview.cap}"
     for pool in overview.pools or ():
-        where = "" if pool.name == "all" else f" in pool {pool.name}"
+        where = "" if pool.name == names.WHOLE_FLEET_POOL else f" in pool {pool.name}"
         observed = f", and {pool.observed} more if enforced" if pool.observed else ""
         yield "Budget", f"{pool.used}{cap} used{where}{observed}"
     if not overview.pools:
