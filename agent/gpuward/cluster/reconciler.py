@@ -151,10 +151,10 @@ class Reconciler:
 
     def _start_from_watched_switch(self, work: _Work) -> None:
         view = work.view
-        self.mode = fleet.most_cautious(self._options.mode, view.fleet_mode)
-        work.fleet = Fleet(self.mode)
+        work.fleet = Fleet(fleet.most_cautious(self._options.mode, view.fleet_mode))
         if not view.switch_is_watched or self._switch.is_outdated(view.fleet_mode):
             self._read_switch(work)
+        self.mode = work.fleet.mode  # Only now, so that a scrape never sees an outdated one.
 
     def _read_switch(self, work: _Work) -> None:
         work.fleet = replace(work.fleet, switch=Answer.FAILED)
@@ -179,7 +179,7 @@ class Reconciler:
 
     def _quarantine_of(self, present: Taints) -> Quarantine:
         if present.quarantines:
-            return Quarantine(QuarantineState.APPLIED, present.describe())
+            return present.report()
         if self.budget.holds(Mode.OBSERVE):
             return Quarantine(QuarantineState.APPLIED, dry_run=True)
         return Quarantine()
