@@ -21,9 +21,9 @@ from urllib3.connection import HTTPSConnection
 from gpuward.cluster import names, node_sync
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH
-from gpuward.cluster.budget import Limits
+from gpuward.cluster.budget import BudgetLimits
 from gpuward.cluster.mirror import Mirror
-from gpuward.cluster.reconciler import Options
+from gpuward.cluster.reconciler import ReconcileOptions
 from gpuward.cluster.watch import WatchedList
 from gpuward.health.observations import NodeAnnotations, QuarantineChange
 from gpuward.model.events import cloud_event
@@ -37,7 +37,7 @@ from tests.support.verdicts import FAILED, WELL
 NODES = int(os.environ.get("RECONCILERS", "1000"))
 PROCESSES = 10
 DAEMON_SET = {"status": {"desiredNumberScheduled": NODES}}
-CAP = Limits().cap_for([DAEMON_SET])
+CAP = BudgetLimits().cap_for([DAEMON_SET])
 IDLE_SECONDS = node_sync.RESYNC_SECONDS  # So every reconciler makes a pass.
 QUIET_SECONDS = 10
 READS = ("get", "list", "watch")
@@ -50,7 +50,7 @@ class Member:
         self.name = kubeconfig.name
         self.wanted = WELL
         self.started = asyncio.Event()
-        options = Options(self.name)
+        options = ReconcileOptions(self.name)
         self.mirror = Mirror(kubeconfig, options.node, options.namespace)
         self.sync = node_sync.NodeSync(self.mirror, options, lambda: self.wanted, self.observe)
 

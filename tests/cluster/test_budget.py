@@ -11,8 +11,8 @@ import pytest
 from gpuward.cluster import budget
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import ApiError
-from gpuward.cluster.budget import Limits
-from gpuward.cluster.reconciler import Options, Reconciler, View
+from gpuward.cluster.budget import BudgetLimits
+from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.model.quarantine import Mode
 from tests.support.cluster import LEASES, start_cluster
 from tests.support.tools import eventually
@@ -70,9 +70,9 @@ class Fleet:
         """A new reconciler, as after a restart."""
         self.api.local.dies = dies
         reconciler = Reconciler(
-            self.api, Options(name, self.namespace, mode, limits=Limits(**limits))
+            self.api, ReconcileOptions(name, self.namespace, mode, limits=BudgetLimits(**limits))
         )
-        reconciler.reconcile(View(self.api.get(f"/api/v1/nodes/{name}")), wanted)
+        reconciler.reconcile(WatchedState(self.api.get(f"/api/v1/nodes/{name}")), wanted)
         return reconciler.quarantine
 
     def race(self, names, wanted, kill_rate=0, **options):
@@ -231,7 +231,7 @@ class Counted(Api):
 
     def __init__(self, fleet, name, **limits):
         super().__init__(fleet.cluster.kubeconfig)
-        options = Options(name, fleet.namespace, limits=Limits(**limits))
+        options = ReconcileOptions(name, fleet.namespace, limits=BudgetLimits(**limits))
         self.reconciler, self.before_create = Reconciler(self, options), lambda: None
 
     def _call(self, method, path, *arguments, **options):
@@ -242,7 +242,7 @@ class Counted(Api):
 
     def requests(self, wanted, node, **view):
         self.made = []
-        self.reconciler.reconcile(View(node, **view), wanted)
+        self.reconciler.reconcile(WatchedState(node, **view), wanted)
         return self.made
 
 

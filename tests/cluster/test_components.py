@@ -5,7 +5,7 @@ import pytest
 from gpuward.cluster import dra, node_view
 from gpuward.cluster.api import Api
 from gpuward.cluster.node_view import Desired
-from gpuward.cluster.reconciler import Options, Reconciler, View
+from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.health.debounce import Evidence
 from gpuward.model.components import Component
 from tests.support.bench import Bench
@@ -20,7 +20,7 @@ class DraNode:
 
     def __init__(self, cluster, name):
         self._cluster, self._name = cluster, name
-        self._reconciler = Reconciler(Api(cluster.kubeconfig), Options(name, name))
+        self._reconciler = Reconciler(Api(cluster.kubeconfig), ReconcileOptions(name, name))
         self.bench = Bench(overrides={"port-down": ENTRY}).run(3)
         self._offers = [dra.Offer("dra.net", name, "mlx5-0", "", "")]
         for index, uuid in enumerate(card.device.uuid for card in self.bench.cards):
@@ -33,7 +33,7 @@ class DraNode:
 
     def reconcile(self):
         """Returns the Node's taints and the devices that have a rule."""
-        view = View(self._cluster.node(self._name), offers=self._offers, rules_path=RULES)
+        view = WatchedState(self._cluster.node(self._name), offers=self._offers, rules_path=RULES)
         self._reconciler.reconcile(view, Desired(self.bench.verdict, self.bench.progress.record))
         selectors = (rule["spec"]["deviceSelector"] for rule in self._cluster.items(RULES))
         devices = [selector["device"] for selector in selectors if selector["pool"] == self._name]

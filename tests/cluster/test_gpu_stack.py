@@ -4,7 +4,7 @@ import pytest
 
 from gpuward.cluster import capacity, gpu_operator, gpu_stack
 from gpuward.cluster.dra import Offer
-from gpuward.cluster.gpu_stack import Part
+from gpuward.cluster.gpu_stack import StackPart
 
 GPU, DEPLOY = "nvidia.com/gpu", "nvidia.com/gpu.deploy."
 OTHERS = {"cpu": "8", "hugepages-1Gi": "4", "rdma/hca": "8", "nvidia.com/hostdev": "4"}
@@ -54,12 +54,12 @@ def on_node(name, labels=None, **pod):
 @pytest.mark.parametrize(
     ("name", "parts"),
     [
-        ("nvidia-gpu-driver-ubuntu22.04-5b7d", [Part.DRIVER]),
-        ("nvidia-dra-driver-gpu-kubelet-plugin", [Part.PLUGIN]),
-        ("nvidia-gpu-device-plugin-large-cos", [Part.PLUGIN]),
-        ("hami-device-plugin", [Part.PLUGIN]),
-        ("volcano-device-plugin", [Part.PLUGIN]),
-        ("nvdp-nvidia-device-plugin-gpu-feature-discovery", [Part.LABELLER]),
+        ("nvidia-gpu-driver-ubuntu22.04-5b7d", [StackPart.DRIVER]),
+        ("nvidia-dra-driver-gpu-kubelet-plugin", [StackPart.PLUGIN]),
+        ("nvidia-gpu-device-plugin-large-cos", [StackPart.PLUGIN]),
+        ("hami-device-plugin", [StackPart.PLUGIN]),
+        ("volcano-device-plugin", [StackPart.PLUGIN]),
+        ("nvdp-nvidia-device-plugin-gpu-feature-discovery", [StackPart.LABELLER]),
         ("nvidia-device-plugin-mps-control-daemon", []),
         ("rdma-shared-device-plugin", []),
     ],

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuward.cluster import writer
-from gpuward.cluster.writer import Claim, Election
+from gpuward.cluster.writer import Election, WriterClaim
 
 STEP = 0.5
 
@@ -14,7 +14,7 @@ class Rivals:
         self.alive = {}  # Each agent's election, and whether it has something to write.
 
     def start(self, agent, boot="boot", *, wants_to_write=True):
-        election = Election(Claim(agent, boot))
+        election = Election(WriterClaim(agent, boot))
         self.alive[election] = wants_to_write
         return election
 

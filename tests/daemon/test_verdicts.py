@@ -14,7 +14,7 @@ from gpuward.sim.state import ABSENT, Fault
 from tests.support.commands import on_node
 from tests.support.tools import eventually
 
-IMPATIENT = (
+SHORT_TIMEOUTS = (
     "health.hang_timeout=1s",
     "health.startup_grace=2s",
     "health.overrides={device-missing: {raise_after: 0, clear_after: 0},"
@@ -58,7 +58,7 @@ def printed_commands(agent, subject):
 @pytest.mark.parametrize("order", [(1, 0), (2, 0, 1), (7, 6, 5, 4, 3, 2, 1, 0)])
 def test_a_reload_in_another_order_lists_the_same_devices(node, start_agent, order):
     driver = node.add("a100", len(order))
-    agent, uuids = start_agent(*IMPATIENT), [device.uuid.decode() for device in driver.devices]
+    agent, uuids = start_agent(*SHORT_TIMEOUTS), [device.uuid.decode() for device in driver.devices]
     driver.state.driver_loaded = 0
     agent.until(lambda page: page.value("sampler_up") == 0)
     relist(driver, *order)
@@ -70,7 +70,7 @@ def test_a_reload_in_another_order_lists_the_same_devices(node, start_agent, ord
 
 def test_a_card_that_leaves_keeps_its_row_and_its_own_commands(node, start_agent):
     driver = node.add("a100", 3)
-    agent, uuid = start_agent(*IMPATIENT), driver.devices[1].uuid.decode()
+    agent, uuid = start_agent(*SHORT_TIMEOUTS), driver.devices[1].uuid.decode()
     node.xid(1, 119)
     agent.until(lambda page: page.faults())
     on_node(node, "pause")
@@ -82,7 +82,7 @@ def test_a_card_that_leaves_keeps_its_row_and_its_own_commands(node, start_agent
     assert rows == [(0, "3b", "healthy"), (1, "3d", "healthy"), (-1, "3c", "failed")]
     assert "GPU (0000:3c:00.0)" in on_node(node, "status").stdout
     agent.stop()
-    faults = status(start_agent(*IMPATIENT))["faults"]
+    faults = status(start_agent(*SHORT_TIMEOUTS))["faults"]
     assert f"`nvidia-smi --gpu-reset -i {uuid}`" in faults[0]["way_out"]
 
 
@@ -143,7 +143,7 @@ def test_a_restart_does_not_double_the_faults_of_lost_gpus(node, start_agent):
 def test_error_999_from_one_gpu_at_a_first_start(node, start_agent):
     node.add("a100", 4).set_fault(2, Fault.ERROR)
     node.xid(2, 79, event=False)
-    wait_for_incidents(start_agent(*IMPATIENT), ("xid-79", "0000:3d:00", "reboot"))
+    wait_for_incidents(start_agent(*SHORT_TIMEOUTS), ("xid-79", "0000:3d:00", "reboot"))
 
 
 @pytest.mark.parametrize("member", ["error_code", "partial_error_code"])
@@ -161,7 +161,8 @@ def test_the_only_gpu_fails_to_start(node, start_agent, with_a_line):
     driver = node.add("a100", 1)
     driver.state.device_count = 0
     node.log(*["NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x25:0x65:1457)"] * with_a_line)
-    agent = start_agent(*IMPATIENT, *["health.startup_grace=1h"] * with_a_line)
+    long_grace = ["health.startup_grace=1h"] if with_a_line else []
+    agent = start_agent(*SHORT_TIMEOUTS, *long_grace)
     wait_for_incidents(agent, ("gpu-init-failed", "0000:3b:00", "reboot"))
     assert on_node(node, "validate").returncode == 1
     driver.state.device_count = 1
@@ -177,7 +178,7 @@ def test_a_library_that_cannot_get_at_the_driver_is_unknown_and_does_not_pass(
     eventually(lambda: status(agent)["validation"]["state"] == "passed")
     agent.stop()
     driver.state.init_code = code
-    stays(start_agent(*IMPATIENT), "unknown")
+    stays(start_agent(*SHORT_TIMEOUTS), "unknown")
     assert on_node(node, "validate").returncode == 1
 
 
@@ -185,7 +186,7 @@ def test_a_library_that_cannot_get_at_the_driver_is_unknown_and_does_not_pass(
 def test_a_driver_that_hangs_fails_the_node(node, start_agent, where):
     driver = node.add("a100", 2)
     driver.state.init_fault = Fault.HANG if where == "init" else Fault.NONE
-    agent = start_agent(*IMPATIENT, ready=where == "devices")
+    agent = start_agent(*SHORT_TIMEOUTS, ready=where == "devices")
     for index in (0, 1):
         driver.set_fault(index, Fault.HANG)
     wait_for_incidents(agent, ("driver-unresponsive", "node", "reboot"))
@@ -196,7 +197,7 @@ def test_a_driver_that_hangs_fails_the_node(node, start_agent, where):
 
 def test_a_sampler_that_hangs_by_itself_is_replaced_and_fails_nothing(node, start_agent):
     node.add("a100", 2)
-    agent = start_agent(*IMPATIENT)
+    agent = start_agent(*SHORT_TIMEOUTS)
     (sampler,) = agent.children()
     os.kill(sampler, signal.SIGSTOP)
     eventually(lambda: sampler not in agent.children())
@@ -206,7 +207,7 @@ def test_a_sampler_that_hangs_by_itself_is_replaced_and_fails_nothing(node, star
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_a_slow_gpu_is_not_hung(node, start_agent, gpus):
     node.add("t4", gpus).devices[0].latency_us = 150_000
-    agent = start_agent(*IMPATIENT, "sampling.interval=1s")
+    agent = start_agent(*SHORT_TIMEOUTS, "sampling.interval=1s")
     agent.until(lambda page: page.value("power_watts", gpu=0))
     stays(agent, "healthy", 4)
 
@@ -235,7 +236,7 @@ def test_fabric_managers_mode(node, start_agent, root, mode, health):
         device.fabric_state = 2
     (path := node.folder / root / FABRIC_SETTINGS).parent.mkdir(parents=True)
     path.write_text(f"#FABRIC_MODE=1\r\nLOG_LEVEL=4\r\nFABRIC_MODE = {mode}\r\n")
-    agent = start_agent(*IMPATIENT, f"host.root={node.folder}")
+    agent = start_agent(*SHORT_TIMEOUTS, f"host.root={node.folder}")
     if health == "healthy":
         stays(agent, health, 12)
     else:
@@ -245,13 +246,13 @@ def test_fabric_managers_mode(node, start_agent, root, mode, health):
 def test_a_fabric_that_has_only_a_health_mask(node, start_agent):
     gpu = node.add("gb200", 1).devices[0]
     gpu.fabric_revision, gpu.fabric_health_mask = 2, 1 << 4  # Its route is unhealthy.
-    wait_for_incidents(start_agent(*IMPATIENT), ("fabric-failed", "0000:3b:00", "inspect"))
+    wait_for_incidents(start_agent(*SHORT_TIMEOUTS), ("fabric-failed", "0000:3b:00", "inspect"))
 
 
 @pytest.mark.parametrize("profile", ["jetson", "unified"])
 def test_a_gpu_with_little_to_say_passes(node, start_agent, profile):
     node.add(profile, 1)
-    agent = start_agent(*IMPATIENT, "health.overrides.pcie-width-limited.raise_after=0")
+    agent = start_agent(*SHORT_TIMEOUTS, "health.overrides.pcie-width-limited.raise_after=0")
     stays(agent, "healthy", 12)
     assert (status(agent)["validation"]["state"], status(agent)["notices"]) == ("passed", [])
 
@@ -296,7 +297,7 @@ def test_two_devices_in_one_slot_are_two_cards(node, start_agent):
     node.unplug(driver, 1)
     driver.devices[1].pci_bus, driver.devices[1].pci_function = driver.devices[0].pci_bus, 1
     node.plug(driver, 1)
-    agent = start_agent(*IMPATIENT)
+    agent = start_agent(*SHORT_TIMEOUTS)
     stays(agent, "healthy", 12)
     driver.devices[1].recovery_action = 1
     wait_for_incidents(agent, ("recovery-reset", "0000:3b:00.1", "reset"))

@@ -9,7 +9,7 @@ from gpuward.cli.fleet import cleanup
 from gpuward.cluster import dra, names
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
-from gpuward.cluster.reconciler import Options, Reconciler, View
+from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from tests.support import helm
 from tests.support.cluster import LEASES, RULES, THEIRS, XID_79, start_cluster
 from tests.support.tools import eventually
@@ -44,8 +44,8 @@ class Agent:
         return Api(self.cluster.kubeconfig_with(self.token, folder / "kubeconfig"))
 
     def reconcile(self, folder, wanted, **view):
-        reconciler = Reconciler(self.api(folder), Options(self.name))
-        reconciler.reconcile(View(self.cluster.node(self.name), **view), wanted)
+        reconciler = Reconciler(self.api(folder), ReconcileOptions(self.name))
+        reconciler.reconcile(WatchedState(self.cluster.node(self.name), **view), wanted)
 
 
 @pytest.fixture(scope="module")

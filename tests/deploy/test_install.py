@@ -280,7 +280,7 @@ def quarantine(cluster, name, labels=(), *, slot=None, mark=None, key=names.UNHE
         listed = {names.KEYS_ANNOTATION: f"unhealthy={key}"}
         cluster.patch_node(name, {"metadata": {"annotations": listed}})
     if mark:
-        claim = writer.Claim("an-agent", namespace=mark)
+        claim = writer.WriterClaim("an-agent", namespace=mark)
         cluster.patch_node(name, writer.claim_patch(cluster.node(name), claim))
     if slot:
         cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": slot}})
@@ -359,7 +359,7 @@ def add_agents(cluster, release, namespace, label):
 
 def test_whose_a_node_is_that_has_no_mark_or_no_pod(cluster):
     def left():
-        found = cleanup.sweep(api, cleanup.Scope("gpuward", (), DEFAULT_KEYS, False))
+        found = cleanup.sweep(api, cleanup.CleanupScope("gpuward", (), DEFAULT_KEYS, False))
         cleaned = {trace.name for trace in found.traces if trace.kind == "Node"}
         assert cleaned == {node["metadata"]["name"] for node in nodes} - found.left.keys()
         return set(found.left)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuward.cluster import gpu_stack, survey, taints
 from gpuward.cluster.dra import GPU_DRIVER, Offer
-from gpuward.cluster.gpu_stack import Part
+from gpuward.cluster.gpu_stack import StackPart
 from gpuward.model.quarantine import DEFAULT_KEYS, Mode, Role
 
 STARTING_SECONDS = 70  # From a loaded driver to readiness files and capacity.
@@ -108,10 +108,12 @@ class Cluster:
         return machine.uuid_of(card) if machine.design.identity == "unique" else ""
 
     def surroundings(self, devices):
-        members = [] if self.offering in ("none", "host service") else [_daemon_set(Part.PLUGIN)]
+        members = (
+            [] if self.offering in ("none", "host service") else [_daemon_set(StackPart.PLUGIN)]
+        )
         if files := FILES[self.operator]:
             members.append(
-                _daemon_set(Part.VALIDATOR, tuple(f"{file}-validation" for file in files))
+                _daemon_set(StackPart.VALIDATOR, tuple(f"{file}-validation" for file in files))
             )
         stack = survey.Stack(members)
         return survey.surroundings_of(

@@ -7,7 +7,7 @@ import threading
 
 from msgspec import Struct
 
-from gpuward.sources.child_channel import Channel
+from gpuward.sources.child_channel import ParentChannel
 
 
 class Job(Struct):
@@ -28,7 +28,7 @@ class Total(Struct):
 
 
 def main():
-    channel = Channel(receives=Add | Exit)
+    channel = ParentChannel(receives=Add | Exit)
     job = channel.job(Job)
     total = job.start
     for message in channel.messages():

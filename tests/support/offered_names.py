@@ -253,20 +253,20 @@ def offered(expected=None):
             command=(*GPUWARD, "compat", "dcgm-exporter", "-f", node.folder / "counters.csv"),
         )
         stack.callback(drop_in.stop)
-        patience = 4 if expected is None else 40
+        timeout = 4 if expected is None else 40
 
         def watch(*prefixes):
             """Giving up is no error here, so that one run lists all that is missing."""
-            nonlocal patience
+            nonlocal timeout
             wanted = {name for name in expected or () if name.startswith(prefixes)}
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + timeout
             while time.monotonic() < deadline:
                 found.update(*map(of_page, (agent.port, drop_in.port, dcu_port)))
                 found.update(of_routes(agent), of_sinks(broker, collector), of_cluster(cluster))
                 if wanted and wanted <= found:
                     return
                 time.sleep(0.2)
-            patience = 4
+            timeout = 4
 
         def run(command, *arguments):
             found.update(of_command(command, *arguments, *(f"--set={one}" for one in settings)))

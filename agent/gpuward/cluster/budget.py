@@ -27,7 +27,7 @@ UNWATCHED_SECONDS = 20.0
 WATCHED_SECONDS = (300.0, 600.0)
 
 
-class Limits(Struct, frozen=True):
+class BudgetLimits(Struct, frozen=True):
     """The settings that give the budget its size."""
 
     max_nodes: int = 10
@@ -67,7 +67,7 @@ def kind_of(lease: Json) -> str | None:
 class Budget:
     """One node's side of the budget. The methods that send requests block."""
 
-    def __init__(self, api: "Api", namespace: str, limits: Limits) -> None:
+    def __init__(self, api: "Api", namespace: str, limits: BudgetLimits) -> None:
         self._api, self._namespace, self._limits = api, namespace, limits
         self._path = names.leases_path(namespace)
         self._ours: list[Json] | None = None  # This node's slots, or None while they are unknown.

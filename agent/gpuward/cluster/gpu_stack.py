@@ -16,7 +16,7 @@ from gpuward.cluster.placement import selects
 PATH = "/apis/apps/v1/daemonsets"
 
 
-class Part(StrEnum):
+class StackPart(StrEnum):
     """The job of a DaemonSet in the stack."""
 
     LABELLER = "labeller"
@@ -29,12 +29,12 @@ class Part(StrEnum):
 
 # The first match wins, as the names of the device plugin chart's labellers match PLUGIN too.
 _NAMES = {
-    Part.LABELLER: r"gpu-feature-discovery|node-feature-discovery-worker|nfd-worker",
-    Part.DRIVER: r"nvidia-(?:gpu-)?driver",
-    Part.TOOLKIT: r"nvidia-container-toolkit",
-    Part.VALIDATOR: r"nvidia-operator-validator",
-    Part.MIG_MANAGER: r"nvidia-mig-manager",
-    Part.PLUGIN: r"(?:nvidia|gpu|[dh]cu|hami|volcano).*device-plugin(?!.*mps-control)"
+    StackPart.LABELLER: r"gpu-feature-discovery|node-feature-discovery-worker|nfd-worker",
+    StackPart.DRIVER: r"nvidia-(?:gpu-)?driver",
+    StackPart.TOOLKIT: r"nvidia-container-toolkit",
+    StackPart.VALIDATOR: r"nvidia-operator-validator",
+    StackPart.MIG_MANAGER: r"nvidia-mig-manager",
+    StackPart.PLUGIN: r"(?:nvidia|gpu|[dh]cu|hami|volcano).*device-plugin(?!.*mps-control)"
     r"|dra-driver.*gpu.*kubelet-plugin|[dh]cu-dra-driver",
 }
 _APP_LABELS = ("app", "app.kubernetes.io/name")
@@ -46,7 +46,7 @@ class DaemonSet(Struct, frozen=True):
     namespace: str
     name: str
     uid: str
-    part: Part
+    part: StackPart
     pod_labels: dict[str, str]
     tolerations: list[Json]
     init_containers: tuple[str, ...]
@@ -97,7 +97,7 @@ def for_node(daemon_sets: Iterable[Json], node: Json) -> list[DaemonSet]:
     return found
 
 
-def _part_of(daemon_set: Json) -> Part | None:
+def _part_of(daemon_set: Json) -> StackPart | None:
     labels = names.labels_of(daemon_set)
     for name in (daemon_set["metadata"]["name"], *(labels.get(key, "") for key in _APP_LABELS)):
         for part, pattern in _NAMES.items():
@@ -126,7 +126,9 @@ def promised_files(stack: list[DaemonSet]) -> frozenset[str] | None:
     Each has an init container of its own. The other operands have ones with the same names, which
     only wait for the file.
     """
-    writers = [member for member in stack if member.part in (Part.VALIDATOR, Part.TOOLKIT)]
+    writers = [
+        member for member in stack if member.part in (StackPart.VALIDATOR, StackPart.TOOLKIT)
+    ]
     containers = {name for member in writers for name in member.init_containers}
     found = frozenset(name for name in gpu_operator.OPERANDS if f"{name}-validation" in containers)
     return None if writers and not found else found

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpuward.cluster import dra, fleet, names
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.cluster.dra_discovery import DraDiscovery
-from gpuward.cluster.reconciler import View
+from gpuward.cluster.reconciler import WatchedState
 from gpuward.cluster.watch_set import Topic, WatchSet
 from gpuward.cluster.workloads.pods import slim_pod
 from gpuward.util.tasks import IMPORTING
@@ -99,10 +99,10 @@ class Mirror:
         else:
             self._watches.stop(Topic.SLOTS)
 
-    def view(self, node: Json) -> View:
+    def view(self, node: Json) -> WatchedState:
         """A snapshot for one reconcile, which runs on another thread."""
         watches, rules = self._watches, self._watches.get(Topic.RULES)
-        return View(
+        return WatchedState(
             node,
             fleet_mode=fleet.mode_in(next(iter(watches.values(Topic.FLEET_SWITCH)), None)),
             # Outdated device names could put a rule on the wrong device.

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 
 from gpuward.cluster import names, node_view, sync_status, taint_keys
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json, api_backoff
-from gpuward.cluster.budget import Limits
+from gpuward.cluster.budget import BudgetLimits
 from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.node_view import Desired
-from gpuward.cluster.reconciler import Options, Reconciler, View
+from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.cluster.watch_set import Topic
-from gpuward.cluster.writer import Claim, claim_for
+from gpuward.cluster.writer import WriterClaim, claim_for
 from gpuward.config import Settings
 from gpuward.health.observations import NodeAnnotations, QuarantineChange, Report
 from gpuward.model.events import CloudEvent, EventType
@@ -35,14 +35,14 @@ LARGEST_HERD, HERD_SECONDS = 5000, 3.0
 DRA_GRACE = 3.0
 
 
-def options_of(settings: Settings, boot_id: str) -> Options:
+def options_of(settings: Settings, boot_id: str) -> ReconcileOptions:
     namespace, quarantine = settings.kubernetes.namespace, settings.quarantine
-    return Options(
+    return ReconcileOptions(
         settings.node,
         namespace,
         Mode(quarantine.mode),
         quarantine.effect,
-        Limits(quarantine.max_nodes, quarantine.max_percent, quarantine.pool_label),
+        BudgetLimits(quarantine.max_nodes, quarantine.max_percent, quarantine.pool_label),
         quarantine.keys.by_role,
         claim_for(settings.state_dir, boot_id, namespace),
     )
@@ -61,7 +61,11 @@ class NodeSync(Service):
     """The loop that reconciles the Node whenever the cluster or health's result changes."""
 
     def __init__(
-        self, mirror: Mirror, options: Options, desired: Callable[[], Desired], report: Report
+        self,
+        mirror: Mirror,
+        options: ReconcileOptions,
+        desired: Callable[[], Desired],
+        report: Report,
     ) -> None:
         """Call `wake` whenever `desired` would give something new."""
         self._mirror, self._options = mirror, options
@@ -110,7 +114,7 @@ class NodeSync(Service):
             await self._reconcile_forever(reconciler)
 
     @property
-    def _rival(self) -> Claim | None:
+    def _rival(self) -> WriterClaim | None:
         return self._reconciler.role.rival if self._reconciler else None
 
     def _writable_node(self) -> Json | None:
@@ -173,7 +177,7 @@ class NodeSync(Service):
         finally:
             self._follow_up(reconciler)
 
-    def _has_something_to_write(self, view: View, desired: Desired) -> bool:
+    def _has_something_to_write(self, view: WatchedState, desired: Desired) -> bool:
         verdict = desired.verdict
         if verdict.node is Health.FAILED and not view.offers:
             return True  # The whole node is tainted, whatever else discovery finds.

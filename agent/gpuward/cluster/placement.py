@@ -26,6 +26,6 @@ def _holds(requirement: Json, labels: dict[str, str]) -> bool:
             return value not in values
         case "DoesNotExist":
             return value is None
-    # `Exists`, or a comparison of numbers. Counting that as met is the safe mistake: a clean-up then
-    # leaves the Node alone.
+    # `Exists`, or a comparison of numbers. Counting that as met is the safe mistake: a clean-up
+    # then leaves the Node alone.
     return value is not None

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gpuward.cluster import capacity, dra, fleet, node_view, taints, writer
 from gpuward.cluster.api_types import CONFLICT, FORBIDDEN, ApiError, Json
-from gpuward.cluster.budget import Budget, Limits
+from gpuward.cluster.budget import Budget, BudgetLimits
 from gpuward.cluster.device_rules import DeviceRules
 from gpuward.cluster.node_client import NodeClient
 from gpuward.cluster.node_view import Desired
@@ -37,19 +37,21 @@ if TYPE_CHECKING:
 CONFLICT_RETRIES = 20
 
 
-class Options(Struct, frozen=True):
+class ReconcileOptions(Struct, frozen=True):
     """The settings of one node's reconciler."""
 
     node: str
     namespace: str = "gpuward"
     mode: Mode = Mode.ENFORCE
     effect: str = "NoSchedule"
-    limits: Limits = Limits()
+    limits: BudgetLimits = BudgetLimits()
     keys: Mapping[Role, str] = DEFAULT_KEYS
-    claim: writer.Claim | None = None  # With none, it never asks whether another agent writes.
+    claim: writer.WriterClaim | None = (
+        None  # With none, it never asks whether another agent writes.
+    )
 
 
-class View(Struct, frozen=True):
+class WatchedState(Struct, frozen=True):
     """What the watches last saw."""
 
     node: Json
@@ -65,7 +67,7 @@ class View(Struct, frozen=True):
 class _Work(Struct):
     """What one call of `reconcile` has found out so far."""
 
-    view: View
+    view: WatchedState
     keys: Mapping[Role, str]
     fleet: Fleet = Fleet()
     slots: list[Json] | None = None  # Every node's, if this attempt has listed them.
@@ -87,7 +89,7 @@ class _Work(Struct):
 class Reconciler:
     """The one writer of a node's taints, labels, annotations, condition, rules and slot."""
 
-    def __init__(self, api: "Api", options: Options) -> None:
+    def __init__(self, api: "Api", options: ReconcileOptions) -> None:
         self._options = options
         self._client = NodeClient(api, options.node)
         self._rules = DeviceRules(api, options.node)
@@ -98,7 +100,7 @@ class Reconciler:
         self.initial_quarantine: Quarantine | None = None  # As found before its first decision.
         self.quarantine = Quarantine()  # As last decided.
 
-    def reconcile(self, view: View, desired: Desired) -> None:
+    def reconcile(self, view: WatchedState, desired: Desired) -> None:
         """Blocks, and raises ApiError."""
         node = self._client.newest(view.node)
         work = _Work(view, self._options.keys)
@@ -228,7 +230,7 @@ class Reconciler:
                 self._take_slot(node, work, is_lost=outcome is Question.LOST_SLOT)
         return None
 
-    def _is_still_waiting_for_slot(self, node: Json, view: View) -> bool:
+    def _is_still_waiting_for_slot(self, node: Json, view: WatchedState) -> bool:
         last = self.quarantine
         is_same_mode = last.dry_run == (self.mode is Mode.OBSERVE)
         return (

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gpuward.cluster import capacity, gpu_operator, names, survey, taint_keys
 from gpuward.cluster.api_types import ApiError, Json
-from gpuward.cluster.gpu_stack import Part
+from gpuward.cluster.gpu_stack import StackPart
 from gpuward.health.node_state import NodeState
 from gpuward.model import metrics
 from gpuward.model.metrics import Measurement
@@ -72,7 +72,7 @@ class StackStatus:
         return {
             str(daemon_set): is_soft or daemon_set.tolerates(self._unhealthy_taint)
             for daemon_set in stack.members
-            if daemon_set.part is Part.DRIVER
+            if daemon_set.part is StackPart.DRIVER
         }
 
     def _taint_awaiting_validation(self, node: Json | None, state: NodeState) -> str:

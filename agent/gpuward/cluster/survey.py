@@ -7,7 +7,7 @@ from msgspec import Struct
 from gpuward.cluster import capacity, gpu_operator, gpu_stack, names, node_view, taint_keys
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
-from gpuward.cluster.gpu_stack import DaemonSet, Part
+from gpuward.cluster.gpu_stack import DaemonSet, StackPart
 from gpuward.health.provisions import Surroundings
 from gpuward.model.devices import Device
 from gpuward.model.quarantine import Role
@@ -35,7 +35,7 @@ def kept_out(node: Json, keys: Mapping[Role, str], stack: Stack | None) -> list[
     found = gpu_stack.kept_out(stack.members, blocking_taints(node, keys), stack.pods)
     # Only a new node lacks its labels, which bring the rest of the stack to it.
     is_new = taint_keys.is_unvalidated(node, keys)
-    return [member for member in found if is_new or member.part is not Part.LABELLER]
+    return [member for member in found if is_new or member.part is not StackPart.LABELLER]
 
 
 def surroundings_of(
@@ -58,7 +58,7 @@ def surroundings_of(
         files,
         offered,
         claimable,
-        tuple(sorted(str(member) for member in members if member.part is Part.PLUGIN)),
+        tuple(sorted(str(member) for member in members if member.part is StackPart.PLUGIN)),
         capacity.plugin_labels(gpu_operator.without_pauses(names.labels_of(node))),
         other_resources=capacity.other_resources(node, offered),
     )
@@ -73,5 +73,5 @@ def surroundings_of(
         knows_daemon_sets=stack is not None,
         promised_files=gpu_stack.promised_files(members),
         is_stack_kept_out=bool(absent),
-        is_driver_kept_out=any(member.part is Part.DRIVER for member in absent),
+        is_driver_kept_out=any(member.part is StackPart.DRIVER for member in absent),
     )

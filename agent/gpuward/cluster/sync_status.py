@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
-from gpuward.cluster.writer import Claim
+from gpuward.cluster.writer import WriterClaim
 from gpuward.model import metrics
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem, ProblemCode
@@ -37,7 +37,7 @@ def _advice(error: ApiError, node: Json | None) -> str:
     return ""
 
 
-def rival_problem(name: str, rival: Claim) -> Problem:
+def rival_problem(name: str, rival: WriterClaim) -> Problem:
     where = f" on the host or pod {rival.host}," if rival.host else ""
     text = (
         f"Another agent,{where} with a state folder of its own and the namespace "

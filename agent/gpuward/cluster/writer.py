@@ -23,7 +23,7 @@ from gpuward.cluster.api_types import Json
 ANSWER_SECONDS, TRUST_SECONDS = 6.0, 5.0
 
 
-class Claim(Struct, frozen=True, omit_defaults=True):
+class WriterClaim(Struct, frozen=True, omit_defaults=True):
     """The writer annotation: one agent's claim to be the Node's writer."""
 
     agent: str  # A hash of its state folder, which only one live process on a machine can lock.
@@ -33,19 +33,21 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     host: str = ""  # Only in an answer: it is a pod's name, and would make every restart a write.
 
 
-def claim_for(state_dir: Path, boot_id: str, namespace: str) -> Claim:
+def claim_for(state_dir: Path, boot_id: str, namespace: str) -> WriterClaim:
     """This agent's claim. A copy of the folder has another inode, and so is another agent's."""
     try:
         folder = state_dir.stat()
         agent = names.digest(str(folder.st_dev), str(folder.st_ino))
     except OSError:
         agent = secrets.token_hex(8)
-    return Claim(agent, names.digest(boot_id), namespace)
+    return WriterClaim(agent, names.digest(boot_id), namespace)
 
 
-def claim_on(node: Json) -> Claim | None:
+def claim_on(node: Json) -> WriterClaim | None:
     with contextlib.suppress(KeyError, msgspec.DecodeError):
-        return msgspec.json.decode(names.annotations_of(node)[names.WRITER_ANNOTATION], type=Claim)
+        return msgspec.json.decode(
+            names.annotations_of(node)[names.WRITER_ANNOTATION], type=WriterClaim
+        )
     return None
 
 
@@ -55,7 +57,7 @@ def namespace_of(node: Json) -> str | None:
     return claim.namespace if claim else None
 
 
-def claim_patch(node: Json, claim: Claim) -> Json:
+def claim_patch(node: Json, claim: WriterClaim) -> Json:
     annotations = {names.WRITER_ANNOTATION: msgspec.json.encode(claim).decode()}
     version = node["metadata"]["resourceVersion"]
     return {"metadata": {"resourceVersion": version, "annotations": annotations}}
@@ -64,19 +66,19 @@ def claim_patch(node: Json, claim: Claim) -> Json:
 class Election:
     """One agent's side of the election. Times are monotonic."""
 
-    def __init__(self, own: Claim) -> None:
+    def __init__(self, own: WriterClaim) -> None:
         self._own = own
         self._has_claimed = False  # This process has seen its own claim on the Node.
-        self._seen: Claim | None = None  # Another agent's claim, as it was last seen.
+        self._seen: WriterClaim | None = None  # Another agent's claim, as it was last seen.
         self._seen_since = 0.0  # When that last changed.
-        self.rival: Claim | None = None  # Another writer that is known to have been alive.
+        self.rival: WriterClaim | None = None  # Another writer that is known to have been alive.
         self.next_check: float | None = None  # When `move` is due, even if nothing changes.
 
     def is_ours(self, node: Json) -> bool:
         claim = claim_on(node)
         return claim is not None and replace(claim, question="", host="") == self._own
 
-    def move(self, node: Json, now: float, *, wants_to_write: bool) -> Claim | None:
+    def move(self, node: Json, now: float, *, wants_to_write: bool) -> WriterClaim | None:
         """What the annotation should become, or None if it should stay as it is."""
         claim = claim_on(node)
         self.next_check = None
@@ -90,7 +92,9 @@ class Election:
             return self._own
         return self._challenge(claim, now, wants_to_write=wants_to_write)
 
-    def _challenge(self, claim: Claim, now: float, *, wants_to_write: bool) -> Claim | None:
+    def _challenge(
+        self, claim: WriterClaim, now: float, *, wants_to_write: bool
+    ) -> WriterClaim | None:
         """The move against another agent's claim: ask it, wait for it, or take over."""
         if claim != self._seen:
             was_asked = self._seen is not None and bool(self._seen.question)

@@ -17,7 +17,7 @@ REFUSED_CLAIM_SECONDS = 600.0
 class WriterRole:
     """This agent's role for its Node: the writer, or a standby for another agent."""
 
-    def __init__(self, client: NodeClient, claim: writer.Claim | None) -> None:
+    def __init__(self, client: NodeClient, claim: writer.WriterClaim | None) -> None:
         """With no `claim` there is no election, and it is always the writer."""
         self._client = client
         self._election = writer.Election(claim) if claim else None
@@ -27,7 +27,7 @@ class WriterRole:
         self.is_writer = False
 
     @property
-    def rival(self) -> writer.Claim | None:
+    def rival(self) -> writer.WriterClaim | None:
         """The live agent that writes in this one's place."""
         return self._election.rival if self._election and not self.is_writer else None
 

@@ -14,7 +14,7 @@ Outgoing = TypeVar("Outgoing")
 Job = TypeVar("Job")
 
 
-class Channel(Generic[Incoming, Outgoing]):
+class ParentChannel(Generic[Incoming, Outgoing]):
     """A child's connection to the agent, from its command line: `SOCKET_FD [FD ...] JOB`."""
 
     def __init__(self, *, receives: Any) -> None:

@@ -177,7 +177,7 @@ def tolerations(facts: Facts) -> Iterator[Finding]:
     if rest := [daemon_set for daemon_set in intolerant if daemon_set not in kept_out]:
         detail = f"On a node with our taints, no pod of {listed(rest)} would be created."
         yield warning(f"{detail} A repair would stall there.", fix)
-    drivers = [daemon_set for daemon_set in stack if daemon_set.part is gpu_stack.Part.DRIVER]
+    drivers = [daemon_set for daemon_set in stack if daemon_set.part is gpu_stack.StackPart.DRIVER]
     if blockers := [daemon_set for daemon_set in drivers if not daemon_set.tolerates(unhealthy)]:
         yield warning(
             f"While any node has {unhealthy['key']}, the GPU Operator upgrades the driver on "

@@ -10,7 +10,7 @@ from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Signal
 from gpuward.model.status import DeviceStatus
 from gpuward.sources.devices import Devices
-from gpuward.sources.sampler.supervisor import FIRST_READING_PATIENCE
+from gpuward.sources.sampler.supervisor import FIRST_READING_GRACE
 
 INTERVAL = 0.2
 # Parts such as vDCUs show only when a card is described again, five cycles later.
@@ -36,10 +36,10 @@ async def probe(settings: Settings, seconds: float) -> tuple[list[DeviceStatus],
         samples = await _wait_for_samples(devices, seconds)
         if samples and not devices.has_looked(time.monotonic()):
             # A device that has never answered is listed only once its first reading is overdue.
-            samples = await _wait_for_samples(devices, FIRST_READING_PATIENCE + INTERVAL)
+            samples = await _wait_for_samples(devices, FIRST_READING_GRACE + INTERVAL)
         elif any(_may_have_unlisted_parts(sample) for sample in samples):
             await asyncio.sleep(PARTS_SECONDS)
-            samples = await _wait_for_samples(devices, FIRST_READING_PATIENCE)
+            samples = await _wait_for_samples(devices, FIRST_READING_GRACE)
         return list(map(DeviceStatus.from_sample, samples)), devices.problems()
     finally:
         sampling.cancel()

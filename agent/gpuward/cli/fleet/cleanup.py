@@ -29,7 +29,7 @@ QUIET_SECONDS = 2
 MOST_SWEEPS = 5
 
 
-class Scope(NamedTuple):
+class CleanupScope(NamedTuple):
     """Which agents to clean up after, and which taints to remove."""
 
     namespace: str
@@ -57,7 +57,7 @@ class Sweep(NamedTuple):
     ]  # For each Node that is left as it is, the other agents that it belongs to.
 
 
-def remove_all(api: "Api", scope: Scope) -> Sweep:
+def remove_all(api: "Api", scope: CleanupScope) -> Sweep:
     """Sweep and remove until a sweep finds nothing. Returns each trace as it was first found."""
     removed: dict[tuple[str, str], Trace] = {}
     for _ in range(MOST_SWEEPS):
@@ -74,7 +74,7 @@ def remove_all(api: "Api", scope: Scope) -> Sweep:
     )
 
 
-def sweep(api: "Api", scope: Scope) -> Sweep:
+def sweep(api: "Api", scope: CleanupScope) -> Sweep:
     """Search the cluster once. This changes nothing."""
     ownership = Ownership(api, scope.namespace, scope.releases)
     found = Sweep([], {})
@@ -105,7 +105,11 @@ def sweep(api: "Api", scope: Scope) -> Sweep:
 
 
 def _our_objects(
-    api: "Api", scope: Scope, ownership: Ownership, our_nodes: set[str], their_nodes: set[str]
+    api: "Api",
+    scope: CleanupScope,
+    ownership: Ownership,
+    our_nodes: set[str],
+    their_nodes: set[str],
 ) -> Iterator[tuple[str, str, Json]]:
     """Each object that our agents have created, with its kind and the path of its collection."""
     if rules := dra.discover(api).rules:
@@ -126,7 +130,7 @@ def _our_objects(
             yield "Event", names.EVENTS_PATH, event
 
 
-def _keys_to_lift(node: Json, scope: Scope, ownership: Ownership) -> list[str]:
+def _keys_to_lift(node: Json, scope: CleanupScope, ownership: Ownership) -> list[str]:
     roles = taint_keys.roles_on(node, scope.keys)
     if not scope.lifts_unvalidated:
         spared = {key for key, role in roles.items() if role is Role.UNVALIDATED}

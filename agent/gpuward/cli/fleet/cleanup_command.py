@@ -10,7 +10,7 @@ from gpuward.cli.printing import echo, echo_text
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuward.cli.fleet.cleanup import Scope, Sweep
+    from gpuward.cli.fleet.cleanup import CleanupScope, Sweep
     from gpuward.cli.fleet.ownership import Ownership
 
 
@@ -47,7 +47,7 @@ def cleanup(
     kubernetes.namespace.
     """
     from gpuward import config
-    from gpuward.cli.fleet.cleanup import Scope, remove_all, sweep
+    from gpuward.cli.fleet.cleanup import CleanupScope, remove_all, sweep
     from gpuward.cli.fleet.connection import connected
     from gpuward.cli.fleet.ownership import Ownership
     from gpuward.cluster.fleet import asks_to_lift_unvalidated, delete_switch, set_mode
@@ -57,7 +57,7 @@ def cleanup(
     namespace = settings.kubernetes.namespace
     with connected(settings) as api:
         lifts = lift_unvalidated or asks_to_lift_unvalidated(api, namespace)
-        scope = Scope(namespace, releases, settings.quarantine.keys.by_role, lifts)
+        scope = CleanupScope(namespace, releases, settings.quarantine.keys.by_role, lifts)
         ownership = Ownership(api, namespace, releases)
         running = sorted(
             release.name for release in ownership.installed if ownership.is_ours(release)
@@ -79,7 +79,7 @@ def cleanup(
     _print_result(swept, outcome, dry_run=dry_run, as_json=as_json)
 
 
-def _check_scope(scope: "Scope", ownership: "Ownership", running: list[str]) -> None:
+def _check_scope(scope: "CleanupScope", ownership: "Ownership", running: list[str]) -> None:
     """The switch stops every agent of a namespace, so refuse unless the caller means them all."""
     if len(running) > 1 and not scope.releases:
         raise InputError(

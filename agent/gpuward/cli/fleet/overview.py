@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
-from gpuward.cluster.budget import Limits, agents_daemon_sets, kind_of
+from gpuward.cluster.budget import BudgetLimits, agents_daemon_sets, kind_of
 from gpuward.cluster.taints import is_overridden
 from gpuward.model.faults import Fault, Health, rank, worst
 from gpuward.model.quarantine import Mode, Role
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 # Its argument is the variables of the agents' pods, or None if those do not hold the settings.
-ReadLimits = Callable[[dict[str, str] | None], Limits | None]
+ReadLimits = Callable[[dict[str, str] | None], BudgetLimits | None]
 
 QUARANTINE_VARIABLES = "GPUWARD_QUARANTINE"
 
@@ -249,7 +249,7 @@ def _quarantine_variables(agents: list[Json]) -> dict[str, str] | None:
     return found[0] if found and all(variables == found[0] for variables in found) else None
 
 
-def _pools(leases: list[Json], nodes: list[Json], limits: Limits | None) -> list[Pool]:
+def _pools(leases: list[Json], nodes: list[Json], limits: BudgetLimits | None) -> list[Pool]:
     """The pools that have a slot in use."""
     # A Lease has only a digest of its pool's name, so the name is found again from the Nodes.
     pool_names = {}

@@ -14,7 +14,7 @@ from gpuward.cli.printing import echo_json
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuward.cluster.budget import Limits
+    from gpuward.cluster.budget import BudgetLimits
 
 
 @click.command()
@@ -66,12 +66,12 @@ def status(
 
 def _limits(
     config_file: Path | None, assignments: tuple[str, ...], variables: dict[str, str] | None
-) -> "Limits | None":
+) -> "BudgetLimits | None":
     """The budget's limits, from the agents' variables or else from the caller's settings.
 
     None if neither has them: our defaults might not be what the agents use.
     """
-    from gpuward.cluster.budget import Limits
+    from gpuward.cluster.budget import BudgetLimits
     from gpuward.config.loader import load, load_with_origins
 
     settings, origins = load_with_origins(config_file, assignments)
@@ -83,4 +83,4 @@ def _limits(
     elif not (config_file or any(key.startswith("quarantine.") for key in origins)):
         return None
     rules = settings.quarantine
-    return Limits(rules.max_nodes, rules.max_percent, rules.pool_label)
+    return BudgetLimits(rules.max_nodes, rules.max_percent, rules.pool_label)

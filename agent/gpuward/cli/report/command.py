@@ -46,7 +46,7 @@ def report(
     from gpuward.cli.client.agent import AgentClient
     from gpuward.cli.doctor.facts import Facts
     from gpuward.cli.report import archive
-    from gpuward.cli.report.evidence import Evidence
+    from gpuward.cli.report.evidence import ReportContents
     from gpuward.cluster.names import label_value
     from gpuward.config.loader import load_with_origins
 
@@ -55,7 +55,7 @@ def report(
         raise click.UsageError("--output - needs a pipe or a file, with no --json and no `exec -t`")
     settings, origins = load_with_origins(config_file, assignments)
     facts = Facts(settings, read_duration("--timeout", timeout, "1s", "1h"))
-    evidence = Evidence(facts, origins, AgentClient.find(settings, url, ca_file))
+    evidence = ReportContents(facts, origins, AgentClient.find(settings, url, ca_file))
     evidence.gather(needs_agent=bool(url))
     when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(evidence.made))
     name = f"gpuward-{label_value(evidence.node)}-{when}"

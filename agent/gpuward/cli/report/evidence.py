@@ -44,7 +44,7 @@ FACT_TIMEOUT = 2.0
 NODE_STATUS = ("capacity", "allocatable", "conditions", "nodeInfo")
 
 
-class Evidence:
+class ReportContents:
     """The contents of one report, which `gather` fills in."""
 
     def __init__(self, facts: Facts, origins: dict[str, str], agent: AgentClient) -> None:

@@ -17,7 +17,7 @@ from gpuward._fast.snapshot import Snapshot, record_crashes
 from gpuward.model.devices import MAX_DEVICES
 from gpuward.model.metrics import SLOTS
 from gpuward.model.readings import PEERS, Periods
-from gpuward.sources.child_channel import Channel
+from gpuward.sources.child_channel import ParentChannel
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, UnavailableError
 from gpuward.sources.sampler.device_task import DeviceTask
@@ -36,7 +36,7 @@ PROBE_INTERVAL = 0.15
 PROBE_SECONDS = 0.5
 
 
-AgentChannel = Channel[protocol.Admit, protocol.SamplerMessage]
+AgentChannel = ParentChannel[protocol.Admit, protocol.SamplerMessage]
 
 
 class Sampler:

@@ -38,7 +38,7 @@ SLOW_RETRIES_AFTER = 600.0
 # Without persistence mode, opening NVML takes seconds for each GPU.
 OPEN_WARNING_AFTER, OPEN_TIMEOUT = 10.0, 180.0
 # How long a device may take to give its first reading, before it counts as stalled.
-FIRST_READING_PATIENCE = 3.0
+FIRST_READING_GRACE = 3.0
 PROBE_PAUSE, PROBE_TIMEOUT = 2.0, 30.0
 SHARED_THREAD_PAUSE = 30.0  # Before a crashed thread that serves all devices is started again.
 TIMED_OUT = protocol.Unavailable(
@@ -67,7 +67,7 @@ class Supervisor:
         hang_timeout: float,
     ) -> None:
         self.vendor = vendor
-        self.roster = Roster(vendor, FIRST_READING_PATIENCE)
+        self.roster = Roster(vendor, FIRST_READING_GRACE)
         self.has_cards = False  # On the PCI bus, and not handed to a virtual machine.
         self._locate = locate
         self._listener = listener
@@ -269,7 +269,7 @@ class Supervisor:
         self._update_report(state=DriverState.OPEN, openings=self._report.openings + 1)
         self.roster.opened(count, child.snapshot, time.monotonic())
         # A device that hangs from the start sends no message, so look again when it is overdue.
-        asyncio.get_running_loop().call_later(FIRST_READING_PATIENCE + 0.01, self._announce_change)
+        asyncio.get_running_loop().call_later(FIRST_READING_GRACE + 0.01, self._announce_change)
 
     def _handle(self, message: protocol.SamplerMessage, job: protocol.Job) -> None:
         match message:
@@ -372,7 +372,7 @@ class Supervisor:
 
     async def _probe_driver(self, job: protocol.Job) -> None:
         """If a new process hangs too, the driver is hung. If not, only our sampler is."""
-        timeout_seconds = max(self._hang_timeout, FIRST_READING_PATIENCE)
+        timeout_seconds = max(self._hang_timeout, FIRST_READING_GRACE)
         with contextlib.suppress(OSError):
             async with self._child(replace(job, probe=protocol.EVERY_DEVICE)) as probe:
                 if await self._collect_messages(probe, timeout_seconds) is None:
