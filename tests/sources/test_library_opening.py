@@ -1,6 +1,8 @@
 """What a backend says as its library opens, is surveyed, and reports events."""
 
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -26,7 +28,7 @@ def opened(driver):
 
 def opening(folder, profile, state, without=()):
     driver = SimulatedNode(folder / "node").add(profile, 2, without=without)
-    nvidia.DEVICE_FOLDER = folder
+    nvidia.DEVICE_FOLDER = str(folder)
     for member, value in state.items():
         setattr(driver.state, member, value)
     try:
@@ -57,11 +59,11 @@ def test_a_library_that_cannot_count_has_no_code(tmp_path, profile, symbol):
 
 def test_device_files_that_cannot_be_used_are_lost_access(tmp_path):
     (tmp_path / "nvidiactl").touch()
-    assert nvidia.lacks_access(tmp_path)
+    assert nvidia.lacks_access(str(tmp_path))
     (tmp_path / "nvidia0").symlink_to("nowhere")  # Unusable even for root.
     assert in_own_process(opening, tmp_path, "a100", {"device_count": 0}) == ("code", None)
     (tmp_path / "nvidia1").touch()
-    assert not nvidia.lacks_access(tmp_path)
+    assert not nvidia.lacks_access(str(tmp_path))
 
 
 def surveys(folder, steps):
@@ -100,3 +102,14 @@ def events(folder):
 
 def test_an_event_names_its_mig_instance(tmp_path):
     assert in_own_process(events, tmp_path) == [(0, 31, 7), (0, 31, 0), (0, 31, None)]
+
+
+def test_the_sampler_leaves_out_what_it_has_no_use_for():
+    code = """
+import sys, gpuward.sources.sampler.__main__, gpuward.sources.nvidia.binding as binding
+binding.import_pynvml()
+import gpuward.sources.nvidia.backend, pynvml
+print(*{"asyncio", "pathlib", "subprocess", "tempfile"} & sys.modules.keys(), end="|")
+print(pynvml.find_library("no-such-library"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "|None\n"

@@ -1,36 +1,46 @@
 """The list of commands, and the program's entry point."""
 
 import sys
+from collections import UserDict
+from pkgutil import resolve_name
+from typing import Any
 
 import click
 
 from gpuward import __version__
-from gpuward.cli.clear import clear
-from gpuward.cli.compat.command import compat
-from gpuward.cli.completion import completion
-from gpuward.cli.config import config
-from gpuward.cli.demo import demo
-from gpuward.cli.doctor.command import doctor
-from gpuward.cli.events.command import events
-from gpuward.cli.explain import explain
-from gpuward.cli.fleet.command import fleet
-from gpuward.cli.inject import inject
-from gpuward.cli.pause import pause
 from gpuward.cli.printing import echo_text
-from gpuward.cli.replay.command import replay
-from gpuward.cli.report.command import report
-from gpuward.cli.resume import resume
-from gpuward.cli.run import run
-from gpuward.cli.status.command import status
-from gpuward.cli.validate import validate
 from gpuward.util.errors import UserError
+
+COMMANDS = {
+    "clear": "gpuward.cli.clear:clear",
+    "compat": "gpuward.cli.compat.command:compat",
+    "completion": "gpuward.cli.completion:completion",
+    "config": "gpuward.cli.config:config",
+    "demo": "gpuward.cli.demo:demo",
+    "doctor": "gpuward.cli.doctor.command:doctor",
+    "events": "gpuward.cli.events.command:events",
+    "explain": "gpuward.cli.explain:explain",
+    "fleet": "gpuward.cli.fleet.command:fleet",
+    "inject": "gpuward.cli.inject:inject",
+    "pause": "gpuward.cli.pause:pause",
+    "replay": "gpuward.cli.replay.command:replay",
+    "report": "gpuward.cli.report.command:report",
+    "resume": "gpuward.cli.resume:resume",
+    "run": "gpuward.cli.run:run",
+    "status": "gpuward.cli.status.command:status",
+    "validate": "gpuward.cli.validate:validate",
+}
+
+
+class LazyCommands(UserDict[str, Any]):
+    """Imports each command when it is looked up, so that a running agent holds no other."""
+
+    def __getitem__(self, name: str) -> Any:
+        return resolve_name(self.data[name])
 
 
 @click.group(
-    commands=[
-        *(run, demo, status, events, doctor, report, explain, replay, validate),
-        *(clear, inject, pause, resume, fleet, config, compat, completion),
-    ],
+    commands=LazyCommands(COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="gpuward %(version)s")

@@ -1,4 +1,7 @@
-"""The cluster's one entry point, which builds its parts and connects them to the health loop."""
+"""The cluster's one entry point, which builds its parts and connects them to the health loop.
+
+A part is imported only where it is used, so that an agent with no cluster or no kubelet is smaller.
+"""
 
 import asyncio
 import logging
@@ -9,10 +12,7 @@ from typing import TYPE_CHECKING
 from gpuward.cluster import gpu_operator, names
 from gpuward.cluster.device_control import DeviceControl
 from gpuward.cluster.node_view import Desired, inventory_of
-from gpuward.cluster.passthrough import Passthrough
 from gpuward.cluster.surroundings import SurroundingsWatch
-from gpuward.cluster.watch_set import Topic
-from gpuward.cluster.workloads.tracker import PodSource, Tracker, period_for
 from gpuward.config import Settings
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import Report
@@ -26,6 +26,9 @@ from gpuward.util.service import Service
 if TYPE_CHECKING:
     from gpuward.cluster.mirror import Mirror
     from gpuward.cluster.node_sync import NodeSync
+    from gpuward.cluster.passthrough import Passthrough
+    from gpuward.cluster.watch_set import Topic
+    from gpuward.cluster.workloads.tracker import PodSource, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +48,7 @@ class Cluster(Service):
         report: Report,
         *,
         writes: bool,
-        reader: PodSource | None,
+        reader: "PodSource | None",
     ) -> None:
         """An agent that `writes` nothing learns of the node's pods from `reader`, if at all."""
         self._devices, self._writes = devices, writes
@@ -59,17 +62,13 @@ class Cluster(Service):
         self._surroundings = SurroundingsWatch(settings, self._mirror, lambda: self._state, report)
 
         pods = self._mirror or reader
-        passthrough = Passthrough(pods, devices) if pods else None
-        self._tracker: Tracker | None = None
-        if socket := settings.kubernetes.pod_resources_socket:
-            procfs, period = settings.host.procfs, period_for(settings.sampling.interval)
-            self._tracker = Tracker(socket, procfs, period, pods, devices.samples, report)
+        passthrough = _passthrough(pods, devices) if pods else None
+        self._tracker = _tracker(settings, pods, devices, report)
 
         parts = (self._sync, self._tracker, passthrough, self._surroundings)
         self._parts = [part for part in parts if part]
 
     def _join(self, settings: Settings, boot_id: str, report: Report) -> "tuple[Mirror, NodeSync]":
-        # Imported here, so that an agent outside a cluster does not load them.
         from gpuward.cluster.mirror import Mirror
         from gpuward.cluster.node_sync import NodeSync, options_of
 
@@ -147,8 +146,8 @@ class Cluster(Service):
 
     # From the Node to the health loop and the devices.
 
-    def _mirror_changed(self, topic: Topic) -> None:
-        if topic not in (Topic.PODS, Topic.SLOTS):
+    def _mirror_changed(self, topic: "Topic") -> None:
+        if topic.bears_on_validation:
             self._pause_for_operator()
             self._surroundings.report_scan()
 
@@ -163,6 +162,24 @@ class Cluster(Service):
         else:
             log.info("Opening NVML again")
         self._devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
+
+
+def _passthrough(pods: "PodSource", devices: DeviceControl) -> "Passthrough":
+    from gpuward.cluster.passthrough import Passthrough
+
+    return Passthrough(pods, devices)
+
+
+def _tracker(
+    settings: Settings, pods: "PodSource | None", devices: DeviceControl, report: Report
+) -> "Tracker | None":
+    socket = settings.kubernetes.pod_resources_socket
+    if socket is None:
+        return None
+    from gpuward.cluster.workloads.tracker import Tracker, period_for
+
+    period = period_for(settings.sampling.interval)
+    return Tracker(socket, settings.host.procfs, period, pods, devices.samples, report)
 
 
 def _shown_on_node(state: NodeState) -> object:

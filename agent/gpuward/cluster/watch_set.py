@@ -23,6 +23,10 @@ class Topic(Enum):
     SLOTS = auto()  # The budget's Leases.
     PODS = auto()
 
+    @property
+    def bears_on_validation(self) -> bool:
+        return self not in (Topic.PODS, Topic.SLOTS)
+
 
 class WatchSet:
     """At most one watch for each topic. Use it only on the event loop."""

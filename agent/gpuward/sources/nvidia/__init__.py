@@ -19,6 +19,9 @@ def find_libraries(setting: str, settings: "Settings") -> list[Library]:
 
 
 def open_backend(job: Job) -> "Backend":
+    from gpuward.sources.nvidia.binding import import_pynvml
+
+    import_pynvml()
     from gpuward.sources.nvidia.backend import NvidiaBackend
 
     return NvidiaBackend(job)

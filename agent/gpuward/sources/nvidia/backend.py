@@ -1,8 +1,8 @@
 """NVML's start-up and events, through pynvml. Runs in the sampler only."""
 
 import ctypes
+import glob
 import os
-from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -18,7 +18,7 @@ from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, Symbols, Una
 from gpuward.sources.sampler.protocol import Job
 
 NO_INSTANCE = 0xFFFFFFFF
-DEVICE_FOLDER = Path("/dev")
+DEVICE_FOLDER = "/dev"
 
 
 def describe_error(error: Any) -> str:
@@ -28,11 +28,12 @@ def describe_error(error: Any) -> str:
         return f"NVML error {error.value}"
 
 
-def lacks_access(folder: Path) -> bool:
+def lacks_access(folder: str) -> bool:
     """Whether we may open no GPU's device file. NVML then lists none, as if all were broken."""
-    files = list(folder.glob("nvidia[0-9]*"))
+    # Not pathlib, whose import would cost every sampler 0.6 MiB.
+    files = glob.glob(f"{glob.escape(folder)}/nvidia[0-9]*")  # noqa: PTH207
     # A container that was given no GPU has only nvidiactl.
-    has_any = bool(files) or (folder / "nvidiactl").exists()
+    has_any = bool(files) or os.access(f"{folder}/nvidiactl", os.F_OK)
     return has_any and not any(os.access(file, os.R_OK | os.W_OK) for file in files)
 
 
