@@ -61,13 +61,13 @@ class AdminCommands:
         validation = self._loop.state.validation
         has_given_up = isinstance(command, Clear) and not faults
         given_up = awaited_before if has_given_up and validation.awaited != awaited_before else ""
-        return Reply(validation=validation.status, faults=faults, given_up=given_up)
+        return Reply(record=validation, faults=faults, given_up=given_up)
 
     def _get(self, command: Get) -> Reply:
         found = api.answer(self._view, command.path, command.query, is_local=True)
         if found is None:
             raise UserError(f"the agent has nothing at {command.path}?{command.query}")
-        return Reply(msgspec.Raw(msgspec.json.encode(found)))
+        return Reply(msgspec.json.encode(found).decode())
 
     def _clear(self, command: Clear) -> list[Fault]:
         reason = command.reason

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gpuward.model.faults import Fault
 from gpuward.model.validation import Validation, ValidationStatus
@@ -62,14 +62,25 @@ AnyCommand = Clear | Get | Inject | Pause | Resume | Validate
 
 
 class Reply(Struct):
-    """The answer to any command. With an `error`, the rest is empty."""
+    """The answer to any command. With an `error`, the rest is empty.
 
-    body: msgspec.Raw = msgspec.Raw(b"null")  # The JSON that a `Get` asked for.
-    validation: ValidationStatus = Validation().status
+    Keep its JSON as it is: between an upgrade and a restart, tool and agent are of two releases.
+    """
+
+    text: str = field(default="", name="body")  # The JSON that a `Get` asked for.
+    record: Validation = field(default=Validation(), name="validation")
     faults: list[Fault] = []
     given_up: str = ""  # What validation was waiting for, until a `clear` told it not to.
     error: str | None = None
     exit_status: int = 0
+
+    @property
+    def body(self) -> bytes:
+        return self.text.encode()
+
+    @property
+    def validation(self) -> ValidationStatus:
+        return self.record.status
 
 
 def address_through(folder_fd: int) -> str:
