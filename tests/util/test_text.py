@@ -50,6 +50,13 @@ def test_a_secret_loses_its_bom_and_final_line_ends_and_nothing_else(saved, enco
         assert read_secret(saved(f"{secret}\r\n\n".encode(encoding)), "it") == secret
 
 
+@pytest.mark.parametrize("encoding", WITHOUT_BOM)
+def test_a_secret_with_no_bom_is_read_as_it_was_written(saved, encoding):
+    for secret in ["ab", "pässwörd", "authorization=Bearer abc"]:
+        for end in ["", "\r\n"]:
+            assert read_secret(saved(f"{secret}{end}".encode(encoding)), "it") == secret
+
+
 def test_a_file_that_is_missing_or_too_large_is_named(saved, tmp_path):
     with pytest.raises(InputError, match=r"cannot read the token .*absent: No such file"):
         read_secret(tmp_path / "absent", "the token")

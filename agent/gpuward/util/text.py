@@ -19,19 +19,16 @@ _ENCODING_RANKS = {
 
 def read_text(file: Path, what: str) -> str:
     """Read a file that people edit. `what` names it in errors, as in "the settings file"."""
-    # A zero byte at the start scores 4, and so rules out all but UTF-16 and UTF-32.
-    text = _read(file, what, most_mess=3)
     # Copying from a web page brings no-break spaces, and old editors end a file with Ctrl-Z.
-    return text.replace("\u00a0", " ").rstrip("\x1a\0")
+    return _read(file, what).replace("\u00a0", " ").rstrip("\x1a\0")
 
 
 def read_secret(file: Path, what: str) -> str:
     """Read a password or token. It loses a byte order mark and final line ends, nothing else."""
-    return _read(file, what, most_mess=math.inf).rstrip("\r\n")
+    return _read(file, what).rstrip("\r\n")
 
 
-def _read(file: Path, what: str, most_mess: float) -> str:
-    """An encoding fits if it decodes the file, with a "mess" score below `most_mess`."""
+def _read(file: Path, what: str) -> str:
     # Imported late, so that an agent that is given no file does not pay for it.
     import charset_normalizer
 
@@ -45,8 +42,9 @@ def _read(file: Path, what: str, most_mess: float) -> str:
     matches = charset_normalizer.from_bytes(
         content,
         cp_isolation=list(_ENCODING_RANKS),
-        threshold=most_mess,
-        # Settings and passwords are not prose, and would score as a mess: score only two bytes.
+        # Settings and passwords are not prose, and would score as a mess: any that decodes fits.
+        threshold=math.inf,
+        # The score is of no other use, so take it from only two bytes.
         steps=1,
         chunk_size=2,
         preemptive_behaviour=False,  # A comment that names an encoding decides nothing.
@@ -55,5 +53,12 @@ def _read(file: Path, what: str, most_mess: float) -> str:
         raise InputError(f"{file}: {what} is not text; save it as UTF-8")
     # Texts with equal hashes are grouped as one match, and cp1252 often collides with UTF-16.
     fits = [fit for match in matches for fit in (match, *match.submatch)]
+    fits = [fit for fit in fits if not _is_read_too_narrowly(str(fit))] or fits
     # Within a rank, the right byte order is the one that gives ASCII, and so the shortest UTF-8.
     return str(min(fits, key=lambda fit: (_ENCODING_RANKS[fit.encoding], len(fit.output()))))
+
+
+def _is_read_too_narrowly(text: str) -> bool:
+    """UTF-16 and UTF-32 with no BOM also decode as a narrower encoding, though full of NULs."""
+    text = text.rstrip("\0")
+    return text.count("\0") > len(text) / 4
