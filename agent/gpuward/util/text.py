@@ -1,20 +1,26 @@
 """Reads small text files, in whichever encoding a person's editor saved them."""
 
 import math
+import string
 from pathlib import Path
 
 from gpuward.util.errors import InputError
 
 LARGEST_FILE = 256 * 1024
-# The encodings that we accept. Of those that fit a file, the lowest rank wins: charset-normalizer's
-# own favourite will not do, because it reads a short line with one accent as Chinese in UTF-16.
-_ENCODING_RANKS = {
-    **dict.fromkeys(["ascii", "utf_8", "utf_16", "utf_32"], 0),  # The last two need a BOM.
-    "cp1252": 1,
-    # Like cp1252, but with a character for every byte, so a comment in any code page is harmless.
-    "cp1256": 2,
-    **dict.fromkeys(["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"], 3),
-}
+# In order of preference. cp1256 is like cp1252 but has a character for every byte, so a comment in
+# any other code page is harmless.
+_ENCODINGS = [
+    "ascii",
+    "utf_8",
+    "utf_16",
+    "utf_32",
+    "cp1252",
+    "cp1256",
+    "utf_16_le",
+    "utf_16_be",
+    "utf_32_le",
+    "utf_32_be",
+]
 
 
 def read_text(file: Path, what: str) -> str:
@@ -41,7 +47,7 @@ def _read(file: Path, what: str) -> str:
         raise InputError(f"{file}: {what} may be at most {LARGEST_FILE // 1024} KiB")
     matches = charset_normalizer.from_bytes(
         content,
-        cp_isolation=list(_ENCODING_RANKS),
+        cp_isolation=_ENCODINGS,
         # Settings and passwords are not prose, and would score as a mess: any that decodes fits.
         threshold=math.inf,
         # The score is of no other use, so take it from only two bytes.
@@ -51,14 +57,10 @@ def _read(file: Path, what: str) -> str:
     )
     if not matches:
         raise InputError(f"{file}: {what} is not text; save it as UTF-8")
-    # Texts with equal hashes are grouped as one match, and cp1252 often collides with UTF-16.
+    # Its own favourite will not do: it reads a short line with one accent as Chinese in UTF-16.
     fits = [fit for match in matches for fit in (match, *match.submatch)]
-    fits = [fit for fit in fits if not _is_read_too_narrowly(str(fit))] or fits
-    # Within a rank, the right byte order is the one that gives ASCII, and so the shortest UTF-8.
-    return str(min(fits, key=lambda fit: (_ENCODING_RANKS[fit.encoding], len(fit.output()))))
+    return str(max(fits, key=lambda fit: (_ascii_share(str(fit)), -_ENCODINGS.index(fit.encoding))))
 
 
-def _is_read_too_narrowly(text: str) -> bool:
-    """UTF-16 and UTF-32 with no BOM also decode as a narrower encoding, though full of NULs."""
-    text = text.rstrip("\0")
-    return text.count("\0") > len(text) / 4
+def _ascii_share(text: str) -> float:
+    return sum(character in string.printable for character in text) / max(len(text), 1)
