@@ -55,6 +55,8 @@ def is_uneventful(state: HealthState, scan: RdmaScan, policy: Policy, now: float
         return False
     if source.judged_at < state.started + policy.startup_grace <= now:
         return False
+    if any(known.broken for known in state.memory.ports.values()):
+        return False
     return not any(_is_ours(fault) for fault in state.memory.faults.values())
 
 
