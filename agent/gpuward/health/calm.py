@@ -9,11 +9,10 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from gpuward.health import baselines, stragglers, thresholds
+from gpuward.health import baselines, stragglers
 from gpuward.health.checks.check import UNDER_LOAD
 from gpuward.health.checks.registry import checks_for
-from gpuward.health.host import occurrences
-from gpuward.health.state import Calm, HealthState, Policy, Scene
+from gpuward.health.state import Calm, HealthState, Scene
 from gpuward.health.transition import Transition
 from gpuward.model.moments import Moment
 from gpuward.model.vendors import Vendor
@@ -34,7 +33,7 @@ def _checked_readings(
     return itemgetter(slice(0), *map(slice, starts, ends))
 
 
-def signature(scene: Scene, policy: Policy) -> object:
+def signature(scene: Scene) -> object:
     """All of a scene that the checks depend on, to be compared with the last one's."""
     devices = [
         (
@@ -46,12 +45,7 @@ def signature(scene: Scene, policy: Policy) -> object:
         )
         for sample in scene.samples.values()
     ]
-    limits = [
-        thresholds.is_breached(rule, sample)
-        for rule in policy.catalogue.thresholds
-        for sample in scene.samples.values()
-    ]
-    return devices, limits, scene.bus, dict(scene.drivers)
+    return devices, scene.bus, dict(scene.drivers)
 
 
 def skip_full_pass(
@@ -100,5 +94,4 @@ def after_full_pass(before: HealthState, transition: Transition, seen: object) -
     if is_waiting or not is_a_repeat or memory != before.memory:
         return Calm(seen, until=now)
     is_timed = transition.faults or not state.counted
-    until = now + RECHECK_SECONDS if is_timed else float("inf")
-    return Calm(seen, until=min(until, occurrences.next_end(transition)))
+    return Calm(seen, until=now + RECHECK_SECONDS if is_timed else float("inf"))

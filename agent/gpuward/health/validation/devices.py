@@ -6,8 +6,7 @@ from gpuward.model.faults import Fault, Scope
 
 
 def silent_devices(health: HealthState) -> frozenset[str]:
-    """Without those that a silence has written off."""
-    return frozenset(key for key in health.verdict.devices if not health.answering.get(key))
+    return frozenset(key for key, up in health.answering.items() if not up)
 
 
 def is_command_fault(fault: Fault) -> bool:
