@@ -62,7 +62,9 @@ def test_every_command_has_a_summary_that_fits_and_every_option_has_help():
         for subcommand in getattr(command, "commands", {}).values():
             check(subcommand)
         if isinstance(command, click.Group):
-            listing = command.get_help(click.Context(command, terminal_width=78))
+            # Click keeps the first help option that it builds, and later tests would see it.
+            context = click.Context(command, terminal_width=78, **root_command.context_settings)
+            listing = command.get_help(context)
             assert "..." not in listing.partition("Commands:")[2]
 
     check(root_command)
