@@ -90,5 +90,5 @@ def test_in_dcgms_health_status(view):
         "health_error_severity": "UNKNOWN",
         "health_error_category": "NONE",
     }
-    page = Scrape(exporter.render(view).decode())
+    page = Scrape(exporter.render(view, view.samples(0)).decode())
     assert page.select("DCGM_EXP_GPU_HEALTH_STATUS") == [(NAMED | dcgms, 20)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuward.config import Settings
 from gpuward.model.problems import Problem
-from gpuward.model.readings import Periods
+from gpuward.model.readings import Periods, Sample
 from gpuward.outputs.dcgm.counters import CounterRow, read_counters
 from gpuward.outputs.dcgm.history import Spans
 from gpuward.outputs.dcgm.labels import read_jobs
@@ -42,8 +42,9 @@ class DcgmExporter(Service):
         """Has the sampler take the extra readings that the list needs."""
         view.read_also(self._renderer.extras)
 
-    def render(self, view: NodeView) -> bytes:
-        return self._renderer.render(view)
+    def render(self, view: NodeView, samples: list[Sample]) -> bytes:
+        """`samples` are the page's own. Asking the view again could bring a later cycle."""
+        return self._renderer.render(view, samples)
 
     async def run(self, view: NodeView) -> None:
         def use_edited_list(counters: list[CounterRow]) -> None:

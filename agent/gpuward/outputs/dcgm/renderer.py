@@ -52,11 +52,11 @@ class _Scrape(NamedTuple):
     now: float
 
 
-def _nvidia_gpus(view: NodeView, now: float) -> list[Sample]:
+def _nvidia_gpus(samples: list[Sample]) -> list[Sample]:
     """Those that DCGM would list: the driver must give them a UUID and an index."""
     return [
         sample
-        for sample in view.samples(now)
+        for sample in samples
         if sample.device.vendor is Vendor.NVIDIA
         and sample.device.uuid
         and sample.device.index != NO_INDEX
@@ -114,7 +114,7 @@ class DcgmRenderer:
         return frozenset(extra for field in served if field for extra in field.extras)
 
     def observe(self, view: NodeView, now: float) -> None:
-        gpus = _nvidia_gpus(view, now)
+        gpus = _nvidia_gpus(view.samples(now))
         self._update_histories(gpus, view.state.health, now)
         self._remember_static_labels(gpus)
         if not any(gpu.up for gpu in gpus):
@@ -124,9 +124,9 @@ class DcgmRenderer:
         elif now - self._answering_since > GRACE_SPANS * self._spans.links:
             self._warn_once_of_absent_fields(gpus)
 
-    def render(self, view: NodeView) -> bytes:
+    def render(self, view: NodeView, samples: list[Sample]) -> bytes:
         now, health = time.monotonic(), view.state.health
-        gpus = _nvidia_gpus(view, now)
+        gpus = _nvidia_gpus(samples)
         scrape = _Scrape(gpus, health, xid_counts(gpus, health), now)
         holders: dict[EntityKey, list[Holding]] = {}
         for holding in view.holdings:

@@ -18,6 +18,7 @@ from gpuward.outputs.prometheus.exposition import Cell, Format, label_text
 from gpuward.outputs.view import NodeView
 
 T = TypeVar("T")
+RenderDcgm = Callable[[list[Sample]], bytes]
 
 # Scrapes that come within this many seconds share one page, unless a device was read in between.
 # So `sample_age_seconds` may be this much behind.
@@ -47,7 +48,7 @@ class MetricsPage:
         view: NodeView,
         style: Format,
         encode: Callable[[Collector], bytes],
-        dcgm: Callable[[], bytes] | None,
+        dcgm: RenderDcgm | None,
     ) -> None:
         """`encode` is prometheus-client's encoder for `style`. `dcgm` renders further series."""
         self._node, self._view, self._dcgm = node, view, dcgm
@@ -84,7 +85,7 @@ class MetricsPage:
             for group in groups(self._view, samples)
         ]
         if self._dcgm:
-            parts.append(self._dcgm())
+            parts.append(self._dcgm(samples))
         if self._style is Format.OPENMETRICS:
             parts.append(OPENMETRICS_END)
         return template.render(b"".join(parts))

@@ -1,11 +1,9 @@
 """The route GET /metrics."""
 
-from collections.abc import Callable
-
 from gpuward.outputs.http import Request, Response
 from gpuward.outputs.prometheus.exposition import Format
 from gpuward.outputs.prometheus.negotiation import negotiate
-from gpuward.outputs.prometheus.page import MetricsPage
+from gpuward.outputs.prometheus.page import MetricsPage, RenderDcgm
 from gpuward.outputs.view import NodeView
 
 VARY = (b"vary", b"Accept, Accept-Encoding")
@@ -15,7 +13,7 @@ GZIPPED = (b"content-encoding", b"gzip")
 class MetricsRoute:
     """The answer to a scrape. It keeps one page for each format that has been asked for."""
 
-    def __init__(self, node: str, view: NodeView, dcgm: Callable[[], bytes] | None) -> None:
+    def __init__(self, node: str, view: NodeView, dcgm: RenderDcgm | None) -> None:
         """`dcgm` renders dcgm-exporter's series, if those are on."""
         self._node, self._view, self._dcgm = node, view, dcgm
         self._pages: dict[Format, MetricsPage] = {}
