@@ -132,7 +132,7 @@ def test_a_refused_login_is_explained_without_the_password(node, start_agent, tm
         url = f"mqtt.url={broker.url.replace('://', '://agent:hunter2@')}"
         agent = start_agent(url, "log.level=debug")
         sink_is(agent, 0)
-    status = json.dumps(agent.json("/api/v1/status"))
+        status = json.dumps(agent.json("/api/v1/status"))
     assert re.search("not authori|bad user", status, re.IGNORECASE), status
     assert "hunter2" not in agent.log + status + gpuward("config", "show", "--set", url).stdout
 
