@@ -12,7 +12,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from gpuward.model.workloads import Workload
@@ -80,20 +79,18 @@ def table(
     titles: Sequence[str], rows: Sequence[Sequence[Text]], right_aligned: Sequence[str] = ()
 ) -> list[Text]:
     """One line for the titles and one for each row, however long, so that grep finds whole rows."""
-    grid = Table.grid(padding=(0, len(GAP)))
-    heading = [cell(title, "dim") for title in titles]
-    for title, cells in zip(titles, zip(heading, *rows, strict=True), strict=True):
-        grid.add_column(
-            justify="right" if title in right_aligned else "left",
-            # rich would find the same width, but that is slow for a fleet of 1,000 rows.
-            width=max(text.cell_len for text in cells),
-            no_wrap=True,
-        )
-    for row in (heading, *rows):
-        grid.add_row(*row)
+    # Not rich's Table, which adds half a second for a fleet of 1,000 rows.
+    all_rows = [[cell(title, "dim") for title in titles], *rows]
+    widths = [max(text.cell_len for text in column) for column in zip(*all_rows, strict=True)]
     lines = []
-    for segments in Console(width=sys.maxsize).render_lines(grid, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+    for row in all_rows:
+        line = Text()
+        for title, text, width in zip(titles, row, widths, strict=True):
+            padding = " " * (width - text.cell_len)
+            if title in right_aligned:
+                line.append(padding).append(text).append(GAP)
+            else:
+                line.append(text).append(padding + GAP)
         line.rstrip()
         lines.append(line)
     return lines
