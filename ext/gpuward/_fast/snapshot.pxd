@@ -51,6 +51,9 @@ cdef inline double *values_of(Row *row) noexcept nogil:
 
 cdef class Snapshot:
     cdef char *memory
+    # Holds a row's values until their read is known to be whole. All copies share it, since
+    # `RowCopy.pull` keeps the GIL from start to end.
+    cdef double *incoming
     cdef size_t row_size
     cdef readonly size_t rows, slots
     cdef Row *row(self, size_t number) except NULL

@@ -76,8 +76,12 @@ cdef class Snapshot:
         if memory == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
         self.memory = <char *>memory
+        self.incoming = <double *>calloc(slots, sizeof(double))
+        if self.incoming == NULL:
+            raise MemoryError
 
     def __dealloc__(self):
+        free(self.incoming)
         if self.memory != NULL:
             munmap(self.memory, self.rows * self.row_size)
 
@@ -103,7 +107,6 @@ cdef class RowCopy:
     cdef readonly unsigned shape  # Goes up when a slot gets its first value.
     cdef readonly unsigned process_changes  # Goes up when the list of processes changes.
     cdef double[::1] view
-    cdef double *incoming  # Holds the values until the read is known to be whole.
     cdef char *seen
     cdef Process *table
     cdef Cycle cycle
@@ -113,14 +116,12 @@ cdef class RowCopy:
     def __cinit__(self, size_t slots):
         self.values = array("d", [NAN]) * slots
         self.view = self.values
-        self.incoming = <double *>calloc(slots, sizeof(double))
         self.seen = <char *>calloc(slots, 1)
         self.table = <Process *>calloc(MAX_PROCESSES, sizeof(Process))
-        if self.incoming == NULL or self.seen == NULL or self.table == NULL:
+        if self.seen == NULL or self.table == NULL:
             raise MemoryError
 
     def __dealloc__(self):
-        free(self.incoming)
         free(self.seen)
         free(self.table)
 
@@ -151,7 +152,7 @@ cdef class RowCopy:
                 return False
             cycle.process_count = min(cycle.process_count, <uint32_t>MAX_PROCESSES)
             memcpy(table, processes_of(row), cycle.process_count * sizeof(Process))
-            memcpy(self.incoming, values_of(row), snapshot.slots * sizeof(double))
+            memcpy(snapshot.incoming, values_of(row), snapshot.slots * sizeof(double))
             if read_was_whole(&row.sequence, sequence):
                 break
             sched_yield()
@@ -166,9 +167,9 @@ cdef class RowCopy:
             self.process_changes += 1
         self.cycle = cycle
         self.blanked = False
-        memcpy(&self.view[0], self.incoming, snapshot.slots * sizeof(double))
+        memcpy(&self.view[0], snapshot.incoming, snapshot.slots * sizeof(double))
         for slot in range(snapshot.slots):
-            if not self.seen[slot] and not isnan(self.incoming[slot]):
+            if not self.seen[slot] and not isnan(snapshot.incoming[slot]):
                 self.seen[slot] = 1
                 self.shape += 1
         return True

@@ -1,5 +1,7 @@
 """One device in the roster, with its two copies of the sampler's readings."""
 
+from functools import lru_cache
+
 from msgspec.structs import replace
 
 from gpuward._fast.snapshot import RowCopy, Snapshot
@@ -9,6 +11,12 @@ from gpuward.model.readings import Peers, Process, Sample, SampleStatus
 
 STATUSES = list(SampleStatus)
 NO_GENERATION = 0  # The running sampler has not described the device yet.
+
+
+@lru_cache(maxsize=16)
+def _interned(slots: tuple[int, ...]) -> tuple[int, ...]:
+    """Cards of one model fill the same slots, so they share one tuple and its integers."""
+    return slots
 
 
 class SampleCopy:
@@ -32,7 +40,7 @@ class SampleCopy:
             sample.read_at = row.taken_at
         if row.shape != self._shape:
             self._shape = row.shape
-            sample.filled_slots = tuple(row.seen_slots())
+            sample.filled_slots = _interned(tuple(row.seen_slots()))
         if row.process_changes != self._process_changes:
             self._process_changes = row.process_changes
             sample.processes = tuple(map(Process._make, row.processes()))
