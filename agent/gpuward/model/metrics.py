@@ -523,6 +523,9 @@ def labelled_slots(
     for position in slots:
         metric, values = SLOTS[position]
         labels = dict(zip(metric.labels, values, strict=True))
+        if ids.keys().isdisjoint(labels):
+            yield position, metric, labels
+            continue
         parts = {name: int(labels[name]) for name in ids if name in labels}
         if all(number < len(ids[name]) for name, number in parts.items()):
             yield position, metric, labels | {name: str(ids[name][n]) for name, n in parts.items()}

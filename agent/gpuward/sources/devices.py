@@ -53,7 +53,7 @@ class Devices:
         ]
 
     def poll(self, now: float) -> list[Sample]:
-        """Bring the rosters up to date, and return health's own samples. Only for health's side."""
+        """Bring the rosters up to date, and return health's own samples. Not for outputs."""
         return [
             sample
             for supervisor in self._supervisors.values()

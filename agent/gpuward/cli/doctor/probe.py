@@ -59,7 +59,7 @@ async def _wait_for_samples(devices: Devices, seconds: float) -> list[Sample]:
     deadline = time.monotonic() + seconds
     while True:
         now = time.monotonic()
-        samples = devices.samples(now)
+        samples = devices.poll(now)
         is_waiting = (
             any(sample.status in STILL_AWAITED for sample in samples)
             or any(problem.code == ProblemCode.DRIVER_SLOW for problem in devices.problems())

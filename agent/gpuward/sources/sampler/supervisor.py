@@ -95,7 +95,7 @@ class Supervisor:
         return self._report
 
     def has_looked(self, now: float) -> bool:
-        """Whether the first search for devices has ended, with or without any."""
+        """Whether the first search for devices had ended at the roster's latest poll."""
         return self._paused or self._has_failed or self.roster.is_settled(now)
 
     def problems(self) -> tuple[Problem, ...]:
@@ -138,10 +138,6 @@ class Supervisor:
 
     def _update_report(self, **changes: object) -> None:
         self._report = replace(self._report, **changes)
-
-    def _announce_change(self) -> None:
-        self.roster.poll(time.monotonic())  # `has_looked` needs it, even if the listener does not.
-        self._listener.devices_changed()
 
     @contextlib.asynccontextmanager
     async def _child(self, job: protocol.Job) -> AsyncIterator[SamplerChild]:
@@ -210,7 +206,7 @@ class Supervisor:
         self._has_failed = True
         self._update_report(state=failure.state, code=failure.error_code)
         self.roster.closed(for_long=True)
-        self._announce_change()
+        self._listener.devices_changed()
 
     async def _sample(self, job: protocol.Job) -> protocol.Unavailable | None:
         """Run one sampler until it ends or must restart. Returns why its library failed, if so."""
@@ -269,7 +265,8 @@ class Supervisor:
         self._update_report(state=DriverState.OPEN, openings=self._report.openings + 1)
         self.roster.opened(count, child.snapshot, time.monotonic())
         # A device that hangs from the start sends no message, so look again when it is overdue.
-        asyncio.get_running_loop().call_later(FIRST_READING_GRACE + 0.01, self._announce_change)
+        loop = asyncio.get_running_loop()
+        loop.call_later(FIRST_READING_GRACE + 0.01, self._listener.devices_changed)
 
     def _handle(self, message: protocol.SamplerMessage, job: protocol.Job) -> None:
         match message:
@@ -292,7 +289,7 @@ class Supervisor:
                 self.roster.drop(index)
             case protocol.Outdated(reason):
                 log.debug("Reopening %s: %s", job.library.path, reason)
-        self._announce_change()
+        self._listener.devices_changed()
 
     # Crashes.
 
@@ -304,7 +301,7 @@ class Supervisor:
         log.error("The %s sampler died (%s)%s", self.vendor, child.failure, blame)
         self.roster.crashed_rows.update(suspects)
         self._probe_wanted.set()
-        self._announce_change()
+        self._listener.devices_changed()
 
     async def _retry_crashed_rows(self) -> None:
         crashed = self.roster.crashed_rows
