@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gpuward.config import outputs, overrides, values
+from gpuward.config import outputs, overrides, pools, values
+from gpuward.config import rules as site_rules
 from gpuward.config.values import Key
 from gpuward.health import catalogue
 from gpuward.model.faults import Clears
@@ -139,6 +140,10 @@ def rule_for(read: Reader) -> Rule:
         return {"kind": "expressions"}
     if read is values.commands:
         return commands()
+    if read is values.port_names:
+        return {"kind": "words", "word": text((values.PORT_NAMES, error_message(read, [[]])))}
+    if read in (site_rules.read_rules, pools.read_pools):
+        return {"kind": "any"}
     if read is overrides.read_overrides:
         return fault_overrides()
     raise SystemExit(

@@ -43,6 +43,7 @@ METRIC_GROUPS = {
     "Health": metrics.HEALTH_METRICS,
     "Workloads": metrics.WORKLOAD_METRICS,
     "The node": metrics.NODE_METRICS,
+    "RDMA and the host": metrics.HOST_METRICS,
     "The agent": metrics.AGENT_METRICS,
 }
 

@@ -41,7 +41,9 @@ def test_every_entry_is_whole():
         # Nothing tells whether a command has found a fault, or has a typo.
         if entry.reason != "validation-command-failed":
             assert entry.blame == "hardware" or entry.severity == "notice"
-        wide = entry.reason.startswith(("sxid", "fabric", "nvlink-detection", "validation"))
+        wide = entry.reason.startswith(
+            ("sxid", "fabric", "rdma-fabric", "nvlink-detection", "validation")
+        )
         concerns_node = entry.action == "reboot" or wide
         assert (entry.scope == "node") == concerns_node, entry.reason
 

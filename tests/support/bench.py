@@ -15,6 +15,7 @@ from gpuward.model.devices import Device, PciFunction, pci_address
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
 from gpuward.model.faults import NODE
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample, SampleStatus
@@ -133,6 +134,30 @@ class Bench:
         )
         self.events += events
 
+    def change(self, step, *given):
+        """Take one of `machine`'s steps."""
+        self._adopt(step(self.state, *given, self.policy, self.now))
+
+    def reconfigure(self, overrides=None, rules=None, **changes):
+        catalogue = Catalogue(overrides, rules)
+        self.policy = msgspec.structs.replace(self.policy, catalogue=catalogue, **changes)
+        self.change(machine.on_policy)
+
+    def silence(self, reason="", index=None, seconds=3600):
+        about = {} if index is None else {"subject": self.cards[index].key}
+        if about:
+            about["uuid"] = self.cards[index].device.uuid
+        now = self.now.wall
+        new = Silence(why="known", since=now, until=now + seconds, reason=reason, **about)
+        self.change(machine.silence, new)
+        return new
+
+    def start_maintenance(self):
+        self.change(machine.set_maintenance, Intervention(why="new fans", since=self.now.wall))
+
+    def end_maintenance(self):
+        self.change(machine.set_maintenance, None)
+
     def end_commands(self, run, error=None):
         is_current = run == self.progress.runs.current
         self.progress = validation.commands_ended(self.progress, run, error, self.now.uptime)
@@ -221,6 +246,10 @@ class Bench:
     @property
     def failures(self):
         return [self.state.memory.cards[card.device.uuid].failures for card in self.cards]
+
+    @property
+    def raised(self):
+        return [event.fault.reason for event in self.events if event.type is EventType.RAISED]
 
     @property
     def notices(self):

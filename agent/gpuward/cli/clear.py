@@ -33,7 +33,7 @@ def clear(
     from gpuward.daemon.admin.protocol import Clear
 
     reply = send_command(Clear(reason, device), config_file, assignments)
-    lines = [f"Cleared {fault.reason} on {fault.subject}." for fault in reply.faults]
+    lines = [f"Cleared {fault.reason} on {fault.where}." for fault in reply.faults]
     if not lines:
         lines.append("No such fault is active.")
     result: dict[str, object] = {"cleared": reply.faults}

@@ -78,14 +78,14 @@ def explain(
 
     catalogue = config.load(config_file, assignments).health.policy().catalogue
     if not reason:
-        entries = [catalogue[name] for name in reasons()]
+        entries = [catalogue[name] for name in (*reasons(), *catalogue.rules)]
         if as_json:
             click.echo(json.dumps([_fields(entry) for entry in entries]))
         else:
             click.echo("\n".join(map(_summary_line, entries)))
         return
     try:
-        entry = catalogue[reason_named(" ".join(reason))]
+        entry = catalogue[reason_named(" ".join(reason), catalogue.rules)]
     except ValueError as error:
         raise InputError(str(error)) from None
     if as_json:

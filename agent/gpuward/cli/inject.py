@@ -45,5 +45,5 @@ def inject(
 
     seconds = read_duration("--duration", duration, "1s")
     (fault,) = send_command(Inject(reason, seconds, device), config_file, assignments).faults
-    text = f"Drill {fault.reason} ({fault.severity}) on {fault.subject}. It ends in {seconds:g} s."
+    text = f"Drill {fault.reason} ({fault.severity}) on {fault.where}. It ends in {seconds:g} s."
     echo(as_json, {"raised": [fault]}, text)

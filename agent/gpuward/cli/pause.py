@@ -15,11 +15,12 @@ def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
     """Make the agent close its devices, as before a reset.
 
     A device cannot be reset, nor its driver unloaded, while a process has it open. The agent
-    reports the devices' health as unknown until `gpuward resume`.
+    reports the devices' health as unknown until `gpuward resume` or a reboot. A restart of the
+    agent does not end the pause.
     """
-    from gpuward.cli.client.admin import send_command
+    from gpuward.cli.client.admin import operator_name, send_command
     from gpuward.daemon.admin.protocol import Pause
 
-    send_command(Pause(), config_file, assignments)
+    send_command(Pause(operator_name()), config_file, assignments)
     text = "Paused: the agent has no device open, and reports unknown until `gpuward resume`."
     echo(as_json, {"paused": True}, text)

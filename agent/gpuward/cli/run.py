@@ -14,15 +14,19 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
 
     The agent reads the accelerators and the kernel's log, serves metrics and a status page on port
     9400 (the setting http.listen), and in Kubernetes taints the node when a device fails. It runs
-    until it is stopped.
+    until it is stopped, and takes up changes of policy in its --config file as they are made.
     """
     from gpuward import config
     from gpuward.util import logs
+    from gpuward.util.reload import Reloaded
 
-    settings = config.load(config_file, assignments)
+    file = (
+        Reloaded(config_file, lambda path: config.load(path, assignments)) if config_file else None
+    )
+    settings = file.value if file else config.load(None, assignments)
     logs.configure(settings.log.level, settings.log.format)
 
     from gpuward.daemon.agent import Agent
     from gpuward.util import tasks
 
-    tasks.run(Agent(settings).run())
+    tasks.run(Agent(settings, file=file).run())

@@ -22,11 +22,13 @@ COMMANDS = {
     "explain": "gpuward.cli.explain:explain",
     "fleet": "gpuward.cli.fleet.command:fleet",
     "inject": "gpuward.cli.inject:inject",
+    "maintenance": "gpuward.cli.maintenance:maintenance",
     "pause": "gpuward.cli.pause:pause",
     "replay": "gpuward.cli.replay.command:replay",
     "report": "gpuward.cli.report.command:report",
     "resume": "gpuward.cli.resume:resume",
     "run": "gpuward.cli.run:run",
+    "silence": "gpuward.cli.silence:silence",
     "status": "gpuward.cli.status.command:status",
     "validate": "gpuward.cli.validate:validate",
 }

@@ -6,7 +6,7 @@ A part is imported only where it is used, so that an agent with no cluster or no
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import gpu_operator, names
@@ -14,6 +14,7 @@ from gpuward.cluster.device_control import DeviceControl
 from gpuward.cluster.node_view import Desired, inventory_of
 from gpuward.cluster.surroundings import SurroundingsWatch
 from gpuward.config import Settings
+from gpuward.config.schema import InForce
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import Report
 from gpuward.model.events import CloudEvent
@@ -42,16 +43,19 @@ class Cluster(Service):
 
     def __init__(
         self,
-        settings: Settings,
+        in_force: InForce,
         boot_id: str,
         devices: DeviceControl,
         report: Report,
+        report_labels: Callable[[Mapping[str, str]], None],
         *,
         writes: bool,
         reader: "PodSource | None",
     ) -> None:
         """An agent that `writes` nothing learns of the node's pods from `reader`, if at all."""
-        self._devices, self._writes = devices, writes
+        settings = in_force.settings
+        self._devices, self._writes, self._report_labels = devices, writes, report_labels
+        self._boot_id = boot_id
         self._state: NodeState | None = None
         self._maintenance: str | None = None  # Why the GPU Operator needs NVML closed.
 
@@ -116,6 +120,12 @@ class Cluster(Service):
         for part in self._parts:
             yield from part.measurements()
 
+    def can_taint(self) -> bool:
+        return self._sync is not None
+
+    def reconfigure(self, in_force: InForce) -> None:
+        """The policy has changed, or the Node's pool has."""
+
     def poll_kubelet_fast(self, on: bool) -> None:
         if self._tracker:
             self._tracker.poll_fast(on)
@@ -147,6 +157,8 @@ class Cluster(Service):
     # From the Node to the health loop and the devices.
 
     def _mirror_changed(self, topic: "Topic") -> None:
+        if self._mirror and (node := self._mirror.node):
+            self._report_labels(names.labels_of(node))  # First, since its pool decides the rest.
         if topic.bears_on_validation:
             self._pause_for_operator()
             self._surroundings.report_scan()

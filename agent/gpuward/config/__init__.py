@@ -3,6 +3,7 @@
 Other rooms import:
 - `load` and `Settings`, from here, and `loader.load_with_origins` and `loader.without_logins`
 - `schema.KEYS`, which describes every setting, and the sections in `schema` and `outputs`
+- `schema.InForce` and `pools`, for the settings of one node's pool
 - `values`, the readers of single values such as durations and addresses
 - `shown`, for `config show`
 - `otel_variables`, for the OTEL_ variables that apply to one OTLP signal

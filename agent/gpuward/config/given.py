@@ -67,6 +67,21 @@ def _with_dotted_keys(node: "Located", key: str) -> Iterator[tuple[str, "Located
         yield key, node
 
 
+def within(whole: GivenSetting, names: tuple[str, ...], tree: object) -> Iterator[GivenSetting]:
+    """The settings in one part of a nested setting, such as a pool's. `names` lead to `tree`."""
+
+    def descend(path: tuple[str, ...], key: str, value: object) -> Iterator[GivenSetting]:
+        if (not key or key in SECTIONS) and isinstance(value, dict):
+            for name, child in value.items():
+                yield from descend((*path, name), f"{key}.{name}" if key else name, child)
+        elif key not in SECTIONS or value is not None:
+            below = whole.part_origins.items()
+            parts = {part[len(path) :]: at for part, at in below if part[: len(path)] == path}
+            yield GivenSetting(key, value, whole.origin_of(path), parts)
+
+    return descend(names, "", tree)
+
+
 def from_environment(environment: Mapping[str, str]) -> Iterator[GivenSetting]:
     # With one underscore for a dot, a variable is a mistake that we report.
     mistyped = {key.replace(".", "_") for key in KEYS}

@@ -8,16 +8,23 @@ never sees a float or a bool, whereas each key has its own reader and limits, as
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from gpuward.config import given
 from gpuward.config.given import LONGEST_SHOWN, GivenSetting
+from gpuward.config.overrides import read_overrides
+from gpuward.config.pools import Pool, can_be_a_pools
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import PartError
 from gpuward.model.secrets import HIDDEN
 from gpuward.util.errors import SettingError
+
+RULES, OVERRIDES = "health.rules", "health.overrides"
 
 
 def load(
@@ -47,12 +54,42 @@ def load_with_origins(
             *ours,
         ]
     )
-    found = {key: _read(key, merged.get(key)) for key in KEYS}
+    found = _read_all(merged, KEYS)
+    if pools := found["pools"]:
+        found["pools"] = [_with_changes(pool, n, merged) for n, pool in enumerate(pools)]
     # The kubelet lower-cases the host name too.
     found["node"] = found["node"] or environment.get("NODE_NAME") or socket.gethostname().lower()
     found["state_dir"] = found["state_dir"] or _default_state_dir(environment)
     settings: Settings = _build(Settings, "", found)
     return settings, {key: setting.origin for key, setting in merged.items()}
+
+
+def _read_all(merged: Mapping[str, GivenSetting], keys: Iterable[str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key in keys:
+        read = KEYS[key].read
+        if key == OVERRIDES:  # It may name the rules, which come just before it.
+            read = partial(read_overrides, rules=[rule.reason for rule in found[RULES] or ()])
+        found[key] = _read(key, merged.get(key), read)
+    return found
+
+
+def _with_changes(pool: Pool, position: int, fleet: dict[str, GivenSetting]) -> Pool:
+    """A pool's overrides add to the fleet's. Any other of its settings replaces the fleet's."""
+    own = given.merge(given.within(fleet["pools"], (str(position), "settings"), pool.given))
+    for key, setting in own.items():
+        if not can_be_a_pools(key):
+            cause = f"a pool cannot set {key}, but only health, rdma, validation and its quarantine"
+            raise SettingError(setting.origin, f"{cause}'s mode, effect and limits")
+    rules = _read_all(fleet | own, [RULES])[RULES]
+    changes = _read_all(own, [key for key in KEYS if key in own and key != OVERRIDES])
+    if OVERRIDES in own:
+        read = partial(read_overrides, rules=[rule.reason for rule in rules or ()])
+        overrides = _read_all(fleet, [RULES, OVERRIDES])[OVERRIDES] or {}
+        for reason, fields in (_read(OVERRIDES, own[OVERRIDES], read) or {}).items():
+            overrides[reason] = {**overrides.get(reason, {}), **fields}
+        changes[OVERRIDES] = overrides
+    return replace(pool, changes=changes)
 
 
 def without_logins(text: str) -> str:
@@ -78,20 +115,20 @@ def _build(section: type, prefix: str, found: dict[str, object]) -> Any:
     return section(**fields)
 
 
-def _read(key: str, setting: GivenSetting | None) -> object:
+def _read(key: str, setting: GivenSetting | None, read: Callable[[Any], object]) -> Any:
     """The key's typed value. One that is not given, null or empty is the default."""
     spec = KEYS[key]
     if setting is None or setting.value in (None, ""):
-        return None if spec.default is None else spec.read(spec.default)
+        return None if spec.default is None else read(spec.default)
     value = setting.value
     try:
         if spec.nested:
-            return spec.read(value)
+            return read(value)
         if not isinstance(value, str):
             raise ValueError("it takes a single value")
         if spec.secret and HIDDEN in value:
             raise ValueError(f"`config show` wrote {HIDDEN} here: put the real value back")
-        return spec.read(value.strip())
+        return read(value.strip())
     except ValueError as error:
         origin = setting.origin_of(error.names if isinstance(error, PartError) else ())
         shown = ""

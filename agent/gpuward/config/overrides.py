@@ -4,7 +4,7 @@ The catalogue checks the types again, but only when a fault is first looked up. 
 here lets a mistake stop the agent at its start, with the line and the fix.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gpuward.config import values
@@ -29,13 +29,14 @@ FIELDS: dict[str, Callable[[str], object]] = {
 }
 
 
-def read_overrides(given: object) -> dict[str, dict[str, Any]]:
+def read_overrides(given: object, rules: Iterable[str] = ()) -> dict[str, dict[str, Any]]:
+    """`rules` are the reasons of `health.rules`, which can be overridden too."""
     if not isinstance(given, dict):
         raise ValueError("write a mapping, such as {xid-63: {severity: notice}}")
     overrides: dict[str, dict[str, Any]] = {}
     for name, change in given.items():
         with values.within(name):
-            overrides.setdefault(reason_named(name), {}).update(_read_change(name, change))
+            overrides.setdefault(reason_named(name, rules), {}).update(_read_change(name, change))
     return overrides
 
 
@@ -47,10 +48,10 @@ def _read_change(reason: str, change: object) -> Iterator[tuple[str, object]]:
     for name, value in fields.items():
         field = "severity" if name == values.BARE else name
         with values.within(name):
-            yield field, _read_field(reason, field, value)
+            yield field, read_field(reason, field, value)
 
 
-def _read_field(reason: str, field: str, value: object) -> object:
+def read_field(reason: str, field: str, value: object) -> object:
     if field not in FIELDS:
         raise ValueError(f"{reason} has no field {field!r}; there are {', '.join(FIELDS)}")
     if field == "clears" and isinstance(value, list):

@@ -1,20 +1,27 @@
 """Every setting: its key, its default as a user would write it, its reader and its meaning."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuward.config import values
 from gpuward.config.outputs import CompatSettings, MqttSettings, OtlpSettings
 from gpuward.config.overrides import read_overrides
+from gpuward.config.pools import Pool, read_pools
+from gpuward.config.rules import read_rules
 from gpuward.config.service_account import has_service_account
 from gpuward.config.values import Address, Key, choice, duration
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Policy
 from gpuward.model.quarantine import DEFAULT_KEYS, Role
+from gpuward.model.rules import Rule
 from gpuward.model.validation import SKIPPABLE_CHECKS
 from gpuward.util.errors import InputError
+
+Section = TypeVar("Section", bound=Struct)
 
 
 class HttpSettings(Struct, frozen=True):
@@ -152,6 +159,10 @@ class HealthSettings(Struct, frozen=True):
             "`auto` goes by Fabric Manager's `FABRIC_MODE`.",
         ),
     ]
+    rules: Annotated[
+        list[Rule] | None,
+        Key(None, read_rules, "The site's own [rules](rules.md).", nested=True),
+    ]
     overrides: Annotated[
         dict[str, dict[str, Any]] | None,
         Key(None, read_overrides, "Changes to the [fault catalogue](faults.md).", nested=True),
@@ -159,13 +170,29 @@ class HealthSettings(Struct, frozen=True):
 
     def policy(self, node: str = "") -> Policy:
         return Policy(
-            Catalogue(self.overrides),
+            Catalogue(self.overrides, self.rules),
             self.startup_grace,
             self.hang_timeout,
             self.expected_devices,
             self.fabric,
             node,
         )
+
+
+class RdmaSettings(Struct, frozen=True):
+    """The section `rdma`: InfiniBand, RoCE and EFA ports."""
+
+    enabled: Annotated[bool, Key("true", values.flag, "Read and judge [RDMA ports](host.md).")]
+    ports: Annotated[
+        list[str] | None,
+        Key(
+            None,
+            values.port_names,
+            "The ports that must be up, as `mlx5_0`, `mlx5_0/1` or a PCI address. If unset, the "
+            "rails that have been up in this boot.",
+            nested=True,
+        ),
+    ]
 
 
 class ValidationSettings(Struct, frozen=True):
@@ -290,6 +317,15 @@ class QuarantineSettings(Struct, frozen=True):
             "allows at least one node.",
         ),
     ]
+    network_percent: Annotated[
+        float,
+        Key(
+            "50",
+            values.percent,
+            "The part of the budget, rounded down, that may go to nodes which have failed only by "
+            "their network links. The rest is kept for broken hardware.",
+        ),
+    ]
     pool_label: Annotated[
         str | None,
         Key(None, values.text, "A node label. Each of its values gets a budget of its own."),
@@ -320,12 +356,60 @@ class Settings(Struct, frozen=True):
     dcu: DcuSettings
     host: HostSettings
     health: HealthSettings
+    rdma: RdmaSettings
     validation: ValidationSettings
     kubernetes: KubernetesSettings
     quarantine: QuarantineSettings
     otlp: OtlpSettings
     mqtt: MqttSettings
     compat: CompatSettings
+    pools: Annotated[
+        list[Pool] | None,
+        Key(None, read_pools, "Settings for [pools](pools.md) of Nodes, by label.", nested=True),
+    ]
+
+    def changed(self, changes: Mapping[str, object]) -> "Settings":
+        """A copy with these values, which are by dotted key."""
+        settings = self
+        for key, value in changes.items():
+            settings = _with_value(settings, key, value)
+        return settings
+
+
+def _with_value(section: Section, key: str, value: object) -> Section:
+    name, _, rest = key.partition(".")
+    return replace(
+        section, **{name: _with_value(getattr(section, name), rest, value) if rest else value}
+    )
+
+
+class InForce(Struct, frozen=True):
+    """The settings as they hold on one node: the fleet's, and its pool's over them."""
+
+    fleet: Settings
+    pool: Pool | None = None
+    is_settled: bool = True  # False until the Node's labels have shown which pool it is in.
+
+    @property
+    def pool_name(self) -> str:
+        return self.pool.name if self.pool else ""
+
+    @property
+    def settings(self) -> Settings:
+        return self.fleet.changed(self.pool.changes) if self.pool else self.fleet
+
+    def policy(self) -> Policy:
+        settings = self.settings
+        policy, ports = settings.health.policy(settings.node), settings.rdma.ports
+        if not self.is_settled:  # These fail a node for lacking what another pool's nodes have.
+            policy, ports = replace(policy, expected_devices=None), ports if self.pool else None
+        return replace(
+            policy,
+            rdma_enabled=settings.rdma.enabled,
+            rdma_ports=None if ports is None else tuple(ports),
+            pool=self.pool_name,
+            is_settled=self.is_settled,
+        )
 
 
 def keys_of(section: type = Settings, prefix: str = "") -> dict[str, Key]:

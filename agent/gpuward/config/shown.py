@@ -7,9 +7,10 @@ from typing import Any
 
 import yaml
 
-from gpuward.config import values
+from gpuward.config import pools, rules, values
 from gpuward.config.loader import without_logins
 from gpuward.config.schema import KEYS, Settings
+from gpuward.model.rules import Rule
 from gpuward.util.logs import printable
 
 
@@ -58,6 +59,12 @@ def _written(value: object, spec: values.Key) -> object:
 
 
 def _plain(value: object) -> object:
+    if value is None:
+        return None
+    if isinstance(value, Rule):
+        return _plain(rules.written(value))
+    if isinstance(value, pools.Pool):
+        return _plain(pools.written(value))
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list):

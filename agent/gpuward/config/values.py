@@ -19,6 +19,7 @@ _DOMAIN_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 QUALIFIED_NAME = (
     rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?"
 )
+PORT_NAMES = r"[-A-Za-z0-9_.:/, ]*"
 # Taints that Kubernetes, Karpenter or a cloud provider sets.
 FOREIGN_TAINTS = (
     r"(?:node|node-role|node\.cloudprovider)\.kubernetes\.io/.*|karpenter\.sh/.*|nvidia\.com/gpu"
@@ -184,16 +185,25 @@ def some_of(*options: str) -> Callable[[object], list[str]]:
     return read
 
 
+def port_names(given: object) -> list[str]:
+    parts = given if isinstance(given, list) else [given]
+    if not all(isinstance(part, str) and re.fullmatch(PORT_NAMES, part) for part in parts):
+        raise ValueError(
+            "write a list of devices, ports or PCI addresses, such as [mlx5_0, mlx5_1/1]"
+        )
+    return list(dict.fromkeys(" ".join(map(str, parts)).replace(",", " ").split()))
+
+
 def commands(given: object) -> list[list[str]]:
     """Each command is a list of words, or a line, which is split as a shell would split it."""
     found = []
-    for position, command in enumerate(given if isinstance(given, list) else [given]):
+    for position, one in enumerate(given if isinstance(given, list) else [given]):
         with within(str(position)):
-            found.append(_command(command))
+            found.append(command(one))
     return found
 
 
-def _command(given: object) -> list[str]:
+def command(given: object) -> list[str]:
     words = shlex.split(given) if isinstance(given, str) else given
     if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
         raise ValueError("write each command as a line, or as a list of words")

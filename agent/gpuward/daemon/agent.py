@@ -14,13 +14,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuward import __version__
+from gpuward.cluster.names import digest
 from gpuward.cluster.service import Cluster
 from gpuward.config import Settings
+from gpuward.config.schema import InForce
 from gpuward.daemon.admin.commands import AdminCommands
 from gpuward.daemon.admin.server import AdminServer, claim_state_dir
 from gpuward.daemon.command_runner import CommandRunner
 from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
+from gpuward.daemon.live_settings import LiveSettings
 from gpuward.daemon.live_view import LiveView
 from gpuward.daemon.store.state_store import StateStore
 from gpuward.health.node_state import NodeState
@@ -34,6 +37,7 @@ from gpuward.sources.registry import create_sources
 from gpuward.sources.source import SourceContext
 from gpuward.util import memory
 from gpuward.util.errors import InputError, UserError
+from gpuward.util.reload import Reloaded
 from gpuward.util.tasks import Work
 
 if TYPE_CHECKING:
@@ -55,8 +59,12 @@ class Agent:
         writes_to_cluster: bool = True,
         reader: "ReadOnlyCluster | None" = None,
         counters: "list[CounterRow] | None" = None,
+        file: Reloaded[Settings] | None = None,
     ) -> None:
-        """`reader` tells about pods where nothing is written. `counters` are dcgm-exporter's."""
+        """`reader` tells about pods where nothing is written. `counters` are dcgm-exporter's.
+
+        `file` follows the file that `settings` came from.
+        """
         self._node, self._stop = settings.node, asyncio.Event()
         boot_id = _boot_id(settings.host.procfs)
         # First, so that a bad file or a busy port stops the start before the state is touched.
@@ -65,26 +73,51 @@ class Agent:
         self.url = http.listen()
         admin_socket = claim_state_dir(settings.state_dir)
 
-        store, policy = StateStore(settings.state_dir), settings.health.policy(settings.node)
+        store = StateStore(settings.state_dir)
+        saved, live = store.load(), LiveSettings(settings, file)
+        has_a_node = writes_to_cluster and settings.kubernetes.is_in_cluster
+        live.start(saved.memory.pool if saved else None, has_a_node=has_a_node)
+        self._live_settings, in_force = live, live.in_force
+        settings = in_force.settings
         outbox = next(filter(None, (output.durable_outbox for output in self._outputs)), None)
-        loop = self._loop = HealthLoop(boot_id, policy, _validation_policy(settings), store, outbox)
+        loop = self._loop = HealthLoop(
+            boot_id, in_force.policy(), _validation_policy(settings), store, saved, outbox
+        )
 
         context = SourceContext(settings, loop.observe, loop.memory, loop.log_position)
         self._device_source, self._other_sources = DeviceSource(context), create_sources(context)
         devices = self._device_source.devices
         self._cluster = Cluster(
-            settings, boot_id, devices, loop.observe, writes=writes_to_cluster, reader=reader
+            in_force,
+            boot_id,
+            devices,
+            loop.observe,
+            live.labels_changed,
+            writes=writes_to_cluster,
+            reader=reader,
         )
         commands = settings.validation
-        runner = CommandRunner(commands.commands or [], commands.command_timeout)
+        self._runner = runner = CommandRunner(commands.commands or [], commands.command_timeout)
         self._tester = CommandTester(runner, self._cluster.poll_kubelet_fast, loop.observe)
 
         sources = [self._device_source, *self._other_sources]
-        services = [*sources, store, self._cluster, *self._outputs]
+        services = [*sources, store, live, self._cluster, *self._outputs]
         self._view = LiveView(settings, loop, devices, self._cluster, services)
-        admin = AdminCommands(loop, self._device_source, self._tester, self._view)
+        admin = AdminCommands(
+            loop, self._device_source, self._tester, self._view, self._cluster.can_taint
+        )
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
         loop.start([*self._outputs, self._cluster, self._tester])
+        live.subscribe(self._reconfigure)
+
+    def _reconfigure(self, in_force: InForce) -> None:
+        settings = in_force.settings
+        validation = settings.validation
+        self._runner.reconfigure(validation.commands or [], validation.command_timeout)
+        self._cluster.reconfigure(in_force)
+        self._loop.reconfigure(in_force.policy(), _validation_policy(settings))
+        for source in (self._device_source, *self._other_sources):
+            source.reconfigure(settings)
 
     @property
     def state(self) -> NodeState:
@@ -109,6 +142,7 @@ class Agent:
         work: list[Work] = [
             *(partial(output.run, self._view) for output in self._outputs),
             *(part.run for part in parts if part),
+            self._live_settings.run,
             self._await_discovery,
             _trim_memory,
             *companions,
@@ -148,6 +182,8 @@ def _validation_policy(settings: Settings) -> ValidationPolicy:
         bool(settings.validation.commands),
         settings.health.hang_timeout,
         frozenset(settings.validation.skip or ()),
+        # Digests, since these are stored, and a command may hold a secret.
+        frozenset(digest(*words) for words in settings.validation.commands or ()),
     )
 
 

@@ -37,6 +37,10 @@ class CommandRunner:
         self._commands, self._timeout = commands, timeout
         self._ending: asyncio.Future[None] | None = None
 
+    def reconfigure(self, commands: Sequence[Sequence[str]], timeout: float) -> None:
+        """A run that is under way goes on with the commands that it began with."""
+        self._commands, self._timeout = commands, timeout
+
     async def run(self, devices: list[Device]) -> str | None:
         """Why the first one that fails did, or None. Cancelling it asks the command to end."""
         values = {

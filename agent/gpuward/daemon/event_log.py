@@ -6,11 +6,21 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import asdict
+
 from gpuward.daemon.history import MOST_RECORDINGS, History
 from gpuward.daemon.recorder import Recorder
 from gpuward.model.devices import Device
-from gpuward.model.events import CloudEvent, EventType, HealthEvent, cloud_event, fault_data
+from gpuward.model.events import (
+    CloudEvent,
+    EventType,
+    HealthEvent,
+    cloud_event,
+    fault_data,
+    timestamp,
+)
 from gpuward.model.faults import Verdict
+from gpuward.model.interventions import Intervention
 from gpuward.model.quarantine import Quarantine, describe_change
 from gpuward.model.validation import Stage, Validation
 from gpuward.util import clock
@@ -51,6 +61,26 @@ class EventLog:
         if change := describe_change(before, after, verdict):
             kind, data = change
             self._add(kind, self._node, data)
+
+    def add_interventions(self, before: Verdict, after: Verdict) -> None:
+        """For each silence or maintenance that has started or ended between the two."""
+        for silence in before.silences:
+            if all(silence.key != other.key for other in after.silences):
+                message = f"The silence of {silence.what} has ended"
+                self._add_intervention(EventType.SILENCE_ENDED, silence, message)
+        for silence in after.silences:
+            if silence not in before.silences:
+                message = f"Silenced {silence.what} until {timestamp(silence.until)}: {silence.why}"
+                self._add_intervention(EventType.SILENCE_STARTED, silence, message)
+        if after.maintenance and after.maintenance != before.maintenance:
+            message = f"Maintenance has started: {after.maintenance.why}"
+            self._add_intervention(EventType.MAINTENANCE_STARTED, after.maintenance, message)
+        elif before.maintenance and not after.maintenance:
+            message = "Maintenance has ended"
+            self._add_intervention(EventType.MAINTENANCE_ENDED, before.maintenance, message)
+
+    def _add_intervention(self, kind: EventType, intervention: Intervention, message: str) -> None:
+        self._add(kind, self._node, {**asdict(intervention), "message": message})
 
     def add_kernel_lines(self, lines: list[str]) -> bool:
         """True if a recent fault's recording has grown by them."""

@@ -25,12 +25,15 @@ from gpuward.health import observations as seen
 from gpuward.health.machine import Step
 from gpuward.health.node_state import NodeState
 from gpuward.health.provisions import Surroundings, UnmetCheck
-from gpuward.health.state import Memory, Policy
+from gpuward.health.state import HealthState, Memory, Policy
 from gpuward.health.validation import ValidationPolicy
 from gpuward.model.devices import Device
-from gpuward.model.events import CloudEvent, EventType
-from gpuward.model.faults import Fault, Health
+from gpuward.model.events import CloudEvent, EventType, HealthEvent
+from gpuward.model.faults import Fault, Health, Severity
+from gpuward.model.host import HostScan
+from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
+from gpuward.model.rdma import RdmaScan
 from gpuward.model.readings import Sample
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Tenancy
@@ -52,6 +55,12 @@ class Subscriber(Protocol):
     def event_happened(self, event: CloudEvent) -> None: ...
 
 
+class Change(Protocol):
+    """One of `machine`'s functions, with all else that it takes filled in."""
+
+    def __call__(self, state: HealthState, *, policy: Policy, now: Moment) -> Step: ...
+
+
 class HealthLoop:
     """The one owner of the node's health. `state` is what it has last published."""
 
@@ -61,13 +70,16 @@ class HealthLoop:
         policy: Policy,
         validation_policy: ValidationPolicy,
         store: StateStore,
+        saved: Saved | None,
         outbox: DurableOutbox | None,
     ) -> None:
-        """`outbox` is saved with the state. With none, what an earlier run left in it is kept."""
-        self._policy, self._validation_policy, self._store = policy, validation_policy, store
+        """`saved` is what `store` has loaded, and `outbox` is saved with the state.
+
+        With no outbox, what an earlier run left in it is kept.
+        """
+        self.policy, self._validation_policy, self._store = policy, validation_policy, store
         self._subscribers: list[Subscriber] = []
         self._saves = SaveSchedule(self._save)
-        saved = store.load()
         history = History(saved.events, saved.recordings) if saved else History({}, {})
         self.events = EventLog(policy.node, history, self._deliver)
         self.log_position = saved.position if saved else None
@@ -114,10 +126,10 @@ class HealthLoop:
     @property
     def unknown_is_overdue(self) -> bool:
         since = self._unseen_since
-        return since is not None and time.monotonic() - since > self._policy.startup_grace
+        return since is not None and time.monotonic() - since > self.policy.startup_grace
 
     def observe(self, observation: seen.Observation) -> None:
-        health, policy = self._health, self._policy
+        health, policy = self._health, self.policy
         match observation:
             case seen.DeviceScan(samples, scene, at):
                 self._samples, self._devices = samples, tuple(one.device for one in samples)
@@ -129,7 +141,11 @@ class HealthLoop:
             case seen.LogBatch():
                 self._read_log(observation)
             case seen.Findings():
-                self._advance(machine.on_findings(health, observation, policy, now()))
+                self._advance_if_changed(machine.on_findings(health, observation, policy, now()))
+            case RdmaScan():
+                self._advance_if_changed(machine.on_rdma(health, observation, policy, now()))
+            case HostScan():
+                self._advance(machine.on_host(health, observation, policy, now()))
             case seen.DiscoveryEnded():
                 self._is_ready = True
                 self._revalidate()
@@ -157,14 +173,32 @@ class HealthLoop:
             case _:
                 assert_never(observation)
 
-    def clear(self, reason: str | None, subject: str | None) -> list[Fault]:
-        step = machine.clear(self._health, reason, subject, self._policy, now())
-        self._progress = validation.note_clear(self._progress, self._health, step.state)
+    def reconfigure(self, policy: Policy, validation_policy: ValidationPolicy) -> None:
+        self.policy, self._validation_policy = policy, validation_policy
+        self._advance(machine.on_policy(self._health, policy, now()))
+        self._publish()  # The cluster must not act on a verdict of the old policy.
+
+    def intervene(self, change: Change) -> list[HealthEvent]:
+        """For an operator's order that must survive a crash once `published` has returned."""
+        step = change(self._health, policy=self.policy, now=now())
+        self._publish_once_saved()
         self._advance(step)
-        return [event.fault for event in step.events]
+        return step.events
+
+    def clear(self, reason: str | None, subject: str | None) -> list[Fault]:
+        before = self._health
+        step = machine.clear(before, reason, subject, self.policy, now())
+        self._progress = validation.note_clear(self._progress, before, step.state)
+        self._advance(step)
+        gone = (
+            fault
+            for key, fault in before.memory.faults.items()
+            if key not in step.state.memory.faults
+        )
+        return [fault for fault in gone if fault.own_severity is not Severity.NOTICE]
 
     def inject(self, reason: str, subject: str, seconds: float) -> list[Fault]:
-        step = machine.inject(self._health, reason, subject, seconds, self._policy, now())
+        step = machine.inject(self._health, reason, subject, seconds, self.policy, now())
         self._advance(step)
         return [event.fault for event in step.events]
 
@@ -185,11 +219,13 @@ class HealthLoop:
         if self.events.add_kernel_lines(batch.lines):
             self._saves.within(COUNTER_SAVE_DELAY)
         before, self.log_position = self.log_position, batch.position
+        if self._health.is_reading_backlog == batch.position.caught_up:
+            self._health = replace(self._health, is_reading_backlog=not batch.position.caught_up)
         if batch.position != before:
             has_just_caught_up = batch.position.caught_up and not (before and before.caught_up)
             self._saves.within(0 if has_just_caught_up else POSITION_SAVE_DELAY)
         if batch.signals:
-            self._advance(machine.on_signals(self._health, batch.signals, self._policy, now()))
+            self._advance(machine.on_signals(self._health, batch.signals, self.policy, now()))
 
     def _end_command_run(self, result: seen.CommandResult) -> None:
         if result.run != self._progress.runs.current:  # It was called off, and counts for nothing.
@@ -200,7 +236,7 @@ class HealthLoop:
         )
         if result.error:
             self._advance(
-                machine.on_command_result(self._health, result.error, self._policy, moment)
+                machine.on_command_result(self._health, result.error, self.policy, moment)
             )
         else:
             self._revalidate()
@@ -209,15 +245,21 @@ class HealthLoop:
         """Health is as it was, but something else that validation depends on has changed."""
         self._advance(Step(self._health, []))
 
+    def _advance_if_changed(self, step: Step) -> None:
+        if step.state is not self._health:
+            self._advance(step)
+
     def _advance(self, step: Step) -> None:
         memory_before, stage_before = self._health.memory, self._progress.record.stage
+        if step.state.verdict is not self._health.verdict:
+            self.events.add_interventions(self._health.verdict, step.state.verdict)
         surroundings = self._surroundings(self._devices) if self._is_ready else _DISCOVERING
         self._health, self._progress, events = node_step.complete(
             step,
             self._progress,
             self._samples,
             surroundings,
-            self._policy,
+            self.policy,
             self._validation_policy,
             now(),
         )
@@ -239,7 +281,8 @@ class HealthLoop:
     def _note_what_is_unseen(self) -> None:
         verdict = self._health.verdict
         may_lack_a_device = not (verdict.counted or verdict.faults)
-        if Health.UNKNOWN in verdict.devices.values() or may_lack_a_device:
+        is_unseen = Health.UNKNOWN in verdict.devices.values() or may_lack_a_device
+        if is_unseen and not verdict.maintenance:
             self._unseen_since = self._unseen_since or time.monotonic()
         else:
             self._unseen_since = None

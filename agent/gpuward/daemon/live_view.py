@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from gpuward import __version__
 from gpuward.cluster.service import Cluster
 from gpuward.config import Settings
+from gpuward.daemon import component_status
 from gpuward.daemon.health_loop import HealthLoop
 from gpuward.daemon.recorder import unpack
 from gpuward.health.node_state import NodeState
@@ -70,6 +71,7 @@ class LiveView:
         for service in self._services:
             yield from service.measurements()
         yield metrics.UNKNOWN_OVERDUE, {}, self._loop.unknown_is_overdue
+        yield from component_status.intervention_series(self.state.health.verdict)
         for stage in Stage:
             yield metrics.VALIDATION_STATE, {"state": stage}, self.state.validation.stage is stage
 
@@ -106,6 +108,9 @@ class LiveView:
             problem_details=problems,
             cycles=self._loop.cycles,
             reconciles=self._cluster.reconciles,
+            pause=state.health.memory.pause,
+            ports=component_status.ports(state.health, self._loop.policy),
+            rules=component_status.rules(state.health, self._loop.policy, problems),
         )
 
     def events(self, after: str) -> EventList:
@@ -124,6 +129,9 @@ class LiveView:
             incidents=verdict.incidents,
             validation=state.validation.status,
             quarantine=state.quarantine,
+            silences=verdict.silences,
+            maintenance=verdict.maintenance,
+            pool=self._loop.policy.pool or None,
         )
 
     def _health_of(self, sample: Sample) -> Health:

@@ -15,8 +15,9 @@ Observations come in three forms:
 
 - A *signal* is a driver's error report: a kernel line or an event. `signals` counts it, and
   `xid_rules` reads its severity.
-- *Findings* are a source's own results for components that are not accelerators, such as network
-  ports. `components` takes them straight to stage 4 below.
+- *Findings* are results for components that are not accelerators. `host` makes them from scans of
+  the RDMA ports, the PCIe paths and the host's memory, and a rule's command makes its own.
+  `components` takes them straight to stage 4 below.
 - A *sample* is an accelerator's present readings. Each round of samples goes through these stages:
 
 1. Who is here? `identity` compares the cards that we remember with those that answer and those on
@@ -25,9 +26,10 @@ Observations come in three forms:
    another machine.
 2. What is normal for each card? `baselines` keeps the links that have been up, its widest PCIe
    link, and the errors that are already reported.
-3. What is wrong? `polling` runs the `checks` on the cards that answer. `presence` looks at those
-   that are listed and silent, and `absence` at those that are not listed. Each finds evidence,
-   finds all well, or cannot tell. A guess can degrade a card, but never fail it.
+3. What is wrong? `polling` runs the `checks` and the site's `thresholds` on the cards that answer.
+   `presence` looks at those that are listed and silent, and `absence` at those that are not
+   listed. Each finds evidence, finds all well, or cannot tell.
+   A guess can degrade a card, but never fail it.
 4. Has it lasted? `debounce` turns a finding into a change only once two cycles agree and the
    fault's time has passed. `lifecycle` then raises or clears the fault.
 5. What has been mended? `recovery` clears faults after a reset or a reboot, once their card has
@@ -37,6 +39,9 @@ In most cycles no reading that a check depends on has changed, and `calm` then s
 
 One cause often shows as many faults, on several cards. `incidents` groups them as they are raised,
 picks the cause, counts it against that card alone, and gives up on a card that repairs do not help.
+
+`silences` turns the faults that an operator has silenced into notices, and `rerating` applies a
+change of settings to those that are active. `verdicts` sums it all up.
 
 A device that cannot be seen is `unknown`, which neither adds nor lifts a taint. `validation`
 follows each step (see `node_step`): after each reason for doubt, a device must stay well for a

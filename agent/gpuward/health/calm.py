@@ -9,10 +9,11 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from gpuward.health import baselines, stragglers
+from gpuward.health import baselines, stragglers, thresholds
 from gpuward.health.checks.check import UNDER_LOAD
 from gpuward.health.checks.registry import checks_for
-from gpuward.health.state import Calm, HealthState, Scene
+from gpuward.health.host import occurrences
+from gpuward.health.state import Calm, HealthState, Policy, Scene
 from gpuward.health.transition import Transition
 from gpuward.model.moments import Moment
 from gpuward.model.vendors import Vendor
@@ -33,7 +34,7 @@ def _checked_readings(
     return itemgetter(slice(0), *map(slice, starts, ends))
 
 
-def signature(scene: Scene) -> object:
+def signature(scene: Scene, policy: Policy) -> object:
     """All of a scene that the checks depend on, to be compared with the last one's."""
     devices = [
         (
@@ -45,7 +46,12 @@ def signature(scene: Scene) -> object:
         )
         for sample in scene.samples.values()
     ]
-    return devices, scene.bus, dict(scene.drivers)
+    limits = [
+        thresholds.is_breached(rule, sample)
+        for rule in policy.catalogue.thresholds
+        for sample in scene.samples.values()
+    ]
+    return devices, limits, scene.bus, dict(scene.drivers)
 
 
 def skip_full_pass(
@@ -94,4 +100,5 @@ def after_full_pass(before: HealthState, transition: Transition, seen: object) -
     if is_waiting or not is_a_repeat or memory != before.memory:
         return Calm(seen, until=now)
     is_timed = transition.faults or not state.counted
-    return Calm(seen, until=now + RECHECK_SECONDS if is_timed else float("inf"))
+    until = now + RECHECK_SECONDS if is_timed else float("inf")
+    return Calm(seen, until=min(until, occurrences.next_end(transition)))

@@ -1,8 +1,8 @@
-"""The fault catalogue: faults.toml, with the user's overrides."""
+"""The fault catalogue: faults.toml, with the user's overrides and rules."""
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuward.model.faults import Action, Clears, Origin, Scope, Severity
+from gpuward.model.rules import Rule, RuleKind
 
 # The faults that the code itself has to know.
 LOST = "device-lost"
@@ -61,6 +62,9 @@ class FaultSpec(Struct, frozen=True, forbid_unknown_fields=True):
     like: str = ""
     remedy: str = ""
     of_component: bool = False
+    momentary: bool = False
+    from_outside: bool = False
+    by_rule: bool = False  # It comes from `health.rules`.
     is_pinned: bool = False  # The user has set its severity, which then beats all evidence.
 
     @property
@@ -92,28 +96,76 @@ def reasons() -> list[str]:
     return list(_shipped())
 
 
-def reason_named(text: str) -> str:
-    """`79`, `Xid 79` and `XID_79` are all `xid-79`. Raises ValueError if there is no such fault."""
+def reason_named(text: str, rules: Iterable[str] = ()) -> str:
+    """`79`, `Xid 79` and `XID_79` are all `xid-79`. Raises ValueError if there is no such fault.
+
+    `rules` are the reasons of the site's own.
+    """
+    rules = list(rules)
+    if text.strip() in rules:
+        return text.strip()
     reason = re.sub(r"[\s_:]+", "-", text.strip().lower())
     reason = re.sub(r"xid(?=\d)", "xid-", reason)
     if reason.isascii() and reason.isdigit():
         # NVIDIA's Xids have at most three digits, and its SXids five.
         reason = f"{'xid' if len(reason) < 5 else 'sxid'}-{reason.lstrip('0') or 0}"
-    if reason in _shipped() or CODED_REASON.fullmatch(reason):
+    if reason in _shipped() or reason in rules or CODED_REASON.fullmatch(reason):
         return reason
     import difflib
 
-    nearest = difflib.get_close_matches(reason, reasons(), 1, 0.5)
+    nearest = difflib.get_close_matches(reason, reasons() + rules, 1, 0.5)
     hint = f"did you mean {nearest[0]}?" if nearest else "`gpuward explain` lists them all"
     raise ValueError(f"there is no fault called {text!r}; {hint}")
+
+
+def _fields_of(rule: Rule) -> dict[str, Any]:
+    """A pattern cannot see that its trouble is over, so by default only a reboot clears it."""
+    is_log = rule.kind is RuleKind.LOG
+    clears = [Clears.RECOVERY]
+    if is_log:
+        clears = (
+            [Clears.RECOVERY, Clears.REBOOT] if "clear_after" in rule.fault else [Clears.REBOOT]
+        )
+    watched = {
+        RuleKind.LOG: "A kernel line has matched the site's pattern",
+        RuleKind.READING: f"{rule.reading} has passed the site's limit",
+        RuleKind.COMMAND: "The site's command has found something wrong",
+    }
+    is_of_node = rule.kind is not RuleKind.READING
+    return {
+        "meaning": watched[rule.kind],
+        "blame": "unknown",
+        "severity": Severity.DEGRADED,
+        "action": Action.INSPECT,
+        "clears": clears,
+        "momentary": is_log,
+        "by_rule": True,
+        **({"of_component": True, "scope": Scope.NODE} if is_of_node else {}),
+        **rule.fault,
+    }
 
 
 class Catalogue:
     """Every kind of fault, by its reason. A reason that it does not know gets a notice's entry."""
 
-    def __init__(self, overrides: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    def __init__(
+        self,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        rules: Iterable[Rule] | None = None,
+    ) -> None:
         self.overrides = overrides or {}
+        self.rules = {rule.reason: rule for rule in rules or ()}
+        self.thresholds = [rule for rule in self.rules.values() if rule.reading]
         self._entries: dict[str, FaultSpec] = {}
+
+    @property
+    def changes(self) -> dict[str, dict[str, Any]]:
+        """By reason, all that the settings say of a fault, as plain JSON."""
+        found = {reason: _fields_of(rule) for reason, rule in self.rules.items()}
+        for reason, override in self.overrides.items():
+            found[reason] = {**found.get(reason, {}), **override}
+        plain: dict[str, dict[str, Any]] = msgspec.to_builtins(found)
+        return plain
 
     def __getitem__(self, reason: str) -> FaultSpec:
         entry = self._entries.get(reason)
@@ -126,7 +178,9 @@ class Catalogue:
     def _build(self, reason: str) -> FaultSpec:
         override = self.overrides.get(reason, {})
         unknown = _UNKNOWN.get(reason.rpartition("-")[0], _FROM_A_LATER_RELEASE)
-        fields = {**_shipped().get(reason, unknown), **override, "reason": reason}
+        rule = self.rules.get(reason)
+        base = _fields_of(rule) if rule else _shipped().get(reason, unknown)
+        fields = {**base, **override, "reason": reason}
         if "severity" in override:
             fields |= {"by_line": None, "is_pinned": True}
         if fields.get("action") == Action.REBOOT:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpuward.health import components, incidents, inventory, lifecycle
 from gpuward.health.baselines import ECC_REASONS
 from gpuward.health.catalogue import INIT_FAILED, MISSING
+from gpuward.health.host import pcie_paths, ports
 from gpuward.health.state import Baseline
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
@@ -40,6 +41,10 @@ def _clear_fault(transition: Transition, fault: Fault) -> None:
     if not (fault.drill or fault.component):
         _accept_present(transition, fault.subject, fault.reason)
         incidents.note_clear(transition, fault)
+    if fault.reason == pcie_paths.WIDTH and not fault.drill:
+        pcie_paths.accept_present(transition, fault)
+    elif fault.component and not fault.drill:
+        ports.accept_present(transition, fault)
     lifecycle.clear(transition, fault, "cleared by an operator", by_operator=True)
     if fault.component:
         components.suspect_until_next_report(transition, fault)

@@ -5,14 +5,40 @@ nothing about the accelerators, and their readings say nothing about it: only it
 operator, can clear it.
 """
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from gpuward.health import debounce
-from gpuward.health.catalogue import Catalogue, FaultSpec
+from gpuward.health.catalogue import FaultSpec
+from gpuward.health.debounce import Finding
 from gpuward.health.observations import Findings
-from gpuward.health.state import HealthState, SourceState, Track
+from gpuward.health.state import HealthState, Policy, SourceState, Track
 from gpuward.health.transition import Transition
+from gpuward.model.components import RULE, Component
 from gpuward.model.faults import Clears, Fault, Severity
+from gpuward.model.rules import component_of_rule
+
+# What a finding is about: a component, or an accelerator by its `Device.key`.
+Owner = str | Component
+OwnerT = TypeVar("OwnerT", bound=Owner)
+# The source of the components that only a kernel line or a counter has named.
+OCCASIONAL = "occasional"
+MOST_OCCASIONAL = 256
+
+
+def subject_of(owner: Owner) -> str:
+    return owner if isinstance(owner, str) else owner.subject
+
+
+def introduce(transition: Transition, component: Component) -> None:
+    """Make a component known, so that a fault can be raised on it."""
+    if transition.component_at(component.subject) is None:
+        sources = transition.state.sources
+        source = sources.get(OCCASIONAL, SourceState())
+        known = [*source.components.items(), (component.subject, component)]
+        sources[OCCASIONAL] = SourceState(dict(known[-MOST_OCCASIONAL:]))
 
 
 def is_uneventful(state: HealthState, findings: Findings) -> bool:
@@ -25,32 +51,57 @@ def is_uneventful(state: HealthState, findings: Findings) -> bool:
     return not any(any(by_reason.values()) for by_reason in findings.components.values())
 
 
-def evaluate(transition: Transition, findings: Findings) -> None:
-    sources, now = transition.state.sources, transition.now.uptime
-    transition.tracks = dict(sources.get(findings.source, SourceState()).tracks)
-    components = {component.subject: component for component in findings.components}
-    sources[findings.source] = SourceState(components, transition.tracks)
+def evaluate(
+    transition: Transition, source: str, findings: Mapping[OwnerT, Mapping[str, Finding]]
+) -> None:
+    sources, now, policy = transition.state.sources, transition.now.uptime, transition.policy
+    others, transition.tracks = transition.tracks, dict(sources.get(source, SourceState()).tracks)
+    components = {owner.subject: owner for owner in findings if isinstance(owner, Component)}
+    sources[source] = SourceState(dict(components), transition.tracks, now, policy)
     timing = debounce.Timing(cycle=now, grace_from=transition.state.started)
-    for component, by_reason in findings.components.items():
+    for owner, by_reason in findings.items():
         for reason, finding in by_reason.items():
-            entry = _entry_for(reason, transition.policy.catalogue)
-            debounce.observe_entry(transition, component.subject, entry, finding, timing)
+            entry = entry_for(owner, policy.catalogue[reason])
+            debounce.observe_entry(transition, subject_of(owner), entry, finding, timing)
     debounce.drop_unobserved_tracks(transition)
+    transition.tracks = others
 
 
-def _entry_for(reason: str, catalogue: Catalogue) -> FaultSpec:
-    """No driver shows a component's reset, so a good reading is taken as the sign of one."""
-    entry = catalogue[reason]
-    clears = (Clears.RECOVERY if rule is Clears.RESET else rule for rule in entry.clears)
+def entry_for(owner: Owner, entry: FaultSpec) -> FaultSpec:
+    """No driver shows a component's reset. A good reading is taken for one, where there is any."""
+    if isinstance(owner, str) or Clears.RESET not in entry.clears:
+        return entry
+    instead = Clears.REBOOT if entry.momentary else Clears.RECOVERY
+    clears = (instead if rule is Clears.RESET else rule for rule in entry.clears)
     return replace(entry, clears=tuple(dict.fromkeys(clears)))
 
 
 def suspect_until_next_report(transition: Transition, fault: Fault) -> None:
     """After an operator's `clear`, so that a taint does not lift only to come straight back."""
-    if fault.severity is not Severity.FAILED:
+    if fault.severity is not Severity.FAILED or transition.policy.catalogue[fault.reason].momentary:
         return
     sources, now = transition.state.sources, transition.now.uptime
     track = Track(fault.subject, bad=True, since=now, cycle=now, makes_suspect=True)
     for name, source in sources.items():
-        if fault.subject in source.components:
+        if fault.subject in source.components and name != OCCASIONAL:
             sources[name] = replace(source, tracks={**source.tracks, fault.key: track})
+
+
+def without_removed_rules(
+    findings: Findings, policy: Policy
+) -> dict[Component, Mapping[str, Finding]]:
+    """A command may end just after its rule has been removed."""
+    return {
+        component: by_reason
+        for component, by_reason in findings.components.items()
+        if component.kind != RULE or by_reason.keys() <= policy.catalogue.rules.keys()
+    }
+
+
+def forget_removed_rules(transition: Transition) -> None:
+    """Their sources report no more, so a check that was under way would never end."""
+    rules = transition.policy.catalogue.rules.values()
+    commands = {component_of_rule(rule.reason) for rule in rules if rule.command}
+    for name, source in list(transition.state.sources.items()):
+        if any(one.kind == RULE and one not in commands for one in source.components.values()):
+            del transition.state.sources[name]

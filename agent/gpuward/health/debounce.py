@@ -18,6 +18,7 @@ class Evidence(NamedTuple):
     guess: bool = False  # It rests on siblings or on the past, and so can at most degrade.
     coming_up: bool = False  # It is normal during the grace after a boot or a driver load.
     secondhand: bool = False  # Another card shows the same trouble, and more of it.
+    is_hint: bool = False  # It is worth a notice and no more, whatever the settings say.
 
 
 # A check's result: evidence of a fault, False if all is well, or None if it cannot tell.
@@ -36,6 +37,8 @@ class Timing(NamedTuple):
 
 def limited_by(entry: FaultSpec, evidence: Evidence) -> FaultSpec:
     """The catalogue's entry, claiming no more than the evidence supports."""
+    if evidence.is_hint:
+        return replace(entry, severity=Severity.NOTICE)
     if evidence.guess and entry.severity is Severity.FAILED and not entry.is_pinned:
         entry = replace(entry, severity=Severity.DEGRADED)
     return replace(entry, origin=Origin.NODE) if evidence.secondhand else entry
@@ -64,7 +67,7 @@ def observe_entry(
         return
     bad, track = bool(finding), tracks.get(key)
     if track is None or track.bad != bad:
-        makes_suspect = bad and _makes_suspect(entry)
+        makes_suspect = bool(finding and not finding.is_hint and _makes_suspect(entry))
         track = Track(subject, bad, transition.now.uptime, timing.cycle, makes_suspect)
     elif not track.repeated and timing.cycle != track.cycle:
         track = replace(track, repeated=True)
@@ -92,7 +95,7 @@ def _would_change(
         return bool(finding)
     was_repaired = lifecycle.has_been_repaired(transition, fault)
     if finding:
-        is_graver = rank(limited_by(entry, finding).severity) > rank(fault.severity)
+        is_graver = rank(limited_by(entry, finding).severity) > rank(fault.own_severity)
         return is_graver or was_repaired or lifecycle.is_doubted(transition, fault)
     if Clears.RECOVERY in fault.clears:
         return True

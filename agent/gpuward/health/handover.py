@@ -26,6 +26,7 @@ from gpuward.model.vendors import Vendor
 
 # On the Node a set of cards has no name, so the one that is read from there is given this.
 ON_THE_NODE = "node"
+MOST_SILENCED = 32
 
 
 def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) -> NodeRecord | None:
@@ -47,6 +48,13 @@ def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) ->
         unsaved,
         tuple(memory.clearings.values()) if unsaved else (),
         None if validation.stage is Stage.PASSED else validation.had,
+        memory.silences,
+        memory.maintenance,
+        tuple(
+            replace(fault, workloads=(), way_out="")
+            for fault in memory.faults.values()
+            if fault.silenced_severity
+        )[:MOST_SILENCED],
     )
 
 
@@ -61,6 +69,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     memory.recalled = True
     if record.unsaved:
         _drop_cards_that_have_left(transition, record)
+    _recall_interventions(memory, record, is_newer=record.unsaved or is_a_clone)
     cleared = memory.clearings
     cards = [
         replace(card, machine=ON_THE_NODE)
@@ -73,12 +82,21 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
         memory.identified = False
     not_cleared = [
         fault
-        for fault in faults
+        for fault in (*faults, *record.silenced)
         if (known := cleared.get(fault_key(fault.uuid or fault.subject, fault.reason))) is None
         or fault.since > known.since
     ]
     take_up(transition, not_cleared, counted=False)
     clearing.take_up(transition, record.clearings)
+
+
+def _recall_interventions(memory: Memory, record: NodeRecord, *, is_newer: bool) -> None:
+    if is_newer:
+        memory.silences, memory.maintenance = record.silences, record.maintenance
+        return
+    silences = {silence.key: silence for silence in (*record.silences, *memory.silences)}
+    memory.silences = tuple(silences.values())
+    memory.maintenance = memory.maintenance or record.maintenance
 
 
 def _recall_links(transition: Transition, record: NodeRecord) -> None:
@@ -113,7 +131,11 @@ def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -
         )
         active = transition.faults.get(fault.key)
         if fault.severity is Severity.NOTICE:
-            transition.faults.setdefault(fault.key, fault)
+            # A silenced one may name an incident that only the lost state knew.
+            if active is None or rank(active.own_severity) < rank(fault.own_severity):
+                if active:
+                    incidents.withdraw(transition, transition.faults.pop(active.key))
+                lifecycle.put(transition, replace(fault, incident=""))
         elif active is None or rank(active.severity) < rank(fault.severity):
             adopted.append(fault)
         elif _is_read_again(transition, active, fault):

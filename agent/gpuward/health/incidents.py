@@ -10,6 +10,7 @@ import zlib
 
 from msgspec.structs import replace
 
+from gpuward.health.host import wiring
 from gpuward.health.state import CardRecord, Case
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Repair
@@ -128,16 +129,23 @@ def _explains(transition: Transition, name: str, fault: Fault) -> bool:
     cause = case.cause
     if fault.drill or cause.drill or (case.mended and fault.severity is Severity.FAILED):
         return False
-    if fault.component or cause.component:  # Nothing here knows what a component is wired to.
-        return fault.subject == cause.subject
+    is_recent = (
+        case.boot_id == transition.boot_id and transition.now.uptime - case.latest < SYMPTOM_SECONDS
+    )
+    earlier, catalogue = (cause, *_members(transition, name)), transition.policy.catalogue
+    if any(
+        wiring.share_a_cause(old, fault, catalogue, is_recent=is_recent)
+        for old in earlier
+        if old.component or fault.component
+    ):
+        return True
+    if fault.component or cause.component:
+        return False
     if case.is_common and transition.policy.catalogue[fault.reason].is_fall_off_the_bus:
         return True
     if fault.origin is cause.origin is Origin.CARD and fault.subject != cause.subject:
         return False
-    is_recent = (
-        case.boot_id == transition.boot_id and transition.now.uptime - case.latest < SYMPTOM_SECONDS
-    )
-    return any(_are_related(old, fault, is_recent) for old in (cause, *_members(transition, name)))
+    return any(_are_related(old, fault, is_recent) for old in earlier if not old.component)
 
 
 def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:
@@ -255,7 +263,8 @@ def close_mended(transition: Transition, *, of_components: bool = False) -> None
             continue
         members, subject = _members(transition, name), case.cause.subject
         if any(
-            other.severity is Severity.FAILED or other.key == case.cause.key for other in members
+            other.own_severity is Severity.FAILED or other.key == case.cause.key
+            for other in members
         ):
             continue
         can_pass = transition.is_real(subject) and not (case.cause.drill or case.cause.component)
@@ -288,17 +297,20 @@ def active(transition: Transition) -> dict[str, Incident]:
     """By id, the gravest first."""
     members: dict[str, list[Fault]] = {}
     for fault in transition.faults.values():
-        if fault.incident:
+        if fault.incident and not fault.silenced_severity:
             members.setdefault(fault.incident, []).append(fault)
-    found = [
-        _incident(name, transition.memory.cases[name], faults) for name, faults in members.items()
-    ]
+    found = [_incident(transition, name, faults) for name, faults in members.items()]
     found.sort(
         key=lambda incident: (-rank(incident.severity), incident.drill, -rank(incident.action))
     )
     return {incident.id: incident for incident in found}
 
 
-def _incident(name: str, case: Case, faults: list[Fault]) -> Incident:
-    cause = next((fault for fault in faults if fault.key == case.cause.key), case.cause)
+def _incident(transition: Transition, name: str, faults: list[Fault]) -> Incident:
+    case = transition.memory.cases[name]
+    cause = transition.faults.get(case.cause.key, case.cause)
+    if cause.silenced_severity:
+        cause = min(faults, key=lambda fault: _rank_as_cause(transition, fault))
+    elif cause.incident != name:
+        cause = case.cause
     return Incident.of(name, cause, case.since, faults)

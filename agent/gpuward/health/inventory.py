@@ -10,6 +10,7 @@ from gpuward.health.transition import Transition
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import address_of
 from gpuward.model.faults import Fault, Origin, Severity
+from gpuward.model.host import HostRecord
 
 _WHY_GONE = {
     Fate.REPLACED: "the card was replaced",
@@ -138,7 +139,7 @@ def _name_cards(transition: Transition, scene: Scene) -> None:
             if fault.uuid in transition.memory.shared_uuids:
                 _update(transition, fault, replace(fault, uuid=""))
         elif card is None:
-            is_its_own = fault.severity is Severity.FAILED and fault.origin is not Origin.NODE
+            is_its_own = fault.own_severity is Severity.FAILED and fault.origin is not Origin.NODE
             if is_its_own and not fault.drill:
                 _add_unanswered_card(transition, scene, fault.subject)
         elif (card.uuid, card.serial, card.vendor) != (fault.uuid, fault.serial, fault.vendor):
@@ -186,11 +187,14 @@ def forget(transition: Transition, subject: str) -> None:
 
 
 def forget_unidentified(transition: Transition) -> None:
-    """On another node, a card that has no UUID is another card."""
+    """On another node, a card with no UUID is another card, and so is every other part."""
     for subject, card in list(transition.memory.inventory.items()):
         if not card.uuid:
             forget(transition, subject)
             transition.memory.cards.pop(card.id, None)
+    transition.memory.ports.clear()
+    transition.memory.host = HostRecord()
+    transition.memory.silences, transition.memory.maintenance = (), None
     cards = transition.memory.inventory
     for fault in list(transition.faults.values()):
         if fault.subject not in cards:

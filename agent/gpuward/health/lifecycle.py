@@ -9,7 +9,7 @@ from gpuward.health.catalogue import MISSING, FaultSpec
 from gpuward.health.remedies import with_remedy
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
-from gpuward.model.events import EventType, HealthEvent
+from gpuward.model.events import EventType, HealthEvent, timestamp
 from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, fault_key, rank
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
@@ -45,6 +45,8 @@ def describe(transition: Transition, subject: str, entry: FaultSpec, evidence: s
         vendor=None if component else _vendor_of(transition, subject, entry),
         origin=Origin.NODE if subject == NODE else entry.origin,
         component=component,
+        from_outside=entry.from_outside,
+        by_rule=entry.by_rule,
     )
 
 
@@ -117,8 +119,8 @@ def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence
 
 
 def _is_graver(entry: FaultSpec, old: Fault) -> bool:
-    if entry.severity is not old.severity:
-        return rank(entry.severity) > rank(old.severity)
+    if entry.severity is not old.own_severity:
+        return rank(entry.severity) > rank(old.own_severity)
     return set(entry.clears) < set(old.clears)
 
 
@@ -144,6 +146,9 @@ def _make_room(transition: Transition, subject: str, entry: FaultSpec) -> bool:
 
 def add(transition: Transition, fault: Fault) -> None:
     """Make a new fault active, with its incident and its event."""
+    why_silent = _why_silent(transition, fault)
+    if why_silent:
+        fault = fault.silenced()
     is_notice = fault.severity is Severity.NOTICE
     if not is_notice:
         fault = incidents.assign(transition, fault)
@@ -154,7 +159,18 @@ def add(transition: Transition, fault: Fault) -> None:
     transition.memory.without_line -= {fault.key}
     transition.state.raised.setdefault(fault.key, None)
     kind = EventType.NOTICE if is_notice else EventType.RAISED
-    transition.events.append(HealthEvent(kind, transition.faults[fault.key]))
+    transition.events.append(HealthEvent(kind, transition.faults[fault.key], why_silent))
+
+
+def _why_silent(transition: Transition, fault: Fault) -> str:
+    if fault.severity is Severity.NOTICE:
+        return ""
+    if silence := transition.memory.silence_of(fault):
+        return f"silenced until {timestamp(silence.until)}: {silence.why}"
+    # A fault from before the maintenance keeps its taint, however it changes.
+    old = transition.faults.get(fault.key)
+    is_new = old is None or old.severity is Severity.NOTICE
+    return "the node is in maintenance" if transition.memory.maintenance and is_new else ""
 
 
 def put(transition: Transition, fault: Fault) -> None:
@@ -171,7 +187,7 @@ def clear(transition: Transition, fault: Fault, why: str, *, by_operator: bool =
     remove(transition, fault)
     if fault.severity is not Severity.NOTICE:
         transition.events.append(HealthEvent(EventType.CLEARED, fault, why))
-    if not fault.drill and (by_operator or fault.severity is not Severity.NOTICE):
+    if not fault.drill and (by_operator or fault.own_severity is not Severity.NOTICE):
         baseline = transition.memory.baselines.get(fault.subject)
         uncorrected = baseline.uncorrected if baseline and by_operator else None
         remember_clearing(
@@ -192,6 +208,7 @@ def clear(transition: Transition, fault: Fault, why: str, *, by_operator: bool =
 def remove(transition: Transition, fault: Fault) -> None:
     """Drop it, with no event."""
     del transition.faults[fault.key]
+    transition.memory.occurrences.pop(fault.key, None)
     transition.tracks.pop(fault.key, None)
     transition.state.raised.pop(fault.key, None)
     transition.state.unordered -= {fault.key}

@@ -18,17 +18,24 @@ from gpuward.health import (
     polling,
     presence,
     recovery,
+    rerating,
     signals,
+    silences,
+    verdicts,
 )
 from gpuward.health.catalogue import COMMAND_FAILED, INIT_FAILED
+from gpuward.health.host import occurrences, ports, scans
 from gpuward.health.observations import Findings
 from gpuward.health.state import BusScan, HealthState, Memory, Policy, Scene, suspects_in
 from gpuward.health.transition import Step, Transition
 from gpuward.model.cards import Clearing, NodeRecord
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
-from gpuward.model.faults import NODE, Fault, Health, Incident, Severity, Verdict, fault_key, worst
+from gpuward.model.faults import NODE, Fault, Severity, fault_key
+from gpuward.model.host import HostScan
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.moments import Moment
+from gpuward.model.rdma import RdmaScan
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Signal
 from gpuward.model.vendors import Vendor
@@ -37,13 +44,20 @@ __all__ = [
     "Step",
     "assume_checks_pass",
     "clear",
+    "end_silences",
     "inject",
     "on_command_result",
     "on_findings",
+    "on_host",
+    "on_policy",
+    "on_rdma",
     "on_samples",
     "on_signals",
     "recall",
     "scene_of",
+    "set_maintenance",
+    "set_pause",
+    "silence",
     "start",
 ]
 
@@ -72,7 +86,23 @@ def start(
         inventory.forget_unidentified(transition)
     transition.memory.node = policy.node
     recovery.end_drills(transition)
+    _apply_policy(transition)
     return _finish(transition)
+
+
+def on_policy(state: HealthState, policy: Policy, now: Moment) -> Step:
+    """The settings have changed, or the Node's pool has."""
+    transition = Transition(state, policy, now)
+    _apply_policy(transition)
+    return _finish(transition)
+
+
+def _apply_policy(transition: Transition) -> None:
+    rerating.apply(transition)
+    if transition.policy.is_settled:
+        components.forget_removed_rules(transition)
+        if not transition.policy.rdma_enabled:
+            ports.stop_watching(transition)
 
 
 def on_signals(state: HealthState, found: Iterable[Signal], policy: Policy, now: Moment) -> Step:
@@ -87,7 +117,27 @@ def on_findings(state: HealthState, findings: Findings, policy: Policy, now: Mom
     if components.is_uneventful(state, findings):
         return Step(state, [])
     transition = Transition(state, policy, now)
-    components.evaluate(transition, findings)
+    components.evaluate(
+        transition, findings.source, components.without_removed_rules(findings, policy)
+    )
+    return _finish_for_components(transition, state)
+
+
+def on_rdma(state: HealthState, scan: RdmaScan, policy: Policy, now: Moment) -> Step:
+    if not policy.rdma_enabled or ports.is_uneventful(state, scan, policy, now.uptime):
+        return Step(state, [])
+    transition = Transition(state, policy, now)
+    ports.evaluate(transition, scan)
+    return _finish_for_components(transition, state)
+
+
+def on_host(state: HealthState, scan: HostScan, policy: Policy, now: Moment) -> Step:
+    transition = Transition(state, policy, now)
+    scans.evaluate(transition, scan)
+    return _finish_for_components(transition, state)
+
+
+def _finish_for_components(transition: Transition, state: HealthState) -> Step:
     incidents.close_mended(transition, of_components=True)
     if transition.memory == state.memory:
         transition.state.calm = state.calm  # The accelerators need no full pass for this.
@@ -110,8 +160,9 @@ def scene_of(
 
 
 def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) -> Step:
-    seen = calm.signature(scene)
-    if unchanged := calm.skip_full_pass(state, scene, seen, now):
+    seen = calm.signature(scene, policy)
+    unchanged = calm.skip_full_pass(state, scene, seen, now)
+    if unchanged and not silences.has_one_expired(state, now):
         return Step(unchanged, [])
     transition = Transition(state, policy, now)
     _full_pass(transition, scene)
@@ -143,6 +194,7 @@ def _full_pass(transition: Transition, scene: Scene) -> None:
     unsuspected = answering.keys() - suspects_in(state.tracks)
     state.checked = (state.checked | unsuspected).intersection(answering)
     signals.follow_up(transition)
+    occurrences.follow_up(transition)
     recovery.settle(transition, scene)
     recovery.end_drills(transition)
     incidents.close_mended(transition)
@@ -175,6 +227,33 @@ def inject(
     return _finish(transition)
 
 
+def silence(state: HealthState, new: Silence, policy: Policy, now: Moment) -> Step:
+    transition = Transition(state, policy, now)
+    silences.start(transition, new)
+    return _finish(transition)
+
+
+def end_silences(state: HealthState, ended: list[Silence], policy: Policy, now: Moment) -> Step:
+    transition = Transition(state, policy, now)
+    silences.end(transition, ended)
+    return _finish(transition)
+
+
+def set_maintenance(
+    state: HealthState, maintenance: Intervention | None, policy: Policy, now: Moment
+) -> Step:
+    transition = Transition(state, policy, now)
+    transition.memory.maintenance = maintenance
+    return _finish(transition)
+
+
+def set_pause(state: HealthState, pause: Intervention | None, policy: Policy, now: Moment) -> Step:
+    """It only remembers the pause. The drivers' reports say when they are really closed."""
+    transition = Transition(state, policy, now)
+    transition.memory.pause = pause
+    return _finish(transition)
+
+
 def on_command_result(state: HealthState, error: str | None, policy: Policy, now: Moment) -> Step:
     """One of `validation.commands` has failed or, with no `error`, that fault is over."""
     transition = Transition(state, policy, now)
@@ -202,6 +281,7 @@ def recall(
     transition.state.node_is_new = record is None
     handover.recall(transition, faults, record or NodeRecord(), again=again)
     recovery.end_drills(transition)
+    _apply_policy(transition)
     return _finish(transition)
 
 
@@ -221,8 +301,9 @@ def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
 
 
 def _finish(transition: Transition) -> Step:
+    silences.apply(transition)
     active = incidents.active(transition)
-    transition.state.verdict = _verdict(transition, tuple(active.values()))
+    transition.state.verdict = verdicts.conclude(transition, tuple(active.values()))
     events = [
         replace(event, incident=active.get(event.fault.incident))
         if event.type is EventType.RAISED
@@ -230,18 +311,3 @@ def _finish(transition: Transition) -> Step:
         for event in transition.events
     ]
     return Step(transition.state, events)
-
-
-def _verdict(transition: Transition, active: tuple[Incident, ...]) -> Verdict:
-    state, everything = transition.state, transition.faults.values()
-    faults = tuple(fault for fault in everything if fault.severity is not Severity.NOTICE)
-    notices = tuple(fault for fault in everything if fault.severity is Severity.NOTICE)
-    devices = {
-        key: Health.HEALTHY if up and key in state.checked else Health.UNKNOWN
-        for key, up in state.answering.items()
-    }
-    for fault in faults:
-        if fault.subject in devices:
-            devices[fault.subject] = worst([devices[fault.subject], Health(fault.severity)])
-    doubted = frozenset(fault.key for fault in faults if lifecycle.is_doubted(transition, fault))
-    return Verdict(devices, faults, notices, state.counted, active, doubted)

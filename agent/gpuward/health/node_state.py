@@ -37,4 +37,11 @@ class NodeState(Struct, frozen=True):
         return self.health.memory is not before.health.memory and self.record != before.record
 
     def _decisions(self) -> object:
-        return self.health.verdict, self.validation, self.test_run, self.is_ready, self.is_saved
+        return (
+            self.health.verdict,
+            self.validation,
+            self.test_run,
+            self.is_ready,
+            self.is_saved,
+            self.health.memory.pool,
+        )

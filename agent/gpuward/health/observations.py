@@ -12,8 +12,10 @@ from gpuward.model.cards import NodeRecord
 from gpuward.model.components import Component
 from gpuward.model.devices import Device
 from gpuward.model.faults import Fault
+from gpuward.model.host import HostScan
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
+from gpuward.model.rdma import RdmaScan
 from gpuward.model.readings import Sample
 from gpuward.model.signals import LogPosition, Signal
 from gpuward.model.workloads import Tenancy
@@ -94,6 +96,8 @@ Observation = (
     | DriverSignals
     | LogBatch
     | Findings
+    | RdmaScan
+    | HostScan
     | DiscoveryEnded
     | Tenancy
     | ClusterScan

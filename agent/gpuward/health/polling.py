@@ -1,6 +1,6 @@
 """Runs the polled checks over the devices that answer."""
 
-from gpuward.health import baselines, presence, stragglers
+from gpuward.health import baselines, presence, stragglers, thresholds
 from gpuward.health.catalogue import LOST
 from gpuward.health.checks.check import DeviceCycle, Neighbours
 from gpuward.health.checks.registry import checks_for
@@ -34,10 +34,12 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
         )
         checks = checks_for(vendor)
         results = [check.evaluate(cycle) for check in checks]
-        if key not in troubled and not any(results):
+        by_rules = thresholds.findings(transition.policy.catalogue.thresholds, sample)
+        if key not in troubled and not any(results) and not any(by_rules.values()):
             continue
         findings = {check.reason: result for check, result in zip(checks, results, strict=True)}
         findings |= {reason: straggling.get((key, reason), False) for reason in stragglers.REASONS}
+        findings |= by_rules
         findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
         for reason, finding in findings.items():
             observe(transition, key, reason, finding, Timing(watch.cycles, grace_from=watch.since))

@@ -53,6 +53,7 @@ class Taints(Struct, frozen=True):
     degraded: Taint | None = None
     is_unvalidated: bool = False
     devices: Mapping[DeviceTaint, str] = {}
+    in_maintenance: bool = False  # An operator has asked for it, so it takes no slot.
 
     @property
     def quarantines(self) -> bool:
@@ -142,6 +143,8 @@ def decide(
     may_add = not is_observing and fleet.switch is Answer.YES
     degraded = wanted.degraded if may_add or not wanted.degraded else present.degraded
     allowed = replace(allowed, degraded=degraded)
+    if not verdict.maintenance and _keeps_work_off(allowed, verdict, validation):
+        allowed = replace(allowed, in_maintenance=False)
     if allowed.quarantines:
         return Decision(allowed, allowed.report(), Mode.ENFORCE)
     if wanted.quarantines:
@@ -154,6 +157,14 @@ def decide(
     # In observe mode no taint is written, so holding a slot is the only record of the decision.
     is_observed = report.dry_run and report.standing is QuarantineState.APPLIED
     return Decision(allowed, report, Mode.OBSERVE if is_observed else None)
+
+
+def _keeps_work_off(taints: Taints, verdict: Verdict, validation: Validation) -> bool:
+    """Whether these take over from the taint of a maintenance that has ended in a failure."""
+    if taints.unhealthy:
+        return taints.unhealthy.effect != SOFT
+    untainted = verdict.devices.keys() - taints.devices.values()
+    return bool(taints.devices) and untainted <= validation.passed
 
 
 def _question(present: Taints, wanted: Taints, fleet: Fleet) -> Question | None:
@@ -199,7 +210,14 @@ def _wanted(
     # The node can never pass while our taint is on. Nor can it take GPU work without a driver.
     is_deadlocked = validation.driver_kept_out and not verdict.failed
     is_let_in = is_well or (is_deadlocked and validation.excused)
-    rest = Taints(is_unvalidated=present.is_unvalidated and not is_let_in)
+    # After maintenance the taint stays until the node has passed.
+    is_returning = present.in_maintenance and not (
+        is_well or is_deadlocked or options.is_overridden
+    )
+    rest = Taints(
+        is_unvalidated=present.is_unvalidated and not is_let_in,
+        in_maintenance=bool(verdict.maintenance) or is_returning,
+    )
     if options.is_overridden:
         return rest
     rest = replace(rest, degraded=_soft_taint(present.degraded, verdict, options))

@@ -5,6 +5,7 @@ import shlex
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import FaultSpec
+from gpuward.model.components import RULE, Component
 from gpuward.model.devices import address_of
 from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
 from gpuward.model.vendors import Vendor
@@ -18,7 +19,7 @@ _STEPS = {
 }
 _COMPONENT_STEPS = {
     **_STEPS,
-    Action.INSPECT: "Inspect {id} and what it is connected to.",
+    Action.INSPECT: "Inspect {id}.",
     Action.RESET: "Drain the node and reset {id}, or reboot the node.",
     Action.REPLACE: "Replace {id}.",
 }
@@ -65,12 +66,14 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
     """The fault with a `way_out` that names its card. `by_address`: its UUID is only presumed."""
     if fault.drill:
         return fault
-    if fault.severity is Severity.NOTICE:
+    if fault.own_severity is Severity.NOTICE:
         return replace(fault, way_out=_for_a_notice(entry))
     if entry.remedy:
         return replace(fault, way_out=entry.remedy)
     if fault.component:
-        way_out = _for_a_component(fault.component.id, fault.action, fault.clears, fault.subject)
+        way_out = _for_a_component(
+            _named(fault.component), fault.action, fault.clears, fault.subject
+        )
         return replace(fault, way_out=way_out)
     # Clearing the node must not take other faults of the whole node along.
     which = f"{fault.reason} " if fault.subject == NODE else ""
@@ -84,6 +87,10 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
         _ways(fault.clears, clear),
     ]
     return replace(fault, way_out=" ".join(filter(None, parts)))
+
+
+def _named(component: Component) -> str:
+    return "what the rule has found" if component.kind == RULE else component.title
 
 
 def _for_a_component(name: str, action: Action, clears: tuple[Clears, ...], subject: str) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpuward.health import clearing, lifecycle, recovery, xid_rules
 from gpuward.health.catalogue import INIT_FAILED, FaultSpec
 from gpuward.health.debounce import Evidence, limited_by
+from gpuward.health.host import lines
 from gpuward.health.state import Baseline, Unpaired, count_key
 from gpuward.health.transition import Transition
 from gpuward.model.faults import Clears, Severity, fault_key
@@ -29,6 +30,9 @@ def take(transition: Transition, signal: Signal) -> None:
     memory = transition.memory
     if signal.kind is Kind.BOOT:
         memory.unconfirmed.clear()
+        return
+    if signal.kind in (Kind.HOST, Kind.RULE):
+        lines.take(transition, signal)
         return
     if xid_rules.is_follow_up(signal):
         return
@@ -138,7 +142,7 @@ def _has_a_failed_card(transition: Transition, subject: str) -> bool:
     return subject in transition.memory.inventory and any(
         fault.subject == subject and fault.uuid and fault.boot_id != transition.boot_id
         for fault in transition.faults.values()
-        if fault.severity is Severity.FAILED
+        if fault.own_severity is Severity.FAILED
     )
 
 
@@ -189,7 +193,10 @@ def follow_up(transition: Transition) -> None:
             if fault := transition.faults.get(key):
                 lifecycle.clear(transition, fault, "the lines have stopped")
     for key, signal in list(memory.unconfirmed.items()):
-        _confirm_or_drop(transition, key, signal)
+        if signal.kind in (Kind.HOST, Kind.RULE):
+            lines.settle_old(transition, key, signal)
+        else:
+            _confirm_or_drop(transition, key, signal)
 
 
 def _confirm_or_drop(transition: Transition, key: str, signal: Signal) -> None:
@@ -230,7 +237,7 @@ def _is_confirmed(transition: Transition, signal: Signal, entry: FaultSpec) -> b
     return any(
         fault.reason in entry.confirmed_by
         and not fault.drill
-        and fault.severity is transition.policy.catalogue[fault.reason].severity  # It is no guess.
+        and fault.own_severity is transition.policy.catalogue[fault.reason].severity  # No guess.
         and fault.boot_id == transition.boot_id
         and (fault.subject == signal.subject or signal.kind is Kind.SXID)
         for fault in transition.faults.values()

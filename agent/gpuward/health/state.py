@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -13,6 +13,9 @@ from gpuward.model.components import Component
 from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
 from gpuward.model.faults import Fault, Verdict
+from gpuward.model.host import HostRecord, HostScan
+from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.rdma import KnownPort, RdmaScan
 from gpuward.model.readings import Sample
 from gpuward.model.signals import Kind, Signal
 from gpuward.model.vendors import Vendor
@@ -29,6 +32,11 @@ class Policy(Struct, frozen=True):
     fabric: str = "auto"
     node: str = ""
     has_readings: bool = True  # False for a saved log, whose lines must be taken at their word.
+    rdma_enabled: bool = True
+    rdma_ports: tuple[str, ...] | None = None
+    pool: str = ""
+    # False until the Node's labels have shown its pool. Meanwhile no active fault is rated anew.
+    is_settled: bool = True
 
 
 class BusScan(NamedTuple):
@@ -101,6 +109,15 @@ class Unpaired(Struct, frozen=True):
     named_instance: bool = False
 
 
+class Occurrences(Struct, frozen=True):
+    """An unbroken run of the lines, or of the rises of a counter, that raise one fault."""
+
+    reason: str
+    first: float
+    latest: float
+    count: int
+
+
 class Memory(Struct):
     """The stored part of the state. A new field needs a default, and a changed one a migration."""
 
@@ -117,7 +134,15 @@ class Memory(Struct):
     # From formats 1 and 2, which only counted cards. An entry goes once that many are known.
     most_devices: dict[Vendor, int] = {}
     recalled: bool = False  # Whether what is on the Node has been taken up.
+    ports: dict[str, KnownPort] = {}  # By `Port.id`.
+    host: HostRecord = HostRecord()
+    silences: tuple[Silence, ...] = ()
+    maintenance: Intervention | None = None
+    pool: str | None = None  # As last known, with "" for none, so that a restart begins with it.
+    changes: dict[str, dict[str, Any]] | None = None  # `Catalogue.changes`, as last applied.
     # These last for one boot.
+    pause: Intervention | None = None
+    occurrences: dict[str, Occurrences] = {}  # By fault key.
     identified: bool = False  # Whether the cards that answered showed which machine this is.
     counts: dict[str, int] = {}
     instance_counts: dict[str, int] = {}  # The part of `counts` that named a MIG instance.
@@ -142,7 +167,17 @@ class Memory(Struct):
             unlinked=self.unlinked,
             most_devices=self.most_devices,
             recalled=self.recalled,
+            ports={key: known.after_reboot() for key, known in self.ports.items()},
+            host=self.host.after_reboot(),
+            silences=self.silences,
+            maintenance=self.maintenance,
+            pool=self.pool,
+            changes=self.changes,
         )
+
+    def silence_of(self, fault: Fault) -> Silence | None:
+        about = fault.reason, fault.subject, fault.uuid
+        return next((silence for silence in self.silences if silence.covers(*about)), None)
 
 
 def count_key(signal: Signal) -> str:
@@ -215,6 +250,8 @@ class SourceState(Struct, frozen=True):
 
     components: dict[str, Component] = {}  # Those of its last report, by subject.
     tracks: dict[str, Track] = {}  # By fault key.
+    judged_at: float = 0
+    policy: Policy | None = None  # The one that it was judged by.
 
 
 class Visibility(Struct, frozen=True):
@@ -259,6 +296,9 @@ class HealthState(Struct):
     checked: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.
     counted: bool = False  # Every card that should be here is accounted for.
     calm: Calm | None = None
+    rdma: RdmaScan | None = None  # The latest scans.
+    host: HostScan | None = None
+    is_reading_backlog: bool = False  # The kernel log has more lines from before the agent watched.
     tenancy: Tenancy = Tenancy()
     verdict: Verdict = Verdict()
 

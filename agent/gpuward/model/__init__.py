@@ -1,7 +1,8 @@
 """The types that the rooms share. Nothing here does I/O, and every module is public.
 
-What is watched: `vendors`, `devices`, `components`, `drivers`, `cards` and `workloads`.
-What is seen: `readings`, `metrics`, `signals`, `return_codes` and `moments`.
+What is watched: `vendors`, `devices`, `components`, `rdma`, `drivers`, `cards` and `workloads`.
+What is seen: `readings`, `host`, `metrics`, `signals`, `return_codes` and `moments`.
+What people ask for: `rules` and `interventions`.
 What is concluded: `faults`, `validation`, `quarantine`, `events`, `problems` and `status`.
 `tolerant` reads what another release stored, and `secrets` keeps credentials out of logs.
 """

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from gpuward.model.devices import slot_of
-from gpuward.model.faults import fault_key
+from gpuward.model.faults import Fault, fault_key
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.validation import Provisions
 from gpuward.model.vendors import Vendor
 
@@ -68,3 +69,6 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     unsaved: bool = False  # The state file cannot be written.
     clearings: tuple[Clearing, ...] = ()  # Only while `unsaved`.
     had: Provisions | None = None  # `Validation.had`, while the node is yet to pass again.
+    silences: tuple[Silence, ...] = ()
+    maintenance: Intervention | None = None
+    silenced: tuple[Fault, ...] = ()  # The faults that those two cover.

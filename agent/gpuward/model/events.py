@@ -26,6 +26,10 @@ class EventType(StrEnum):
     LIFTED = "quarantine.lifted"
     PASSED = "validation.passed"
     FAILED = "validation.failed"
+    SILENCE_STARTED = "silence.started"
+    SILENCE_ENDED = "silence.ended"
+    MAINTENANCE_STARTED = "maintenance.started"
+    MAINTENANCE_ENDED = "maintenance.ended"
 
 
 class Level(Enum):
@@ -110,7 +114,7 @@ def _workloads_sentence(fault: Fault) -> str:
 def _fault_message(event: HealthEvent, device: Device | None) -> str:
     fault, incident = event.fault, event.incident
     reason = f"{fault.reason} (a drill)" if fault.drill else fault.reason
-    what = f"{reason} on {device.name if device else fault.subject}"
+    what = f"{reason} on {device.name if device else fault.where}"
     if event.type is EventType.CLEARED:
         return f"Fault {what} has cleared: {event.note}"
     hit = _workloads_sentence(fault)
@@ -119,7 +123,7 @@ def _fault_message(event: HealthEvent, device: Device | None) -> str:
         return f"Notice {what}: {fault.evidence}{note}{hit}"
     message = f"Fault {what}, {fault.severity}: {fault.summary} [{fault.evidence}].{hit} "
     if incident and (incident.subject, incident.reason) != (fault.subject, fault.reason):
-        message += f"It is a symptom of {incident.reason} on {incident.subject}. "
+        message += f"It is a symptom of {incident.reason} on {incident.where}. "
     return message + (incident or fault).way_out
 
 

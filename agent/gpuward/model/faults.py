@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuward.model.components import Component
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
@@ -102,6 +104,22 @@ class Fault(Struct, frozen=True, kw_only=True):
     origin: Origin = Origin.CARD
     incident: str = ""
     component: Component | None = None  # What it is on, unless that is an accelerator or the node.
+    from_outside: bool = False  # Its cause may be outside the node, and so strike many at once.
+    by_rule: bool = False  # One of `health.rules` has raised it.
+    # The severity that it will have again, once a silence or maintenance has ended.
+    silenced_severity: Severity | None = None
+
+    @property
+    def own_severity(self) -> Severity:
+        return self.silenced_severity or self.severity
+
+    def silenced(self) -> "Fault":
+        return replace(self, severity=Severity.NOTICE, silenced_severity=self.own_severity)
+
+    @property
+    def where(self) -> str:
+        """Its subject, as people call it."""
+        return self.component.title if self.component else self.subject
 
     @property
     def key(self) -> str:
@@ -162,6 +180,12 @@ class Incident(Struct, frozen=True, kw_only=True):
             faults=tuple(ordered),
         )
 
+    @property
+    def where(self) -> str:
+        """Its subject, as people call it."""
+        named = (fault.where for fault in self.faults if fault.subject == self.subject)
+        return next(named, self.subject)
+
     @classmethod
     def alone(cls, fault: Fault) -> "Incident":
         return cls.of(fault.incident, fault, fault.since, [fault])
@@ -177,16 +201,25 @@ class Verdict(Struct, frozen=True):
     incidents: tuple[Incident, ...] = ()
     # The keys of faults from an earlier boot, while nothing shows that this is the same machine.
     doubted: frozenset[str] = frozenset()
+    silences: tuple[Silence, ...] = ()
+    maintenance: Intervention | None = None
 
     @property
     def node(self) -> Health:
-        doubt = () if self.counted else (Health.UNKNOWN,)
+        # Maintenance keeps a fault from paging, but it does not make the node healthy.
+        is_hiding = self.maintenance and any(notice.silenced_severity for notice in self.notices)
+        doubt = (Health.UNKNOWN,) if is_hiding or not self.counted else ()
         faults = (Health(fault.severity) for fault in self.faults)
         return worst([*self.devices.values(), *doubt, *faults])
 
     @property
     def failed(self) -> list[Fault]:
         return [fault for fault in self.faults if fault.severity is Severity.FAILED]
+
+    @property
+    def has_failed_only_from_outside(self) -> bool:
+        """Such nodes get only a part of the budget, since one switch can fail hundreds."""
+        return bool(self.failed) and all(fault.from_outside for fault in self.failed)
 
     @property
     def has_nothing_to_watch(self) -> bool:

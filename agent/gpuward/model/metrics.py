@@ -465,9 +465,49 @@ DRIVER_TOLERATES = Metric("driver_tolerates_taint",
 NODE_CAPACITY = Metric("node_capacity_devices", "Devices that device plugins offer.",
                        labels=_open("resource"))
 PCI_DEVICES = Metric("pci_devices", "Accelerators on the PCI bus.", labels=_open("vendor"))
-NODE_METRICS = (VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
+MAINTENANCE = Metric("maintenance", "1 from `gpuward maintenance start` until its end.")
+SILENCE_ACTIVE = Metric("silence_active",
+                        "1 while a silence lasts. An empty `reason` or `subject` stands for any.",
+                        labels=_open("reason", "subject", "uuid"))
+SILENCE_END = Metric("silence_end_timestamp_seconds", "When a silence ends.",
+                     ANY, UNIX_TIME, labels=_open("reason", "subject", "uuid"))
+RULE_UP = Metric("rule_up", "0 while a rule's command hangs, floods or cannot tell.",
+                 labels=_open("reason"))
+POOL_INFO = Metric("pool_info", "The entry of `pools` that is in force.", labels=_open("pool"))
+SETTINGS_UP = Metric("settings_up", "0 while the settings file has an edit that is not in force.")
+NODE_METRICS = (MAINTENANCE, SILENCE_ACTIVE, SILENCE_END, RULE_UP, POOL_INFO, SETTINGS_UP,
+                VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
                 QUARANTINE_APPLIED, QUARANTINE_WITHHELD, QUARANTINE_CAP, OPERATOR_READY,
                 OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES, NODE_CAPACITY, PCI_DEVICES)
+
+# An RDMA port's series have the labels `device` and `port`, and a bond's members `member` too.
+RDMA_INFO = Metric("rdma_port_info", "An RDMA port. A `rail` carries the accelerators' traffic.",
+                   labels=_open("device", "port", "member", "pci", "link_layer", "rail"))
+RDMA_UP = Metric("rdma_port_up", "1 while the port is active, else 0.",
+                 labels=_open("device", "port", "member"))
+RDMA_EXPECTED = Metric("rdma_port_expected", "1 if the port must be up, and so is judged, else 0.",
+                       labels=_open("device", "port", "member"))
+RDMA_RATE = Metric("rdma_rate_bytes_per_second", "The speed of an active port's link.",
+                   ANY, NVLINK_RATE, _open("device", "port", "member"))
+RDMA_BYTES = Metric("rdma_bytes_total", "RDMA traffic, as the port counts it.", ANY, TRAFFIC,
+                    {**_open("device", "port"), "direction": ("transmit", "receive")})
+RDMA_ERRORS = Metric("rdma_errors_total",
+                     "The port's error counters, by the kernel's names. A stuck one is absent.",
+                     labels=_open("device", "port", "member", "kind"))
+RDMA_AFFINITY = Metric("rdma_affinity_info",
+                       "The port shares a PCIe switch with the accelerator at this `pci` address.",
+                       labels=_open("device", "port", "member", "vendor", "gpu", "uuid", "pci"))
+PCIE_ERRORS = Metric("pcie_path_errors_total",
+                     "PCIe errors that the kernel has counted at one function on the path of an "
+                     "accelerator or a rail.",
+                     labels={**_open("pci"), "kind": ("corrected", "nonfatal", "fatal")})
+HOST_MEMORY_ERRORS = Metric("host_memory_errors_total",
+                            "Errors of the host's memory, by EDAC's memory controller.",
+                            labels={**_open("controller"), "kind": ("corrected", "uncorrected")})
+FABRIC_MANAGER_UP = Metric("fabric_manager_up", "1 while Fabric Manager runs. Absent on a node "
+                           "that needs none.", NVIDIA)
+HOST_METRICS = (RDMA_INFO, RDMA_UP, RDMA_EXPECTED, RDMA_RATE, RDMA_BYTES, RDMA_ERRORS,
+                RDMA_AFFINITY, PCIE_ERRORS, HOST_MEMORY_ERRORS, FABRIC_MANAGER_UP)
 
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
 AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.",
@@ -546,4 +586,4 @@ def device_labels(device: Device) -> dict[str, str]:
 
 def component_labels(component: Component) -> dict[str, str]:
     """The labels that name a part that is not an accelerator, in place of `device_labels`."""
-    return {"component": component.id, "component_kind": component.kind}
+    return {"component": component.title, "component_kind": component.kind}

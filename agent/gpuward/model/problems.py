@@ -22,6 +22,9 @@ class ProblemCode(StrEnum):
     KERNEL_LOG_UNREADABLE = "kernel-log-unreadable"
     STATE_NOT_SAVED = "state-not-saved"
     BAD_EDIT = "bad-edit"
+    RESTART_NEEDED = "restart-needed"
+    RULE_UNKNOWN = "rule-unknown"
+    RDMA_UNREADABLE = "rdma-unreadable"
 
     API_FAILING = "api-failing"
     ANOTHER_WRITER = "another-writer"

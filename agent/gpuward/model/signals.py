@@ -14,6 +14,9 @@ class Kind(StrEnum):
     DCU_XID = "dcu_xid"
     DCU_EVENT = "dcu_event"
     REPORT = "report"  # A line with no code, which a pattern of the catalogue knows.
+    # A line about the host. Its subject is a whole PCI address, a disk's name or the node.
+    HOST = "host"
+    RULE = "rule"  # A line that a site's rule has matched.
     BOOT = "boot"  # In a file's backlog: the lines before it are from an earlier boot.
 
 
@@ -30,6 +33,7 @@ class Signal(Struct, frozen=True, gc=False):
     instance: int | None = None  # The MIG GPU instance that an Xid names.
     # Where its line is in the log, as `LogPosition.inode` and the sequence number or offset.
     place: tuple[int, int] | None = None
+    is_mild: bool = False  # This line of its reason is only ever a notice.
 
     @property
     def from_driver(self) -> bool:

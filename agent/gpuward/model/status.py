@@ -14,9 +14,11 @@ from gpuward.model.cards import Repair
 from gpuward.model.devices import NO_INDEX, Device, MigDevice
 from gpuward.model.events import CloudEvent
 from gpuward.model.faults import Fault, Health, Incident
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.metrics import named_slots, slot
 from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Quarantine
+from gpuward.model.rdma import LinkState
 from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.validation import Stage, ValidationStatus
 from gpuward.model.vendors import Vendor
@@ -143,6 +145,31 @@ def _why_readings_are_absent(sample: Sample) -> tuple[str, ...]:
     return tuple(notes)
 
 
+class PortStatus(Struct, frozen=True, kw_only=True):
+    """An RDMA port. One that is not `expected` is not judged, and has no `health`."""
+
+    name: str
+    subject: str
+    device: str
+    port: int
+    pci: str
+    link_layer: str
+    state: LinkState | None  # None while it cannot be read.
+    rate_bytes_per_second: float | None
+    accelerators: tuple[str, ...]  # The subjects of those that share its PCIe switch.
+    expected: bool
+    health: Health | None
+
+
+class RuleStatus(Struct, frozen=True):
+    """One of `health.rules`. Only a command's can be `unknown`, and `detail` then says why."""
+
+    reason: str
+    kind: str
+    health: Health
+    detail: str = ""
+
+
 class NodeVerdict(Struct, frozen=True, kw_only=True):
     """What the agent has decided about its node. `quarantine` is None outside a cluster."""
 
@@ -152,6 +179,9 @@ class NodeVerdict(Struct, frozen=True, kw_only=True):
     incidents: tuple[Incident, ...] = ()
     validation: ValidationStatus
     quarantine: Quarantine | None = None
+    silences: tuple[Silence, ...] = ()
+    maintenance: Intervention | None = None
+    pool: str | None = None  # The entry of `pools` that is in force.
 
 
 class NodeSummary(NodeVerdict, frozen=True, kw_only=True):
@@ -175,6 +205,9 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     problem_details: list[Problem] = []
     cycles: int = 0  # How often health has looked at the devices, since the start.
     reconciles: int = 0  # How often the Node has been compared with the verdict.
+    pause: Intervention | None = None  # Set if an operator has asked for it.
+    ports: list[PortStatus] = []
+    rules: list[RuleStatus] = []
 
     @property
     def is_well(self) -> bool:

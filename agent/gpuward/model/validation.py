@@ -42,6 +42,7 @@ class ValidationStatus(Struct, frozen=True, omit_defaults=True):
     check: str
     detail: str
     way_out: str = ""
+    untested: tuple[str, ...] = ()  # The devices on which a new command runs once they are idle.
 
     def as_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
@@ -65,7 +66,10 @@ class Validation(Struct, frozen=True):
     may_be_empty: bool = False  # An operator has accepted that there may be no device to watch.
     excused: bool = False  # An operator has said to stop waiting for all but the devices.
     driver_kept_out: bool = False  # No device can answer, as our taint keeps the driver's pod out.
+    commands: frozenset[str] | None = None  # A digest of each of `validation.commands`.
+    untested: frozenset[str] = frozenset()  # The devices that passed before one was added.
 
     @property
     def status(self) -> ValidationStatus:
-        return ValidationStatus(self.stage, self.check, self.detail, self.way_out)
+        untested = tuple(sorted(self.untested))
+        return ValidationStatus(self.stage, self.check, self.detail, self.way_out, untested)

@@ -2,4 +2,5 @@
 
 `node.SimulatedNode` builds a node in a folder, from the models in `profiles`. `state.Fault` makes a
 device misbehave, and `story` is what the demo plays. The libraries' sources are in ext/sim/.
+`rdma`, `pcie` and `host` are the node around the devices, which is only files.
 """

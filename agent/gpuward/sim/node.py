@@ -12,7 +12,10 @@ from typing import Any, NamedTuple
 
 from gpuward.model.devices import MAX_DEVICES, pci_address, slot_of
 from gpuward.model.vendors import Vendor
+from gpuward.sim.host import SimulatedHost
+from gpuward.sim.pcie import PcieTree, Switch
 from gpuward.sim.profiles import PROFILES, Part, Profile
+from gpuward.sim.rdma import Nic, NicKind
 from gpuward.sim.state import ABSENT, Event, Fault, NodeState
 
 XID_EVENT = 8
@@ -162,6 +165,10 @@ class SimulatedNode:
         self.folder = folder
         self.drivers: dict[Vendor, Driver] = {}
         self.kernel_log = folder / "kmsg"
+        self.pcie = PcieTree(folder / "sys")
+        self.host = SimulatedHost(folder / "sys", folder / "proc")
+        self.switches: list[Switch] = []
+        self.nics: list[Nic] = []
         self._sequence = 0
         for name in ("lib", "sys/bus/pci/devices", "proc/sys/kernel/random"):
             (folder / name).mkdir(parents=True)
@@ -176,6 +183,28 @@ class SimulatedNode:
             if "hides_pci" not in driver.profile.readings:  # An integrated GPU is on no bus.
                 self.plug(driver, index)
         return driver
+
+    def add_switch(self, driver: Driver, *indexes: int) -> Switch:
+        """A PCIe switch, which these devices move to. They are then in `pcie.functions`."""
+        switch = self.pcie.add_switch()
+        for index in indexes:
+            device = driver.state.devices[index]
+            folder = self.pcie.add_slot(switch) / driver.address(index)
+            self._function(driver, index).rename(folder)
+            ids = device.pci_vendor, device.pci_device
+            self.pcie.add(folder, ids, int(driver.platform.pci_class, 16))
+        self.switches.append(switch)
+        return switch
+
+    def add_nic(self, kind: NicKind = "infiniband", switch: Switch | None = None) -> Nic:
+        """An RDMA NIC whose links are up: on that switch, or else on a root port of its own."""
+        self.nics.append(Nic(self.folder / "sys", self.pcie, kind, len(self.nics), switch))
+        return self.nics[-1]
+
+    def add_rails(self, driver: Driver, kind: NicKind = "infiniband") -> list[Nic]:
+        """Give each of the driver's devices a PCIe switch, with a NIC on it."""
+        indexes = range(len(driver.devices))
+        return [self.add_nic(kind, self.add_switch(driver, index)) for index in indexes]
 
     def assignments(self) -> list[str]:
         """The settings that point an agent at this node, as for `--set`."""
@@ -201,6 +230,8 @@ class SimulatedNode:
 
     def plug(self, driver: Driver, index: int, kernel_driver: str | None = None) -> None:
         """Show a device on the PCI bus, bound to its vendor's driver or to `kernel_driver`."""
+        if on_a_switch := self.pcie.functions.get(driver.address(index)):
+            on_a_switch.plug()
         function = self._function(driver, index)
         function.mkdir(exist_ok=True)
         (function / "vendor").write_text(f"{driver.state.devices[index].pci_vendor:#06x}\n")
@@ -212,7 +243,10 @@ class SimulatedNode:
             (function / "driver").symlink_to(f"../../drivers/{kernel_driver}")
 
     def unplug(self, driver: Driver, index: int) -> None:
-        shutil.rmtree(self._function(driver, index))
+        if on_a_switch := self.pcie.functions.get(driver.address(index)):
+            on_a_switch.unplug()
+        else:
+            shutil.rmtree(self._function(driver, index))
 
     def reboot(self) -> None:
         (self.folder / "proc/sys/kernel/random/boot_id").write_text(f"{uuid.uuid4()}\n")

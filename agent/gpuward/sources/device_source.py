@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 
+from gpuward.config import Settings
 from gpuward.health import machine
 from gpuward.health.identity import locate_silent
 from gpuward.health.observations import DeviceScan, DriverSignals
@@ -32,6 +33,9 @@ class DeviceSource(Source):
 
     def measurements(self) -> Iterable[Measurement]:
         return self.devices.measurements()
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.devices.set_hang_timeout(settings.health.hang_timeout)
 
     async def run(self) -> None:
         """Cancelling it closes the vendors' libraries."""

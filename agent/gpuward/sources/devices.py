@@ -74,6 +74,10 @@ class Devices:
         """Give a device that cannot tell its PCI address the one that health has deduced."""
         self._supervisors[sample.device.vendor].roster.place(sample.device.index, address)
 
+    def set_hang_timeout(self, seconds: float) -> None:
+        for supervisor in self._supervisors.values():
+            supervisor.hang_timeout = seconds
+
     def read_also(self, extras: frozenset[str]) -> None:
         """Read these extras, in place of those asked for before, where a vendor has any."""
         for vendor, supervisor in self._supervisors.items():

@@ -13,7 +13,7 @@ from gpuward.util.service import Service
 class SourceContext(NamedTuple):
     """What a source is made from."""
 
-    settings: Settings
+    settings: Settings  # As they are at the start. `Source.reconfigure` brings later ones.
     report: Report  # Call it on the event loop.
     memory: Callable[[], Memory]  # What health remembers, such as the cards. Only to be read.
     log_position: LogPosition | None  # Where the last run stopped reading the kernel's log.
@@ -26,6 +26,9 @@ class Source(Service):
     def is_ready(self) -> bool:
         """False until its first read has ended. Nothing is written to the Node before then."""
         return True
+
+    def reconfigure(self, settings: Settings) -> None:
+        """The policy has changed: `health`, `validation` or `rdma`. No other setting can."""
 
     async def run(self) -> None:
         """Work until cancelled. Anything that may block belongs on a thread or in a child."""

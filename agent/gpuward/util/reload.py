@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 POLL_SECONDS = 2.0
+QUIET_SECONDS = 0.25
 
 
 def _stamp(file: Path) -> object:
@@ -55,6 +56,10 @@ class Reloaded(Service, Generic[T]):
             await asyncio.sleep(POLL_SECONDS)
             stamps = await asyncio.to_thread(self._stamp_all)
             if stamps == self._stamps and not self.problems():
+                continue
+            # A file that is half written may be valid, and say far less than is meant.
+            await asyncio.sleep(QUIET_SECONDS)
+            if stamps != await asyncio.to_thread(self._stamp_all):
                 continue
             try:
                 value = await asyncio.to_thread(self._read, self._file)

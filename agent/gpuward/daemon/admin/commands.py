@@ -3,18 +3,23 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import assert_never
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuward.daemon.admin import protocol
 from gpuward.daemon.admin.device_names import device_for_drill, subject_named
+from gpuward.daemon.admin.interventions import Interventions, who_and_why
 from gpuward.daemon.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
 from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
+from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device
-from gpuward.model.faults import Fault
+from gpuward.model.faults import NODE, Fault
 from gpuward.model.vendors import Vendor
 from gpuward.outputs.http import api
 from gpuward.outputs.view import NodeView
@@ -29,39 +34,59 @@ OPERATOR = "an operator"
 
 
 class AdminCommands:
-    """What `gpuward clear`, `inject`, `pause`, `resume` and `validate` do in the running agent."""
+    """What the tool's commands do in the running agent."""
 
     def __init__(
-        self, loop: HealthLoop, source: DeviceSource, tester: CommandTester, view: NodeView
+        self,
+        loop: HealthLoop,
+        source: DeviceSource,
+        tester: CommandTester,
+        view: NodeView,
+        can_taint: Callable[[], bool],
     ) -> None:
         self._loop, self._source, self._tester, self._view = loop, source, tester, view
+        self._interventions = Interventions(loop, self._devices, can_taint)
+        if loop.memory().pause:
+            log.info("Still paused: the devices stay closed until `gpuward resume`")
+            source.devices.set_pause(OPERATOR, set(Vendor))
 
     async def obey(self, command: protocol.AnyCommand) -> Reply:
         """The reply comes once the result is published, so that a `status` after it shows it."""
-        awaited_before, faults = self._loop.state.validation.awaited, []
+        awaited_before, reply = self._loop.state.validation.awaited, Reply()
         match command:
             case Get():
                 return self._get(command)
             case Clear():
-                faults = self._clear(command)
+                reply = Reply(faults=self._clear(command))
             case Inject():
-                faults = self._inject(command)
+                reply = Reply(faults=self._inject(command))
             case Validate(retry, again):
                 if retry or again:
                     self._loop.retry_validation(from_scratch=again)
-            case Pause():
-                await self._pause()
+            case Pause(by):
+                await self._pause(by)
             case Resume():
                 log.info("Resuming")
+                self._loop.intervene(partial(machine.set_pause, pause=None))
                 self._source.devices.set_pause(OPERATOR, set())
                 self._source.devices_changed()
+            case protocol.StartSilence():
+                reply = self._interventions.start_silence(command)
+            case protocol.EndSilences():
+                reply = self._interventions.end_silences(command)
+            case protocol.ListSilences():
+                reply = self._interventions.list_silences(command)
+            case protocol.StartMaintenance():
+                reply = self._interventions.start_maintenance(command)
+            case protocol.EndMaintenance():
+                reply = self._interventions.end_maintenance()
             case _:
                 assert_never(command)
         await self._loop.published()
         validation = self._loop.state.validation
-        has_given_up = isinstance(command, Clear) and not faults
+        has_given_up = isinstance(command, Clear) and not reply.faults
         given_up = awaited_before if has_given_up and validation.awaited != awaited_before else ""
-        return Reply(record=validation, faults=faults, given_up=given_up)
+        return replace(reply, record=validation, given_up=given_up)
 
     def _get(self, command: Get) -> Reply:
         found = api.answer(self._view, command.path, command.query, is_local=True)
@@ -70,11 +95,10 @@ class AdminCommands:
         return Reply(msgspec.json.encode(found).decode())
 
     def _clear(self, command: Clear) -> list[Fault]:
-        reason = command.reason
         # A later release may have left a fault whose reason this one does not know.
-        active = {fault.reason for fault in self._loop.state.health.verdict.faults}
-        if reason and reason not in active:
-            reason = reason_named(reason)
+        known = [fault.reason for fault in self._loop.memory().faults.values()]
+        known += self._loop.policy.catalogue.rules
+        reason = reason_named(command.reason, known) if command.reason else None
         faults = self._loop.clear(reason, self._subject(command.device) if command.device else None)
         self._source.devices_changed()
         return faults
@@ -82,15 +106,19 @@ class AdminCommands:
     def _inject(self, command: Inject) -> list[Fault]:
         if not 0 < command.seconds <= LONGEST_DRILL:
             raise InputError("a drill lasts at most a day")
-        reason = reason_named(command.reason)
+        catalogue = self._loop.policy.catalogue
+        reason = reason_named(command.reason, catalogue.rules)
         if command.device:
             subject = self._subject(command.device)
+        elif catalogue[reason].of_component:
+            subject = NODE
         else:
             subject = device_for_drill(reason, self._devices())
         return self._loop.inject(reason, subject, command.seconds)
 
-    async def _pause(self) -> None:
+    async def _pause(self, by: str) -> None:
         log.info("Pausing: letting go of the drivers")
+        self._loop.intervene(partial(machine.set_pause, pause=who_and_why(by, None)))
         self._source.devices.set_pause(OPERATOR, set(Vendor))
         self._source.devices_changed()
         await self._loop.published()  # That ends any validation command.

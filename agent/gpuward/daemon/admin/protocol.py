@@ -10,11 +10,13 @@ import msgspec
 from msgspec import Struct, field
 
 from gpuward.model.faults import Fault
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.validation import Validation, ValidationStatus
 from gpuward.util.errors import InputError, UserError
 
 SOCKET_NAME = "admin.sock"
 TIMEOUT = 30
+LONGEST_SILENCE = "90d"
 
 
 class Command(Struct, tag=True):
@@ -39,6 +41,8 @@ class Inject(Command):
 class Pause(Command):
     """Close the vendors' libraries, so that a driver can be reset or unloaded."""
 
+    by: str = ""
+
 
 class Resume(Command):
     """Open them again."""
@@ -51,6 +55,38 @@ class Validate(Command):
     again: bool = False
 
 
+class StartSilence(Command):
+    """Make one fault, or every one, only a notice on one device or on all."""
+
+    seconds: float
+    why: str
+    by: str = ""
+    reason: str | None = None
+    device: str | None = None
+
+
+class ListSilences(Command):
+    """Ask for the silences, or for those of one reason or device."""
+
+    reason: str | None = None
+    device: str | None = None
+
+
+class EndSilences(ListSilences):
+    """End the silences that `ListSilences` would give."""
+
+
+class StartMaintenance(Command):
+    """Take the node out of service."""
+
+    why: str
+    by: str = ""
+
+
+class EndMaintenance(Command):
+    """Validate the node, and put it back."""
+
+
 class Get(Command):
     """A JSON route, for a caller that has no password for the HTTP port and needs none."""
 
@@ -58,7 +94,19 @@ class Get(Command):
     query: str = ""
 
 
-AnyCommand = Clear | Get | Inject | Pause | Resume | Validate
+AnyCommand = (
+    Clear
+    | Get
+    | Inject
+    | Pause
+    | Resume
+    | Validate
+    | StartSilence
+    | ListSilences
+    | EndSilences
+    | StartMaintenance
+    | EndMaintenance
+)
 
 
 class Reply(Struct):
@@ -73,6 +121,9 @@ class Reply(Struct):
     given_up: str = ""  # What validation was waiting for, until a `clear` told it not to.
     error: str | None = None
     exit_status: int = 0
+    silences: list[Silence] = []  # Those that were started, listed or ended.
+    maintenance: Intervention | None = None  # The one that was started or ended.
+    warning: str = ""
 
     @property
     def body(self) -> bytes:

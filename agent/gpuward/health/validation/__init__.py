@@ -5,14 +5,15 @@ A device passes when it has stayed well for a while, the node has all that it ha
 every device has.
 
 `advance` is one step: `restarts` withdraws passes, `passing` grants them, `awaited` explains what
-is left, and once the node has passed, `expectations` notes what it has.
+is left, and once the node has passed, `expectations` notes what it has. `new_commands` runs
+a command that was added after the pass.
 """
 
 from msgspec.structs import replace
 
 from gpuward.health.provisions import Surroundings
 from gpuward.health.state import HealthState
-from gpuward.health.validation import awaited, expectations, passing, restarts
+from gpuward.health.validation import awaited, expectations, new_commands, passing, restarts
 from gpuward.health.validation.progress import (
     Progress,
     ValidationPolicy,
@@ -50,6 +51,10 @@ def advance(
     now: float,
 ) -> Progress:
     progress = restarts.apply(progress, health, events, samples, surroundings, policy, now)
+    if not surroundings.unread:  # Until then the Node's pool, and so its commands, may be others.
+        progress = new_commands.note_change(progress, policy)
+    if health.verdict.maintenance:
+        return awaited.hold_for_maintenance(progress, health, surroundings, now)
     record, verdict = progress.record, health.verdict
     have_all_passed = verdict.devices.keys() <= record.passed
     is_in_doubt = verdict.failed or not have_all_passed or passing.is_locked(samples, policy)
@@ -63,4 +68,6 @@ def advance(
         progress = awaited.explain(progress, health, blockers, surroundings, policy, now)
     if progress.record.stage is Stage.PASSED:
         progress = expectations.remember(progress, health, samples, surroundings)
+        if not surroundings.unread:
+            progress = new_commands.plan(progress, health, samples, now)
     return progress

@@ -7,6 +7,7 @@ from gpuward.health.validation.passing import Blockers
 from gpuward.health.validation.progress import (
     Progress,
     ValidationPolicy,
+    restart,
     with_record,
 )
 from gpuward.model.faults import Fault
@@ -19,6 +20,7 @@ _LOCKED = UnmetCheck(
     "Attest them, or add confidential-computing to validation.skip.",
 )
 _ASK_THE_DOCTOR = "`gpuward doctor` says why."
+_TRUST_IT = "Its next reading decides. To go on without one, run `gpuward clear`."
 _NONE_ANSWERS = UnmetCheck("devices", "any device", "no device has answered yet", _ASK_THE_DOCTOR)
 _NOTHING_TO_WATCH = _NONE_ANSWERS._replace(
     way_out=f"{_ASK_THE_DOCTOR} If the node is meant to have none to watch, run `gpuward clear`."
@@ -29,6 +31,24 @@ _DRIVER_KEPT_OUT = UnmetCheck(
     "no device can answer, as our taint keeps the driver's pod off this node",
     "Let its DaemonSet tolerate our taints, or run `gpuward clear` to lift them unvalidated.",
 )
+
+
+def hold_for_maintenance(
+    progress: Progress, health: HealthState, surroundings: Surroundings, now: float
+) -> Progress:
+    """Nothing passes or fails meanwhile, and at the end every device must pass anew."""
+    is_empty = health.verdict.has_nothing_to_watch and not (
+        surroundings.unread or surroundings.is_new
+    )
+    return with_record(
+        restart(progress, None, now),
+        check="maintenance",
+        awaited="the end of maintenance",
+        detail="the node is in maintenance",
+        way_out="Run `gpuward maintenance end` when the work is done.",
+        driver_kept_out=False,
+        may_be_empty=is_empty or progress.record.may_be_empty,  # Or its taint would never lift.
+    )
 
 
 def explain(
@@ -81,7 +101,10 @@ def _doubt_about_the_hardware(
         return None
     names = ", ".join(sorted(doubtful)) or "one that should be here"
     detail = f"not answering, or still suspect: {names}"
-    return UnmetCheck("devices", names, detail, _ASK_THE_DOCTOR)
+    is_only_components = bool(doubtful) and doubtful <= health.suspect_components
+    return UnmetCheck(
+        "devices", names, detail, _TRUST_IT if is_only_components else _ASK_THE_DOCTOR
+    )
 
 
 def _with_no_devices(record: Validation, surroundings: Surroundings) -> tuple[Stage, UnmetCheck]:
@@ -112,4 +135,4 @@ def _as_unmet_check(fault: Fault, *, driver_kept_out: bool) -> UnmetCheck:
     way_out = ""  # As a rule, the fault's own says it all.
     if driver_kept_out:
         way_out = f"No repair can be seen: {_DRIVER_KEPT_OUT.detail}. {_DRIVER_KEPT_OUT.way_out}"
-    return UnmetCheck("faults", fault.reason, f"{fault.reason} on {fault.subject}", way_out)
+    return UnmetCheck("faults", fault.reason, f"{fault.reason} on {fault.where}", way_out)

@@ -6,7 +6,8 @@ from gpuward.model.faults import Fault, Scope
 
 
 def silent_devices(health: HealthState) -> frozenset[str]:
-    return frozenset(key for key, up in health.answering.items() if not up)
+    """Without those that a silence has written off."""
+    return frozenset(key for key in health.verdict.devices if not health.answering.get(key))
 
 
 def is_command_fault(fault: Fault) -> bool:

@@ -59,6 +59,7 @@ def decide(
     progress, unmet = _unmet_checks(progress, samples, surroundings, policy, now)
     locked = is_locked(samples, policy)
     passed = progress.record.passed - broken
+    progress = with_record(progress, untested=progress.record.untested & passed)
     due: set[str] = set()
     if not (unmet or locked):
         due = {key for key, since in well_since.items() if now - since >= policy.settle_seconds}

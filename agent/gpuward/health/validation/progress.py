@@ -18,6 +18,7 @@ class ValidationPolicy(Struct, frozen=True):
     has_commands: bool = False
     unseen_timeout: float = 120  # How long a device may be silent before its pass is withdrawn.
     skip: frozenset[str] = frozenset()
+    commands: frozenset[str] = frozenset()  # A digest of each, which shows when one is added.
 
     @property
     def settle_seconds(self) -> float:
@@ -59,7 +60,13 @@ def restart(progress: Progress, subjects: frozenset[str] | None, now: float) -> 
     record, run = progress.record, progress.runs.current
     doubted = subjects if subjects is not None else {*record.passed, *progress.well_since}
     return Progress(
-        replace(record, stage=Stage.PENDING, passed=record.passed - doubted, excused=False),
+        replace(
+            record,
+            stage=Stage.PENDING,
+            passed=record.passed - doubted,
+            untested=record.untested - doubted,
+            excused=False,
+        ),
         now,
         {key: since for key, since in progress.well_since.items() if key not in doubted},
         Runs(run if run and run.subjects.isdisjoint(doubted) else None, progress.runs.started),
@@ -77,9 +84,11 @@ def commands_ended(progress: Progress, run: Run, error: str | None, now: float) 
     if run != progress.runs.current:
         return progress
     record, failures = progress.record, dict(progress.runs.failures)
+    progress = with_record(progress, untested=record.untested - run.subjects)
     if error:
         failures[run.vendor] = Failure(error, now)
-        progress = with_record(progress, failed_commands=record.failed_commands | run.subjects)
+        failed, passed = record.failed_commands | run.subjects, record.passed - run.subjects
+        progress = with_record(progress, failed_commands=failed, passed=passed)
     else:
         failures.pop(run.vendor, None)
         progress = with_record(progress, passed=record.passed | run.subjects)

@@ -72,7 +72,7 @@ class Supervisor:
         self._locate = locate
         self._listener = listener
         self._interval = interval
-        self._hang_timeout = hang_timeout
+        self.hang_timeout = hang_timeout
         self._extras: frozenset[str] = frozenset()
         self._report = DriverReport()
         self._problems = ProblemLog(log)
@@ -344,7 +344,7 @@ class Supervisor:
     async def _watch_for_hangs(self) -> None:
         hung_since = None
         while True:
-            await asyncio.sleep(max(self._hang_timeout / 4, FIRST_RETRY))
+            await asyncio.sleep(max(self.hang_timeout / 4, FIRST_RETRY))
             now = time.monotonic()
             job = self._unfinished_job
             if job is None or not self._seems_hung():
@@ -352,7 +352,7 @@ class Supervisor:
                 self._update_report(hung=False)
             elif hung_since is None:
                 hung_since = now
-            elif now - hung_since >= self._hang_timeout and not self._report.hung:
+            elif now - hung_since >= self.hang_timeout and not self._report.hung:
                 await self._probe_driver(job)
                 hung_since = now if self._report.hung else None
 
@@ -369,7 +369,7 @@ class Supervisor:
 
     async def _probe_driver(self, job: protocol.Job) -> None:
         """If a new process hangs too, the driver is hung. If not, only our sampler is."""
-        timeout_seconds = max(self._hang_timeout, FIRST_READING_GRACE)
+        timeout_seconds = max(self.hang_timeout, FIRST_READING_GRACE)
         with contextlib.suppress(OSError):
             async with self._child(replace(job, probe=protocol.EVERY_DEVICE)) as probe:
                 if await self._collect_messages(probe, timeout_seconds) is None:

@@ -1,0 +1,51 @@
+"""`gpuward maintenance start` and `gpuward maintenance end`."""
+
+from pathlib import Path
+
+import click
+
+from gpuward.cli.options import with_json, with_settings
+from gpuward.cli.printing import echo
+
+
+@click.group()
+def maintenance() -> None:
+    """Take the node out of service while you work on it."""
+
+
+@maintenance.command()
+@click.option("--why", metavar="TEXT", required=True, help="What is being done to the node.")
+@with_json
+@with_settings
+def start(why: str, as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
+    """Keep new work off the node, and page nobody for it.
+
+    The node gets the taint gpuward.io/maintenance, which takes no slot of the budget. Running pods
+    stay. New faults are only notices. It survives restarts and reboots, until `maintenance end`.
+    """
+    from gpuward.cli.client.admin import operator_name, send_command
+    from gpuward.daemon.admin.protocol import StartMaintenance
+
+    reply = send_command(StartMaintenance(why, operator_name()), config_file, assignments)
+    text = "In maintenance: new faults are only notices, until `gpuward maintenance end`."
+    result: dict[str, object] = {"maintenance": reply.maintenance, "warning": reply.warning or None}
+    echo(as_json, result, f"{text}\n{reply.warning}".strip())
+
+
+@maintenance.command()
+@with_json
+@with_settings
+def end(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
+    """Validate the node, and then let it take work again.
+
+    A fault that still holds is raised now. `gpuward validate` follows the validation.
+    """
+    from gpuward.cli.client.admin import send_command
+    from gpuward.daemon.admin.protocol import EndMaintenance
+
+    reply = send_command(EndMaintenance(), config_file, assignments)
+    lines = ["The node was not in maintenance."]
+    if reply.maintenance:
+        lines = ["Maintenance has ended. Its taint lifts once the node has passed validation."]
+    lines += [f"Still there: {fault.reason} on {fault.where}." for fault in reply.faults]
+    echo(as_json, {"ended": reply.maintenance, "raised": reply.faults}, "\n".join(lines))

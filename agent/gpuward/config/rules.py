@@ -1,0 +1,160 @@
+"""Reads `health.rules`: the site's own patterns, limits and commands."""
+
+import re
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+from gpuward.config import overrides, values
+from gpuward.health.catalogue import CODED_REASON, reasons
+from gpuward.model.metrics import READINGS
+from gpuward.model.rules import Rule, RuleKind
+
+MOST_RULES = 200
+# It becomes a taint's value, with `drill-` before it in a drill.
+REASON = r"[a-z](?:[-a-z0-9]{0,55}[a-z0-9])?"
+_READING_KEY = re.compile(r"(?:gpuward_)?(\w+)\s*(?:\{(.*)\})?")
+_IDS = ("gpu_instance", "vdcu")  # Labels whose values are the driver's own numbers.
+
+
+def _reason(value: str) -> str:
+    if not re.fullmatch(REASON, value) or value.startswith("drill-"):
+        raise ValueError("write at most 57 lower-case letters, digits and hyphens, as in hbm-hot")
+    if value in reasons() or CODED_REASON.fullmatch(value):
+        raise ValueError("a built-in fault has that name; change that one in health.overrides")
+    return value
+
+
+def _patterns(given: object) -> tuple[str, ...]:
+    patterns: list[Any] = given if isinstance(given, list) else [given]
+    if not (patterns and all(isinstance(pattern, str) and pattern for pattern in patterns)):
+        raise ValueError("write a regular expression, or a list of them")
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(str(error)) from None
+    return tuple(patterns)
+
+
+def _reading(value: str) -> str:
+    """The key as the status writes it, whatever the order and the quotes of its labels."""
+    match = _READING_KEY.fullmatch(value)
+    metrics = {metric.name: metric for metric in READINGS}
+    if match is None or match[1] not in metrics:
+        from difflib import get_close_matches
+
+        nearest = get_close_matches(value.partition("{")[0], metrics, 1)
+        hint = f"did you mean {nearest[0]}?" if nearest else "`gpuward status --json` shows them"
+        raise ValueError(f"there is no such reading; {hint}")
+    metric = metrics[match[1]]
+    pairs = (pair.partition("=") for pair in (match[2] or "").split(",") if pair.strip())
+    given = {name.strip(): text.strip().strip("\"'") for name, _, text in pairs}
+    if given.keys() != metric.labels.keys():
+        example = ",".join(f"{name}={options[0]}" for name, options in metric.labels.items())
+        raise ValueError(f"write {metric.name}{{{example}}}" if example else "it has no labels")
+    for name, options in metric.labels.items():
+        if given[name] not in options and not (name in _IDS and given[name].isdigit()):
+            raise ValueError(f"its {name} is one of {', '.join(options)}")
+    inner = ",".join(f"{name}={given[name]}" for name in metric.labels)
+    return f"{metric.name}{{{inner}}}" if inner else metric.name
+
+
+def _number(value: str) -> float:
+    if not re.fullmatch(rf"[-+]?{values.NUMBER}(?:[eE][-+]?\d+)?", value) or not isfinite(
+        float(value)
+    ):
+        raise ValueError("write a plain number, in the reading's own unit")
+    return float(value)
+
+
+def _repeats(value: str) -> int:
+    if not values.count(value):
+        raise ValueError("write 1 or more")
+    return int(value)
+
+
+# The keys that take one value, each with its reader.
+SINGLE_KEYS: dict[str, Callable[[str], object]] = {
+    "reason": _reason,
+    "reading": _reading,
+    "above": _number,
+    "below": _number,
+    "every": values.duration("100ms", "1d"),
+    "timeout": values.duration("100ms", "1h"),
+    "repeats": _repeats,
+}
+KEYS_OF_KIND = {
+    RuleKind.LOG: ("log", "repeats"),
+    RuleKind.READING: ("reading", "above", "below"),
+    RuleKind.COMMAND: ("command", "every", "timeout"),
+}
+
+
+def read_rules(given: object) -> list[Rule]:
+    if not isinstance(given, list):
+        raise ValueError('write a list, such as [{reason: lustre-evicted, log: "was evicted"}]')
+    if len(given) > MOST_RULES:
+        raise ValueError(f"there may be at most {MOST_RULES} rules")
+    rules: dict[str, Rule] = {}
+    for position, item in enumerate(given):
+        with values.within(str(position)):
+            rule = _read_rule(item)
+            if rule.reason in rules:
+                raise ValueError(f"{rule.reason} has a rule already; `log` takes a list")
+            rules[rule.reason] = rule
+    return list(rules.values())
+
+
+def _read_rule(given: object) -> Rule:
+    if not isinstance(given, dict) or "reason" not in given:
+        raise ValueError("write each rule as a mapping with a `reason`")
+    kinds = [kind for kind in RuleKind if kind in given]
+    reason = str(given["reason"])[:64]
+    fields = {}
+    for name, value in given.items():
+        with values.within(name):
+            fields[name] = _read_key(reason, name, value, kinds)
+    if len(kinds) != 1:
+        raise ValueError(f"give {reason} one of log, reading and command")
+    if kinds == [RuleKind.READING]:
+        _check_limits(reason, fields.get("above"), fields.get("below"))
+    fault = {name: fields.pop(name) for name in (*overrides.FIELDS, "repeats") if name in fields}
+    return Rule(**fields, fault=fault)
+
+
+def _read_key(reason: str, name: str, value: object, kinds: list[RuleKind]) -> Any:
+    if name in overrides.FIELDS:
+        return overrides.read_field(reason, name, value)
+    own = [key for kind in kinds or RuleKind for key in KEYS_OF_KIND[kind]]
+    if name not in ("reason", *own):
+        there_are = ", ".join(["reason", *own, *overrides.FIELDS])
+        raise ValueError(f"{reason} has no key {name!r}; there are {there_are}")
+    try:
+        if name == "log":
+            return _patterns(value)
+        if name == "command":
+            return tuple(values.command(value))
+        if not isinstance(value, str):
+            raise ValueError("it is empty" if value is None else "it takes a single value")
+        return SINGLE_KEYS[name](value.strip())
+    except ValueError as error:
+        raise ValueError(f"{reason}.{name}: {error}") from None
+
+
+def _check_limits(reason: str, above: float | None, below: float | None) -> None:
+    if above is None and below is None:
+        raise ValueError(f"give {reason} a limit: above, below or both")
+    if above is not None and below is not None and below > above:
+        raise ValueError(f"every value of {reason} would be above {above:g} or below {below:g}")
+
+
+def written(rule: Rule) -> dict[str, object]:
+    """The rule as a user would write it."""
+    own: dict[str, object] = {name: getattr(rule, name, None) for name in KEYS_OF_KIND[rule.kind]}
+    fields = {"reason": rule.reason, **own, **rule.fault}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in fields.items()
+        if value is not None
+    }

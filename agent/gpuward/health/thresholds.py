@@ -1,0 +1,46 @@
+"""The site's rules that set a limit on one of a device's readings."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from math import isnan
+
+from gpuward.health.debounce import Evidence, Finding
+from gpuward.model.devices import MAX_DEVICES, Device
+from gpuward.model.metrics import SLOTS, named_slots
+from gpuward.model.readings import Sample
+from gpuward.model.rules import Rule
+
+
+@lru_cache(maxsize=MAX_DEVICES * 16)
+def _slot_of(device: Device, reading: str) -> int | None:
+    """A MIG instance's readings are named by its id, so a key's slot depends on the device."""
+    name = reading.partition("{")[0]
+    candidates = (position for position, (metric, _) in enumerate(SLOTS) if metric.name == name)
+    return next((at for at, key in named_slots(device, candidates) if key == reading), None)
+
+
+def is_breached(rule: Rule, sample: Sample) -> bool | None:
+    """None while the reading is absent."""
+    position = _slot_of(sample.device, rule.reading)
+    if position is None:
+        return False  # It was a MIG instance's or a vDCU's, which is gone.
+    value = sample.values[position]
+    if isnan(value):
+        return None
+    is_above = rule.above is not None and value > rule.above
+    return is_above or (rule.below is not None and value < rule.below)
+
+
+def findings(rules: Iterable[Rule], sample: Sample) -> dict[str, Finding]:
+    found: dict[str, Finding] = {}
+    for rule in rules:
+        breached = is_breached(rule, sample)
+        found[rule.reason] = _evidence(rule, sample) if breached is True else breached
+    return found
+
+
+def _evidence(rule: Rule, sample: Sample) -> Evidence:
+    value = sample.values[_slot_of(sample.device, rule.reading) or 0]
+    is_above = rule.above is not None and value > rule.above
+    limit = f"above {rule.above:g}" if is_above else f"below {rule.below:g}"
+    return Evidence(f"{rule.reading} is {value:g}, which is {limit}")

@@ -1,0 +1,183 @@
+"""Silences and maintenance, and changes of policy while faults are active."""
+
+import pytest
+from msgspec.structs import replace
+
+from gpuward.health import machine, silences
+from gpuward.model.interventions import Intervention
+from gpuward.model.readings import SampleStatus
+from tests.support.bench import Bench
+
+HOUR, GRACE = 3600, 600
+
+
+@pytest.fixture
+def bench():
+    return Bench().run(5)
+
+
+def break_card(bench, index):
+    bench.cards[index]["row_remap_failed"] = 1
+    return bench.run(3)
+
+
+def pull_card(bench, index):
+    bench.cards[index].listed = bench.cards[index].on_bus = False
+
+
+def test_a_silence_covers_one_fault_on_one_card(bench):
+    bench.silence("row-remap-failed", 0)
+    assert (break_card(bench, 0).verdict.node, bench.stage) == ("healthy", "passed")
+    assert (bench.raised, bench.notices, bench.incidents) == ([], ["row-remap-failed"], [])
+    assert break_card(bench, 1).health == ["healthy", "failed", "healthy"]
+    bench.xid(0, 48)
+    assert bench.health == ["failed", "failed", "healthy"]
+
+
+def test_silencing_an_active_fault_lets_the_node_return(bench):
+    assert break_card(bench, 0).stage == "failed"
+    bench.silence("row-remap-failed", 0)
+    assert (bench.run(3).verdict.node, bench.stage) == ("healthy", "passed")
+
+
+@pytest.mark.parametrize("cause", ["a reading", "a line"])
+@pytest.mark.parametrize("ending", ["time", "an operator"])
+def test_what_still_holds_at_its_end_is_the_same_incident_again(bench, cause, ending):
+    if cause == "a line":
+        bench.xid(0, 48)
+    else:
+        break_card(bench, 0)
+    (incident,) = bench.verdict.incidents
+    silence = bench.silence(index=0)
+    assert bench.run(HOUR - 10, 10).faults == []
+    if ending == "time":
+        bench.run(10)
+    else:
+        bench.change(machine.end_silences, [silence])
+    assert [one.id for one in bench.verdict.incidents] == [incident.id]
+    assert (bench.stage, bench.verdict.silences, bench.failures) == ("failed", (), [1, 0, 0])
+
+
+def test_what_was_mended_meanwhile_does_not_come_back(bench):
+    bench.silence("xid-48", 0)
+    bench.xid(0, 48)
+    bench.reboot()
+    assert bench.run(HOUR, 10).raised == []
+
+
+def test_a_silence_survives_a_restart_and_a_reboot_and_follows_its_card(bench):
+    bench.silence("row-remap-failed", 0)
+    break_card(bench, 0).restart()
+    first, second = (card.device.pci for card in bench.cards[:2])
+    bench.cards[0].become(pci=second)
+    bench.cards[1].become(pci=first)
+    bench.reboot()
+    assert (bench.run(30).raised, bench.stage) == ([], "passed")
+    assert break_card(bench, 1).health == ["healthy", "failed", "healthy"]
+
+
+def test_a_silence_does_not_cover_its_cards_replacement(bench):
+    bench.silence("row-remap-failed", 0)
+    bench.replace_card(0)
+    bench.reboot()
+    assert break_card(bench.run(5), 0).health[0] == "failed"
+
+
+def test_a_node_goes_on_without_a_lost_card_that_is_silenced(bench):
+    bench.cards[0].status = SampleStatus.LOST
+    assert bench.run(10).stage == "failed"
+    bench.silence(index=0)
+    assert (bench.run(10).stage, bench.faults) == ("passed", [])
+    assert bench.health[0] != "healthy"
+
+
+def test_silences_are_limited_and_the_same_one_again_replaces_itself(bench):
+    for code in range(silences.MOST_SILENCES):
+        bench.silence(f"xid-{code}")
+    bench.silence("xid-0", seconds=5)
+    with pytest.raises(ValueError, match="at most 64 silences"):
+        bench.silence("xid-999")
+    assert len(bench.run(6).verdict.silences) == silences.MOST_SILENCES - 1
+
+
+def test_a_card_that_is_pulled_and_replaced_in_maintenance_is_no_incident(bench):
+    bench.start_maintenance()
+    bench.xid(1, 79, "GPU has fallen off the bus.")
+    pull_card(bench, 1)
+    assert (bench.run(2 * GRACE, 10).verdict.node, bench.stage) == ("unknown", "pending")
+    bench.replace_card(1)
+    bench.reboot()
+    assert bench.run(2 * GRACE, 10).progress.record.check == "maintenance"
+    bench.end_maintenance()
+    assert (bench.run(3).raised, bench.stage, bench.failures) == ([], "passed", [0, 0, 0])
+
+
+def test_what_maintenance_leaves_broken_is_raised_at_its_end(bench):
+    bench.start_maintenance()
+    assert break_card(bench, 2).health == ["healthy", "healthy", "unknown"]
+    bench.end_maintenance()
+    assert (bench.raised, bench.stage) == (["row-remap-failed"], "failed")
+
+
+def test_a_fault_from_before_the_maintenance_stands(bench):
+    break_card(bench, 2).start_maintenance()
+    assert bench.run(10).faults == ["row-remap-failed"]
+
+
+def test_the_commands_run_again_at_the_end_of_maintenance_and_not_during_it(bench):
+    bench.validation_policy = replace(bench.validation_policy, has_commands=True)
+    bench.start_maintenance()
+    assert bench.run(10).progress.runs.current is None
+    bench.end_maintenance()
+    run = bench.run(3).progress.runs.current
+    assert (len(run.subjects), bench.stage) == (3, "pending")
+    bench.end_commands(run)
+    assert bench.stage == "passed"
+
+
+def test_a_pause_survives_a_restart_but_not_a_reboot(bench):
+    bench.change(machine.set_pause, Intervention(since=bench.now.wall))
+    bench.restart()
+    assert bench.state.memory.pause
+    bench.reboot()
+    assert bench.state.memory.pause is None
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_new_override_applies_to_a_fault_that_is_active(bench, restarts):
+    bench.xid(0, 48)
+    for severity, health in [("degraded",) * 2, ("failed",) * 2, ("notice", "healthy")]:
+        bench.reconfigure({"xid-48": {"severity": severity}})
+        if restarts:
+            bench.restart()
+        assert bench.run(3).health[0] == health
+    assert (bench.stage, bench.failures) == ("passed", [1, 0, 0])
+
+
+def test_taking_an_override_back_raises_what_a_check_still_sees():
+    bench = Bench(overrides={"row-remap-failed": {"severity": "notice"}}).run(3)
+    assert break_card(bench, 0).faults == []
+    bench.reconfigure()
+    assert bench.run(3).health[0] == "failed"
+
+
+def test_nothing_is_rated_anew_before_the_nodes_pool_is_known(bench):
+    bench.xid(0, 48)
+    bench.reconfigure({"xid-48": {"severity": "notice"}}, is_settled=False)
+    assert bench.run(3).faults == ["xid-48"]
+
+
+@pytest.mark.parametrize("error", [None, "it found a bad bit"])
+def test_a_new_command_runs_once_the_devices_are_idle_and_only_a_failure_counts(bench, error):
+    bench.cards[0].sample.processes = (object(),)
+    commands = {"has_commands": True, "commands": frozenset({"burn"})}
+    bench.validation_policy = replace(bench.validation_policy, **commands)
+    run = bench.run(3).progress.runs.current
+    assert (run.subjects, bench.stage) == ({card.key for card in bench.cards[1:]}, "passed")
+    bench.end_commands(run)
+    bench.restart()
+    assert bench.run(3).progress.record.status.untested == (bench.cards[0].key,)
+    bench.cards[0].sample.processes = ()
+    bench.end_commands(bench.run(3).progress.runs.current, error)
+    assert bench.faults == (["validation-command-failed"] if error else [])
+    assert (bench.stage == "passed", bench.progress.record.untested) == (not error, frozenset())
