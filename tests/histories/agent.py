@@ -8,14 +8,17 @@ from gpuward.health import machine as health
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.quarantine import Answer, DraDevice, Fleet, Question, TaintOptions
 from gpuward.health.state import Memory, Policy
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import SampleStatus
 from gpuward.sources.kernel_log.parser import Parser
+from tests.histories.host_oracle import STARRED
 from tests.histories.sources import HANG_TIMEOUT, Sources
 
 GRACE = 600
 CATALOGUE = Catalogue()
+TRAINING_CATALOGUE = Catalogue({reason: {"severity": "failed"} for reason in STARRED})
 VALIDATION_POLICY = validation.ValidationPolicy(
     settle=30, timeout=GRACE, unseen_timeout=HANG_TIMEOUT
 )
@@ -38,7 +41,7 @@ class Agent:
         self._reported, self._last_surroundings = Quarantine(), (None, None)
         self._takes_shortcuts = takes_shortcuts
         self.sources, self._samples, self._asked = Sources(machine), [], None
-        self._policy = Policy(CATALOGUE, GRACE, HANG_TIMEOUT, node=machine.node_name)
+        self._policy = self._policy_in_force()
         memory, record, self._read = disk.saved or (None, None, 0)
         self._backlog = 0 if memory else len(machine.log)
         if memory:
@@ -48,6 +51,10 @@ class Agent:
         self.progress = validation.start(record, machine.boot_id, machine.uptime)
         self._has_recalled, self._may_be_behind = False, disk.is_behind
         self._adopt(health.start(memory, machine.boot_id, self._policy, self._now, disk.reserve))
+
+    def _policy_in_force(self):
+        catalogue = TRAINING_CATALOGUE if self._world.is_in_training_pool else CATALOGUE
+        return Policy(catalogue, GRACE, HANG_TIMEOUT, node=self.machine.node_name)
 
     @property
     def _now(self):
@@ -74,6 +81,29 @@ class Agent:
         self._adopt(health.on_samples(self.state, scene, self._policy, self._now))
         self.sources.forget_missing(samples, self.state.memory.inventory)
         self._read_log()
+        if self.machine.design.rails:
+            self._take(health.on_rdma, self.machine.host.rdma_scan())
+            self._take(health.on_host, self.machine.host.host_scan())
+        self.reconcile()
+
+    def _take(self, step, *given):
+        self._adopt(step(self.state, *given, self._policy, self._now))
+
+    def reconfigure(self):
+        self._policy = self._policy_in_force()
+        self._take(health.on_policy)
+        self.reconcile()
+
+    def silence(self, subject, seconds):
+        now, card = self.machine.wall, self.state.memory.inventory.get(subject)
+        uuid = card.uuid if card else ""
+        self._take(
+            health.silence, Silence(since=now, until=now + seconds, subject=subject, uuid=uuid)
+        )
+        self.reconcile()
+
+    def set_maintenance(self, is_on):
+        self._take(health.set_maintenance, Intervention(since=self.machine.wall) if is_on else None)
         self.reconcile()
 
     def _read_log(self):
@@ -88,6 +118,8 @@ class Agent:
     def clear(self, subject=None):
         step = health.clear(self.state, None, subject, self._policy, self._now)
         self.progress = validation.note_clear(self.progress, self.state, step.state)
+        if subject is None:
+            self._world.host_oracle.lose_evidence()
         self._world.taint_oracle.note_clear(had_no_fault=not self.verdict.failed)
         self._adopt(step)
         self.reconcile()

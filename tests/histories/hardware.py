@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from tests.histories.host import Host
+
 LINKS = 6
 TRAINING_SECONDS = 20
 
@@ -16,6 +18,7 @@ class Design(NamedTuple):
     tells_link_ends: bool
     new_driver: bool  # It has a recovery action.
     has_reserve: bool  # A full disk still takes a write in place.
+    rails: int = 0  # With none, the host is not looked at.
 
 
 @dataclass(eq=False)
@@ -88,7 +91,7 @@ class Machine:
         self.node_name, self.log = name, []
         self.driver = "loaded"  # Or unloaded, hung or denied.
         self.asks_for_reboot = self.switch_is_dead = False
-        self.loads = 0
+        self.loads, self.host = 0, Host(design.rails, name)
         self.uptime, self.wall = 0.0, 1.7e9
         self.boot()
 
@@ -102,6 +105,7 @@ class Machine:
     def boot(self):
         self.boots, self.uptime, self.log = self.boots + 1, 30.0, []
         self.asks_for_reboot = self.switch_is_dead = False
+        self.host.boot()
         for card in self.cards:
             card.reset(self.uptime)
             card.in_a_partition = False

@@ -22,6 +22,8 @@ class Oracle:
         self.needs_clear = False  # Something has happened that only an operator can close.
         self.records_are_whole, self.has_drilled = True, False
         self._was_tainted, self._cycles = False, Counter()
+        self._has_older_faults = False
+        self._silences = {}  # By card, when its silence ends.
 
     @property
     def unmended(self):
@@ -42,6 +44,9 @@ class Oracle:
             if how in cause.mended_by and card in (None, cause.card):
                 cause.is_mended = True
 
+    def note_silence(self, card, seconds):
+        self._silences[card] = self._world.machine.wall + seconds
+
     def agent_started(self):
         self.restart_deadlines()
         if self._world.disk.is_full:
@@ -55,7 +60,12 @@ class Oracle:
         """A machine with nothing broken is never failed, and a card only for its own damage."""
         for event in events:
             fault = event.fault
-            if event.type is not EventType.RAISED or fault.severity != "failed" or fault.drill:
+            if event.type is not EventType.RAISED or fault.drill:
+                continue
+            self._check_not_hushed(fault)
+            if fault.component:
+                self._world.host_oracle.check_raised(fault)
+            if fault.component or fault.severity != "failed":
                 continue
             own = [cause for cause in self.recent if self._is_about(fault, cause)]
             if not self.recent:
@@ -70,6 +80,20 @@ class Oracle:
                 is_sure = bool(card) and fault.reason != "device-missing"
                 causes[0].was_named |= is_sure and fault.uuid == machine.uuid_of(card)
 
+    def _check_not_hushed(self, fault):
+        machine = self._world.machine
+        if self._world.is_in_maintenance and not self._has_older_faults:
+            raise WrongVerdictError("a fault was raised during maintenance", fault)
+        for card, until in self._silences.items():
+            is_its_own = card in machine.cards and fault.uuid == machine.uuid_of(card)
+            is_told = machine.design.identity == "unique" and self.records_are_whole
+            if is_its_own and is_told and machine.wall < until:
+                raise WrongVerdictError("a silenced card's fault was raised", fault)
+
+    def note_maintenance(self):
+        """A fault from before it stands, and may yet be raised again or grow graver."""
+        self._has_older_faults = bool(self._world.agent.verdict.faults)
+
     def _is_about(self, fault, cause):
         card, machine = cause.card, self._world.machine
         if card is None:
@@ -83,9 +107,12 @@ class Oracle:
     def check(self):
         agent = self._world.agent
         has_reason = self.recent or self.needs_clear or self.has_drilled
+        has_reason = has_reason or self._world.host_oracle.may_fail
         if agent.is_tainted and not self._was_tainted and not has_reason:
             raise WrongVerdictError("a healthy node was tainted", agent.verdict.faults)
         self._was_tainted, self.has_drilled = agent.is_tainted, False
+        wall = self._world.machine.wall
+        self._silences = {card: until for card, until in self._silences.items() if wall < until}
         for cause in self.unmended:
             self._check_failed(cause)
         if agent.verdict.node == "healthy" and agent.progress.record.stage == "passed":
@@ -98,7 +125,9 @@ class Oracle:
         failed = [fault for fault in agent.verdict.failed if not fault.drill]
         if cause.card and cause.charged:
             failed = [fault for fault in failed if self._is_about(fault, cause)]
-        if failed and agent.is_tainted:
+        if self._is_silenced(cause):
+            cause.was_caught, cause.visible_since = False, None
+        elif failed and agent.is_tainted:
             cause.was_caught = True
         elif cause.was_caught and not (cause.is_tangled or agent.is_tainted):
             raise WrongVerdictError("a broken card's taint was lifted", cause)
@@ -114,8 +143,15 @@ class Oracle:
             if self._cycles[cause] > 2 * SPARE_CYCLES:
                 raise WrongVerdictError("a broken card was not failed in time", cause)
 
+    def _is_silenced(self, cause):
+        """A link's fault may be on its other end, and a card with no UUID is known by its slot."""
+        is_told = self._world.machine.design.identity == "unique" and cause.charged
+        return cause.card in self._silences if is_told else bool(self._silences)
+
     def _can_be_seen(self, cause):
         machine = self._world.machine
+        if self._world.is_in_maintenance:
+            return False
         if self._world.agent.sources.is_paused or machine.driver in ("unloaded", "denied"):
             return False
         # One cause can hide another, and the node has then failed for the first.

@@ -8,6 +8,7 @@ from tests.histories.cluster import OFFERINGS, OPERATORS, Setup
 from tests.histories.cluster_happenings import CLUSTER_HAPPENINGS
 from tests.histories.happenings import HAPPENINGS
 from tests.histories.hardware import Design
+from tests.histories.host_happenings import HOST_HAPPENINGS, cables_are_mended
 from tests.histories.oracle import WrongVerdictError
 from tests.histories.world import LONG_ENOUGH, World
 
@@ -59,6 +60,12 @@ def generate(seed):
     for name in chance.choices(list(weights), list(weights.values()), k=chance.randint(0, 5)):
         step = Step(name, chance.randrange(24), 0, chance.choice(PAUSES[:4]))
         steps.insert(chance.randint(0, len(steps)), step)
+    if seed % 3 == 1:
+        design = design._replace(rails=chance.choice([1, 2, 4]))
+        weights = {name: weight for name, (_, weight) in HOST_HAPPENINGS.items()}
+        for name in chance.choices(list(weights), list(weights.values()), k=chance.randint(1, 5)):
+            step = Step(name, *chance.sample(range(24), 2), chance.choice(PAUSES))
+            steps.insert(chance.randint(0, len(steps)), step)
     return History(seed, design, setup, tuple(steps))
 
 
@@ -67,10 +74,10 @@ def play(history, **options):
     world = World(history.design, history.setup, **options)
     world.run((0, 30, 0, LONG_ENOUGH)[history.seed % 4])
     for name, first, second, pause in history.steps:
-        if name in HAPPENINGS:
-            HAPPENINGS[name][0](world, first, second)
-        else:
+        if name in CLUSTER_HAPPENINGS:
             CLUSTER_HAPPENINGS[name][0](world, first)
+        else:
+            (HAPPENINGS | HOST_HAPPENINGS)[name][0](world, first, second)
         world.run(pause)
     world.run(LONG_ENOUGH)
     if world.oracle.unmended:
@@ -81,6 +88,7 @@ def play(history, **options):
         [(cause.kind, repr(cause.card), cause.is_mended) for cause in world.oracle.causes],
     )
     outcome = _outcome(world)
+    _mend_the_host(world)
     _mend_everything(world)
     _take_the_way_out(world)
     world.oracle.check_returned()
@@ -96,6 +104,15 @@ def _outcome(world):
     failed &= {key for key, health in verdict.devices.items() if health == "failed"}
     # Of several causes, one can hide the evidence of another.
     return verdict.node, world.agent.is_tainted, len(world.oracle.unmended) < 2 and sorted(failed)
+
+
+def _mend_the_host(world):
+    cables_are_mended(world)
+    if world.host_oracle.unmended:
+        world.reboot()
+    if world.host_oracle.troubles:
+        world.skip(3600)
+        world.run(LONG_ENOUGH)
 
 
 def _mend_everything(world):

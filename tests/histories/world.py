@@ -6,6 +6,7 @@ from gpuward.health.quarantine import Taints
 from tests.histories.agent import Agent, Disk
 from tests.histories.cluster import Cluster
 from tests.histories.hardware import Machine
+from tests.histories.host_oracle import HostOracle
 from tests.histories.oracle import Oracle
 from tests.histories.taint_oracle import TaintOracle
 
@@ -22,14 +23,22 @@ class World:
         self.machine, self.disk, self.cluster = Machine(design), Disk(), Cluster(setup)
         self.ideal, self.taint_oracle = Taints(), TaintOracle(self)
         self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
+        self.host_oracle = HostOracle(self)
+        self.is_in_training_pool = self.is_in_maintenance = False
         self._restarts = None if restarts_seed is None else random.Random(restarts_seed)
         self.elapsed = 0.0
         self.machines = 1
         self.start_agent()
 
     def start_agent(self):
+        self.host_oracle.agent_started()
         self.agent = Agent(self, takes_shortcuts=self._takes_shortcuts)
         self.oracle.agent_started()
+
+    def set_maintenance(self, is_on):
+        self.is_in_maintenance = is_on
+        self.oracle.note_maintenance()
+        self.agent.set_maintenance(is_on)
 
     def register(self):
         self.cluster.register()
@@ -59,6 +68,7 @@ class World:
             self.cluster.follow(self.machine)
             self.agent.cycle()
             self.oracle.check()
+            self.host_oracle.check()
             self.taint_oracle.check()
 
     def reboot(self, *, while_off=lambda: None, driver_takes=0):
@@ -66,6 +76,7 @@ class World:
         self.skip(300)
         self.machine.boot()
         self.oracle.mended("reboot")
+        self.host_oracle.rebooted()
         self.start_agent()
         if driver_takes:
             self.machine.driver = "unloaded"

@@ -34,6 +34,10 @@ class Nic:
         self.port = replace(self.port, **changes)
 
     @property
+    def blank(self):
+        return PortReading(self.port)
+
+    @property
     def reading(self):
         rate = self.rate if self.state is LinkState.ACTIVE else None
         return PortReading(self.port, self.state, rate, self.outages, self.symbol_errors)

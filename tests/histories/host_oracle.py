@@ -1,0 +1,102 @@
+"""What must hold of the verdicts on the host, given what is really wrong with it."""
+
+from gpuward.model.rdma import LinkState
+from tests.histories.oracle import SPARE_CYCLES, WrongVerdictError
+
+STARRED = ("rdma-port-down", "rdma-nic-lost", "rdma-flapping")
+_ENDED_BY_A_REBOOT = ("rdma-nic-lost", "host-memory-uncorrected")
+
+
+class HostOracle:
+    """Raises `WrongVerdictError` for a component's fault that is missing or has no cause."""
+
+    def __init__(self, world):
+        self._world, self.troubles = world, []
+
+    @property
+    def unmended(self):
+        return [trouble for trouble in self.troubles if not trouble.is_mended]
+
+    @property
+    def may_fail(self):
+        return any(trouble.reason in STARRED for trouble in self.troubles)
+
+    def add(self, trouble):
+        self.troubles.append(trouble)
+
+    def mended(self, *reasons):
+        """With no reason, everything."""
+        for trouble in self.troubles:
+            trouble.is_mended |= trouble.reason in reasons or not reasons
+
+    def agent_started(self):
+        for trouble in self.troubles:
+            trouble.visible_since = None
+        if self._world.disk.is_behind or self._world.disk.saved is None:
+            self.lose_evidence()
+
+    def rebooted(self):
+        self.mended(*_ENDED_BY_A_REBOOT)
+        for trouble in self.troubles:
+            # A port that is down from the start of a boot is judged only by a fault that it has.
+            trouble.is_sure &= trouble.was_caught or trouble.reason != "rdma-port-down"
+
+    def lose_evidence(self):
+        """As when the state is lost, or an operator says that all is as it should be."""
+        for trouble in self.troubles:
+            trouble.is_sure = False
+
+    def check_raised(self, fault):
+        world, rails = self._world, self._world.machine.host.rails
+        if fault.severity == "failed" and not (
+            world.is_in_training_pool and fault.reason in STARRED
+        ):
+            raise WrongVerdictError("a component was failed unasked", fault)
+        if fault.reason == "rdma-fabric-down" and not any(map(self._is_up, rails)):
+            return
+        if not any(self._is_about(fault, trouble) for trouble in self.troubles):
+            raise WrongVerdictError("a healthy component got a fault", fault)
+
+    @staticmethod
+    def _is_up(nic):
+        return nic.state is LinkState.ACTIVE and nic.is_on_the_bus
+
+    @staticmethod
+    def _is_about(fault, trouble):
+        is_its_own = trouble.nic is None or fault.subject == trouble.nic.port.id
+        return is_its_own and fault.reason == trouble.reason
+
+    def _is_reported(self, trouble):
+        faults = self._world.agent.state.memory.faults.values()
+        return any(self._is_about(one, trouble) and one.own_severity != "notice" for one in faults)
+
+    def check_flapping(self, trouble):
+        """Only beside a rail that stays up can it be told from the switch's doing."""
+        others = [nic for nic in self._world.machine.host.rails if nic is not trouble.nic]
+        can_be_told = any(map(self._is_up, others)) and not self._world.disk.is_full
+        if can_be_told and not self._is_reported(trouble):
+            raise WrongVerdictError("a host's fault was not raised in time", trouble)
+        trouble.is_mended = True
+
+    def check(self):
+        world = self._world
+        for trouble in self.unmended:
+            if self._is_reported(trouble):
+                trouble.was_caught = True
+            elif trouble.was_caught and trouble.is_sure:
+                raise WrongVerdictError("a host's fault cleared while it held", trouble)
+            elif not (trouble.is_sure and self._can_be_seen(trouble)):
+                trouble.visible_since = None
+            elif trouble.visible_since is None:
+                trouble.visible_since, trouble.cycles_late = world.elapsed, 0
+            elif world.elapsed - trouble.visible_since > trouble.deadline:
+                trouble.cycles_late += 1
+                if trouble.cycles_late > SPARE_CYCLES:
+                    raise WrongVerdictError("a host's fault was not raised in time", trouble)
+
+    def _can_be_seen(self, trouble):
+        host = self._world.machine.host
+        readable = [nic for nic in host.rails if nic.is_listed and nic not in host.unreadable]
+        if trouble.nic is None:
+            return True
+        return trouble.nic in readable and any(map(self._is_up, readable))
