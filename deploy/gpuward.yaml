@@ -313,8 +313,8 @@ spec:
         ["degraded=gpuward.io/degraded","unhealthy=gpuward.io/unhealthy","unvalidated=gpuward.io/unvalidated"] + variables.listedKeys[0]
     - name: theirTaints
       expression: >-
-        variables.taints.map(taints, taints.filter(taint,
-          !['unhealthy=', 'degraded=', 'unvalidated='].exists(role, role + taint.key in variables.ourKeys)
+        variables.taints.map(taints, taints.filter(taint, taint.key != 'gpuward.io/maintenance'
+          && !['unhealthy=', 'degraded=', 'unvalidated='].exists(role, role + taint.key in variables.ourKeys)
         ))
     - name: theirConditions
       expression: >-
@@ -342,6 +342,7 @@ spec:
         variables.taints[1].all(taint, taint in variables.taints[0]
           || 'unhealthy=' + taint.key in variables.ourKeys && taint.effect in ["NoSchedule"]
           || 'degraded=' + taint.key in variables.ourKeys && taint.effect == 'PreferNoSchedule'
+          || taint.key == 'gpuward.io/maintenance' && taint.effect == 'NoSchedule'
         )
       message: an agent may add only its own taints, with the effects that its settings give them
       reason: Forbidden

@@ -4,6 +4,7 @@ daemonsets:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
     - {key: gpuward.io/unhealthy, operator: Exists}
     - {key: gpuward.io/unvalidated, operator: Exists}
+    - {key: gpuward.io/maintenance, operator: Exists}
 node-feature-discovery:
   worker:
     tolerations:
@@ -11,3 +12,4 @@ node-feature-discovery:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       - {key: gpuward.io/unhealthy, operator: Exists}
       - {key: gpuward.io/unvalidated, operator: Exists}
+      - {key: gpuward.io/maintenance, operator: Exists}

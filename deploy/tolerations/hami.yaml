@@ -4,3 +4,4 @@ devicePlugin:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
     - {key: gpuward.io/unhealthy, operator: Exists}
     - {key: gpuward.io/unvalidated, operator: Exists}
+    - {key: gpuward.io/maintenance, operator: Exists}

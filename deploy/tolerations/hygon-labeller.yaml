@@ -3,3 +3,4 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: gpuward.io/unhealthy, operator: Exists}
   - {key: gpuward.io/unvalidated, operator: Exists}
+  - {key: gpuward.io/maintenance, operator: Exists}

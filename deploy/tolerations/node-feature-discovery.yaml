@@ -3,3 +3,4 @@ worker:
   tolerations:
     - {key: gpuward.io/unhealthy, operator: Exists}
     - {key: gpuward.io/unvalidated, operator: Exists}
+    - {key: gpuward.io/maintenance, operator: Exists}

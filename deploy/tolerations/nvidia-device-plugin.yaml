@@ -5,6 +5,7 @@ tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   - {key: gpuward.io/unhealthy, operator: Exists}
   - {key: gpuward.io/unvalidated, operator: Exists}
+  - {key: gpuward.io/maintenance, operator: Exists}
 nfd:
   worker:
     tolerations:
@@ -12,3 +13,4 @@ nfd:
       - {key: nvidia.com/gpu, operator: Equal, value: present, effect: NoSchedule}
       - {key: gpuward.io/unhealthy, operator: Exists}
       - {key: gpuward.io/unvalidated, operator: Exists}
+      - {key: gpuward.io/maintenance, operator: Exists}

@@ -19,6 +19,7 @@ SLOTS = LEASES("gpuward")
 UNHEALTHY = {"key": names.UNHEALTHY_TAINT, "value": "xid-79", "effect": "NoSchedule"}
 DEGRADED = {"key": names.DEGRADED_TAINT, "effect": "PreferNoSchedule"}
 UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
+MAINTENANCE = {"key": names.MAINTENANCE_TAINT, "effect": "NoSchedule"}
 KEYS = {"unhealthy": "example.com/bad", "degraded": "example.com/slow"}
 
 
@@ -115,7 +116,7 @@ def event(node, component="gpuward"):
     [
         *(label(key, "x") for key in cleanup.OUR_LABELS),
         *(annotation(key, "") for key in names.OUR_ANNOTATIONS),
-        taints(THEIRS, UNVALIDATED, UNHEALTHY, DEGRADED),
+        taints(THEIRS, UNVALIDATED, UNHEALTHY, DEGRADED, MAINTENANCE),
         taints(
             THEIRS, UNHEALTHY | {"key": KEYS["unhealthy"]}, DEGRADED | {"key": KEYS["degraded"]}
         ),

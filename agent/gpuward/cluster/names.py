@@ -9,6 +9,7 @@ from gpuward.cluster.api_types import Json
 UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"
 UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user adds it, and the agent lifts it.
+MAINTENANCE_TAINT = "gpuward.io/maintenance"  # No setting renames it.
 CONDITION = "GPUUnhealthy"
 WITHHELD_REASON = "QuarantineWithheld"  # The condition's, while a failed node goes untainted.
 HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"

@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 
-from gpuward.cluster import names, node_view, sync_status, taint_keys
+from gpuward.cluster import names, node_view, sync_status, taint_keys, taints
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json, api_backoff
 from gpuward.cluster.budget import BudgetLimits
 from gpuward.cluster.mirror import Mirror
@@ -82,6 +82,10 @@ class NodeSync(Service):
         self._failures = 0
         self.reconciles = 0
         mirror.subscribe(self._mirror_changed)
+
+    @property
+    def is_switched_off(self) -> bool:
+        return self._reconciler is not None and self._reconciler.mode is Mode.OFF
 
     def wake(self) -> None:
         self._wake.set()
@@ -181,10 +185,14 @@ class NodeSync(Service):
         verdict = desired.verdict
         if verdict.node is Health.FAILED and not view.offers:
             return True  # The whole node is tainted, whatever else discovery finds.
+        if verdict.maintenance and not taints.in_maintenance(view.node):
+            return True
         if not desired.ready:
             return False  # Otherwise every restart would briefly write "unknown".
         has_accelerators = bool(verdict.faults) or not verdict.has_nothing_to_watch
         if has_accelerators or names.HEALTH_LABEL in names.labels_of(view.node):
+            return True
+        if taints.in_maintenance(view.node):
             return True
         # A node without accelerators is left alone, except to lift `unvalidated` on request.
         is_new = taint_keys.is_unvalidated(view.node, self._options.keys)

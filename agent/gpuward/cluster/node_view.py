@@ -50,6 +50,19 @@ def record_on(node: Json) -> NodeRecord | None:
         return NodeRecord() if names.INVENTORY_LABELS["count"] in names.labels_of(node) else None
 
 
+def record_for(node: Json, desired: Desired) -> NodeRecord | None:
+    """The record to write, if any.
+
+    While no card answers, as often in maintenance, health has none, since this may be another
+    machine. What an operator asks for meanwhile goes into the record that is there.
+    """
+    if desired.record is not None or (record := record_on(node)) is None:
+        return desired.record
+    verdict = desired.verdict
+    asked = replace(record, silences=verdict.silences, maintenance=verdict.maintenance)
+    return None if asked == record else asked
+
+
 def record_patch(node: Json, record: NodeRecord) -> Json | None:
     text = None if record == NodeRecord() else msgspec.json.encode(record).decode()
     if names.annotations_of(node).get(names.RECORD_ANNOTATION) == text:

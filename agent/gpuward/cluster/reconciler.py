@@ -72,6 +72,8 @@ class _Work(Struct):
     fleet: Fleet = Fleet()
     slots: list[Json] | None = None  # Every node's, if this attempt has listed them.
     error: ApiError | None = None  # To be raised once everything else is done.
+    starts_maintenance: bool = False  # This attempt adds that taint.
+    may_start_maintenance: bool = True
 
     @contextlib.contextmanager
     def deferring_errors(self) -> Iterator[None]:
@@ -80,6 +82,19 @@ class _Work(Struct):
             yield
         except ApiError as error:
             self.error = error
+
+    def asks_for_less(self, error: ApiError) -> bool:
+        """Drops what an older admission policy may refuse, as taints must still come and go."""
+        if error.status != FORBIDDEN:
+            return False
+        if self.keys != DEFAULT_KEYS:
+            self.keys = DEFAULT_KEYS
+        elif self.starts_maintenance:
+            self.starts_maintenance = self.may_start_maintenance = False
+        else:
+            return False
+        self.error = error
+        return True
 
     def do_without_rules(self, error: ApiError) -> None:
         self.view = replace(self.view, rules_path=None, rules_are_hidden=True)
@@ -109,11 +124,7 @@ class Reconciler:
                 self._attempt(node, work, desired)
                 break
             except ApiError as error:
-                if error.status == FORBIDDEN and work.keys != DEFAULT_KEYS:
-                    # The admission policy may lack our keys. Taints must still come and go.
-                    work.keys = DEFAULT_KEYS
-                    work.error = error
-                elif error.status != CONFLICT:
+                if error.status != CONFLICT and not work.asks_for_less(error):
                     raise
             node = self._client.get()
         else:
@@ -251,7 +262,11 @@ class Reconciler:
     # Writing.
 
     def _carry_out(self, node: Json, work: _Work, desired: Desired, decision: Decision) -> None:
-        node = self._write_taints(node, work, desired, decision.taints)
+        wanted = decision.taints
+        if not work.may_start_maintenance and not taints.in_maintenance(node):
+            wanted = replace(wanted, in_maintenance=False)
+        work.starts_maintenance = wanted.in_maintenance and not taints.in_maintenance(node)
+        node = self._write_taints(node, work, desired, wanted)
         # A rule that could not be deleted, or may be there unseen, still needs its slot.
         report, slot = decision.report, decision.slot
         if self._rules.known and not decision.taints.quarantines:
@@ -262,8 +277,8 @@ class Reconciler:
         if patch := node_view.status_patch(node, desired, report, time.time()):
             node = self._client.patch_status(node, patch)
         self.budget.give_back(keep=slot)
-        if desired.record is not None:
-            self._client.write_record(node, desired.record)
+        if (record := node_view.record_for(node, desired)) is not None:
+            self._client.write_record(node, record)
 
     def _write_taints(self, node: Json, work: _Work, desired: Desired, wanted: Taints) -> Json:
         """Rules are added first and deleted last, so a failed GPU is never open in between."""

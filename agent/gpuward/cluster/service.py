@@ -121,7 +121,7 @@ class Cluster(Service):
             yield from part.measurements()
 
     def can_taint(self) -> bool:
-        return self._sync is not None
+        return self._sync is not None and not self._sync.is_switched_off
 
     def reconfigure(self, in_force: InForce) -> None:
         """The policy has changed, or the Node's pool has."""

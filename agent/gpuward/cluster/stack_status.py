@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpuward.cluster import capacity, gpu_operator, names, survey, taint_keys
+from gpuward.cluster import capacity, gpu_operator, names, survey, taint_keys, taints
 from gpuward.cluster.api_types import ApiError, Json
 from gpuward.cluster.gpu_stack import StackPart
 from gpuward.health.node_state import NodeState
@@ -82,6 +82,8 @@ class StackStatus:
             return Role.UNHEALTHY
         if node and taint_keys.is_unvalidated(node, self._keys):
             return Role.UNVALIDATED
+        if node and taints.in_maintenance(node) and not state.health.verdict.maintenance:
+            return "maintenance"
         return ""
 
 

@@ -25,7 +25,11 @@ def blocking_taints(node: Json, keys: Mapping[Role, str]) -> list[Json]:
     """Those of our taints that stay on until validation passes."""
     roles = taint_keys.roles_on(node, keys)
     blocking = (Role.UNHEALTHY, Role.UNVALIDATED)
-    return [taint for taint in names.taints_of(node) if roles.get(taint["key"]) in blocking]
+    return [
+        taint
+        for taint in names.taints_of(node)
+        if roles.get(taint["key"]) in blocking or taint["key"] == names.MAINTENANCE_TAINT
+    ]
 
 
 def kept_out(node: Json, keys: Mapping[Role, str], stack: Stack | None) -> list[DaemonSet]:

@@ -141,7 +141,7 @@ def _keys_to_lift(node: Json, scope: CleanupScope, ownership: Ownership) -> list
         setting = "GPUWARD_QUARANTINE__KEYS__UNVALIDATED"
         theirs = {releases.variable(daemon_set, setting) for _, daemon_set in ownership.others}
         spared = {Role.UNVALIDATED.default_key, *theirs}
-    return [key for key in roles if key not in spared]
+    return [key for key in (*roles, names.MAINTENANCE_TAINT) if key not in spared]
 
 
 def _written_on(node: Json, keys: list[str]) -> list[str]:

@@ -55,7 +55,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       # Every node may have a taint that the Job is to remove. Other taints keep it off dead nodes.
       tolerations:
-        {{- range list "gpuward.io/unhealthy" "gpuward.io/unvalidated" $keys.unhealthy $keys.unvalidated "nvidia.com/gpu" | uniq }}
+        {{- range list "gpuward.io/unhealthy" "gpuward.io/unvalidated" "gpuward.io/maintenance" $keys.unhealthy $keys.unvalidated "nvidia.com/gpu" | uniq }}
         - {key: {{ quote . }}, operator: Exists}
         {{- end }}
         {{- with .Values.cleanup.tolerations }}

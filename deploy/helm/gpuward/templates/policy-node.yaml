@@ -46,8 +46,8 @@
         {{ include "gpuward.keyEntries" . }} + variables.listedKeys[0]
     - name: theirTaints
       expression: >-
-        variables.taints.map(taints, taints.filter(taint,
-          !['unhealthy=', 'degraded=', 'unvalidated='].exists(role, role + taint.key in variables.ourKeys)
+        variables.taints.map(taints, taints.filter(taint, taint.key != 'gpuward.io/maintenance'
+          && !['unhealthy=', 'degraded=', 'unvalidated='].exists(role, role + taint.key in variables.ourKeys)
         ))
     - name: theirConditions
       expression: >-
@@ -73,6 +73,7 @@
         variables.taints[1].all(taint, taint in variables.taints[0]
           || 'unhealthy=' + taint.key in variables.ourKeys && taint.effect in {{ include "gpuward.effects" . }}
           || 'degraded=' + taint.key in variables.ourKeys && taint.effect == 'PreferNoSchedule'
+          || taint.key == 'gpuward.io/maintenance' && taint.effect == 'NoSchedule'
         )
       message: an agent may add only its own taints, with the effects that its settings give them
       reason: Forbidden
