@@ -45,9 +45,8 @@ def taints_after(cluster, name):
 def test_the_taint_outlasts_a_reboot_and_a_lost_state_and_lifts_after_validation(
     node, cluster, name, join, command, tmp_path
 ):
-    node.add("a100", 2)
+    driver = node.add("a100", 2)
     gate = tmp_path / "repaired"
-    gate.touch()
     check = f"validation.commands=[[sh, -c, 'until test -e {gate}; do sleep 0.1; done']]"
     agent = join(check)
     assert command("maintenance", "start", "--why", "new fans").returncode == 0
@@ -58,8 +57,9 @@ def test_the_taint_outlasts_a_reboot_and_a_lost_state_and_lifts_after_validation
     assert (cluster.taints(name), cluster.slots(name)) == ([THEIR_TAINT, MAINTENANCE], [])
 
     agent.kill()
-    gate.unlink()
     node.reboot()
+    for device in driver.devices:
+        device.process_count = 0
     shutil.rmtree(node.folder / "state")
     agent = join(check, condition=None)
     agent.awaiting("maintenance")

@@ -61,6 +61,7 @@ def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) ->
 def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, again: bool) -> None:
     """Take up what is on the Node, unless the state file is known to have it all."""
     memory = transition.memory
+    earlier, transition.state.on_the_node = transition.state.on_the_node, record
     ours = {card.uuid for card in memory.inventory.values()}
     theirs = {card.uuid for card in record.cards} | {fault.uuid for fault in faults}
     is_a_clone = bool(theirs - {""}) and not (ours & theirs) - {""}
@@ -69,7 +70,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     memory.recalled = True
     if record.unsaved:
         _drop_cards_that_have_left(transition, record)
-    _recall_interventions(memory, record, is_newer=record.unsaved or is_a_clone)
+    _recall_interventions(memory, record, earlier, is_newer=record.unsaved or is_a_clone)
     cleared = memory.clearings
     cards = [
         replace(card, machine=ON_THE_NODE)
@@ -90,13 +91,17 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     clearing.take_up(transition, record.clearings)
 
 
-def _recall_interventions(memory: Memory, record: NodeRecord, *, is_newer: bool) -> None:
-    if is_newer:
+def _recall_interventions(
+    memory: Memory, record: NodeRecord, earlier: NodeRecord, *, is_newer: bool
+) -> None:
+    """What `earlier` had has been taken up already, and an operator may have ended it since."""
+    if is_newer and earlier == NodeRecord():
         memory.silences, memory.maintenance = record.silences, record.maintenance
         return
-    silences = {silence.key: silence for silence in (*record.silences, *memory.silences)}
-    memory.silences = tuple(silences.values())
-    memory.maintenance = memory.maintenance or record.maintenance
+    new = [silence for silence in record.silences if silence not in earlier.silences]
+    memory.silences = tuple({one.key: one for one in (*new, *memory.silences)}.values())
+    if record.maintenance != earlier.maintenance:
+        memory.maintenance = memory.maintenance or record.maintenance
 
 
 def _recall_links(transition: Transition, record: NodeRecord) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue
-from gpuward.model.cards import Clearing, KnownCard, Repair
+from gpuward.model.cards import Clearing, KnownCard, NodeRecord, Repair
 from gpuward.model.components import Component
 from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
@@ -293,6 +293,7 @@ class HealthState(Struct):
     is_paused: bool = False
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
+    on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
     checked: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.
     counted: bool = False  # Every card that should be here is accounted for.
     calm: Calm | None = None
