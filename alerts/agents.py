@@ -1,7 +1,10 @@
 """Alerts about the agent itself: what it cannot read, save or deliver."""
 
-from alerts.fragments import FAILED, NODE, PAUSED, UP
+from alerts.fragments import FAILED, IN_MAINTENANCE, NODE, PAUSED, UP
 from alerts.rule import Alert
+from alerts.silences import HUNG_DRIVER, WRITTEN_OFF
+
+_IN_SERVICE = f"(gpuward:agent:up unless {IN_MAINTENANCE})"
 
 RULES = [
     Alert(
@@ -16,8 +19,9 @@ RULES = [
     Alert(
         name="GpuwardFleetUnwatched",
         severity="critical",
-        expr="count(gpuward:agent:up == 0) >= 3 and avg(gpuward:agent:up) < 0.5",
+        expr=f"count({_IN_SERVICE} == 0) >= 3 and avg({_IN_SERVICE}) < 0.5",
         after="8m",
+        spares_maintenance=False,
         summary="{{ $value }} agents, over half of the fleet, cannot be scraped",
         description="A device that fails on those nodes pages nobody.",
     ),
@@ -26,6 +30,7 @@ RULES = [
         severity="warning",
         expr=f"absent({UP})",
         after="15m",
+        spares_maintenance=False,
         summary="Prometheus has no gpuward target on any node",
         description='The rules expect the agents to be scraped as job="gpuward".',
     ),
@@ -34,7 +39,10 @@ RULES = [
         name="GpuwardAgentStale",
         severity="warning",
         expr=f"""
-            max by (node, vendor) (gpuward_device_up) == 0
+            max by (node, vendor) (
+              gpuward_device_up unless {WRITTEN_OFF}
+            ) == 0
+            unless on (node) {HUNG_DRIVER}
             unless on (node) {PAUSED}
             unless on (node, vendor) {FAILED}
             """,
@@ -65,6 +73,28 @@ RULES = [
         after="10m",
         summary=f"{NODE}: the agent cannot save its state",
         description="Detection goes on, but a restart would lose history and the cards' records.",
+    ),
+    Alert(
+        name="GpuwardRuleUnknown",
+        severity="warning",
+        expr="""
+            max by (node, reason) (gpuward_rule_up) == 0
+            unless on (node, reason) gpuward_silence_active
+            unless on (node) gpuward_silence_active{reason="", subject=""}
+            """,
+        after="15m",
+        summary=NODE + ": the rule {{ $labels.reason }} has had no result for 15 minutes",
+        description="Its command hangs, floods or cannot tell, so it neither raises nor clears its "
+        "fault. `gpuward status` says why.",
+    ),
+    Alert(
+        name="GpuwardSettingsNotInForce",
+        severity="warning",
+        expr="max by (node) (gpuward_settings_up) == 0",
+        after="15m",
+        summary=f"{NODE}: an edit of the agent's settings is not in force",
+        description="It was refused, or needs a restart. The last good settings still apply, and "
+        "`gpuward status` names the setting.",
     ),
     Alert(
         name="GpuwardSinkFailing",

@@ -21,6 +21,15 @@ route:
           group_by: [cluster, alertname, namespace]
           # Long enough for the device's failure to arrive, if that is what killed the job.
           group_wait: 2m
+        # A switch's nodes report its reboot over a minute or so, and the one page should list all.
+        - matchers: ['alertname = "GpuwardNetworkFailed"']
+          receiver: platform-page
+          group_by: [cluster, alertname, wave]
+          group_wait: 2m
+          group_interval: 15m
+          repeat_interval: 120h
+        - matchers: ['alertname = "GpuwardNetworkOutage"']
+          group_by: [cluster, alertname, wave]
         - matchers: ['severity = "critical"']
           receiver: platform-page
           # Nodes that fail within minutes of each other share a `wave`, and so one page.
@@ -35,6 +44,13 @@ inhibit_rules:
   - source_matchers: ['alertname = "GpuwardDeviceFailed"']
     target_matchers: ['alertname =~ "Gpuward.*"', 'severity != "critical"', 'device != ""', 'drill = ""']
     equal: [cluster, node, device]
+  # The same for a component. Not for the site's rules, which have nothing to do with each other.
+  - source_matchers: ['alertname = "GpuwardDeviceFailed"']
+    target_matchers: ['alertname = "GpuwardDeviceDegraded"', 'component_kind !~ "|rule"']
+    equal: [cluster, node, component, component_kind]
+  - source_matchers: ['alertname = "GpuwardNetworkFailed"']
+    target_matchers: ['alertname = "GpuwardNetworkDegraded"']
+    equal: [cluster, node]
   - source_matchers: ['alertname = "GpuwardDeviceDegraded"']
     target_matchers: ['alertname =~ "GpuwardDeviceHot|GpuwardCorrectedEccRising"']
     equal: [cluster, node, device]

@@ -3,30 +3,46 @@
 from alerts.fragments import (
     DEVICE,
     FAILED,
+    IN_MAINTENANCE,
     NODE,
     NODE_AND_DEVICE,
+    OF_THE_NETWORK,
+    OF_THE_NODE,
     PAUSED,
-    device_name,
+    QUARANTINE,
     listing,
     lookup,
+    part_name,
     with_slot,
 )
-from alerts.rule import Alert, Record, Rule
+from alerts.network import OUTAGE
+from alerts.rule import Alert, Rule
+from alerts.silences import (
+    HUNG_DRIVER,
+    LACKS_A_CARD,
+    VALIDATION_EXPLAINED,
+    WRITTEN_OFF,
+    unless_silenced,
+)
+from alerts.waves import WAVE_LABEL, wave
 
 _WITHHELD = 'gpuward_quarantine_withheld{dry_run="false", cause=~"%s"} == 1'
-_DEVICE_NAME = device_name(".Labels")
+# What one alert is about: a slot, a component, or with neither the whole node.
+_PART_LABELS = ("node", "device", "component", "component_kind")
+_PART = ", ".join(_PART_LABELS)
+_REASON = '{{ if eq .Labels.component_kind "rule" }}the rule {{ end }}{{ .Labels.reason }}'
 
 
 def _faults(matchers: str) -> str:
-    """A template's query for the matching faults of the alert's device."""
-    return lookup(f"gpuward:fault{{node=%q, device=%q, {matchers}}}", "node", "device")
+    """A template's query for the matching faults of the alert's part."""
+    its_own = ", ".join(f"{label}=%q" for label in _PART_LABELS)
+    return lookup(f"gpuward:fault{{{its_own}, {matchers}}}", *_PART_LABELS)
 
 
 def _summary(matchers: str, verb: str) -> str:
     """Reasons go in the text and not in labels, so Xid 79 and the lost device are one alert."""
-    name = "{{ with " + _faults(matchers) + " }}{{ with first . }}" + _DEVICE_NAME + "{{ end }}"
-    reasons = listing(".", "reason", "{{ .Labels.reason }}")
-    return f"{NODE}: {name} {verb}: {reasons}" + "{{ end }}"
+    name = "{{ with " + _faults(matchers) + " }}{{ with first . }}" + part_name() + "{{ end }}"
+    return f"{NODE}: {name} {verb}: {listing('.', 'reason', _REASON)}" + "{{ end }}"
 
 
 def _next_steps(matchers: str) -> str:
@@ -35,16 +51,30 @@ def _next_steps(matchers: str) -> str:
     return "{{ with " + _faults(matchers) + " }}Action: " + f"{steps}.{card}" + "{{ end }}"
 
 
-_IS_FAILED, _IS_DEGRADED = 'severity="failed", drill=""', 'severity="degraded", drill=""'
-_QUARANTINE = (
-    "{{ if " + lookup('gpuward_quarantine_applied{node=%q, dry_run="false"} == 1', "node") + " }}"
-    "It is quarantined.{{ else }}No quarantine is reported, so new work may land on it.{{ end }}"
+# The network's faults have alerts of their own.
+_IS_FAILED, _IS_DEGRADED = (
+    f'severity="{severity}", drill="", {OF_THE_NODE}' for severity in ("failed", "degraded")
 )
 _FAILED_ON_NODE = lookup(
-    f"group by (vendor, gpu, device) (gpuward:fault{{node=%q, {_IS_FAILED}}})", "node"
+    f'group by (vendor, gpu, {_PART}) (gpuward:fault{{node=%q, severity="failed", drill=""}})',
+    "node",
 )
-_FAILED_DEVICES = listing(_FAILED_ON_NODE, "device", _DEVICE_NAME)
-_AWAITING_BUDGET = f"group by (node) ({_WITHHELD % 'budget'}) and on (node) {FAILED}"
+_FAILED_PARTS = listing(f'{_FAILED_ON_NODE} | sortByLabel "component"', "device", part_name())
+# In an outage most nodes are meant to go untainted, and the outage has had its page.
+_NEEDS_A_TAINT = f"({FAILED} unless (gpuward:fault{{{OF_THE_NETWORK}}} and on (node) {OUTAGE}))"
+_AWAITING_BUDGET = (
+    f"group by (node) ({_WITHHELD % 'budget'}) and on (node) {_NEEDS_A_TAINT} "
+    f"unless on (node) {IN_MAINTENANCE}"
+)
+_UNKNOWN_DEVICES = with_slot(f'max by ({DEVICE}) (gpuward_device_health{{state="unknown"}}) == 1')
+_UNKNOWN_TOO_LONG = f"""
+    (
+      {_UNKNOWN_DEVICES}
+      unless on ({DEVICE}) {WRITTEN_OFF}
+      and on (node) gpuward_unknown_overdue == 1
+    )
+    or on (node) (max by (node) (gpuward_unknown_overdue) == 1 unless on (node) {LACKS_A_CARD})
+    """.strip()
 
 _UNMET_CHECKS = 'gpuward_validation_awaited{%staint!="", check!="faults"}'
 _WHAT_TO_DO = (
@@ -64,42 +94,29 @@ _WHAT_THE_TAINT_WAITS_FOR = (
 _WAVE = "gpuward:node:failure_wave"
 
 RULES: list[Rule] = [
-    # A wave is a group of nodes that failed at about the same time. Pagers keep one incident for
-    # each of Alertmanager's groups, and a large fleet always has some failed device. So if alerts
-    # were grouped by name alone, no later failure would wake anybody. A node that fails joins the
-    # wave of the last few minutes, or starts one, and stays in it until it recovers. The wave's
-    # value is a rounded time, so that two Prometheus replicas arrive at the same one.
-    Record(
-        _WAVE,
-        f"""
-        (last_over_time({_WAVE}[1h]) and on (node) {FAILED})
-        or on (node) group by (node) ({FAILED}) * on () group_left () (
-          max({_WAVE} > time() - 900) or floor(vector(time() / 600)) * 600
-        )
-        """,
-    ),
+    wave(_WAVE, f"gpuward:fault{{{_IS_FAILED}}}"),
     # No `for`: the agent has already waited until it was sure. The node's `device-missing` is left
     # out when one of its devices has failed, because it is the same news.
     Alert(
         name="GpuwardDeviceFailed",
         severity="critical",
         expr=f"""
-            group by (node, device) (
-              {FAILED}
+            group by ({_PART}) (
+              gpuward:fault{{{_IS_FAILED}}}
               unless (
                 gpuward:fault{{device="", reason="device-missing"}}
-                and on (node) gpuward:fault{{device!="", {_IS_FAILED}}}
+                and on (node) gpuward:fault{{device!="", severity="failed", drill=""}}
               )
             ) * on (node) group_left () {_WAVE}
             """,
-        labels={"wave": "{{ $value | humanizeTimestamp }}"},
+        labels=WAVE_LABEL,
         summary=_summary(_IS_FAILED, "has failed"),
-        description=f"{_next_steps(_IS_FAILED)} {_QUARANTINE}",
+        description=f"{_next_steps(_IS_FAILED)} {QUARANTINE}",
     ),
     Alert(
         name="GpuwardDeviceDegraded",
         severity="warning",
-        expr=f"group by (node, device) (gpuward:fault{{{_IS_DEGRADED}}})",
+        expr=f"group by ({_PART}) (gpuward:fault{{{_IS_DEGRADED}}})",
         after="2m",
         summary=_summary(_IS_DEGRADED, "is degraded"),
         description=_next_steps(_IS_DEGRADED),
@@ -107,7 +124,7 @@ RULES: list[Rule] = [
     Alert(
         name="GpuwardDrill",
         severity="info",
-        expr='group by (node, device, drill) (gpuward:fault{drill="true"})',
+        expr=f'group by ({_PART}, drill) (gpuward:fault{{drill="true"}})',
         summary=_summary('drill="true"', "is in a drill"),
         description="Someone ran `gpuward inject`. It ends by itself.",
     ),
@@ -115,13 +132,8 @@ RULES: list[Rule] = [
         name="GpuwardDeviceUnknown",
         severity="warning",
         expr=f"""
-            (
-              (
-                {with_slot(f'max by ({DEVICE}) (gpuward_device_health{{state="unknown"}}) == 1')}
-                and on (node) gpuward_unknown_overdue == 1
-              )
-              or on (node) max by (node) (gpuward_unknown_overdue) == 1
-            )
+            {unless_silenced(_UNKNOWN_TOO_LONG)}
+            unless on (node) {HUNG_DRIVER}
             unless on (node) {PAUSED}
             """,
         after="5m",
@@ -135,10 +147,10 @@ RULES: list[Rule] = [
         severity="warning",
         expr=f"""
             group by (node, cause) ({_WITHHELD % "budget|unchecked"})
-            and on (node) {FAILED}
+            and on (node) {_NEEDS_A_TAINT}
             """,
         after="5m",
-        summary=f"{NODE} is not tainted, though {_FAILED_DEVICES} failed",
+        summary=f"{NODE} is not tainted, though {_FAILED_PARTS} failed",
         description='The budget {{ if eq $labels.cause "budget" }}is used up{{ else }}could not '
         "be checked{{ end }}, so new work can still land there.",
     ),
@@ -147,6 +159,7 @@ RULES: list[Rule] = [
         severity="warning",
         expr=f"count({_AWAITING_BUDGET})",
         after="3m",
+        spares_maintenance=False,
         summary="The quarantine budget is used up, and {{ $value }} failed node(s) go untainted",
         description="Among them: "
         + listing(f"query `topk(10, {_AWAITING_BUDGET})`", "node", "{{ .Labels.node }}")
@@ -156,7 +169,11 @@ RULES: list[Rule] = [
     Alert(
         name="GpuwardTaintHeld",
         severity="warning",
-        expr=f"group by (node) ({_UNMET_CHECKS % ''}) unless on (node) {PAUSED}",
+        expr=f"""
+            group by (node) ({_UNMET_CHECKS % ""})
+            unless on (node) {PAUSED}
+            unless on (node) {VALIDATION_EXPLAINED}
+            """,
         after="20m",
         summary=f"{NODE} has no failed fault, and is still tainted",
         description=_WHAT_THE_TAINT_WAITS_FOR,
@@ -165,12 +182,14 @@ RULES: list[Rule] = [
     Alert(
         name="GpuwardDriverUpgradeAtRisk",
         severity="warning",
-        expr="""
+        expr=f"""
             count by (daemon_set) (
               group by (node, daemon_set) (gpuward_driver_tolerates_taint == 0)
+              unless on (node) {IN_MAINTENANCE}
             )
             """,
         after="15m",
+        spares_maintenance=False,
         summary="{{ $labels.daemon_set }} does not tolerate our taint, on {{ $value }} node(s)",
         description="While any of them is tainted, the GPU Operator upgrades the driver on none.",
     ),
@@ -182,6 +201,7 @@ RULES: list[Rule] = [
             max by (node) (gpuward_validation_state{{state="failed"}}) == 1
             unless on (node) gpuward:fault{{severity="failed"}}
             unless on (node) {PAUSED}
+            unless on (node) {VALIDATION_EXPLAINED}
             """,
         after="10m",
         summary=f"{NODE}: its devices have failed validation",
@@ -195,6 +215,7 @@ RULES: list[Rule] = [
             max by (node) (gpuward_validation_state{{state="pending"}}) == 1
             and on (node) gpuward_device_up
             unless on (node) {PAUSED}
+            unless on (node) {VALIDATION_EXPLAINED}
             """,
         after="1h",
         summary=f"{NODE}: its devices have awaited validation for an hour",

@@ -1,16 +1,32 @@
 """Pieces of PromQL and of alert templates that several rules share."""
 
 from alerts.job import JOB
+from gpuward.health.catalogue import Catalogue, reasons
+from gpuward.model import components
 from gpuward.model.vendors import Vendor
 
 # Rules aggregate down to these labels, so that neither a new agent pod nor a second scrape of the
 # same agent makes a new alert or breaks a join.
 DEVICE = "node, vendor, gpu, uuid"
 HOLDER = f"{DEVICE}, workload_namespace, workload_pod"
+PORT = "node, device, port, member"  # In an RDMA port's series, `device` is its NIC's name.
 
 UP = f"up{{{JOB}}}"
 PAUSED = "gpuward_paused == 1"
 FAILED = 'gpuward:fault{severity="failed", drill=""}'
+IN_MAINTENANCE = "gpuward:node:maintenance"
+
+# Matchers for the faults that a switch can cause, and for all others.
+_FROM_OUTSIDE = "|".join(sorted(name for name in reasons() if Catalogue()[name].from_outside))
+OF_THE_NETWORK, OF_THE_NODE = (f'reason{test}"{_FROM_OUTSIDE}"' for test in ("=~", "!~"))
+
+# What goes before a component's name, where the name alone would not say what it is.
+_NOUNS = {
+    components.PORT: "RDMA port",
+    components.NIC: "the NIC at",
+    components.PCIE: "the PCIe port at",
+    components.RULE: "the",  # A rule's component is called "node".
+}
 
 
 def with_slot(series: str) -> str:
@@ -18,8 +34,7 @@ def with_slot(series: str) -> str:
     return f"({series}) * on ({DEVICE}) group_left (device) gpuward:device:info"
 
 
-def device_name(labels: str = "$labels") -> str:
-    """A template for a name such as `GPU 3`, or else the device's slot, or else "the node"."""
+def _accelerator(otherwise: str) -> str:
     other_nouns = "".join(
         f'if eq LABELS.vendor "{vendor}" }}}}{vendor.spec.noun}{{{{ else '
         for vendor in Vendor
@@ -28,8 +43,23 @@ def device_name(labels: str = "$labels") -> str:
     return (
         "{{ if LABELS.gpu }}{{ " + other_nouns + "}}GPU{{ end }} "
         "{{ LABELS.gpu }}{{ else if LABELS.device }}the device at {{ LABELS.device }}"
-        "{{ else }}the node{{ end }}"
-    ).replace("LABELS", labels)
+        "{{ else }}" + otherwise + "{{ end }}"
+    )
+
+
+def device_name() -> str:
+    """A template for a name such as `GPU 3`, or else the device's slot, or else "the node"."""
+    return _accelerator("the node").replace("LABELS", "$labels")
+
+
+def part_name() -> str:
+    """The same for a fault that a template has looked up, which may be on a component."""
+    nouns = "".join(
+        f'{{{{ if eq LABELS.component_kind "{kind}" }}}}{noun} {{{{ end }}}}'
+        for kind, noun in _NOUNS.items()
+    )
+    component = nouns + '{{ or LABELS.component "the node" }}'
+    return _accelerator(component).replace("LABELS", ".Labels")
 
 
 def lookup(expr: str, *labels: str) -> str:
@@ -45,3 +75,7 @@ def listing(series: str, order: str, item: str) -> str:
 
 NODE = "{{ $labels.node }}"
 NODE_AND_DEVICE = f"{NODE}: {device_name()}"
+QUARANTINE = (
+    "{{ if " + lookup('gpuward_quarantine_applied{node=%q, dry_run="false"} == 1', "node") + " }}"
+    "It is quarantined.{{ else }}No quarantine is reported, so new work may land on it.{{ end }}"
+)

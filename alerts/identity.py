@@ -10,7 +10,7 @@ _SLOTS = rf"""topk by ({DEVICE}) (1, group by ({DEVICE}, device) (label_replace(
               "device", "$1", "pci", "(.+)\\..*"
             )))"""
 
-RULES = [
+AGENTS = [
     # Each target's node. It is kept while the target is down, since `up` may have no `node` label.
     Record(
         "gpuward:target:info",
@@ -29,14 +29,17 @@ RULES = [
         )
         """,
     ),
-    Record("gpuward:device:info", _SLOTS.replace("\n            ", "\n")),
+]
+
+FAULTS = [
+    Record("gpuward:device:info", _SLOTS),
     # Losing an agent repairs nothing, so its faults stay active while it is still a target, and
     # for 15 minutes if its pod is being replaced. The slots are not read from the rule above,
     # because a scrape that landed between the two rules would drop the fault for a moment.
     Record(
         "gpuward:fault",
         f"""
-        group by ({DEVICE}, device, reason, severity, action, drill) (
+        group by ({DEVICE}, device, component, component_kind, reason, severity, action, drill) (
           gpuward_fault_active * on ({DEVICE}) group_left (device)
             {_SLOTS}
           or ignoring (device) label_replace(gpuward_fault_active, "device", "$1", "pci", "(.+)")

@@ -1,6 +1,6 @@
 """Sums for the dashboards, whose graphs then read as few series for 8,000 devices as for 8."""
 
-from alerts.fragments import DEVICE, PAUSED
+from alerts.fragments import DEVICE, IN_MAINTENANCE, PAUSED, PORT
 from alerts.rule import Record, Rule
 
 _PROBLEMS = {
@@ -11,6 +11,8 @@ _PROBLEMS = {
     "kernel log unread": "gpuward_kernel_log_up == 0",
     "kubelet silent": "gpuward_kubelet_up == 0",
     "state not saved": "gpuward_state_up == 0",
+    "rule unknown": "gpuward_rule_up == 0",
+    "settings not in force": "gpuward_settings_up == 0",
     "corrupt state set aside": "gpuward_state_files_set_aside > 0",
 }
 
@@ -54,6 +56,27 @@ RULES: list[Rule] = [
     _devices("read_errors:rate5m", "sum", "rate(gpuward_read_errors_total[5m])"),
     _devices("readings_dropped:rate5m", "sum", "rate(gpuward_readings_dropped_total[5m])"),
     Record("gpuward:fleet:faults", "count by (reason, drill) (gpuward:fault)"),
+    Record(
+        "gpuward:fleet:faults_by_kind",
+        """
+        count by (component_kind) (label_replace(
+          gpuward:fault{drill=""}, "component_kind", "accelerator or node", "component_kind", ""
+        ))
+        """,
+    ),
+    _fleet(
+        "ports_down",
+        "sum",
+        f"1 - gpuward_rdma_port_up and on ({PORT}) gpuward_rdma_port_expected == 1",
+        PORT,
+        (),
+    ),
+    Record(
+        "gpuward:fleet:maintenance",
+        f"sum({IN_MAINTENANCE} or 0 * max by (node) (gpuward_maintenance))",
+    ),
+    _nodes("rules_unknown", "sum", "1 - gpuward_rule_up", "reason"),
+    _nodes("settings_not_in_force", "sum", "1 - gpuward_settings_up"),
     _nodes("quarantined", "sum", "gpuward_quarantine_applied", "dry_run"),
     _nodes("withheld", "sum", "gpuward_quarantine_withheld", "dry_run", "cause"),
     _nodes("budget_nodes", "max", "gpuward_quarantine_budget_nodes"),

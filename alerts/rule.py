@@ -5,11 +5,12 @@ A rule names scraped series with no `job`. The agents' job is added as the file 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from textwrap import dedent
+from textwrap import indent
 from typing import Literal
 
 import yaml
 
+from alerts.fragments import IN_MAINTENANCE
 from alerts.job import from_agents
 
 HEADER = "# Written by `python -m dashboards`, from alerts/*.py.\n"
@@ -37,11 +38,15 @@ class Alert:
     description: str
     after: str | None = None  # Prometheus's `for`.
     labels: dict[str, str] = field(default_factory=dict)
+    spares_maintenance: bool = True  # An alert with no `node` label must see to that itself.
 
     def as_data(self) -> dict[str, object]:
+        expr = _tidy(self.expr)
+        if self.spares_maintenance:
+            expr = f"(\n{indent(expr, '  ')}\n) unless on (node) {IN_MAINTENANCE}"
         return {
             "alert": self.name,
-            "expr": _tidy(self.expr),
+            "expr": expr,
             **({"for": self.after} if self.after else {}),
             "labels": {"severity": self.severity, **self.labels},
             "annotations": {
@@ -56,7 +61,12 @@ Rule = Record | Alert
 
 
 def _tidy(expr: str) -> str:
-    return from_agents(dedent(expr).strip())
+    """Indents each line by its depth in brackets, however the pieces were put together."""
+    lines, depth = [], 0
+    for line in map(str.strip, expr.strip().splitlines()):
+        lines.append("  " * (depth - line.startswith(")")) + line)
+        depth += line.count("(") - line.count(")")
+    return from_agents("\n".join(lines))
 
 
 class _Dumper(yaml.SafeDumper):

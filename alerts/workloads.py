@@ -5,8 +5,17 @@ A holder is a pod together with one device that it has been given.
 
 import re
 
-from alerts.fragments import DEVICE, HOLDER, NODE_AND_DEVICE, listing, lookup, with_slot
+from alerts.fragments import (
+    DEVICE,
+    HOLDER,
+    IN_MAINTENANCE,
+    NODE_AND_DEVICE,
+    listing,
+    lookup,
+    with_slot,
+)
 from alerts.rule import Alert, Record, Rule
+from alerts.silences import unless_its_reason_is_silenced
 from gpuward.health.catalogue import Catalogue, reasons
 from gpuward.model.vendors import Vendor
 
@@ -14,6 +23,8 @@ _TO_OWNER = {"namespace": "{{ $labels.workload_namespace }}"}
 _POD = "{{ $labels.workload_namespace }}/{{ $labels.workload_pod }}"
 _XIDS = "gpuward:device:application_xids"
 _NEW_XIDS = f"{_XIDS}:new"
+_UNSILENCED = f"{_XIDS}:unsilenced"
+_TO_TELL = "gpuward:holder:application_xid:unsilenced"
 
 
 def _application_xids() -> str:
@@ -34,6 +45,14 @@ def _application_xids() -> str:
     return "\n          or ".join(selectors)
 
 
+def _with_reason(xids: str) -> str:
+    """Add the label `reason`, which is what a silence knows an Xid by."""
+    return f"""
+        label_replace({xids}{{vendor="{Vendor.HYGON}"}}, "reason", "dcu-xid-$1", "xid", "(.+)")
+        or ignoring (reason) label_replace({xids}, "reason", "xid-$1", "xid", "(.+)")
+        """
+
+
 def _previous(record: str) -> str:
     """The recorded series at the previous evaluation, or at the last one before a gap."""
     return f"last_over_time({record}[15m] offset 1ms)"
@@ -45,7 +64,7 @@ def _per_pod(counter: str) -> str:
 
 
 _RECENT_CODES = lookup(
-    f"last_over_time({_NEW_XIDS}{{node=%q, vendor=%q, gpu=%q}}[15m])", "node", "vendor", "gpu"
+    f"last_over_time({_UNSILENCED}{{node=%q, vendor=%q, gpu=%q}}[15m])", "node", "vendor", "gpu"
 )
 
 RULES: list[Rule] = [
@@ -112,10 +131,19 @@ RULES: list[Rule] = [
         or on ({DEVICE}) group by ({DEVICE}) ({_NEW_XIDS})
         """,
     ),
+    # Decided as the Xid comes, or its alert would fire when a silence or maintenance ends.
+    Record(
+        _UNSILENCED,
+        f"""
+        {unless_its_reason_is_silenced(with_slot(_with_reason(_NEW_XIDS)))}
+        unless on (node) {IN_MAINTENANCE}
+        """,
+    ),
+    Record(_TO_TELL, f"gpuward:holder:application_xid and on ({DEVICE}) {_UNSILENCED}"),
     Alert(
         name="GpuwardApplicationXid",
         severity="warning",
-        expr=with_slot("last_over_time(gpuward:holder:application_xid[15m])"),
+        expr=with_slot(f"last_over_time({_TO_TELL}[15m])"),
         labels=_TO_OWNER,
         summary=f"{NODE_AND_DEVICE} had Xid {listing(_RECENT_CODES, 'xid', '{{ .Labels.xid }}')}"
         + "{{ if $labels.workload_pod }} while "

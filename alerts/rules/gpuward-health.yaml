@@ -13,100 +13,223 @@ groups:
         or on (instance) up{job="gpuward"} * on (instance) group_left (node) gpuward:target:info
         or on (instance) label_replace(up{job="gpuward"}, "node", "$1", "instance", "(.*)")
       )
+  - record: gpuward:agent:maintenance_seen
+    expr: |-
+      max by (node) (gpuward_maintenance{job="gpuward"} == 1) * time()
+      or on (node) (
+        last_over_time(gpuward:agent:maintenance_seen[1h]) > time() - 3600
+        and on (node) gpuward_validation_state{job="gpuward", state="pending"} == 1
+      )
+      or on (node) group by (node) (gpuward_build_info{job="gpuward"}) * 0
+      or on (node) (last_over_time(gpuward:agent:maintenance_seen[1h]) > 0 and on (node) gpuward:agent:up)
+      or on (node) last_over_time(gpuward:agent:maintenance_seen[1h]) > time() - 604800
+  - record: gpuward:node:maintenance
+    expr: group by (node) (gpuward:agent:maintenance_seen > 0)
+  - alert: GpuwardMaintenanceLong
+    expr: gpuward:node:maintenance and on (node) last_over_time(gpuward:agent:up[1h])
+    for: 3d
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.node }} has been in maintenance for 3 days'
+      description: It takes no work and raises no other alert until `gpuward maintenance end`.
+      runbook: docs/runbooks.md#gpuwardmaintenancelong
   - record: gpuward:device:info
     expr: |-
       topk by (node, vendor, gpu, uuid) (1, group by (node, vendor, gpu, uuid, device) (label_replace(
-        label_join(gpuward_device_info{job="gpuward"}, "device", "-", "vendor", "gpu"),
-        "device", "$1", "pci", "(.+)\\..*"
-      )))
-  - record: gpuward:fault
-    expr: |-
-      group by (node, vendor, gpu, uuid, device, reason, severity, action, drill) (
-        gpuward_fault_active{job="gpuward"} * on (node, vendor, gpu, uuid) group_left (device)
-          topk by (node, vendor, gpu, uuid) (1, group by (node, vendor, gpu, uuid, device) (label_replace(
             label_join(gpuward_device_info{job="gpuward"}, "device", "-", "vendor", "gpu"),
             "device", "$1", "pci", "(.+)\\..*"
           )))
+  - record: gpuward:fault
+    expr: |-
+      group by (node, vendor, gpu, uuid, device, component, component_kind, reason, severity, action, drill) (
+        gpuward_fault_active{job="gpuward"} * on (node, vendor, gpu, uuid) group_left (device)
+        topk by (node, vendor, gpu, uuid) (1, group by (node, vendor, gpu, uuid, device) (label_replace(
+              label_join(gpuward_device_info{job="gpuward"}, "device", "-", "vendor", "gpu"),
+              "device", "$1", "pci", "(.+)\\..*"
+            )))
         or ignoring (device) label_replace(gpuward_fault_active{job="gpuward"}, "device", "$1", "pci", "(.+)")
       )
       or (
         (gpuward:fault{drill=""} unless on (node) gpuward_build_info{job="gpuward"})
         and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
       )
-  - record: gpuward:node:failure_wave
+  - record: gpuward:node:network_wave
     expr: |-
-      (last_over_time(gpuward:node:failure_wave[1h]) and on (node) gpuward:fault{severity="failed", drill=""})
-      or on (node) group by (node) (gpuward:fault{severity="failed", drill=""}) * on () group_left () (
-        max(gpuward:node:failure_wave > time() - 900) or floor(vector(time() / 600)) * 600
+      (last_over_time(gpuward:node:network_wave[1h]) and on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""}) unless gpuward:node:maintenance))
+      or on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""}) unless gpuward:node:maintenance) * on () group_left () (
+        max(gpuward:node:network_wave > time() - 900) or floor(vector(time() / 600)) * 600
       )
-  - alert: GpuwardDeviceFailed
+  - record: gpuward:node:network_outage
+    expr: count_values by (node) ("wave", gpuward:node:network_wave) and on (wave) count by (wave) (count_values
+      by (node) ("wave", gpuward:node:network_wave)) >= 3
+  - alert: GpuwardNetworkFailed
     expr: |-
-      group by (node, device) (
-        gpuward:fault{severity="failed", drill=""}
-        unless (
-          gpuward:fault{device="", reason="device-missing"}
-          and on (node) gpuward:fault{device!="", severity="failed", drill=""}
-        )
-      ) * on (node) group_left () gpuward:node:failure_wave
+      (
+        gpuward:node:network_wave and on (node) gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="failed"}
+      ) unless on (node) gpuward:node:maintenance
     labels:
       severity: critical
       wave: '{{ $value | humanizeTimestamp }}'
     annotations:
       summary: >-
-        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, severity="failed",
-        drill=""}` $labels.node $labels.device) }}{{ with first . }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor
-        "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at
-        {{ .Labels.device }}{{ else }}the node{{ end }}{{ end }} has failed: {{ range $n, $_ := . | sortByLabel
-        "reason" }}{{ if $n }}, {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
+        {{ $labels.node }}: its network has failed: {{ range $n, $_ := query (printf `gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
+        drill="", severity="failed", node=%q}` $labels.node) | sortByLabel "component" }}{{ if $n }},
+        {{ end }}{{ .Labels.reason }} on {{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else
+        }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device }}{{
+        else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind
+        "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at
+        {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{ or .Labels.component "the node"
+        }}{{ end }}{{ end }}
       description: >-
-        {{ with query (printf `gpuward:fault{node=%q, device=%q, severity="failed", drill=""}` $labels.node
-        $labels.device) }}Action: {{ range $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{
-        .Labels.action }} for {{ .Labels.reason }}{{ end }}.{{ with (first .).Labels.uuid }} The card
-        is {{ . }}.{{ end }}{{ end }} {{ if query (printf `gpuward_quarantine_applied{job="gpuward", node=%q,
-        dry_run="false"} == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported,
+        {{ with query (printf `count(gpuward:node:network_outage and on (wave) gpuward:node:network_outage{node=%q})`
+        $labels.node) }}{{ . | first | value }} nodes had such faults together, so look at their switch
+        first.{{ else }}Check the cable, and the port at the switch.{{ end }} {{ if query (printf `gpuward_quarantine_applied{job="gpuward",
+        node=%q, dry_run="false"} == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported,
         so new work may land on it.{{ end }}
+      runbook: docs/runbooks.md#gpuwardnetworkfailed
+  - alert: GpuwardNetworkDegraded
+    expr: |-
+      (
+        group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="degraded"}) unless on (node) gpuward:node:network_outage
+      ) unless on (node) gpuward:node:maintenance
+    for: 3m
+    labels:
+      severity: warning
+    annotations:
+      summary: >-
+        {{ $labels.node }}: its network is degraded: {{ range $n, $_ := query (printf `gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
+        drill="", severity="degraded", node=%q}` $labels.node) | sortByLabel "component" }}{{ if $n }},
+        {{ end }}{{ .Labels.reason }} on {{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else
+        }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device }}{{
+        else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind
+        "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at
+        {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{ or .Labels.component "the node"
+        }}{{ end }}{{ end }}
+      description: Check the cable, and the port at the switch.
+      runbook: docs/runbooks.md#gpuwardnetworkdegraded
+  - alert: GpuwardNetworkOutage
+    expr: count by (wave) (gpuward:node:network_outage) unless on (wave) (gpuward:node:network_outage
+      and on (node) gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
+      drill="", severity="failed"})
+    for: 2m
+    labels:
+      severity: warning
+      wave: '{{ $labels.wave | humanizeTimestamp }}'
+    annotations:
+      summary: '{{ $value }} nodes have had RDMA faults at about the same time'
+      description: >-
+        Look at their switch and the subnet manager. Among them: {{ range $n, $_ := query (printf `topk(10,
+        gpuward:node:network_outage{wave=%q})` $labels.wave) | sortByLabel "node" }}{{ if $n }}, {{ end
+        }}{{ .Labels.node }}{{ end }}.
+      runbook: docs/runbooks.md#gpuwardnetworkoutage
+  - record: gpuward:node:failure_wave
+    expr: |-
+      (last_over_time(gpuward:node:failure_wave[1h]) and on (node) (group by (node) (gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance))
+      or on (node) (group by (node) (gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance) * on () group_left () (
+        max(gpuward:node:failure_wave > time() - 900) or floor(vector(time() / 600)) * 600
+      )
+  - alert: GpuwardDeviceFailed
+    expr: |-
+      (
+        group by (node, device, component, component_kind) (
+          gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+          unless (
+            gpuward:fault{device="", reason="device-missing"}
+            and on (node) gpuward:fault{device!="", severity="failed", drill=""}
+          )
+        ) * on (node) group_left () gpuward:node:failure_wave
+      ) unless on (node) gpuward:node:maintenance
+    labels:
+      severity: critical
+      wave: '{{ $value | humanizeTimestamp }}'
+    annotations:
+      summary: >-
+        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
+        severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
+        $labels.node $labels.device $labels.component $labels.component_kind) }}{{ with first . }}{{ if
+        .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{
+        else if .Labels.device }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind
+        "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end
+        }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind
+        "rule" }}the {{ end }}{{ or .Labels.component "the node" }}{{ end }}{{ end }} has failed: {{ range
+        $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ if eq .Labels.component_kind "rule"
+        }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
+      description: >-
+        {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q, severity="failed",
+        drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
+        $labels.node $labels.device $labels.component $labels.component_kind) }}Action: {{ range $n, $_
+        := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ .Labels.action }} for {{ .Labels.reason
+        }}{{ end }}.{{ with (first .).Labels.uuid }} The card is {{ . }}.{{ end }}{{ end }} {{ if query
+        (printf `gpuward_quarantine_applied{job="gpuward", node=%q, dry_run="false"} == 1` $labels.node)
+        }}It is quarantined.{{ else }}No quarantine is reported, so new work may land on it.{{ end }}
       runbook: docs/runbooks.md#gpuwarddevicefailed
   - alert: GpuwardDeviceDegraded
-    expr: group by (node, device) (gpuward:fault{severity="degraded", drill=""})
+    expr: |-
+      (
+        group by (node, device, component, component_kind) (gpuward:fault{severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"})
+      ) unless on (node) gpuward:node:maintenance
     for: 2m
     labels:
       severity: warning
     annotations:
       summary: >-
-        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, severity="degraded",
-        drill=""}` $labels.node $labels.device) }}{{ with first . }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor
-        "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at
-        {{ .Labels.device }}{{ else }}the node{{ end }}{{ end }} is degraded: {{ range $n, $_ := . | sortByLabel
-        "reason" }}{{ if $n }}, {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
+        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
+        severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
+        $labels.node $labels.device $labels.component $labels.component_kind) }}{{ with first . }}{{ if
+        .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{
+        else if .Labels.device }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind
+        "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end
+        }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind
+        "rule" }}the {{ end }}{{ or .Labels.component "the node" }}{{ end }}{{ end }} is degraded: {{
+        range $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ if eq .Labels.component_kind
+        "rule" }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
       description: >-
-        {{ with query (printf `gpuward:fault{node=%q, device=%q, severity="degraded", drill=""}` $labels.node
-        $labels.device) }}Action: {{ range $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{
-        .Labels.action }} for {{ .Labels.reason }}{{ end }}.{{ with (first .).Labels.uuid }} The card
-        is {{ . }}.{{ end }}{{ end }}
+        {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q, severity="degraded",
+        drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
+        $labels.node $labels.device $labels.component $labels.component_kind) }}Action: {{ range $n, $_
+        := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ .Labels.action }} for {{ .Labels.reason
+        }}{{ end }}.{{ with (first .).Labels.uuid }} The card is {{ . }}.{{ end }}{{ end }}
       runbook: docs/runbooks.md#gpuwarddevicedegraded
   - alert: GpuwardDrill
-    expr: group by (node, device, drill) (gpuward:fault{drill="true"})
+    expr: |-
+      (
+        group by (node, device, component, component_kind, drill) (gpuward:fault{drill="true"})
+      ) unless on (node) gpuward:node:maintenance
     labels:
       severity: info
     annotations:
       summary: >-
-        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, drill="true"}` $labels.node
-        $labels.device) }}{{ with first . }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{
-        else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device
-        }}{{ else }}the node{{ end }}{{ end }} is in a drill: {{ range $n, $_ := . | sortByLabel "reason"
-        }}{{ if $n }}, {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
+        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
+        drill="true"}` $labels.node $labels.device $labels.component $labels.component_kind) }}{{ with
+        first . }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu
+        }}{{ else if .Labels.device }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind
+        "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end
+        }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind
+        "rule" }}the {{ end }}{{ or .Labels.component "the node" }}{{ end }}{{ end }} is in a drill: {{
+        range $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ if eq .Labels.component_kind
+        "rule" }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
       description: Someone ran `gpuward inject`. It ends by itself.
       runbook: docs/runbooks.md#gpuwarddrill
   - alert: GpuwardDeviceUnknown
     expr: |-
       (
-        (
-          (max by (node, vendor, gpu, uuid) (gpuward_device_health{job="gpuward", state="unknown"}) == 1) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
-          and on (node) gpuward_unknown_overdue{job="gpuward"} == 1
-        )
-        or on (node) max by (node) (gpuward_unknown_overdue{job="gpuward"}) == 1
-      )
-      unless on (node) gpuward_paused{job="gpuward"} == 1
+        ((
+            (max by (node, vendor, gpu, uuid) (gpuward_device_health{job="gpuward", state="unknown"}) == 1) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
+            unless on (node, vendor, gpu, uuid) (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+            and on (node) gpuward_unknown_overdue{job="gpuward"} == 1
+          )
+          or on (node) (max by (node) (gpuward_unknown_overdue{job="gpuward"}) == 1 unless on (node) (
+              (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+              or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
+              or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
+            )))
+        unless on (node, uuid) gpuward_silence_active{job="gpuward", reason=~"", uuid!=""}
+        unless on (node, device) label_replace(gpuward_silence_active{job="gpuward", reason=~"", uuid="", subject!=""}, "device", "$1", "subject", "(.+)")
+        unless on (node) gpuward_silence_active{job="gpuward", reason=~"", subject=""}
+        unless on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="driver-unresponsive"}
+        unless on (node) gpuward_paused{job="gpuward"} == 1
+      ) unless on (node) gpuward:node:maintenance
     for: 5m
     labels:
       severity: warning
@@ -119,25 +242,31 @@ groups:
       runbook: docs/runbooks.md#gpuwarddeviceunknown
   - alert: GpuwardQuarantineWithheld
     expr: |-
-      group by (node, cause) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget|unchecked"} == 1)
-      and on (node) gpuward:fault{severity="failed", drill=""}
+      (
+        group by (node, cause) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget|unchecked"} == 1)
+        and on (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} and on (node) gpuward:node:network_outage))
+      ) unless on (node) gpuward:node:maintenance
     for: 5m
     labels:
       severity: warning
     annotations:
       summary: >-
         {{ $labels.node }} is not tainted, though {{ range $n, $_ := query (printf `group by (vendor,
-        gpu, device) (gpuward:fault{node=%q, severity="failed", drill=""})` $labels.node) | sortByLabel
-        "device" }}{{ if $n }}, {{ end }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else
-        }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device }}{{
-        else }}the node{{ end }}{{ end }} failed
+        gpu, node, device, component, component_kind) (gpuward:fault{node=%q, severity="failed", drill=""})`
+        $labels.node) | sortByLabel "component" | sortByLabel "device" }}{{ if $n }}, {{ end }}{{ if .Labels.gpu
+        }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device
+        }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA
+        port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind
+        "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{
+        or .Labels.component "the node" }}{{ end }}{{ end }} failed
       description: >-
         The budget {{ if eq $labels.cause "budget" }}is used up{{ else }}could not be checked{{ end }},
         so new work can still land there.
       runbook: docs/runbooks.md#gpuwardquarantinewithheld
   - alert: GpuwardBudgetExhausted
     expr: count(group by (node) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget"}
-      == 1) and on (node) gpuward:fault{severity="failed", drill=""})
+      == 1) and on (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+      and on (node) gpuward:node:network_outage)) unless on (node) gpuward:node:maintenance)
     for: 3m
     labels:
       severity: warning
@@ -145,12 +274,26 @@ groups:
       summary: The quarantine budget is used up, and {{ $value }} failed node(s) go untainted
       description: >-
         Among them: {{ range $n, $_ := query `topk(10, group by (node) (gpuward_quarantine_withheld{job="gpuward",
-        dry_run="false", cause=~"budget"} == 1) and on (node) gpuward:fault{severity="failed", drill=""})`
-        | sortByLabel "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
+        dry_run="false", cause=~"budget"} == 1) and on (node) (gpuward:fault{severity="failed", drill=""}
+        unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+        and on (node) gpuward:node:network_outage)) unless on (node) gpuward:node:maintenance)` | sortByLabel
+        "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
       runbook: docs/runbooks.md#gpuwardbudgetexhausted
   - alert: GpuwardTaintHeld
-    expr: group by (node) (gpuward_validation_awaited{job="gpuward", taint!="", check!="faults"}) unless
-      on (node) gpuward_paused{job="gpuward"} == 1
+    expr: |-
+      (
+        group by (node) (gpuward_validation_awaited{job="gpuward", taint!="", check!="faults"})
+        unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) (
+          gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) (
+            (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+            or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
+            or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
+          )
+          or gpuward_validation_awaited{job="gpuward", check="commands"}
+          and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
+        )
+      ) unless on (node) gpuward:node:maintenance
     for: 20m
     labels:
       severity: warning
@@ -168,6 +311,7 @@ groups:
     expr: |-
       count by (daemon_set) (
         group by (node, daemon_set) (gpuward_driver_tolerates_taint{job="gpuward"} == 0)
+        unless on (node) gpuward:node:maintenance
       )
     for: 15m
     labels:
@@ -178,9 +322,20 @@ groups:
       runbook: docs/runbooks.md#gpuwarddriverupgradeatrisk
   - alert: GpuwardValidationFailed
     expr: |-
-      max by (node) (gpuward_validation_state{job="gpuward", state="failed"}) == 1
-      unless on (node) gpuward:fault{severity="failed"}
-      unless on (node) gpuward_paused{job="gpuward"} == 1
+      (
+        max by (node) (gpuward_validation_state{job="gpuward", state="failed"}) == 1
+        unless on (node) gpuward:fault{severity="failed"}
+        unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) (
+          gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) (
+            (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+            or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
+            or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
+          )
+          or gpuward_validation_awaited{job="gpuward", check="commands"}
+          and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
+        )
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning
@@ -190,9 +345,20 @@ groups:
       runbook: docs/runbooks.md#gpuwardvalidationfailed
   - alert: GpuwardValidationStuck
     expr: |-
-      max by (node) (gpuward_validation_state{job="gpuward", state="pending"}) == 1
-      and on (node) gpuward_device_up{job="gpuward"}
-      unless on (node) gpuward_paused{job="gpuward"} == 1
+      (
+        max by (node) (gpuward_validation_state{job="gpuward", state="pending"}) == 1
+        and on (node) gpuward_device_up{job="gpuward"}
+        unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) (
+          gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) (
+            (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+            or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
+            or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
+          )
+          or gpuward_validation_awaited{job="gpuward", check="commands"}
+          and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
+        )
+      ) unless on (node) gpuward:node:maintenance
     for: 1h
     labels:
       severity: warning
@@ -201,7 +367,10 @@ groups:
       description: Its taints stay until it passes. `gpuward validate` says what it waits for.
       runbook: docs/runbooks.md#gpuwardvalidationstuck
   - alert: GpuwardAgentDown
-    expr: gpuward:agent:up == 0
+    expr: |-
+      (
+        gpuward:agent:up == 0
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning
@@ -211,7 +380,8 @@ groups:
       description: Its taints, and its alerts for faults, stay as they were.
       runbook: docs/runbooks.md#gpuwardagentdown
   - alert: GpuwardFleetUnwatched
-    expr: count(gpuward:agent:up == 0) >= 3 and avg(gpuward:agent:up) < 0.5
+    expr: count((gpuward:agent:up unless gpuward:node:maintenance) == 0) >= 3 and avg((gpuward:agent:up
+      unless gpuward:node:maintenance)) < 0.5
     for: 8m
     labels:
       severity: critical
@@ -230,9 +400,14 @@ groups:
       runbook: docs/runbooks.md#gpuwardagentsabsent
   - alert: GpuwardAgentStale
     expr: |-
-      max by (node, vendor) (gpuward_device_up{job="gpuward"}) == 0
-      unless on (node) gpuward_paused{job="gpuward"} == 1
-      unless on (node, vendor) gpuward:fault{severity="failed", drill=""}
+      (
+        max by (node, vendor) (
+          gpuward_device_up{job="gpuward"} unless (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+        ) == 0
+        unless on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="driver-unresponsive"}
+        unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node, vendor) gpuward:fault{severity="failed", drill=""}
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning
@@ -242,7 +417,10 @@ groups:
       description: The agent answers, but the driver hangs, is unloaded or refuses access.
       runbook: docs/runbooks.md#gpuwardagentstale
   - alert: GpuwardAgentPaused
-    expr: group by (node) (gpuward_paused{job="gpuward"} == 1)
+    expr: |-
+      (
+        group by (node) (gpuward_paused{job="gpuward"} == 1)
+      ) unless on (node) gpuward:node:maintenance
     for: 1h
     labels:
       severity: warning
@@ -251,7 +429,10 @@ groups:
       description: A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.
       runbook: docs/runbooks.md#gpuwardagentpaused
   - alert: GpuwardKernelLogDown
-    expr: max by (node) (gpuward_kernel_log_up{job="gpuward"}) == 0
+    expr: |-
+      (
+        max by (node) (gpuward_kernel_log_up{job="gpuward"}) == 0
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning
@@ -260,7 +441,10 @@ groups:
       description: It misses the faults that only the kernel reports, such as SXids.
       runbook: docs/runbooks.md#gpuwardkernellogdown
   - alert: GpuwardStateNotSaved
-    expr: max by (node) (gpuward_state_up{job="gpuward"}) == 0
+    expr: |-
+      (
+        max by (node) (gpuward_state_up{job="gpuward"}) == 0
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning
@@ -268,8 +452,40 @@ groups:
       summary: '{{ $labels.node }}: the agent cannot save its state'
       description: Detection goes on, but a restart would lose history and the cards' records.
       runbook: docs/runbooks.md#gpuwardstatenotsaved
+  - alert: GpuwardRuleUnknown
+    expr: |-
+      (
+        max by (node, reason) (gpuward_rule_up{job="gpuward"}) == 0
+        unless on (node, reason) gpuward_silence_active{job="gpuward"}
+        unless on (node) gpuward_silence_active{job="gpuward", reason="", subject=""}
+      ) unless on (node) gpuward:node:maintenance
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: >-
+        {{ $labels.node }}: the rule {{ $labels.reason }} has had no result for 15 minutes
+      description: Its command hangs, floods or cannot tell, so it neither raises nor clears its fault.
+        `gpuward status` says why.
+      runbook: docs/runbooks.md#gpuwardruleunknown
+  - alert: GpuwardSettingsNotInForce
+    expr: |-
+      (
+        max by (node) (gpuward_settings_up{job="gpuward"}) == 0
+      ) unless on (node) gpuward:node:maintenance
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }}: an edit of the agent''s settings is not in force'
+      description: It was refused, or needs a restart. The last good settings still apply, and `gpuward
+        status` names the setting.
+      runbook: docs/runbooks.md#gpuwardsettingsnotinforce
   - alert: GpuwardSinkFailing
-    expr: max by (node, sink) (gpuward_sink_up{job="gpuward"}) == 0
+    expr: |-
+      (
+        max by (node, sink) (gpuward_sink_up{job="gpuward"}) == 0
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning
@@ -280,7 +496,10 @@ groups:
         and its taints, are not affected.{{ end }}
       runbook: docs/runbooks.md#gpuwardsinkfailing
   - alert: GpuwardSinkDropping
-    expr: max by (node, sink) (increase(gpuward_sink_dropped_total{job="gpuward"}[30m])) > 0
+    expr: |-
+      (
+        max by (node, sink) (increase(gpuward_sink_dropped_total{job="gpuward"}[30m])) > 0
+      ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
       severity: warning

@@ -7,8 +7,8 @@ groups:
   - record: gpuward:holder:held_devices
     expr: |-
       sum by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (
-                max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_allocated_seconds_total{job="gpuward"}[5m]))
-              )
+        max by (node, vendor, gpu, uuid, workload_namespace, workload_pod, workload_container) (rate(gpuward_workload_allocated_seconds_total{job="gpuward"}[5m]))
+      )
   - record: gpuward:holder:busy_devices
     expr: |-
       sum by (node, vendor, gpu, uuid, workload_namespace, workload_pod) (
@@ -29,7 +29,10 @@ groups:
       and gpuward:holder:busy_devices / gpuward:holder:held_devices < 0.01
       and gpuward:holder:info
   - alert: GpuwardDeviceIdle
-    expr: (gpuward:holder:idle_devices) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
+    expr: |-
+      (
+        (gpuward:holder:idle_devices) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
+      ) unless on (node) gpuward:node:maintenance
     for: 1h
     labels:
       severity: info
@@ -59,9 +62,26 @@ groups:
     expr: |-
       ((gpuward:holder:info or gpuward:holder:info offset 1ms) and on (node, vendor, gpu, uuid) gpuward:device:application_xids:new)
       or on (node, vendor, gpu, uuid) group by (node, vendor, gpu, uuid) (gpuward:device:application_xids:new)
+  - record: gpuward:device:application_xids:unsilenced
+    expr: |-
+      (((
+            label_replace(gpuward:device:application_xids:new{vendor="hygon"}, "reason", "dcu-xid-$1", "xid", "(.+)")
+            or ignoring (reason) label_replace(gpuward:device:application_xids:new, "reason", "xid-$1", "xid", "(.+)")
+          ) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info)
+        unless on (node, uuid) gpuward_silence_active{job="gpuward", reason=~"", uuid!=""}
+        unless on (node, device) label_replace(gpuward_silence_active{job="gpuward", reason=~"", uuid="", subject!=""}, "device", "$1", "subject", "(.+)")
+        unless on (node) gpuward_silence_active{job="gpuward", reason=~"", subject=""})
+      unless on (node, reason, uuid) gpuward_silence_active{job="gpuward", reason!="", uuid!=""}
+      unless on (node, reason, device) label_replace(gpuward_silence_active{job="gpuward", reason!="", uuid="", subject!=""}, "device", "$1", "subject", "(.+)")
+      unless on (node, reason) gpuward_silence_active{job="gpuward", reason!="", subject=""}
+      unless on (node) gpuward:node:maintenance
+  - record: gpuward:holder:application_xid:unsilenced
+    expr: gpuward:holder:application_xid and on (node, vendor, gpu, uuid) gpuward:device:application_xids:unsilenced
   - alert: GpuwardApplicationXid
-    expr: (last_over_time(gpuward:holder:application_xid[15m])) * on (node, vendor, gpu, uuid) group_left
-      (device) gpuward:device:info
+    expr: |-
+      (
+        (last_over_time(gpuward:holder:application_xid:unsilenced[15m])) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
+      ) unless on (node) gpuward:node:maintenance
     labels:
       severity: warning
       namespace: '{{ $labels.workload_namespace }}'
@@ -69,7 +89,7 @@ groups:
       summary: >-
         {{ $labels.node }}: {{ if $labels.gpu }}{{ if eq $labels.vendor "hygon" }}DCU{{ else }}GPU{{ end
         }} {{ $labels.gpu }}{{ else if $labels.device }}the device at {{ $labels.device }}{{ else }}the
-        node{{ end }} had Xid {{ range $n, $_ := query (printf `last_over_time(gpuward:device:application_xids:new{node=%q,
+        node{{ end }} had Xid {{ range $n, $_ := query (printf `last_over_time(gpuward:device:application_xids:unsilenced{node=%q,
         vendor=%q, gpu=%q}[15m])` $labels.node $labels.vendor $labels.gpu) | sortByLabel "xid" }}{{ if
         $n }}, {{ end }}{{ .Labels.xid }}{{ end }}{{ if $labels.workload_pod }} while {{ $labels.workload_namespace
         }}/{{ $labels.workload_pod }} held it{{ end }}

@@ -1,13 +1,15 @@
 """The shipped rules: promtool's tests, and that rules, runbooks and docs agree."""
 
+import json
 import re
 import subprocess
 
 import pytest
 
+from alerts.readings import CORRECTED_ECC_FAULTS, HEAT_FAULTS
 from gpuward.health.catalogue import Catalogue, reasons
 from tests.support import tools
-from tests.support.alerting import ALERTS, expectations, shipped_rules
+from tests.support.alerting import ALERTS, RULE_FILES, expectations, read, shipped_rules
 from tests.support.dashboards import of_any_job, selectors, unknown_names
 
 RULES = shipped_rules()
@@ -17,7 +19,9 @@ FLEET_WIDE = {
     "GpuwardFleetUnwatched",
     "GpuwardAgentsAbsent",
     "GpuwardDriverUpgradeAtRisk",
+    "GpuwardNetworkOutage",
 }
+NEVER_QUIETED = ("GpuwardAgentsAbsent", "GpuwardMaintenanceLong")
 
 
 def succeeds(program, *arguments):
@@ -38,6 +42,46 @@ def test_promtool(path):
 def test_every_alert_is_tested_firing_and_quiet():
     tested = {(name, bool(expected)) for name, expected in expectations()}
     assert tested == {(name, fires) for name in BY_NAME for fires in (True, False)}
+
+
+def in_maintenance(case, eval_time):
+    """The same promtool case with every node in maintenance, in which no alert may be raised."""
+    nodes = set(re.findall(r'\bnode="([^"]+)"', json.dumps(case["input_series"]).replace("\\", "")))
+    added = [
+        {"series": f'gpuward_maintenance{{job="gpuward", node="{node}"}}', "values": "1x3000"}
+        for node in nodes
+    ]
+    # A target that has never answered goes by its address, and cannot be in maintenance.
+    raised = f'ALERTS{{alertname!~"{"|".join(NEVER_QUIETED)}", node!~".+:.+"}}'
+    return {
+        "name": case["name"],
+        "interval": case["interval"],
+        "input_series": case["input_series"] + added,
+        "promql_expr_test": [{"eval_time": eval_time, "expr": raised, "exp_samples": []}],
+    }
+
+
+def test_maintenance_quiets_every_alert(tmp_path):
+    firing = {
+        check["alertname"]: (case, check["eval_time"])
+        for path in sorted(ALERTS.glob("tests/*.yaml"))
+        for case in read(path)["tests"]
+        for check in case.get("alert_rule_test", ())
+        if check["exp_alerts"]
+    }
+    cases = [in_maintenance(*firing[name]) for name in BY_NAME if name not in NEVER_QUIETED]
+    order = [f"gpuward-{group}" for group in ("health", "readings", "workloads", "rollups")]
+    path = tmp_path / "maintenance.json"
+    path.write_text(
+        json.dumps({"rule_files": RULE_FILES, "group_eval_order": order, "tests": cases})
+    )
+    succeeds("promtool", "test", "rules", path)
+
+
+def test_the_faults_that_rules_name_exist():
+    selected = re.findall(r'reason(?:=|=~|!~)"([^"]+)"', " ".join(rule["expr"] for rule in RULES))
+    named = {reason for choices in selected for reason in choices.split("|")} - {""}
+    assert {*HEAT_FAULTS, *CORRECTED_ECC_FAULTS, "rdma-port-down"} < named <= set(reasons())
 
 
 def test_rules_read_only_series_that_exist():

@@ -1,5 +1,6 @@
 """The shipped routing on a real Alertmanager, and the whole way from a fault to its page."""
 
+import contextlib
 import uuid
 
 import pytest
@@ -17,9 +18,15 @@ SAMPLES = {
     for name, expected in reversed(expectations())
     if expected
 }
+# The first cases of these two are about components, and most tests here are about a GPU.
+for name in ("DeviceFailed", "DeviceDegraded"):
+    SAMPLES[name] |= {"device": "0000:3b:00", "component": None, "component_kind": None}
+DISK = {"device": None, "component": "nvme0", "component_kind": "disk"}
+RULE = {"device": None, "component": "node", "component_kind": "rule"}
 SLOT, OTHER_SLOT = "0000:3b:00", "0000:3c:00"
 RECEIVERS = {
     "DeviceFailed": "platform-page",
+    "NetworkFailed": "platform-page",
     "FleetUnwatched": "platform-page",
     "Drill": "drills",
     "ApplicationXid": "workload-owners",
@@ -70,6 +77,17 @@ def test_a_burst_is_one_notification_and_each_namespace_gets_its_own(manager, he
     assert {note["groupLabels"]["namespace"] for note in sent("workload-owners")} == {"a", "b"}
 
 
+def test_a_switchs_reboot_is_one_page_and_a_gpu_that_fails_meanwhile_another(manager, here):
+    manager.fire([alert("NetworkFailed", here, node=f"node-{n}") for n in range(200)])
+    manager.fire([alert("DeviceFailed", here)])
+
+    def pages():
+        found = manager.sent("platform-page", cluster=here)
+        return {page["groupKey"]: len(page["alerts"]) for page in found}
+
+    eventually(lambda: sorted(pages().values()) == [1, 200])
+
+
 def test_a_later_failure_is_a_page_of_its_own_and_does_not_repeat_the_first(manager, here):
     def pages():
         found = manager.sent("platform-page", cluster=here)
@@ -106,6 +124,17 @@ LESSER = ["DeviceDegraded", "DeviceHot", "CorrectedEccRising", "DeviceIdle", "Ap
             [("AgentPaused", {})],
             [("QuarantineWithheld", {}), ("SinkFailing", {}), ("DeviceHot", {})],
         ),
+        (
+            ("DeviceFailed", DISK),
+            [("DeviceDegraded", DISK)],
+            [("DeviceDegraded", DISK | {"component": "nvme1"}), ("DeviceDegraded", {})],
+        ),
+        (("DeviceFailed", RULE), [("AgentDown", {})], [("DeviceDegraded", RULE)]),
+        (
+            ("NetworkFailed", {}),
+            [("NetworkDegraded", {})],
+            [("NetworkDegraded", {"node": "b"}), ("DeviceFailed", {})],
+        ),
         (("DeviceDegraded", {}), [("DeviceHot", {})], [("ApplicationXid", {}), ("Drill", {})]),
         (
             ("AgentStale", {"vendor": "nvidia"}),
@@ -114,7 +143,7 @@ LESSER = ["DeviceDegraded", "DeviceHot", "CorrectedEccRising", "DeviceIdle", "Ap
         ),
         (
             ("BudgetExhausted", {}),
-            [("QuarantineWithheld", {})],
+            [("QuarantineWithheld", {"cause": "budget"})],
             [("QuarantineWithheld", {"cause": "unchecked"}), ("DeviceFailed", {})],
         ),
         (("FleetUnwatched", {}), [("AgentDown", {})], [("DeviceFailed", {})]),
@@ -138,6 +167,24 @@ def test_inhibition(manager, here, source, quieted, spared):
     eventually(lambda: not in_the_wrong_state(), "only the lesser alerts to be inhibited")
 
 
+def command(node, *words):
+    result = gpuward(*words, "--set", f"state_dir={node.folder / 'state'}")
+    assert result.returncode == 0, result.stderr
+
+
+@contextlib.contextmanager
+def watched(agent, manager, cluster, folder):
+    """A Prometheus that runs the shipped rules on this agent, and tells the Alertmanager."""
+    alerting = {
+        "alertmanagers": [{"static_configs": [{"targets": [manager.address]}]}],
+        "alert_relabel_configs": [{"target_label": "cluster", "replacement": cluster}],
+    }
+    with prometheus(folder, agent.port, rule_files=RULE_FILES, alerting=alerting) as query:
+        eventually(lambda: query("count_over_time(gpuward:device:xids[1m]) > 1"), pause=0.2)
+        eventually(lambda: query.api("alertmanagers")["activeAlertmanagers"])
+        yield query
+
+
 def test_from_a_fault_to_its_page_and_its_resolution(
     manager, here, node, start_agent, kubelet_says, tmp_path
 ):
@@ -145,14 +192,6 @@ def test_from_a_fault_to_its_page_and_its_resolution(
     trainer = pod("trainer", devices("nvidia.com/gpu", gpus.devices[0].uuid.decode()))
     agent = start_agent(kubelet_says({"List": message(trainer)}))
     agent.until(lambda page: page.allocations() and page.health() == ["healthy"] * 3)
-    alerting = {
-        "alertmanagers": [{"static_configs": [{"targets": [manager.address]}]}],
-        "alert_relabel_configs": [{"target_label": "cluster", "replacement": here}],
-    }
-
-    def command(*words):
-        result = gpuward(*words, "--set", f"state_dir={node.folder / 'state'}")
-        assert result.returncode == 0, result.stderr
 
     def sent(receiver):
         return manager.sent(receiver, cluster=here)
@@ -161,12 +200,9 @@ def test_from_a_fault_to_its_page_and_its_resolution(
         (first, *_) = eventually(lambda: sent(receiver), receiver)
         return [fired["annotations"]["summary"] for fired in first["alerts"]]
 
-    with prometheus(tmp_path, agent.port, rule_files=RULE_FILES, alerting=alerting) as query:
-        eventually(lambda: query("count_over_time(gpuward:device:xids[1m]) > 1"), pause=0.2)
-        eventually(lambda: query.api("alertmanagers")["activeAlertmanagers"])
-
+    with watched(agent, manager, here, tmp_path) as query:
         node.xid(0, 31)
-        command("inject", "xid-79", "--device", 2)
+        command(node, "inject", "xid-79", "--device", 2)
         assert summaries("workload-owners") == [
             "test-node: GPU 0 had Xid 31 while default/trainer held it"
         ]
@@ -191,3 +227,51 @@ def test_from_a_fault_to_its_page_and_its_resolution(
         assert [page["status"] for page in sent("platform-page")] == ["firing", "resolved"]
         rules = [rule for group in query.api("rules")["groups"] for rule in group["rules"]]
         assert {rule["health"] for rule in rules} == {"ok"}
+
+
+def test_a_silence_and_a_maintenance_tell_nobody_and_another_cards_fault_pages(
+    manager, here, node, start_agent, tmp_path
+):
+    gpus = node.add("h100", 4)
+    agent = start_agent("health.startup_grace=1s")
+    agent.until(lambda page: page.value("validation_state", state="passed"))
+    again = (f"http.listen=127.0.0.1:{agent.port}", "health.startup_grace=1s")
+
+    def quiet_once(expression):
+        """Only the reminder even counts down, in an evaluation that has seen this."""
+        eventually(lambda: query(expression), expression, pause=0.2)
+        (seen,) = query("vector(time())")
+        eventually(lambda: query(f"timestamp(gpuward:agent:up) > {seen} + 1"), pause=0.2)
+        assert query.rows('ALERTS{alertname!="GpuwardMaintenanceLong"}') == []
+
+    def pull(index):
+        gpus.set_fault(index, Fault.LOST)
+        node.unplug(gpus, index)
+        node.xid(index, 79)
+
+    with watched(agent, manager, here, tmp_path) as query:
+        command(node, "silence", "--device", 0, "--for", "1h", "--why", "its riser is on order")
+        pull(0)
+        quiet_once('gpuward_fault_silenced{reason="device-lost"}')
+
+        command(node, "maintenance", "start", "--why", "new risers")
+        pull(1)
+        quiet_once('count(gpuward_fault_silenced{reason="device-lost"}) == 2')
+        agent.stop()
+        quiet_once("gpuward:agent:up == 0")
+
+        for index in (0, 1):
+            gpus.set_fault(index, Fault.NONE)
+            node.plug(gpus, index)
+        node.reboot()
+        agent = start_agent(*again, "validation.settle=1h")
+        command(node, "maintenance", "end")
+        quiet_once('gpuward_validation_awaited{check="settle"}')
+        assert query("last_over_time(ALERTS{alertstate='firing'}[1h])") == []
+
+        node.xid(0, 79)
+        node.xid(2, 79)
+        (page, *_) = eventually(lambda: manager.sent("platform-page", cluster=here), "the page")
+        assert [fired["annotations"]["summary"] for fired in page["alerts"]] == [
+            "test-node: GPU 2 has failed: xid-79"
+        ]

@@ -398,6 +398,9 @@ FAULT_ACTIVE = Metric("fault_active",
                               "severity": ("degraded", "failed"),
                               "action": ("none", "inspect", "reset", "reboot", "replace"),
                               **_open("component", "component_kind")})
+FAULT_SILENCED = Metric("fault_silenced",
+                        "1 for a fault that a silence or maintenance has made a notice. It has the "
+                        "labels that `fault_active` would have.", labels=FAULT_ACTIVE.labels)
 STRAGGLER = Metric("straggler", "1 while the device lags its equally loaded siblings.",
                    labels={"reason": ("power", "thermal", "clock", "hot")})
 XIDS = Metric("xids_total", "Xids of any code in this boot; 0 from the start.")
@@ -406,7 +409,8 @@ SXID_ERRORS = Metric("sxid_errors_total", "NVSwitch errors of one code.", NVIDIA
                      labels=_open("pci", "sxid"))
 DCU_EVENTS = Metric("dcu_events_total", "Notifications from the DCU's driver.", HYGON,
                     labels={"event": ("vm_fault", "thermal_throttle", "pre_reset", "post_reset")})
-HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, STRAGGLER, XIDS, XID_ERRORS, SXID_ERRORS, DCU_EVENTS)
+HEALTH_METRICS = (DEVICE_HEALTH, FAULT_ACTIVE, FAULT_SILENCED, STRAGGLER, XIDS, XID_ERRORS,
+                  SXID_ERRORS, DCU_EVENTS)
 
 _WORKLOAD = _open("workload_namespace", "workload_pod", "workload_container")
 ALLOCATION_INFO = Metric(

@@ -50,14 +50,18 @@ def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement
         for name in metrics.DEVICE_HEALTH.labels["state"]:
             yield metrics.DEVICE_HEALTH, {**labels, "state": name}, health == name
     for fault in verdict.faults:
-        about = {"reason": fault.reason, "severity": fault.severity, "action": fault.action}
-        if fault.drill:
-            about["drill"] = "true"
-        yield metrics.FAULT_ACTIVE, subjects.of_fault(fault) | about, 1
+        yield metrics.FAULT_ACTIVE, subjects.of_fault(fault) | _about(fault), 1
     for notice in verdict.notices:
+        if notice.silenced_severity:
+            yield metrics.FAULT_SILENCED, subjects.of_fault(notice) | _about(notice), 1
         if notice.reason in STRAGGLER_REASONS and not notice.drill:
             labels = subjects.of_device(notice.subject, notice.vendor)
             yield metrics.STRAGGLER, {**labels, "reason": STRAGGLER_REASONS[notice.reason]}, 1
+
+
+def _about(fault: Fault) -> dict[str, str]:
+    labels = {"reason": fault.reason, "severity": fault.own_severity, "action": fault.action}
+    return labels | {"drill": "true"} if fault.drill else labels
 
 
 def _of_driver_errors(

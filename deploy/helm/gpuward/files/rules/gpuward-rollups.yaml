@@ -7,9 +7,9 @@ groups:
   - record: gpuward:fleet:devices_lost
     expr: |-
       sum by (vendor) (max by (node, vendor, gpu, uuid) (
-        gpuward_device_health{job="gpuward", state="failed"}
-        or gpuward_device_health{job="gpuward"} and on (node) gpuward_quarantine_applied{job="gpuward", dry_run="false"} == 1
-      ))
+          gpuward_device_health{job="gpuward", state="failed"}
+          or gpuward_device_health{job="gpuward"} and on (node) gpuward_quarantine_applied{job="gpuward", dry_run="false"} == 1
+        ))
   - record: gpuward:fleet:devices_silent
     expr: sum by (vendor) (max by (node, gpu, uuid, vendor) (1 - gpuward_device_up{job="gpuward"}))
   - record: gpuward:fleet:inventory
@@ -28,6 +28,20 @@ groups:
     expr: sum by (vendor) (max by (node, gpu, uuid, vendor) (rate(gpuward_readings_dropped_total{job="gpuward"}[5m])))
   - record: gpuward:fleet:faults
     expr: count by (reason, drill) (gpuward:fault)
+  - record: gpuward:fleet:faults_by_kind
+    expr: |-
+      count by (component_kind) (label_replace(
+          gpuward:fault{drill=""}, "component_kind", "accelerator or node", "component_kind", ""
+        ))
+  - record: gpuward:fleet:ports_down
+    expr: sum(max by (node, device, port, member) (1 - gpuward_rdma_port_up{job="gpuward"} and on (node,
+      device, port, member) gpuward_rdma_port_expected{job="gpuward"} == 1))
+  - record: gpuward:fleet:maintenance
+    expr: sum(gpuward:node:maintenance or 0 * max by (node) (gpuward_maintenance{job="gpuward"}))
+  - record: gpuward:fleet:rules_unknown
+    expr: sum by (reason) (max by (node, reason) (1 - gpuward_rule_up{job="gpuward"}))
+  - record: gpuward:fleet:settings_not_in_force
+    expr: sum(max by (node) (1 - gpuward_settings_up{job="gpuward"}))
   - record: gpuward:fleet:quarantined
     expr: sum by (dry_run) (max by (node, dry_run) (gpuward_quarantine_applied{job="gpuward"}))
   - record: gpuward:fleet:withheld
@@ -67,6 +81,8 @@ groups:
       or label_replace(group by (node) (gpuward_kernel_log_up{job="gpuward"} == 0), "problem", "kernel log unread", "", "")
       or label_replace(group by (node) (gpuward_kubelet_up{job="gpuward"} == 0), "problem", "kubelet silent", "", "")
       or label_replace(group by (node) (gpuward_state_up{job="gpuward"} == 0), "problem", "state not saved", "", "")
+      or label_replace(group by (node) (gpuward_rule_up{job="gpuward"} == 0), "problem", "rule unknown", "", "")
+      or label_replace(group by (node) (gpuward_settings_up{job="gpuward"} == 0), "problem", "settings not in force", "", "")
       or label_replace(group by (node) (gpuward_state_files_set_aside{job="gpuward"} > 0), "problem", "corrupt state set aside", "", "")
       or group by (node, problem) (label_replace(gpuward_sink_up{job="gpuward"} == 0, "problem", "$1 unreachable", "sink", "(.*)"))
   - record: gpuward:namespace:held_devices
