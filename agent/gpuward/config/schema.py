@@ -122,6 +122,15 @@ class HostSettings(Struct, frozen=True):
     procfs: Annotated[
         Path, Key("/proc", values.path, "Where the host's procfs is. The boot id is read there.")
     ]
+    interval: Annotated[
+        float,
+        Key(
+            "5s",
+            duration("50ms", "20s"),
+            "The time between readings of [RDMA ports' state](host.md). Counters, PCIe and the "
+            "host's memory are read every fourth time.",
+        ),
+    ]
     validations: Annotated[
         Path,
         Key(

@@ -85,8 +85,9 @@ class Agent:
         )
 
         context = SourceContext(settings, loop.observe, loop.memory, loop.log_position)
-        self._device_source, self._other_sources = DeviceSource(context), create_sources(context)
+        self._device_source = DeviceSource(context)
         devices = self._device_source.devices
+        self._other_sources = create_sources(context._replace(bus=lambda: devices.bus))
         self._cluster = Cluster(
             in_force,
             boot_id,

@@ -124,8 +124,10 @@ def on_findings(state: HealthState, findings: Findings, policy: Policy, now: Mom
 
 
 def on_rdma(state: HealthState, scan: RdmaScan, policy: Policy, now: Moment) -> Step:
-    if not policy.rdma_enabled or ports.is_uneventful(state, scan, policy, now.uptime):
+    if not policy.rdma_enabled:
         return Step(state, [])
+    if ports.is_uneventful(state, scan, policy, now.uptime):  # But its counters may have moved.
+        return Step(state if scan == state.rdma else replace(state, rdma=scan), [])
     transition = Transition(state, policy, now)
     ports.evaluate(transition, scan)
     return _finish_for_components(transition, state)

@@ -498,6 +498,9 @@ RDMA_BYTES = Metric("rdma_bytes_total", "RDMA traffic, as the port counts it.", 
 RDMA_ERRORS = Metric("rdma_errors_total",
                      "The port's error counters, by the kernel's names. A stuck one is absent.",
                      labels=_open("device", "port", "member", "kind"))
+RDMA_WAIT = Metric("rdma_transmit_wait_ticks_total",
+                   "Ticks in which the port had data to send and could not, as in congestion.",
+                   labels=_open("device", "port"))
 RDMA_AFFINITY = Metric("rdma_affinity_info",
                        "The port shares a PCIe switch with the accelerator at this `pci` address.",
                        labels=_open("device", "port", "member", "vendor", "gpu", "uuid", "pci"))
@@ -510,7 +513,7 @@ HOST_MEMORY_ERRORS = Metric("host_memory_errors_total",
                             labels={**_open("controller"), "kind": ("corrected", "uncorrected")})
 FABRIC_MANAGER_UP = Metric("fabric_manager_up", "1 while Fabric Manager runs. Absent on a node "
                            "that needs none.", NVIDIA)
-HOST_METRICS = (RDMA_INFO, RDMA_UP, RDMA_EXPECTED, RDMA_RATE, RDMA_BYTES, RDMA_ERRORS,
+HOST_METRICS = (RDMA_INFO, RDMA_UP, RDMA_EXPECTED, RDMA_RATE, RDMA_BYTES, RDMA_ERRORS, RDMA_WAIT,
                 RDMA_AFFINITY, PCIE_ERRORS, HOST_MEMORY_ERRORS, FABRIC_MANAGER_UP)
 
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))

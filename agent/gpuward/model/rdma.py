@@ -60,12 +60,25 @@ class PortReading(Struct, frozen=True):
     symbol_errors: int | None = None
 
 
+class PortCounters(Struct, frozen=True):
+    """The raw totals of a port, or of a bond's member. One that is stuck or unread is left out."""
+
+    device: str
+    number: int
+    member: str
+    errors: dict[str, int]  # By the kernel's names.
+    transmitted: int | None = None  # Bytes.
+    received: int | None = None
+    waited: int | None = None  # Ticks in which it had data to send, and could not.
+
+
 class RdmaScan(Struct, frozen=True):
     """Every RDMA port that the host lists. It is reported in each round, even if it is empty."""
 
     readings: tuple[PortReading, ...] = ()
     # The `Port.nic` of each remembered port that is not listed, and whose PCI function is gone too.
     gone: frozenset[str] = frozenset()
+    counters: tuple[PortCounters, ...] = ()  # Only exported. What is judged is in `readings`.
 
 
 class KnownPort(Struct, frozen=True, omit_defaults=True):

@@ -13,10 +13,13 @@ from resource import getpagesize
 from typing import NamedTuple
 
 from gpuward import __version__
+from gpuward.health.host.ports import expected_ports
+from gpuward.health.state import HealthState
 from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.metrics import Measurement, Metric, device_labels
 from gpuward.model.readings import Process, Sample
+from gpuward.outputs import host_series
 from gpuward.outputs.health_series import of_health
 from gpuward.outputs.view import NodeView
 
@@ -85,11 +88,25 @@ def groups(view: NodeView, samples: list[Sample]) -> Iterator[Group]:
         running = [(sample.device, sample.processes) for sample in samples]
         yield Group("processes", running, _of_processes(running), is_per_device=True)
     yield Group("workloads", view.workload_series, view.workload_series, is_per_device=True)
+    yield from _groups_of_the_host(health, devices)
     agent = [*_of_this_build(), *view.measurements()]
     yield Group("agent", agent, agent, is_per_device=False)
     # Apart from the agent's other series, since these change at every scrape.
     usage = list(_of_this_process())
     yield Group("agent process", usage, usage, is_per_device=False)
+
+
+def _groups_of_the_host(health: HealthState, devices: list[Device]) -> Iterator[Group]:
+    """Three, since each changes at its own pace."""
+    if (rdma := health.rdma) and (rdma.readings or health.memory.ports):
+        expected = expected_ports(health)
+        ports = host_series.of_ports(rdma, expected, devices)
+        inputs = rdma.readings, rdma.gone, expected, devices
+        yield Group("ports", inputs, ports, is_per_device=True)
+        counters = host_series.of_counters(rdma.counters)
+        yield Group("port counters", rdma.counters, counters, is_per_device=True)
+    if health.host:
+        yield Group("host", health.host, host_series.of_host(health.host), is_per_device=True)
 
 
 def of_everything(view: NodeView, now: float) -> Iterator[Measurement]:

@@ -7,6 +7,7 @@ from gpuward.sources.source import Source, SourceContext
 # Each names a function from a `SourceContext` to a `Source`, or to None where it is turned off.
 SOURCES = [
     "gpuward.sources.kernel_log.follower:create",
+    "gpuward.sources.host.watcher:HostWatcher",
 ]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuward.config import Settings
 from gpuward.health.observations import Report
-from gpuward.health.state import Memory
+from gpuward.health.state import BusScan, Memory
 from gpuward.model.signals import LogPosition
 from gpuward.util.service import Service
 
@@ -17,6 +17,7 @@ class SourceContext(NamedTuple):
     report: Report  # Call it on the event loop.
     memory: Callable[[], Memory]  # What health remembers, such as the cards. Only to be read.
     log_position: LogPosition | None  # Where the last run stopped reading the kernel's log.
+    bus: Callable[[], BusScan | None] = lambda: None  # The accelerators on the PCI bus.
 
 
 class Source(Service):

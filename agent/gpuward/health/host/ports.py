@@ -39,6 +39,15 @@ def is_expected(known: KnownPort, state: HealthState, policy: Policy) -> bool:
     return known.port.is_rail and (known.has_been_up or is_awaited)
 
 
+def expected_ports(state: HealthState) -> dict[str, Port]:
+    """By `Port.id`, under the policy by which they were last judged."""
+    source = state.sources.get(SOURCE)
+    if source is None or source.policy is None:
+        return {}
+    policy, known = source.policy, state.memory.ports
+    return {key: one.port for key, one in known.items() if is_expected(one, state, policy)}
+
+
 def expected_on(transition: Transition, address: str) -> list[Port]:
     """The expected ports of the NIC at this address."""
     return [
@@ -50,8 +59,10 @@ def expected_on(transition: Transition, address: str) -> list[Port]:
 
 def is_uneventful(state: HealthState, scan: RdmaScan, policy: Policy, now: float) -> bool:
     """True if this scan would change nothing: it is as the last, and nothing waits on the clock."""
-    source = state.sources.get(SOURCE)
-    if scan != state.rdma or source is None or source.tracks or policy is not source.policy:
+    source, last = state.sources.get(SOURCE), state.rdma
+    if last is None or (scan.readings, scan.gone) != (last.readings, last.gone):
+        return False
+    if source is None or source.tracks or policy is not source.policy:
         return False
     if source.judged_at < state.started + policy.startup_grace <= now:
         return False

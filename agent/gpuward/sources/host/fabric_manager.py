@@ -1,0 +1,54 @@
+"""Whether a node with NVSwitches needs Fabric Manager, and whether that runs."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuward.model.cards import KnownCard
+from gpuward.model.devices import PciFunction
+from gpuward.model.vendors import Vendor
+from gpuward.sources.host.files import Reads, names_in, text_or_empty
+
+PROGRAM = "nv-fabricmanager"
+NAME = PROGRAM[:15]  # The kernel cuts a process's name short.
+# Grace systems have their fabric managed on the switch trays, and PCIe cards have none.
+_NEEDS_NONE = re.compile(r"\bG[BH]\d{3}|PCIe", re.IGNORECASE)
+
+
+def is_needed(functions: Iterable[PciFunction], cards: Iterable[KnownCard]) -> bool:
+    """A virtual machine with one GPU may be shown the switches, and has no use for them."""
+    gpus = sum(one.vendor is Vendor.NVIDIA and not one.is_handed_over for one in functions)
+    models = [card.model for card in cards if card.vendor is Vendor.NVIDIA]
+    return gpus > 1 and not (models and all(map(_NEEDS_NONE.search, models)))
+
+
+class FabricManager:
+    """Its process, which may be in the driver's container, where systemd does not see it."""
+
+    def __init__(self, procfs: Path, reads: Reads) -> None:
+        self._procfs, self._reads = str(procfs), reads
+        self._pid = ""  # Where it was last found, which saves searching every process.
+
+    async def runs(self) -> bool | None:
+        """None where the host's processes cannot be seen."""
+        found = await self._reads.run(self._search, {PROGRAM: [self._procfs]})
+        answer = found.get(self._procfs)
+        return answer if isinstance(answer, bool) else None
+
+    def _search(self, procfs: str) -> bool | None:
+        if not (self._pid and self._is_it(self._pid)):
+            self._pid = next(filter(self._is_it, filter(str.isdecimal, names_in(procfs))), "")
+        if self._pid:
+            return True
+        is_the_hosts = text_or_empty(f"{procfs}/2/comm") == "kthreadd"
+        return False if is_the_hosts else None
+
+    def _is_it(self, pid: str) -> bool:
+        folder = f"{self._procfs}/{pid}"
+        if not text_or_empty(f"{folder}/comm").startswith(NAME):
+            return False
+        try:  # Any process can give itself that name.
+            return Path(folder, "exe").readlink().name.removesuffix(" (deleted)") == PROGRAM
+        except OSError:  # Only root may ask, and a process that has ended has no program.
+            state = text_or_empty(f"{folder}/stat").rpartition(") ")[2]
+            return not state.startswith("Z")
