@@ -175,15 +175,20 @@ def test_a_nic_that_is_still_gone_after_a_reboot_becomes_a_notice(bench):
     assert bench.standing_notices == [("rdma-port-absent", "mlx5_2/1")]
 
 
-@pytest.mark.parametrize("way_out", ["recovery", "reboot"])
+@pytest.mark.parametrize("way_out", ["recovery", "reboot", "a new driver"])
 def test_a_nic_that_its_driver_gives_up_is_lost_though_it_reads_as_active(bench, way_out):
     address = bench.nics[2].port.nic
     bench.host_line("rdma-nic-lost", address)
+    assert bench.found == [("rdma-nic-lost", "mlx5_2/1", "degraded")]
     assert bench.run(GRACE).found == [("rdma-nic-lost", "mlx5_2/1", "degraded")]
     if way_out == "reboot":
         bench.reboot()
-    else:
+    elif way_out == "recovery":
         bench.host_line("rdma-nic-recovered", address)
+    else:
+        bench.nics[2].is_listed = False
+        assert bench.run(15).faults
+        bench.nics[2].is_listed = True
     assert bench.run(15).faults == []
 
 

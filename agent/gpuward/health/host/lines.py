@@ -54,6 +54,9 @@ def _evaluate(transition: Transition, signal: Signal) -> None:
             continue
         if signal.is_mild:
             lifecycle.notice(transition, subject, entry, signal.text)
+        elif signal.reason == ports.NIC_LOST and not signal.historic:
+            # Its `raise_after` is for a NIC that leaves the bus. The driver's word is final.
+            lifecycle.raise_fault(transition, subject, entry, signal.text)
         elif not signal.historic:
             occurrences.take(transition, subject, entry, signal.text)
         elif _may_still_hold(entry):

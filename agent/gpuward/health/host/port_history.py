@@ -42,10 +42,10 @@ def _count_outages(known: KnownPort, reading: PortReading, now: float) -> tuple[
     in_state = int(known.is_up and reading.state not in (None, LinkState.ACTIVE))
     in_counter = _rise(known.outage_count, reading.outages) if known.has_been_up else 0
     seen, counted = max(balance, 0) + in_state, max(-balance, 0) + in_counter
-    count = known.outage_count if reading.outages is None else reading.outages
     # With no counter to wait for, the next outage in the state must not pair with an old one.
     left_over = seen - counted if reading.outages is not None else max(seen - counted, 0)
-    known = replace(known, outage_count=count)
+    # After a gap it starts afresh: an interface that a pod had meanwhile has counted each move.
+    known = replace(known, outage_count=reading.outages)
     if in_state or in_counter:
         known = replace(known, outage_balance=left_over, outage_seen=now)
     return known, max(seen, counted) - abs(balance)
@@ -61,8 +61,6 @@ def outages_in_the_hour(known: KnownPort, now: float) -> int:
 
 
 def _count_symbol_errors(known: KnownPort, reading: PortReading, now: float) -> KnownPort:
-    if reading.symbol_errors is None:
-        return known
     errors = _rise(known.symbol_count, reading.symbol_errors)
     known = replace(known, symbol_count=reading.symbol_errors)
     # A link that goes down or trains makes errors that say nothing of its cable.

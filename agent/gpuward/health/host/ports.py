@@ -91,6 +91,11 @@ def evaluate(transition: Transition, scan: RdmaScan) -> None:
 def _learn(transition: Transition, readings: dict[str, PortReading]) -> dict[str, int]:
     """Returns each port's new outages."""
     ports, outages = transition.memory.ports, {}
+    for key in ports.keys() - readings.keys():
+        if not ports[key].port.component.slot:
+            del ports[key]  # With no address, a new name cannot be told from a loss.
+        elif ports[key].broken:  # If it is listed and active again, its driver has started anew.
+            ports[key] = replace(ports[key], is_up=False)
     for key, reading in readings.items():
         port = reading.port
         if not (port.is_rail or is_named(port, transition.policy)):

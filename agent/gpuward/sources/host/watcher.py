@@ -38,7 +38,8 @@ class HostWatcher(Source):
         self._rdma: RdmaScanner | None = None
         self._edac: Edac | None = None
         self._fabric_manager: FabricManager | None = None
-        self._ready_at = inf
+        self._known: set[str] = set()  # Health's cards and ports, at the last scan of the host.
+        self._rounds, self._ready_at = count(), inf
 
     @property
     def is_ready(self) -> bool:
@@ -52,19 +53,24 @@ class HostWatcher(Source):
 
     async def run(self) -> None:
         self._ready_at = time.monotonic() + LONGEST_FIRST_LOOK
-        interval, scanned = self._host.interval, None
-        for number in count():
-            began, is_full = time.monotonic(), number % ROUNDS_BETWEEN_COUNTERS == 0
-            if self._wants_rdma:
-                await self._scan_rdma(is_full=is_full)
-            # A card or a rail that is new to health has its path read at once, as its baseline.
-            memory = self._context.memory()
-            known = set(memory.inventory), set(memory.ports)
-            if is_full or known != scanned:
-                scanned = known
-                await self._scan_host()
+        interval = self._host.interval
+        while True:
+            began = time.monotonic()
+            await self.look()
             self._ready_at = 0
             await asyncio.sleep(max(began + interval - time.monotonic(), interval / 2))
+
+    async def look(self) -> None:
+        """One round. It ends in a few seconds at most, whatever blocks."""
+        is_full = next(self._rounds) % ROUNDS_BETWEEN_COUNTERS == 0
+        if self._wants_rdma:
+            await self._scan_rdma(is_full=is_full)
+        # A card or a rail that is new to health has its path read at once, as its baseline.
+        memory = self._context.memory()
+        known = {*memory.inventory, *memory.ports}
+        if is_full or known != self._known:
+            self._known = known
+            await self._scan_host()
 
     def _accelerators(self) -> tuple[PciFunction, ...]:
         bus = self._context.bus()

@@ -48,10 +48,11 @@ ERRORS = {f"counters/{kind}": kind for kind in NARROW_ERRORS} | {
     f"hw_counters/{kind}": kind for kind in DRIVER_ERRORS
 }
 COUNTERS = frozenset((*ERRORS, *TRAFFIC[0], *TRAFFIC[1], WAIT))
-# Without extended counters, traffic is counted in 32 bits too.
 _STUCK_AT = {
-    f"counters/{kind}": 2**bits - 1 for kind, bits in NARROW_ERRORS.items()
-} | dict.fromkeys(("counters/port_xmit_data", "counters/port_rcv_data", WAIT), 2**32 - 1)
+    **{f"counters/{kind}": 2**bits - 1 for kind, bits in NARROW_ERRORS.items()},
+    # Traffic has only 32 bits on a NIC without extended counters.
+    **dict.fromkeys(("counters/port_xmit_data", "counters/port_rcv_data", WAIT), 2**32 - 1),
+}
 UNSUPPORTED = 2**64 - 1  # What hfi1 gives for a counter that it does not have.
 CARRIER_LOSSES = "carrier_down_count"
 
@@ -63,10 +64,10 @@ class PortReader:
         """`refused` is the files that have given EINVAL. It outlasts this reader."""
         self.port, self._refused = port, refused
         self.state_file = f"{port.folder}/state"
-        self._link_state = ""
-        traffic = [next((n for n in names if n in port.counters), "") for names in TRAFFIC]
-        self._traffic = traffic
-        self._names = [name for name in (*traffic, *ERRORS, WAIT) if name in port.counters]
+        self._link_state: str | None = None
+        self._has_changed = False  # Its state has, since its counters were read.
+        self._traffic = [next((n for n in names if n in port.counters), "") for names in TRAFFIC]
+        self._names = [name for name in (*self._traffic, *ERRORS, WAIT) if name in port.counters]
         self.counters: list[PortCounters] = []
         self._errors: dict[str, dict[str, int]] = {}  # By a bond's member, or "" for the port.
 
@@ -87,7 +88,7 @@ class PortReader:
     def take_counters(self, texts: Texts) -> None:
         counts = {name: self._count(name, texts) for name in self._names}
         errors = {ERRORS[n]: c for n, c in counts.items() if n in ERRORS and c is not None}
-        self._errors = {"": errors}
+        self._errors, self._has_changed = {"": errors}, False
         for port, interface in self.port.links:
             if (losses := count_in(texts.get(f"{interface}/{CARRIER_LOSSES}"))) is not None:
                 self._errors.setdefault(port.member, {})[CARRIER_LOSSES] = losses
@@ -119,7 +120,7 @@ class PortReader:
         if _is_refusal(texts.get(f"{self.port.folder}/rate")):
             self._refused.add("rate")
         if number != self._link_state:  # Older kernels refuse `rate` only while a port is down.
-            self._link_state = number
+            self._link_state, self._has_changed = number, self._link_state is not None
             self._refused.discard("rate")
         for port, link in zip(ports, self.port.links, strict=True):
             state = _state_of(link, STATES.get(number), texts)
@@ -130,7 +131,8 @@ class PortReader:
                 # A port that is down shows a filler.
                 self._rate_of(link, texts) if state is LinkState.ACTIVE else None,
                 errors.get(CARRIER_LOSSES if port.link_layer == ETHERNET else "link_downed"),
-                errors.get("symbol_error"),
+                # A link that trains makes errors, so their count starts afresh after that.
+                None if self._has_changed else errors.get("symbol_error"),
             )
 
     def _rate_of(self, link: Link, texts: Texts) -> float | None:

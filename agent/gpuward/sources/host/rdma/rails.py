@@ -18,8 +18,9 @@ def classify(
 ) -> Port:
     """`accelerators` is by `Device.key`, and `management` has the default route's interfaces."""
     mates = _switch_mates(nic.place, accelerators)
-    if known:  # A rail stays one when its accelerator falls off the bus.
-        mates = [key for key in known.port.accelerators if key not in accelerators] + mates
+    has_lost_one = known and not accelerators.keys() >= set(known.port.accelerators)
+    if known and has_lost_one and (known.has_been_up or not mates):
+        mates = list(known.port.accelerators)  # It stays the rail of a card that is off the bus.
     if not nic.interfaces.isdisjoint(management):
         is_rail = False
     elif mates:

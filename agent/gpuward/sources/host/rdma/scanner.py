@@ -7,7 +7,7 @@ from functools import partial
 
 from gpuward.config.schema import HostSettings
 from gpuward.model.problems import Problem, ProblemCode
-from gpuward.model.rdma import KnownPort, Port, PortReading, RdmaScan
+from gpuward.model.rdma import KnownPort, LinkState, Port, PortReading, RdmaScan
 from gpuward.sources.host.files import Reads, Texts, read_text
 from gpuward.sources.host.places import Place
 from gpuward.sources.host.rdma import nics, rails
@@ -33,6 +33,8 @@ class _Device:
         self.readers: list[PortReader] = []
         self.ports: list[list[Port]] = []  # For each reader, its links as they are classified.
         self.has_counted = False
+        # An Ethernet port of its is down, and has no interface to say whether that is on purpose.
+        self.lacks_flags = False
         self.troubles: dict[str, str] = {}  # By what cannot be read, why.
         self._refused: dict[str, set[str]] = {}
 
@@ -73,7 +75,9 @@ class RdmaScanner:
         unknown = [
             device
             for device in self._devices.values()
-            if not device.is_described or (is_due and device.nic)
+            if not device.is_described
+            or (is_due and device.nic)
+            or (is_full and device.lacks_flags)
         ]
         describe = partial(nics.describe, wanted_counters=COUNTERS)
         found = await self._reads.run(describe, {one.folder: [one.folder] for one in unknown})
@@ -219,6 +223,7 @@ def _take_counters(device: _Device, files: list[str], texts: Texts) -> None:
 
 def _readings(device: _Device, files: list[str], texts: Texts) -> Iterator[PortReading]:
     device.troubles.pop("state", None)
+    device.lacks_flags = False
     if not all(file in texts for file in files):
         device.troubles["state"] = _why(None)
     if any(isinstance(texts.get(file), FileNotFoundError) for file in files):
@@ -227,4 +232,6 @@ def _readings(device: _Device, files: list[str], texts: Texts) -> Iterator[PortR
         for reading in reader.readings(ports, texts):
             if reading.state is None:
                 device.troubles.setdefault("state", _why(texts.get(reader.state_file)))
+            elif reading.state is LinkState.DOWN and reading.port.link_layer == nics.ETHERNET:
+                device.lacks_flags |= not reader.port.links[0].interface
             yield reading
