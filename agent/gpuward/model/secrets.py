@@ -1,16 +1,44 @@
 """Values that hold credentials, and print without them."""
 
 import base64
+import re
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 HIDDEN = "<hidden>"
+SHORTEST_HIDDEN_ARGUMENT = 8  # Shorter ones, such as `diag`, are also ordinary words.
+_PLAIN_WORD = r"[a-z/._-]+"  # Such as a program or a flag.
+_SECRET_VALUE = (
+    r"(?i)(?:token|secret|passw(?:or)?d|key|auth\w*)[=:\s]+(?:(?:bearer|basic)\s+)?['\"]?([^\s'\"]{3,})"
+    r"|://([^\s/@]+)@|(?<!\S)--?[\w-]+=['\"]?([^\s'\"]{8,})"
+)
 
 
 def program_of(command: Sequence[str]) -> str:
     """What may be shown of a command. Its first word may by mistake be a line, or NAME=VALUE."""
     name, is_assignment, _ = command[0].partition(" ")[0].partition("=")
     return f"{name}={HIDDEN}" if is_assignment else name
+
+
+def without_arguments(output: str, arguments: Sequence[str]) -> str:
+    """A command's output, without what may be secret. A usage message may repeat its arguments."""
+    for secret in _secrets_in(arguments):
+        output = output.replace(secret, HIDDEN)
+    return output
+
+
+def _secrets_in(arguments: Sequence[str]) -> list[str]:
+    """Longest first, so that none is left half hidden."""
+    found = {word for word in arguments if len(word) >= SHORTEST_HIDDEN_ARGUMENT}
+    inner_words = re.findall(r"[^\s'\";]+", " ".join(arguments))  # As in a script for `sh -c`.
+    found.update(
+        word
+        for word in inner_words
+        if len(word) >= SHORTEST_HIDDEN_ARGUMENT and not re.fullmatch(_PLAIN_WORD, word)
+    )
+    for values in re.findall(_SECRET_VALUE, " ".join(arguments)):
+        found.update(filter(None, values))
+    return sorted(found, key=len, reverse=True)
 
 
 class Secret:
