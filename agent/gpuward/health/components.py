@@ -98,10 +98,21 @@ def without_removed_rules(
     }
 
 
+def await_first_runs(transition: Transition) -> None:
+    """After a reboot, the node must not take work just before a command fails it."""
+    catalogue = transition.policy.catalogue
+    transition.state.awaited_rules = frozenset(
+        reason
+        for reason, rule in catalogue.rules.items()
+        if rule.command and catalogue[reason].severity is Severity.FAILED
+    )
+
+
 def forget_removed_rules(transition: Transition) -> None:
     """Their sources report no more, so a check that was under way would never end."""
     rules = transition.policy.catalogue.rules.values()
     commands = {component_of_rule(rule.reason) for rule in rules if rule.command}
     for name, source in list(transition.state.sources.items()):
-        if any(one.kind == RULE and one not in commands for one in source.components.values()):
+        removed = (one.kind == RULE and one not in commands for one in source.components.values())
+        if name != OCCASIONAL and any(removed):
             del transition.state.sources[name]

@@ -99,6 +99,7 @@ def on_policy(state: HealthState, policy: Policy, now: Moment) -> Step:
 
 def _apply_policy(transition: Transition) -> None:
     rerating.apply(transition)
+    components.await_first_runs(transition)
     if transition.policy.is_settled:
         components.forget_removed_rules(transition)
         if not transition.policy.rdma_enabled:

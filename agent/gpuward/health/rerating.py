@@ -24,6 +24,8 @@ def apply(transition: Transition) -> None:
             continue
         if fault.by_rule and not _has_its_rule(transition, fault):
             lifecycle.clear(transition, fault, "its rule has been removed")
+        elif fault.by_rule and before and _is_of_another_kind(before, now, fault.reason):
+            lifecycle.clear(transition, fault, "its rule has been replaced")
         elif before is not None and before.get(fault.reason) != now.get(fault.reason):
             _rerate(transition, fault, before.get(fault.reason, {}), now.get(fault.reason, {}))
 
@@ -31,6 +33,11 @@ def apply(transition: Transition) -> None:
 def _has_its_rule(transition: Transition, fault: Fault) -> bool:
     rule = transition.policy.catalogue.rules.get(fault.reason)
     return rule is not None and (rule.kind is RuleKind.READING) == (fault.component is None)
+
+
+def _is_of_another_kind(before: dict[str, Any], now: dict[str, Any], reason: str) -> bool:
+    """A pattern has become a command, or the reverse."""
+    return reason in before and before[reason].get("momentary") != now[reason].get("momentary")
 
 
 def _rerate(

@@ -17,6 +17,7 @@ from gpuward.model.host import HostRecord, HostScan
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.rdma import KnownPort, RdmaScan
 from gpuward.model.readings import Sample
+from gpuward.model.rules import component_of_rule
 from gpuward.model.signals import Kind, Signal
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy
@@ -294,6 +295,7 @@ class HealthState(Struct):
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
+    awaited_rules: frozenset[str] = frozenset()  # Validation waits for their commands' first run.
     checked: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.
     counted: bool = False  # Every card that should be here is accounted for.
     calm: Calm | None = None
@@ -305,4 +307,6 @@ class HealthState(Struct):
 
     @property
     def suspect_components(self) -> set[str]:
-        return {key for source in self.sources.values() for key in suspects_in(source.tracks)}
+        suspects = (key for source in self.sources.values() for key in suspects_in(source.tracks))
+        unheard = self.awaited_rules.difference(self.sources)
+        return {*suspects, *(component_of_rule(reason).subject for reason in unheard)}

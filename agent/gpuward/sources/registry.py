@@ -8,6 +8,7 @@ from gpuward.sources.source import Source, SourceContext
 SOURCES = [
     "gpuward.sources.kernel_log.follower:create",
     "gpuward.sources.host.watcher:HostWatcher",
+    "gpuward.sources.command_rules.source:CommandRules",
 ]
 
 
