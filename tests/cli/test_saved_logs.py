@@ -25,9 +25,10 @@ BOOT = "Linux version 6.1.0-9"
 ISO, UP, DAY = "2026-02-02T09:00:01.5Z", "[   12.500000]", "Feb  2 09:00:01"
 
 
-def replayed(content):
+def replayed(content, policy=POLICY):
     content = content if isinstance(content, bytes) else content.encode()
-    replay = run.Replay(SavedLog(io.BufferedReader(io.BytesIO(content)), "log"), POLICY)
+    patterns = [pattern for rule in policy.catalogue.rules.values() for pattern in rule.log]
+    replay = run.Replay(SavedLog(io.BufferedReader(io.BytesIO(content)), "log", patterns), policy)
     replay.seen = [one for seen, _ in replay.run() for one in seen]
     return replay
 
@@ -99,6 +100,50 @@ def test_each_host_is_evaluated_separately(form):
         ("gpu-3", 31),
     ]
     assert (faulty_hosts(replay), replay.is_complete) == ({"gpu-1"}, True)
+
+
+EVICTED = "LustreError: 167-0: fs-OST0001: This client was evicted"
+
+
+def with_rule(keys=""):
+    rule = f"{{reason: evicted, log: '^LustreError: .* was evicted$', {keys}}}"
+    return config.load(None, [f"health.rules=[{rule}]"]).health.policy()
+
+
+# With no mark of the kernel's, nothing shows where an unknown message begins.
+@pytest.mark.parametrize("form", sorted(NAMING.keys() - {"pdsh, dmesg -t", "logcli"}))
+def test_a_sites_rule_finds_its_lines_in_each_form(form):
+    entries = [("gpu-1", EVICTED), ("gpu-2", EVICTED), ("gpu-3", f"x {EVICTED}"), ("gpu-2", BOOT)]
+    replay = replayed("".join(filled(NAMING[form], *entry) for entry in entries), with_rule())
+    assert [(one.host, one.signal.text) for one in replay.seen] == entries[:2]
+    assert faulty_hosts(replay) == {"gpu-1"}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        f"{DAY} gpu-1 trainer[7]: TEXT",
+        f"{DAY} gpu-1 trainer: kernel: TEXT",
+        f"{DAY} gpu-1 trainer: {UP} TEXT",
+        "14,7,12500000,-;TEXT",
+        f"<14>{UP} TEXT",
+        f"user  :info  : {UP} TEXT",
+        f"{UP} trainer[7]: TEXT",
+        '{"MESSAGE":"TEXT","_TRANSPORT":"stdout"}',
+        '{"message":"TEXT"}',
+        "MESSAGE=TEXT\n_TRANSPORT=syslog\n_CMDLINE=TEXT",
+    ],
+)
+def test_a_sites_rule_ignores_what_programs_wrote(form):
+    policy = config.load(None, ["health.rules=[{reason: e, log: was evicted}]"]).health.policy()
+    assert replayed(filled(form, "", EVICTED), policy).seen == []
+
+
+def test_a_sites_rule_counts_its_repeats_and_sees_through_jsons_escapes():
+    policy = with_rule("repeats: 25, severity: failed")
+    line = json.dumps({"MESSAGE": EVICTED, "_TRANSPORT": "kernel"}).replace("was", r"w\u0061s")
+    assert not replayed(f"{line}\n" * 24, policy).would_taint
+    assert replayed(f"{line}\n" * 24 + EVICTED, policy).would_taint
 
 
 @pytest.mark.parametrize("form", [form for form in NAMING if UP in NAMING[form]] + ["talosctl"])

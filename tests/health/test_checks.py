@@ -22,7 +22,6 @@ CASES = [
     ("memory_unrepairable", 1, "memory-unrepairable", "failed", 2, None),
     ("remapped_rows uncorrected", 512, "remapped-rows-limit", "degraded", 2, None),
     ("repair_pending tpc", 1, "repair-pending", "degraded", 2, 2),
-    ("inforom_corrupt", 1, "inforom-corrupt", "degraded", 2, 2),
     ("recovery_action", 6, "recovery-bus-reset", "failed", 2, 2),
     ("recovery_action", 7, "recovery-system-reboot", "failed", 2, None),
     ("recovery_action", 42, "recovery-unknown", "degraded", 2, 2),

@@ -56,10 +56,6 @@ def test_a_report_counts_only_at_the_start_of_the_kernels_message(reason, subjec
 @pytest.mark.parametrize(
     "message",
     [
-        "nvidia 0000:5e:00.0: " + BUS_ERROR.format("Corrected"),
-        "nvidia 0000:5e:00.0: " + BUS_ERROR.format("Correctable"),
-        "nvidia 0000:5e:00.0: " + BUS_ERROR.format("Uncorrected (Non-Fatal)"),
-        "pcieport 0000:50:01.0: " + BUS_ERROR.format("Uncorrected (Fatal)"),
         "snd_hda_intel 0000:5e:00.1: AER: can't recover (no error_detected callback)",
         "nvidia-gpu 0000:5e:00.3: AER: can't recover (no error_detected callback)",
         "NVRM: nvAssertFailedNoLog: Assertion failed: rc != NV_ERR_RESET_REQUIRED @ a.c:1",

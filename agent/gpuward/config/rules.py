@@ -11,10 +11,16 @@ from gpuward.model.metrics import READINGS
 from gpuward.model.rules import Rule, RuleKind
 
 MOST_RULES = 200
+# In instructions of the engine, of which a usual pattern has 50. It bounds the time for one line.
+LARGEST_PATTERNS = 20_000
 # It becomes a taint's value, with `drill-` before it in a drill.
 REASON = r"[a-z](?:[-a-z0-9]{0,55}[a-z0-9])?"
 _READING_KEY = re.compile(r"(?:gpuward_)?(\w+)\s*(?:\{(.*)\})?")
 _IDS = ("gpu_instance", "vdcu")  # Labels whose values are the driver's own numbers.
+# A pattern that matches all of these tells nothing apart.
+_UNLIKE_LINES = ("usb 1-1: new device", "Freeing SMP alternatives memory: 40K", "ACPI: Added _OSI")
+# Health files a command's results under its reason, beside those of its own sources.
+_TAKEN = ("occasional", "pcie", "rdma", "services")
 
 
 def _reason(value: str) -> str:
@@ -22,6 +28,8 @@ def _reason(value: str) -> str:
         raise ValueError("write at most 57 lower-case letters, digits and hyphens, as in hbm-hot")
     if value in reasons() or CODED_REASON.fullmatch(value):
         raise ValueError("a built-in fault has that name; change that one in health.overrides")
+    if value in _TAKEN:
+        raise ValueError(f"the agent uses that name itself; write one such as {value}-problem")
     return value
 
 
@@ -29,12 +37,27 @@ def _patterns(given: object) -> tuple[str, ...]:
     patterns: list[Any] = given if isinstance(given, list) else [given]
     if not (patterns and all(isinstance(pattern, str) and pattern for pattern in patterns)):
         raise ValueError("write a regular expression, or a list of them")
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(str(error)) from None
+    for position, pattern in enumerate(patterns):
+        with values.within(str(position)):
+            _check_pattern(pattern)
     return tuple(patterns)
+
+
+def _check_pattern(pattern: str) -> None:
+    from gpuward.util import linear_regex
+
+    if "\n" in pattern:
+        raise ValueError("a pattern is one line; in YAML write `>-` or quotes, and not `|` or `>`")
+    if all(map(linear_regex.compiled(pattern).search, _UNLIKE_LINES)):
+        raise ValueError("it matches every line; write some of the message's own words")
+
+
+def _size(rule: Rule) -> int:
+    if not rule.log:
+        return 0
+    from gpuward.util import linear_regex
+
+    return sum(map(linear_regex.size_of, rule.log))
 
 
 def _reading(value: str) -> str:
@@ -97,11 +120,15 @@ def read_rules(given: object) -> list[Rule]:
     if len(given) > MOST_RULES:
         raise ValueError(f"there may be at most {MOST_RULES} rules")
     rules: dict[str, Rule] = {}
+    size = 0
     for position, item in enumerate(given):
         with values.within(str(position)):
             rule = _read_rule(item)
             if rule.reason in rules:
                 raise ValueError(f"{rule.reason} has a rule already; `log` takes a list")
+            size += _size(rule)
+            if size > LARGEST_PATTERNS:
+                raise ValueError(f"with {rule.reason}, the patterns together are too large")
             rules[rule.reason] = rule
     return list(rules.values())
 
@@ -139,7 +166,8 @@ def _read_key(reason: str, name: str, value: object, kinds: list[RuleKind]) -> A
             raise ValueError("it is empty" if value is None else "it takes a single value")
         return SINGLE_KEYS[name](value.strip())
     except ValueError as error:
-        raise ValueError(f"{reason}.{name}: {error}") from None
+        part = error.names if isinstance(error, values.PartError) else ()
+        raise values.PartError(part, f"{reason}.{name}: {error}") from None
 
 
 def _check_limits(reason: str, above: float | None, below: float | None) -> None:

@@ -6,5 +6,7 @@ Other rooms import:
 - `reload.Reloaded`: a file that is read again when it changes
 - `service`: the base class of the agent's running parts, and their list of problems
 - `tasks`, `clock` and `backoff`: threads, waiting, time, and pauses between retries
+- `linear_regex`: regular expressions that users write
+- `processes`: starting a command, and ending it with all that it has started
 - `logs` and `memory`: setting up the process's log and heap
 """

@@ -1,13 +1,20 @@
-"""Keeping the C heap small."""
+"""Keeping the process small."""
 
+import contextlib
 import ctypes
+import re
+from itertools import takewhile
+from pathlib import Path
 
 M_ARENA_MAX = -8  # From malloc.h.
+MADV_DONTNEED = 4
 
 # These are glibc's. musl has neither function, and needs neither.
 _libc = ctypes.CDLL(None)
 _mallopt = getattr(_libc, "mallopt", None)
 _malloc_trim = getattr(_libc, "malloc_trim", None)
+
+_seldom_used: list[tuple[int, int]] = []  # The address and length of each piece of such code.
 
 
 def share_one_heap() -> None:
@@ -20,3 +27,23 @@ def give_back() -> None:
     """Return to the system the free heap that imports, discovery and large scrapes leave."""
     if _malloc_trim:
         _malloc_trim(0)
+    for address, length in _seldom_used:
+        _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), MADV_DONTNEED)
+
+
+def mark_as_seldom_used(library: str) -> None:
+    """Have `give_back` unmap a loaded library's code too. `library` is how its file's name begins.
+
+    Loading one maps megabytes that never run again. The kernel maps a page anew if it is needed.
+    """
+    with contextlib.suppress(OSError):
+        parts = re.findall(
+            rf"(?m)^(\w+)-(\w+) (\S+) .*/{re.escape(library)}[^/\n]*\n"
+            r"(?:[A-Z].*\n)*?Anonymous: +(\d+)",
+            Path("/proc/self/smaps").read_text(errors="replace"),
+        )
+        # The last part before the writable one holds relocations, which the file does not have.
+        as_in_the_file = list(takewhile(lambda part: "w" not in part[2], parts))[:-1]
+        for start, end, _, changed in as_in_the_file:
+            if changed == "0":
+                _seldom_used.append((int(start, 16), int(end, 16) - int(start, 16)))

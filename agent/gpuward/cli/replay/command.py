@@ -25,6 +25,7 @@ def replay(
 
     FILE is the output of `dmesg` or `journalctl -k`, or a syslog file, and may be compressed. Give
     - for standard input. If it has lines from several hosts, each host is evaluated separately.
+    The patterns of health.rules are tried too.
 
     Exits with 1 if the agent would have tainted a node as unhealthy, with 2 if it cannot tell, and
     otherwise with 0.
@@ -51,7 +52,8 @@ def replay(
                 length=about.st_size, label="Reading", file=sys.stderr, hidden=not shows_progress
             )
         )
-        log = SavedLog(stream, name)
+        patterns = [pattern for rule in policy.catalogue.rules.values() for pattern in rule.log]
+        log = SavedLog(stream, name, patterns)
         replaying = Replay(log, policy)
         for signals, timeline in replaying.run():
             report.add(signals, timeline)

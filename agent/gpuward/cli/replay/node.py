@@ -13,7 +13,7 @@ from gpuward.model.signals import Kind, Signal
 
 # A log's times come in too many forms to trust, so the clock stands still.
 NO_TIME = Moment(0, 0)
-# Some rules count the repeats of a report that has no code, but none needs more than this many.
+# Some rules count the repeats of a report that has no code, but no built-in one needs more.
 MOST_REPEATS = 10
 
 
@@ -24,7 +24,7 @@ class Node:
         self._policy = replace(policy, has_readings=False)
         self._state = machine.start(None, "0", policy, NO_TIME).state
         # A flood repeats one report. Once repeats can change nothing, they are only counted.
-        self._repeats_left: dict[tuple[str, str], int] = {}
+        self._repeats_left: dict[tuple[str, str, bool], int] = {}
         self.has_reported_in_this_boot = False
         self.counts: dict[tuple[str, str], int] = {}  # By a signal's subject and name.
         # By subject, reason and severity: the line that first raised it, and the fault.
@@ -46,15 +46,17 @@ class Node:
     def apply(self, signal: Signal, line: int) -> list[HealthEvent]:
         self.has_reported_in_this_boot = True
         key = signal.subject, signal.name
-        if self._repeats_left.get(key) == 0:
+        flood = *key, signal.is_mild
+        if self._repeats_left.get(flood) == 0:
             self.counts[key] += 1
             return []
         if not is_follow_up(signal):
             self.counts[key] = self.counts.get(key, 0) + 1
-        if signal.kind is Kind.REPORT:
-            self._repeats_left[key] = self._repeats_left.get(key, MOST_REPEATS) - 1
+        if signal.kind in (Kind.REPORT, Kind.HOST, Kind.RULE):
+            most = max(MOST_REPEATS, self._policy.catalogue[signal.name].repeats)
+            self._repeats_left[flood] = self._repeats_left.get(flood, most) - 1
         elif signal.kind is Kind.XID and not self._policy.catalogue[signal.name].by_line:
-            self._repeats_left[key] = 0
+            self._repeats_left[flood] = 0
         events = self._adopt(machine.on_signals(self._state, [signal], self._policy, NO_TIME), line)
         if any(fault.was_reset for fault in self.active_faults):
             events += self._assume_repaired(line)

@@ -2,6 +2,7 @@
 
 import re
 
+from gpuward.model.signals import Kind
 from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, START, report_in
 
 LONGEST_EXAMPLE = 300
@@ -33,10 +34,13 @@ class PassedOver:
 
 
 def _looks_like_a_report(text: str) -> bool:
-    return bool(_LIKE_A_REPORT.search(text)) or any(
-        report_in(text[start.start() : start.start() + LONGEST_MESSAGE])
-        for start in START.finditer(text)
+    if _LIKE_A_REPORT.search(text):
+        return True
+    found = (
+        report_in(text[at.start() : at.start() + LONGEST_MESSAGE]) for at in START.finditer(text)
     )
+    # Daemons such as rasdaemon repeat the kernel's lines about the host, and nothing is amiss.
+    return any(signal and signal.kind is not Kind.HOST for signal in found)
 
 
 def _excerpt(line: str) -> str:

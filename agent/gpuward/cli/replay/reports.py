@@ -11,7 +11,7 @@ from msgspec import Struct
 from gpuward.cli.replay.node import Node
 from gpuward.cli.replay.run import LoggedSignal, Replay, TimelineEntry
 from gpuward.model.events import EventType
-from gpuward.model.faults import NODE, Severity
+from gpuward.model.faults import Fault, Severity
 from gpuward.util.logs import printable
 
 
@@ -57,7 +57,13 @@ class _FaultRow(Struct, omit_defaults=True):
 
 
 def _pci(subject: str) -> str | None:
-    return None if subject == NODE else subject
+    """None for the node, a disk, the host's memory or a rule."""
+    address = subject.rpartition("@")[2]  # A component's subject may begin with its kind.
+    return address if ":" in address else None
+
+
+def _where(fault: Fault) -> str:
+    return fault.component.title if fault.component else fault.subject
 
 
 class JsonReport(_SpooledReport):
@@ -101,10 +107,10 @@ class TextReport(_SpooledReport):
             if event is None:
                 what = "-- the node rebooted --"
             elif event.type is EventType.CLEARED:
-                what = f"cleared  {event.fault.subject}  {event.fault.reason}: {event.note}"
+                what = f"cleared  {_where(event.fault)}  {event.fault.reason}: {event.note}"
             else:
                 fault = event.fault
-                what = f"{fault.severity:8} {fault.subject}  {fault.reason}: {fault.summary}"
+                what = f"{fault.severity:8} {_where(fault)}  {fault.reason}: {fault.summary}"
             stamp = f"  [at {when[:60]}]" if when else ""
             row = f"{f'line {line}':>12}  {_column(host)}{what}{stamp}"
             self._spool.write(f"{printable(row)}\n".encode())
@@ -160,5 +166,5 @@ def _taints(host: str, node: Node) -> Iterator[str]:
         failed = fault.severity is Severity.FAILED
         taint = f"gpuward.io/{'unhealthy' if failed else 'degraded'}={fault.reason}"
         state = "still active" if (fault.subject, fault.reason) in active else "since cleared"
-        yield f"Would taint: {taint}, for {fault.subject} at line {line} ({state}){on_host}."
+        yield f"Would taint: {taint}, for {_where(fault)} at line {line} ({state}){on_host}."
         yield f"  {fault.way_out}"

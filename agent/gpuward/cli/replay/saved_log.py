@@ -4,7 +4,7 @@ import codecs
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -62,8 +62,17 @@ class Block(NamedTuple):
 class SavedLog:
     """A log file, read one block at a time. It is searched as bytes, which is fastest."""
 
-    def __init__(self, stream: "io.BufferedReader", name: str) -> None:
+    def __init__(
+        self, stream: "io.BufferedReader", name: str, patterns: Sequence[str] = ()
+    ) -> None:
+        """`patterns` are those of the site's rules."""
         self._chunks = chunks_of(stream, name)
+        self._finder = None
+        if patterns:
+            from gpuward.util.linear_regex import LineFinder
+
+            # JSON's escapes may hide a match, so a line that has one is looked at anyway.
+            self._finder = LineFinder([*patterns, r"\\"])
         self._has_headings = False
         self.has_kernel_lines = False
         self.lines = 0
@@ -81,7 +90,7 @@ class SavedLog:
             before = text
 
     def _candidates(self, before: bytes, text: bytes) -> list[tuple[int, int, str]]:
-        ends: dict[int, int] = {}  # By where a line starts.
+        ends = dict(self._finder.lines(text) if self._finder else ())  # By where a line starts.
         needles = [*_NEEDLES, _BYTE_LIST] if text.startswith(b"{") else _NEEDLES
         for needle in needles:
             found = text.find(needle)

@@ -9,7 +9,13 @@ import re
 
 from gpuward.cli.replay.fields import KernelLine, described_by
 from gpuward.sources.kernel_log import parser
-from gpuward.sources.kernel_log.prefixes import CLOCK_TIME, KERNEL_PREFIX, LEVEL, OWN_PREFIX
+from gpuward.sources.kernel_log.prefixes import (
+    CLOCK_TIME,
+    KERNEL_PREFIX,
+    LEVEL,
+    OWN_PREFIX,
+    message_after,
+)
 
 JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f]{32}|Reboot) --")
 START = re.compile(f"{parser.START.pattern}|{JOURNAL_BOOT.pattern}")
@@ -40,6 +46,8 @@ _TOOLS = rf"""
     )?
 """
 _WRAPPED = re.compile(rf"{_TOOLS} {KERNEL_PREFIX}", re.VERBOSE)
+# The same, where the kernel's prefix is not empty: the line's rest must differ after it.
+_WRAPPED_AND_MARKED = rf"(?x) {_TOOLS} (?=(?P<rest>.*)) {KERNEL_PREFIX} (?!(?P=rest))"
 _BEFORE_JSON = re.compile(rf'{_TOOLS} (?=\{{\ ?")', re.VERBOSE)
 _LABEL = re.compile(r'(\w+)="([^"]*)"')
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\S+")
@@ -74,6 +82,17 @@ def kernel_line(line: str, start: re.Pattern[str] = START) -> KernelLine | None:
     inner = KernelLine(message, _time_in(wrapped), wrapped["host"] or "", is_marked=is_marked)
     inner.is_continuation = not is_marked and len(wrapped["indent"]) >= CONTINUATION_INDENT
     return wrapped_in(wrapped, inner)
+
+
+def marked_line(line: str) -> KernelLine | None:
+    """Any message at all, if the kernel's prefix shows where it begins."""
+    own = OWN_PREFIX.match(line, 0, parser.LONGEST_MESSAGE)
+    found = own if own and own[0] else re.match(_WRAPPED_AND_MARKED, line[: parser.LONGEST_MESSAGE])
+    if found is None:
+        return None
+    message = message_after(found[0], line)
+    inner = KernelLine(message, _time_in(found), found["host"] or "", is_marked=True)
+    return inner if found is own else wrapped_in(found, inner)
 
 
 def before_json(line: str) -> re.Match[str] | None:

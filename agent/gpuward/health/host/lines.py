@@ -52,7 +52,9 @@ def _evaluate(transition: Transition, signal: Signal) -> None:
         key = fault_key(subject, entry.reason)
         if clearing.is_dismissed(transition, key, signal.place):
             continue
-        if signal.is_mild:
+        if signal.reason == pcie_paths.CORRECTED:
+            _take_corrected(transition, subject, entry, signal)
+        elif signal.is_mild:
             lifecycle.notice(transition, subject, entry, signal.text)
         elif signal.reason == ports.NIC_LOST and not signal.historic:
             # Its `raise_after` is for a NIC that leaves the bus. The driver's word is final.
@@ -67,6 +69,14 @@ def _evaluate(transition: Transition, signal: Signal) -> None:
             lifecycle.notice(transition, subject, entry, signal.text, OLD)
         if key in transition.faults:
             transition.state.raised[key] = signal.place or transition.state.raised.get(key)
+
+
+def _take_corrected(transition: Transition, subject: str, entry: FaultSpec, signal: Signal) -> None:
+    """A few are normal. Errors that firmware handles first are logged, and in no counter."""
+    if signal.historic or fault_key(subject, entry.reason) in transition.faults:
+        return
+    if occurrences.is_frequent(transition, subject, entry, pcie_paths.TOLERATED_A_MINUTE):
+        lifecycle.notice(transition, subject, entry, signal.text)
 
 
 def _may_still_hold(entry: FaultSpec) -> bool:

@@ -29,14 +29,31 @@ def _gap(entry: FaultSpec) -> float:
 def _has_gone_on(transition: Transition, subject: str, entry: FaultSpec) -> bool:
     if entry.repeats == 1 and not entry.raise_after and Clears.RECOVERY not in entry.clears:
         return True
+    run = _count(transition, subject, entry)
+    return run.count >= entry.repeats and run.latest - run.first >= entry.raise_after
+
+
+def is_frequent(transition: Transition, subject: str, entry: FaultSpec, a_minute: float) -> bool:
+    """Count one more. True once there have been over `a_minute`, for all of `raise_after`."""
+    run = _count(transition, subject, entry)
+    lasted = run.latest - run.first
+    if lasted < max(entry.raise_after, 60):
+        return False
+    # It starts afresh, so that neither a long trickle hides a flood, nor a past flood a trickle.
+    transition.memory.occurrences.pop(fault_key(subject, entry.reason), None)
+    return run.count * 60 / lasted > a_minute
+
+
+def _count(transition: Transition, subject: str, entry: FaultSpec) -> Occurrences:
     runs, now = transition.memory.occurrences, transition.now.uptime
     key = fault_key(subject, entry.reason)
     run = runs.get(key)
     if run is None or now - run.latest >= _gap(entry):
         run = Occurrences(entry.reason, now, now, 0)
+    run = Occurrences(entry.reason, run.first, now, run.count + 1)
     if transition.has_room(runs, key, subject, MOST_RUNS):
-        runs[key] = Occurrences(entry.reason, run.first, now, min(run.count + 1, entry.repeats))
-    return run.count + 1 >= entry.repeats and now - run.first >= entry.raise_after
+        runs[key] = run
+    return run
 
 
 def next_end(transition: Transition) -> float:

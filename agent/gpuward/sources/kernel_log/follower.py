@@ -6,11 +6,13 @@ import time
 from concurrent.futures import CancelledError
 from pathlib import Path
 
+from gpuward.config import Settings
 from gpuward.health.observations import LogBatch, Report
 from gpuward.model.metrics import KERNEL_LOG_OVERRUNS, KERNEL_LOG_UP, Measurement
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.signals import LogPosition
 from gpuward.sources.kernel_log import readers
+from gpuward.sources.kernel_log.log_rules import LogRules
 from gpuward.sources.source import Source, SourceContext
 from gpuward.util.service import ProblemLog
 
@@ -21,7 +23,11 @@ REOPEN_PAUSE = 1.0
 
 def create(context: SourceContext) -> Source | None:
     path = context.settings.host.kernel_log
-    return KernelLog(path, context.log_position, context.report) if path else None
+    if path is None:
+        return None
+    source = KernelLog(path, context.log_position, context.report)
+    source.reconfigure(context.settings)
+    return source
 
 
 class KernelLog(Source):
@@ -34,6 +40,10 @@ class KernelLog(Source):
         self._overruns = 0  # Records that the kernel overwrote before we read them.
         self._problems = ProblemLog(log)
         self._has_looked = False
+        self._rules = LogRules()
+
+    def reconfigure(self, settings: Settings) -> None:
+        self._rules.use(settings.health.rules or ())
 
     @property
     def is_ready(self) -> bool:
@@ -54,7 +64,7 @@ class KernelLog(Source):
     def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
         while not loop.is_closed():
             try:
-                for batch in readers.read(self._path, self._position):
+                for batch in readers.read(self._path, self._position, self._rules):
                     # Waiting for the loop leaves a flood of lines in the kernel's memory, not ours.
                     asyncio.run_coroutine_threadsafe(self._accept(batch), loop).result()
             except CancelledError:

@@ -60,10 +60,15 @@ def report_in(text: str, historic: bool = False, place: Place = None) -> Signal 
             code = None if kind is Kind.OFF_BUS else int(match["code"])
             instance = int(match["instance"]) if kind is Kind.XID and match["instance"] else None
             return Signal(kind, code, _subject(match), text, historic, "", instance, place)
-    if known := patterns.recognise(text):
-        subject = _subject(_ADDRESS.match(known.address or ""))
-        return Signal(known.kind, None, subject, text, historic, known.reason, place=place)
-    return None
+    known = patterns.recognise(text)
+    if known is None:
+        return None
+    subject = known.disk or _subject(_ADDRESS.match(known.address or ""))
+    if known.kind is Kind.HOST and known.address:  # Each function of a NIC is a port of its own.
+        subject += known.address[-2:]
+    return Signal(
+        known.kind, None, subject, text, historic, known.reason, None, place, known.is_mild
+    )
 
 
 class Parser:

@@ -45,6 +45,17 @@ KERNEL_PREFIX = rf"""(?P<kernel_prefix>
 )"""
 OWN_PREFIX = re.compile(KERNEL_PREFIX, re.VERBOSE)
 
+# How a line that lacks the kernel's prefix begins if it is another program's, or a further line.
+_NOT_BARE = re.compile(
+    r"""[\s<\d"] | \{(?!\d)                           # indented, another facility, or JSON
+      | .{0,64}? \d:\d\d:\d\d (?![.:][0-7]\b) \S*\s   # a time of day, and not a PCI address
+      | [\w./@-]+ \[\d+\]:\ (?!segfault)              # a program's tag
+      | (?:user|daemon|syslog|auth\w*|local\d) \ *:   # as `dmesg -x` and Talos name a facility
+      | [A-Z_]+=                                      # a field of the journal
+    """,
+    re.VERBOSE,
+)
+
 _RECORD = re.compile(r"(?P<priority>\d{1,4}),(?P<sequence>\d{1,20}),\d+(?:,[^;]*)?;", re.ASCII)
 
 
@@ -55,3 +66,22 @@ def split_record(record: str) -> tuple[int, str | None] | None:
     from_kernel = int(header["priority"]) < 8
     message = record[header.end() :].partition("\n")[0]
     return int(header["sequence"]), message if from_kernel else None
+
+
+def kernel_message(line: str) -> str | None:
+    """What follows the kernel's prefix, whatever it says. None if the line is not the kernel's."""
+    prefix = OWN_PREFIX.match(line)
+    if prefix is None or not (prefix[0] or is_bare(line)):
+        return None
+    return message_after(prefix[0], line)
+
+
+def is_bare(line: str) -> bool:
+    """Whether it can be a message with no prefix at all, as `dmesg -t` prints them."""
+    return not _NOT_BARE.match(line)
+
+
+def message_after(prefix: str, line: str) -> str:
+    """rsyslog puts a repeated message in brackets, of which the prefix has the first."""
+    message = line[len(prefix) :].rstrip()
+    return message.removesuffix("]") if "message repeated " in prefix else message

@@ -14,8 +14,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpuward.model.signals import LogPosition, Signal
+from gpuward.sources.kernel_log.log_rules import LogRules
 from gpuward.sources.kernel_log.parser import LONGEST_MESSAGE, Parser
-from gpuward.sources.kernel_log.prefixes import split_record
+from gpuward.sources.kernel_log.prefixes import kernel_message, split_record
 
 BATCH_RECORDS = 256
 RECORD_BYTES = 8192
@@ -40,18 +41,18 @@ class Batch(Struct):
     overruns: int = 0  # Records that the kernel overwrote before we read them.
 
 
-def read(path: Path, start: LogPosition) -> Iterator[Batch]:
+def read(path: Path, start: LogPosition, rules: LogRules | None = None) -> Iterator[Batch]:
     """Follow the log until it is replaced. The first batch is empty, and says that it is open."""
     # A pipe opened for writing too never reports an end when its writers leave.
     is_pipe = path.is_fifo()
     fd = os.open(path, (os.O_RDWR if is_pipe else os.O_RDONLY) | os.O_NONBLOCK | os.O_CLOEXEC)
     try:
         if stat.S_ISCHR(os.fstat(fd).st_mode):
-            yield from read_records(fd, start)
+            yield from read_records(fd, start, rules)
         elif is_pipe:
-            yield from _read_pipe(fd)
+            yield from _read_pipe(fd, rules)
         else:
-            yield from _read_file(fd, path, start)
+            yield from _read_file(fd, path, start, rules)
     finally:
         os.close(fd)
 
@@ -93,7 +94,7 @@ def _wait_for_input(fd: int) -> None:
     waiting.poll()
 
 
-def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
+def read_records(fd: int, start: LogPosition, rules: LogRules | None = None) -> Iterator[Batch]:
     """Follow /dev/kmsg, from `start` or else from the oldest record that it still has."""
     parser = Parser()
     if start.inode:  # The last run read a file, so its position means nothing here.
@@ -117,6 +118,8 @@ def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
                 signal = parser.parse_message(message, historic=not caught_up, place=(0, sequence))
                 if signal:
                     batch.signals.append(signal)
+                if rules:
+                    batch.signals += rules.in_message(message, not caught_up, (0, sequence))
         drained = len(records) < BATCH_RECORDS
         caught_up |= drained
         batch.position = LogPosition(0, expected, caught_up)
@@ -128,8 +131,9 @@ def read_records(fd: int, start: LogPosition) -> Iterator[Batch]:
 class _LineBuffer:
     """A parser of the whole lines in chunks of bytes. It holds back an unfinished line."""
 
-    def __init__(self, inode: int = 0, offset: int = 0) -> None:
+    def __init__(self, inode: int = 0, offset: int = 0, rules: LogRules | None = None) -> None:
         self._parser = Parser()
+        self._rules = rules
         self._next_record = 0
         self._inode = inode  # 0 for a pipe.
         self._line_start = offset
@@ -162,10 +166,12 @@ class _LineBuffer:
         place = (self._inode, self._line_start) if self._inode else None
         if signal := self._parser.parse_line(line, historic=historic, place=place):
             batch.signals.append(signal)
+        if self._rules and (message := kernel_message(line[: 2 * LONGEST_MESSAGE])):
+            batch.signals += self._rules.in_message(message, historic, place)
 
 
-def _read_pipe(fd: int) -> Iterator[Batch]:
-    lines = _LineBuffer()
+def _read_pipe(fd: int, rules: LogRules | None) -> Iterator[Batch]:
+    lines = _LineBuffer(rules=rules)
     yield Batch(LogPosition())
     while True:
         _wait_for_input(fd)
@@ -173,13 +179,13 @@ def _read_pipe(fd: int) -> Iterator[Batch]:
             yield lines.feed(os.read(fd, CHUNK_BYTES))
 
 
-def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
+def _read_file(fd: int, path: Path, start: LogPosition, rules: LogRules | None) -> Iterator[Batch]:
     from gpuward.sources.kernel_log.inotify import FileWatch
 
     opened = os.fstat(fd)
     inode = opened.st_ino
     offset = start.next if start.inode == inode and start.next <= opened.st_size else 0
-    lines = _LineBuffer(inode, offset)
+    lines = _LineBuffer(inode, offset, rules)
     # What a file holds when it is first read is historic, and may be from an earlier boot.
     backlog_ends = 0 if start.caught_up and start.inode else opened.st_size
     with contextlib.closing(FileWatch(path)) as watch:
@@ -193,7 +199,7 @@ def _read_file(fd: int, path: Path, start: LogPosition) -> Iterator[Batch]:
                 yield lines.feed(chunk, historic=historic, caught_up=offset >= backlog_ends)
             elif os.fstat(fd).st_size < offset:  # Truncated in place.
                 offset = backlog_ends = 0
-                lines = _LineBuffer(inode)
+                lines = _LineBuffer(inode, 0, rules)
             elif path.exists() and path.stat().st_ino != inode:
                 return
             else:
