@@ -14,10 +14,13 @@ from gpuward.cluster.node_view import recorded_faults
 from gpuward.daemon.history import MOST_EVENTS, History
 from gpuward.daemon.store.database import FORMAT, Database, NewerFormatError, Saved
 from gpuward.daemon.store.state_store import StateStore
+from gpuward.health import machine
 from gpuward.model.events import cloud_event, fault_data
+from gpuward.model.interventions import Intervention
 from gpuward.model.signals import LogPosition
 from gpuward.outputs.measurements import of_health
 from tests.support.bench import Bench
+from tests.support.host_bench import HostBench
 from tests.support.tools import ROOT
 
 
@@ -50,6 +53,19 @@ def test_state_comes_back_whole(tmp_path):
     database.save(state)
     assert same(Database(database.path.parent).load(), state)
     assert database.path.stat().st_mode & 0o777 == 0o600
+
+
+def test_ports_silences_maintenance_and_a_pause_come_back_whole(tmp_path):
+    bench = HostBench().run(10)
+    bench.silence("xid-48", 0)
+    bench.xid(0, 48)
+    bench.start_maintenance()
+    bench.nics[1].go_down()
+    bench.run(70).change(machine.set_pause, Intervention(by="ada", since=1))
+    memory = bench.state.memory
+    Database(tmp_path).save(Saved(memory))
+    assert len(bench.verdict.notices) == 2
+    assert Database(tmp_path).load().memory == memory
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))

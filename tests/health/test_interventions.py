@@ -4,9 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from gpuward.health import machine, silences
+from gpuward.model.drivers import DriverState
 from gpuward.model.interventions import Intervention
 from gpuward.model.readings import SampleStatus
+from gpuward.model.validation import Provisions
 from tests.support.bench import Bench
+from tests.support.host_bench import HostBench
 
 HOUR, GRACE = 3600, 600
 
@@ -83,6 +86,65 @@ def test_a_silence_does_not_cover_its_cards_replacement(bench):
     assert break_card(bench.run(5), 0).health[0] == "failed"
 
 
+def test_a_card_with_no_uuid_is_told_from_its_replacement_by_its_serial():
+    bench = Bench()
+    for card in bench.cards:
+        card.become(uuid="")
+    bench.run(5).silence("row-remap-failed", 0)
+    assert break_card(bench, 0).faults == []
+    bench.cards[0].become(serial="another")
+    bench.reboot()
+    assert bench.run(5).health[0] == "failed"
+
+
+def test_a_silence_covers_one_port_of_one_nic():
+    bench = HostBench()
+    for number, nic in enumerate(bench.nics):
+        nic.become(guid=f"guid-{number}")
+    bench.run(10).silence("rdma-port-down", subject=bench.nics[0].port.id)
+    bench.nics[0].go_down()
+    bench.nics[1].go_down()
+    assert bench.run(90).found == [("rdma-port-down", "mlx5_1/1", "degraded")]
+    bench.nics[0].become(guid="a new NIC")
+    bench.nics[0].come_up()
+    bench.run(400).nics[0].go_down()
+    assert ("rdma-port-down", "mlx5_0/1", "degraded") in bench.run(90).found
+
+
+def jump_clock(bench, seconds):
+    bench.now = bench.now._replace(wall=bench.now.wall + seconds)
+
+
+@pytest.mark.parametrize("days", [-40, 40])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_silence_keeps_its_length_when_the_clock_jumps(bench, days, restarts):
+    bench.silence()
+    jump_clock(bench.run(600, 10), days * 86400)
+    if restarts:
+        bench.restart()
+    (silence,) = bench.run(600, 10).verdict.silences
+    assert silence.until == bench.now.wall + HOUR - 1200
+    assert bench.run(HOUR - 1210, 10).verdict.silences
+    assert not bench.run(10).verdict.silences
+
+
+def test_after_a_reboot_a_clock_that_is_behind_cannot_make_a_silence_endless(bench):
+    bench.silence()
+    jump_clock(bench, -40 * 86400)
+    bench.reboot()
+    assert bench.run(HOUR - 10, 10).verdict.silences
+    assert not bench.run(10).verdict.silences
+
+
+def test_a_silence_ends_while_the_agent_is_paused(bench):
+    break_card(bench, 0).silence(index=0)
+    bench.report(DriverState.PAUSED)
+    for card in bench.cards:
+        card.status = SampleStatus.UNWATCHED
+    assert bench.run(HOUR - 10, 10).faults == []
+    assert bench.run(10).faults == ["row-remap-failed"]
+
+
 def test_a_node_goes_on_without_a_lost_card_that_is_silenced(bench):
     bench.cards[0].status = SampleStatus.LOST
     assert bench.run(10).stage == "failed"
@@ -122,6 +184,43 @@ def test_what_maintenance_leaves_broken_is_raised_at_its_end(bench):
 def test_a_fault_from_before_the_maintenance_stands(bench):
     break_card(bench, 2).start_maintenance()
     assert bench.run(10).faults == ["row-remap-failed"]
+
+
+def test_a_fault_that_grows_graver_in_maintenance_is_raised_only_at_its_end():
+    bench = Bench(overrides={"xid-48": {"severity": "degraded"}}).run(3)
+    bench.xid(0, 48)
+    bench.start_maintenance()
+    bench.events.clear()
+    bench.reconfigure({"xid-48": {"severity": "failed"}})
+    assert (bench.run(3).raised, bench.verdict.failed, bench.health[0]) == ([], [], "unknown")
+    bench.end_maintenance()
+    assert (bench.raised, bench.health[0]) == (["xid-48"], "failed")
+
+
+def test_cables_that_were_reseated_in_maintenance_raise_nothing_at_its_end():
+    bench = HostBench().run(10)
+    bench.start_maintenance()
+    for nic, outages in zip(bench.nics, (3, 2, 1), strict=False):
+        for _ in range(outages):
+            nic.go_down()
+            bench.run(70)
+            nic.come_up()
+            bench.run(10)
+    bench.nics[3].go_down()
+    bench.run(70).end_maintenance()
+    bench.run(400).nics[1].go_down()
+    bench.run(10).nics[1].come_up()
+    assert bench.run(HOUR, 10).raised == ["rdma-port-down"]
+    assert bench.found == [("rdma-port-down", "mlx5_3/1", "degraded")]
+
+
+def test_clearing_a_fault_in_maintenance_does_not_excuse_the_node_from_validation(bench):
+    had = Provisions(capacity={"nvidia.com/gpu": 3})
+    bench.start_maintenance()
+    bench.progress = replace(bench.progress, record=replace(bench.progress.record, had=had))
+    bench.xid(0, 48)
+    bench.clear()
+    assert (bench.verdict.notices, bench.progress.record.had) == ((), had)
 
 
 def test_the_commands_run_again_at_the_end_of_maintenance_and_not_during_it(bench):

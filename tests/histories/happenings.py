@@ -386,4 +386,6 @@ def agent_restarts(world, away, _):
 
 @happening(1)
 def clock_jumps(world, days, _):
-    world.machine.wall += pick([-40, -1, 1, 40], days) * 86400
+    seconds = pick([-40, -1, 1, 40], days) * 86400
+    world.machine.wall += seconds
+    world.oracle.note_clock_jump(seconds)

@@ -24,6 +24,7 @@ class Oracle:
         self._was_tainted, self._cycles = False, Counter()
         self._has_older_faults = False
         self._silences = {}  # By card, when its silence ends.
+        self._silenced_in = {}  # By card, the boot in which that began.
 
     @property
     def unmended(self):
@@ -45,7 +46,16 @@ class Oracle:
                 cause.is_mended = True
 
     def note_silence(self, card, seconds):
-        self._silences[card] = self._world.machine.wall + seconds
+        machine = self._world.machine
+        self._silences[card], self._silenced_in[card] = machine.wall + seconds, machine.boot_id
+
+    def note_clock_jump(self, seconds):
+        """In its own boot a silence keeps its length. In a later one it may end at any time."""
+        for card in self._silences:
+            if self._silenced_in[card] == self._world.machine.boot_id:
+                self._silences[card] += seconds
+            else:
+                self._silenced_in[card] = None
 
     def agent_started(self):
         self.restart_deadlines()
@@ -87,7 +97,7 @@ class Oracle:
         for card, until in self._silences.items():
             is_its_own = card in machine.cards and fault.uuid == machine.uuid_of(card)
             is_told = machine.design.identity == "unique" and self.records_are_whole
-            if is_its_own and is_told and machine.wall < until:
+            if is_its_own and is_told and self._silenced_in[card] and machine.wall < until:
                 raise WrongVerdictError("a silenced card's fault was raised", fault)
 
     def note_maintenance(self):

@@ -143,12 +143,10 @@ class Bench:
         self.policy = msgspec.structs.replace(self.policy, catalogue=catalogue, **changes)
         self.change(machine.on_policy)
 
-    def silence(self, reason="", index=None, seconds=3600):
-        about = {} if index is None else {"subject": self.cards[index].key}
-        if about:
-            about["uuid"] = self.cards[index].device.uuid
+    def silence(self, reason="", index=None, seconds=3600, subject=""):
+        about = self.state.memory.part_at(subject if index is None else self.cards[index].key)
         now = self.now.wall
-        new = Silence(why="known", since=now, until=now + seconds, reason=reason, **about)
+        new = Silence(why="known", since=now, until=now + seconds, reason=reason, **about._asdict())
         self.change(machine.silence, new)
         return new
 

@@ -20,7 +20,7 @@ from gpuward.model.events import (
     timestamp,
 )
 from gpuward.model.faults import Verdict
-from gpuward.model.interventions import Intervention
+from gpuward.model.interventions import Silence
 from gpuward.model.quarantine import Quarantine, describe_change
 from gpuward.model.validation import Stage, Validation
 from gpuward.util import clock
@@ -67,20 +67,24 @@ class EventLog:
         for silence in before.silences:
             if all(silence.key != other.key for other in after.silences):
                 message = f"The silence of {silence.what} has ended"
-                self._add_intervention(EventType.SILENCE_ENDED, silence, message)
+                self._add_silence(EventType.SILENCE_ENDED, silence, message)
+        # Not by `since`, which a jump of the clock moves.
+        known = {(one.key, one.boot_id, one.uptime) for one in before.silences}
         for silence in after.silences:
-            if silence not in before.silences:
-                message = f"Silenced {silence.what} until {timestamp(silence.until)}: {silence.why}"
-                self._add_intervention(EventType.SILENCE_STARTED, silence, message)
+            if (silence.key, silence.boot_id, silence.uptime) not in known:
+                message = f"Silenced {silence.what} until {timestamp(silence.until)}"
+                self._add_silence(EventType.SILENCE_STARTED, silence, message + silence.signature)
         if after.maintenance and after.maintenance != before.maintenance:
-            message = f"Maintenance has started: {after.maintenance.why}"
-            self._add_intervention(EventType.MAINTENANCE_STARTED, after.maintenance, message)
+            message = f"Maintenance has started{after.maintenance.signature}"
+            data = {**asdict(after.maintenance), "message": message}
+            self._add(EventType.MAINTENANCE_STARTED, self._node, data)
         elif before.maintenance and not after.maintenance:
-            message = "Maintenance has ended"
-            self._add_intervention(EventType.MAINTENANCE_ENDED, before.maintenance, message)
+            data = {**asdict(before.maintenance), "message": "Maintenance has ended"}
+            self._add(EventType.MAINTENANCE_ENDED, self._node, data)
 
-    def _add_intervention(self, kind: EventType, intervention: Intervention, message: str) -> None:
-        self._add(kind, self._node, {**asdict(intervention), "message": message})
+    def _add_silence(self, kind: EventType, silence: Silence, message: str) -> None:
+        subject = silence.uuid or silence.subject or self._node
+        self._add(kind, subject, {**asdict(silence), "message": message})
 
     def add_kernel_lines(self, lines: list[str]) -> bool:
         """True if a recent fault's recording has grown by them."""

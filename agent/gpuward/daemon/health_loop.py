@@ -29,7 +29,7 @@ from gpuward.health.state import HealthState, Memory, Policy
 from gpuward.health.validation import ValidationPolicy
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, EventType, HealthEvent
-from gpuward.model.faults import Fault, Health, Severity
+from gpuward.model.faults import Fault, Health, Severity, Verdict, fault_key
 from gpuward.model.host import HostScan
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
@@ -106,12 +106,16 @@ class HealthLoop:
         self._health, self._first_events = machine.start(
             memory, boot_id, policy, now(), store.unsaved_clearings()
         )
+        self._as_saved = Verdict()
+        if memory:
+            self._as_saved = Verdict(silences=memory.silences, maintenance=memory.maintenance)
         self.state = self._newest_state()
 
     def start(self, subscribers: list[Subscriber]) -> None:
         """Call it before the first observation."""
         self._subscribers = subscribers
         self._tell_subscribers()
+        self.events.add_interventions(self._as_saved, self._health.verdict)
         self.events.add_faults(self._first_events, ())
         self._saves.within(0)
 
@@ -200,7 +204,7 @@ class HealthLoop:
     def inject(self, reason: str, subject: str, seconds: float) -> list[Fault]:
         step = machine.inject(self._health, reason, subject, seconds, self.policy, now())
         self._advance(step)
-        return [event.fault for event in step.events]
+        return [step.state.memory.faults[fault_key(subject, reason, drill=True)]]
 
     def retry_validation(self, *, from_scratch: bool) -> None:
         """Retry a failed command at once. `from_scratch`: every device must pass anew."""

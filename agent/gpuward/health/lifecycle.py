@@ -146,8 +146,12 @@ def _make_room(transition: Transition, subject: str, entry: FaultSpec) -> bool:
 
 def add(transition: Transition, fault: Fault) -> None:
     """Make a new fault active, with its incident and its event."""
-    why_silent = _why_silent(transition, fault)
-    if why_silent:
+    why_silent, old = _why_silent(transition, fault), transition.faults.get(fault.key)
+    # A failure from before the maintenance keeps its taint, however it changes.
+    stands = old and old.severity is Severity.FAILED and not transition.memory.silence_of(fault)
+    if why_silent and not stands:
+        if old and old.severity is not Severity.NOTICE:
+            transition.events.append(HealthEvent(EventType.CLEARED, old, why_silent))
         fault = fault.silenced()
     is_notice = fault.severity is Severity.NOTICE
     if not is_notice:
@@ -158,8 +162,11 @@ def add(transition: Transition, fault: Fault) -> None:
             transition.memory.clearings.pop(fault_key(name, fault.reason), None)
     transition.memory.without_line -= {fault.key}
     transition.state.raised.setdefault(fault.key, None)
-    kind = EventType.NOTICE if is_notice else EventType.RAISED
-    transition.events.append(HealthEvent(kind, transition.faults[fault.key], why_silent))
+    fault = transition.faults[fault.key]
+    kind = EventType.NOTICE if is_notice or why_silent else EventType.RAISED
+    transition.events.append(
+        HealthEvent(kind, fault.silenced() if why_silent else fault, why_silent)
+    )
 
 
 def _why_silent(transition: Transition, fault: Fault) -> str:
@@ -167,10 +174,7 @@ def _why_silent(transition: Transition, fault: Fault) -> str:
         return ""
     if silence := transition.memory.silence_of(fault):
         return f"silenced until {timestamp(silence.until)}: {silence.why}"
-    # A fault from before the maintenance keeps its taint, however it changes.
-    old = transition.faults.get(fault.key)
-    is_new = old is None or old.severity is Severity.NOTICE
-    return "the node is in maintenance" if transition.memory.maintenance and is_new else ""
+    return "the node is in maintenance" if transition.memory.maintenance else ""
 
 
 def put(transition: Transition, fault: Fault) -> None:

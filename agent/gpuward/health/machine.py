@@ -165,7 +165,7 @@ def scene_of(
 def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) -> Step:
     seen = calm.signature(scene, policy)
     unchanged = calm.skip_full_pass(state, scene, seen, now)
-    if unchanged and not silences.has_one_expired(state, now):
+    if unchanged and silences.are_current(state, now):
         return Step(unchanged, [])
     transition = Transition(state, policy, now)
     _full_pass(transition, scene)
@@ -246,7 +246,7 @@ def set_maintenance(
     state: HealthState, maintenance: Intervention | None, policy: Policy, now: Moment
 ) -> Step:
     transition = Transition(state, policy, now)
-    transition.memory.maintenance = maintenance
+    silences.set_maintenance(transition, maintenance)
     return _finish(transition)
 
 

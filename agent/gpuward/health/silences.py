@@ -3,6 +3,9 @@
 Such a fault is raised, stored and cleared as ever, but with its severity put aside. So when the
 silence ends, whatever still holds is a fault again at once, in the incident that it had before.
 Maintenance covers only the faults that are raised during it.
+
+A silence is given for a length of time. In the boot in which it began, the uptime measures that,
+so a jump of the wall clock moves its `until` along. After a reboot there is only the wall clock.
 """
 
 from collections.abc import Collection
@@ -10,18 +13,36 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from gpuward.health import lifecycle
+from gpuward.health.host import ports
 from gpuward.health.state import HealthState, Memory
 from gpuward.health.transition import Transition
 from gpuward.model.events import EventType, HealthEvent, timestamp
-from gpuward.model.faults import Fault, Severity
-from gpuward.model.interventions import Silence
+from gpuward.model.faults import Fault, Severity, fault_key
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.moments import Moment
 
 MOST_SILENCES = 64
+# A smaller difference between the two clocks is only the time that passed between reading them.
+SMALLEST_JUMP = 2.0
 
 
-def has_one_expired(state: HealthState, now: Moment) -> bool:
-    return any(now.wall >= silence.until for silence in state.memory.silences)
+def in_force(state: HealthState, now: Moment) -> tuple[Silence, ...]:
+    """The silences that have not run out, with their times by the wall clock as it is now."""
+    found = []
+    for silence in state.memory.silences:
+        if silence.boot_id == state.memory.boot_id:
+            jump = (now.wall - silence.since) - (now.uptime - silence.uptime)
+            if abs(jump) >= SMALLEST_JUMP:
+                silence = replace(silence, since=silence.since + jump, until=silence.until + jump)
+        elif now.uptime - state.started >= silence.until - silence.since:
+            continue  # This run alone has outlasted it, whatever the wall clock says.
+        if now.wall < silence.until:
+            found.append(silence)
+    return tuple(found)
+
+
+def are_current(state: HealthState, now: Moment) -> bool:
+    return not state.memory.silences or in_force(state, now) == state.memory.silences
 
 
 def start(transition: Transition, silence: Silence) -> None:
@@ -29,19 +50,38 @@ def start(transition: Transition, silence: Silence) -> None:
     others = [old for old in transition.memory.silences if old.key != silence.key]
     if len(others) >= MOST_SILENCES:
         raise ValueError(f"a node takes at most {MOST_SILENCES} silences: end some first")
-    transition.memory.silences = (*others, silence)
+    timed = replace(silence, boot_id=transition.boot_id, uptime=transition.now.uptime)
+    transition.memory.silences = (*others, timed)
 
 
 def end(transition: Transition, ended: Collection[Silence]) -> None:
-    memory = transition.memory
-    memory.silences = tuple(silence for silence in memory.silences if silence not in ended)
+    memory, keys = transition.memory, {silence.key for silence in ended}
+    memory.silences = tuple(silence for silence in memory.silences if silence.key not in keys)
+
+
+def set_maintenance(transition: Transition, maintenance: Intervention | None) -> None:
+    if transition.memory.maintenance and not maintenance:
+        _forget_handled_cables(transition)
+    transition.memory.maintenance = maintenance
+
+
+def _forget_handled_cables(transition: Transition) -> None:
+    """Reseating a cable looks like a flapping port for an hour. One that is bad will show again."""
+    known_ports = transition.memory.ports
+    for key, known in list(known_ports.items()):
+        for reason, past in ((ports.FLAPPING, "outages"), (ports.LINK_ERRORS, "symbol_errors")):
+            fault = transition.faults.get(fault_key(known.port.component.subject, reason))
+            if fault and fault.incident:
+                continue  # It was raised before the maintenance.
+            known_ports[key] = replace(known_ports[key], **{past: ()})
+            if fault:
+                lifecycle.clear(transition, fault, "it happened during maintenance")
 
 
 def apply(transition: Transition) -> None:
     """Bring each fault into line with the silences and the maintenance that are now in force."""
-    memory, now = transition.memory, transition.now
-    if has_one_expired(transition.state, now):
-        memory.silences = tuple(one for one in memory.silences if now.wall < one.until)
+    memory = transition.memory
+    memory.silences = in_force(transition.state, transition.now)
     for fault in list(transition.faults.values()):
         silence = memory.silence_of(fault)
         if silence and fault.severity is not Severity.NOTICE:
@@ -60,12 +100,12 @@ def _put_aside(transition: Transition, fault: Fault, silence: Silence) -> None:
 
 
 def _is_about_to_clear(transition: Transition, fault: Fault) -> bool:
-    """A repair that only waits for the checks must not page anyone as the silence ends."""
+    """What is mended, and only waits for the checks, must not page as the silence ends."""
     state = transition.state
     if lifecycle.has_been_repaired(transition, fault) and not fault.unverifiable:
         return fault.component is None
-    track = state.tracks.get(fault.key)
-    return track is not None and not track.bad
+    all_tracks = (state.tracks, *(source.tracks for source in state.sources.values()))
+    return any(fault.key in tracks and not tracks[fault.key].bad for tracks in all_tracks)
 
 
 def written_off(memory: Memory, answering: dict[str, bool]) -> set[str]:

@@ -14,7 +14,7 @@ from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
 from gpuward.model.faults import Fault, Verdict
 from gpuward.model.host import HostRecord, HostScan
-from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.interventions import Intervention, Part, Silence
 from gpuward.model.rdma import KnownPort, RdmaScan
 from gpuward.model.readings import Sample
 from gpuward.model.rules import component_of_rule
@@ -176,9 +176,19 @@ class Memory(Struct):
             changes=self.changes,
         )
 
+    def part_at(self, subject: str) -> Part:
+        if card := self.inventory.get(subject):
+            return Part(subject, card.uuid, "" if card.uuid else card.serial)
+        known = self.ports.get(subject)
+        return Part(subject, serial=known.port.guid if known else "")
+
+    def part_of(self, fault: Fault) -> Part:
+        """A fault that names no card yet is taken for that of the card last seen in its slot."""
+        return Part(fault.subject, fault.uuid) if fault.uuid else self.part_at(fault.subject)
+
     def silence_of(self, fault: Fault) -> Silence | None:
-        about = fault.reason, fault.subject, fault.uuid
-        return next((silence for silence in self.silences if silence.covers(*about)), None)
+        covering = (one for one in self.silences if one.covers(fault.reason, self.part_of(fault)))
+        return next(covering, None)
 
 
 def count_key(signal: Signal) -> str:
@@ -304,6 +314,10 @@ class HealthState(Struct):
     is_reading_backlog: bool = False  # The kernel log has more lines from before the agent watched.
     tenancy: Tenancy = Tenancy()
     verdict: Verdict = Verdict()
+
+    @property
+    def components(self) -> list[Component]:
+        return [one for source in self.sources.values() for one in source.components.values()]
 
     @property
     def suspect_components(self) -> set[str]:

@@ -212,6 +212,12 @@ class Verdict(Struct, frozen=True):
         faults = (Health(fault.severity) for fault in self.faults)
         return worst([*self.devices.values(), *doubt, *faults])
 
+    def is_hiding_a_fault_of(self, subject: str) -> bool:
+        """Whether maintenance keeps a fault of it from being raised. It is then not healthy."""
+        return self.devices.get(subject) is not Health.HEALTHY and any(
+            notice.silenced_severity and notice.subject == subject for notice in self.notices
+        )
+
     @property
     def failed(self) -> list[Fault]:
         return [fault for fault in self.faults if fault.severity is Severity.FAILED]

@@ -106,7 +106,9 @@ def is_command_fault_over(record: Validation, health: HealthState) -> bool:
 def note_clear(progress: Progress, before: HealthState, after: HealthState) -> Progress:
     """An operator has run `clear`. With no fault left to clear, that says to stop waiting."""
     holds_a_fault = before.verdict.failed or fault_key(NODE, COMMAND_FAILED) in before.memory.faults
-    cleared = frozenset(fault.key for fault in before.verdict.faults) - after.memory.faults.keys()
+    silenced = (fault for fault in before.verdict.notices if fault.silenced_severity)
+    active = frozenset(fault.key for fault in (*before.verdict.faults, *silenced))
+    cleared = active - after.memory.faults.keys()
     # A lesser fault whose reading stays bad comes back after each `clear`, and so does not count.
     has_cleared_one = bool(cleared - progress.last_cleared)
     progress = replace(with_record(progress, may_be_empty=True), last_cleared=cleared)

@@ -263,7 +263,8 @@ class DcgmRenderer:
         sample, health = entity.sample, scrape.health
         if field is fields.HEALTH_STATUS:
             # The verdict would not do: a fault or a drill hides that a GPU is otherwise unknown.
-            is_checked = sample.device.key in health.checked
+            key = sample.device.key
+            is_checked = key in health.checked and not health.verdict.is_hiding_a_fault_of(key)
             return health_status(sample, health.verdict.faults, is_checked=is_checked)
         if field is fields.P2P_STATUS:
             return p2p_status(sample, scrape.gpus, scrape.now)
