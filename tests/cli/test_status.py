@@ -11,15 +11,19 @@ from gpuward.cli.status.device_table import BARS, graph
 from gpuward.sim.state import Fault
 from tests.support.agent import clean_environment, gpuward
 from tests.support.certificates import certificates
-from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of, web_server
+from tests.support.commands import (
+    CONTROLS,
+    HOSTILE,
+    Running,
+    on_node,
+    prose,
+    settings_of,
+    web_server,
+)
 from tests.support.kubelet import devices, message, pod
 from tests.support.tools import eventually
 
 LONG_NAME = "llama-pretraining-run-0042-worker-17-7f9c8d6b5-x2x9q"
-
-
-def prose(text):
-    return " ".join(text.split())
 
 
 def test_a_healthy_node(node, start_agent):

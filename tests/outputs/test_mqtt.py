@@ -154,6 +154,14 @@ def test_every_kind_of_event_fits_the_published_schema(node, join, broker, clust
     agent.until(lambda _: len(agent.events("quarantine.applied")) == 2)
     assert gpuward("clear", "xid-48", "--set", f"state_dir={node.folder}/state").returncode == 0
     has_come("quarantine.lifted")
+    for words in (
+        "silence --device 0 --for 1h --why known",
+        "silence --end",
+        "maintenance start --why fans",
+        "maintenance end",
+    ):
+        assert gpuward(*words.split(), "--set", f"state_dir={node.folder}/state").returncode == 0
+    has_come("maintenance.ended")
     assert {event["type"] for event in broker.events()} == {*SCHEMA["properties"]["type"]["enum"]}
     for event in broker.events():
         jsonschema.validate(event, SCHEMA)

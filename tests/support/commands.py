@@ -17,6 +17,10 @@ HOSTILE = "\x1b]0;owned\x07\x9b2J\u202e[bold]<img src=x onerror=alert(1)>`<b>`"
 CONTROLS = "\x1b\x07\x9b\u202e"
 
 
+def prose(text):
+    return " ".join(text.split())
+
+
 def settings_of(node, *assignments):
     """With port 0 a command looks for the agent at its admin socket, and nowhere else."""
     given = ("http.listen=127.0.0.1:0", *node.assignments(), *assignments)

@@ -46,4 +46,6 @@ def inject(
     seconds = read_duration("--duration", duration, "1s")
     (fault,) = send_command(Inject(reason, seconds, device), config_file, assignments).faults
     text = f"Drill {fault.reason} ({fault.severity}) on {fault.where}. It ends in {seconds:g} s."
+    if fault.silenced_severity:
+        text += " A silence or maintenance makes it only a notice."
     echo(as_json, {"raised": [fault]}, text)

@@ -1,22 +1,24 @@
-"""Silences and maintenance in words, for every command that shows them."""
+"""Silences, maintenance and a pause in words, for every command that shows them."""
 
-import time
-
+from gpuward.cli.layout import age
+from gpuward.daemon.admin.protocol import Reply
+from gpuward.model.events import timestamp
 from gpuward.model.interventions import Intervention, Silence
 
 
-def _local(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+def describe_silence(silence: Silence, now: float) -> str:
+    card = f", card {silence.uuid}" if silence.uuid else ""
+    left = age(silence.until - now)
+    end = f"until {timestamp(silence.until)[:19]}Z, {left} from now"
+    return f"{silence.what}{card}, {end}{silence.signature}"
 
 
-def _who_and_why(intervention: Intervention) -> str:
-    by = f", by {intervention.by}" if intervention.by else ""
-    return f"{by}: {intervention.why}" if intervention.why else by
+def describe_since(intervention: Intervention, now: float) -> str:
+    lasted = age(now - intervention.since)
+    return f"since {timestamp(intervention.since)[:19]}Z, {lasted} ago{intervention.signature}"
 
 
-def describe_silence(silence: Silence) -> str:
-    return f"{silence.what}, until {_local(silence.until)}{_who_and_why(silence)}"
-
-
-def describe_since(intervention: Intervention) -> str:
-    return f"since {_local(intervention.since)}{_who_and_why(intervention)}"
+def closing_lines(reply: Reply, about_faults: str = "") -> list[str]:
+    """What a command has done to the active faults, and the agent's warning."""
+    lines = [f"{about_faults}: {fault.reason} on {fault.where}." for fault in reply.faults]
+    return [*lines, f"Warning: {reply.warning}"] if reply.warning else lines

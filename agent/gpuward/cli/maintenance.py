@@ -24,12 +24,14 @@ def start(why: str, as_json: bool, config_file: Path | None, assignments: tuple[
     stay. New faults are only notices. It survives restarts and reboots, until `maintenance end`.
     """
     from gpuward.cli.client.admin import operator_name, send_command
-    from gpuward.daemon.admin.protocol import StartMaintenance
+    from gpuward.cli.interventions import closing_lines
+    from gpuward.daemon.admin.protocol import StartMaintenance, checked_why
 
-    reply = send_command(StartMaintenance(why, operator_name()), config_file, assignments)
+    command = StartMaintenance(checked_why(why), operator_name())
+    reply = send_command(command, config_file, assignments)
     text = "In maintenance: new faults are only notices, until `gpuward maintenance end`."
     result: dict[str, object] = {"maintenance": reply.maintenance, "warning": reply.warning or None}
-    echo(as_json, result, f"{text}\n{reply.warning}".strip())
+    echo(as_json, result, "\n".join([text, *closing_lines(reply)]))
 
 
 @maintenance.command()
@@ -41,11 +43,13 @@ def end(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -
     A fault that still holds is raised now. `gpuward validate` follows the validation.
     """
     from gpuward.cli.client.admin import send_command
+    from gpuward.cli.interventions import closing_lines
     from gpuward.daemon.admin.protocol import EndMaintenance
 
     reply = send_command(EndMaintenance(), config_file, assignments)
-    lines = ["The node was not in maintenance."]
+    text = "The node was not in maintenance."
     if reply.maintenance:
-        lines = ["Maintenance has ended. Its taint lifts once the node has passed validation."]
-    lines += [f"Still there: {fault.reason} on {fault.where}." for fault in reply.faults]
-    echo(as_json, {"ended": reply.maintenance, "raised": reply.faults}, "\n".join(lines))
+        text = "Maintenance has ended. The node takes work again once it has passed validation."
+    result: dict[str, object] = {"ended": reply.maintenance, "raised": reply.faults}
+    result["warning"] = reply.warning or None
+    echo(as_json, result, "\n".join([text, *closing_lines(reply, "Still there")]))

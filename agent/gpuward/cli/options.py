@@ -56,7 +56,8 @@ def with_device(command: Command) -> Command:
         "--device",
         "--gpu",
         metavar="DEVICE",
-        help="Which device: its index, UUID, serial number or PCI address.",
+        help="Which device: its index, UUID, serial number or PCI address, "
+        "or an RDMA port such as mlx5_0/1.",
     )(command)
 
 

@@ -1,8 +1,9 @@
 """`gpuward validate`: whether the node is fit for work, as an exit status."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,11 @@ from gpuward.util.errors import UserError
 
 if TYPE_CHECKING:
     from gpuward.config import Settings
+    from gpuward.model.interventions import Silence
     from gpuward.model.validation import ValidationStatus
+
+    # With the silences, since a node can pass with a fault that one of them covers.
+    Result = tuple[ValidationStatus, Sequence[Silence]]
 
 POLL_SECONDS = 0.5
 
@@ -53,22 +58,22 @@ def validate(
     if url and again:
         raise click.UsageError("--again needs the admin socket: HTTP is read-only")
     if url:
-        result = _poll(_asker_over_http(url, ca_file), deadline)
+        result, silences = _poll(_asker_over_http(url, ca_file), deadline)
     elif protocol.is_listening(settings.state_dir):
         protocol.send(settings.state_dir, protocol.Validate(retry=True, again=again))
-        result = _poll(
-            lambda: protocol.send(settings.state_dir, protocol.Validate()).validation, deadline
-        )
+        result, silences = _poll(_asker_over_socket(settings.state_dir), deadline)
     else:
-        result = _validate_without_agent(settings, deadline)
+        result, silences = _validate_without_agent(settings, deadline)
     why = f": {result.check}: {result.detail}" if result.check else "."
     advice = f"\n{result.way_out}" if result.way_out else ""
     state = "is pending" if result.state is Stage.PENDING else result.state
-    echo(as_json, result.as_dict(), f"Validation {state}{why}{advice}")
+    silenced = [f"\nSilenced: {silence.what}{silence.signature}" for silence in silences]
+    text = f"Validation {state}{why}{advice}{''.join(silenced)}"
+    echo(as_json, result.as_dict() | ({"silences": silences} if silences else {}), text)
     sys.exit(0 if result.state is Stage.PASSED else 1)
 
 
-def _poll(ask: Callable[[], "ValidationStatus"], deadline: float) -> "ValidationStatus":
+def _poll(ask: Callable[[], "Result"], deadline: float) -> "Result":
     """Ask until the node passes or the time is up. An agent that is restarting is asked again."""
     from gpuward.model.validation import Stage
 
@@ -76,7 +81,7 @@ def _poll(ask: Callable[[], "ValidationStatus"], deadline: float) -> "Validation
         is_last = time.monotonic() >= deadline
         try:
             result = ask()
-            if result.state is Stage.PASSED or is_last:
+            if result[0].state is Stage.PASSED or is_last:
                 return result
         except UserError:
             if is_last:
@@ -84,16 +89,46 @@ def _poll(ask: Callable[[], "ValidationStatus"], deadline: float) -> "Validation
         time.sleep(POLL_SECONDS)
 
 
-def _asker_over_http(url: str, ca_file: Path | None) -> Callable[[], "ValidationStatus"]:
+def _asker_over_http(url: str, ca_file: Path | None) -> Callable[[], "Result"]:
     from gpuward.cli.client.agent import AgentClient
     from gpuward.cli.client.channels import HttpChannel
 
     agent = AgentClient(HttpChannel(url, ca_file))
-    return lambda: agent.status().validation
+
+    def ask() -> "Result":
+        status = agent.status()
+        return status.validation, status.silences
+
+    return ask
 
 
-def _validate_without_agent(settings: "Settings", deadline: float) -> "ValidationStatus":
-    """Run a temporary agent. With no state file and no cluster, it knows of no earlier fault."""
+def _asker_over_socket(state_dir: Path) -> Callable[[], "Result"]:
+    from gpuward.daemon.admin import protocol
+
+    def ask() -> "Result":
+        reply = protocol.send(state_dir, protocol.Validate())
+        return reply.validation, reply.silences
+
+    return ask
+
+
+def _carry_over_interventions(settings: "Settings", folder: Path) -> None:
+    """A temporary agent must not pass a node in maintenance, or open a driver that is paused."""
+    from gpuward.cli.client.saved import read_saved, restore
+    from gpuward.daemon.store.database import Database, Saved
+    from gpuward.health.state import Memory
+
+    with contextlib.suppress(UserError):  # As for a user who may not read the agent's files.
+        if saved := read_saved(settings.state_dir):
+            old = restore(settings, saved).memory
+            kept = Memory(
+                old.boot_id, silences=old.silences, maintenance=old.maintenance, pause=old.pause
+            )
+            Database(folder).save(Saved(kept))
+
+
+def _validate_without_agent(settings: "Settings", deadline: float) -> "Result":
+    """Run a temporary agent. It has no cluster, and knows of no earlier fault."""
     import asyncio
     import tempfile
 
@@ -109,6 +144,7 @@ def _validate_without_agent(settings: "Settings", deadline: float) -> "Validatio
     settle = min(settings.validation.settle, max(deadline - time.monotonic(), 0) / 2)
     defaults = load(environment={})
     with tempfile.TemporaryDirectory(prefix="gpuward-validate-") as folder:
+        _carry_over_interventions(settings, Path(folder))
         temporary = replace(
             settings,
             state_dir=Path(folder),
@@ -134,4 +170,4 @@ def _validate_without_agent(settings: "Settings", deadline: float) -> "Validatio
             agent.stop()
 
         tasks.run(agent.run(until_decided))
-        return agent.state.validation.status
+        return agent.state.validation.status, agent.state.health.verdict.silences

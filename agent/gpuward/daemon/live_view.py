@@ -110,7 +110,7 @@ class LiveView:
             reconciles=self._cluster.reconciles,
             pause=state.health.memory.pause,
             ports=component_status.ports(state.health, self._loop.policy),
-            rules=component_status.rules(state.health, self._loop.policy, problems),
+            rules=component_status.rules(state.health, self._loop.policy, problems, devices),
         )
 
     def events(self, after: str) -> EventList:

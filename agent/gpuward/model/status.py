@@ -162,7 +162,7 @@ class PortStatus(Struct, frozen=True, kw_only=True):
 
 
 class RuleStatus(Struct, frozen=True):
-    """One of `health.rules`. Only a command's can be `unknown`, and `detail` then says why."""
+    """One of `health.rules`. If it is `unknown`, `detail` says why."""
 
     reason: str
     kind: str
@@ -208,10 +208,16 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     pause: Intervention | None = None  # Set if an operator has asked for it.
     ports: list[PortStatus] = []
     rules: list[RuleStatus] = []
+    from_state_file: bool = False  # No agent has answered, and the tool has read what it saved.
 
     @property
     def is_well(self) -> bool:
         return self.health is Health.HEALTHY and self.validation.state is not Stage.FAILED
+
+    @property
+    def silenced_subjects(self) -> set[str]:
+        """Those with a fault that a silence or maintenance has made a notice."""
+        return {notice.subject for notice in self.notices if notice.silenced_severity}
 
     @property
     def every_incident(self) -> tuple[Incident, ...]:

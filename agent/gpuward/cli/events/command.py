@@ -32,13 +32,12 @@ def events(
 ) -> None:
     """Show the node's health history, oldest first.
 
-    It lists faults as they were raised and cleared, taints, and the results of validation. If no
-    agent is running, it reads them from the agent's state file.
+    It lists faults as they were raised and cleared, taints, silences, maintenance, and the results
+    of validation. If no agent is running, it reads them from the agent's state file.
     """
     from gpuward import config
     from gpuward.cli import layout
     from gpuward.cli.client.agent import AgentClient
-    from gpuward.cli.client.saved import read_saved
     from gpuward.cli.events.follow import new_events
     from gpuward.cli.events.rendering import event_lines
     from gpuward.model.events import timestamp
@@ -52,11 +51,11 @@ def events(
     try:
         history = agent.events().events
     except UserError as error:
-        saved = None if url else read_saved(settings.state_dir)
-        if saved is None:
+        if url:
             raise
-        echo_text(f"Reading the state file, since {error}", err=True)
-        history = list(saved.events.values())
+        from gpuward.cli.client.saved import instead_of_agent
+
+        history = list(instead_of_agent(settings, error).events.values())
 
     def show(event: "CloudEvent") -> None:
         if as_json:

@@ -11,6 +11,8 @@ STYLES: dict[str, str] = {
     **dict.fromkeys((EventType.RAISED, EventType.FAILED), "red"),
     **dict.fromkeys((EventType.APPLIED, EventType.WITHHELD), "yellow"),
     **dict.fromkeys((EventType.CLEARED, EventType.LIFTED, EventType.PASSED), "green"),
+    **dict.fromkeys((EventType.SILENCE_STARTED, EventType.SILENCE_ENDED), "cyan"),
+    **dict.fromkeys((EventType.MAINTENANCE_STARTED, EventType.MAINTENANCE_ENDED), "cyan"),
 }
 
 

@@ -8,6 +8,7 @@ import click
 
 from gpuward.cli.options import with_agent, with_json, with_settings
 from gpuward.cli.printing import echo_json
+from gpuward.util.errors import UserError
 
 
 @click.command()
@@ -27,8 +28,9 @@ def status(
 ) -> None:
     """Show this node's devices, faults, and what to do next.
 
-    It asks the running agent. Exits with 0 if the node is healthy and its validation has not
-    failed, and otherwise with 1.
+    It also shows RDMA ports, the site's rules, silences and maintenance. It asks the running agent,
+    or else reads what that has saved. Exits with 0 if the node is healthy and its validation has
+    not failed, and otherwise with 1.
     """
     from gpuward import config
     from gpuward.cli import layout
@@ -36,7 +38,8 @@ def status(
     from gpuward.cli.status.rendering import status_lines
     from gpuward.cli.status.watch import watch_json, watch_text
 
-    agent = AgentClient.find(config.load(config_file, assignments), url, ca_file)
+    settings = config.load(config_file, assignments)
+    agent = AgentClient.find(settings, url, ca_file)
     console = layout.open_console()
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
@@ -45,7 +48,15 @@ def status(
             else:
                 watch_text(agent, console)
         return
-    node, raw = agent.status_with_json()
+    raw: object
+    try:
+        node, raw = agent.status_with_json()
+    except UserError as error:
+        if url:
+            raise
+        from gpuward.cli.client import saved
+
+        raw = node = saved.status_of(settings, saved.instead_of_agent(settings, error))
     if as_json:
         echo_json(raw)
     else:

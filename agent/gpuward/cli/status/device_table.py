@@ -14,6 +14,7 @@ from gpuward.model.status import (
     TEMPERATURE,
     UTILIZATION,
     DeviceStatus,
+    NodeStatus,
     Reading,
 )
 
@@ -59,7 +60,7 @@ COLUMNS = (
 )
 
 
-def device_lines(devices: list[DeviceStatus], width: int, bars: str) -> Iterator[Text]:
+def device_lines(status: NodeStatus, width: int, bars: str) -> Iterator[Text]:
     """With `bars` to draw them with, there are graphs, and each device keeps to one line."""
     graphed, graph_length = _graphs_that_fit(width) if bars else ((), 0)
     titles = ["DEVICE", "HEALTH"]
@@ -67,19 +68,24 @@ def device_lines(devices: list[DeviceStatus], width: int, bars: str) -> Iterator
         titles.append(column.title)
         if column in graphed:
             titles.append(f"{TREND_SECONDS}s")
-    rows = [list(_cells(device, graphed, graph_length, bars)) for device in devices]
+    devices, silenced = status.devices, status.silenced_subjects
+    workloads = [_workload(device, is_silenced=device.subject in silenced) for device in devices]
+    rows = [
+        [*_cells(device, graphed, graph_length, bars), cell(workload)]
+        for device, workload in zip(devices, workloads, strict=True)
+    ]
     heading, *lines = layout.table(
         [*titles, "WORKLOAD"], rows, right_aligned=[column.title for column in COLUMNS]
     )
     yield heading
-    for line, device in zip(lines, devices, strict=True):
+    for line, workload in zip(lines, workloads, strict=True):
         if bars:
             line.truncate(width, overflow="ellipsis" if bars == BARS else "crop")
         if line.cell_len <= width:
             yield line
         else:  # The workloads go on lines of their own.
             yield line[: len(heading) - len(f"{GAP}WORKLOAD")]
-            yield from layout.paragraph(cell(" " * 8), _workload(device), width)
+            yield from layout.paragraph(cell(" " * 8), workload, width)
 
 
 def _graphs_that_fit(width: int) -> tuple[tuple[Column, ...], int]:
@@ -103,13 +109,14 @@ def _cells(
         if column in graphed:
             points = (device.trends or {}).get(column.reading.key, [])
             yield cell(graph(points, limit or column.graph_top, graph_length, bars), "cyan")
-    yield cell(_workload(device))
 
 
-def _workload(device: DeviceStatus) -> str:
+def _workload(device: DeviceStatus, *, is_silenced: bool) -> str:
     parts = []
     if not device.up:
         parts.append(f"({device.status})")
+    if is_silenced:
+        parts.append("(silenced)")
     if device.workloads:
         parts.append(", ".join(layout.pod_names(device.workloads)))
     if device.mig_devices:

@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli import layout
+from gpuward.cli.interventions import describe_silence, describe_since
 from gpuward.cli.layout import BLANK, GAP, cell, labelled, paragraph, pod_names, state
+from gpuward.cli.status.components import port_lines, rule_rows
 from gpuward.cli.status.device_table import device_lines
 from gpuward.cli.subjects import component_of
 from gpuward.model.events import timestamp
 from gpuward.model.faults import NODE, Fault, Incident
+from gpuward.model.problems import ProblemCode
 from gpuward.model.status import DeviceStatus, NodeStatus
 
 NO_CLUSTER = "none: the agent is not in touch with a cluster"
+NO_AGENT = "unknown: `gpuward fleet status` reads it from the Node"
+ONLY_A_NOTICE = "but only a notice during a silence or maintenance"
 PAUSED = "The agent has closed its devices, for `gpuward pause` or the GPU Operator."
 
 
@@ -25,17 +30,33 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
         version = f", driver {driver}" if driver else ""
         yield cell(f"{count} x {model}{version}", "dim")
     yield BLANK
+    if status.maintenance:
+        since = describe_since(status.maintenance, status.time)
+        yield from paragraph(layout.label("MAINTENANCE", "bold cyan"), since, width)
+        yield BLANK
     if status.devices:
-        yield from device_lines(status.devices, width, bars)
-    elif status.ready:
-        yield cell("No device was found: `gpuward doctor` says why.")
+        yield from device_lines(status, width, bars)
     else:
-        yield cell("Starting.")
+        yield cell(_why_no_devices(status))
+    # A watch is cut off at the terminal's last line, so there the ports come after the faults.
+    ports = [BLANK, *port_lines(status)] if status.ports else []
+    if not bars:
+        yield from ports
     for incident in (*status.every_incident, *map(Incident.alone, status.notices)):
         yield BLANK
         yield from incident_lines(incident, status.devices, status.time, width)
     yield BLANK
     yield from labelled(_node_rows(status), width)
+    if bars:
+        yield from ports
+
+
+def _why_no_devices(status: NodeStatus) -> str:
+    if status.from_state_file:
+        return "No agent answers, so there are no readings. This is what it last saved."
+    if status.paused:
+        return "No device has been read, since the agent is paused."
+    return "No device was found: `gpuward doctor` says why." if status.ready else "Starting."
 
 
 def incident_lines(
@@ -49,6 +70,8 @@ def incident_lines(
     where = _name_of(incident.subject, incident, devices)
     title = f"{incident.reason}{drill} on {where}: {incident.summary}"
     severity = layout.label(incident.severity.upper(), layout.STYLES.get(incident.severity, ""))
+    if cause.silenced_severity:
+        severity = layout.label("SILENCED", "cyan")
     yield from paragraph(severity, title, width, "bold")
 
     workloads = (workload for fault in incident.faults for workload in fault.workloads)
@@ -58,6 +81,8 @@ def incident_lines(
         ("Workloads", ", ".join(pod_names(workloads))),
         ("Evidence", cause.evidence),
     ]
+    if cause.silenced_severity:
+        rows.append(("Severity", f"{cause.silenced_severity}, {ONLY_A_NOTICE}"))
     if incident.drill:
         remaining = layout.age((cause.until or now) - now)
         rows.append(("Next step", f"Nothing: it ends by itself in {remaining}."))
@@ -75,6 +100,8 @@ def _hardware_row(incident: Incident, devices: list[DeviceStatus]) -> tuple[str,
     if component := component_of(incident.subject, incident.faults):
         label = "Component"
         details = [component.kind, component.vendor, component.slot]
+        if mates := [_name_of(key, incident, devices) for key in component.accelerators]:
+            details.append(f"on the same switch as {', '.join(mates)}")
         device = None
     else:
         label = "Card"
@@ -110,22 +137,36 @@ def _device_of(subject: str, devices: list[DeviceStatus]) -> DeviceStatus | None
 
 def _name_of(subject: str, incident: Incident, devices: list[DeviceStatus]) -> str:
     if component := component_of(subject, incident.faults):
-        return component.id
-    if device := _device_of(subject, devices):
+        subject = component.title
+    elif device := _device_of(subject, devices):
         return device.name
     return "the node" if subject == NODE else subject
 
 
 def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     validation = status.validation
-    yield "Quarantine", (status.quarantine_summary or NO_CLUSTER).removeprefix("quarantine ")
+    yield "Pool", status.pool or ""
+    yield from rule_rows(status)
+    for silence in status.silences:
+        yield "Silence", describe_silence(silence, status.time)
+    without = NO_AGENT if status.from_state_file else NO_CLUSTER
+    yield "Quarantine", (status.quarantine_summary or without).removeprefix("quarantine ")
     progress = (validation.state, validation.check, validation.detail)
     yield "Validation", ": ".join(filter(None, progress))
     if validation.way_out:
         yield "Way out", validation.way_out
-    if status.paused:
+    if validation.untested:
+        names = {device.subject: device.name for device in status.devices}
+        untested = ", ".join(names.get(key, key) for key in validation.untested)
+        yield "Untested", f"{untested}: a new validation command runs on each once it is idle"
+    if status.pause:
+        yield "Paused", f"{describe_since(status.pause, status.time)}. `gpuward resume` ends it."
+    elif status.paused:
         yield "Paused", PAUSED
-    for problem in status.problems:
-        yield "Agent", problem
+    details = {problem.text: problem for problem in status.problem_details}
+    for text in status.problems:
+        problem = details.get(text)
+        if not (problem and problem.code == ProblemCode.RULE_UNKNOWN):  # Its rule's row has it.
+            yield "Settings" if problem and problem.source == "settings" else "Agent", text
     for note in dict.fromkeys(note for device in status.devices for note in device.notes):
         yield "Note", note

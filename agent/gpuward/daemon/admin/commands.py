@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuward.daemon.admin import protocol
-from gpuward.daemon.admin.device_names import device_for_drill, subject_named
+from gpuward.daemon.admin.device_names import check_it_can_happen, subject_for_drill, subject_named
 from gpuward.daemon.admin.interventions import Interventions, who_and_why
 from gpuward.daemon.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
 from gpuward.daemon.command_tester import CommandTester
@@ -19,7 +19,7 @@ from gpuward.daemon.health_loop import HealthLoop
 from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device
-from gpuward.model.faults import NODE, Fault
+from gpuward.model.faults import Fault
 from gpuward.model.vendors import Vendor
 from gpuward.outputs.http import api
 from gpuward.outputs.view import NodeView
@@ -63,6 +63,7 @@ class AdminCommands:
             case Validate(retry, again):
                 if retry or again:
                     self._loop.retry_validation(from_scratch=again)
+                reply = Reply(silences=list(self._loop.memory().silences))
             case Pause(by):
                 await self._pause(by)
             case Resume():
@@ -108,12 +109,12 @@ class AdminCommands:
             raise InputError("a drill lasts at most a day")
         catalogue = self._loop.policy.catalogue
         reason = reason_named(command.reason, catalogue.rules)
+        entry, memory = catalogue[reason], self._loop.memory()
         if command.device:
             subject = self._subject(command.device)
-        elif catalogue[reason].of_component:
-            subject = NODE
+            check_it_can_happen(entry, subject, f"device {command.device}", memory)
         else:
-            subject = device_for_drill(reason, self._devices())
+            subject = subject_for_drill(entry, self._devices(), memory)
         return self._loop.inject(reason, subject, command.seconds)
 
     async def _pause(self, by: str) -> None:
@@ -133,7 +134,8 @@ class AdminCommands:
         self._source.devices_changed()
 
     def _subject(self, name: str) -> str:
-        return subject_named(name, self._devices(), self._loop.state.health.memory)
+        health = self._loop.state.health
+        return subject_named(name, self._devices(), health.memory, health.components)
 
     def _devices(self) -> list[Device]:
         return [sample.device for sample in self._view.samples(time.monotonic())]

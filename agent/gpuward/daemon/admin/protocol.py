@@ -16,7 +16,19 @@ from gpuward.util.errors import InputError, UserError
 
 SOCKET_NAME = "admin.sock"
 TIMEOUT = 30
+LONGEST_COMMAND = 2**16  # The bytes that asyncio takes in one line.
 LONGEST_SILENCE = "90d"
+LONGEST_WHY, LONGEST_NAME = 500, 253
+
+
+def checked_why(text: str) -> str:
+    """An operator's reason, on one line. Raises InputError."""
+    words = " ".join(text.split())
+    if not words:
+        raise InputError("--why is empty: say why, for whoever is on call next")
+    if len(words) > LONGEST_WHY:
+        raise InputError(f"--why has {len(words)} characters, and may have {LONGEST_WHY}")
+    return words
 
 
 class Command(Struct, tag=True):
@@ -121,7 +133,7 @@ class Reply(Struct):
     given_up: str = ""  # What validation was waiting for, until a `clear` told it not to.
     error: str | None = None
     exit_status: int = 0
-    silences: list[Silence] = []  # Those that were started, listed or ended.
+    silences: list[Silence] = []  # Those that were started, listed or ended, or are in force.
     maintenance: Intervention | None = None  # The one that was started or ended.
     warning: str = ""
 
@@ -159,12 +171,23 @@ def is_listening(folder: Path) -> bool:
     return True
 
 
+def _encoded(command: AnyCommand) -> bytes:
+    try:
+        line = msgspec.json.encode(command) + b"\n"
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object[:64]!a} is not UTF-8") from None
+    if len(line) > LONGEST_COMMAND:
+        raise InputError("an argument is far too long")
+    return line
+
+
 def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
+    line = _encoded(command)
     try:
         with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
             channel.settimeout(timeout)
             channel.connect(address)
-            channel.sendall(msgspec.json.encode(command) + b"\n")
+            channel.sendall(line)
             reply = msgspec.json.decode(channel.makefile("rb").read(), type=Reply)
     except PermissionError:
         raise UserError(
@@ -180,6 +203,10 @@ def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
             f"no agent answers at {folder / SOCKET_NAME} ({cause}): "
             "start one, or give its state_dir with --config or --set"
         ) from None
+    if reply.error == f"Invalid value {type(command).__name__!r} - at `$.type`":
+        raise UserError(
+            "the running agent is of an older release, without this command: restart it"
+        )
     if reply.error and reply.exit_status == InputError.exit_status:
         raise InputError(reply.error)
     if reply.error:

@@ -1,10 +1,10 @@
 // Draws the node's page from /api/v1/status and /api/v1/events.
-// Pods, processes and logs choose much of this text, so it only ever goes into text nodes.
+// Pods, processes, logs and operators choose much of this text, so it only ever goes into text nodes.
 
 const REFRESH_MS = 2000, TIMEOUT_MS = 5000, TREND_SECONDS = 60, LAST_EVENTS = 8;
 // What each vendor's devices are called, such as "GPU". The agent writes it into index.html.
 const NOUNS = JSON.parse(document.getElementById("device-nouns").textContent);
-const GIB = 2 ** 30;
+const GIB = 2 ** 30, BYTES_IN_A_GIGABIT = 1e9 / 8;
 // URLs are relative, so that a proxy may add a prefix. This drops a `user:password@`, which fetch refuses.
 const BASE = location.origin + location.pathname;
 
@@ -41,6 +41,13 @@ const clock = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T"
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
 const facts = (rows) =>
   html("dl", {}, ...rows.filter(([, value]) => value).map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+const table = (titles, rows) => html("table", {},
+  html("thead", {}, html("tr", {}, titles.map((title) => html("th", { scope: "col" }, title)))), html("tbody", {}, rows));
+// Isolated, so that a character which turns the direction of text turns nothing around it.
+const signature = ({ by, why }) => [by && [", by ", html("bdi", {}, by)], why && [": ", html("bdi", {}, why)]].flat();
+const since = (intervention) => [`since ${clock(intervention.since * 1000)}`, ...signature(intervention)];
+const silencedMark = (notices, isAbout) =>
+  notices.some((notice) => notice.silenced_severity && isAbout(notice)) && html("small", {}, "silenced");
 
 // Draws [age, value] points. The line breaks where readings are missing.
 function chart(points, top, title) {
@@ -63,7 +70,7 @@ function describeParts(device) {
   return "";
 }
 
-function deviceRow(device) {
+function deviceRow(device, notices) {
   const parts = describeParts(device);
   const cells = COLUMNS.map(({ title, reading, limit, top, text }) => {
     const value = device.readings[reading], most = device.readings[limit];
@@ -71,17 +78,42 @@ function deviceRow(device) {
   });
   return html("tr", {},
     html("th", { scope: "row", title: device.uuid }, nameOf(device), html("small", {}, device.model)),
-    html("td", {}, badge(device.health), !device.up && html("small", {}, device.status)),
+    html("td", {}, badge(device.health), !device.up && html("small", {}, device.status),
+      silencedMark(notices, ({ subject }) => subject === device.subject)),
     cells,
     html("td", {}, pods(device.workloads) || (!parts && "–"), parts && html("small", {}, parts)));
 }
 
 // Names what a fault is on.
 function placeOf({ subject, component }, devices) {
-  if (component) return `${component.kind} ${component.id}`;
+  if (component?.name === "node") return "the node";
+  if (component) return component.name || `${component.kind} ${component.id}`;
   const device = devices.find((candidate) => candidate.subject === subject);
   if (device) return nameOf(device);
   return subject === "node" ? "the node" : subject;
+}
+
+const namesOf = (subjects = [], devices) => subjects.map((subject) => placeOf({ subject }, devices)).join(", ");
+
+function portRow(port, { devices, notices }) {
+  const rate = port.rate_bytes_per_second;
+  return html("tr", {},
+    html("th", { scope: "row", title: port.pci }, port.name, html("small", {}, port.link_layer)),
+    html("td", {}, port.health ? badge(port.health) : html("small", {}, "not judged"),
+      silencedMark(notices, ({ subject }) => subject === port.subject)),
+    html("td", {}, port.state ?? "–", rate !== null && html("small", {}, `${rate / BYTES_IN_A_GIGABIT} Gb/s`)),
+    html("td", {}, namesOf(port.accelerators, devices) || "–"));
+}
+
+function ruleRow(rule, notices) {
+  return html("tr", {},
+    html("th", { scope: "row" }, rule.reason, html("small", {}, rule.kind)),
+    html("td", {}, badge(rule.health), silencedMark(notices, ({ reason }) => reason === rule.reason), html("small", {}, rule.detail)));
+}
+
+function silenceItem(silence) {
+  const what = `${silence.reason || "every fault"} on ${silence.name || "this node"}`;
+  return html("li", {}, html("b", {}, what), `, until ${clock(silence.until * 1000)}`, signature(silence), html("small", {}, silence.uuid));
 }
 
 function incidentCard(incident, devices) {
@@ -98,40 +130,53 @@ function incidentCard(incident, devices) {
     const alike = symptoms.filter((fault) => fault.reason === reason);
     return html("li", {}, `${reason} on ${alike.map(where).join(", ")}: ${alike[0].summary}`);
   });
-  return html("section", { class: incident.severity },
-    html("h2", {}, badge(incident.severity), ` ${incident.reason}${drill ? " (a drill)" : ""} on ${where({ subject, component })}: ${incident.summary}`),
+  const mates = namesOf(component?.accelerators, devices), state = incident.silenced_severity ? "silenced" : incident.severity;
+  return html("section", { class: state },
+    html("h2", {}, badge(state), ` ${incident.reason}${drill ? " (a drill)" : ""} on ${where({ subject, component })}: ${incident.summary}`),
     facts([
+      ["Severity", incident.silenced_severity && `${incident.silenced_severity}, but only a notice during a silence or maintenance`],
       ["Action", !drill && incident.action],
       ["Next step", drill ? "Nothing: a drill ends by itself." : withCode(incident.way_out)],
       ["Since", clock(incident.since * 1000)],
       ["Card", card],
-      ["Component", component && [component.id, component.vendor, component.slot].filter(Boolean).join(", ")],
+      ["Component", component && [component.kind, component.vendor, component.slot].filter(Boolean).join(", ")],
+      ["Same switch", mates],
       ["Workloads", pods(faults.flatMap((fault) => fault.workloads))],
       ["Evidence", (cause ?? faults[0]).evidence],
       ["Symptoms", rows.length && html("ul", {}, rows)],
     ]));
 }
 
+const isAboutSettings = (problem) => problem.source === "settings";
+
 function drawStatus(status) {
-  const { devices, validation } = status;
+  const { devices, validation, ports, rules, silences, pause } = status;
   const drivers = [...new Set(devices.map((device) => device.driver).filter(Boolean))].join(", ");
-  document.title = `${status.node}: ${status.health}`;
+  document.title = `${status.node}: ${status.health}${status.maintenance ? ", in maintenance" : ""}`;
   show("header", html("h1", {}, status.node), badge(status.health),
     html("p", {}, `gpuward ${status.version}${drivers && ` · driver ${drivers}`} · charts show the last minute`));
   show("banners",
-    status.paused && banner("unknown", "Paused: the agent has let go of the driver."),
-    !devices.length && banner("unknown", status.ready ? withCode("No device was found. `gpuward doctor` says why.") : "Looking for devices."));
+    status.maintenance && banner("silenced", [html("b", {}, "In maintenance "), ...since(status.maintenance)]),
+    status.paused && banner("unknown", ["Paused", ...(pause ? [" ", ...since(pause)] : []), ": the agent has let go of the driver."]),
+    status.problem_details.filter(isAboutSettings).map((problem) => banner("degraded", problem.text)),
+    !devices.length && !status.paused && banner("unknown", status.ready ? withCode("No device was found. `gpuward doctor` says why.") : "Looking for devices."));
   const notices = status.notices.map((notice) => ({ ...notice, faults: [notice] }));
   show("faults", [...status.incidents, ...notices].map((incident) => incidentCard(incident, devices)));
   const titles = ["Device", "Health", ...COLUMNS.map((column) => column.title), "Workload"];
-  show("devices", devices.length && html("section", {}, html("table", {},
-    html("thead", {}, html("tr", {}, titles.map((title) => html("th", { scope: "col" }, title)))),
-    html("tbody", {}, devices.map(deviceRow)))));
+  show("devices", devices.length && html("section", {}, table(titles, devices.map((device) => deviceRow(device, status.notices)))));
+  show("ports", ports.length && html("section", {},
+    table(["RDMA port", "Health", "State", "Same switch"], ports.map((port) => portRow(port, status)))));
+  show("rules", rules.length && html("section", {}, table(["Rule", "Health"], rules.map((rule) => ruleRow(rule, status.notices)))));
+  show("silences", silences.length && html("section", { class: "silenced" }, html("h2", {}, "Silences"), html("ul", {}, silences.map(silenceItem))));
+  const problems = status.problem_details.filter((problem) => !isAboutSettings(problem) && problem.code !== "rule-unknown");
+  const untested = namesOf(validation.untested, devices);
   show("notes", html("section", {}, facts([
+    ["Pool", status.pool],
     ["Quarantine", status.quarantine_summary?.replace(/^quarantine /, "") ?? "none: the agent is not in touch with a cluster"],
     ["Validation", validation.check ? `${validation.state}: ${validation.check}: ${validation.detail}` : validation.state],
     ["Way out", validation.way_out],
-    ...status.problems.map((problem) => ["Agent", problem]),
+    ["Untested", untested && `${untested}: a new validation command runs on each once it is idle`],
+    ...problems.map((problem) => ["Agent", problem.text]),
     ...[...new Set(devices.flatMap((device) => device.notes))].map((note) => ["Note", note]),
   ])));
 }
@@ -155,11 +200,11 @@ async function refresh() {
 
 // Removes the readings, so that nobody takes old ones for present ones.
 function drawNoAnswer(error) {
-  const since = answeredAt ? ` since ${clock(answeredAt)}` : "";
+  const howLong = answeredAt ? ` since ${clock(answeredAt)}` : "";
   document.title = "gpuward: no answer";
   document.querySelector("header .badge")?.replaceWith(badge("unknown"));
-  show("banners", banner("failed", `The agent has not answered${since} (${error.message}). Still trying.`));
-  for (const id of ["faults", "devices", "notes"]) show(id);
+  show("banners", banner("failed", `The agent has not answered${howLong} (${error.message}). Still trying.`));
+  for (const id of ["faults", "devices", "ports", "rules", "silences", "notes"]) show(id);
 }
 
 for (;;) {

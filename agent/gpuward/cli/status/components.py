@@ -1,0 +1,43 @@
+"""The RDMA ports and the site's rules in `gpuward status`."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from gpuward.cli import layout
+from gpuward.cli.layout import cell
+from gpuward.model.faults import Health
+from gpuward.model.status import NodeStatus, PortStatus
+
+BYTES_IN_A_GIGABIT = 1e9 / 8
+
+
+def port_lines(status: NodeStatus) -> list[Text]:
+    titles = ("PORT", "HEALTH", "STATE", "RATE", "LINK", "SAME SWITCH")
+    rows = [list(_cells(port, status)) for port in status.ports]
+    return layout.table(titles, rows, right_aligned=["RATE"])
+
+
+def _cells(port: PortStatus, status: NodeStatus) -> Iterator[Text]:
+    yield cell(port.name)
+    health = layout.state(port.health) if port.health else cell("not judged", "dim")
+    yield health.append(" (silenced)") if port.subject in status.silenced_subjects else health
+    yield cell(port.state or "-")
+    rate = port.rate_bytes_per_second
+    yield cell("-" if rate is None else f"{rate / BYTES_IN_A_GIGABIT:g} Gb/s")
+    yield cell(port.link_layer or "-")
+    names = {device.subject: device.name for device in status.devices}
+    yield cell(", ".join(names.get(key, key) for key in port.accelerators) or "-")
+
+
+def rule_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    """One row for the rules that fare alike, the worst first. Only the first has a label."""
+    silenced = {notice.reason for notice in status.notices if notice.silenced_severity}
+    alike: dict[tuple[str, str], list[str]] = {}
+    for rule in sorted(status.rules, key=lambda rule: -list(Health).index(rule.health)):
+        is_only_silenced = rule.reason in silenced and rule.health is Health.HEALTHY
+        word = "silenced" if is_only_silenced else rule.health
+        alike.setdefault((word, rule.detail), []).append(rule.reason)
+    for position, ((word, detail), reasons) in enumerate(alike.items()):
+        why = f" ({detail})" if detail else ""
+        yield "" if position else "Rules", f"{word}: {', '.join(reasons)}{why}"
