@@ -504,6 +504,8 @@ RDMA_WAIT = Metric("rdma_transmit_wait_ticks_total",
 RDMA_AFFINITY = Metric("rdma_affinity_info",
                        "The port shares a PCIe switch with the accelerator at this `pci` address.",
                        labels=_open("device", "port", "member", "vendor", "gpu", "uuid", "pci"))
+RDMA_READABLE = Metric("rdma_readable", "0 while a read of any RDMA device fails or hangs. Absent "
+                       "on a node that has none.")
 PCIE_ERRORS = Metric("pcie_path_errors_total",
                      "PCIe errors that the kernel has counted at one function on the path of an "
                      "accelerator or a rail.",
@@ -514,7 +516,7 @@ HOST_MEMORY_ERRORS = Metric("host_memory_errors_total",
 FABRIC_MANAGER_UP = Metric("fabric_manager_up", "1 while Fabric Manager runs. Absent on a node "
                            "that needs none.", NVIDIA)
 HOST_METRICS = (RDMA_INFO, RDMA_UP, RDMA_EXPECTED, RDMA_RATE, RDMA_BYTES, RDMA_ERRORS, RDMA_WAIT,
-                RDMA_AFFINITY, PCIE_ERRORS, HOST_MEMORY_ERRORS, FABRIC_MANAGER_UP)
+                RDMA_AFFINITY, RDMA_READABLE, PCIE_ERRORS, HOST_MEMORY_ERRORS, FABRIC_MANAGER_UP)
 
 BUILD_INFO = Metric("build_info", "The agent's version.", labels=_open("version"))
 AGENT_START = Metric("agent_start_time_seconds", "When the agent started, in Unix time.",

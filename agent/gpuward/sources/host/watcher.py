@@ -5,6 +5,7 @@ A reader is imported only once the node shows what it reads.
 
 import asyncio
 import time
+from collections.abc import Iterator
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from gpuward.config import Settings
 from gpuward.model.devices import PciFunction
 from gpuward.model.host import HostScan, MemoryErrors
+from gpuward.model.metrics import RDMA_READABLE, Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.rdma import RdmaScan
 from gpuward.sources.host.files import Reads, names_in
@@ -47,6 +49,10 @@ class HostWatcher(Source):
 
     def problems(self) -> tuple[Problem, ...]:
         return self._rdma.problems.current if self._rdma and self._wants_rdma else ()
+
+    def measurements(self) -> Iterator[Measurement]:
+        if self._rdma and self._wants_rdma:
+            yield RDMA_READABLE, {}, not self.problems()
 
     def reconfigure(self, settings: Settings) -> None:
         self._wants_rdma = settings.rdma.enabled
