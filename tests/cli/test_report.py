@@ -2,13 +2,16 @@
 
 import io
 import json
+import os
 import socket
 import tarfile
 
 import pytest
 
+from gpuward import config
 from gpuward.cli.report import kernel
-from gpuward.cli.report.secrets import scrubbed
+from gpuward.cli.report.secrets import scrubbed, without_arguments
+from gpuward.config import shown
 from gpuward.sources.kernel_log import readers
 from tests.support.agent import gpuward
 from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of
@@ -46,6 +49,7 @@ def test_a_failed_card_with_the_agent_and_without(node, start_agent):
     node.log("NVRM: Xid (PCI:0000:3b:00): 79, written by a user", priority=12)
     node.xid(1, 79, f"pid=7, name={HOSTILE}", event=False)
     agent.until(lambda page: page.faults())
+    assert on_node(node, "maintenance", "start", "--why", HOSTILE).returncode == 0
 
     live, stderr = report(host, also=SECRETS)
     recorded = "recordings/01-xid-79.json"
@@ -59,6 +63,7 @@ def test_a_failed_card_with_the_agent_and_without(node, start_agent):
     for files in (live, saved):
         summary, recording = " ".join(files["summary.txt"].split()), json.loads(files[recorded])
         assert "FAILED xid-79 on GPU 1" in summary
+        assert "MAINTENANCE since" in summary
         assert f"GPU 1 0000:3c:00.0 NVIDIA H100 80GB HBM3 {serial} GPU-" in summary
         assert recording["event"]["data"]["serial"] == serial
         assert recording["readings"]["power_watts"][-1] == pytest.approx(568.57)
@@ -81,6 +86,56 @@ def test_a_validation_command_keeps_its_arguments_to_itself(node, start_agent):
     files, _ = report(host, also=[command])
     assert "`false` ended with status 1" in files["summary.txt"]
     assert "hunter2" not in "".join(files.values())
+
+
+def test_the_commands_of_rules_and_pools_keep_their_arguments_to_themselves(tmp_path):
+    (tmp_path / "gpuward.yaml").write_text("""
+        health: {rules: [{reason: scratch, command: check --token hunter2}, {reason: a, log: b}]}
+        pools:
+          - name: train
+            match: {}
+            settings:
+              validation: {commands: [burn hunter2]}
+              health: {rules: [{reason: mounts, command: [check, hunter2]}]}
+    """)
+    text = shown.as_yaml(without_arguments(config.load(tmp_path / "gpuward.yaml", (), {})), {})
+    assert ("command: [check, <hidden>]" in text, "hunter2" in text) == (True, False)
+
+
+def test_the_nics_and_the_pcie_paths_are_in_it_though_a_read_hangs(node):
+    host = Host(node)
+    gpus = host.install("h100", 2)
+    stuck, well = node.add_rails(gpus)
+    manager, bond = node.add_nic("switch-management"), node.add_nic("bond")
+    node.host.add_memory().count_errors(1, corrected=3)
+    node.switches[1].upstream.set_width(8)
+    node.switches[1].root_port.count_errors(fatal=1)
+    well.count("symbol_error", 50)
+    (well.folder / "fw_ver").write_text("28.39.1002\n")
+    fields = b"PN\x07MCX755 V2\x01xSN\x06MT2301"
+    (well.function.folder / "vpd").write_bytes(b"\x82\x03\0CX7\x90\x17\0" + fields + b"\x78")
+    (stuck.port / "rate").unlink()
+    os.mkfifo(stuck.port / "rate")  # With no writer, opening it blocks.
+    node.log(f"mlx5_core {stuck.function.address}: health recovery failed")
+
+    files, stderr = report(host)
+    assert (
+        f"did not answer in time: {node.folder}/sys/class/infiniband/mlx5_0/ports/1/rate" in stderr
+    )
+    assert "health recovery failed" in files["kernel.log"]
+    found = json.loads(files["host.json"])
+    assert found["rdma"][stuck.name]["ports/1/state"] == "4: ACTIVE"
+    assert found["rdma"][stuck.name]["ports/1/counters/link_downed"] == "0"
+    wanted = {"fw_ver": "28.39.1002", "ports/1/counters/symbol_error": "50"}
+    wanted |= {"product": "CX7", "part_number": "MCX755", "serial": "MT2301"}
+    assert wanted.items() <= found["rdma"][well.name].items()
+    assert not [name for name in found["rdma"][manager.name] if name.startswith("ports/")]
+    assert found["rdma"][bond.name]["pci"] == [one.address for one in bond.functions]
+    for end in (gpus.address(1), well.function.address):
+        root_port, uplink, _, _ = (found["pcie"][hop] for hop in found["pcie_paths"][end])
+        assert root_port["aer_dev_fatal"].endswith("TOTAL_ERR_FATAL 1")
+        assert (uplink["current_link_width"], uplink["max_link_width"]) == ("8", "16")
+    assert found["memory"]["mc0/dimm1/dimm_ce_count"] == "3"
 
 
 def test_an_event_of_the_first_release_loses_its_commands_arguments():

@@ -40,8 +40,9 @@ def report(
     """Collect evidence for a support ticket in one archive.
 
     The archive has the cards' serial numbers, the faults and their history, the readings of the
-    minute before each fault, the drivers' lines from the kernel's log, what `gpuward doctor` finds,
-    and the settings without their secrets. It needs no running agent.
+    minute before each fault, the NICs' and PCIe paths' counters, the drivers' lines from the
+    kernel's log, what `gpuward doctor` finds, and the settings without their secrets. It needs no
+    running agent.
     """
     from gpuward.cli.client.agent import AgentClient
     from gpuward.cli.doctor.facts import Facts

@@ -13,16 +13,17 @@ from rich.text import Text
 from gpuward import __version__
 from gpuward.cli import layout
 from gpuward.cli.client.agent import AgentClient
-from gpuward.cli.client.saved import read_saved
+from gpuward.cli.client.saved import read_saved, status_of
 from gpuward.cli.doctor.examine import examine
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError
 from gpuward.cli.doctor.rendering import doctor_lines
 from gpuward.cli.events.rendering import event_lines
 from gpuward.cli.report import kernel
+from gpuward.cli.report.host import describe_host
 from gpuward.cli.report.machine import describe_machine
 from gpuward.cli.report.secrets import scrubbed, without_arguments
-from gpuward.cli.status.rendering import incident_lines, status_lines
+from gpuward.cli.status.rendering import status_lines
 from gpuward.cluster import names
 from gpuward.cluster.api_types import ApiError
 from gpuward.config import shown
@@ -30,7 +31,6 @@ from gpuward.daemon.recorder import unpack
 from gpuward.daemon.store.database import Saved
 from gpuward.model.devices import slot_of
 from gpuward.model.events import CloudEvent, timestamp
-from gpuward.model.faults import Fault, Incident
 from gpuward.model.status import DeviceStatus, NodeStatus
 from gpuward.sources.host.boot import is_this_boot
 from gpuward.util.errors import UserError
@@ -40,6 +40,8 @@ from gpuward.util.tasks import in_background
 WIDTH = 100
 # Short, since doctor's checks have by then fetched each fact or given up on it.
 FACT_TIMEOUT = 2.0
+BUS_TIMEOUT = 10.0
+MOST_NAMED_FILES = 3
 # The parts of the Node's status to copy. Its annotations are left out, as they may hold secrets.
 NODE_STATUS = ("capacity", "allocatable", "conditions", "nodeInfo")
 
@@ -53,14 +55,16 @@ class ReportContents:
         self._agent = agent
         self._status: NodeStatus | None = None
         self._devices: list[DeviceStatus] = []
-        self._faults: list[Fault] = []  # From the state file, if no agent answers.
-        self._about_devices = kernel.about_devices(
-            slot_of(card.address) for card in facts.bus() or ()
-        )
+        self._saved: NodeStatus | None = None  # From the state file, if no agent answers.
         self.node = facts.settings.node
         self.made = time.time()
         self.files: dict[str, str] = {}  # Each file's text, by its name.
         self.gaps: list[str] = []  # What is missing, and why.
+        self._cards: list[str] = []  # The accelerators' addresses.
+        with self._or_gap("The PCI bus"):
+            bus = in_background(facts.bus).result(BUS_TIMEOUT)
+            self._cards = [card.address for card in bus or ()]
+        self._about_devices = kernel.about_devices(map(slot_of, self._cards))
 
     def gather(self, *, needs_agent: bool) -> None:
         try:
@@ -108,8 +112,16 @@ class ReportContents:
     def _from_state_file(self, saved: Saved | None) -> None:
         if saved is None:
             raise UserError(f"{self._facts.settings.state_dir} has no state file")
-        self._faults = list(saved.memory.faults.values())
-        self._add("state.json", {"faults": self._faults, "cards": saved.memory.cards})
+        status = msgspec.to_builtins(status_of(self._facts.settings, saved))
+        self._saved = msgspec.convert(scrubbed(status), NodeStatus)
+        memory = saved.memory
+        state = {
+            "faults": list(memory.faults.values()),
+            "cards": memory.cards,
+            "ports": memory.ports,
+        }
+        asked_for = {name: status[name] for name in ("silences", "maintenance", "pause")}
+        self._add("state.json", state | asked_for)
         self._add_events(list(saved.events.values()))
         for number, packed in saved.recordings.items():
             self._add_recording(saved.events[number], msgspec.to_builtins(unpack(packed)))
@@ -134,7 +146,9 @@ class ReportContents:
         settings = facts.settings
         findings = examine(facts)
         self.files["doctor.txt"] = _text(doctor_lines(self.node, findings, WIDTH))
-        self._add("machine.json", describe_machine(facts))
+        with self._or_gap("The machine's description"):
+            self._add("machine.json", in_background(describe_machine, facts).result(BUS_TIMEOUT))
+        self._add_host()
         if self._status is None:
             with self._or_gap("The devices"):
                 self._devices = in_background(facts.listing).result(FACT_TIMEOUT).devices
@@ -153,6 +167,16 @@ class ReportContents:
             shown.as_yaml(without_arguments(settings), self._origins) + "\n"
         )
 
+    def _add_host(self) -> None:
+        content, unanswered = describe_host(self._facts.settings.host.sysfs, self._cards)
+        has_bridges = any(path[1:] for path in content["pcie_paths"].values())
+        if has_bridges or content["rdma"] or content["memory"]:
+            self._add("host.json", content)
+        if unanswered:
+            named, more = unanswered[:MOST_NAMED_FILES], len(unanswered) - MOST_NAMED_FILES
+            others = f", and {more} more" if more > 0 else ""
+            self.gaps.append(f"Files that did not answer in time: {', '.join(named)}{others}")
+
     def _summary(self) -> Iterator[Text]:
         yield layout.cell(
             f"Report on {self.node}, by gpuward {__version__} at {timestamp(self.made)}"
@@ -160,12 +184,8 @@ class ReportContents:
         yield layout.BLANK
         if self._status:
             yield from status_lines(self._status, WIDTH)
-        elif "state.json" in self.files:
-            yield layout.cell(
-                f"When the agent last ran: {layout.counted(len(self._faults), 'fault')}"
-            )
-        for fault in self._faults:
-            yield from incident_lines(Incident.alone(fault), self._devices, self.made, WIDTH)
+        elif self._saved:
+            yield from status_lines(replace(self._saved, devices=self._devices), WIDTH)
         yield layout.BLANK
         yield from _identity_table(self._devices)
         yield layout.BLANK

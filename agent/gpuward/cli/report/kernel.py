@@ -1,4 +1,4 @@
-"""Picks the lines about accelerators out of the kernel's log. The rest may be private."""
+"""Picks the lines about the hardware out of the kernel's log. The rest may be private."""
 
 import re
 from collections import deque
@@ -11,6 +11,8 @@ from gpuward.sources.kernel_log.prefixes import split_record
 from gpuward.sources.kernel_log.readers import lines_so_far
 
 KEYWORDS = ("NVRM", "nvswitch", "nouveau", "kfd", "AER", "Hardware Error")
+# The NICs' drivers, the PCIe bridges', and the host's memory and disks.
+OF_THE_HOST = ("mlx5_core", "mlx4_core", "efa 0", "pcieport", "EDAC", "Memory failure", "nvme nvme")
 # Of a flood of errors the first lines are kept too, since they are the ones that tell the cause.
 FIRST_LINES = 2000
 LAST_LINES = 8000
@@ -19,7 +21,7 @@ LAST_LINES = 8000
 def about_devices(slots: Iterable[str]) -> re.Pattern[str]:
     """A pattern for the lines that name a driver, a hardware error, or one of these PCI slots."""
     modules = [module for vendor in Vendor for module in vendor.spec.modules]
-    return re.compile("|".join(map(re.escape, [*KEYWORDS, *modules, *slots])))
+    return re.compile("|".join(map(re.escape, [*KEYWORDS, *OF_THE_HOST, *modules, *slots])))
 
 
 def read_lines(path: Path, wanted: re.Pattern[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Hides secrets. A report is sent to other companies, so it hides more than `config show` does."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,14 +16,33 @@ _COMMAND_IN_OLD_EVENT = re.compile(r"`(\S+) .*`(?= ended with| did not end| cann
 
 
 def without_arguments(settings: Settings) -> Settings:
-    """The settings with the validation commands' arguments hidden: any of them may be a token."""
-    if not settings.validation.commands:
-        return settings
-    commands = [
-        [program_of(words), HIDDEN] if words[1:] else [program_of(words)]
-        for words in settings.validation.commands
-    ]
-    return replace(settings, validation=replace(settings.validation, commands=commands))
+    """The settings with each command's arguments hidden: any of them may be a token."""
+    changes: dict[str, object] = {}
+    if commands := settings.validation.commands:
+        changes["validation.commands"] = [list(_program_only(words)) for words in commands]
+    if rules := settings.health.rules:
+        changes["health.rules"] = [
+            replace(one, command=_program_only(one.command)) for one in rules
+        ]
+    if pools := settings.pools:
+        changes["pools"] = [replace(pool, given=_without_commands(pool.given)) for pool in pools]
+    return settings.changed(changes)
+
+
+def _program_only(words: Sequence[str]) -> tuple[str, ...]:
+    if not words:
+        return ()
+    return (program_of(words), HIDDEN) if words[1:] else (program_of(words),)
+
+
+def _without_commands(given: Any) -> Any:
+    """A pool's settings are as they were written, so its commands are hidden whole."""
+    if isinstance(given, dict):
+        return {
+            key: HIDDEN if key.endswith(("command", "commands")) else _without_commands(part)
+            for key, part in given.items()
+        }
+    return list(map(_without_commands, given)) if isinstance(given, list) else given
 
 
 def scrubbed(thing: Any) -> Any:

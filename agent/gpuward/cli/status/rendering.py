@@ -34,7 +34,7 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
         since = describe_since(status.maintenance, status.time)
         yield from paragraph(layout.label("MAINTENANCE", "bold cyan"), since, width)
         yield BLANK
-    if status.devices:
+    if status.devices and not status.from_state_file:
         yield from device_lines(status, width, bars)
     else:
         yield cell(_why_no_devices(status))
