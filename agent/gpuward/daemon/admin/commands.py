@@ -20,6 +20,7 @@ from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device
 from gpuward.model.faults import Fault
+from gpuward.model.secrets import program_of
 from gpuward.model.vendors import Vendor
 from gpuward.outputs.http import api
 from gpuward.outputs.view import NodeView
@@ -56,6 +57,8 @@ class AdminCommands:
         match command:
             case Get():
                 return self._get(command)
+            case protocol.GetCatalogue():
+                return self._catalogue()
             case Clear():
                 reply = Reply(faults=self._clear(command))
             case Inject():
@@ -94,6 +97,15 @@ class AdminCommands:
         if found is None:
             raise UserError(f"the agent has nothing at {command.path}?{command.query}")
         return Reply(msgspec.json.encode(found).decode())
+
+    def _catalogue(self) -> Reply:
+        catalogue = self._loop.policy.catalogue
+        rules = [
+            replace(rule, command=(program_of(rule.command),)) if rule.command else rule
+            for rule in catalogue.rules.values()
+        ]
+        overrides = {reason: dict(fields) for reason, fields in catalogue.overrides.items()}
+        return Reply(msgspec.json.encode(protocol.SiteCatalogue(overrides, rules)).decode())
 
     def _clear(self, command: Clear) -> list[Fault]:
         # A later release may have left a fault whose reason this one does not know.

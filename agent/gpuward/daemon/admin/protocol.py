@@ -5,12 +5,14 @@ import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
 from gpuward.model.faults import Fault
 from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.rules import Rule
 from gpuward.model.validation import Validation, ValidationStatus
 from gpuward.util.errors import InputError, UserError
 
@@ -99,6 +101,17 @@ class EndMaintenance(Command):
     """Validate the node, and put it back."""
 
 
+class GetCatalogue(Command):
+    """Ask for the overrides and the rules in force, as the JSON of a `SiteCatalogue`."""
+
+
+class SiteCatalogue(Struct):
+    """What the agent's settings, with its pool's, add to the fault catalogue."""
+
+    overrides: dict[str, dict[str, Any]]
+    rules: list[Rule]  # Their commands have no arguments here, since those may be secret.
+
+
 class Get(Command):
     """A JSON route, for a caller that has no password for the HTTP port and needs none."""
 
@@ -109,6 +122,7 @@ class Get(Command):
 AnyCommand = (
     Clear
     | Get
+    | GetCatalogue
     | Inject
     | Pause
     | Resume
