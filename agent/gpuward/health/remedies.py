@@ -5,7 +5,7 @@ import shlex
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import FaultSpec
-from gpuward.model.components import RULE, Component
+from gpuward.model.components import RULE
 from gpuward.model.devices import address_of
 from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
 from gpuward.model.vendors import Vendor
@@ -48,6 +48,8 @@ def general_remedy(entry: FaultSpec) -> str:
         return entry.remedy
     clear = f"gpuward clear --device {_PLACEHOLDER}"
     action = Action.RESET if entry.by_line and entry.action is Action.NONE else entry.action
+    if entry.of_component and entry.by_rule:
+        return _for_a_rule(entry, action, entry.clears)
     if entry.of_component:
         return _for_a_component("the component", action, entry.clears, "ID")
     steps = _steps(action, _example_vendor(entry.reason), _PLACEHOLDER, clear)
@@ -70,10 +72,10 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
         return replace(fault, way_out=_for_a_notice(entry))
     if entry.remedy:
         return replace(fault, way_out=entry.remedy)
+    if fault.component and fault.component.kind == RULE:
+        return replace(fault, way_out=_for_a_rule(entry, fault.action, fault.clears))
     if fault.component:
-        way_out = _for_a_component(
-            _named(fault.component), fault.action, fault.clears, fault.subject
-        )
+        way_out = _for_a_component(fault.component.title, fault.action, fault.clears, fault.subject)
         return replace(fault, way_out=way_out)
     # Clearing the node must not take other faults of the whole node along.
     which = f"{fault.reason} " if fault.subject == NODE else ""
@@ -89,17 +91,25 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
     return replace(fault, way_out=" ".join(filter(None, parts)))
 
 
-def _named(component: Component) -> str:
-    return "what the rule has found" if component.kind == RULE else component.title
+def _for_a_rule(entry: FaultSpec, action: Action, clears: tuple[Clears, ...]) -> str:
+    """For a pattern's or a command's fault."""
+    recovery = "its lines have stopped for a while" if entry.momentary else "its command succeeds"
+    words = {**_RULES, Clears.RECOVERY: recovery}
+    rules = ", ".join(words[rule] for rule in clears if rule is not Clears.RESET)
+    steps = _COMPONENT_STEPS[action].format(id="what the rule has found")
+    return f"{steps} {_clears_when(rules, f'gpuward clear {entry.reason}')}".lstrip()
+
+
+def _clears_when(rules: str, clear: str) -> str:
+    return f"It clears when {rules}, or on `{clear}`." if rules else f"It clears on `{clear}`."
 
 
 def _for_a_component(name: str, action: Action, clears: tuple[Clears, ...], subject: str) -> str:
     """A new part under the same id cannot be told from the old, so replacing it clears nothing."""
     steps = _COMPONENT_STEPS[action].format(id=name)
-    clear = f"`gpuward clear --device {shlex.quote(subject)}`"
+    clear = f"gpuward clear --device {shlex.quote(subject)}"
     rules = ", ".join(_RULES[rule] for rule in clears if rule is not Clears.RESET)
-    ways = f"It clears when {rules}, or on {clear}." if rules else f"It clears on {clear}."
-    return f"{steps} {ways}".lstrip()
+    return f"{steps} {_clears_when(rules, clear)}".lstrip()
 
 
 def _for_a_notice(entry: FaultSpec) -> str:
@@ -119,4 +129,4 @@ def _steps(action: Action, vendor: Vendor | None, card: str, clear: str) -> str:
 
 def _ways(clears: tuple[Clears, ...], clear: str) -> str:
     rules = ", ".join([*(_RULES[rule] for rule in clears), "the card is replaced"])
-    return f"It clears when {rules}, or on `{clear}`."
+    return _clears_when(rules, clear)
