@@ -1,7 +1,6 @@
 """`health.rules` in a running agent, and in the tool."""
 
 import json
-import os
 from pathlib import Path
 
 from tests.support.agent import GPUWARD
@@ -51,6 +50,10 @@ def test_patterns_and_limits_through_edits_a_restart_and_a_reboot(node, start_ag
     await_faults(agent, "lustre-evicted")
     assert fault_of(agent, "lustre-evicted")["evidence"] == EVICTED
 
+    explained = json.loads(on_node(node, "explain", "lustre-evicted", "--json").stdout)
+    assert (explained["severity"], LUSTRE["log"] in explained["watches"]) == ("failed", True)
+    assert explained["remedy"] == fault_of(agent, "lustre-evicted")["way_out"]
+
     write_rules(file, {**LUSTRE, "log": "(?=evicted)"})
     assert "line 6" in agent.problem("no lookaround")
     assert rule_states(agent) == {"lustre-evicted": "failed", "hbm-hot": "healthy"}
@@ -79,12 +82,14 @@ def test_a_command_raises_clears_and_cannot_tell(node, start_agent, tmp_path):
 
     rule = {"reason": "scratch-gone", "command": f"sh {script}", "severity": "failed"}
     check_does("echo /scratch is not mounted; exit 1")
-    write_rules(file, {**rule, "every": "200ms"})
-    agent = start_agent(command=(*GPUWARD, "run", "--config", file))
+    write_rules(file, {**rule, "every": "200ms"}, LUSTRE)
+    agent = start_agent("host.kernel_log=none", command=(*GPUWARD, "run", "--config", file))
+    assert rule_states(agent)["lustre-evicted"] == "unknown"
     await_faults(agent, "scratch-gone")
     assert fault_of(agent, "scratch-gone")["evidence"] == "/scratch is not mounted"
     assert agent.scrape().value("rule_up", reason="scratch-gone") == 1
     assert agent.events("validation.passed") == []
+    assert "of sh, run every 0.2 s" in on_node(node, "explain", "scratch-gone").stdout
 
     check_does("exit 3")
     page = agent.until(lambda page: page.value("rule_up") == 0)
@@ -107,4 +112,17 @@ def test_a_command_raises_clears_and_cannot_tell(node, start_agent, tmp_path):
     assert on_node(node, "inject", "other").returncode == 0
     await_faults(agent, "other")
     assert agent.stop() == 0
-    eventually(lambda: not os.path.exists(f"/proc/{pid.read_text().strip()}/cwd"))  # noqa: PTH110
+    eventually(lambda: not Path(f"/proc/{pid.read_text().strip()}/cwd").exists())
+
+
+def test_replay_and_explain_take_rules_from_a_file(node, tmp_path):
+    file = tmp_path / "settings.yaml"
+    write_rules(file, LUSTRE, HOT)
+    log = (
+        f"[ 1.000000] {EVICTED}\n[ 2.000000] nvme nvme2: Disabling device after reset failure: -19"
+    )
+    result = on_node(node, "replay", "-", "--json", "--config", file, input=log)
+    faults = [(one["reason"], one["pci"]) for one in json.loads(result.stdout)["faults"]]
+    assert (result.returncode, faults) == (1, [("lustre-evicted", None), ("disk-failed", None)])
+    explained = on_node(node, "explain", "hbm-hot", "--config", file).stdout
+    assert "temperature_celsius{sensor=memory} above 90" in explained

@@ -53,6 +53,14 @@ every_case = pytest.mark.parametrize(
 )
 
 
+def test_a_corrupt_inforom_is_a_notice_while_it_lasts():
+    bench = Bench().run(3)
+    bench.cards[0]["inforom_corrupt"] = 1
+    assert (bench.run(60).notices, bench.health[0]) == (["inforom-corrupt"], "healthy")
+    bench.cards[0].heal()
+    assert bench.run(2).verdict.notices == ()
+
+
 def bench_for(reason):
     return (Bench(0, 2) if reason.startswith("dcu-") else Bench()).run(3)
 

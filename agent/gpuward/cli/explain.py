@@ -1,16 +1,20 @@
 """`gpuward explain`: what the catalogue says about a fault."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from gpuward.cli.options import complete_reason, with_json, with_settings
-from gpuward.util.errors import InputError
+from gpuward.util.errors import InputError, UserError
 
 if TYPE_CHECKING:
-    from gpuward.health.catalogue import FaultSpec
+    from gpuward.config import Settings
+    from gpuward.health.catalogue import Catalogue, FaultSpec
+    from gpuward.model.rules import Rule
 
+AGENT_TIMEOUT = 3.0
 EFFECTS = {
     "notice": "an event and a count; health does not change",
     "degraded": "the node gets the taint gpuward.io/degraded",
@@ -18,7 +22,35 @@ EFFECTS = {
 }
 
 
-def _fields(entry: "FaultSpec") -> dict[str, object]:
+def _catalogue_in_force(settings: "Settings") -> "Catalogue":
+    """That of the settings. Unless they speak of a fault, it is as this machine's agent has it."""
+    import msgspec
+
+    from gpuward.daemon.admin import protocol
+    from gpuward.health.catalogue import Catalogue
+
+    agents = protocol.SiteCatalogue({}, [])
+    with contextlib.suppress(UserError):  # There is none, it is older, or we may not ask.
+        reply = protocol.send(settings.state_dir, protocol.GetCatalogue(), AGENT_TIMEOUT)
+        agents = msgspec.json.decode(reply.text, type=protocol.SiteCatalogue)
+    rules = [*agents.rules, *(settings.health.rules or ())]
+    return Catalogue(agents.overrides | (settings.health.overrides or {}), rules)
+
+
+def _watched(rule: "Rule") -> str:
+    from gpuward.model.secrets import program_of
+
+    if rule.log:
+        return f"kernel lines that match {' or '.join(rule.log)}"
+    if rule.command:
+        times = f"every {rule.every:g} s, for at most {rule.timeout:g} s"
+        return f"the exit status of {program_of(rule.command)}, run {times}"
+    limits = {"above": rule.above, "below": rule.below}
+    given = (f"{side} {limit:g}" for side, limit in limits.items() if limit is not None)
+    return f"{rule.reading} {' or '.join(given)}"
+
+
+def _fields(entry: "FaultSpec", rule: "Rule | None" = None) -> dict[str, object]:
     from gpuward.health.remedies import general_remedy
 
     names = "reason blame severity action scope clears raise_after clear_after"
@@ -27,6 +59,7 @@ def _fields(entry: "FaultSpec") -> dict[str, object]:
         "meaning": entry.description,
         "remedy": general_remedy(entry),
         "by_line": bool(entry.by_line),
+        **({"watches": _watched(rule), "repeats": entry.repeats} if rule else {}),
     }
 
 
@@ -35,20 +68,25 @@ def _summary_line(entry: "FaultSpec") -> str:
     return f"{entry.reason:25} {severity:9}{entry.description}"
 
 
-def _describe(entry: "FaultSpec", *, is_overridden: bool) -> str:
+def _describe(entry: "FaultSpec", rule: "Rule | None", *, is_overridden: bool) -> str:
     if entry.by_line:
         policy = "the text of the kernel's line decides the severity"
     else:
         policy = f"{entry.severity}: {EFFECTS[entry.severity]}"
     if is_overridden:
         policy += " (changed by health.overrides)"
+    raised = [f"after {entry.raise_after:g} s"] if entry.raise_after else []
+    if entry.repeats > 1:
+        raised.append(f"by {entry.repeats} lines")
+    recovery = "without a line" if entry.momentary else "of good readings"
     rows = {
+        "Watches": _watched(rule) if rule else "",
         "Blame": entry.blame,
         "Policy": policy,
         "Concerns": f"the {entry.scope}",
         "Action": entry.action,
-        "Raised": f"after {entry.raise_after:g} s" if entry.raise_after else "",
-        "Recovered": f"after {entry.clear_after:g} s of good readings" if entry.clear_after else "",
+        "Raised": ", and ".join(raised),
+        "Recovered": f"after {entry.clear_after:g} s {recovery}" if entry.clear_after else "",
         "Remedy": _fields(entry)["remedy"],
     }
     lines = (
@@ -69,18 +107,21 @@ def explain(
     """Explain what a fault means, and how to repair it.
 
     It also says what the agent does about the fault. REASON is a fault's name, such as xid-79 or
-    row-remap-failed, or just an Xid's number. With no REASON, it lists every fault.
+    row-remap-failed, or just an Xid's number. With no REASON, it lists every fault. It knows the
+    rules and overrides of the settings that it is given, and of the agent on this machine.
     """
     import json
 
     from gpuward import config
     from gpuward.health.catalogue import reason_named, reasons
 
-    catalogue = config.load(config_file, assignments).health.policy().catalogue
+    catalogue = _catalogue_in_force(config.load(config_file, assignments))
     if not reason:
         entries = [catalogue[name] for name in (*reasons(), *catalogue.rules)]
         if as_json:
-            click.echo(json.dumps([_fields(entry) for entry in entries]))
+            click.echo(
+                json.dumps([_fields(one, catalogue.rules.get(one.reason)) for one in entries])
+            )
         else:
             click.echo("\n".join(map(_summary_line, entries)))
         return
@@ -88,7 +129,8 @@ def explain(
         entry = catalogue[reason_named(" ".join(reason), catalogue.rules)]
     except ValueError as error:
         raise InputError(str(error)) from None
+    rule = catalogue.rules.get(entry.reason)
     if as_json:
-        click.echo(json.dumps(_fields(entry)))
+        click.echo(json.dumps(_fields(entry, rule)))
     else:
-        click.echo(_describe(entry, is_overridden=entry.reason in catalogue.overrides))
+        click.echo(_describe(entry, rule, is_overridden=entry.reason in catalogue.overrides))

@@ -50,3 +50,8 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     vendor: Vendor | None = None
     cause: str = ""  # The part of `text` that says what went wrong, for use in another sentence.
     error_code: int | None = None  # The return code of the vendor's library.
+
+
+def unknown_rule(reason: str, cause: str) -> Problem:
+    text = f"The rule {reason} cannot tell: {cause}"
+    return Problem(reason, ProblemCode.RULE_UNKNOWN, text, cause=cause)

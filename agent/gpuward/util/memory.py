@@ -27,6 +27,10 @@ def give_back() -> None:
     """Return to the system the free heap that imports, discovery and large scrapes leave."""
     if _malloc_trim:
         _malloc_trim(0)
+    unmap_seldom_used()
+
+
+def unmap_seldom_used() -> None:
     for address, length in _seldom_used:
         _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), MADV_DONTNEED)
 

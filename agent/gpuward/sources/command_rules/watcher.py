@@ -13,7 +13,7 @@ from gpuward.health.catalogue import FaultSpec
 from gpuward.health.debounce import Evidence, Finding
 from gpuward.health.observations import Findings
 from gpuward.model.faults import fault_key
-from gpuward.model.problems import Problem, ProblemCode
+from gpuward.model.problems import unknown_rule
 from gpuward.model.rules import Rule, component_of_rule
 from gpuward.sources.command_rules.execution import Command, UnknownError
 from gpuward.sources.source import SourceContext
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 CONFIRM_SECONDS = 5.0
 RETRY_SECONDS = 60.0  # After a run that could not tell.
 SHORTEST_PAUSE = 0.05
-LOOK_SECONDS = 1.0  # How often it looks whether an operator has cleared its fault.
+# How often it looks whether its fault has gone, and whether one has come.
+LOOK_WITH_FAULT, LOOK_WITHOUT = 1.0, 20.0
 
 
 @dataclass
@@ -106,17 +107,15 @@ class Watcher:
             has_fault = key in self._memory().faults
             due = min(began + rule.every, now + pause_after(streak, entry, has_fault=has_fault))
             await asyncio.sleep(SHORTEST_PAUSE)
-            if not has_fault:
-                await asyncio.sleep(due - time.monotonic())
-            elif await self._is_cleared_before(due, key):
+            if await self._changes_before(due, key, has_fault=has_fault):
                 streak = None
 
-    async def _is_cleared_before(self, due: float, key: str) -> bool:
-        """After `gpuward clear`, the taint waits for the next result."""
-        while key in self._memory().faults:
+    async def _changes_before(self, due: float, key: str, *, has_fault: bool) -> bool:
+        """An operator may clear its fault, or the Node bring one back. A run must then decide."""
+        while (key in self._memory().faults) == has_fault:
             if (left := due - time.monotonic()) <= 0:
                 return False
-            await asyncio.sleep(min(left, LOOK_SECONDS))
+            await asyncio.sleep(min(left, LOOK_WITH_FAULT if has_fault else LOOK_WITHOUT))
         return True
 
     async def _run(self, rule: Rule) -> Finding:
@@ -124,10 +123,9 @@ class Watcher:
         try:
             evidence = await self.command.run(rule.command, rule.timeout)
         except UnknownError as error:
-            text = f"The rule {rule.reason} cannot tell: {error}"
             # Its output may differ at every run, and is then not worth a warning each time.
             self.problems.report(
-                Problem(rule.reason, ProblemCode.RULE_UNKNOWN, text, cause=str(error)),
+                unknown_rule(rule.reason, str(error)),
                 level=logging.DEBUG if self.problems.current else logging.WARNING,
             )
         else:

@@ -9,25 +9,43 @@ from pathlib import Path
 from gpuward.config import Settings
 from gpuward.health.observations import LogBatch, Report
 from gpuward.model.metrics import KERNEL_LOG_OVERRUNS, KERNEL_LOG_UP, Measurement
-from gpuward.model.problems import Problem, ProblemCode
+from gpuward.model.problems import Problem, ProblemCode, unknown_rule
 from gpuward.model.signals import LogPosition
 from gpuward.sources.kernel_log import readers
 from gpuward.sources.kernel_log.log_rules import LogRules
 from gpuward.sources.source import Source, SourceContext
+from gpuward.util import memory
 from gpuward.util.service import ProblemLog
 
 log = logging.getLogger(__name__)
 
 REOPEN_PAUSE = 1.0
+UNMAP_DELAY = 2.0  # Lines come in bursts, and each use of RE2 after an unmapping costs page faults.
 
 
-def create(context: SourceContext) -> Source | None:
+def create(context: SourceContext) -> Source:
     path = context.settings.host.kernel_log
-    if path is None:
-        return None
-    source = KernelLog(path, context.log_position, context.report)
+    source = KernelLog(path, context.log_position, context.report) if path else NoKernelLog()
     source.reconfigure(context.settings)
     return source
+
+
+class NoKernelLog(Source):
+    """It stands in while `host.kernel_log` is none, to say that no log rule can see anything."""
+
+    def __init__(self) -> None:
+        self._problems = ProblemLog(log)
+
+    def reconfigure(self, settings: Settings) -> None:
+        cause = "host.kernel_log is none"
+        blind = (rule.reason for rule in settings.health.rules or () if rule.log)
+        self._problems.report(*(unknown_rule(reason, cause) for reason in blind))
+
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems.current
+
+    async def run(self) -> None:
+        """There is nothing to read."""
 
 
 class KernelLog(Source):
@@ -41,6 +59,7 @@ class KernelLog(Source):
         self._problems = ProblemLog(log)
         self._has_looked = False
         self._rules = LogRules()
+        self._unmap_at = 0.0
 
     def reconfigure(self, settings: Settings) -> None:
         self._rules.use(settings.health.rules or ())
@@ -82,6 +101,10 @@ class KernelLog(Source):
         self._position = batch.position
         self._overruns += batch.overruns
         self._report(LogBatch(batch.signals, batch.lines, batch.position))
+        loop = asyncio.get_running_loop()
+        if self._rules and loop.time() >= self._unmap_at:
+            self._unmap_at = loop.time() + UNMAP_DELAY
+            loop.call_at(self._unmap_at, memory.unmap_seldom_used)
 
     def _explain(self, error: OSError) -> Problem:
         fix = (
