@@ -67,6 +67,14 @@ RULES = [
         description="It misses the faults that only the kernel reports, such as SXids.",
     ),
     Alert(
+        name="GpuwardRdmaUnreadable",
+        severity="warning",
+        expr="max by (node) (gpuward_rdma_readable) == 0",
+        after="10m",
+        summary=f"{NODE}: the agent cannot read an RDMA device",
+        description="A fault of its ports may go unseen. `gpuward status` names the device.",
+    ),
+    Alert(
         name="GpuwardStateNotSaved",
         severity="warning",
         expr="max by (node) (gpuward_state_up) == 0",

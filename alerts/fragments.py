@@ -15,6 +15,9 @@ UP = f"up{{{JOB}}}"
 PAUSED = "gpuward_paused == 1"
 FAILED = 'gpuward:fault{severity="failed", drill=""}'
 IN_MAINTENANCE = "gpuward:node:maintenance"
+TAINTED = 'gpuward_quarantine_applied{dry_run="false"} == 1'
+# 1 for a port that is expected and down, and 0 for one that is expected and up.
+PORTS_DOWN = f"(1 - gpuward_rdma_port_up and on ({PORT}) gpuward_rdma_port_expected == 1)"
 
 # Matchers for the faults that a switch can cause, and for all others.
 _FROM_OUTSIDE = "|".join(sorted(name for name in reasons() if Catalogue()[name].from_outside))

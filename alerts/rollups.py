@@ -1,6 +1,6 @@
 """Sums for the dashboards, whose graphs then read as few series for 8,000 devices as for 8."""
 
-from alerts.fragments import DEVICE, IN_MAINTENANCE, PAUSED, PORT
+from alerts.fragments import DEVICE, PAUSED, PORT, PORTS_DOWN
 from alerts.rule import Record, Rule
 
 _PROBLEMS = {
@@ -9,6 +9,7 @@ _PROBLEMS = {
     "unknown too long": "gpuward_unknown_overdue == 1",
     "paused": PAUSED,
     "kernel log unread": "gpuward_kernel_log_up == 0",
+    "RDMA unread": "gpuward_rdma_readable == 0",
     "kubelet silent": "gpuward_kubelet_up == 0",
     "state not saved": "gpuward_state_up == 0",
     "rule unknown": "gpuward_rule_up == 0",
@@ -64,17 +65,9 @@ RULES: list[Rule] = [
         ))
         """,
     ),
-    _fleet(
-        "ports_down",
-        "sum",
-        f"1 - gpuward_rdma_port_up and on ({PORT}) gpuward_rdma_port_expected == 1",
-        PORT,
-        (),
-    ),
-    Record(
-        "gpuward:fleet:maintenance",
-        f"sum({IN_MAINTENANCE} or 0 * max by (node) (gpuward_maintenance))",
-    ),
+    _fleet("ports_down", "sum", PORTS_DOWN, PORT, ()),
+    _fleet("rdma_bytes:rate5m", "sum", "rate(gpuward_rdma_bytes_total[5m])", PORT, ("direction",)),
+    _nodes("fabric_managers_down", "sum", "1 - gpuward_fabric_manager_up"),
     _nodes("rules_unknown", "sum", "1 - gpuward_rule_up", "reason"),
     _nodes("settings_not_in_force", "sum", "1 - gpuward_settings_up"),
     _nodes("quarantined", "sum", "gpuward_quarantine_applied", "dry_run"),

@@ -117,6 +117,28 @@ def _sources() -> Section:
     )
 
 
+def _settings() -> Section:
+    return Section(
+        "Do the site's settings and rules work?",
+        [
+            graph(
+                "Agents with an edit that is not in force",
+                "It was refused, or waits for a restart. The last good settings still apply.",
+                units.Short,
+                {"agents": "gpuward:fleet:settings_not_in_force"},
+                width=12,
+            ),
+            graph(
+                "Rules that cannot tell",
+                "Nodes on which a rule's command hangs, floods or gives no result.",
+                units.Short,
+                {"{{reason}}": "gpuward:fleet:rules_unknown"},
+                width=12,
+            ),
+        ],
+    )
+
+
 def _sinks() -> Section:
     return Section(
         "Are events getting out?",
@@ -170,4 +192,4 @@ def _cost() -> Section:
 
 def dashboard() -> Dashboard:
     description = "The agents themselves: staleness, sinks, drops and cost."
-    return board("Agent", description, [_trust(), _sources(), _sinks(), _cost()])
+    return board("Agent", description, [_trust(), _sources(), _settings(), _sinks(), _cost()])

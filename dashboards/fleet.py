@@ -4,11 +4,11 @@ from grafana_foundation_sdk.builders import stat
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
+from alerts.fragments import IN_MAINTENANCE, TAINTED
+from dashboards import fleet_host
 from dashboards.board import Section, board
 from dashboards.panels import COLOURS, graph, number
 from dashboards.tables import Column, listing
-
-_TAINTED = 'gpuward_quarantine_applied{dry_run="false"} == 1'
 
 
 def _in_state(state: str, description: str) -> stat.Panel:
@@ -47,18 +47,20 @@ def _broken() -> Section:
             ),
             listing(
                 "Active faults",
-                "`gpuward explain REASON` says more. A fault of the whole node has no slot. While "
-                "an agent is down, its last faults stay here.",
-                "node, vendor, gpu, device, severity, reason, action, drill",
+                "`gpuward explain REASON` says more. A fault of the whole node has neither slot "
+                "nor component. While an agent is down, its last faults stay here.",
+                "node, vendor, gpu, device, component, severity, reason, action, drill",
                 [
                     Column(
                         "Quarantine",
-                        f"(gpuward:fault * 2 unless on (node) gpuward_build_info) "
-                        f"or (gpuward:fault * 1 and on (node) {_TAINTED}) or gpuward:fault * 0",
+                        f"(gpuward:fault * 3 and on (node) {IN_MAINTENANCE}) "
+                        "or (gpuward:fault * 2 unless on (node) gpuward_build_info) "
+                        f"or (gpuward:fault * 1 and on (node) {TAINTED}) or gpuward:fault * 0",
                         states={
                             0: ("Not quarantined", "orange"),
                             1: ("Quarantined", "blue"),
                             2: ("Agent down", "purple"),
+                            3: ("In maintenance", "blue"),
                         },
                     )
                 ],
@@ -210,4 +212,12 @@ def _load() -> Section:
 
 def dashboard() -> Dashboard:
     description = "What is broken, where, and what to do; capacity lost; budget used."
-    return board("Fleet", description, [_broken(), _quarantine(), _trends(), _load()])
+    sections = [
+        _broken(),
+        _quarantine(),
+        fleet_host.operators_settings(),
+        _trends(),
+        fleet_host.network_and_hosts(),
+        _load(),
+    ]
+    return board("Fleet", description, sections)

@@ -3,31 +3,32 @@
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
-from dashboards import node_readings
+from dashboards import node_host, node_readings
 from dashboards.board import Section, board, variable
-from dashboards.node_queries import LEGEND, NODE, gauge, per_device, per_minute, selected
+from dashboards.node_queries import (
+    LEGEND,
+    NODE,
+    RANKED_HEALTH,
+    gauge,
+    per_device,
+    per_minute,
+    ranked,
+    selected,
+)
 from dashboards.panels import COLOURS, graph, number, timeline
-from dashboards.tables import Column, listing
+from dashboards.ports import per_port
+from dashboards.tables import Column, listing, silences
 
-# From best to worst, so that the highest rank is the node's health.
-_HEALTH = dict(enumerate(COLOURS.items()))
-_RANKS = {state: rank for rank, (state, _) in _HEALTH.items()}
-
-
-def _ranked(series: str, label: str, *states: str) -> str:
-    """A query whose value is the rank of the current state. `series` has `%s` for a matcher."""
-    return " or ".join(
-        f"""({series % f'{label}="{state}"'} == 1) * {_RANKS[state]}""" for state in states
-    )
-
-
-_DEVICE_HEALTH = per_device(_ranked(selected("gpuward_device_health", "%s"), "state", *COLOURS))
-_FAULTS = _ranked(selected("gpuward:fault", "%s"), "severity", "degraded", "failed")
+_DEVICE_HEALTH = per_device(ranked(selected("gpuward_device_health", "%s"), "state", *COLOURS))
+_FAULTS = ranked(selected("gpuward:fault", 'component=""', "%s"), "severity", "degraded", "failed")
 # Some faults, such as an NVSwitch's, belong to no device.
 _NODE_HEALTH = "max({} or {})".format(
-    _ranked(f"gpuward_device_health{{{NODE}, %s}}", "state", *COLOURS),
-    _ranked(f"gpuward_fault_active{{{NODE}, %s}}", "severity", "degraded", "failed"),
+    ranked(f"gpuward_device_health{{{NODE}, %s}}", "state", *COLOURS),
+    ranked(f"gpuward_fault_active{{{NODE}, %s}}", "severity", "degraded", "failed"),
 )
+_SILENCED = "vendor, gpu, pci, component, severity, reason"
+_PORTS_UP = per_port(f"gpuward_rdma_port_up{{{NODE}}}")
+_PORTS_EXPECTED = per_port(f"gpuward_rdma_port_expected{{{NODE}}}")
 
 
 def _overview() -> Section:
@@ -39,7 +40,7 @@ def _overview() -> Section:
                 "Health",
                 "The state of its worst device or fault.",
                 _NODE_HEALTH,
-                states=_HEALTH,
+                states=RANKED_HEALTH,
                 width=5,
             ),
             number(
@@ -75,23 +76,66 @@ def _overview() -> Section:
                 f"gpuward:agent:up{{{NODE}}}",
                 states={0: ("down", "red"), 1: ("up", "green")},
             ),
+            number(
+                "Maintenance",
+                "In maintenance it raises no alert, until the validation at the end has a result.",
+                f"max(gpuward:node:maintenance{{{NODE}}} or gpuward_maintenance{{{NODE}}})",
+                states={0: ("no", "green"), 1: ("in maintenance", "blue")},
+                width=5,
+            ),
+            number(
+                "Pool",
+                "The entry of `pools` that is in force. No data for a node that is in none.",
+                f"group by (pool) (gpuward_pool_info{{{NODE}}})",
+                label="pool",
+                width=5,
+            ),
+            number(
+                "Settings",
+                "Whether the last edit is in force. `gpuward status` says why it is not.",
+                f"min(gpuward_settings_up{{{NODE}}})",
+                states={0: ("edit not in force", "orange"), 1: ("in force", "green")},
+                width=5,
+            ),
+            number(
+                "RDMA ports down",
+                "Of those that are expected to be up. No data for a node that has none.",
+                f"sum(1 - {_PORTS_UP} and {_PORTS_EXPECTED} == 1)",
+                alarm="orange",
+                width=5,
+            ),
+            number(
+                "Fabric Manager",
+                "No data for a node that needs none.",
+                f"max(gpuward_fabric_manager_up{{{NODE}}})",
+                states={0: ("down", "red"), 1: ("running", "green")},
+            ),
             listing(
                 "Active faults",
                 "`gpuward status` on the node has the evidence. While the agent is down, its last "
                 "faults stay here.",
-                "vendor, gpu, device, severity, reason, action, drill",
+                "vendor, gpu, device, component, severity, reason, action, drill",
                 [Column(None, f"gpuward:fault{{{NODE}}}")],
                 width=24,
                 height=5,
                 sort="-Severity",
             ),
             listing(
+                "Silenced faults",
+                "They hold, but a silence or maintenance keeps them from tainting and alerting.",
+                _SILENCED,
+                [Column(None, f"group by ({_SILENCED}) (gpuward_fault_silenced{{{NODE}}})")],
+                width=14,
+                height=5,
+            ),
+            silences("reason, subject", f"{{{NODE}}}", height=5),
+            listing(
                 "Devices",
                 "A dash is a reading that the device does not give.",
                 "vendor, gpu, model, pci, serial, uuid, driver",
                 [
                     Column(None, gauge("device_info", "model", "pci", "serial", "uuid", "driver")),
-                    Column("Health", _DEVICE_HEALTH, states=_HEALTH),
+                    Column("Health", _DEVICE_HEALTH, states=RANKED_HEALTH),
                     Column("Load", gauge("utilization_ratio"), units.PercentUnit),
                     Column("Memory", gauge("memory_used_bytes"), units.BytesIEC),
                     Column(
@@ -116,14 +160,14 @@ def _history() -> Section:
                 "A gap is a time in which the agent could not be scraped.",
                 LEGEND,
                 _DEVICE_HEALTH,
-                _HEALTH,
+                RANKED_HEALTH,
             ),
             timeline(
                 "Faults",
                 "When each was raised and cleared. One that ends in `true` is a drill.",
                 LEGEND + " {{reason}} {{drill}}",
                 per_device(_FAULTS, "reason", "drill"),
-                _HEALTH,
+                RANKED_HEALTH,
             ),
             graph(
                 "Xids a minute",
@@ -164,8 +208,9 @@ def _history() -> Section:
 def dashboard() -> Dashboard:
     return board(
         "Node",
-        "One node's devices, with their fault timeline, load, throttling, memory and links.",
-        [_overview(), _history(), *node_readings.sections()],
+        "One node's devices, with their fault timeline, load, throttling, memory and links; "
+        "its RDMA ports and its host.",
+        [_overview(), _history(), *node_readings.sections(), *node_host.sections()],
         [
             variable("node", "Node", "label_values(gpuward:agent:up, node)"),
             variable("gpu", "Index", f"label_values(gpuward_device_up{{{NODE}}}, gpu)", many=True),

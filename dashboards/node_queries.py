@@ -1,7 +1,20 @@
 """Queries about the devices that the Node dashboard has selected."""
 
+from dashboards.panels import COLOURS
+
 NODE = 'node="$node"'
 LEGEND = "{{vendor}} {{gpu}}"
+
+# From best to worst, so that the highest rank is the node's health.
+RANKED_HEALTH = dict(enumerate(COLOURS.items()))
+_RANKS = {state: rank for rank, (state, _) in RANKED_HEALTH.items()}
+
+
+def ranked(series: str, label: str, *states: str) -> str:
+    """A query whose value is the rank of the current state. `series` has `%s` for a matcher."""
+    return " or ".join(
+        f"""({series % f'{label}="{state}"'} == 1) * {_RANKS[state]}""" for state in states
+    )
 
 
 def selected(name: str, *matchers: str) -> str:

@@ -20,6 +20,7 @@ _HEADINGS = {
     "device": "Slot",
     "uuid": "UUID",
     "pci": "PCI",
+    "rdma_port": "Port",
     "vdcu": "vDCU",
     "gpu_instance": "MIG instance",
     "workload_namespace": "Namespace",
@@ -30,7 +31,7 @@ _LINKS = {"node": ("Node", "node"), "workload_namespace": ("Workloads", "namespa
 _COLOURED = Property("custom.cellOptions", {"type": "color-text"})
 _ACTIONS = {
     "none": "Nothing",
-    "inspect": "Inspect cooling, power and links",
+    "inspect": "Inspect: gpuward explain says what",
     "reset": "Drain and reset the device",
     "reboot": "Drain and reboot the node",
     "replace": "Replace the card",
@@ -104,4 +105,14 @@ def listing(
             Transformation("filterFieldsByName", options={"include": {"names": list(headings)}}),
             Transformation("organize", options=layout),
         ]
+    )
+
+
+def silences(labels: str, matchers: str = "", *, height: int = 8) -> table.Panel:
+    """The silences that are in force, with the first to end on top."""
+    left = f"max by ({labels}) (gpuward_silence_end_timestamp_seconds{matchers}) - time()"
+    description = "One with no reason covers every fault, and one with no subject every part."
+    columns = [Column("Ends in", left, units.Seconds)]
+    return listing(
+        "Silences", description, labels, columns, width=10, height=height, sort="Ends in"
     )

@@ -34,10 +34,12 @@ groups:
           gpuward:fault{drill=""}, "component_kind", "accelerator or node", "component_kind", ""
         ))
   - record: gpuward:fleet:ports_down
-    expr: sum(max by (node, device, port, member) (1 - gpuward_rdma_port_up{job="gpuward"} and on (node,
-      device, port, member) gpuward_rdma_port_expected{job="gpuward"} == 1))
-  - record: gpuward:fleet:maintenance
-    expr: sum(gpuward:node:maintenance or 0 * max by (node) (gpuward_maintenance{job="gpuward"}))
+    expr: sum(max by (node, device, port, member) ((1 - gpuward_rdma_port_up{job="gpuward"} and on (node,
+      device, port, member) gpuward_rdma_port_expected{job="gpuward"} == 1)))
+  - record: gpuward:fleet:rdma_bytes:rate5m
+    expr: sum by (direction) (max by (node, device, port, member, direction) (rate(gpuward_rdma_bytes_total{job="gpuward"}[5m])))
+  - record: gpuward:fleet:fabric_managers_down
+    expr: sum(max by (node) (1 - gpuward_fabric_manager_up{job="gpuward"}))
   - record: gpuward:fleet:rules_unknown
     expr: sum by (reason) (max by (node, reason) (1 - gpuward_rule_up{job="gpuward"}))
   - record: gpuward:fleet:settings_not_in_force
@@ -79,6 +81,7 @@ groups:
       or label_replace(group by (node) (gpuward_unknown_overdue{job="gpuward"} == 1), "problem", "unknown too long", "", "")
       or label_replace(group by (node) (gpuward_paused{job="gpuward"} == 1), "problem", "paused", "", "")
       or label_replace(group by (node) (gpuward_kernel_log_up{job="gpuward"} == 0), "problem", "kernel log unread", "", "")
+      or label_replace(group by (node) (gpuward_rdma_readable{job="gpuward"} == 0), "problem", "RDMA unread", "", "")
       or label_replace(group by (node) (gpuward_kubelet_up{job="gpuward"} == 0), "problem", "kubelet silent", "", "")
       or label_replace(group by (node) (gpuward_state_up{job="gpuward"} == 0), "problem", "state not saved", "", "")
       or label_replace(group by (node) (gpuward_rule_up{job="gpuward"} == 0), "problem", "rule unknown", "", "")

@@ -126,3 +126,21 @@ tests:
               summary: 'a is not tainted, though RDMA port mlx5_0/1 failed'
               description: 'The budget is used up, so new work can still land there.'
               runbook: docs/runbooks.md#gpuwardquarantinewithheld
+
+  - name: a NIC that stays unreadable, and one that only resets its firmware
+    interval: 1m
+    input_series:
+      - series: 'gpuward_rdma_readable{job="gpuward", node="a"}'
+        values: 0x15
+      - series: 'gpuward_rdma_readable{job="gpuward", node="b"}'
+        values: 0x3 1x12
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpuwardRdmaUnreadable, exp_alerts: []}
+      - eval_time: 11m
+        alertname: GpuwardRdmaUnreadable
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: 'a: the agent cannot read an RDMA device'
+              description: 'A fault of its ports may go unseen. `gpuward status` names the device.'
+              runbook: docs/runbooks.md#gpuwardrdmaunreadable

@@ -3,25 +3,29 @@
 import contextlib
 import re
 import tempfile
+import threading
 from pathlib import Path
 from socket import socket as tcp_socket
 
 import pytest
 
 from gpuward.sim.node import SimulatedNode
-from tests.support.agent import RunningAgent
+from tests.support.agent import GPUWARD, RunningAgent, gpuward
 from tests.support.alerting import RULE_FILES
 from tests.support.dashboards import BOARDS, fill, panels, run_target, run_variable, variables
 from tests.support.kubelet import devices, message, pod, serving
 from tests.support.prometheus import prometheus
 from tests.support.tools import ROOT, eventually
 
-NODES = ("mixed", "sliced", "observed")
+NODES = ("mixed", "sliced", "observed", "serviced")
 SETTINGS = (
     "sampling.interval=500ms",
     "validation.settle=0",
     "quarantine.max_nodes=1",
-    "health.overrides={straggler-power: {raise_after: 0}}",
+    "host.interval=250ms",
+    "health.overrides={straggler-power: {raise_after: 0}, rdma-port-down: {raise_after: 0}, "
+    "fabric-manager-down: {raise_after: 0}}",
+    "pools=[{name: train, match: {pool: train}, settings: {}}]",
 )
 
 
@@ -36,18 +40,49 @@ def holders(gpus, dcus):
     )
 
 
+@contextlib.contextmanager
+def wearing(nic, switch, memory):
+    """Keeps their counters rising, as tables of rates show only the present."""
+    ended = threading.Event()
+
+    def count():
+        while not ended.wait(1):
+            nic.count("port_xmit_data", 10**9)
+            nic.count("port_rcv_errors", 1)
+            switch.root_port.count_errors(corrected=1)
+            memory.count_errors(corrected=1)
+
+    thread = threading.Thread(target=count)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
 @pytest.fixture(scope="module")
 def fleet(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
-    mixed, sliced, observed = nodes = [SimulatedNode(folder / name) for name in NODES]
+    mixed, sliced, observed, serviced = nodes = [SimulatedNode(folder / name) for name in NODES]
     gpus, dcus = mixed.add("h100", 5), mixed.add("k100-vdcu", 1)
     idle, worn, *_, slow = gpus.devices
     idle.utilization = idle.process_count = dcus.state.blocking_us = 0
     slow.core_clock, slow.throttle_reasons = 1100, 0x4
     sliced.add("h100-mig", 1)
     observed.add("t4", 2)
+    serviced.add("t4", 1)
+    rails, memory = mixed.add_rails(gpus), mixed.host.add_memory()
+    rails[4].link.set_down()  # It was never cabled.
+    mixed.host.add_nvswitches()
+    mixed.host.stop_fabric_manager()
+    sliced.add_nic("bond")
+    unreadable = sliced.add_nic()
     mixed.set_in_motion()
+    settings_file = folder / "settings.yaml"
+    settings_file.write_text("{}")
     with contextlib.ExitStack() as stack:
+        stack.enter_context(wearing(rails[0], mixed.switches[0], memory))
         # A socket's path must be short.
         socket = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "kubelet.sock")
         stack.enter_context(serving(socket, {"List": holders(gpus, dcus)}))
@@ -56,7 +91,10 @@ def fleet(cluster, tmp_path_factory):
         silent.bind(("127.0.0.1", 0))
         refusing = silent.getsockname()[1]
         own = {
-            "mixed": [f"kubernetes.pod_resources_socket={socket}"],
+            "mixed": [
+                f"kubernetes.pod_resources_socket={socket}",
+                "health.rules=[{reason: scratch-gone, command: sh -c 'exit 3', severity: failed}]",
+            ],
             "observed": [
                 "quarantine.mode=observe",
                 *(f"mqtt.url=mqtt://127.0.0.1:{refusing}", "mqtt.outbox_size=1"),
@@ -65,10 +103,11 @@ def fleet(cluster, tmp_path_factory):
         }
         agents = {}
         for name, node in zip(NODES, nodes, strict=True):
-            cluster.create_node(name)
+            cluster.create_node(name, labels={} if name == "observed" else {"pool": "train"})
             place = [f"node={name}", f"kubernetes.kubeconfig={cluster.kubeconfig}"]
             settings = [*node.assignments(), *SETTINGS, *place, *own.get(name, ())]
-            agents[name] = RunningAgent(folder / f"{name}.log", settings)
+            command = (*GPUWARD, "run", *(["--config", settings_file] if node is sliced else []))
+            agents[name] = RunningAgent(folder / f"{name}.log", settings, command=command)
             stack.callback(agents[name].stop)
         ports = {name: agent.wait_until_ready().port for name, agent in agents.items()}
         ports["dark"] = refusing
@@ -77,6 +116,13 @@ def fleet(cluster, tmp_path_factory):
         eventually(lambda: len(server(seen) or ()) == 6, "the rules to run", pause=0.3)
         eventually(lambda: server("gpuward_nvlink_errors_total"), pause=0.3)
         eventually(lambda: server('gpuward_sink_dropped_total{sink="mqtt"}'), pause=0.3)
+        for words in ("maintenance start", "silence xid-48 --for 1h"):
+            state = f"state_dir={serviced.folder / 'state'}"
+            assert gpuward(*words.split(), "--why", "a test", "--set", state).returncode == 0
+        serviced.xid(0, 48)
+        rails[1].link.set_down()
+        (unreadable.port / "state").write_text("garbled\n")
+        settings_file.write_text("health: {no_such_key: 1}")
         worn.ecc_corrected, worn.links[0].crc_errors = 500, 7
         worn.throttled_ns[0] += 10**9
         mixed.xid(0, 31)
@@ -86,6 +132,12 @@ def fleet(cluster, tmp_path_factory):
         observed.xid(0, 63)
         observed.xid(1, 48)
         yield server
+
+
+def query_of(uid, title, position=0):
+    board = BOARDS[f"gpuward-{uid}"]
+    (panel,) = (panel for panel in panels(board) if panel["title"] == title)
+    return fill(board, panel["targets"][position]["expr"], "mixed")
 
 
 def answers(server, board, target):
@@ -143,23 +195,56 @@ def test_variables_have_values(fleet, uid):
         ("fleet", "Degraded devices", 1),
         ("fleet", "Agents down", 1),
         ("fleet", "Taints withheld", 1),
-        ("fleet", "Capacity lost", 8 / 9),
+        ("fleet", "Capacity lost", 8 / 10),
         ("node", "Health", 3),
         ("node", "Quarantine", 2),
+        ("node", "Maintenance", 0),
+        ("node", "RDMA ports down", 1),
+        ("node", "Fabric Manager", 0),
         ("agent", "Devices with no readings", 0),
         ("agent", "Sinks unreachable", 2),
     ],
 )
 def test_the_opening_numbers_are_right(fleet, uid, title, value):
-    board = BOARDS[f"gpuward-{uid}"]
-    (panel,) = (panel for panel in panels(board) if panel["title"] == title)
-    expression = fill(board, panel["targets"][0]["expr"], "mixed")
+    expression = query_of(uid, title)
     eventually(lambda: fleet(expression) == [value], title, pause=0.3)
+
+
+@pytest.mark.parametrize(
+    ("uid", "title", "column", "label", "expected"),
+    [
+        (
+            "node",
+            "RDMA ports",
+            2,
+            "rdma_port",
+            {"mlx5_0/1": 1, "mlx5_1/1": 0, "mlx5_2/1": 1, "mlx5_3/1": 1, "mlx5_4/1": 2},
+        ),
+        ("node", "RDMA ports", 3, "rdma_port", {f"mlx5_{n}/1": 400e9 for n in (0, 2, 3)}),
+        ("fleet", "Expected ports that are down", 0, "rdma_port", {"mlx5_1/1": 1}),
+        ("fleet", "Nodes in maintenance", 0, "node", {"serviced": 1}),
+        ("fleet", "Pools", 0, "pool", {"train": 3}),
+        ("fleet", "Pools", 1, "pool", {"train": 1}),
+    ],
+)
+def test_the_tables_are_right(fleet, uid, title, column, label, expected):
+    expression = query_of(uid, title, column)
+
+    def shown():
+        return {labels[label]: value for labels, value in fleet.rows(expression)}
+
+    eventually(lambda: shown() == expected, title, pause=0.3)
 
 
 @pytest.mark.parametrize(
     "series",
     [
+        'ALERTS{alertname="GpuwardNetworkDegraded", node="mixed"}',
+        'ALERTS{alertname="GpuwardDeviceDegraded", node="mixed", component="Fabric Manager"}',
+        'ALERTS{alertname="GpuwardRuleUnknown", node="mixed", reason="scratch-gone"}',
+        'ALERTS{alertname="GpuwardRdmaUnreadable", node="sliced"}',
+        'ALERTS{alertname="GpuwardSettingsNotInForce", node="sliced"}',
+        'ALERTS{alertname="GpuwardMaintenanceLong", node="serviced"}',
         'ALERTS{alertname="GpuwardDeviceDegraded", node="observed"}',
         'ALERTS{alertname="GpuwardCorrectedEccRising", node="mixed", gpu="1"}',
         'ALERTS{alertname="GpuwardQuarantineWithheld", node="sliced", cause="budget"}',

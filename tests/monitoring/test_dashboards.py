@@ -31,8 +31,8 @@ UNIT_OF_A_READING = {
     "_joules_total": {"watth"},
     "_ratio": {"percentunit"},
     "_bytes": {"bytes", "percentunit"},
-    "_bytes_total": {"binBps"},
-    "_bytes_per_second": {"binBps"},
+    "_bytes_total": {"binBps", "bps"},
+    "_bytes_per_second": {"binBps", "bps"},
     "_seconds": {"s"},
 }
 
@@ -116,6 +116,7 @@ def test_panels_are_described_and_their_units_fit(board):
             assert panel["datasource"] == target["datasource"] == DATASOURCE
             unit, name = unit_of(panel, target), selectors(fill(board, target["expr"]))[0][0].name
             assert unit in UNITS, panel["title"]
+            assert (unit == "bps") == ("* 8" in target["expr"]), "bytes are exported, and not bits"
             for ending, fitting in UNIT_OF_A_READING.items():
                 assert unit in fitting or not name.endswith(ending), panel["title"]
 

@@ -36,7 +36,7 @@ def fill(board, text, node="any", **given):
     """With All chosen wherever it can be. A variable that the board lacks is a KeyError."""
     values = {variable["name"]: variable.get("allValue", node) for variable in variables(board)}
     times = {"__rate_interval": "1m", "__range": "6h", "__interval": "1s", "__interval_ms": 1000}
-    return Template(text).substitute(values | times | given)
+    return Template(text.replace('"$1"', '"$$1"')).substitute(values | times | given)
 
 
 def selectors(expression):

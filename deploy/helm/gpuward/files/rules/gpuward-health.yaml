@@ -440,6 +440,18 @@ groups:
       summary: '{{ $labels.node }}: the agent cannot read the kernel log'
       description: It misses the faults that only the kernel reports, such as SXids.
       runbook: docs/runbooks.md#gpuwardkernellogdown
+  - alert: GpuwardRdmaUnreadable
+    expr: |-
+      (
+        max by (node) (gpuward_rdma_readable{job="gpuward"}) == 0
+      ) unless on (node) gpuward:node:maintenance
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }}: the agent cannot read an RDMA device'
+      description: A fault of its ports may go unseen. `gpuward status` names the device.
+      runbook: docs/runbooks.md#gpuwardrdmaunreadable
   - alert: GpuwardStateNotSaved
     expr: |-
       (
