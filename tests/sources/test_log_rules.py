@@ -1,5 +1,7 @@
 """The site's patterns: what they match, and what a user cannot make them match."""
 
+import socket
+
 import pytest
 
 from gpuward.model.rules import Rule
@@ -113,3 +115,19 @@ def test_only_the_kernels_lines_of_a_followed_file_count(tmp_path):
     batches = readers.read(log, LogPosition(), LogRules([Rule("r", log=("was evicted",))]))
     found = next(batch for batch in batches if batch.position.caught_up).signals
     assert [(signal.text, signal.historic) for signal in found] == [(EVICTED, True)] * len(kernels)
+
+
+def test_only_the_kernels_records_of_dev_kmsg_count():
+    kernel, reader = socket.socketpair(type=socket.SOCK_DGRAM)  # One record for each read.
+    with kernel, reader:
+        reader.setblocking(False)
+        for record in (
+            f"11,1,1,-;{EVICTED}\n",
+            f"3,2,1,-;usb\n A={EVICTED}\n",
+            f"3,3,1,-;{EVICTED}\n",
+        ):
+            kernel.send(record.encode())
+        rules = LogRules([Rule("r", log=("was evicted",))])
+        batches = readers.read_records(reader.fileno(), LogPosition(0, 1, True), rules)
+        next(batches)
+        assert [(one.place, one.historic) for one in next(batches).signals] == [((0, 3), False)]

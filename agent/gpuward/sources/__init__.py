@@ -5,7 +5,7 @@ Other rooms use:
 - `device_source` and `devices`: the accelerators of all vendors, and their latest samples.
 - `vendors`, `locators` and `libraries`: finding a vendor's library, and what its backend offers.
 - `child` and `child_channel`: a child process for work that may hang or crash.
-- `kernel_log.parser`, `.prefixes` and `.readers`: the kernel's log, and the signals in it.
+- `kernel_log.parser`, `.prefixes`, `.readers` and `.log_rules`: the kernel's log and its signals.
 - `host.pci` and `host.boot`: the PCI bus, and the boot id.
 - `nvidia.driver_roots` and `nvidia.fabric_manager`: how NVIDIA's driver is installed.
 
