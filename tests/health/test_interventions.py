@@ -174,6 +174,39 @@ def test_a_card_that_is_pulled_and_replaced_in_maintenance_is_no_incident(bench)
     assert (bench.run(3).raised, bench.stage, bench.failures) == ([], "passed", [0, 0, 0])
 
 
+@pytest.mark.parametrize("is_replaced", [False, True])
+@pytest.mark.parametrize("between", ["a pause", "a restart", "a reboot"])
+def test_a_maintenance_that_ends_before_the_cards_are_read_waits_for_them(
+    bench, between, is_replaced
+):
+    bench.start_maintenance()
+    break_card(bench, 1)
+    if between == "a pause":
+        bench.report(DriverState.PAUSED)
+    else:
+        bench.report(DriverState.OPENING if between == "a restart" else DriverState.REFUSING)
+        (bench.restart if between == "a restart" else bench.reboot)()
+    for card in bench.cards:
+        card.listed = False
+    bench.run(3).end_maintenance()
+    assert (bench.run(3).raised, bench.verdict.node, bench.stage) == ([], "unknown", "pending")
+    if is_replaced:
+        bench.replace_card(1)
+    bench.report(DriverState.OPEN)
+    for card in bench.cards:
+        card.listed = True
+    outcome = ([], "passed") if is_replaced else (["row-remap-failed"], "failed")
+    assert (bench.run(5).raised, bench.stage) == outcome
+
+
+def test_a_card_that_was_pulled_and_not_put_back_is_missing_at_the_end(bench):
+    bench.start_maintenance()
+    pull_card(bench, 1)
+    bench.run(5).reboot()
+    bench.run(2 * GRACE, 10).end_maintenance()
+    assert (bench.raised, bench.stage) == (["device-missing"], "failed")
+
+
 def test_what_maintenance_leaves_broken_is_raised_at_its_end(bench):
     bench.start_maintenance()
     assert break_card(bench, 2).health == ["healthy", "healthy", "unknown"]

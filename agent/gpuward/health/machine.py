@@ -182,6 +182,9 @@ def _full_pass(transition: Transition, scene: Scene) -> None:
         vendor for vendor in scene.drivers if identity.is_starting(scene, vendor)
     )
     state.is_paused = any(report.state is DriverState.PAUSED for report in scene.drivers.values())
+    state.is_opening = any(
+        report.state is DriverState.OPENING and not report.hung for report in scene.drivers.values()
+    )
     answering = {key: sample for key, sample in scene.samples.items() if sample.up}
     state.watches = {key: watch for key, watch in state.watches.items() if key in answering}
     for vendor in scene.drivers:

@@ -60,9 +60,15 @@ def end(transition: Transition, ended: Collection[Silence]) -> None:
 
 
 def set_maintenance(transition: Transition, maintenance: Intervention | None) -> None:
-    if transition.memory.maintenance and not maintenance:
+    memory = transition.memory
+    if memory.maintenance and not maintenance:
         _forget_handled_cables(transition)
-    transition.memory.maintenance = maintenance
+        memory.left_by_maintenance = frozenset(
+            fault.key
+            for fault in transition.faults.values()
+            if fault.silenced_severity and not (fault.component or memory.silence_of(fault))
+        )
+    memory.maintenance = maintenance
 
 
 def _forget_handled_cables(transition: Transition) -> None:
@@ -82,12 +88,16 @@ def apply(transition: Transition) -> None:
     """Bring each fault into line with the silences and the maintenance that are now in force."""
     memory = transition.memory
     memory.silences = in_force(transition.state, transition.now)
+    memory.left_by_maintenance = frozenset(
+        key for key in memory.left_by_maintenance if _awaits_a_look(transition, key)
+    )
     for fault in list(transition.faults.values()):
         silence = memory.silence_of(fault)
+        is_put_off = memory.maintenance or fault.key in memory.left_by_maintenance
         if silence and fault.severity is not Severity.NOTICE:
             _put_aside(transition, fault, silence)
         elif fault.silenced_severity and not (
-            silence or memory.maintenance or _is_about_to_clear(transition, fault)
+            silence or is_put_off or _is_about_to_clear(transition, fault)
         ):
             restored = replace(fault, severity=fault.silenced_severity, silenced_severity=None)
             lifecycle.add(transition, restored)
@@ -97,6 +107,16 @@ def _put_aside(transition: Transition, fault: Fault, silence: Silence) -> None:
     lifecycle.put(transition, fault.silenced())
     note = f"it is silenced until {timestamp(silence.until)}: {silence.why}"
     transition.events.append(HealthEvent(EventType.CLEARED, fault, note))
+
+
+def _awaits_a_look(transition: Transition, key: str) -> bool:
+    """Its card may have been mended or swapped, and that does not show until it is read again."""
+    state, fault = transition.state, transition.faults.get(key)
+    if fault is None:
+        return False
+    watch = state.watches.get(fault.subject)
+    is_unread = state.is_opening or state.is_paused or bool(state.starting)
+    return is_unread or lifecycle.is_doubted(transition, fault) or bool(watch and watch.cycles < 2)
 
 
 def _is_about_to_clear(transition: Transition, fault: Fault) -> bool:

@@ -139,6 +139,7 @@ class Memory(Struct):
     host: HostRecord = HostRecord()
     silences: tuple[Silence, ...] = ()
     maintenance: Intervention | None = None
+    left_by_maintenance: frozenset[str] = frozenset()  # The keys of faults that await a fresh look.
     pool: str | None = None  # As last known, with "" for none, so that a restart begins with it.
     changes: dict[str, dict[str, Any]] | None = None  # `Catalogue.changes`, as last applied.
     # These last for one boot.
@@ -172,6 +173,7 @@ class Memory(Struct):
             host=self.host.after_reboot(),
             silences=self.silences,
             maintenance=self.maintenance,
+            left_by_maintenance=self.left_by_maintenance,
             pool=self.pool,
             changes=self.changes,
         )
@@ -302,6 +304,7 @@ class HealthState(Struct):
     missing: frozenset[str] = frozenset()  # Those of them that are certain to be gone.
     starting: frozenset[Vendor] = frozenset()  # Its driver lists devices that are yet to answer.
     is_paused: bool = False
+    is_opening: bool = True  # A vendor's library is being opened, and has not hung.
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
