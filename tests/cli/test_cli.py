@@ -126,6 +126,8 @@ def test_config_show_gives_origins_and_no_secret():
         ("status --wa", "--watch"),
         ("run --set quarantine.mo", "quarantine.mode="),
         ("explain row-remap-f", "row-remap-failed"),
+        ("maintenance st", "start"),
+        ("silence lus", "lustre"),
     ],
 )
 def test_completion_in_bash(typed, offered):
@@ -135,7 +137,7 @@ def test_completion_in_bash(typed, offered):
         _gpuward_completion gpuward
         echo "${{COMPREPLY[@]}}"
     """
-    environment = clean_environment()
+    environment = clean_environment(GPUWARD_HEALTH__RULES="[{reason: lustre, log: evicted}]")
     environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
     assert subprocess.check_output(["bash", "-c", script], env=environment, text=True) == (
         f"{offered}\n"

@@ -1,16 +1,14 @@
 """`silence`, `maintenance` and `pause`, on a real agent."""
 
-import json
+from functools import partial
 
 import pytest
-from click.testing import CliRunner
 
-from gpuward.cli.tool import gpuward
 from gpuward.sim.state import Fault
-from gpuward.util.errors import UserError
 from tests.support.broker import Broker
+from tests.support.clock import ShiftedClock
 from tests.support.collector import Collector
-from tests.support.commands import CONTROLS, HOSTILE, on_node, prose, settings_of
+from tests.support.commands import CONTROLS, HOSTILE, in_process, on_node
 from tests.support.tools import eventually
 
 INFO = 9  # OpenTelemetry's severity number.
@@ -18,20 +16,7 @@ INFO = 9  # OpenTelemetry's severity number.
 
 @pytest.fixture
 def tool(node):
-    """Runs a command in this process, which is quicker. Gives its exit status and its output."""
-
-    def run(line, *more):
-        words = [*line.split(), *more, *settings_of(node)]
-        result = CliRunner().invoke(gpuward, words, env={"SUDO_USER": "ada"})
-        if isinstance(result.exception, UserError):
-            return result.exception.exit_status, str(result.exception)
-        assert not isinstance(result.exception, Exception), result.exc_info
-        assert not set(CONTROLS) & set(result.stdout)
-        return result.exit_code, json.loads(result.stdout) if "--json" in words else prose(
-            result.stdout
-        )
-
-    return run
+    return partial(in_process, node)
 
 
 def raised(agent):
@@ -88,6 +73,20 @@ def test_a_silence_from_its_start_to_its_end(node, start_agent, tool):
     assert tool("silence --end --device 0") == (0, "There is no such silence.")
     assert len(tool(f"silence --end --device {uuid} --json")[1]["ended"]) == 1
     assert agent.scrape().values("silence_active") == []
+
+
+def test_a_jump_of_the_clock_moves_a_silences_end_and_is_no_event(
+    node, start_agent, tool, tmp_path
+):
+    node.add("t4", 1)
+    clock = ShiftedClock(tmp_path)
+    agent = start_agent(env=clock.environment)
+    (silence,) = tool("silence xid-79 --for 1h --why known --json")[1]["silences"]
+    for seconds in (40 * 86400, -40 * 86400):
+        clock.shift(seconds)
+        end = agent.let_pass(cycles=2).scrape().value("silence_end_timestamp_seconds")
+        assert end == pytest.approx(silence["until"] + seconds, abs=60)
+    assert [kind for kind, _ in agent.events("silence")] == ["silence.started"]
 
 
 def test_bad_input_names_its_cause_and_changes_nothing(node, start_agent, tool):

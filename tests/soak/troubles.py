@@ -68,7 +68,7 @@ def full_disk(world, _chance):
 
 @contextmanager
 def clock_jump(world, chance):
-    world.shift_clock(chance.choice((-1, 1)) * chance.choice((90, 3600, 40 * 86400)))
+    world.clock.shift(chance.choice((-1, 1)) * chance.choice((90, 3600, 40 * 86400)))
     yield
 
 

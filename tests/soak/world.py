@@ -2,16 +2,15 @@
 
 import contextlib
 import itertools
-import os
 import subprocess
 import threading
-from pathlib import Path
 from typing import NamedTuple
 
 from gpuward.sim.node import SimulatedNode
 from tests.support import tools
 from tests.support.agent import GPUWARD, RunningAgent, descriptor_count, memory_mib, thread_count
 from tests.support.broker import Broker
+from tests.support.clock import ShiftedClock
 from tests.support.cluster import THEIRS, start_cluster
 from tests.support.collector import Collector
 from tests.support.disk import SmallDisk
@@ -51,7 +50,7 @@ class World(contextlib.ExitStack):
         self.collector = self.enter_context(Collector())
         self.start_kubelet()
         self.disk = self.enter_context(SmallDisk(self._folder / "disk"))
-        self._build_clock()
+        self.clock = ShiftedClock(self._folder)
         self._watch_taints()
         self.callback(lambda: self.agent and self.agent.stop())
         self.start_agent()
@@ -72,12 +71,9 @@ class World(contextlib.ExitStack):
             "compat.dcgm.enabled=true",
         ]
         log = self._folder / f"agent-{next(self._starts)}.log"
-        command = (*self.disk.enter, "env", *self._on_the_clock, *GPUWARD, "run")
+        on_the_clock = map("=".join, self.clock.environment.items())
+        command = (*self.disk.enter, "env", *on_the_clock, *GPUWARD, "run")
         self.agent = RunningAgent(log, settings, command=command).wait_until_ready()
-
-    def shift_clock(self, seconds):
-        with (self._folder / "shift").open("r+b") as file:
-            file.write(seconds.to_bytes(8, "little", signed=True))
 
     def footprint(self):
         """The least of several looks, so that a passing thread or request does not count."""
@@ -93,13 +89,6 @@ class World(contextlib.ExitStack):
 
     def tracebacks(self):
         return [log for log in self._folder.glob("agent-*.log") if "Traceback" in log.read_text()]
-
-    def _build_clock(self):
-        library, source = self._folder / "clock.so", Path(__file__).with_name("clock_shift.c")
-        compiler = os.environ.get("CC", "cc")
-        subprocess.run([compiler, "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-        (self._folder / "shift").write_bytes(bytes(8))
-        self._on_the_clock = f"LD_PRELOAD={library}", f"CLOCK_SHIFT={self._folder / 'shift'}"
 
     def _watch_taints(self):
         """Sees every version of the Node, where polling would miss a flicker."""

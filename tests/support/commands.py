@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import json
 import os
 import pty
 import signal
@@ -9,6 +10,10 @@ import subprocess
 import termios
 import threading
 
+from click.testing import CliRunner
+
+from gpuward.cli import tool
+from gpuward.util.errors import UserError
 from tests.support.agent import GPUWARD, clean_environment, gpuward
 from tests.support.tools import eventually, stop
 
@@ -31,6 +36,18 @@ def on_node(node, *words, also=(), **options):
     result = gpuward(*words, *settings_of(node, *also), **options)
     assert "Traceback" not in result.stderr
     return result
+
+
+def in_process(node, line, *more):
+    """Quicker than `on_node`. Gives the exit status, and the error, the JSON or the prose."""
+    words = [*line.split(), *more, *settings_of(node)]
+    result = CliRunner().invoke(tool.gpuward, words, env={"SUDO_USER": "ada"})
+    if isinstance(result.exception, UserError):
+        return result.exception.exit_status, str(result.exception)
+    assert not isinstance(result.exception, Exception), result.exc_info
+    assert not set(CONTROLS) & set(result.stdout)
+    read = json.loads if "--json" in words else prose
+    return result.exit_code, read(result.stdout)
 
 
 @contextlib.contextmanager

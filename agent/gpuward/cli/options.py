@@ -1,5 +1,6 @@
 """The options that several commands share, and the shell's completions for their values."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -17,10 +18,15 @@ def complete_setting(_context: click.Context, _option: click.Parameter, typed: s
     return [f"{key}=" for key in KEYS if key.startswith(typed)]
 
 
-def complete_reason(_context: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
+def complete_reason(context: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
+    from gpuward import config
     from gpuward.health.catalogue import reasons
 
-    return [reason for reason in reasons() if reason.startswith(typed.lower())]
+    known, given = reasons(), context.params
+    with contextlib.suppress(InputError):  # The command itself will say what is wrong.
+        settings = config.load(given.get("config_file"), given.get("assignments") or ())
+        known += [rule.reason for rule in settings.health.rules or ()]
+    return [reason for reason in known if reason.startswith(typed.lower())]
 
 
 def with_settings(command: Command) -> Command:

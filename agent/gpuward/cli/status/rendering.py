@@ -99,7 +99,8 @@ def _hardware_row(incident: Incident, devices: list[DeviceStatus]) -> tuple[str,
     """What a technician needs in order to find the part."""
     if component := component_of(incident.subject, incident.faults):
         label = "Component"
-        details = [component.kind, component.vendor, component.slot]
+        is_told_by_its_name = component.name and not component.slot
+        details = [] if is_told_by_its_name else [component.kind, component.vendor, component.slot]
         if mates := [_name_of(key, incident, devices) for key in component.accelerators]:
             details.append(f"on the same switch as {', '.join(mates)}")
         device = None

@@ -17,9 +17,13 @@ const COLUMNS = [
   { title: "Power", reading: "power_watts", limit: "power_limit_watts", text: (value, limit) => outOf(value, limit, "W") },
 ];
 
+// As in a terminal: a control character, or one that turns the direction of text, shows as its code.
+const printable = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu,
+  (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter(Boolean));
+  node.append(...children.flat().filter(Boolean).map((child) => (typeof child === "string" ? printable(child) : child)));
   return node;
 }
 const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
@@ -43,11 +47,10 @@ const facts = (rows) =>
   html("dl", {}, ...rows.filter(([, value]) => value).map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
 const table = (titles, rows) => html("table", {},
   html("thead", {}, html("tr", {}, titles.map((title) => html("th", { scope: "col" }, title)))), html("tbody", {}, rows));
-// Isolated, so that a character which turns the direction of text turns nothing around it.
-const signature = ({ by, why }) => [by && [", by ", html("bdi", {}, by)], why && [": ", html("bdi", {}, why)]].flat();
-const since = (intervention) => [`since ${clock(intervention.since * 1000)}`, ...signature(intervention)];
-const silencedMark = (notices, isAbout) =>
-  notices.some((notice) => notice.silenced_severity && isAbout(notice)) && html("small", {}, "silenced");
+const signature = ({ by, why }) => `${by && `, by ${by}`}${why && `: ${why}`}`;
+const since = (intervention) => `since ${clock(intervention.since * 1000)}${signature(intervention)}`;
+const silencedMark = (notices, { subject }) =>
+  notices.some((notice) => notice.silenced_severity && notice.subject === subject) && html("small", {}, "silenced");
 
 // Draws [age, value] points. The line breaks where readings are missing.
 function chart(points, top, title) {
@@ -79,7 +82,7 @@ function deviceRow(device, notices) {
   return html("tr", {},
     html("th", { scope: "row", title: device.uuid }, nameOf(device), html("small", {}, device.model)),
     html("td", {}, badge(device.health), !device.up && html("small", {}, device.status),
-      silencedMark(notices, ({ subject }) => subject === device.subject)),
+      silencedMark(notices, device)),
     cells,
     html("td", {}, pods(device.workloads) || (!parts && "–"), parts && html("small", {}, parts)));
 }
@@ -100,15 +103,16 @@ function portRow(port, { devices, notices }) {
   return html("tr", {},
     html("th", { scope: "row", title: port.pci }, port.name, html("small", {}, port.link_layer)),
     html("td", {}, port.health ? badge(port.health) : html("small", {}, "not judged"),
-      silencedMark(notices, ({ subject }) => subject === port.subject)),
+      silencedMark(notices, port)),
     html("td", {}, port.state ?? "–", rate !== null && html("small", {}, `${rate / BYTES_IN_A_GIGABIT} Gb/s`)),
     html("td", {}, namesOf(port.accelerators, devices) || "–"));
 }
 
 function ruleRow(rule, notices) {
+  const isSilenced = notices.some((notice) => notice.silenced_severity && notice.reason === rule.reason);
   return html("tr", {},
     html("th", { scope: "row" }, rule.reason, html("small", {}, rule.kind)),
-    html("td", {}, badge(rule.health), silencedMark(notices, ({ reason }) => reason === rule.reason), html("small", {}, rule.detail)));
+    html("td", {}, badge(isSilenced && rule.health === "healthy" ? "silenced" : rule.health), html("small", {}, rule.detail)));
 }
 
 function silenceItem(silence) {
@@ -139,7 +143,7 @@ function incidentCard(incident, devices) {
       ["Next step", drill ? "Nothing: a drill ends by itself." : withCode(incident.way_out)],
       ["Since", clock(incident.since * 1000)],
       ["Card", card],
-      ["Component", component && [component.kind, component.vendor, component.slot].filter(Boolean).join(", ")],
+      ["Component", component && (component.slot || !component.name) && [component.kind, component.vendor, component.slot].filter(Boolean).join(", ")],
       ["Same switch", mates],
       ["Workloads", pods(faults.flatMap((fault) => fault.workloads))],
       ["Evidence", (cause ?? faults[0]).evidence],
@@ -156,9 +160,9 @@ function drawStatus(status) {
   show("header", html("h1", {}, status.node), badge(status.health),
     html("p", {}, `gpuward ${status.version}${drivers && ` · driver ${drivers}`} · charts show the last minute`));
   show("banners",
-    status.maintenance && banner("silenced", [html("b", {}, "In maintenance "), ...since(status.maintenance)]),
-    status.paused && banner("unknown", ["Paused", ...(pause ? [" ", ...since(pause)] : []), ": the agent has let go of the driver."]),
-    status.problem_details.filter(isAboutSettings).map((problem) => banner("degraded", problem.text)),
+    status.maintenance && banner("silenced", [html("b", {}, "In maintenance "), since(status.maintenance)]),
+    status.paused && banner("unknown", `Paused${pause ? ` ${since(pause)}` : ""}: the agent has let go of the driver.`),
+    status.problem_details.filter(isAboutSettings).map((problem) => banner("degraded", [html("b", {}, "Settings: "), problem.text])),
     !devices.length && !status.paused && banner("unknown", status.ready ? withCode("No device was found. `gpuward doctor` says why.") : "Looking for devices."));
   const notices = status.notices.map((notice) => ({ ...notice, faults: [notice] }));
   show("faults", [...status.incidents, ...notices].map((incident) => incidentCard(incident, devices)));
@@ -174,7 +178,7 @@ function drawStatus(status) {
     ["Pool", status.pool],
     ["Quarantine", status.quarantine_summary?.replace(/^quarantine /, "") ?? "none: the agent is not in touch with a cluster"],
     ["Validation", validation.check ? `${validation.state}: ${validation.check}: ${validation.detail}` : validation.state],
-    ["Way out", validation.way_out],
+    ["Way out", validation.way_out && withCode(validation.way_out)],
     ["Untested", untested && `${untested}: a new validation command runs on each once it is idle`],
     ...problems.map((problem) => ["Agent", problem.text]),
     ...[...new Set(devices.flatMap((device) => device.notes))].map((note) => ["Note", note]),
