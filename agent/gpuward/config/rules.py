@@ -11,6 +11,7 @@ from gpuward.model.metrics import READINGS
 from gpuward.model.rules import Rule, RuleKind
 
 MOST_RULES = 200
+DURATION_LIMITS = {"every": ("100ms", "1d"), "timeout": ("100ms", "1h")}
 # In instructions of the engine, of which a usual pattern has 50. It bounds the time for one line.
 LARGEST_PATTERNS = 20_000
 # It becomes a taint's value, with `drill-` before it in a drill.
@@ -103,8 +104,8 @@ SINGLE_KEYS: dict[str, Callable[[str], object]] = {
     "reading": _reading,
     "above": _number,
     "below": _number,
-    "every": values.duration("100ms", "1d"),
-    "timeout": values.duration("100ms", "1h"),
+    "every": values.duration(*DURATION_LIMITS["every"]),
+    "timeout": values.duration(*DURATION_LIMITS["timeout"]),
     "repeats": _repeats,
 }
 KEYS_OF_KIND = {
