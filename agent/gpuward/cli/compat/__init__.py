@@ -1,1 +1,1 @@
-"""`gpuward compat`: for those who come from dcgm-exporter."""
+"""`gpuward compat`: for those who come from dcgm-exporter or node-problem-detector."""
