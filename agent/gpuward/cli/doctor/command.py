@@ -18,9 +18,9 @@ def doctor(
 ) -> None:
     """Find out why this node's accelerators are not usable.
 
-    It checks everything from the PCI bus and the driver up to the Kubernetes device plugin, and
-    suggests a fix for each problem. It needs no running agent, and changes nothing. Exits with 1 if
-    it finds a problem.
+    It checks everything from the PCI bus and the driver up to the Kubernetes device plugin, with
+    RDMA and the rules' commands, and suggests a fix for each problem. It needs no running agent,
+    and changes nothing. Exits with 1 if it finds a problem.
     """
     from gpuward import config
     from gpuward.cli import layout

@@ -32,7 +32,7 @@ def bus(facts: Facts) -> Iterator[Finding]:
         raise CannotRunError(f"{folder} shows none of the devices, as in a sandbox.")
     counts = Counter(card.vendor.spec.noun for card in cards)
     found = " and ".join(f"{count} x {noun}" for noun, count in counts.items())
-    expected = facts.settings.health.expected_devices
+    expected = facts.in_force().health.expected_devices
     fix = "Check the cards' seating and power, the BIOS, or a virtual machine's passthrough."
     if not cards:
         kinds = (f"{guide_for(vendor).maker} {vendor.spec.noun}" for vendor in Vendor)

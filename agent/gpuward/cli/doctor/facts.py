@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gpuward.cli.client.agent import AgentClient
 from gpuward.cli.doctor.findings import CannotRunError
+from gpuward.cli.doctor.nics import SeenNic, look_at_nics
 from gpuward.cli.doctor.probe import probe
 from gpuward.cluster import dra, gpu_operator, gpu_stack, names
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json
 from gpuward.config import Settings
+from gpuward.config.schema import InForce
 from gpuward.model.devices import PciFunction
 from gpuward.model.problems import Problem
 from gpuward.model.status import DeviceStatus, NodeStatus
 from gpuward.model.vendors import Vendor
 from gpuward.sources.host.boot import is_this_boot
 from gpuward.sources.host.pci import PciBus
+from gpuward.sources.host.places import Place, place_of
 from gpuward.sources.libraries import NotFoundError
 from gpuward.sources.locators import locators_of
 from gpuward.util import tasks
@@ -85,6 +88,19 @@ class Facts:
         cards = (card for card in self.bus() or () if card.vendor is vendor)
         return [card for card in cards if not card.is_passthrough]
 
+    @_fetched_once
+    def accelerator_places(self) -> dict[str, Place]:
+        """Where each is in the PCIe tree, by its `Device.key`."""
+        folder, places = self.settings.host.sysfs / "bus/pci/devices", {}
+        for card in self.bus() or ():
+            with contextlib.suppress(OSError):  # It has just left the bus.
+                places[card.key] = place_of(str(folder / card.address))
+        return places
+
+    @_fetched_once
+    def nics(self) -> list[SeenNic]:
+        return look_at_nics(self.settings.host, self.accelerator_places())
+
     def has_driver(self, vendor: Vendor) -> bool:
         """False only if there are cards, and none is bound to the vendor's kernel module."""
         cards = self.cards(vendor)
@@ -127,10 +143,7 @@ class Facts:
             raise CannotRunError("The agent is paused, so the driver is left alone.")
         if status and status.ready:
             return DeviceListing(status.devices, status.problem_details)
-        labels = {}
-        with contextlib.suppress(CannotRunError, ApiError, TimeoutError):
-            labels = in_background(self.labels).result(LABELS_TIMEOUT)
-        if reason := gpu_operator.maintenance(labels):
+        if reason := gpu_operator.maintenance(self._labels_at_hand() or {}):
             raise CannotRunError(f"The driver is left alone, since {reason}.")
         return DeviceListing(*tasks.run(probe(self.settings, self.driver_timeout)))
 
@@ -169,6 +182,25 @@ class Facts:
 
     def labels(self) -> dict[str, str]:
         return names.labels_of(self.node())
+
+    def _labels_at_hand(self) -> dict[str, str] | None:
+        try:
+            return in_background(self.labels).result(LABELS_TIMEOUT)
+        except (CannotRunError, ApiError, TimeoutError):
+            return None
+
+    @_fetched_once
+    def in_force(self) -> Settings:
+        """The settings with those of the Node's pool over them, as far as that pool is known."""
+        pools = self.settings.pools or []
+        if not pools:
+            return self.settings
+        if (labels := self._labels_at_hand()) is not None:
+            pool = next((pool for pool in pools if pool.takes(labels)), None)
+        else:
+            status = self.agent()
+            pool = next((pool for pool in pools if status and status.pool == pool.name), None)
+        return InForce(self.settings, pool).settings
 
     @_fetched_once
     def offers(self) -> list[dra.Offer]:

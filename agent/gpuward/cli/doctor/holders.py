@@ -64,13 +64,18 @@ def holders(facts: Facts) -> Iterator[Finding]:
         fix = ": run as root" if os.geteuid() else ", even by root"
         whose = "one process" if unreadable == 1 else f"{unreadable} processes"
         yield skipped(f"The open files of {whose} cannot be read{fix}.")
-    elif _command_of(procfs / "2") != "kthreadd":  # On a host, that is always process 2.
-        yield skipped(
-            f"{procfs} shows only a container's processes: set host.procfs to the host's."
-        )
-    elif not others:
+        return
+    check_is_the_hosts(procfs)
+    if not others:
         nobody = "No other process" if agent_holds else "No process"
         yield ok(f"{nobody} holds a device.{about_agent}")
+
+
+def check_is_the_hosts(procfs: Path) -> None:
+    if command_of(procfs / "2") != "kthreadd":  # On a host, that is always process 2.
+        raise CannotRunError(
+            f"{procfs} shows only a container's processes: set host.procfs to the host's."
+        )
 
 
 def _subjects_needing_reset(facts: Facts) -> set[str]:
@@ -122,7 +127,7 @@ def _scan(procfs: Path, held_by_file: dict[str, Held]) -> tuple[list[Holder], in
                 held.append(Held(f"/dev/{name}", ()))  # A device that the library does not list.
         if held:
             is_sampler = any(target.startswith(SAMPLER_MEMORY) for target in targets)
-            found.append(Holder(pid, _command_of(procfs / str(pid)), held, is_sampler))
+            found.append(Holder(pid, command_of(procfs / str(pid)), held, is_sampler))
     return found, unreadable
 
 
@@ -132,7 +137,7 @@ def _open_files(process: Path) -> Iterator[str]:
             yield str(link.readlink())
 
 
-def _command_of(process: Path) -> str:
+def command_of(process: Path) -> str:
     """Its name. Its command line may hold secrets, and blocks while it is stuck in the driver."""
     try:
         return (process / "comm").read_text(errors="replace").removesuffix("\n")

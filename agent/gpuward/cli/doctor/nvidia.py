@@ -40,7 +40,7 @@ def fabric(facts: Facts) -> Iterator[Finding]:
     gpus = _gpus_with(facts, FABRIC_STATE)
     if not gpus:
         return
-    setting = facts.settings.health.fabric
+    setting = facts.in_force().health.fabric
     partitioned = setting == "partitioned" or (
         setting == "auto" and has_partitioned_fabric(Vendor.NVIDIA, facts.settings)
     )
