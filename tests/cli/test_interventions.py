@@ -174,6 +174,22 @@ def test_maintenance_pages_nobody_and_ends_in_a_validation(node, start_agent, to
         assert [device["record"]["failures"] for device in devices] == [0, 0, 1]
 
 
+def test_a_card_is_swapped_with_no_reboot_and_no_wait_before_the_end(node, start_agent, tool):
+    gpus = node.add("a100", 3)
+    agent = start_agent()
+    assert tool("validate --wait 1m")[0] == 0
+    tool("maintenance start --why swap")
+    node.xid(1, 79)
+    gpus.set_fault(1, Fault.LOST)
+    eventually(lambda: noticed(agent) == {"xid-79", "device-lost"}, "the notices")
+    tool("pause")
+    gpus.replace_card(1)
+    gpus.set_fault(1, Fault.NONE)
+    tool("resume")
+    tool("maintenance end")
+    assert (tool("validate --wait 1m")[0], raised(agent), noticed(agent)) == (0, [], set())
+
+
 def noticed(agent):
     return {notice["reason"] for notice in agent.json("/api/v1/status")["notices"]}
 

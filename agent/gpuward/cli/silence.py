@@ -84,7 +84,8 @@ def silence(
         verb, closing = "Silenced", closing_lines(reply, "Now only a notice")
         result = {"silences": reply.silences, "covered": reply.faults}
         result["warning"] = reply.warning or None
-    lines = [f"{verb}: {describe_silence(one, time.time())}" for one in reply.silences]
+    now = time.time() if should_list or should_end else reply.silences[0].since
+    lines = [f"{verb}: {describe_silence(one, now)}" for one in reply.silences]
     if not lines:
         lines = ["There is no such silence." if reason or device else "There is no silence."]
     echo(as_json, result, "\n".join([*lines, *closing]))

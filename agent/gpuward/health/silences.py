@@ -64,7 +64,7 @@ def set_maintenance(transition: Transition, maintenance: Intervention | None) ->
     if memory.maintenance and not maintenance:
         _forget_handled_cables(transition)
         memory.left_by_maintenance = frozenset(
-            fault.key
+            _name_of(fault)
             for fault in transition.faults.values()
             if fault.silenced_severity and not (fault.component or memory.silence_of(fault))
         )
@@ -89,11 +89,13 @@ def apply(transition: Transition) -> None:
     memory = transition.memory
     memory.silences = in_force(transition.state, transition.now)
     memory.left_by_maintenance = frozenset(
-        key for key in memory.left_by_maintenance if _awaits_a_look(transition, key)
+        _name_of(fault)
+        for fault in transition.faults.values()
+        if _name_of(fault) in memory.left_by_maintenance and _awaits_a_look(transition, fault)
     )
     for fault in list(transition.faults.values()):
         silence = memory.silence_of(fault)
-        is_put_off = memory.maintenance or fault.key in memory.left_by_maintenance
+        is_put_off = memory.maintenance or _name_of(fault) in memory.left_by_maintenance
         if silence and fault.severity is not Severity.NOTICE:
             _put_aside(transition, fault, silence)
         elif fault.silenced_severity and not (
@@ -109,11 +111,14 @@ def _put_aside(transition: Transition, fault: Fault, silence: Silence) -> None:
     transition.events.append(HealthEvent(EventType.CLEARED, fault, note))
 
 
-def _awaits_a_look(transition: Transition, key: str) -> bool:
+def _name_of(fault: Fault) -> str:
+    """Unlike its key, this stays the same when another card takes its card's slot."""
+    return fault_key(fault.uuid or fault.subject, fault.reason)
+
+
+def _awaits_a_look(transition: Transition, fault: Fault) -> bool:
     """Its card may have been mended or swapped, and that does not show until it is read again."""
-    state, fault = transition.state, transition.faults.get(key)
-    if fault is None:
-        return False
+    state = transition.state
     watch = state.watches.get(fault.subject)
     is_unread = state.is_opening or state.is_paused or bool(state.starting)
     return is_unread or lifecycle.is_doubted(transition, fault) or bool(watch and watch.cycles < 2)

@@ -139,7 +139,7 @@ class Memory(Struct):
     host: HostRecord = HostRecord()
     silences: tuple[Silence, ...] = ()
     maintenance: Intervention | None = None
-    left_by_maintenance: frozenset[str] = frozenset()  # The keys of faults that await a fresh look.
+    left_by_maintenance: frozenset[str] = frozenset()  # Faults that await a look at their card.
     pool: str | None = None  # As last known, with "" for none, so that a restart begins with it.
     changes: dict[str, dict[str, Any]] | None = None  # `Catalogue.changes`, as last applied.
     # These last for one boot.
