@@ -246,6 +246,20 @@ def test_three_outages_between_two_readings_flap(bench):
     assert bench.run(5).faults == ["rdma-flapping"]
 
 
+def test_outages_from_days_when_nobody_looked_are_not_an_hours(bench):
+    bench.nics[1].outages += 3
+    bench.restart()
+    assert bench.run(20).faults == []
+
+
+def test_a_restart_after_a_reboot_does_not_prolong_flapping(bench):
+    bench.nics[1].outages += 3
+    bench.run(5).reboot()
+    assert bench.run(HOUR - 300, 60).faults == ["rdma-flapping"]
+    bench.restart()
+    assert bench.run(420, 60).faults == []
+
+
 def test_outages_that_are_far_apart_or_a_zeroed_counter_do_not_flap(bench):
     for _ in range(4):
         flap(bench, bench.nics[1])

@@ -76,10 +76,10 @@ def _is_ours(fault: Fault) -> bool:
 
 
 def evaluate(transition: Transition, scan: RdmaScan) -> None:
-    transition.state.rdma = scan
+    last_scan, transition.state.rdma = transition.state.rdma or RdmaScan(), scan
     readings = {reading.port.id: reading for reading in scan.readings}
     before = dict(transition.memory.ports)
-    new_outages = _learn(transition, readings)
+    new_outages = _learn(transition, readings, last_scan)
     judge = _Judge(transition, readings, scan.gone)
     components.evaluate(transition, SOURCE, judge.findings())
     _count_outages(transition, {key: new_outages.get(key, 0) for key in judge.expected})
@@ -88,7 +88,9 @@ def evaluate(transition: Transition, scan: RdmaScan) -> None:
     _clear_what_has_stopped(transition, judge)
 
 
-def _learn(transition: Transition, readings: dict[str, PortReading]) -> dict[str, int]:
+def _learn(
+    transition: Transition, readings: dict[str, PortReading], last_scan: RdmaScan
+) -> dict[str, int]:
     """Returns each port's new outages."""
     ports, outages = transition.memory.ports, {}
     for key in ports.keys() - readings.keys():
@@ -96,6 +98,7 @@ def _learn(transition: Transition, readings: dict[str, PortReading]) -> dict[str
             del ports[key]  # With no address, a new name cannot be told from a loss.
         elif ports[key].broken:  # If it is listed and active again, its driver has started anew.
             ports[key] = replace(ports[key], is_up=False)
+    just_counted = {one.port.id for one in last_scan.readings if one.outages is not None}
     for key, reading in readings.items():
         port = reading.port
         if not (port.is_rail or is_named(port, transition.policy)):
@@ -103,6 +106,8 @@ def _learn(transition: Transition, readings: dict[str, PortReading]) -> dict[str
         elif key in ports or len(ports) < MOST_PORTS:
             known = ports.get(key, KnownPort(port))
             ports[key], outages[key] = port_history.learn(known, reading, transition.now.uptime)
+            if key not in just_counted:  # The counter may have risen over days.
+                outages[key] = min(outages[key], 1)
     return outages
 
 
@@ -283,10 +288,10 @@ def _clear_if_quiet(transition: Transition, fault: Fault, known: KnownPort) -> N
     if lifecycle.has_been_repaired(transition, fault):
         lifecycle.clear(transition, fault, "the node rebooted")
         return
-    if fault.reason == FLAPPING:
-        latest = known.outages[-1] if known.outages else transition.state.started
-    else:
-        latest = known.symbol_errors[-1][0] if known.symbol_errors else transition.state.started
+    times = known.outages if fault.reason == FLAPPING else [at for at, _ in known.symbol_errors]
+    # With no times left, the machine has rebooted or the state file was lost.
+    quiet_from = transition.state.started if fault.boot_id == transition.boot_id else 0
+    latest = max(times, default=quiet_from)
     seconds = transition.policy.catalogue[fault.reason].clear_after
     if Clears.RECOVERY in fault.clears and transition.now.uptime - latest >= seconds:
         lifecycle.clear(transition, fault, f"it has not happened for {seconds:g} s")
