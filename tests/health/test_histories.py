@@ -12,7 +12,10 @@ from gpuward.health import (
     presence,
     provisions,
     quarantine,
+    rerating,
+    silences,
 )
+from gpuward.health.host import ports
 from gpuward.model.faults import Origin
 from tests.histories import run
 
@@ -68,6 +71,9 @@ MISTAKES = {
     "a label promises a file": (provisions, "lacking", by_the_labels, "did not return"),
     "only the devices count": (provisions, "lacking", lambda *_: [], "lifted early"),
     "the watch is believed": (quarantine, "decide", on_the_watchs_word, "against the switch"),
+    "an uncabled port is judged": (ports, "is_expected", lambda *_: True, "healthy component"),
+    "a removed rule keeps its fault": (rerating, "apply", nothing, "outlived its rule"),
+    "a silence never ends": (silences, "has_one_expired", nothing, "not failed"),
     "a full budget is no bar": (quarantine, "_refusal", nothing, "cap was broken"),
 }
 

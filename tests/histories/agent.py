@@ -1,5 +1,7 @@
 """The real health machine and quarantine decision, with variables for a disk and a cluster."""
 
+from functools import cache
+
 import msgspec
 
 from gpuward.cluster import capacity, node_view, taints
@@ -13,15 +15,20 @@ from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import SampleStatus
 from gpuward.sources.kernel_log.parser import Parser
+from tests.histories.host import SCRATCH
 from tests.histories.host_oracle import STARRED
 from tests.histories.sources import HANG_TIMEOUT, Sources
 
 GRACE = 600
-CATALOGUE = Catalogue()
-TRAINING_CATALOGUE = Catalogue({reason: {"severity": "failed"} for reason in STARRED})
 VALIDATION_POLICY = validation.ValidationPolicy(
     settle=30, timeout=GRACE, unseen_timeout=HANG_TIMEOUT
 )
+
+
+@cache
+def _catalogue(*, is_for_training, has_rules):
+    overrides = {reason: {"severity": "failed"} for reason in STARRED if is_for_training}
+    return Catalogue(overrides, [SCRATCH] * has_rules)
 
 
 class Disk:
@@ -53,7 +60,8 @@ class Agent:
         self._adopt(health.start(memory, machine.boot_id, self._policy, self._now, disk.reserve))
 
     def _policy_in_force(self):
-        catalogue = TRAINING_CATALOGUE if self._world.is_in_training_pool else CATALOGUE
+        world = self._world
+        catalogue = _catalogue(is_for_training=world.is_in_training_pool, has_rules=world.has_rules)
         return Policy(catalogue, GRACE, HANG_TIMEOUT, node=self.machine.node_name)
 
     @property
@@ -84,6 +92,8 @@ class Agent:
         if self.machine.design.rails:
             self._take(health.on_rdma, self.machine.host.rdma_scan())
             self._take(health.on_host, self.machine.host.host_scan())
+        if self._world.has_rules:
+            self._take(health.on_findings, self.machine.host.scratch_check())
         self.reconcile()
 
     def _take(self, step, *given):

@@ -1,12 +1,17 @@
-"""The host around a machine's cards as it really is: its NICs, their switch and its memory."""
+"""The host around a machine's cards as it really is: its NICs, memory and services."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from gpuward.health.debounce import Evidence
+from gpuward.health.observations import Findings
 from gpuward.model.host import HostScan, MemoryErrors, PcieHop, PciePath
 from gpuward.model.rdma import LinkState, RdmaScan
+from gpuward.model.rules import Rule, component_of_rule
 from tests.support.host_bench import NDR, Nic
 
 LANES = 16
+SCRATCH = Rule("scratch-gone", command=("check",), fault={"severity": "failed"})
 
 
 @dataclass(eq=False)
@@ -15,12 +20,12 @@ class Trouble:
 
     reason: str
     nic: Nic | None
-    deadline: float
+    deadline: float = 0
     visible_since: float | None = None
     cycles_late: int = 0
     was_caught: bool = False
     is_sure: bool = True  # False once the only evidence of it has been lost.
-    is_mended: bool = False
+    is_mended: bool = False  # One that passes by itself is so from the start.
 
 
 class Host:
@@ -31,14 +36,15 @@ class Host:
         self.spare = Nic(20, "0001:20:00.0")
         self.management = Nic(21, "0001:21:00.0", is_rail=False, link_layer="Ethernet")
         self.unplugged, self.narrow, self.unreadable = {self.spare}, set(), set()
-        self.switch, self.uncorrected = LinkState.ACTIVE, 0
+        self.switch, self.uncorrected, self.fatal = LinkState.ACTIVE, 0, Counter()
+        self.has_scratch = self.check_answers = self.fabric_manager_runs = True
 
     @property
     def nics(self):
         return [*self.rails, self.spare, self.management]
 
     def boot(self):
-        self.uncorrected = 0
+        self.uncorrected, self.fatal = 0, Counter()
         self.follow()
         for nic in self.nics:
             nic.is_listed = nic.is_on_the_bus = True
@@ -54,6 +60,7 @@ class Host:
 
     def mend(self):
         self.unplugged, self.narrow = {self.spare}, set()
+        self.has_scratch = self.fabric_manager_runs = True
         for nic in self.rails:
             nic.rate = NDR
         self.follow()
@@ -65,10 +72,19 @@ class Host:
             frozenset(nic.port.nic for nic in self.nics if not nic.is_on_the_bus),
         )
 
+    def _hop(self, nic):
+        width = LANES >> (nic in self.narrow)
+        return PcieHop(nic.port.nic, "nic", width, LANES, fatal=self.fatal[nic])
+
     def host_scan(self):
-        paths = (
-            PciePath((PcieHop(nic.port.nic, "nic", LANES >> (nic in self.narrow), LANES),))
-            for nic in self.nics
-            if nic.is_on_the_bus
+        return HostScan(
+            tuple(PciePath((self._hop(nic),)) for nic in self.nics if nic.is_on_the_bus),
+            (MemoryErrors("mc0", uncorrected=self.uncorrected),),
+            expects_fabric_manager=True,
+            fabric_manager_runs=self.fabric_manager_runs,
         )
-        return HostScan(tuple(paths), (MemoryErrors("mc0", uncorrected=self.uncorrected),))
+
+    def scratch_check(self):
+        finding = not self.has_scratch and Evidence("it is not mounted")
+        by_reason = {SCRATCH.reason: finding if self.check_answers else None}
+        return Findings(SCRATCH.reason, {component_of_rule(SCRATCH.reason): by_reason})

@@ -3,9 +3,11 @@
 from gpuward.model.rdma import LinkState
 from tests.histories import happenings
 from tests.histories.happenings import pick
-from tests.histories.host import Trouble
+from tests.histories.host import SCRATCH, Trouble
+from tests.histories.world import LONG_ENOUGH
 
 HOST_HAPPENINGS = {}
+LOSSES = ("card_falls_off_the_bus", "card_is_dead_after_a_reboot")
 SEEN = 30  # A port must have been seen well, or it looks as if it never had a cable.
 
 
@@ -43,7 +45,7 @@ def cable_is_pulled(world, which, _):
 @happening(2)
 def port_flaps(world, which, seconds_down):
     if nic := sound_rail(world, which):
-        world.host_oracle.add(trouble := Trouble("rdma-flapping", nic, 0, is_sure=False))
+        world.host_oracle.add(trouble := Trouble("rdma-flapping", nic, is_mended=True))
         for _ in range(3):
             set_cable(world, nic, is_in=False)
             world.run(pick([0, 2, 20], seconds_down))
@@ -76,10 +78,30 @@ def host_memory_fails(world, *_):
     world.host_oracle.add(Trouble("host-memory-uncorrected", None, 0))
 
 
+@happening(1)
+def nic_has_a_fatal_pcie_error(world, which, _):
+    if nic := sound_rail(world, which):
+        world.machine.host.fatal[nic] += 1
+        world.host_oracle.add(Trouble("pcie-fatal", nic, 0))
+
+
+@happening(1)
+def fabric_manager_dies(world, *_):
+    if world.machine.design.vendor == "nvidia":
+        world.machine.host.fabric_manager_runs = False
+        world.host_oracle.add(Trouble("fabric-manager-down", None, 300))
+
+
 @happening(3)
-def cables_are_mended(world, *_):
+def scratch_disk_goes(world, *_):
+    world.machine.host.has_scratch = False
+    world.host_oracle.add(Trouble(SCRATCH.reason, None, 0))
+
+
+@happening(3)
+def host_is_mended(world, *_):
     world.machine.host.mend()
-    world.host_oracle.mended("rdma-port-down", "rdma-rate", "pcie-path-width")
+    world.host_oracle.mended_without_a_reboot()
 
 
 # What happens to healthy nodes too.
@@ -89,11 +111,11 @@ def cables_are_mended(world, *_):
 def switch_reboots(world, seconds, _):
     host = world.machine.host
     world.run(SEEN)
-    world.host_oracle.add(trouble := Trouble("rdma-fabric-down", None, 60, is_sure=False))
+    world.host_oracle.add(Trouble("rdma-fabric-down", None, is_mended=True))
     for host.switch, pause in [(LinkState.DOWN, pick([2, 130], seconds)), (LinkState.INIT, 5)]:
         host.follow()
         world.run(pause)
-    host.switch, trouble.is_mended = LinkState.ACTIVE, True
+    host.switch = LinkState.ACTIVE
     host.follow()
 
 
@@ -125,7 +147,20 @@ def pod_takes_a_nic(world, which, _):
     nic.is_listed = True
 
 
+@happening(2)
+def sites_check_hangs(world, *_):
+    world.machine.host.check_answers = False
+    world.run(400)
+    world.machine.host.check_answers = True
+
+
 # What an operator asks for.
+
+
+@happening(2)
+def rules_are_edited(world, *_):
+    world.has_rules = not world.has_rules
+    world.agent.reconfigure()
 
 
 @happening(2)
@@ -140,9 +175,26 @@ def card_is_silenced(world, which, seconds):
     card = pick(broken, which) or pick(world.machine.cards, which)
     world.run(5)
     if card.slot in world.agent.verdict.devices:
-        seconds = pick([20, 200, 700], seconds)
-        world.oracle.note_silence(card, seconds)
-        world.agent.silence(card.slot, seconds)
+        world.silence(card, pick([20, 200, 700], seconds))
+
+
+@happening(4)
+def node_goes_on_without_a_card(world, which, how):
+    """The card breaks, and is silenced until a spare arrives."""
+    if not happenings.is_in_order(world) or sum(one.is_listed for one in world.machine.cards) < 2:
+        return
+    world.run(LONG_ENOUGH)
+    if world.agent.progress.record.stage != "passed":
+        return
+    happenings.HAPPENINGS[pick(LOSSES, how)][0](world, which, how // 2)
+    world.run(LONG_ENOUGH)
+    for cause in world.oracle.unmended:
+        world.silence(cause.card, 3 * LONG_ENOUGH)
+        if how % 3 == 0:
+            world.cluster.restart_plugin(world.machine)
+        world.run(LONG_ENOUGH)
+        world.oracle.check_back_at_work()
+        world.skip(2 * LONG_ENOUGH)
 
 
 WORK = ("swap", "reboot", "card_falls_off_the_bus", "state_is_wiped", "agent_restarts")

@@ -1,10 +1,11 @@
 """What must hold of the verdicts on the host, given what is really wrong with it."""
 
 from gpuward.model.rdma import LinkState
+from tests.histories.host import SCRATCH
 from tests.histories.oracle import SPARE_CYCLES, WrongVerdictError
 
 STARRED = ("rdma-port-down", "rdma-nic-lost", "rdma-flapping")
-_ENDED_BY_A_REBOOT = ("rdma-nic-lost", "host-memory-uncorrected")
+_ENDED_BY_A_REBOOT = ("rdma-nic-lost", "host-memory-uncorrected", "pcie-fatal")
 
 
 class HostOracle:
@@ -19,15 +20,22 @@ class HostOracle:
 
     @property
     def may_fail(self):
-        return any(trouble.reason in STARRED for trouble in self.troubles)
+        return any(trouble.reason in (*STARRED, SCRATCH.reason) for trouble in self.troubles)
+
+    @property
+    def has_lost_evidence(self):
+        return not all(trouble.is_sure for trouble in self.troubles)
 
     def add(self, trouble):
         self.troubles.append(trouble)
 
-    def mended(self, *reasons):
-        """With no reason, everything."""
+    def mended_without_a_reboot(self):
         for trouble in self.troubles:
-            trouble.is_mended |= trouble.reason in reasons or not reasons
+            trouble.is_mended |= trouble.reason not in _ENDED_BY_A_REBOOT
+
+    def machine_replaced(self):
+        for trouble in self.troubles:
+            trouble.is_mended = True
 
     def agent_started(self):
         for trouble in self.troubles:
@@ -36,8 +44,8 @@ class HostOracle:
             self.lose_evidence()
 
     def rebooted(self):
-        self.mended(*_ENDED_BY_A_REBOOT)
         for trouble in self.troubles:
+            trouble.is_mended |= trouble.reason in _ENDED_BY_A_REBOOT
             # A port that is down from the start of a boot is judged only by a fault that it has.
             trouble.is_sure &= trouble.was_caught or trouble.reason != "rdma-port-down"
 
@@ -48,9 +56,8 @@ class HostOracle:
 
     def check_raised(self, fault):
         world, rails = self._world, self._world.machine.host.rails
-        if fault.severity == "failed" and not (
-            world.is_in_training_pool and fault.reason in STARRED
-        ):
+        asked_for = (SCRATCH.reason, *(STARRED if world.is_in_training_pool else ()))
+        if fault.severity == "failed" and fault.reason not in asked_for:
             raise WrongVerdictError("a component was failed unasked", fault)
         if fault.reason == "rdma-fabric-down" and not any(map(self._is_up, rails)):
             return
@@ -76,12 +83,15 @@ class HostOracle:
         can_be_told = any(map(self._is_up, others)) and not self._world.disk.is_full
         if can_be_told and not self._is_reported(trouble):
             raise WrongVerdictError("a host's fault was not raised in time", trouble)
-        trouble.is_mended = True
 
     def check(self):
         world = self._world
         for trouble in self.unmended:
-            if self._is_reported(trouble):
+            if trouble.reason == SCRATCH.reason and not world.has_rules:
+                trouble.was_caught, trouble.visible_since = False, None
+                if self._is_reported(trouble):
+                    raise WrongVerdictError("a fault outlived its rule", trouble)
+            elif self._is_reported(trouble):
                 trouble.was_caught = True
             elif trouble.was_caught and trouble.is_sure:
                 raise WrongVerdictError("a host's fault cleared while it held", trouble)
@@ -97,6 +107,10 @@ class HostOracle:
     def _can_be_seen(self, trouble):
         host = self._world.machine.host
         readable = [nic for nic in host.rails if nic.is_listed and nic not in host.unreadable]
+        if trouble.reason == SCRATCH.reason:
+            return host.check_answers
+        if trouble.reason == "fabric-manager-down":  # It is missed only beside a working driver.
+            return any(self._world.agent.state.answering.values())
         if trouble.nic is None:
             return True
         return trouble.nic in readable and any(map(self._is_up, readable))

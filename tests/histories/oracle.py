@@ -167,10 +167,18 @@ class Oracle:
         # One cause can hide another, and the node has then failed for the first.
         return not (len(self.recent) > 1 and self._world.agent.is_tainted)
 
+    def check_back_at_work(self):
+        """For a node whose only broken card has long been silenced."""
+        agent = self._world.agent
+        if agent.is_tainted and not agent.verdict.failed:
+            raise WrongVerdictError("a silenced card kept its taint", agent.progress.record)
+
     def check_returned(self):
         agent = self._world.agent
         if agent.is_tainted or agent.verdict.node != "healthy":
-            raise WrongVerdictError("a mended node did not return", agent.verdict)
+            raise WrongVerdictError(
+                "a mended node did not return", (agent.verdict.faults, agent.progress.record)
+            )
 
     def check_incidents(self):
         """Each cause is one incident, charged to its own card."""

@@ -8,7 +8,7 @@ from tests.histories.cluster import OFFERINGS, OPERATORS, Setup
 from tests.histories.cluster_happenings import CLUSTER_HAPPENINGS
 from tests.histories.happenings import HAPPENINGS
 from tests.histories.hardware import Design
-from tests.histories.host_happenings import HOST_HAPPENINGS, cables_are_mended
+from tests.histories.host_happenings import HOST_HAPPENINGS, host_is_mended
 from tests.histories.oracle import WrongVerdictError
 from tests.histories.world import LONG_ENOUGH, World
 
@@ -98,6 +98,9 @@ def play(history, **options):
 
 
 def _outcome(world):
+    """None where it rightly depends on when the agent was looking."""
+    if world.host_oracle.has_lost_evidence:
+        return None
     verdict = world.agent.verdict
     ours = [fault for fault in verdict.faults if fault.key not in verdict.doubted]
     failed = {fault.subject for fault in ours if fault.origin == "card"}
@@ -107,7 +110,7 @@ def _outcome(world):
 
 
 def _mend_the_host(world):
-    cables_are_mended(world)
+    host_is_mended(world)
     if world.host_oracle.unmended:
         world.reboot()
     if world.host_oracle.troubles:
@@ -147,7 +150,7 @@ def broken_rule(history):
         options = {"restarts_seed": history.seed, "takes_shortcuts": history.seed % 4 < 2}
         its_truth, restarted = play(history, **options)
         # Some things happen only to a node that has returned, so a restart can put them off.
-        if its_truth == truth and restarted != outcome:
+        if its_truth == truth and outcome and restarted not in (None, outcome):
             raise WrongVerdictError("restarts changed the verdict", f"{outcome} to {restarted}")
     except WrongVerdictError as error:
         return error

@@ -25,6 +25,7 @@ class World:
         self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
         self.host_oracle = HostOracle(self)
         self.is_in_training_pool = self.is_in_maintenance = False
+        self.has_rules = bool(design.rails)
         self._restarts = None if restarts_seed is None else random.Random(restarts_seed)
         self.elapsed = 0.0
         self.machines = 1
@@ -34,6 +35,10 @@ class World:
         self.host_oracle.agent_started()
         self.agent = Agent(self, takes_shortcuts=self._takes_shortcuts)
         self.oracle.agent_started()
+
+    def silence(self, card, seconds):
+        self.oracle.note_silence(card, seconds)
+        self.agent.silence(card.slot, seconds)
 
     def set_maintenance(self, is_on):
         self.is_in_maintenance = is_on

@@ -127,7 +127,7 @@ def _is_offered_anew(had: Provisions, now: Provisions, devices: list[Device]) ->
 
 
 def _least_of(count: int, had: Provisions) -> int:
-    """A plugin goes on counting a card that was handed to a virtual machine, until it restarts."""
+    """Until it restarts, a plugin goes on counting a card that is silenced or in a VM."""
     if not had.handed_over:
         return count
     return max(count * len(had.layout) // (len(had.layout) + had.handed_over), 1)

@@ -28,7 +28,7 @@ class Provisions(Struct, frozen=True, omit_defaults=True):
     plugin_labels: dict[str, str] = {}  # The Node's labels that say how devices are offered.
     layout: tuple[str, ...] = ()  # Each device's model, and the parts that it is cut into.
     other_resources: tuple[str, ...] = ()  # The Node's other extended resources.
-    handed_over: int = 0  # How many more cards it has, which virtual machines hold.
+    handed_over: int = 0  # How many more cards it has, which are silenced or in virtual machines.
 
     @property
     def offers_devices(self) -> bool:

@@ -56,9 +56,9 @@ def lower_to_last_service(
 def _provisions_now(
     health: HealthState, samples: list[Sample], surroundings: Surroundings
 ) -> Provisions:
-    """While all is seen, a card on the bus that no driver lists is a virtual machine's."""
-    handed_over = len(health.vendors.keys() - health.answering.keys())
+    """While all is seen, a card that does not answer is a virtual machine's, or is silenced."""
     devices = [sample.device for sample in samples if sample.up]
+    handed_over = len(health.vendors.keys() | health.answering.keys()) - len(devices)
     return provisions.to_remember(surroundings.present, devices, handed_over)
 
 
