@@ -156,3 +156,13 @@ def test_fabric_manager_is_not_missed_without_cause(bench, case):
         for card in bench.cards:
             card.listed = False
     assert bench.run(2 * GRACE).raised == []
+
+
+def test_another_machines_links_are_not_held_to_this_ones_best():
+    bench = HostBench().run(20)
+    for index, nic in enumerate(bench.nics):
+        bench.replace_card(index)
+        nic.rate /= 2
+        bench.set_hop(nic.port.nic, width=8)
+    bench.reboot()
+    assert bench.run(120).raised == []

@@ -194,7 +194,8 @@ class Agent:
         self._reported, cluster.rules = decision.report, taints.rules_for(node, decision.taints)
         changes = taints.for_node(node, cluster.keys, decision.taints)
         _apply(node, node_view.node_patch(node, desired, *changes))
-        _apply(node, desired.record and node_view.record_patch(node, desired.record))
+        if (record := node_view.record_for(node, desired)) is not None:
+            _apply(node, node_view.record_patch(node, record))
         cluster.slots &= {decision.slot}
         self._world.taint_oracle.check_change()
 

@@ -43,7 +43,9 @@ class HostOracle:
         if self._world.disk.is_behind or self._world.disk.saved is None:
             self.lose_evidence()
 
-    def rebooted(self):
+    def rebooted(self, *, with_other_cards):
+        if with_other_cards:  # A machine is its set of cards, so this looks like another.
+            self.lose_evidence()
         for trouble in self.troubles:
             trouble.is_mended |= trouble.reason in _ENDED_BY_A_REBOOT
             # A port that is down from the start of a boot is judged only by a fault that it has.

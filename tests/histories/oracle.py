@@ -23,7 +23,7 @@ class Oracle:
         self.records_are_whole, self.has_drilled = True, False
         self._was_tainted, self._cycles = False, Counter()
         self._has_older_faults = False
-        self._silences = {}  # By card, when its silence ends.
+        self.silences = {}  # By card, when its silence ends.
         self._silenced_in = {}  # By card, the boot in which that began.
 
     @property
@@ -47,13 +47,13 @@ class Oracle:
 
     def note_silence(self, card, seconds):
         machine = self._world.machine
-        self._silences[card], self._silenced_in[card] = machine.wall + seconds, machine.boot_id
+        self.silences[card], self._silenced_in[card] = machine.wall + seconds, machine.boot_id
 
     def note_clock_jump(self, seconds):
         """In its own boot a silence keeps its length. In a later one it may end at any time."""
-        for card in self._silences:
+        for card in self.silences:
             if self._silenced_in[card] == self._world.machine.boot_id:
-                self._silences[card] += seconds
+                self.silences[card] += seconds
             else:
                 self._silenced_in[card] = None
 
@@ -94,7 +94,7 @@ class Oracle:
         machine = self._world.machine
         if self._world.is_in_maintenance and not self._has_older_faults:
             raise WrongVerdictError("a fault was raised during maintenance", fault)
-        for card, until in self._silences.items():
+        for card, until in self.silences.items():
             is_its_own = card in machine.cards and fault.uuid == machine.uuid_of(card)
             is_told = machine.design.identity == "unique" and self.records_are_whole
             if is_its_own and is_told and self._silenced_in[card] and machine.wall < until:
@@ -122,7 +122,7 @@ class Oracle:
             raise WrongVerdictError("a healthy node was tainted", agent.verdict.faults)
         self._was_tainted, self.has_drilled = agent.is_tainted, False
         wall = self._world.machine.wall
-        self._silences = {card: until for card, until in self._silences.items() if wall < until}
+        self.silences = {card: until for card, until in self.silences.items() if wall < until}
         for cause in self.unmended:
             self._check_failed(cause)
         if agent.verdict.node == "healthy" and agent.progress.record.stage == "passed":
@@ -156,7 +156,7 @@ class Oracle:
     def _is_silenced(self, cause):
         """A link's fault may be on its other end, and a card with no UUID is known by its slot."""
         is_told = self._world.machine.design.identity == "unique" and cause.charged
-        return cause.card in self._silences if is_told else bool(self._silences)
+        return cause.card in self.silences if is_told else bool(self.silences)
 
     def _can_be_seen(self, cause):
         machine = self._world.machine

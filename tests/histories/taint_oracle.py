@@ -53,7 +53,8 @@ class TaintOracle:
         if world.agent.is_tainted:
             raise WrongVerdictError("a taint lifted early", "the node is not well")
         is_remembered = had and world.oracle.records_are_whole
-        cards = sum(card.is_listed for card in world.machine.cards)
+        silenced = world.oracle.silences
+        cards = sum(card.is_listed for card in world.machine.cards if card not in silenced)
         if is_remembered and had[1] == cards:
             files, devices = had[0]
             # The plugin may have been counting cards that virtual machines had taken.

@@ -77,11 +77,12 @@ class World:
             self.taint_oracle.check()
 
     def reboot(self, *, while_off=lambda: None, driver_takes=0):
+        cards = {card for card in self.machine.cards if card.is_listed}
         while_off()
         self.skip(300)
         self.machine.boot()
         self.oracle.mended("reboot")
-        self.host_oracle.rebooted()
+        self.host_oracle.rebooted(with_other_cards=cards.isdisjoint(self.machine.cards))
         self.start_agent()
         if driver_takes:
             self.machine.driver = "unloaded"

@@ -77,6 +77,15 @@ def _follow_cards(transition: Transition, census: Census, before: dict[str, Know
     _follow_cases(transition, census)
     if is_another_machine:
         incidents.drop_earlier_cases(transition)
+        _forget_best_links(transition)
+
+
+def _forget_best_links(transition: Transition) -> None:
+    """Another machine's links may be slower or narrower by design."""
+    memory = transition.memory
+    memory.host = replace(memory.host, widest={}, accepted_widths={})
+    for key, known in memory.ports.items():
+        memory.ports[key] = replace(known, best_rate=0, was_up_last_boot=False)
 
 
 def _is_of_its_slot(transition: Transition, fault: Fault, card: KnownCard) -> bool:
