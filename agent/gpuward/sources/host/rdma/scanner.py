@@ -165,7 +165,7 @@ class RdmaScanner:
         for device in devices:
             for reading in _readings(device, states[device], texts):
                 readings.setdefault(reading.port.id, reading)
-        self._report_troubles()
+        self._report_troubles(has_rails=any(one.port.is_rail for one in readings.values()))
         return RdmaScan(
             tuple(readings.values()),
             self._gone({one.port.component.slot for k, one in known.items() if k not in readings}),
@@ -181,7 +181,7 @@ class RdmaScanner:
         except OSError:
             return frozenset()
 
-    def _report_troubles(self) -> None:
+    def _report_troubles(self, *, has_rails: bool) -> None:
         causes = [
             f"Cannot read the {what} of the RDMA device {name} ({why})"
             for name, device in self._devices.items()
@@ -189,17 +189,15 @@ class RdmaScanner:
         ]
         if self._listing_error:
             causes.append(f"Cannot list {self._folder} ({_why(self._listing_error)})")
+        readers = [reader for device in self._devices.values() for reader in device.readers]
+        if has_rails and not any(reader.port.counters for reader in readers):
+            # The kernel hides them from other network namespaces, such as a pod's.
+            causes.append("No RDMA port shows counters (is host.sysfs the host's own /sys?)")
         if not causes:
             self.problems.resolve("Every RDMA device can be read again")
             return
-        self.problems.report(
-            *(
-                Problem(
-                    "rdma", ProblemCode.RDMA_UNREADABLE, f"{cause}, so that is unknown", cause=cause
-                )
-                for cause in causes
-            )
-        )
+        code = ProblemCode.RDMA_UNREADABLE
+        self.problems.report(*(Problem("rdma", code, cause, cause=cause) for cause in causes))
 
 
 def _why(error: object) -> str:
@@ -214,11 +212,8 @@ def _take_counters(device: _Device, files: list[str], texts: Texts) -> None:
     device.troubles.pop("counters", None)
     for reader in device.readers:
         reader.take_counters(texts)
-    is_rail = any(port.is_rail for links in device.ports for port in links)
     if not all(file in texts for file in files):
         device.troubles["counters"] = _why(None)
-    elif is_rail and not any(reader.port.counters for reader in device.readers):
-        device.troubles["counters"] = "it shows none: is host.sysfs the host's own /sys?"
 
 
 def _readings(device: _Device, files: list[str], texts: Texts) -> Iterator[PortReading]:
