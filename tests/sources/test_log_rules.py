@@ -35,6 +35,8 @@ WITH_A_NAME = [
     "CPU: 3 PID: 4107 Comm: NAME Tainted: P           OE      6.8.0 #1",
     "NAME: page allocation failure: order:4, mode:0x40cc0(GFP_KERNEL)",
     "NAME (4107): drop_caches: 3",
+    "NAME(4107): Attempt to access syslog with CAP_SYS_ADMIN but no CAP_SYSLOG",
+    "beegfs: NAME(4107): Remoting (write file): Communication error",
     "note: NAME[4107] exited with preempt_count 1",
     'audit: type=1400 audit(1.5:2): apparmor="DENIED" name="/tmp/NAME" pid=4 comm="a"',
     'audit: type=1326 audit(1.5:2): auid=0 pid=4107 comm="NAME" exe="/usr/bin/a" sig=31',
@@ -77,12 +79,25 @@ def test_a_name_cannot_supply_one_half_of_a_pattern():
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
-        (r"task [\S ]+:\w+ blocked for more than \w+ seconds\.", WITH_A_NAME[10]),
-        (r"Killed process \d+ (.+) total-vm:\d+kB, anon-rss:\d+kB", WITH_A_NAME[4]),
-        (r"EXT4-fs error .*", WITH_A_NAME[23]),
-        (r"segfault at", WITH_A_NAME[0]),
-        (r"soft lockup", WITH_A_NAME[12]),
-        (r"Xid \(.*\): 31,", WITH_A_NAME[20]),
+        (
+            r"task [\S ]+:\w+ blocked for more than \w+ seconds\.",
+            "INFO: task NAME:4107 blocked for more than 120 seconds.",
+        ),
+        (
+            r"Killed process \d+ (.+) total-vm:\d+kB, anon-rss:\d+kB",
+            "Out of memory: Killed process 4107 (NAME) total-vm:1kB, anon-rss:1kB",
+        ),
+        (
+            r"EXT4-fs error .*",
+            "EXT4-fs error (device sda1): ext4_lookup:1: inode #2: comm NAME: deleted inode",
+        ),
+        (r"^beegfs: .*Communication error", "beegfs: NAME(4107): Remoting: Communication error"),
+        (
+            r"segfault at",
+            "NAME[4107]: segfault at 0 ip 00007f sp 00007ffd error 4 in libc.so.6[7f00+195000]",
+        ),
+        (r"soft lockup", "watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [NAME:4107]"),
+        (r"Xid \(.*\): 31,", "NVRM: Xid (PCI:0000:5e:00): 31, pid=4107, name=NAME, Ch 00000008"),
         (r"waiting for \w+ to become free", "unregister_netdevice: waiting for lo to become free."),
         (r"(?i)^nfs: server \S+ NOT responding", "nfs: server a not responding, still trying"),
         (r"ib\d: Lost Carrier|Link down", "mlx5_core 0000:5e:00.0 eth2: Link down"),

@@ -13,7 +13,8 @@ STAND_IN = "x"  # It fits whatever a pattern is likely to allow for a name: \S+,
 _NAME = r"(?>\\x[0-9a-f]{2}|#[0-3][0-7]{2}|.){1,15}"
 _AFTER_A_LEADING_NAME = (
     r"\[\d+\][: ]",
-    r" ?\(\d+\)(?::| used | uses | possible )",
+    r" \(\d+\)(?::| used | uses | possible )",
+    r"\(\d+\)(?:: Attempt to | used | uses | possible )",
     r"/\d+: ",
     r" invoked oom-killer",
     r": (?:page allocation|vmalloc|Corrupted page table|using deprecated)",
@@ -23,7 +24,7 @@ _AFTER_A_LEADING_NAME = (
 _FORMS = (
     # Crashes.
     rf"^(NAME)(?={'|'.join(_AFTER_A_LEADING_NAME)})",
-    r"^[\w/]{1,20}: (NAME)(?:\[\d+\][: ]|/\d+ |\(\d+\) )",  # As after `traps: `.
+    r"^[\w/]{1,20}: (NAME)(?:\[\d+\][: ]|/\d+ |\(\d+\)[: ])",  # As after `traps: `.
     r"\[\d+\].* in (.*)",  # The file in which it crashed.
     r"#(?:AC|DB): (NAME)/\d+ ",
     # Only a program writes its name like this, but for the kernel's few reports about one.
