@@ -12,8 +12,9 @@ from gpuward.cli import tool
 from gpuward.cli.compat.npd.examples import examples
 from gpuward.config.rules import MOST_RULES
 from gpuward.util.errors import InputError
-from tests.support.agent import gpuward
+from tests.support.agent import GPUWARD, gpuward
 from tests.support.commands import CONTROLS, HOSTILE
+from tests.support.tools import eventually
 
 CONDITIONS = [{"type": "SiteBroken", "reason": "SiteIsWell"}, {"type": "OtherBroken"}]
 SYSLOG = {"timestamp": "^.{15}", "timestampFormat": "Jan _2 15:04:05"}
@@ -376,3 +377,32 @@ def test_standard_input():
     result = gpuward("compat", "npd", "-", input=yaml.safe_dump(CONFIG_MAP))
     assert (result.returncode, result.stderr) == (0, "Carried over 1 of 1 rule, as 1.\n")
     assert yaml.safe_load(result.stdout)["health"]["rules"][0]["reason"] == "odd"
+
+
+def test_an_agent_runs_the_converted_file(convert, node, start_agent, tmp_path):
+    node.add("t4", 1)
+    broken = tmp_path / "broken by us"
+    check = {"path": "/bin/sh", "args": ["-c", '! test -e "$0"', str(broken)]}
+    count = ["--journald-source=kernel", "--lookback=5m", "--count=2", "--pattern=belt torn"]
+    found = convert(
+        monitor(permanent("Jammed"), temporary("Slow", "widget slow")),
+        plugins(
+            permanent("Lasting", **check),
+            temporary("Passing", **check),
+            permanent("Often", path="/bin/log-counter", args=count),
+            invoke_interval="200ms",
+            timeout="1m",
+        ),
+    )
+    agent = start_agent(command=(*GPUWARD, "run", "--config", str(found.file)))
+
+    def faults():
+        return {fault["reason"] for fault in agent.json("/api/v1/status")["faults"]}
+
+    broken.touch()
+    node.log("widget slow", "widget jammed", "belt torn", "belt torn")
+    eventually(lambda: faults() == {"jammed", "lasting", "often"}, "the conditions")
+    eventually(lambda: all(f"Notice {one} on" in agent.log for one in ("slow", "passing")))
+    assert agent.json("/api/v1/status")["health"] == "degraded"
+    broken.unlink()
+    eventually(lambda: faults() == {"jammed", "often"}, "the plugin's fault to clear")

@@ -89,7 +89,10 @@ def test_a_healthy_node_under_the_operator(member, start_agent, in_cluster):
     start_agent(*in_cluster).until(lambda page: page.value("validation_state", state="passed"))
     found = member.examine()
     assert not found.of("problem", "warning", "skipped"), found
-    assert found.of("not-needed") == {"mig", "vdcu-label", "dra-driver", "offered-twice", "slices"}
+    assert found.of("not-needed") == {
+        *("mig", "vdcu-label", "dra-driver", "offered-twice", "slices", "rules", "pool"),
+        *("imex", "rdma-ports", "rdma-counters", "uverbs", "peermem", "acs"),
+    }
     result = on_node(member.node, "doctor", also=member.settings)
     assert (result.returncode, result.stdout.splitlines()[0]) == (
         0,
@@ -260,6 +263,13 @@ def test_compute_domains_need_a_newer_driver_unless_their_plugin_has_started(mem
     member.examine().says("dra-driver", "problem", "is 570.86.15", "ComputeDomains", "570.158.01")
     member.cluster.offer(member.name, {"channel-0": {}}, driver="compute-domain.nvidia.com")
     member.examine().says("dra-driver", "ok")
+
+
+def test_no_imex_daemon_is_normal_under_dra(member):
+    member.under_operator("gb200").write("etc/nvidia-imex/nodes_config.cfg", "192.0.2.1\n")
+    member.examine().says("imex", "warning", "no daemon runs")
+    member.cluster.offer(member.name, {"channel-0": {}}, driver="compute-domain.nvidia.com")
+    member.examine().says("imex", "ok", "when a ComputeDomain needs one")
 
 
 def test_slices_that_disagree_with_the_devices(member):

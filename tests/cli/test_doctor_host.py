@@ -112,7 +112,9 @@ def test_a_rail_that_jobs_cannot_open(host):
     host.remove("proc/2")
     host.only("uverbs", "skipped", "only a container's")
     shutil.rmtree(host.nics[1].function.folder / "infiniband_verbs")
-    host.only("uverbs", "warning", "mlx5_1 has no uverbs device", "modprobe ib_uverbs")
+    host.only("uverbs", "warning", "no uverbs device for mlx5_1,", "modprobe ib_uverbs")
+    (host.nics[1].folder / "device").unlink()
+    host.only("uverbs", "skipped", "neither a PCI function nor")
 
 
 def test_peermem_is_missed_only_without_dma_buf(host):

@@ -155,9 +155,14 @@ def uverbs(facts: Facts) -> Iterator[Finding]:
         for entry in (*own, *host.sysfs.glob("class/infiniband_verbs/uverbs*")):
             if text_or_empty(f"{entry}/ibdev") == nic.name:
                 files[nic.name] = host.root / "dev/infiniband" / entry.name
-    if lacking := listed(nic.name for nic in nics if nic.name not in files):
+    without = [nic for nic in nics if nic.name not in files]
+    if untied := listed(nic.name for nic in without if nic.place is None):
+        yield skipped(
+            f"{host.sysfs} shows neither a PCI function nor a uverbs device for {untied}."
+        )
+    if lacking := listed(nic.name for nic in without if nic.place):
         yield warning(
-            f"{lacking} has no uverbs device, so no job can use it.",
+            f"There is no uverbs device for {lacking}, so no job can use that NIC.",
             "`modprobe ib_uverbs`, and have it loaded at boot.",
         )
     if missing := listed(file for file in files.values() if not file.exists()):
@@ -166,7 +171,7 @@ def uverbs(facts: Facts) -> Iterator[Finding]:
             f"{missing} is missing, so no job can use that NIC.",
             "Run `udevadm trigger` on the host. In a container, set host.root.",
         )
-    elif not lacking:
+    elif not without:
         yield ok(f"Jobs can reach {listed(files)} through uverbs.")
 
 
