@@ -7,7 +7,17 @@ import re
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import commands, fast_path, fleet, footprint, latency, logs, peer, reconcilers
+from tests.benchmarks import (
+    commands,
+    fast_path,
+    fleet,
+    footprint,
+    host,
+    latency,
+    logs,
+    peer,
+    reconcilers,
+)
 
 BENCHMARKS = {
     "peer": peer.side_by_side,
@@ -17,6 +27,7 @@ BENCHMARKS = {
     "calls": footprint.driver_calls,
     "devices": footprint.many_devices,
     "pods": footprint.many_pods,
+    "host": host.rails_and_rules,
     "everything": footprint.everything_on,
     "recovery": latency.recovery,
     "taint": latency.fault_to_taint,
