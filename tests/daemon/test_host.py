@@ -15,6 +15,11 @@ OFTEN = "host.interval=100ms"
 AT_ONCE = {"raise_after": 0, "clear_after": 0}
 
 
+def log_recovery(node, nic, outcome):
+    start = f"mlx5_core {nic.function.address}: mlx5_health_try_recover:345:(pid 9):"
+    node.log(f"{start} health recovery {outcome}")
+
+
 def test_series_faults_and_a_change_of_settings(node, start_agent, tmp_path):
     first, second = node.add_rails(node.add("h100", 2))
     first.count("port_xmit_data", 25)
@@ -35,7 +40,7 @@ def test_series_faults_and_a_change_of_settings(node, start_agent, tmp_path):
 
     configure(enabled=True)
     with Collector() as collector:
-        otlp = f"otlp.endpoint={collector.endpoint}", "otlp.interval=300ms"
+        otlp = f"otlp.endpoint={collector.url}", "otlp.interval=300ms"
         agent = start_agent(OFTEN, *otlp, command=(*GPUWARD, "run", "--config", str(file)))
         page = agent.until(lambda page: all(page.select(one.name) for one in metrics.HOST_METRICS))
         names = {translate(one, {})[0].name for one in metrics.HOST_METRICS}
@@ -63,9 +68,7 @@ def test_series_faults_and_a_change_of_settings(node, start_agent, tmp_path):
     )
     configure(enabled=True)
     agent.until(lambda page: page.values("rdma_port_expected") == [1, 0])
-    node.log(
-        f"mlx5_core {first.function.address}: mlx5_health_try_recover:345:(pid 9): health recovery failed"
-    )
+    log_recovery(node, first, "failed")
     memory.count_errors(uncorrected=1)
     faults_are(("host-memory-uncorrected", "the host's memory"), ("rdma-nic-lost", "mlx5_0/1"))
 
@@ -96,10 +99,9 @@ def test_the_manuals_training_pool_takes_a_node_out_and_back(
     command = (*GPUWARD, "run", "--config", str(tmp_path / "settings.yaml"))
     agent = start_agent(OFTEN, *in_cluster, command=command)
     agent.until(lambda page: page.value("pool_info", pool="train"))
-    driver = f"mlx5_core {nic.function.address}: mlx5_health_try_recover:345:(pid 9):"
-    node.log(f"{driver} health recovery failed")
+    log_recovery(node, nic, "failed")
     eventually(lambda: cluster.conditions(name).get("GPUUnhealthy") == "True")
-    node.log(f"{driver} health recovery succeeded")
+    log_recovery(node, nic, "succeeded")
     eventually(lambda: cluster.conditions(name).get("GPUUnhealthy") == "False")
 
 

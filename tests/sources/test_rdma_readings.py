@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from gpuward import config
 from gpuward.sim import files
 from gpuward.sources.host import files as host_files
 from tests.support.reading_bench import blocking, refuse
@@ -227,7 +228,8 @@ def test_a_rail_stays_one_when_its_accelerator_falls_off_the_bus(node, gpus, wat
 
 def ipv6_default(interface, metric=0x400, flags=0x3):
     nothing = "0" * 32
-    return f"{nothing} 00 {nothing} 00 {nothing} {metric:08x} 00000001 00000000 {flags:08x} {interface}"
+    numbers = f"{metric:08x} 00000001 00000000 {flags:08x}"
+    return f"{nothing} 00 {nothing} 00 {nothing} {numbers} {interface}"
 
 
 @pytest.mark.parametrize("way", ["ipv4", "ipv6", "a vlan", "the lower metric", "ipv4 first"])
@@ -260,6 +262,25 @@ def test_a_nic_that_appears_later_is_read_in_full_at_once(node, gpus, watch):
         bench.tick().series("rdma_bytes_total", device="mlx5_1")["direction=transmit,port=1"] == 8
     )
     assert bench.rails == ["mlx5_0/1", "mlx5_1/1"]
+
+
+def test_a_nic_whose_files_are_still_appearing_is_looked_at_again(node, gpus, watch):
+    bench = watch()
+    counters = node.add_nic().port / "counters"
+    counters.rename(node.folder / "not yet")
+    assert bench.tick().series("rdma_bytes_total") == {}
+    (node.folder / "not yet").rename(counters)
+    assert len(bench.tick().series("rdma_bytes_total")) == 2
+
+
+def test_old_counters_are_not_shown_when_rdma_is_turned_on_again(node, gpus, watch):
+    nic = node.add_nic()
+    bench = watch()
+    for enabled in ("false", "true"):
+        nic.count("port_rcv_data", 1)
+        bench.watcher.reconfigure(config.load(None, [f"rdma.enabled={enabled}"], {}))
+        bench.tick()
+    assert bench.series("rdma_bytes_total", **FIRST)["direction=receive"] == 8
 
 
 def test_a_counter_that_blocks_costs_only_itself(node, gpus, watch, impatient):

@@ -7,6 +7,7 @@ Other rooms use:
 - `child` and `child_channel`: a child process for work that may hang or crash.
 - `kernel_log.parser`, `.prefixes`, `.readers` and `.log_rules`: the kernel's log and its signals.
 - `host.pci` and `host.boot`: the PCI bus, and the boot id.
+- `host.files`, `.places` and `.rdma.nics`: reads that may block, the PCIe tree, and RDMA devices.
 - `nvidia.driver_roots` and `nvidia.fabric_manager`: how NVIDIA's driver is installed.
 
 `sampler` is the child process that loads a vendor's library, through `nvidia` or `dcu`.

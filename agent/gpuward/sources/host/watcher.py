@@ -55,6 +55,8 @@ class HostWatcher(Source):
             yield RDMA_READABLE, {}, not self.problems()
 
     def reconfigure(self, settings: Settings) -> None:
+        if settings.rdma.enabled and not self._wants_rdma:
+            self._rounds = count()  # The counters that it has are old, so it reads all again.
         self._wants_rdma = settings.rdma.enabled
 
     async def run(self) -> None:

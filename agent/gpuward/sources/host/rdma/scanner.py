@@ -39,8 +39,9 @@ class _Device:
         self._refused: dict[str, set[str]] = {}
 
     def become(self, nic: Nic | None) -> None:
-        self.is_described = True
-        if nic == self.nic:
+        # Its files appear one by one while its driver starts, so two descriptions must agree.
+        self.is_described = nic == self.nic
+        if self.is_described:
             return
         self.nic, self.has_counted = nic, False
         ports = nic.ports if nic else ()
@@ -174,10 +175,9 @@ class RdmaScanner:
 
     def _gone(self, unlisted: set[str]) -> frozenset[str]:
         """A device that is given to a pod is no longer listed, and is still on the bus."""
-        if not unlisted:
-            return frozenset()
         try:
-            return frozenset(unlisted - {"", *(function.name for function in self._bus.iterdir())})
+            gone = frozenset(one for one in unlisted if one and not (self._bus / one).exists())
+            return gone if gone and self._bus.is_dir() else frozenset()
         except OSError:
             return frozenset()
 
