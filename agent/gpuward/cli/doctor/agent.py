@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, problem, warning
-from gpuward.cli.subjects import component_of
 from gpuward.model.faults import Severity
 from gpuward.model.problems import ProblemCode
 from gpuward.model.validation import Stage
@@ -42,9 +41,7 @@ def faults(facts: Facts) -> Iterator[Finding]:
         )
     for incident in status.every_incident:
         drill = " (a drill)" if incident.drill else ""
-        component = component_of(incident.subject, incident.faults)
-        where = component.id if component else incident.subject
-        detail = f"{incident.reason}{drill} on {where}: {incident.summary}."
+        detail = f"{incident.reason}{drill} on {incident.where}: {incident.summary}."
         fix = "It ends by itself." if incident.drill else incident.way_out
         report = problem if incident.severity is Severity.FAILED else warning
         yield report(detail, fix)
