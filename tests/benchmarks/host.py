@@ -1,6 +1,7 @@
 """What NICs, PCIe paths and the site's patterns cost, beside the same node without them."""
 
 import contextlib
+import json
 import time
 
 from gpuward.sim.node import SimulatedNode
@@ -15,13 +16,14 @@ def _start(stack, folder, *, has_rails):
     node = SimulatedNode(folder)
     gpus = node.add("h100", 8)
     node.set_in_motion()
-    settings = []
+    rules = []
     if has_rails:
         node.add_rails(gpus)
         node.host.add_memory()
-        rule = '{{reason: site-{0}, log: "LustreError: .*OST{0:04x}.* was evicted"}}'.format
-        settings = [f"health.rules=[{', '.join(map(rule, range(RULES)))}]"]
-    return stack.enter_context(running(node, *settings))
+        pattern = "LustreError: .*OST{:04x}.* was evicted"
+        rules = [{"reason": f"site-{n}", "log": pattern.format(n)} for n in range(RULES)]
+    # Both read YAML, as an agent with a settings file does. Its parser is no cost of the rules.
+    return stack.enter_context(running(node, f"health.rules={json.dumps(rules)}"))
 
 
 def rails_and_rules(folder):

@@ -198,6 +198,8 @@ def _boot_id(procfs: Path) -> str:
 
 
 async def _trim_memory() -> None:
+    await asyncio.sleep(TRIM_SECONDS)
+    memory.mark_as_seldom_used("libcrypto")  # asyncio loads it, whether or not there is any TLS.
     while True:
-        await asyncio.sleep(TRIM_SECONDS)
         memory.give_back()
+        await asyncio.sleep(TRIM_SECONDS)
