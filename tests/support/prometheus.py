@@ -40,7 +40,7 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def prometheus(folder, *ports, nodes=None, interval="1s", **more_config):
+def prometheus(folder, *ports, nodes=None, interval="1s", flags=(), **more_config):
     """Scrapes the ports as job `gpuward`. Those in `nodes`, by name, get a `node` target label."""
     targets = [{"targets": [f"127.0.0.1:{port}"]} for port in ports] + [
         {"targets": [f"127.0.0.1:{port}"], "labels": {"node": name}}
@@ -55,7 +55,7 @@ def prometheus(folder, *ports, nodes=None, interval="1s", **more_config):
     }
     (folder / "prometheus.yml").write_text(json.dumps(config))
     (port,) = tools.free_ports(1)
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn", *flags]
     server = subprocess.Popen(
         [tools.require("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{port}"], cwd=folder
     )
@@ -63,3 +63,12 @@ def prometheus(folder, *ports, nodes=None, interval="1s", **more_config):
         yield Prometheus(port)
     finally:
         tools.stop(server)
+
+
+def backfill(folder, lines):
+    """Gives the Prometheus that will run in this folder a past, from lines of OpenMetrics."""
+    with (folder / "past").open("w", encoding="utf-8") as past:
+        past.writelines(f"{line}\n" for line in lines)
+        past.write("# EOF\n")
+    command = ["tsdb", "create-blocks-from", "openmetrics", "-q", "--max-block-duration=1000h"]
+    subprocess.run([tools.require("promtool"), *command, "past", "data"], cwd=folder, check=True)

@@ -1,0 +1,64 @@
+"""The options that say where Prometheus is. Apart from the client, so that `--help` stays quick."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+OPTIONS = [
+    click.option(
+        "--prometheus",
+        "prometheus_url",
+        metavar="URL",
+        envvar="GPUWARD_PROMETHEUS",
+        help="The Prometheus that scrapes the agents, such as http://localhost:9090 or "
+        "https://USER:PASSWORD@HOST/PREFIX. Default: $GPUWARD_PROMETHEUS.",
+    ),
+    click.option(
+        "--prometheus-token-file",
+        metavar="FILE",
+        envvar="GPUWARD_PROMETHEUS_TOKEN_FILE",
+        type=click.Path(path_type=Path),
+        help="Log in to Prometheus with the bearer token in this file.",
+    ),
+    click.option(
+        "--prometheus-ca-file",
+        metavar="FILE",
+        envvar="GPUWARD_PROMETHEUS_CA_FILE",
+        type=click.Path(path_type=Path),
+        help="For an https URL, trust the certificate authority in this PEM file.",
+    ),
+    click.option(
+        "--prometheus-timeout",
+        metavar="DURATION",
+        default="1m",
+        show_default=True,
+        help="How long to wait for each query.",
+    ),
+]
+
+
+def with_prometheus(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the argument `prometheus`: a client, which has not asked anything yet."""
+
+    @functools.wraps(command)
+    def with_client(
+        prometheus_url: str | None,
+        prometheus_token_file: Path | None,
+        prometheus_ca_file: Path | None,
+        prometheus_timeout: str,
+        **arguments: Any,
+    ) -> None:
+        from gpuward.cli.fleet.prometheus import Prometheus
+        from gpuward.cli.options import read_duration
+
+        timeout = read_duration("--prometheus-timeout", prometheus_timeout, "1s", "1h")
+        client = Prometheus(prometheus_url, prometheus_token_file, prometheus_ca_file, timeout)
+        with client:
+            command(prometheus=client, **arguments)
+
+    for option in reversed(OPTIONS):
+        option(with_client)
+    return with_client
