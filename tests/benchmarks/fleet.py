@@ -1,6 +1,6 @@
 """The rules and the dashboards on a real Prometheus that scrapes 8,000 GPUs.
 
-One real agent's page, of 8 simulated H100s with a pod on each, is served under 1,000 names.
+One real agent's page, of 8 simulated H100s with a pod and a NIC each, is served under 1,000 names.
 To fit a small machine, all but the node on the Node dashboard serve only what is read of them.
 """
 
@@ -77,7 +77,10 @@ def _fleet(folder):
         agents = []
         for name in ("healthy", "failed"):
             node, socket = SimulatedNode(folder / name), folder / f"{name}.sock"
-            uuids = [gpu.uuid.decode() for gpu in node.add("h100", 8).devices]
+            gpus = node.add("h100", 8)
+            node.add_rails(gpus)
+            node.host.add_memory()
+            uuids = [gpu.uuid.decode() for gpu in gpus.devices]
             pods = (pod(f"job-{n}", devices("nvidia.com/gpu", id_)) for n, id_ in enumerate(uuids))
             stack.enter_context(serving(socket, {"List": message(*pods)}))
             node.set_in_motion()
