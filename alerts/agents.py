@@ -1,6 +1,6 @@
 """Alerts about the agent itself: what it cannot read, save or deliver."""
 
-from alerts.fragments import FAILED, IN_MAINTENANCE, NODE, PAUSED, UP
+from alerts.fragments import DEVICE, FAILED, IN_MAINTENANCE, NODE, PAUSED, UP
 from alerts.rule import Alert
 from alerts.silences import HUNG_DRIVER, WRITTEN_OFF
 
@@ -40,7 +40,7 @@ RULES = [
         severity="warning",
         expr=f"""
             max by (node, vendor) (
-              gpuward_device_up unless {WRITTEN_OFF}
+              gpuward_device_up unless on ({DEVICE}) {WRITTEN_OFF}
             ) == 0
             unless on (node) {HUNG_DRIVER}
             unless on (node) {PAUSED}

@@ -1,6 +1,16 @@
 """The rules of each rule file, by the file's name. Each file is one Prometheus group."""
 
-from alerts import agents, faults, identity, maintenance, network, readings, rollups, workloads
+from alerts import (
+    agents,
+    faults,
+    identity,
+    maintenance,
+    network,
+    readings,
+    rollups,
+    silences,
+    workloads,
+)
 from alerts.rule import Rule
 
 GROUPS: dict[str, list[Rule]] = {
@@ -8,6 +18,7 @@ GROUPS: dict[str, list[Rule]] = {
         *identity.AGENTS,
         *maintenance.RULES,
         *identity.FAULTS,
+        *silences.RULES,
         *network.RULES,
         *faults.RULES,
         *agents.RULES,

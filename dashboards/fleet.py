@@ -218,6 +218,7 @@ def dashboard() -> Dashboard:
         fleet_host.operators_settings(),
         _trends(),
         fleet_host.network_and_hosts(),
+        fleet_host.ports_and_parts(),
         _load(),
     ]
     return board("Fleet", description, sections)

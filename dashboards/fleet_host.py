@@ -21,11 +21,10 @@ def _a_minute(counter: str) -> str:
 def _most_errors(title: str, what: str, labels: str, errors: str) -> table.Panel:
     description = f"The 20 {what} whose counters rise fastest now."
     column = Column("A minute", f"topk(20, {errors})")
-    return listing(title, description, labels, [column], width=8, sort="-A minute")
+    return listing(title, description, labels, [column], sort="-A minute")
 
 
 def network_and_hosts() -> Section:
-    path, memory = "node, pci, kind", "node, controller, kind"
     return Section(
         "Are the network and the hosts healthy?",
         [
@@ -35,7 +34,6 @@ def network_and_hosts() -> Section:
                 units.Short,
                 {"{{component_kind}}": "gpuward:fleet:faults_by_kind"},
                 stacked=True,
-                width=6,
             ),
             graph(
                 "Ports and Fabric Managers down",
@@ -45,21 +43,28 @@ def network_and_hosts() -> Section:
                     "ports": "gpuward:fleet:ports_down",
                     "Fabric Managers": "gpuward:fleet:fabric_managers_down",
                 },
-                width=6,
             ),
             graph(
                 "RDMA traffic",
                 "The sum of all ports.",
                 units.BitsPerSecondSI,
                 {"{{direction}}": "gpuward:fleet:rdma_bytes:rate5m * 8"},
-                width=6,
             ),
+        ],
+    )
+
+
+def ports_and_parts() -> Section:
+    """It starts closed, as its tables read every port in the fleet."""
+    path, memory = "node, pci, kind", "node, controller, kind"
+    return Section(
+        "Which ports are down, and which parts have errors?",
+        [
             listing(
                 "Expected ports that are down",
                 "The same port on many nodes points to that rail's switch.",
                 "node, rdma_port",
                 [Column(None, per_port(f"{PORTS_DOWN} == 1", "node"))],
-                width=6,
                 sort="Port",
             ),
             _most_errors(
@@ -81,6 +86,7 @@ def network_and_hosts() -> Section:
                 f"max by ({memory}) ({_a_minute('gpuward_host_memory_errors_total')})",
             ),
         ],
+        collapsed=True,
     )
 
 

@@ -54,6 +54,24 @@ groups:
         (gpuward:fault{drill=""} unless on (node) gpuward_build_info{job="gpuward"})
         and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
       )
+  - record: gpuward:device:written_off
+    expr: |-
+      group by (node, vendor, gpu, uuid) (gpuward_device_up{job="gpuward"} == 0)
+      and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"}
+  - record: gpuward:node:lacks_a_silenced_card
+    expr: |-
+      group by (node) (
+        gpuward:device:written_off
+        or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
+        or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
+      )
+  - record: gpuward:node:validation_explained
+    expr: |-
+      group by (node) (
+        gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) gpuward:node:lacks_a_silenced_card
+        or gpuward_validation_awaited{job="gpuward", check="commands"}
+        and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
+      )
   - record: gpuward:node:network_wave
     expr: |-
       (last_over_time(gpuward:node:network_wave[1h]) and on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""}) unless gpuward:node:maintenance))
@@ -216,14 +234,10 @@ groups:
       (
         ((
             (max by (node, vendor, gpu, uuid) (gpuward_device_health{job="gpuward", state="unknown"}) == 1) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
-            unless on (node, vendor, gpu, uuid) (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+            unless on (node, vendor, gpu, uuid) gpuward:device:written_off
             and on (node) gpuward_unknown_overdue{job="gpuward"} == 1
           )
-          or on (node) (max by (node) (gpuward_unknown_overdue{job="gpuward"}) == 1 unless on (node) (
-              (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
-              or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
-              or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
-            )))
+          or on (node) (max by (node) (gpuward_unknown_overdue{job="gpuward"}) == 1 unless on (node) gpuward:node:lacks_a_silenced_card))
         unless on (node, uuid) gpuward_silence_active{job="gpuward", reason=~"", uuid!=""}
         unless on (node, device) label_replace(gpuward_silence_active{job="gpuward", reason=~"", uuid="", subject!=""}, "device", "$1", "subject", "(.+)")
         unless on (node) gpuward_silence_active{job="gpuward", reason=~"", subject=""}
@@ -284,15 +298,7 @@ groups:
       (
         group by (node) (gpuward_validation_awaited{job="gpuward", taint!="", check!="faults"})
         unless on (node) gpuward_paused{job="gpuward"} == 1
-        unless on (node) (
-          gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) (
-            (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
-            or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
-            or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
-          )
-          or gpuward_validation_awaited{job="gpuward", check="commands"}
-          and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
-        )
+        unless on (node) gpuward:node:validation_explained
       ) unless on (node) gpuward:node:maintenance
     for: 20m
     labels:
@@ -326,15 +332,7 @@ groups:
         max by (node) (gpuward_validation_state{job="gpuward", state="failed"}) == 1
         unless on (node) gpuward:fault{severity="failed"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
-        unless on (node) (
-          gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) (
-            (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
-            or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
-            or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
-          )
-          or gpuward_validation_awaited{job="gpuward", check="commands"}
-          and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
-        )
+        unless on (node) gpuward:node:validation_explained
       ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
@@ -349,15 +347,7 @@ groups:
         max by (node) (gpuward_validation_state{job="gpuward", state="pending"}) == 1
         and on (node) gpuward_device_up{job="gpuward"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
-        unless on (node) (
-          gpuward_validation_awaited{job="gpuward", check=~"devices|capacity"} and on (node) (
-            (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
-            or gpuward_fault_silenced{job="gpuward", severity="failed", pci!=""}
-            or gpuward_fault_silenced{job="gpuward", severity="failed", reason=~"device-missing|driver-unresponsive"}
-          )
-          or gpuward_validation_awaited{job="gpuward", check="commands"}
-          and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
-        )
+        unless on (node) gpuward:node:validation_explained
       ) unless on (node) gpuward:node:maintenance
     for: 1h
     labels:
@@ -402,7 +392,7 @@ groups:
     expr: |-
       (
         max by (node, vendor) (
-          gpuward_device_up{job="gpuward"} unless (gpuward_device_up{job="gpuward"} == 0 and on (node, vendor, gpu, uuid) gpuward_fault_silenced{job="gpuward", severity="failed"})
+          gpuward_device_up{job="gpuward"} unless on (node, vendor, gpu, uuid) gpuward:device:written_off
         ) == 0
         unless on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="driver-unresponsive"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
