@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import click
 
+from gpuward.cli import kubectl
 from gpuward.util.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -36,6 +37,7 @@ def with_settings(command: Command) -> Command:
         "assignments",
         metavar="KEY=VALUE",
         multiple=True,
+        callback=lambda _context, _option, given: kubectl.as_assignments(given),
         shell_complete=complete_setting,
         help="Change one setting, such as log.level=debug. May be repeated. "
         "`gpuward config show` lists the keys.",

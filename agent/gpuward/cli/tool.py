@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpuward import __version__
+from gpuward.cli.kubectl import add_cluster_options
 from gpuward.cli.printing import echo_text
 from gpuward.util.errors import UserError
 
@@ -55,9 +56,13 @@ def gpuward() -> None:
     """
 
 
+add_cluster_options(gpuward)
+
+
 def main() -> None:
+    is_plugin = sys.argv[0].endswith("kubectl-gpuward")
     try:
-        gpuward(prog_name="gpuward")
+        gpuward(prog_name="kubectl gpuward" if is_plugin else "gpuward")
     except UserError as error:
         echo_text(f"Error: {error}", err=True)
         sys.exit(error.exit_status)

@@ -37,9 +37,9 @@ _CONNECTION_ERRORS = (ApiException, config.ConfigException, urllib3.exceptions.H
 class Api:
     """A client of one API server. A request that fails raises ApiError, and is not retried."""
 
-    def __init__(self, kubeconfig: Path | str | None) -> None:
+    def __init__(self, kubeconfig: Path | str | None, context: str | None = None) -> None:
         """With no `kubeconfig` it uses the pod's service account, and never ~/.kube/config."""
-        self._kubeconfig = kubeconfig
+        self._kubeconfig, self._context = kubeconfig, context
         self._client = self._connect()
 
     def _connect(self) -> ApiClient:
@@ -55,7 +55,7 @@ class Api:
                 # The client calls an absent file "invalid", so get the real error first.
                 if ":" not in str(self._kubeconfig):  # With colons it is a list of files.
                     Path(self._kubeconfig).expanduser().read_bytes()
-                config.load_kube_config(str(self._kubeconfig), None, settings, False)
+                config.load_kube_config(str(self._kubeconfig), self._context, settings, False)
             client = ApiClient(settings)
         except Exception as error:  # Its loader lets parsers' own exceptions through.
             source = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "service account"

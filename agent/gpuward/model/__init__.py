@@ -5,4 +5,5 @@ What is seen: `readings`, `host`, `metrics`, `signals`, `return_codes` and `mome
 What people ask for: `rules` and `interventions`.
 What is concluded: `faults`, `validation`, `quarantine`, `events`, `problems` and `status`.
 `tolerant` reads what another release stored, and `secrets` keeps credentials out of logs.
+`workstation` puts `--node` into the commands that a sentence names.
 """

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from http import HTTPStatus
 
+from gpuward.cli import kubectl
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import ApiError
 from gpuward.config import Settings
@@ -18,7 +19,7 @@ def connected(settings: Settings) -> Iterator[Api]:
     if kubeconfig is None and not settings.kubernetes.is_in_cluster:
         kubeconfig = "~/.kube/config"
     try:
-        yield Api(kubeconfig)
+        yield Api(kubeconfig, kubectl.given().get("context"))
     except ApiError as error:
         if error.status == HTTPStatus.BAD_REQUEST:  # As for a mistyped --selector.
             raise InputError(str(error)) from None

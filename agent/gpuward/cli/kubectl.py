@@ -1,0 +1,54 @@
+"""kubectl's options for choosing a cluster, which may come before or after the command.
+
+No command takes them as arguments. `--kubeconfig` and `--namespace` reach it as settings, through
+`--set`, and `fleet.connection` asks for the context.
+"""
+
+from typing import Any
+
+import click
+
+_KEY = "gpuward.cluster"
+_SETTINGS = {"kubeconfig": "kubernetes.kubeconfig", "namespace": "kubernetes.namespace"}
+_OPTIONS = {
+    ("--kubeconfig",): ("FILE", "Use this kubeconfig. Default: as kubectl does."),
+    ("--context",): ("NAME", "Use this context of the kubeconfig."),
+    ("-n", "--namespace"): ("NAME", "The agents' namespace."),
+}
+
+
+def given() -> dict[str, str]:
+    """The values of the options that are on the command line, by their names."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(_KEY, {}) if context else {}
+
+
+def as_assignments(others: tuple[str, ...]) -> tuple[str, ...]:
+    """The values of `--set`, with those that these options stand for in place of their like."""
+    ours = {_SETTINGS[name]: value for name, value in given().items() if name in _SETTINGS}
+    kept = (one for one in others if one.partition("=")[0].strip() not in ours)
+    return (*kept, *(f"{key}={value}" for key, value in ours.items()))
+
+
+def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value:
+        context.meta.setdefault(_KEY, {})[option.name] = value
+
+
+def add_cluster_options(command: click.Command) -> None:
+    """An option of the command's own keeps its name."""
+    taken = {name for parameter in command.params for name in parameter.opts}
+    for names, (metavar, text) in _OPTIONS.items():
+        if taken.isdisjoint(names):
+            # Eager, so that `--set` comes after it.
+            how: dict[str, Any] = {"callback": _remember, "is_eager": True, "expose_value": False}
+            command.params.append(click.Option(names, metavar=metavar, help=text, **how))
+
+
+class ClusterGroup(click.Group):
+    """A group each of whose commands has the options."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if command := super().get_command(ctx, cmd_name):
+            add_cluster_options(command)
+        return command
