@@ -27,6 +27,8 @@ BUDGET_LABEL, POOL_LABEL, NODE_LABEL = "gpuward.io/budget", "gpuward.io/pool", "
 WHOLE_FLEET_POOL = "all"  # The value of `POOL_LABEL` where there are no pools.
 SUBJECT_ANNOTATION, UUID_ANNOTATION = "gpuward.io/subject", "gpuward.io/uuid"
 SLOTS_QUERY = {"labelSelector": BUDGET_LABEL}
+# On the Lease of a card's record: a digest of the card's UUID, and the record.
+CARD_LABEL, CARD_ANNOTATION = "gpuward.io/card", "gpuward.io/card-record"
 NODES_PATH, PODS_PATH = "/api/v1/nodes", "/api/v1/pods"
 # Lets the API server answer a list from its cache, and not read every object from etcd.
 FROM_CACHE = {"resourceVersion": "0"}
