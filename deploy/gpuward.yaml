@@ -389,9 +389,13 @@ spec:
     - expression: >-
         object == null || !has(object.metadata.finalizers)
           && object.metadata.?ownerReferences.orValue([]).map(o, [o.apiVersion, o.kind, o.name]) == [['v1', 'Node', variables.node]]
-          && object.metadata.?labels[?'gpuward.io/pool'].orValue('').matches('^(all|[0-9a-f]{16})$')
+          && object.metadata.?labels[?'gpuward.io/pool'].orValue('').matches(
+            object.metadata.labels['gpuward.io/budget'].startsWith('pool-') ? '^[-a-z0-9]+$' : '^(all|[0-9a-f]{16})$'
+          )
           && object.metadata.name.matches(
-            '^gpuward-' + {'enforce': 'slot', 'observe': 'observed'}[?object.metadata.labels['gpuward.io/budget']].orValue('$')
+            '^gpuward-' + {
+              'enforce': 'slot', 'observe': 'observed', 'pool-enforce': 'pool-slot', 'pool-observe': 'pool-observed'
+            }[?object.metadata.labels['gpuward.io/budget']].orValue('$')
             + '-' + object.metadata.labels['gpuward.io/pool'] + '-[0-9]+$'
           )
       message: a budget slot must be named as it is labelled, and be owned by its Node alone

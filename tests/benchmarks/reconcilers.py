@@ -21,10 +21,11 @@ from urllib3.connection import HTTPSConnection
 from gpuward.cluster import names, node_sync
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH
-from gpuward.cluster.budget import BudgetLimits
+from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.mirror import Mirror
-from gpuward.cluster.reconciler import ReconcileOptions
 from gpuward.cluster.watch import WatchedList
+from gpuward.config import load
+from gpuward.config.schema import InForce
 from gpuward.health.observations import NodeAnnotations, QuarantineChange
 from gpuward.model.events import cloud_event
 from gpuward.model.quarantine import describe_change
@@ -50,9 +51,11 @@ class Member:
         self.name = kubeconfig.name
         self.wanted = WELL
         self.started = asyncio.Event()
-        options = ReconcileOptions(self.name)
-        self.mirror = Mirror(kubeconfig, options.node, options.namespace)
-        self.sync = node_sync.NodeSync(self.mirror, options, lambda: self.wanted, self.observe)
+        settings = load(None, [f"node={self.name}"], {})
+        self.mirror = Mirror(kubeconfig, self.name, settings.kubernetes.namespace)
+        self.sync = node_sync.NodeSync(
+            self.mirror, InForce(settings), None, lambda: self.wanted, self.observe, lambda _: None
+        )
 
     def observe(self, observation):
         match observation:

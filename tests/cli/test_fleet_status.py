@@ -157,7 +157,7 @@ def test_nodes_come_in_pages(cluster, name, monkeypatch):
             "/api/v1/nodes", fleet.reported_node(f"{name}-{number}", labels={"test": name})
         )
     monkeypatch.setattr("gpuward.cluster.api.PAGE_SIZE", "2")
-    overview = read_overview(Api(cluster.kubeconfig), name, f"test={name}", lambda _: None)
+    overview = read_overview(Api(cluster.kubeconfig), name, f"test={name}", None)
     assert len(overview.nodes) == 5
 
 

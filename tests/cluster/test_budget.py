@@ -1,6 +1,7 @@
 """Many reconcilers on one real API server."""
 
 import contextlib
+import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,14 @@ import pytest
 from gpuward.cluster import budget
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import ApiError
-from gpuward.cluster.budget import BudgetLimits
+from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
+from gpuward.config import load
+from gpuward.config.pools import pool_for
 from gpuward.model.quarantine import Mode
 from tests.support.cluster import LEASES, start_cluster
 from tests.support.tools import eventually
-from tests.support.verdicts import FAILED, WELL
+from tests.support.verdicts import CUT_OFF, CUT_OFF_AND_FAILED, FAILED, WELL
 
 
 class KilledError(BaseException):
@@ -66,13 +69,16 @@ class Fleet:
             )
         return names
 
-    def once(self, name, wanted, dies=bool, mode=Mode.ENFORCE, **limits):
+    def once(self, name, wanted, dies=bool, mode=Mode.ENFORCE, pools=(), **limits):
         """A new reconciler, as after a restart."""
         self.api.local.dies = dies
+        node = self.api.get(f"/api/v1/nodes/{name}")
+        pool = pool_for(pools, node["metadata"]["labels"])
+        limits = BudgetLimits(**limits, pools=pools, pool=pool)
         reconciler = Reconciler(
-            self.api, ReconcileOptions(name, self.namespace, mode, limits=BudgetLimits(**limits))
+            self.api, ReconcileOptions(name, self.namespace, mode, limits=limits)
         )
-        reconciler.reconcile(WatchedState(self.api.get(f"/api/v1/nodes/{name}")), wanted)
+        reconciler.reconcile(WatchedState(node), wanted)
         return reconciler.quarantine
 
     def race(self, names, wanted, kill_rate=0, **options):
@@ -95,11 +101,30 @@ class Fleet:
         return sorted(
             node["metadata"]["name"]
             for node in self.nodes()
-            if any(taint["key"].startswith("gpuward") for taint in node["spec"].get("taints", []))
+            if any(
+                taint["key"] == "gpuward.io/unhealthy" for taint in node["spec"].get("taints", [])
+            )
         )
 
     def slots(self):
-        return self.cluster.slots(self.namespace)
+        return self.holders("gpuward-slot-")
+
+    def holders(self, prefix):
+        leases = self.cluster.items(LEASES(self.namespace))
+        named = (lease for lease in leases if lease["metadata"]["name"].startswith(prefix))
+        return sorted(lease["spec"]["holderIdentity"] for lease in named)
+
+    def pools(self, **limits):
+        """For each name, an entry of `pools` with those limits, for our Nodes with that `pool`."""
+        listed = [
+            {
+                "name": name,
+                "match": {"fleet": self.namespace, "pool": name},
+                "settings": {"quarantine": its_limits},
+            }
+            for name, its_limits in limits.items()
+        ]
+        return tuple(load(None, [f"pools={json.dumps(listed)}"], {}).pools)
 
 
 @pytest.fixture
@@ -293,3 +318,123 @@ def test_a_waiting_node_asks_only_when_the_answer_may_have_changed(
     fleet.once(holder, WELL)
     requests(slots=[])
     assert fleet.tainted() == fleet.slots() == [waiting]
+
+
+# Pools.
+
+
+@pytest.mark.parametrize("kill_rate", [0, 0.05])
+def test_both_caps_hold_when_pools_race_with_agents_that_know_none(fleet, kill_rate):
+    train, serve, rest = fleet.add(12, pool="train"), fleet.add(12, pool="serve"), fleet.add(2)
+    pools = fleet.pools(train={"max_nodes": 2}, serve={"max_nodes": 50})
+    fleet.race(train + serve + rest, FAILED, kill_rate, pools=pools, max_nodes=6)
+    tainted = fleet.tainted()
+    assert len(tainted) == 6
+    assert fleet.slots() == tainted
+    assert fleet.holders("gpuward-pool-slot-train") == [one for one in tainted if one in train]
+    assert fleet.holders("gpuward-pool-slot-serve") == [one for one in tainted if one in serve]
+    assert len(fleet.holders("gpuward-pool-slot-train")) <= 2
+
+    fleet.race(serve + rest, WELL, kill_rate, pools=pools, max_nodes=6)
+    fleet.race(train, FAILED, kill_rate, pools=pools, max_nodes=6)
+    assert len(fleet.tainted()) == 2
+    fleet.race(train, WELL, kill_rate, pools=pools, max_nodes=6)
+    assert fleet.holders("") == fleet.tainted() == []
+
+
+def test_the_report_names_the_budget_that_is_full(fleet):
+    (first, second), (third, fourth) = fleet.add(2, pool="a"), fleet.add(2, pool="b")
+    limits = {"pools": fleet.pools(a={"max_nodes": 1}, b={}), "max_nodes": 2}
+    said = [fleet.once(one, FAILED, **limits).summary for one in (first, second, third, fourth)]
+    assert said[1] == "quarantine is withheld: pool a's budget is used up"
+    assert said[3] == "quarantine is withheld: the fleet's budget is used up"
+    assert fleet.holders("") == [first, first, third]  # A pool with no limit has no Leases.
+
+
+def test_a_pools_percentage_is_of_the_nodes_that_no_earlier_pool_takes(fleet, cluster):
+    names = fleet.add(25, pool="a")
+    for name in names[:5]:
+        cluster.label(name, {"spare": "yes"})
+    (spare,) = load(None, ["pools=[{name: spare, match: {spare: yes}}]"], {}).pools
+    pools = (spare, *fleet.pools(a={"max_percent": 20}))
+    assert fleet.race(names[5:13], FAILED, pools=pools).count("applied") == 4
+
+
+def test_a_pool_reaches_across_the_values_of_the_pool_label(fleet):
+    east, west = fleet.add(4, pool="a", zone="east"), fleet.add(4, pool="a", zone="west")
+    limits = {"pools": fleet.pools(a={"max_nodes": 3}), "max_nodes": 2, "pool_label": "zone"}
+    fleet.race(east + west, FAILED, **limits)
+    for name in east + west:  # Those that a slot which was then given back has kept waiting.
+        fleet.once(name, FAILED, **limits)
+    assert sorted(len(set(zone) & set(fleet.tainted())) for zone in (east, west)) == [1, 2]
+
+
+def test_a_tainted_node_counts_in_the_pool_that_it_moves_to_even_above_the_cap(fleet, cluster):
+    (mover,), (holder, waiting) = fleet.add(1, pool="a"), fleet.add(2, pool="b")
+    pools = fleet.pools(a={"max_nodes": 1}, b={"max_nodes": 1})
+    fleet.race([mover, holder], FAILED, pools=pools)
+    cluster.label(mover, {"pool": "b"})
+    for step in range(100):
+        with contextlib.suppress(KilledError):
+            fleet.once(mover, FAILED, iter([False] * step + [True]).__next__, pools=pools)
+            break
+        assert mover in fleet.holders("gpuward-pool-slot")
+    assert fleet.holders("gpuward-pool-slot") == fleet.holders("gpuward-pool-slot-b")
+    assert fleet.holders("gpuward-pool-slot") == fleet.tainted() == [mover, holder]
+    fleet.once(holder, WELL, pools=pools)
+    assert fleet.once(waiting, FAILED, pools=pools).full_pool == "b"
+    fleet.once(mover, FAILED, pool_label="pool")  # The pools are gone, and the budget is split.
+    assert (fleet.holders(""), fleet.holders("gpuward-slot-all")) == ([mover], [])
+
+
+def test_nothing_is_done_by_the_settings_of_a_pool_that_the_node_has_left(fleet, cluster):
+    (name,) = fleet.add(1, pool="b")
+    pools = fleet.pools(a={}, b={"mode": "observe"})
+    Counted(fleet, name, pools=pools, pool=pools[0]).requests(FAILED, cluster.node(name))
+    assert fleet.holders("") == fleet.tainted() == []
+
+
+def test_an_observing_pool_shows_what_its_budget_would_allow(fleet):
+    names, pools = fleet.add(5, pool="a"), fleet.pools(a={"max_nodes": 2})
+    assert fleet.race(names, FAILED, mode=Mode.OBSERVE, pools=pools).count("applied") == 2
+    assert fleet.race(names, FAILED, pools=pools).count("applied") == 2
+    assert fleet.holders("") == sorted(fleet.tainted() * 2)
+
+
+# A switch's reboot.
+
+AVOIDED = ["gpuward.io/degraded=rdma-port-down:PreferNoSchedule"]
+
+
+def test_a_dead_switch_leaves_half_of_the_budget_to_broken_hardware(fleet, cluster):
+    names = fleet.add(16)
+    assert fleet.race(names, CUT_OFF, max_nodes=5).count("applied") == 2
+    waiting = sorted(set(names) - set(fleet.tainted()))
+    assert cluster.taints(waiting[0]) == AVOIDED
+    assert fleet.once(waiting[0], CUT_OFF, max_nodes=5).cause == "network"
+    assert fleet.race(waiting, CUT_OFF_AND_FAILED, max_nodes=5).count("applied") == 3
+    assert fleet.slots() == fleet.tainted()
+    fleet.race(names, WELL)
+    assert (fleet.slots(), [cluster.taints(name) for name in names]) == ([], [[]] * 16)
+
+
+def test_it_never_takes_the_last_slots_after_broken_hardware_has_taken_the_first(fleet):
+    names = fleet.add(6)
+    fleet.race(names[:2], FAILED, max_nodes=4)
+    assert set(fleet.race(names[2:], CUT_OFF, max_nodes=4)) == {"withheld"}
+
+
+def test_a_budget_of_one_is_kept_for_a_gpu_which_need_not_wait_for_it(fleet, cluster):
+    (name,) = fleet.add(1)
+    agent = Counted(fleet, name, max_nodes=1)
+    agent.requests(CUT_OFF, cluster.node(name))
+    assert (cluster.taints(name), agent.requests(CUT_OFF, cluster.node(name))) == (AVOIDED, [])
+    agent.requests(CUT_OFF_AND_FAILED, cluster.node(name))
+    assert (len(cluster.taints(name)), fleet.tainted()) == (1, [name])
+    fleet.once(name, WELL)
+    assert fleet.once(name, CUT_OFF, max_nodes=1, network_percent=100).standing == "applied"
+
+
+def test_a_pools_own_budget_is_kept_for_broken_hardware_too(fleet):
+    names, pools = fleet.add(6, pool="train"), fleet.pools(train={"max_nodes": 4})
+    assert fleet.race(names, CUT_OFF, pools=pools).count("applied") == 2

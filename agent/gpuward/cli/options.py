@@ -47,7 +47,8 @@ def with_settings(command: Command) -> Command:
         "config_file",
         metavar="FILE",
         type=click.Path(path_type=Path),
-        help="Read the settings from this YAML file.",
+        envvar="GPUWARD_CONFIG",
+        help="Read the settings from this YAML file. Default: $GPUWARD_CONFIG.",
     )(command)
 
 

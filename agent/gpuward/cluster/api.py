@@ -66,8 +66,11 @@ class Api:
     def get(self, path: str, query: dict[str, str] | None = None) -> Json:
         return self._call("GET", path, query=query)
 
-    def list(self, path: str, query: dict[str, str] | None = None) -> Iterator[Json]:
-        query = {**(query or {}), "limit": PAGE_SIZE}
+    def list(
+        self, path: str, query: dict[str, str] | None = None, page_size: int | None = None
+    ) -> Iterator[Json]:
+        """Each page is asked for only when its first item is."""
+        query = {**(query or {}), "limit": str(page_size or PAGE_SIZE)}
         while True:
             page = self.get(path, query)
             yield from page["items"] or []

@@ -2,22 +2,24 @@
 
 Such a Lease is a slot. Creating a name is atomic, so racing agents cannot share one. Agents that
 only observe take slots of their own kind, which show what enforcing would do and block no taint.
+
+A node that must fit in two budgets takes a slot of each, or of neither. One that has failed only
+by its network competes for the same Leases as all others, but under a lower cap. So it has nothing
+to exchange when it later loses a GPU too.
 """
 
 import random
 import time
-from typing import TYPE_CHECKING
-
-from msgspec import Struct
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, ApiError, Json
-from gpuward.model.quarantine import Mode
+from gpuward.cluster.budget_limits import BudgetId, BudgetLimits, Cap, budget_of, kind_of
+from gpuward.model.quarantine import Cause, Mode
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
-NAME_PREFIXES = {Mode.ENFORCE: "gpuward-slot", Mode.OBSERVE: "gpuward-observed"}
 MOST_CANDIDATES = 1000
 # After finding the budget full, a node assumes that it still is, and sends no request. It does so
 # for this long while it has no working watch of the slots.
@@ -27,63 +29,63 @@ UNWATCHED_SECONDS = 20.0
 WATCHED_SECONDS = (300.0, 600.0)
 
 
-class BudgetLimits(Struct, frozen=True):
-    """The settings that give the budget its size."""
+class Need(NamedTuple):
+    """What a node asks of its budgets."""
 
-    max_nodes: int = 10
-    max_percent: float = 10
-    pool_label: str | None = None
+    kind: Mode
+    is_for_network: bool = False  # It has failed only by its network links.
 
-    def cap_for(self, agents: list[Json]) -> int:
-        """How many slots a pool has. `agents` are the agents' DaemonSets, if there are any."""
-        if not agents:
-            return self.max_nodes
-        statuses = (daemon_set.get("status", {}) for daemon_set in agents)
-        size = sum(status.get("desiredNumberScheduled", 0) for status in statuses)
-        return min(self.max_nodes, max(int(size * self.max_percent / 100), 1))
-
-    def pool_of(self, node: Json) -> str:
-        label = self.pool_label
-        return (
-            names.digest(label, names.labels_of(node).get(label, ""))
-            if label
-            else names.WHOLE_FLEET_POOL
-        )
+    def limit(self, cap: Cap) -> int:
+        return cap.for_network if self.is_for_network else cap.nodes
 
 
-def runs_agents(daemon_set: Json) -> bool:
-    label = names.labels_of(daemon_set).get("app.kubernetes.io/name")
-    return names.COMPONENT in (daemon_set["metadata"]["name"], label)
+class Refusal(NamedTuple):
+    """Which budget had no room for a need, and at what monotonic time."""
+
+    need: Need
+    budget: BudgetId
+    cap: Cap
+    at: float
+
+    @property
+    def cause(self) -> Cause:
+        return Cause.NETWORK if self.need.limit(self.cap) < self.cap.nodes else Cause.BUDGET
 
 
-def agents_daemon_sets(api: "Api", namespace: str) -> list[Json]:
-    return list(filter(runs_agents, api.list(f"/apis/apps/v1/namespaces/{namespace}/daemonsets")))
-
-
-def kind_of(lease: Json) -> str | None:
-    return names.labels_of(lease).get(names.BUDGET_LABEL)
+def _counted(budget: BudgetId, kind: Mode, leases: list[Json]) -> set[str]:
+    """The names of the slots that count against the cap, for a node that wants this kind."""
+    return {
+        lease["metadata"]["name"]
+        for lease in leases
+        if budget_of(lease) == budget and kind_of(lease) in (Mode.ENFORCE, kind)
+    }
 
 
 class Budget:
-    """One node's side of the budget. The methods that send requests block."""
+    """One node's side of its budgets. The methods that send requests block."""
 
     def __init__(self, api: "Api", namespace: str, limits: BudgetLimits) -> None:
         self._api, self._namespace, self._limits = api, namespace, limits
         self._path = names.leases_path(namespace)
         self._ours: list[Json] | None = None  # This node's slots, or None while they are unknown.
-        self._refused_at: float | None = None
         self._watched_seconds = random.uniform(*WATCHED_SECONDS)
-        self.cap: int | None = None  # As it was when a slot was last asked for.
+        self.refusal: Refusal | None = None  # Of the last request for a slot.
+        self.caps: dict[BudgetId, Cap] = {}  # As they were when a slot was last asked for.
+
+    def reconfigure(self, limits: BudgetLimits) -> None:
+        if limits != self._limits:
+            self._limits, self.refusal, self.caps = limits, None, {}
 
     def holds(self, kind: Mode) -> bool:
+        """Whether it has a slot of this kind in any budget."""
         return any(kind_of(lease) == kind for lease in self._ours or ())
 
-    @property
-    def kinds_held(self) -> frozenset[Mode] | None:
-        """None while that is not known."""
+    def kinds_held(self, node: Json) -> frozenset[Mode] | None:
+        """The kinds of which it has a slot in each of its budgets. None while that is not known."""
         if self._ours is None:
             return None
-        return frozenset(kind for kind in Mode if self.holds(kind))
+        budgets = self._limits.budgets_for(node)
+        return frozenset(kind for kind in Mode if all(self._slot(one, kind) for one in budgets))
 
     @property
     def may_hold_any(self) -> bool:
@@ -107,75 +109,103 @@ class Budget:
         self._ours = [lease for lease in mine if lease in leases]
         return leases
 
-    def take(self, node: Json, kind: Mode, slots: list[Json] | None, *, in_use: bool) -> bool:
-        """Tries to get a slot. `slots` is what `list_slots` has just found, if it was called.
+    def take(self, node: Json, need: Need, slots: list[Json] | None) -> bool:
+        """Tries to get a slot in each budget. `slots` is what `list_slots` has just found, if it
+        was called. After a refusal, `give_back` frees what it did get."""
+        self.refusal = None
+        slots = self._look(node, slots)
+        # A look at all of them first, so that a hopeless attempt creates nothing.
+        full = next((one for one in self.caps if not self._has_room(one, need, slots)), None)
+        for budget, cap in self.caps.items():
+            if full is None and not self._compete(node, budget, need.kind, slots, need.limit(cap)):
+                full = budget
+        if full:
+            self.refusal = Refusal(need, full, self.caps[full], time.monotonic())
+        return full is None
 
-        `in_use` says that the node is tainted already, so it keeps its slot even above the cap.
+    def count_in(self, node: Json, slots: list[Json] | None) -> None:
+        """For a node that is tainted already, and has moved to another pool or lost its slot.
+
+        It takes a slot even above the cap. Otherwise another node would be admitted in its place.
         """
-        self._refused_at = None
-        cap = self.cap = self._limits.cap_for(agents_daemon_sets(self._api, self._namespace))
-        counted = self._counted(node, kind, self.list_slots(node) if slots is None else slots)
-        if not self.holds(kind):
-            self._compete(node, kind, counted, cap)
-        elif len(counted) > cap and not in_use:
-            self.give_back(keep=None)  # A crash left it unused, and the cap was lowered since.
-        if not self.holds(kind):
-            self._refused_at = time.monotonic()
-        return self.holds(kind)
+        slots = self._look(node, slots)
+        for budget in self.caps:
+            self._compete(node, budget, Mode.ENFORCE, slots, None)
 
-    def is_still_full(self, node: Json, kind: Mode, watched: list[Json] | None) -> bool:
+    def is_still_full(self, node: Json, need: Need, watched: list[Json] | None) -> bool:
         """Whether the last refusal can be assumed to hold.
 
         It sends no request, since a whole fleet may be waiting. A wrong yes only delays a taint.
         """
-        if self._refused_at is None or self.cap is None or self.may_hold_any:
+        refusal = self.refusal
+        if refusal is None or refusal.need != need or self.may_hold_any:
             return False
-        age = time.monotonic() - self._refused_at
+        if refusal.budget not in self._limits.budgets_for(node):
+            return False
+        age = time.monotonic() - refusal.at
         if watched is None:
             return age < UNWATCHED_SECONDS
-        return age < self._watched_seconds and len(self._counted(node, kind, watched)) >= self.cap
+        used = len(_counted(refusal.budget, need.kind, watched))
+        return age < self._watched_seconds and used >= need.limit(refusal.cap)
 
-    def give_back(self, keep: Mode | None) -> None:
-        """Deletes all of this node's known slots, except one of the kind `keep`."""
+    def give_back(self, node: Json, keep: Mode | None) -> None:
+        """Deletes this node's known slots, except one of the kind `keep` in each of its budgets."""
         if not self._ours:
             return
-        kept = [lease for lease in self._ours if keep and kind_of(lease) == keep][:1]
+        kept = []
+        if keep:
+            due = [self._slot(budget, keep) for budget in self._limits.budgets_for(node)]
+            kept = [lease for lease in due if lease]
+            if None in due:  # Those of the budget that it has left stay until it has the new ones.
+                kept = [lease for lease in self._ours if kind_of(lease) == keep]
         spare = [lease for lease in self._ours if lease not in kept]
         self.forget()  # In case a request fails.
         for lease in spare:
             self._api.delete(self._path, lease)
         self._ours = kept
 
-    def _compete(self, node: Json, kind: Mode, counted: set[str], cap: int) -> None:
+    def read_caps(self, node: Json) -> None:
+        self.caps = self._limits.read_caps(self._api, self._namespace, node)
+
+    def _look(self, node: Json, slots: list[Json] | None) -> list[Json]:
+        self.read_caps(node)
+        return self.list_slots(node) if slots is None else slots
+
+    def _slot(self, budget: BudgetId, kind: Mode) -> Json | None:
+        ours = self._ours or ()
+        return next((one for one in ours if (budget_of(one), kind_of(one)) == (budget, kind)), None)
+
+    def _has_room(self, budget: BudgetId, need: Need, slots: list[Json]) -> bool:
+        used, limit = len(_counted(budget, need.kind, slots)), need.limit(self.caps[budget])
+        if not self._slot(budget, need.kind):
+            return used < limit
+        # In observe mode no taint is written, so holding a slot counts as using it. Any other was
+        # left unused by a crash, and the cap may have been lowered since.
+        return need.kind is Mode.OBSERVE or used <= limit
+
+    def _compete(
+        self, node: Json, budget: BudgetId, kind: Mode, slots: list[Json], cap: int | None
+    ) -> bool:
         """Tries free names at random. After a lost race it lists again: others have gone too."""
-        prefix = f"{NAME_PREFIXES[kind]}-{self._limits.pool_of(node)}"
         lost: set[str] = set()
-        while not self.holds(kind):
+        while not self._slot(budget, kind):
+            counted = _counted(budget, kind, slots)
             # Slots above a lowered cap still count, so no more names are offered than fit.
-            room = min(max(cap - len(counted), 0), MOST_CANDIDATES)
-            numbered = (f"{prefix}-{number}" for number in range(len(counted) + room))
-            free = [name for name in numbered if name not in counted][:room]
+            room = len(lost) + 1 if cap is None else min(cap - len(counted), MOST_CANDIDATES)
+            numbered = (budget.lease_name(kind, number) for number in range(len(counted) + room))
+            free = [name for name in numbered if name not in counted][: max(room, 0)]
             untried = [name for name in free if name not in lost]
             if not untried:
-                return
+                return False
             name = random.choice(untried)
-            if not self._create(name, node, kind):
+            if not self._create(name, node, budget, kind):
                 lost.add(name)
-                counted = self._counted(node, kind, self.list_slots(node))
+                slots = self.list_slots(node)
+        return True
 
-    def _counted(self, node: Json, kind: Mode, leases: list[Json]) -> set[str]:
-        """The names of the slots that count against the cap, for a node that wants this kind."""
-        pool = self._limits.pool_of(node)
-        return {
-            lease["metadata"]["name"]
-            for lease in leases
-            if names.labels_of(lease).get(names.POOL_LABEL) == pool
-            and kind_of(lease) in (Mode.ENFORCE, kind)
-        }
-
-    def _create(self, name: str, node: Json, kind: Mode) -> bool:
+    def _create(self, name: str, node: Json, budget: BudgetId, kind: Mode) -> bool:
         """False if another has taken the name first."""
-        labels = {names.BUDGET_LABEL: kind.value, names.POOL_LABEL: self._limits.pool_of(node)}
+        labels = {names.BUDGET_LABEL: budget.label_for(kind), names.POOL_LABEL: budget.name}
         lease = {
             "metadata": {"name": name, "labels": labels, "ownerReferences": names.owned_by(node)},
             "spec": {"holderIdentity": node["metadata"]["name"]},

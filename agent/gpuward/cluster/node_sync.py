@@ -5,24 +5,24 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from gpuward.cluster import names, node_view, sync_status, taint_keys, taints
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json, api_backoff
-from gpuward.cluster.budget import BudgetLimits
+from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.node_view import Desired
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.cluster.watch_set import Topic
-from gpuward.cluster.writer import WriterClaim, claim_for
-from gpuward.config import Settings
+from gpuward.cluster.writer import WriterClaim
+from gpuward.config.schema import InForce
 from gpuward.health.observations import NodeAnnotations, QuarantineChange, Report
 from gpuward.model.events import CloudEvent, EventType
 from gpuward.model.faults import Health
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
-from gpuward.model.quarantine import Cause, Mode, Quarantine
+from gpuward.model.quarantine import Mode, Quarantine
 from gpuward.util.service import ProblemLog, Service
 from gpuward.util.tasks import wait_for_event
 
@@ -35,16 +35,17 @@ LARGEST_HERD, HERD_SECONDS = 5000, 3.0
 DRA_GRACE = 3.0
 
 
-def options_of(settings: Settings, boot_id: str) -> ReconcileOptions:
+def options_of(in_force: InForce, claim: WriterClaim | None) -> ReconcileOptions:
+    settings = in_force.settings
     namespace, quarantine = settings.kubernetes.namespace, settings.quarantine
     return ReconcileOptions(
         settings.node,
         namespace,
         Mode(quarantine.mode),
         quarantine.effect,
-        BudgetLimits(quarantine.max_nodes, quarantine.max_percent, quarantine.pool_label),
+        BudgetLimits.of(in_force),
         quarantine.keys.by_role,
-        claim_for(settings.state_dir, boot_id, namespace),
+        claim,
     )
 
 
@@ -63,14 +64,17 @@ class NodeSync(Service):
     def __init__(
         self,
         mirror: Mirror,
-        options: ReconcileOptions,
+        in_force: InForce,
+        claim: WriterClaim | None,
         desired: Callable[[], Desired],
         report: Report,
+        report_labels: Callable[[Mapping[str, str]], None],
     ) -> None:
         """Call `wake` whenever `desired` would give something new."""
-        self._mirror, self._options = mirror, options
-        self._desired, self._report = desired, report
+        self._mirror, self._claim = mirror, claim
+        self._desired, self._report, self._report_labels = desired, report, report_labels
         self._wake = asyncio.Event()
+        self.reconfigure(in_force)
         self._events = NodeEvents()
         self._problems = ProblemLog(log)
         self._reconciler: Reconciler | None = None
@@ -86,6 +90,11 @@ class NodeSync(Service):
     @property
     def is_switched_off(self) -> bool:
         return self._reconciler is not None and self._reconciler.mode is Mode.OFF
+
+    def reconfigure(self, in_force: InForce) -> None:
+        self._options = options_of(in_force, self._claim)
+        self._is_settled = in_force.is_settled
+        self.wake()
 
     def wake(self) -> None:
         self._wake.set()
@@ -105,8 +114,8 @@ class NodeSync(Service):
         failures = self._failures + mirror.failures
         yield from sync_status.sink_series(failures, self._events.dropped, is_up=is_up)
         if reconciler and mirror.has_read_node:
-            quarantine, cap = self._quarantine or Quarantine(), reconciler.budget.cap
-            yield from sync_status.quarantine_series(quarantine, reconciler.mode, cap)
+            quarantine, caps = self._quarantine or Quarantine(), reconciler.budget.caps
+            yield from sync_status.quarantine_series(quarantine, reconciler.mode, caps)
 
     async def run(self) -> None:
         """The mirror must be running too."""
@@ -168,12 +177,16 @@ class NodeSync(Service):
         if not mirror.has_tried_node_and_switch:
             return
         node = await mirror.read_node()
+        self._report_labels(names.labels_of(node))  # The watch has not, if it is failing.
+        if not self._is_settled:
+            return
         if not self._has_reported_annotations:
             self._has_reported_annotations = True
             self._report_annotations(node, is_takeover=False)
         if self._waits_for_dra and not mirror.has_synced:
             return
         desired, view = self._desired(), mirror.view(node)
+        reconciler.reconfigure(self._options)
         if not self._has_something_to_write(view, desired):
             return
         try:
@@ -207,7 +220,7 @@ class NodeSync(Service):
             self._events.release()
         elif self._rival or is_off:
             self._events.discard_all()
-        self._mirror.watch_slots(reconciler.quarantine.cause is Cause.BUDGET)
+        self._mirror.watch_slots(reconciler.quarantine.waits_for_a_slot)
         if inherited := reconciler.role.take_inherited_node():
             self._report_annotations(inherited, is_takeover=True)
             self.wake()

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from gpuward.cluster import capacity, dra, fleet, node_view, taints, writer
 from gpuward.cluster.api_types import CONFLICT, FORBIDDEN, ApiError, Json
-from gpuward.cluster.budget import Budget, BudgetLimits
+from gpuward.cluster.budget import Budget, Need
+from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.device_rules import DeviceRules
 from gpuward.cluster.node_client import NodeClient
 from gpuward.cluster.node_view import Desired
@@ -115,6 +116,11 @@ class Reconciler:
         self.initial_quarantine: Quarantine | None = None  # As found before its first decision.
         self.quarantine = Quarantine()  # As last decided.
 
+    def reconfigure(self, options: ReconcileOptions) -> None:
+        """Only between two passes. The Node, the namespace and the claim stay the same."""
+        self._options = options
+        self.budget.reconfigure(options.limits)
+
     def reconcile(self, view: WatchedState, desired: Desired) -> None:
         """Blocks, and raises ApiError."""
         node = self._client.newest(view.node)
@@ -141,6 +147,8 @@ class Reconciler:
         if self.budget.may_hold_any:
             # A slot must never be given back because of a watched Node, which may be outdated.
             node = self._client.get()
+        if self._options.limits.pool_for(node) != self._options.limits.pool:
+            return  # It has just moved. When the watch shows that, its new settings come too.
         desired = node_view.for_this_node(node, desired)
         if patched := self.role.update(node, lambda: self._would_write(node, work, desired)):
             node = patched
@@ -226,38 +234,44 @@ class Reconciler:
     ) -> Decision | None:
         """Answers health's questions until it decides. None if the fleet turns out to be off."""
         options = self._taint_options(node, work)
-        if not present.quarantines and self._is_still_waiting_for_slot(node, work.view):
+        if not present.quarantines and self._is_still_waiting_for_slot(node, work.view, desired):
             work.fleet = replace(work.fleet, slot=Answer.NO)
         while work.fleet.mode is not Mode.OFF:
-            known = replace(work.fleet, held=self.budget.kinds_held)
+            known = replace(work.fleet, held=self.budget.kinds_held(node))
             outcome = quarantine.decide(
                 present, desired.verdict, desired.validation, options, known, self.quarantine
             )
             if isinstance(outcome, Decision):
-                return outcome
+                return outcome._replace(report=self._with_refusal(outcome.report))
             if outcome is Question.SWITCH:
                 self._read_switch(work)
             else:
-                self._take_slot(node, work, is_lost=outcome is Question.LOST_SLOT)
+                self._take_slot(node, work, desired, is_lost=outcome is Question.LOST_SLOT)
         return None
 
-    def _is_still_waiting_for_slot(self, node: Json, view: WatchedState) -> bool:
-        last = self.quarantine
-        is_same_mode = last.dry_run == (self.mode is Mode.OBSERVE)
-        return (
-            last.cause is Cause.BUDGET
-            and is_same_mode
-            and self.budget.is_still_full(node, self.mode, view.slots)
+    def _need(self, desired: Desired) -> Need:
+        return Need(self.mode, desired.verdict.has_failed_only_from_outside)
+
+    def _is_still_waiting_for_slot(self, node: Json, view: WatchedState, desired: Desired) -> bool:
+        return self.quarantine.waits_for_a_slot and self.budget.is_still_full(
+            node, self._need(desired), view.slots
         )
 
-    def _take_slot(self, node: Json, work: _Work, *, is_lost: bool) -> None:
-        kind = Mode.ENFORCE if is_lost else self.mode
-        # In observe mode no taint is written, so holding such a slot always counts as using it.
-        in_use = is_lost or kind is Mode.OBSERVE
+    def _take_slot(self, node: Json, work: _Work, desired: Desired, *, is_lost: bool) -> None:
         work.fleet = replace(work.fleet, slot=Answer.FAILED)
         with work.deferring_errors():
-            is_taken = self.budget.take(node, kind, work.slots, in_use=in_use)
+            if is_lost:
+                self.budget.count_in(node, work.slots)
+            is_taken = is_lost or self.budget.take(node, self._need(desired), work.slots)
             work.fleet = replace(work.fleet, slot=Answer.YES if is_taken else Answer.NO)
+
+    def _with_refusal(self, report: Quarantine) -> Quarantine:
+        """Health knows only that there was no slot. This adds where, and for what kind of node."""
+        refusal = self.budget.refusal
+        if report.cause is not Cause.BUDGET or refusal is None:
+            return report
+        pool = refusal.budget.name if refusal.budget.is_a_pools else ""
+        return replace(report, cause=refusal.cause, full_pool=pool)
 
     # Writing.
 
@@ -276,7 +290,10 @@ class Reconciler:
         self.quarantine = report
         if patch := node_view.status_patch(node, desired, report, time.time()):
             node = self._client.patch_status(node, patch)
-        self.budget.give_back(keep=slot)
+        self.budget.give_back(node, keep=slot)
+        if slot and not self.budget.caps:  # After a restart, or a change of the limits.
+            with contextlib.suppress(ApiError):  # Only a metric depends on it.
+                self.budget.read_caps(node)
         if (record := node_view.record_for(node, desired)) is not None:
             self._client.write_record(node, record)
 

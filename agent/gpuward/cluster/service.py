@@ -55,14 +55,13 @@ class Cluster(Service):
         """An agent that `writes` nothing learns of the node's pods from `reader`, if at all."""
         settings = in_force.settings
         self._devices, self._writes, self._report_labels = devices, writes, report_labels
-        self._boot_id = boot_id
         self._state: NodeState | None = None
         self._maintenance: str | None = None  # Why the GPU Operator needs NVML closed.
 
         self._mirror: Mirror | None = None
         self._sync: NodeSync | None = None
         if writes and settings.kubernetes.is_in_cluster:
-            self._mirror, self._sync = self._join(settings, boot_id, report)
+            self._mirror, self._sync = self._join(in_force, boot_id, report)
         self._surroundings = SurroundingsWatch(settings, self._mirror, lambda: self._state, report)
 
         pods = self._mirror or reader
@@ -72,14 +71,16 @@ class Cluster(Service):
         parts = (self._sync, self._tracker, passthrough, self._surroundings)
         self._parts = [part for part in parts if part]
 
-    def _join(self, settings: Settings, boot_id: str, report: Report) -> "tuple[Mirror, NodeSync]":
+    def _join(self, in_force: InForce, boot_id: str, report: Report) -> "tuple[Mirror, NodeSync]":
         from gpuward.cluster.mirror import Mirror
-        from gpuward.cluster.node_sync import NodeSync, options_of
+        from gpuward.cluster.node_sync import NodeSync
+        from gpuward.cluster.writer import claim_for
 
-        kubernetes = settings.kubernetes
+        settings, kubernetes = in_force.fleet, in_force.fleet.kubernetes
         mirror = Mirror(kubernetes.kubeconfig, settings.node, kubernetes.namespace)
         mirror.subscribe(self._mirror_changed)
-        return mirror, NodeSync(mirror, options_of(settings, boot_id), self._desired, report)
+        claim = claim_for(settings.state_dir, boot_id, kubernetes.namespace)
+        return mirror, NodeSync(mirror, in_force, claim, self._desired, report, self._report_labels)
 
     async def start(self) -> None:
         """Reports what the health loop must know before its first verdict."""
@@ -125,6 +126,9 @@ class Cluster(Service):
 
     def reconfigure(self, in_force: InForce) -> None:
         """The policy has changed, or the Node's pool has."""
+        self._surroundings.reconfigure(in_force.settings)
+        if self._sync:
+            self._sync.reconfigure(in_force)
 
     def poll_kubelet_fast(self, on: bool) -> None:
         if self._tracker:

@@ -55,8 +55,11 @@ class SurroundingsWatch(Service):
         period = POLL_SECONDS if mirror else POLL_SECONDS_OUTSIDE_CLUSTER
         self._files = ReadinessFiles(settings.host.validations, period, self.report_scan)
         self._lister = StackLister(self._keys, self.report_scan)
-        self._status = StackStatus(self._keys, settings.quarantine.effect)
         self._problems = ProblemLog(log)
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self._status = StackStatus(self._keys, settings.quarantine.effect)
 
     def problems(self) -> tuple[Problem, ...]:
         return self._problems.current

@@ -1,9 +1,10 @@
 """How writing to the Node is going, as problems and as metrics. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
+from gpuward.cluster.budget_limits import BudgetId, Cap
 from gpuward.cluster.writer import WriterClaim
 from gpuward.model import metrics
 from gpuward.model.metrics import Measurement
@@ -54,11 +55,19 @@ def sink_series(failures: int, dropped_events: int, *, is_up: bool) -> Iterator[
     yield metrics.SINK_DROPPED, labels, dropped_events
 
 
-def quarantine_series(quarantine: Quarantine, mode: Mode, cap: int | None) -> Iterator[Measurement]:
+def quarantine_series(
+    quarantine: Quarantine, mode: Mode, caps: Mapping[BudgetId, Cap]
+) -> Iterator[Measurement]:
     yield metrics.QUARANTINE_MODE, {"mode": mode}, 1
     labels = {"dry_run": str(quarantine.dry_run).lower()}
     yield metrics.QUARANTINE_APPLIED, labels, quarantine.standing is QuarantineState.APPLIED
     for cause in Cause:
         yield metrics.QUARANTINE_WITHHELD, {**labels, "cause": cause}, quarantine.cause is cause
-    if cap is not None and quarantine.standing is not QuarantineState.NONE:
-        yield metrics.QUARANTINE_CAP, {}, cap
+    if quarantine.standing is QuarantineState.NONE:
+        return
+    for budget, cap in caps.items():
+        if budget.is_a_pools:
+            yield metrics.POOL_CAP, {"pool": budget.name}, cap.nodes
+            yield metrics.POOL_FULL, {"pool": budget.name}, quarantine.full_pool == budget.name
+        else:
+            yield metrics.QUARANTINE_CAP, {}, cap.nodes

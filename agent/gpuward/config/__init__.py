@@ -1,7 +1,8 @@
 """The agent's settings: read from a file, variables and `--set`, checked once, and then typed.
 
 Other rooms import:
-- `load` and `Settings`, from here, and `loader.load_with_origins` and `loader.without_logins`
+- `load`, `load_to_reach_agent` and `Settings`, from here
+- `loader.load_with_origins`, `loader.without_logins` and `loader.FILE_VARIABLE`
 - `schema.KEYS`, which describes every setting, and the sections in `schema` and `outputs`
 - `schema.InForce` and `pools`, for the settings of one node's pool
 - `values`, the readers of single values such as durations and addresses
@@ -11,7 +12,7 @@ Other rooms import:
 - `service_account.has_service_account`
 """
 
-from gpuward.config.loader import load
+from gpuward.config.loader import load, load_to_reach_agent
 from gpuward.config.schema import Settings
 
-__all__ = ["Settings", "load"]
+__all__ = ["Settings", "load", "load_to_reach_agent"]

@@ -18,12 +18,13 @@ from msgspec.structs import replace
 from gpuward.config import given
 from gpuward.config.given import LONGEST_SHOWN, GivenSetting
 from gpuward.config.overrides import read_overrides
-from gpuward.config.pools import Pool, can_be_a_pools
+from gpuward.config.pools import Pool, can_be_a_pools, is_policy
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import PartError
 from gpuward.model.secrets import HIDDEN
-from gpuward.util.errors import SettingError
+from gpuward.util.errors import InputError, SettingError
 
+FILE_VARIABLE = "GPUWARD_CONFIG"  # It stands in for `--config`.
 RULES, OVERRIDES = "health.rules", "health.overrides"
 
 
@@ -44,8 +45,16 @@ def load_with_origins(
     defaults: Iterable[str] = (),
 ) -> tuple[Settings, dict[str, str]]:
     """As `load`, and also tell where each key that was given came from."""
-    ours = given.from_file(file) if file else []
-    ours += given.from_environment(environment)
+    return _load(given.from_file(file) if file else [], assignments, environment, defaults)
+
+
+def _load(
+    from_file: list[GivenSetting],
+    assignments: Iterable[str],
+    environment: Mapping[str, str],
+    defaults: Iterable[str],
+) -> tuple[Settings, dict[str, str]]:
+    ours = [*from_file, *given.from_environment(environment)]
     ours += map(given.from_assignment, assignments)
     merged = given.merge(
         [
@@ -62,6 +71,25 @@ def load_with_origins(
     found["state_dir"] = found["state_dir"] or _default_state_dir(environment)
     settings: Settings = _build(Settings, "", found)
     return settings, {key: setting.origin for key, setting in merged.items()}
+
+
+def load_to_reach_agent(file: Path | None, assignments: Iterable[str]) -> Settings:
+    """For a command that only talks to the agent.
+
+    That runs on after a bad edit of its policy, so the command must too.
+    """
+    try:
+        return load(file, assignments)
+    except InputError:
+        if file is None:
+            raise
+    try:
+        usable = [setting for setting in given.from_file(file) if not is_policy(setting.key)]
+    except InputError:
+        if file != Path(os.environ.get(FILE_VARIABLE, "")):
+            raise
+        usable = []  # In the chart's pods it has nothing but policy.
+    return _load(usable, assignments, os.environ, ())[0]
 
 
 def _read_all(merged: Mapping[str, GivenSetting], keys: Iterable[str]) -> dict[str, Any]:
@@ -81,6 +109,13 @@ def _with_changes(pool: Pool, position: int, fleet: dict[str, GivenSetting]) -> 
         if not can_be_a_pools(key):
             cause = f"a pool cannot set {key}, but only health, rdma, validation and its quarantine"
             raise SettingError(setting.origin, f"{cause}'s mode, effect and limits")
+    # An empty value unsets what can be unset. It never brings a default back in the fleet's place:
+    # that would make a pool enforce while the fleet observes.
+    own = {
+        key: setting
+        for key, setting in own.items()
+        if setting.value not in (None, "") or KEYS[key].default is None
+    }
     rules = _read_all(fleet | own, [RULES])[RULES]
     changes = _read_all(own, [key for key in KEYS if key in own and key != OVERRIDES])
     if OVERRIDES in own:

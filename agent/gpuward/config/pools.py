@@ -1,7 +1,7 @@
 """Reads `pools`: settings that hold only on the Nodes with certain labels."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -35,6 +35,11 @@ class Pool(Struct, frozen=True):
 
     def takes(self, labels: Mapping[str, str]) -> bool:
         return all(labels.get(name) == value for name, value in self.match.items())
+
+
+def pool_for(pools: Iterable[Pool], labels: Mapping[str, str]) -> Pool | None:
+    """The first that takes a Node with these labels."""
+    return next((pool for pool in pools if pool.takes(labels)), None)
 
 
 def read_pools(given: object) -> list[Pool]:

@@ -331,8 +331,8 @@ class QuarantineSettings(Struct, frozen=True):
         Key(
             "50",
             values.percent,
-            "The part of the budget, rounded down, that may go to nodes which have failed only by "
-            "their network links. The rest is kept for broken hardware.",
+            "A node that has failed only by its network links is tainted only if the budget in use "
+            "then stays within this percentage. The rest is kept for broken hardware.",
         ),
     ]
     pool_label: Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 
 from gpuward.config import Settings
-from gpuward.config.pools import is_policy
+from gpuward.config.pools import is_policy, pool_for
 from gpuward.config.schema import KEYS, InForce
 from gpuward.model import metrics
 from gpuward.model.metrics import Measurement
@@ -74,7 +74,7 @@ class LiveSettings(Service):
     def _update(self) -> None:
         pools = self._fleet.pools or []
         if self._labels is not None:
-            in_force = InForce(self._fleet, next((p for p in pools if p.takes(self._labels)), None))
+            in_force = InForce(self._fleet, pool_for(pools, self._labels))
         elif pools and self._has_a_node:
             pool = next((pool for pool in pools if pool.name == self._remembered_pool), None)
             in_force = InForce(self._fleet, pool, is_settled=False)

@@ -105,7 +105,7 @@ class Question(Enum):
 
     SWITCH = auto()
     SLOT = auto()  # One of the kind `Fleet.mode`.
-    LOST_SLOT = auto()  # The node is tainted, and someone has deleted its slot.
+    LOST_SLOT = auto()  # The node is tainted, but has moved to another pool or lost its slot.
 
 
 class Decision(NamedTuple):
@@ -135,6 +135,8 @@ def decide(
     if options.is_overridden:
         held_back = Quarantine(QuarantineState.WITHHELD, cause=Cause.OVERRIDE)
         return Decision(wanted, held_back if verdict.failed else Quarantine(), None)
+    if wanted.quarantines and not present.quarantines and fleet.slot is not Answer.YES:
+        wanted = _with_fallback(wanted, present, verdict, options)
     if question := _question(present, wanted, fleet):
         return question
     is_observing = fleet.mode is not Mode.ENFORCE
@@ -159,6 +161,16 @@ def decide(
     return Decision(allowed, report, Mode.OBSERVE if is_observed else None)
 
 
+def _with_fallback(
+    wanted: Taints, present: Taints, verdict: Verdict, options: TaintOptions
+) -> Taints:
+    """Most nodes behind a dead switch get no slot. They are still avoided, as by default."""
+    if wanted.degraded or not verdict.has_failed_only_from_outside:
+        return wanted
+    key = options.keys[Role.DEGRADED]
+    return replace(wanted, degraded=_taint_for(key, verdict.failed, SOFT, present.degraded))
+
+
 def _keeps_work_off(taints: Taints, verdict: Verdict, validation: Validation) -> bool:
     """Whether these take over from the taint of a maintenance that has ended in a failure."""
     if taints.unhealthy:
@@ -175,7 +187,8 @@ def _question(present: Taints, wanted: Taints, fleet: Fleet) -> Question | None:
     if fleet.slot is not Answer.UNASKED or not wanted.quarantines:
         return None
     if present.quarantines:
-        return Question.LOST_SLOT if fleet.held == frozenset() else None
+        is_lost = fleet.held is not None and Mode.ENFORCE not in fleet.held
+        return Question.LOST_SLOT if is_lost else None
     return Question.SLOT if fleet.switch is Answer.YES else None
 
 

@@ -451,10 +451,17 @@ QUARANTINE_MODE = Metric("quarantine_mode",
 QUARANTINE_APPLIED = Metric("quarantine_applied", "1 while the node or a device is quarantined.",
                             labels=_DRY_RUN)
 QUARANTINE_WITHHELD = Metric("quarantine_withheld", "1 while a failed node goes untainted.",
-                             labels={**_DRY_RUN, "cause": ("budget", "unchecked", "override")})
+                             labels={**_DRY_RUN,
+                                     "cause": ("budget", "network", "unchecked", "override")})
 QUARANTINE_CAP = Metric("quarantine_budget_nodes",
                         "How many nodes may be quarantined at once. Present only while this node "
                         "needs one of those slots.")
+POOL_CAP = Metric("quarantine_pool_budget_nodes",
+                  "The same for the node's entry of `pools`, if that has a budget of its own.",
+                  labels=_open("pool"))
+POOL_FULL = Metric("quarantine_pool_budget_full",
+                   "1 while the pool's budget, and not the fleet's, withholds the taint.",
+                   labels=_open("pool"))
 OPERATOR_READY = Metric("operator_ready", "1 while the GPU Operator's readiness file is there.",
                         NVIDIA, labels=_COMPONENT)
 OPERATOR_ENABLED = Metric("operator_enabled",
@@ -481,8 +488,9 @@ POOL_INFO = Metric("pool_info", "The entry of `pools` that is in force.", labels
 SETTINGS_UP = Metric("settings_up", "0 while the settings file has an edit that is not in force.")
 NODE_METRICS = (MAINTENANCE, SILENCE_ACTIVE, SILENCE_END, RULE_UP, POOL_INFO, SETTINGS_UP,
                 VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
-                QUARANTINE_APPLIED, QUARANTINE_WITHHELD, QUARANTINE_CAP, OPERATOR_READY,
-                OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES, NODE_CAPACITY, PCI_DEVICES)
+                QUARANTINE_APPLIED, QUARANTINE_WITHHELD, QUARANTINE_CAP, POOL_CAP, POOL_FULL,
+                OPERATOR_READY, OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES,
+                NODE_CAPACITY, PCI_DEVICES)
 
 # An RDMA port's series have the labels `device` and `port`, and a bond's members `member` too.
 RDMA_INFO = Metric("rdma_port_info", "An RDMA port. A `rail` carries the accelerators' traffic.",

@@ -47,12 +47,14 @@ class Cause(StrEnum):
     """Why a quarantine is withheld."""
 
     BUDGET = "budget"
+    NETWORK = "network"  # What is left of the budget is kept for broken hardware.
     UNCHECKED = "unchecked"
     OVERRIDE = "override"
 
 
 _WHY = {
-    Cause.BUDGET: "the fleet's budget is used up",
+    Cause.BUDGET: "{budget} is used up",
+    Cause.NETWORK: "only its network has failed, and the rest of {budget} is for broken hardware",
     Cause.UNCHECKED: "the fleet's budget cannot be checked",
     Cause.OVERRIDE: "an admin has set gpuward.io/override",
 }
@@ -66,14 +68,20 @@ class Quarantine(Struct, frozen=True):
     cause: Cause | None = None
     dry_run: bool = False  # Nothing was done: this is what enforcing would have done.
     drill: bool = False  # The taint is only for a drill.
+    full_pool: str = ""  # The entry of `pools` whose budget has no room, if it is not the fleet's.
+
+    @property
+    def waits_for_a_slot(self) -> bool:
+        return self.cause in (Cause.BUDGET, Cause.NETWORK)
 
     @property
     def summary(self) -> str:
         if self.standing is QuarantineState.NONE:
             return "not quarantined"
         verb = "would be" if self.dry_run else "is"
-        why = f": {_WHY[self.cause]}" if self.cause else f": {self.what}"
-        return f"quarantine {verb} {self.standing}{why}"
+        budget = f"pool {self.full_pool}'s budget" if self.full_pool else "the fleet's budget"
+        why = _WHY[self.cause].format(budget=budget) if self.cause else self.what
+        return f"quarantine {verb} {self.standing}: {why}"
 
 
 def describe_change(

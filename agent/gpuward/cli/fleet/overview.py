@@ -1,6 +1,6 @@
 """Reads the state of every node and of the budget, from the API server alone."""
 
-from collections import Counter
+import time
 from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
@@ -8,24 +8,27 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
+from gpuward.cli.fleet import agents_settings, budgets
+from gpuward.cli.fleet.budgets import FleetBudget, PoolBudget
 from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
-from gpuward.cluster.budget import BudgetLimits, agents_daemon_sets, kind_of
-from gpuward.cluster.taints import is_overridden
+from gpuward.cluster.budget_limits import BudgetLimits, agents_daemon_sets
+from gpuward.cluster.taints import in_maintenance, is_overridden
+from gpuward.config import Settings
+from gpuward.config.schema import InForce
+from gpuward.model.cards import NodeRecord
 from gpuward.model.faults import Fault, Health, rank, worst
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.quarantine import Mode, Role
 from gpuward.model.validation import Stage
 from gpuward.model.vendors import Vendor
+from gpuward.util.errors import InputError
 from gpuward.util.tasks import in_background
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 T = TypeVar("T")
-# Its argument is the variables of the agents' pods, or None if those do not hold the settings.
-ReadLimits = Callable[[dict[str, str] | None], BudgetLimits | None]
-
-QUARANTINE_VARIABLES = "GPUWARD_QUARANTINE"
 
 
 class Staleness(StrEnum):
@@ -42,10 +45,14 @@ class QuarantineKind(StrEnum):
     NONE = ""
     TAINTED = "tainted"
     DEVICES = "devices"  # Single devices are tainted, by DeviceTaintRules.
+    MAINTENANCE = "maintenance"  # It has that taint, which stays until the node has passed.
     OVERRIDE = "override"  # An admin has forbidden the taint.
     WITHHELD = "withheld"  # The node has failed, and the budget has no room for it.
     OBSERVED = "observed"  # It would be tainted, if its agent enforced.
     UNVALIDATED = "unvalidated"
+
+
+_TAINTED = (QuarantineKind.TAINTED, QuarantineKind.DEVICES)
 
 
 class Row(Struct, frozen=True, kw_only=True):
@@ -61,22 +68,20 @@ class Row(Struct, frozen=True, kw_only=True):
     quarantine: QuarantineKind
     stale: Staleness
     faults: list[Fault]
+    pool: str  # Its entry of `pools`, if it has one and the agents' settings are known.
+    maintenance: Intervention | None
+    silences: list[Silence]
 
     @property
     def is_well(self) -> bool:
+        """Whatever a node in maintenance shows is expected, as long as work is kept off it."""
+        if self.maintenance:
+            return self.quarantine in (*_TAINTED, QuarantineKind.MAINTENANCE)
         return (
             self.health is Health.HEALTHY
             and self.validation != Stage.FAILED
             and self.quarantine is QuarantineKind.NONE
         )
-
-
-class Pool(Struct, frozen=True):
-    """One pool of nodes, and how much of its budget is in use."""
-
-    name: str
-    used: int
-    observed: int  # The further slots that are held by agents in observe mode.
 
 
 class Overview(Struct, frozen=True, kw_only=True):
@@ -85,11 +90,13 @@ class Overview(Struct, frozen=True, kw_only=True):
     nodes: list[Row]  # Worst first.
     mode: Mode | None
     cap: int | None
-    pools: list[Pool] | None
-    gaps: list[str]  # The server's message for each thing that the caller may not read.
+    pools: list[FleetBudget] | None
+    pool_budgets: list[PoolBudget] | None
+    gaps: list[str]  # Why each thing that is not known could not be read.
 
 
-def read_overview(api: "Api", namespace: str, selector: str, read_limits: ReadLimits) -> Overview:
+def read_overview(api: "Api", namespace: str, selector: str, assumed: Settings | None) -> Overview:
+    """`assumed` stand in for the agents' settings, if the cluster does not show those."""
     gaps: list[str] = []
 
     def if_allowed(read: Callable[[], T]) -> T | None:
@@ -111,7 +118,16 @@ def read_overview(api: "Api", namespace: str, selector: str, read_limits: ReadLi
     rules = listed(dra.discover(api).rules, {"labelSelector": names.NODE_LABEL})
     agents = if_allowed(lambda: agents_daemon_sets(api, namespace))
     pods = listed(f"/api/v1/namespaces/{namespace}/pods") if agents else None
+    settings = None
+    try:
+        settings = if_allowed(lambda: agents_settings.read(api, namespace, agents or []))
+    except InputError as error:
+        gaps.append(f"The agents' settings: {error}")
+    settings = None if agents is None else settings or assumed
+    limits = BudgetLimits.of(InForce(settings)) if settings else None
     nodes = listing.result()
+    # A pool's size does not depend on which of its nodes are shown.
+    everyone = listed(names.NODES_PATH) if selector and limits and limits.pools else nodes
 
     with_agent: set[str] | None = None  # The nodes whose agent is reporting, if we can tell.
     if mode is Mode.OFF:
@@ -120,24 +136,25 @@ def read_overview(api: "Api", namespace: str, selector: str, read_limits: ReadLi
         with_agent = _nodes_with_ready_agent(agents, pods)
     with_rules = {names.labels_of(rule)[names.NODE_LABEL] for rule in rules or []}
     observed = {
-        lease["spec"].get("holderIdentity") for lease in leases or [] if _is_observed(lease)
+        lease["spec"].get("holderIdentity") for lease in leases or [] if budgets.is_observed(lease)
     }
     rows = [
-        _row(node, with_agent, with_rules, observed) for node in filter(_has_accelerators, nodes)
+        _row(node, with_agent, with_rules, observed, limits)
+        for node in filter(_has_accelerators, nodes)
     ]
     rows.sort(key=lambda row: (row.is_well, -list(Health).index(row.health), row.node))
-    limits = None if agents is None else read_limits(_quarantine_variables(agents))
     return Overview(
         nodes=rows,
         mode=mode,
         cap=limits.cap_for(agents or []) if limits else None,
-        pools=None if leases is None else _pools(leases, nodes, limits),
+        pools=None if leases is None else budgets.of_the_fleet(leases, nodes, limits),
+        pool_budgets=(
+            None
+            if leases is None
+            else budgets.of_pools(leases, everyone or [], limits, agents or [])
+        ),
         gaps=gaps,
     )
-
-
-def _is_observed(lease: Json) -> bool:
-    return kind_of(lease) == Mode.OBSERVE
 
 
 def _is_ready(node_or_pod: Json) -> bool:
@@ -166,7 +183,13 @@ def _has_accelerators(node: Json) -> bool:
     )
 
 
-def _row(node: Json, with_agent: set[str] | None, with_rules: set[str], observed: set[str]) -> Row:
+def _row(
+    node: Json,
+    with_agent: set[str] | None,
+    with_rules: set[str],
+    observed: set[str],
+    limits: BudgetLimits | None,
+) -> Row:
     name = node["metadata"]["name"]
     labels = names.labels_of(node)
     stale = _staleness(node, with_agent)
@@ -187,6 +210,7 @@ def _row(node: Json, with_agent: set[str] | None, with_rules: set[str], observed
         since = gravest.since
     elif not stale and (changed := names.condition_of(node).get("lastTransitionTime")):
         since = datetime.fromisoformat(changed).timestamp()
+    record, pool = node_view.record_on(node) or NodeRecord(), limits and limits.pool_for(node)
     return Row(
         node=name,
         health=health,
@@ -198,6 +222,9 @@ def _row(node: Json, with_agent: set[str] | None, with_rules: set[str], observed
         quarantine=_quarantine(node, names.digest(name) in with_rules, name in observed),
         stale=stale,
         faults=faults,
+        pool=pool.name if pool else "",
+        maintenance=record.maintenance,
+        silences=[silence for silence in record.silences if time.time() < silence.until],
     )
 
 
@@ -219,51 +246,10 @@ def _quarantine(node: Json, has_rules: bool, is_observed: bool) -> QuarantineKin
     applies = {
         QuarantineKind.TAINTED: taint_keys.find(node, Role.UNHEALTHY),
         QuarantineKind.DEVICES: has_rules,
+        QuarantineKind.MAINTENANCE: in_maintenance(node),
         QuarantineKind.OVERRIDE: is_overridden(node),
         QuarantineKind.WITHHELD: names.condition_of(node).get("reason") == names.WITHHELD_REASON,
         QuarantineKind.OBSERVED: is_observed,
         QuarantineKind.UNVALIDATED: taint_keys.find(node, Role.UNVALIDATED),
     }
     return next((kind for kind in applies if applies[kind]), QuarantineKind.NONE)
-
-
-def _quarantine_variables(agents: list[Json]) -> dict[str, str] | None:
-    """The agents' quarantine settings, which the Helm chart passes as environment variables.
-
-    None if the agents may get them from somewhere else too, or if their DaemonSets disagree.
-    """
-    found = []
-    for daemon_set in agents:
-        container = daemon_set["spec"]["template"]["spec"]["containers"][0]
-        words = [*container.get("command", []), *container.get("args", [])]
-        ours = [
-            entry for entry in container.get("env", []) if QUARANTINE_VARIABLES in entry["name"]
-        ]
-        if (
-            container.get("envFrom")
-            or any("--config" in word or "quarantine" in word for word in words)
-            or any("valueFrom" in entry for entry in ours)
-        ):
-            return None
-        found.append({entry["name"]: entry.get("value", "") for entry in ours})
-    return found[0] if found and all(variables == found[0] for variables in found) else None
-
-
-def _pools(leases: list[Json], nodes: list[Json], limits: BudgetLimits | None) -> list[Pool]:
-    """The pools that have a slot in use."""
-    # A Lease has only a digest of its pool's name, so the name is found again from the Nodes.
-    pool_names = {}
-    if limits and limits.pool_label:
-        for node in nodes:
-            value = names.labels_of(node).get(limits.pool_label, "")
-            pool_names[limits.pool_of(node)] = f"{limits.pool_label}={value}"
-    used: Counter[str] = Counter()
-    observed: Counter[str] = Counter()
-    for lease in leases:
-        counts = observed if _is_observed(lease) else used
-        counts[names.labels_of(lease).get(names.POOL_LABEL, "")] += 1
-    pools = (
-        Pool(pool_names.get(digest, digest), used[digest], observed[digest])
-        for digest in used | observed
-    )
-    return sorted(pools, key=lambda pool: pool.name)

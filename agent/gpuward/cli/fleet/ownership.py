@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from gpuward.cli.fleet import releases
 from gpuward.cli.fleet.releases import Release
-from gpuward.cluster import budget, fleet, names, writer
+from gpuward.cluster import fleet, names, writer
 from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
+from gpuward.cluster.budget_limits import runs_agents
 from gpuward.model.quarantine import Mode
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Ownership:
         self._daemon_sets = [
             (releases.release_of(daemon_set), daemon_set)
             for daemon_set in self._everywhere("/apis/apps/v1", "daemonsets")
-            if budget.runs_agents(daemon_set) and not _is_being_deleted(daemon_set)
+            if runs_agents(daemon_set) and not _is_being_deleted(daemon_set)
         ]
         self.installed = {release for release, _ in self._daemon_sets}
         self._pods: dict[str, set[Release]] = defaultdict(set)  # By Node, whose pods it has.

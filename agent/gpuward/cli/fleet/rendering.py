@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli import layout
+from gpuward.cli.fleet.budgets import FleetBudget, PoolBudget
 from gpuward.cli.fleet.overview import Overview, QuarantineKind, Row
 from gpuward.cli.layout import BLANK, cell, state
 from gpuward.cluster import names
 from gpuward.model.faults import Health
+from gpuward.model.interventions import Intervention
 from gpuward.model.quarantine import Mode
 
 TITLES = ("NODE", "HEALTH", "REASON", "AGE", "ACTION", "VALIDATION", "QUARANTINE")
 SWITCH = {
     Mode.ENFORCE: "enforce: each agent follows its own quarantine.mode",
-    Mode.OBSERVE: "observe: no node gets a new taint",
+    Mode.OBSERVE: "observe: no node gets a new taint for a fault",
     Mode.OFF: "off: no agent reports, until `gpuward fleet enforce`",
 }
 NO_CAP = (
@@ -26,9 +28,40 @@ NO_CAP = (
 
 def overview_lines(overview: Overview, rows: list[Row], now: float, width: int) -> Iterator[Text]:
     if rows:
-        yield from layout.table(TITLES, [_cells(row, now) for row in rows], right_aligned=["AGE"])
+        titles, cells = list(TITLES), [_cells(row, now) for row in rows]
+        if any(row.pool for row in rows):
+            titles.insert(1, "POOL")
+            for row, its_cells in zip(rows, cells, strict=True):
+                its_cells.insert(1, cell(row.pool or "-"))
+        yield from layout.table(titles, cells, right_aligned=["AGE"])
         yield BLANK
-    yield from layout.labelled(_totals(overview), width)
+    yield from layout.labelled([*_interventions(overview.nodes, now), *_totals(overview)], width)
+
+
+def _interventions(rows: list[Row], now: float) -> Iterator[tuple[str, str]]:
+    for row in rows:
+        if asked := row.maintenance:
+            yield "Maintenance", f"{row.node}, for {layout.age(now - asked.since)}{_why(asked)}"
+    for row in rows:
+        for silence in row.silences:
+            left = layout.age(silence.until - now)
+            yield "Silence", f"{row.node}, {silence.what}, {left} left{_why(silence)}"
+
+
+def _why(asked: Intervention) -> str:
+    return f": {asked.why} ({asked.by})" if asked.by else f": {asked.why}"
+
+
+def _use(budget: FleetBudget | PoolBudget, cap: int | None, where: str = "") -> str:
+    observed = f", and {budget.observed} more if enforced" if budget.observed else ""
+    return f"{budget.used}{'' if cap is None else f' of {cap}'} used{where}{observed}"
+
+
+def _pool(pool: PoolBudget) -> str:
+    if pool.nodes is None:
+        return f"{pool.name}: {_use(pool, None)}"
+    use = "no budget of its own" if pool.cap is None else _use(pool, pool.cap)
+    return f"{pool.name}: {layout.counted(pool.nodes, 'node')}, {use}"
 
 
 def _reason(row: Row) -> str:
@@ -62,13 +95,14 @@ def _totals(overview: Overview) -> Iterator[tuple[str, str]]:
     )
     yield "Nodes", f"{len(overview.nodes)}: {states}" if states else "none with accelerators"
     yield "Switch", SWITCH[overview.mode] if overview.mode else "unknown"
-    cap = "" if overview.cap is None else f" of {overview.cap}"
-    for pool in overview.pools or ():
-        where = "" if pool.name == names.WHOLE_FLEET_POOL else f" in pool {pool.name}"
-        observed = f", and {pool.observed} more if enforced" if pool.observed else ""
-        yield "Budget", f"{pool.used}{cap} used{where}{observed}"
-    if not overview.pools:
-        yield "Budget", "unknown" if overview.pools is None else f"0{cap} used"
+    if overview.pools is None:
+        yield "Budget", "unknown"
+    else:
+        for budget in overview.pools or [FleetBudget(names.WHOLE_FLEET_POOL, 0, 0)]:
+            where = "" if budget.name == names.WHOLE_FLEET_POOL else f" in pool {budget.name}"
+            yield "Budget", _use(budget, overview.cap, where)
+    for pool in overview.pool_budgets or ():
+        yield "Pool", _pool(pool)
     if withheld := sum(row.quarantine is QuarantineKind.WITHHELD for row in overview.nodes):
         yield "Withheld", f"{layout.counted(withheld, 'failed node')} can still be given work"
     if overview.cap is None and not overview.gaps:

@@ -3,18 +3,12 @@
 import gc
 import sys
 import time
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo_json
-from gpuward.util.errors import InputError
-
-if TYPE_CHECKING:
-    from gpuward.cluster.budget import BudgetLimits
 
 
 @click.command()
@@ -37,22 +31,26 @@ def status(
 ) -> None:
     """Show the health of every accelerator node, worst first.
 
-    It also shows the budget: how many nodes may be tainted at once, and how many are. Exits with 0
-    if every node is healthy and in service, and otherwise with 1.
+    It also shows maintenance, silences, pools and the budgets: how many nodes may be tainted at
+    once, and how many are. Exits with 0 if every node is healthy and in service, or else in
+    maintenance, and otherwise with 1.
     """
     gc.disable()  # Looking for cycles in a fleet's worth of JSON would take a third of the time.
     from msgspec.structs import replace
 
-    from gpuward import config
     from gpuward.cli import layout
     from gpuward.cli.fleet.connection import connected
     from gpuward.cli.fleet.overview import read_overview
     from gpuward.cli.fleet.rendering import overview_lines
+    from gpuward.config.loader import load_with_origins
 
-    settings = config.load(config_file, assignments)
-    read_limits = partial(_limits, config_file, assignments)
+    settings, origins = load_with_origins(config_file, assignments)
+    # Our defaults might not be what the agents use.
+    is_given = config_file or any(key.startswith(("quarantine.", "pools")) for key in origins)
     with connected(settings) as api:
-        overview = read_overview(api, settings.kubernetes.namespace, selector, read_limits)
+        overview = read_overview(
+            api, settings.kubernetes.namespace, selector, settings if is_given else None
+        )
     unwell = [row for row in overview.nodes if not row.is_well]
     rows = unwell if problems else overview.nodes
     if as_json:
@@ -62,25 +60,3 @@ def status(
         layout.show(console, overview_lines(overview, rows, time.time(), console.width))
     if unwell or not overview.nodes:
         sys.exit(1)
-
-
-def _limits(
-    config_file: Path | None, assignments: tuple[str, ...], variables: dict[str, str] | None
-) -> "BudgetLimits | None":
-    """The budget's limits, from the agents' variables or else from the caller's settings.
-
-    None if neither has them: our defaults might not be what the agents use.
-    """
-    from gpuward.cluster.budget import BudgetLimits
-    from gpuward.config.loader import load, load_with_origins
-
-    settings, origins = load_with_origins(config_file, assignments)
-    if variables is not None:
-        try:
-            settings = load(environment=variables)
-        except InputError:
-            return None
-    elif not (config_file or any(key.startswith("quarantine.") for key in origins)):
-        return None
-    rules = settings.quarantine
-    return BudgetLimits(rules.max_nodes, rules.max_percent, rules.pool_label)
