@@ -30,6 +30,19 @@ metadata:
     app.kubernetes.io/instance: "gpuward"
     app.kubernetes.io/version: "0.1.0"
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuward-policy
+  namespace: "gpuward"
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  settings.yaml: |
+    {}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -184,13 +197,16 @@ spec:
         - name: agent
           image: "gpuward:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [run]
+          args: [run, --config=/etc/gpuward/policy/settings.yaml]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             # Keeps NVIDIA's runtime hook out, since one bad GPU can make it fail.
             - name: NVIDIA_VISIBLE_DEVICES
               value: void
+            # So that `kubectl exec POD -- gpuward doctor` sees what the agent sees.
+            - name: GPUWARD_CONFIG
+              value: /etc/gpuward/policy/settings.yaml
             - name: GPUWARD_HOST__KERNEL_LOG
               value: "/host/dev/kmsg"
             - name: GPUWARD_HOST__PROCFS
@@ -236,6 +252,7 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuward}
             - {name: tmp, mountPath: /tmp}
+            - {name: policy, mountPath: /etc/gpuward/policy, readOnly: true}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
@@ -245,6 +262,9 @@ spec:
           hostPath: {path: "/var/lib/gpuward", type: DirectoryOrCreate}
         - name: tmp
           emptyDir: {}
+        # It lists no items, so that a new script changes nothing here. The mode is r-xr-xr-x.
+        - name: policy
+          configMap: {name: gpuward-policy, defaultMode: 365}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

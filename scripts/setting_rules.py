@@ -7,7 +7,9 @@ Patterns are in the syntax of Go's regexp.
 
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 from gpuward.config import outputs, overrides, pools, values
@@ -15,8 +17,10 @@ from gpuward.config import rules as site_rules
 from gpuward.config.values import Key
 from gpuward.health import catalogue
 from gpuward.model.faults import Clears
+from gpuward.model.metrics import READINGS
 from gpuward.outputs.dcgm import counters
 from gpuward.outputs.dcgm.fields import BY_NAME, other_names
+from gpuward.util.linear_regex import LONGEST_PATTERN
 
 Rule = dict[str, Any]
 Reader = Callable[[Any], object]
@@ -96,15 +100,70 @@ def commands() -> Rule:
     }
 
 
-def fault_overrides() -> Rule:
+def fault_fields() -> dict[str, Rule]:
     fields = {name: rule_for(read) for name, read in overrides.FIELDS.items() if name != "clears"}
-    fields["clears"] = some_of(*Clears)
+    return fields | {"clears": some_of(*Clears)}
+
+
+def fault_overrides() -> Rule:
     return {
         "kind": "overrides",
         "fix": error_message(overrides.read_overrides, ""),
         "faults": catalogue.reasons(),
         "numbered": rf"^(?:0*\d{{1,6}}|{catalogue.CODED_REASON.pattern})$",
-        "fields": fields,
+        "fields": fault_fields(),
+    }
+
+
+def rule_reason() -> Rule:
+    read = site_rules.SINGLE_KEYS["reason"]
+    taken = "|".join([*catalogue.reasons(), catalogue.CODED_REASON.pattern, *site_rules._TAKEN])
+    return text((site_rules.REASON, error_message(read, ""))) | {
+        "bans": [
+            {"pattern": "^drill-", "fix": "only a drill's taint starts with drill-"},
+            {"pattern": f"^(?:{taken})$", "fix": "the agent has that name; choose another"},
+        ]
+    }
+
+
+def reading_key() -> Rule:
+    """A reading's name, and each of its labels once, in any order."""
+    names_by_labels = defaultdict(list)
+    for metric in READINGS:
+        pairs = []
+        for name, options in metric.labels.items():
+            allowed = "|".join(map(re.escape, options))
+            allowed += r"|\d+" if name in site_rules._IDS else ""
+            pairs.append(rf"""{name}\s*=\s*["']*(?:{allowed})["']*""")
+        orders = "|".join(r"\s*,[\s,]*".join(order) for order in permutations(pairs))
+        labels = rf"\s*\{{[\s,]*(?:{orders})[\s,]*\}}"
+        names_by_labels[labels if pairs else f"(?:{labels})?"].append(metric.name)
+    keys = "|".join(f"(?:{'|'.join(names)}){labels}" for labels, names in names_by_labels.items())
+    fix = "write a key of a device's `readings` in `gpuward status --json`, with all its labels"
+    return text((f"(?:gpuward_)?(?:{keys})", fix))
+
+
+def health_rules() -> Rule:
+    single = site_rules.SINGLE_KEYS
+    number = rf"[-+]?{values.NUMBER}(?:[eE][-+]?\d{{1,2}})?"
+    special = {
+        "reason": rule_reason(),
+        "reading": reading_key(),
+        **dict.fromkeys(("above", "below"), text((number, error_message(single["above"], "")))),
+        "repeats": text((r"0*[1-9]\d{0,8}", error_message(single["repeats"], "0"))),
+        "command": commands() | {"isOne": True},
+        "log": {
+            "kind": "patterns",
+            "longest": LONGEST_PATTERN,
+            "unlikeLines": site_rules._UNLIKE_LINES,
+            "tooWide": error_message(site_rules._patterns, ".*"),
+        },
+    }
+    plain = {name: rule_for(read) for name, read in single.items() if name not in special}
+    return {
+        "kind": "rules",
+        "keys": special | plain | fault_fields(),
+        "keysOfKind": site_rules.KEYS_OF_KIND,
     }
 
 
@@ -142,8 +201,10 @@ def rule_for(read: Reader) -> Rule:
         return commands()
     if read is values.port_names:
         return {"kind": "words", "word": text((values.PORT_NAMES, error_message(read, [[]])))}
-    if read in (site_rules.read_rules, pools.read_pools):
-        return {"kind": "any"}
+    if read is site_rules.read_rules:
+        return health_rules()
+    if read is pools.read_pools:
+        return {"kind": "pools"}
     if read is overrides.read_overrides:
         return fault_overrides()
     raise SystemExit(
@@ -171,6 +232,7 @@ def rules(keys: dict[str, Key]) -> dict[str, Any]:
             "seconds": values.SECONDS,
         },
         "settings": {
-            name: {**rule_for(key.read), "nested": key.nested} for name, key in keys.items()
+            name: {**rule_for(key.read), "nested": key.nested, "isPolicy": pools.is_policy(name)}
+            for name, key in keys.items()
         },
     }

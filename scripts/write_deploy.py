@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from setting_rules import reader_arguments, rules
+from setting_rules import health_rules, reader_arguments, rules
 
-from gpuward.config import values
+from gpuward.config import pools, values
+from gpuward.config.rules import MOST_RULES
 from gpuward.config.schema import KEYS
 
 Schema = dict[str, Any]
@@ -51,7 +52,13 @@ def setting(name: str) -> Schema:
     """The schema of one of the agent's settings."""
     key = KEYS[name]
     shape: Schema = {"type": ["string", "number", "null"]}
-    if key.nested:
+    if name == "health.rules":
+        # The templates check each key's value.
+        rule = object_of(**{key: {} for key in health_rules()["keys"]}) | {"required": ["reason"]}
+        shape = {"type": ["array", "null"], "maxItems": MOST_RULES, "items": rule}
+    elif name == "pools":
+        shape = {"type": ["array", "null"], "maxItems": pools.MOST_POOLS, "items": pool()}
+    elif key.nested:
         shape = {"type": ["object", "array", "string", "null"]}
     elif key.read is values.flag:
         shape = {"type": ["boolean", "null"]}
@@ -70,6 +77,22 @@ def setting(name: str) -> Schema:
     elif key.secret:
         shape = {"type": ["string", "null"], "pattern": "^[^@]*$"}  # A password goes in a Secret.
     return {"description": key.help, **shape}
+
+
+def pool() -> Schema:
+    own = nested({name: setting(name) for name in SETTINGS if pools.can_be_a_pools(name)})
+    match = {
+        "type": "object",
+        "propertyNames": {"pattern": f"^(?:{values.QUALIFIED_NAME})$"},
+        "additionalProperties": {
+            "type": ["string", "boolean", "integer"],
+            "minimum": 0,
+            "pattern": f"^{pools.LABEL_VALUE}$",
+        },
+    }
+    name = TEXT | {"pattern": f"^{values.DNS_LABEL}$"}
+    properties = object_of(name=name, match=match, settings=own | {"type": ["object", "null"]})
+    return properties | {"required": ["name", "match"]}
 
 
 def nested(leaves: dict[str, Schema]) -> Schema:
@@ -97,6 +120,12 @@ def schema() -> str:
         image=object_of(repository=NAME, tag=tag, digest=digest, pullPolicy=pull_policy),
         imagePullSecrets={"type": "array", "items": object_of(name=NAME)},
         settings=nested({name: setting(name) for name in SETTINGS}),
+        scripts={
+            "type": "object",
+            # A ConfigMap's key. The settings are in the same one.
+            "propertyNames": {"pattern": r"^\w[-\w.]{0,252}$", "not": {"const": "settings.yaml"}},
+            "additionalProperties": {"type": ["string", "null"]},
+        },
         secretFiles=nested(dict.fromkeys(files, reference)),
         webConfig=object_of(
             secretNames={"type": "array", "items": NAME}, key=NAME, tls=FLAG, tcpProbes=FLAG

@@ -1,6 +1,7 @@
 """`fleet status`, against a real API server."""
 
 import json
+import time
 
 import pytest
 
@@ -8,7 +9,7 @@ from gpuward.cli.fleet.overview import read_overview
 from gpuward.cluster.api import Api
 from tests.support import fleet
 from tests.support.agent import clean_environment, gpuward
-from tests.support.cluster import wait_for_label
+from tests.support.cluster import MERGE, wait_for_label
 from tests.support.commands import CONTROLS, HOSTILE
 from tests.support.tools import eventually
 
@@ -149,6 +150,62 @@ def test_a_fault_on_a_component_is_shown_by_its_name(cluster, name, status):
     cluster.create("/api/v1/nodes", reported)
     assert lines(status())[1] == f"{name}-0 failed port-down on mlx5_0:1 2h reboot passed -"
     assert json.loads(status("--json").stdout)["nodes"][0]["component"] == "mlx5_0:1"
+
+
+def test_maintenance_and_silences_are_shown_and_are_no_finding(cluster, name, status):
+    asked = {"why": "new fans", "by": "kim", "since": time.time() - 7300}
+    silence = asked | {"why": HOSTILE, "until": time.time() + 1900, "reason": "xid-63"}
+    records = {
+        "a": {"maintenance": asked},
+        "b": {"silences": [silence, silence | {"reason": "xid-64", "until": 1}]},
+    }
+    for short, record in records.items():
+        thing = fleet.reported_node(f"{name}-{short}", labels={"test": name}, ready=short == "b")
+        thing["metadata"]["annotations"] = {"gpuward.io/record": json.dumps(record)}
+        cluster.create("/api/v1/nodes", thing)
+    assert status().returncode == 1  # Work can still reach it.
+    taints = [{"key": "gpuward.io/maintenance", "effect": "NoSchedule"}]
+    cluster.patch_node(f"{name}-a", {"spec": {"taints": taints}})
+    result = status()
+    shown = lines(result)
+    assert (result.returncode, shown[1]) == (
+        0,
+        f"{name}-a unknown (not ready) - - passed maintenance",
+    )
+    assert shown[4] == f"Maintenance {name}-a, for 2h: new fans (kim)"
+    assert shown[5].startswith(f"Silence {name}-b, xid-63 on this node, 31m left:")
+    assert "xid-64" not in result.stdout
+    assert not set(CONTROLS) & set(result.stdout)
+
+
+def test_pools_come_from_the_agents_config_map_and_a_bad_one_is_told(cluster, name, status):
+    path = cluster.create_daemon_set(
+        name,
+        "gpuward",
+        containers=[
+            {
+                "name": "agent",
+                "image": "none",
+                "env": [{"name": "GPUWARD_CONFIG", "value": "/policy/all.yaml"}],
+                "volumeMounts": [{"name": "files", "mountPath": "/policy"}],
+            }
+        ],
+        volumes=[{"name": "files", "configMap": {"name": "policy"}}],
+    )
+    fleet.set_status(cluster, path, {"desiredNumberScheduled": 50})
+    for number, test in enumerate((name, "not-selected")):
+        labels = {"test": test, "pool": name}
+        cluster.create("/api/v1/nodes", fleet.reported_node(f"{name}-{number}", labels=labels))
+    limited = {"name": "a", "match": {"pool": name}, "settings": {"quarantine": {"max_nodes": 9}}}
+    text = json.dumps({"pools": [limited, {"name": "b", "match": {"pool": "none"}}]})
+    maps = f"/api/v1/namespaces/{name}/configmaps"
+    cluster.create(maps, {"metadata": {"name": "policy"}, "data": {"all.yaml": text}})
+    shown = lines(status())
+    assert shown[1].startswith(f"{name}-0 a unknown")
+    assert shown[-2:] == ["Pool a: 2 nodes, 0 of 5 used", "Pool b: 0 nodes, no budget of its own"]
+    cluster.request("PATCH", f"{maps}/policy", {"data": {"all.yaml": "pools: 1"}}, MERGE)
+    (gap,) = json.loads(status("--json").stdout)["gaps"]
+    assert "all.yaml in the ConfigMap policy, line 1: bad value" in gap
 
 
 def test_nodes_come_in_pages(cluster, name, monkeypatch):

@@ -12,7 +12,7 @@ import yaml
 from gpuward import __version__
 from gpuward.config import load
 from tests.support import helm
-from tests.support.pod import variables_of
+from tests.support.pod import settings_in, variables_of
 from tests.support.prometheus import prometheus
 from tests.support.tools import ROOT, eventually
 
@@ -39,16 +39,38 @@ def test_settings_reach_the_agent_as_they_were_written(tmp_path):
         "quarantine": {"max_nodes": 0, "max_percent": 2.5, "pool_label": "a: #b"},
         "mqtt": {"url": "mqtt://broker:1883", "version": 5, "outbox_size": 20_000_000},
         "compat": {"dcgm": {"enabled": False}},
+        "rdma": {"enabled": False, "ports": "mlx5_0, mlx5_1/1"},
+        "pools": [
+            {
+                "name": "train",
+                "match": {"example.com/gpus": 8, "spot": True},
+                "settings": {"health": {"rules": [{"reason": "a", "log": r"<\d+> & 'é' \"# "}]}},
+            }
+        ],
     }
-    pod = pod_of({"settings": written, "dcgmCounters": {"csv": "x"}}, "--namespace=123")
-    rendered = load(environment=variables_of(pod))
+    values = {"settings": written, "dcgmCounters": {"csv": "x"}}
+    rendered = settings_in(helm.template("--namespace=123", values=values), tmp_path)
     (tmp_path / "settings.yaml").write_text(json.dumps(written))
     direct = load(tmp_path / "settings.yaml", environment={})
-    for section in ("sampling", "health", "validation", "quarantine"):
+    for section in ("sampling", "health", "validation", "quarantine", "rdma", "pools"):
         assert getattr(rendered, section) == getattr(direct, section)
     assert (rendered.mqtt.version, rendered.mqtt.outbox_size) == ("5", 20_000_000)
     assert (rendered.host.kernel_log, str(rendered.host.root)) == (None, "/host")
     assert (rendered.kubernetes.namespace, rendered.compat.dcgm.enabled) == ("123", False)
+
+
+def test_only_what_needs_a_restart_changes_the_pods():
+    policy = {
+        "health": {"expected_devices": 8, "rules": [{"reason": "a", "log": "gone"}]},
+        "validation": {"commands": ["/etc/gpuward/policy/burn"]},
+        "quarantine": {"mode": "observe", "effect": "NoExecute", "pool_label": "zone"},
+        "rdma": {"enabled": False},
+        "pools": [{"name": "a", "match": {}}],
+    }
+    plain = helm.render("DaemonSet")
+    assert helm.render("DaemonSet", {"settings": policy, "scripts": {"burn": "#!/bin/sh"}}) == plain
+    renamed = {"quarantine": {"keys": {"degraded": "example.com/slow"}}}
+    assert helm.render("DaemonSet", {"settings": renamed}) != plain
 
 
 def test_an_empty_setting_keeps_the_charts_own():
@@ -71,6 +93,11 @@ def test_an_empty_setting_keeps_the_charts_own():
         ("--set=podMonitor.endpoint.port=other", "endpoint"),
         ("--set=nodes.anyLabel=null", "no node would get an agent"),
         ("--set=dcgmCounters.csv=x,dcgmCounters.configMap.name=y", "not both"),
+        ("--set=scripts.check=echo", "scripts.check: start it with a line such as #!"),
+        (
+            "--set=settings.validation.commands={/etc/gpuward/policy/burn}",
+            "scripts.burn: a setting",
+        ),
         ("--kube-version=1.29.3", "admissionPolicy.enabled=false"),
     ],
 )
@@ -115,7 +142,9 @@ def test_rules_and_dashboards_arrive_unchanged():
     files = [yaml.safe_load(path.read_text()) for path in sorted(FILES.glob("rules/*.yaml"))]
     assert [rule["spec"] for rule in rules] == files != []
     labelled = [
-        config_map for config_map in helm.render("ConfigMap") if "labels" in config_map["metadata"]
+        config_map
+        for config_map in helm.render("ConfigMap")
+        if "settings.yaml" not in config_map["data"]
     ]
     assert {config_map["metadata"]["labels"]["grafana_dashboard"] for config_map in labelled} == {
         "1"

@@ -18,7 +18,7 @@ from gpuward.outputs.registry import check_outputs
 from gpuward.util.errors import InputError
 from tests.support import helm
 from tests.support.certificates import certificates
-from tests.support.pod import variables_of
+from tests.support.pod import settings_in
 
 SCHEMA = json.loads((helm.CHART / "values.schema.json").read_text())
 OFFERED = json.loads((helm.CHART / "files/setting-rules.json").read_text())["settings"]
@@ -75,6 +75,34 @@ COMMANDS = [
         None,
     ),
     *(["a", "|", 1, ""], [], ["a", ["b"]], ["a", None], {"run": "a"}),
+]
+HOT = {"reading": "temperature_celsius{sensor=memory}", "above": 90}
+RULES = [
+    *({"log": value} for value in ("Lustre.* evicted", ["a1", r"\pL{3}9"], 404, "(?i)é", [], "")),
+    *({"log": value} for value in ("(open", "(?<!a)b", r"(a)\1", ".*", "a\nb", None, [["a"]])),
+    *({"log": "gone", "repeats": value} for value in (3, "03", 0, 1.5)),
+    *(
+        {"log": "gone", "reason": value}
+        for value in ("xid-7", "device-lost", "drill-a", "A", "rdma")
+    ),
+    *(HOT | {"reading": value} for value in ("power_watts", "gpuward_power_watts{}", "power")),
+    *(HOT | {"reading": f"temperature_celsius{labels}"} for labels in ("", '{ sensor="gpu" }')),
+    HOT | {"reading": "temperature_celsius{sensor=oil}"},
+    *(HOT | {"below": value} for value in (-5, "1e1", 91, "cold")),
+    *({"command": value} for value in ("/bin/true", ["sh", "-c", "a | b"], "a | b", [], "'open")),
+    *({"command": "a", key: value} for key in ("every", "timeout") for value in ("1m", 0, "2h")),
+    *({"command": "a", "severity": value} for value in ("Failed", "fatal")),
+    *({}, {"reading": "power_watts"}, {"log": "gone", "command": "a"}, {"log": "gone", "every": 5}),
+]
+POOLS = [
+    *(
+        {"match": value}
+        for value in ({}, {"a/b": "c"}, {"a": ""}, {"a b": "c"}, {"a": ["b"]}, None)
+    ),
+    *({"name": value} for value in ("Train", "", "a" * 64)),
+    *({"settings": value} for value in (None, {}, [1], {"log": {"level": "debug"}}, {"pools": []})),
+    *({"settings": {"quarantine": value}} for value in ({"mode": "off"}, {"pool_label": "a"})),
+    {"selector": {}},
 ]
 
 
@@ -133,7 +161,7 @@ def test_every_default_passes():
 
 
 @pytest.mark.parametrize("write", [dict, json.dumps], ids=["as a mapping", "as a string"])
-def test_each_override_is_checked_as_the_agent_checks_it(write):
+def test_each_override_is_checked_as_the_agent_checks_it(write, tmp_path):
     key = "health.overrides"
     overrides = dict.fromkeys(FAULT_NAMES, "failed")
     overrides |= {f"xid-{1000 + number}": change for number, change in enumerate(CHANGES)}
@@ -142,8 +170,7 @@ def test_each_override_is_checked_as_the_agent_checks_it(write):
     assert {name if name in overrides else name.split(".")[0] for name in refused} == bad != set()
 
     good = write({name: change for name, change in overrides.items() if name not in bad})
-    (daemon_set,) = helm.render("DaemonSet", nested({key: good}))
-    settings = load(environment=variables_of(daemon_set["spec"]["template"]["spec"]))
+    settings = settings_in(helm.template(values=nested({key: good})), tmp_path)
     assert settings.health.overrides["xid-1001"] == {"severity": "degraded"}
 
 
@@ -160,6 +187,38 @@ def test_each_command_is_checked_as_the_agent_checks_it():
     key = "validation.commands"
     bad = {f"{key}[{n}]" for n, command in enumerate(COMMANDS) if agent_refuses(key, [command])}
     assert helm_refuses({key: COMMANDS}) == bad != set()
+
+
+def test_each_rule_is_checked_as_the_agent_checks_it():
+    key = "health.rules"
+    rules = [{"reason": f"own-{number}", **rule} for number, rule in enumerate(RULES)]
+    bad = {f"{key}[{n}]" for n, rule in enumerate(rules) if agent_refuses(key, [rule])}
+    assert {name[: name.index("]") + 1] for name in helm_refuses({key: rules})} == bad
+    assert 10 < len(bad) < len(rules) - 10
+    assert helm_refuses({key: rules[:1] * 2}) == {f"{key}[1]"}
+    assert not fits(key, [{"reason": "a", "logs": "gone"}])
+
+
+def test_each_pool_is_checked_as_the_agent_checks_it():
+    for change in POOLS:
+        pools = [{"name": "a", "match": {"pool": "a"}} | change]
+        assert fits("pools", pools) != agent_refuses("pools", pools), change
+    own = {"rules": [{"reason": "own", "log": "gone"}]}
+    settings = [
+        {"health": {"overrides": {"fleets": "failed"}}, "validation": {"settle": "1m"}},
+        {"health": own | {"overrides": {"own": "failed"}}},
+        {"health": own | {"overrides": {"fleets": "failed"}}},
+        {"health": {"rules": [{"reason": "own", "log": "(open"}]}},
+        {"validation": {"commands": ["a | b"]}, "rdma": {"ports": ["mlx5_0"]}},
+    ]
+    pools = [{"name": f"p{n}", "match": {}, "settings": one} for n, one in enumerate(settings)]
+    fleet = {"health.rules": [{"reason": "fleets", "log": "lost"}]}
+    assert helm_refuses(fleet | {"pools": [*pools, pools[0]]}) == {
+        "pools[2].settings.health.overrides.fleets",
+        "pools[3].settings.health.rules[0].log",
+        "pools[4].settings.validation.commands[0]",
+        "pools[5]",
+    }
 
 
 def test_a_refusal_says_how_to_mend_each_mistake_and_shows_no_value():
@@ -234,6 +293,7 @@ def test_two_listeners_cannot_share_a_port():
     [
         {"unhealthy": "example.com/bad", "degraded": "example.com/bad"},
         {"unhealthy": "gpuward.io/degraded", "degraded": "example.com/slow"},
+        {"unvalidated": "gpuward.io/maintenance"},
     ],
 )
 def test_two_taints_cannot_share_a_key(keys):

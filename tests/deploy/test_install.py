@@ -215,6 +215,42 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
     assert (node.folder / "var/lib/gpuward/state.db").exists()
 
 
+def test_an_upgrade_brings_a_pool_and_its_script_to_the_agent_that_is_running(
+    cluster, node, pod_on, tmp_path
+):
+    node.add("a100", 1)
+    cluster.create_node("trainer", [THEIRS], NVIDIA | {"pool": "train"})
+    settings = QUICK | {"quarantine": {"mode": "observe"}}
+    helm.install(cluster, {"settings": settings})
+    pod, first = pod_on("trainer"), placed(cluster)["trainer"]["metadata"]["uid"]
+    rule = {"reason": "scratch-gone", "command": "/etc/gpuward/policy/scratch", "every": "200ms"}
+    own = {
+        "health": {"rules": [rule | {"severity": "failed", "raise_after": 0, "clear_after": 0}]},
+        "quarantine": {"mode": "enforce", "effect": "NoExecute", "max_nodes": 1},
+    }
+    settings["pools"] = [{"name": "train", "match": {"pool": "train"}, "settings": own}]
+
+    def upgrade(status):
+        script = f"#!/bin/sh\necho '{{{{ no }}}} scratch'\nexit {status}\n"
+        helm.install(cluster, {"settings": settings, "scripts": {"scratch": script}})
+        pod.sync_volumes()
+
+    with running(pod, tmp_path / "log") as agent:
+        pod.mount_on_host(agent.process.pid, node.folder / "lib", "usr/lib64")
+        wait_for(cluster, "trainer", [THEIR_TAINT], "False")
+        upgrade(1)
+        tainted = [THEIR_TAINT, "gpuward.io/unhealthy=scratch-gone:NoExecute"]
+        wait_for(cluster, "trainer", tainted, "True")
+        assert "{{ no }} scratch" in inside(pod, "sh", "-c", "gpuward status; true")
+        assert "train" in inside(pod, "gpuward", "config", "show")
+        shown = gpuward("fleet", "status", f"--set=kubernetes.kubeconfig={cluster.kubeconfig}")
+        assert "train: 1 node, 1 of 1 used" in shown.stdout
+        upgrade(0)
+        wait_for(cluster, "trainer", [THEIR_TAINT], "False")
+        eventually(lambda: cluster.slots("gpuward") == [])
+    assert placed(cluster)["trainer"]["metadata"]["uid"] == first
+
+
 def uninstall(cluster, pod_on, name):
     """Runs the Job's pod, which must land on that Node. Returns its output."""
     words = ("uninstall", "gpuward", "-ngpuward", "--timeout=90s")
@@ -267,7 +303,7 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
     assert cluster.taints("unborn") == [THEIR_TAINT]
     assert cluster.items(RULES) == objects_of_ours(cluster) == []
     assert used_by(cluster, "gpuward-cleanup", since) == granted_to("gpuward-cleanup")
-    assert "No node will get a new taint" not in helm.install(cluster)
+    assert "will get a new taint" not in helm.install(cluster)
 
 
 def quarantine(cluster, name, labels=(), *, slot=None, mark=None, key=names.UNHEALTHY_TAINT):

@@ -9,8 +9,12 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import yaml
+
+from gpuward.config import load
 from tests.support import tools
 
 ENTRYPOINT = tools.ROOT / "deploy/image/entrypoint"
@@ -33,6 +37,34 @@ def variables_of(spec):
                 entry.get("value", ""),
             )
     return found
+
+
+def settings_in(rendered, folder):
+    """What an agent of the chart would load. `rendered` is the output of `helm template`."""
+    things = {
+        (thing["kind"], thing["metadata"]["name"]): thing
+        for thing in yaml.safe_load_all(rendered)
+        if thing
+    }
+    variables = variables_of(things["DaemonSet", "gpuward"]["spec"]["template"]["spec"])
+    file = folder / Path(variables["GPUWARD_CONFIG"]).name
+    file.write_text(things["ConfigMap", "gpuward-policy"]["data"][file.name])
+    return load(file, environment=variables)
+
+
+def project(folder, files, mode=0o644):
+    """Write a volume's files as the kubelet does: each is a link through one that is swapped."""
+    folder.mkdir(exist_ok=True)
+    version = Path(tempfile.mkdtemp(prefix="..", dir=folder))
+    for path, content in files.items():
+        (version / path).parent.mkdir(exist_ok=True)
+        (version / path).write_bytes(content)
+        (version / path).chmod(mode)
+    (folder / "..new").symlink_to(version.name)
+    (folder / "..new").replace(folder / "..data")
+    for entry in version.iterdir():
+        if not (folder / entry.name).is_symlink():
+            (folder / entry.name).symlink_to(f"..data/{entry.name}")
 
 
 class Pod:
@@ -64,6 +96,12 @@ class Pod:
         """The command line that runs the container, or other words in it as `kubectl exec` does."""
         words = words or (str(ENTRYPOINT), *self.container["args"])
         return (*self._unshare, "sh", "-ec", self._script, "sh", *words)
+
+    def sync_volumes(self):
+        """Bring its ConfigMaps' files up to date."""
+        for volume in self._spec["volumes"]:
+            if "configMap" in volume:
+                self._source_of(volume)
 
     def mount_on_host(self, pid, source, target):
         """Mount a folder while the pod runs, as the GPU Operator's driver container does."""
@@ -102,7 +140,8 @@ class Pod:
                 read_only=mount.get("readOnly", False),
                 follows=mount.get("mountPropagation") == "HostToContainer",
             )
-        for path in (*SYSTEM, sys.base_prefix, sys.prefix, tools.ROOT):
+        libraries = Path(yaml.__file__).parents[1]  # A .pth file may put them outside the prefix.
+        for path in (*SYSTEM, sys.base_prefix, sys.prefix, libraries, tools.ROOT):
             if Path(path).exists():
                 bind(path, path)
         if self.container["securityContext"].get("readOnlyRootFilesystem"):
@@ -121,7 +160,7 @@ class Pod:
         for source in sources:
             for kind in source.keys() & {"secret", "configMap"}:
                 files |= self._files_of(kind, source[kind])
-        return self._fill(volume["name"], files)
+        return self._fill(volume["name"], files, volume.get("configMap", {}).get("defaultMode"))
 
     def _files_of(self, kind, source):
         path = f"/api/v1/namespaces/{self._namespace}/{kind.lower()}s/{source['name']}"
@@ -132,10 +171,6 @@ class Pod:
         content |= {key: base64.b64decode(text) for key, text in encoded.items()}
         return {item["path"]: content[item["key"]] for item in source.get("items", [])} or content
 
-    def _fill(self, name, files):
-        folder = self._folder / name
-        folder.mkdir()
-        for path, content in files.items():
-            (folder / path).parent.mkdir(exist_ok=True)
-            (folder / path).write_bytes(content)
-        return folder
+    def _fill(self, name, files, mode=None):
+        project(self._folder / name, files, mode or 0o644)
+        return self._folder / name

@@ -20,9 +20,12 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     from gpuward.util import logs
     from gpuward.util.reload import Reloaded
 
-    file = (
-        Reloaded(config_file, lambda path: config.load(path, assignments)) if config_file else None
-    )
+    file = None
+    if config_file:
+        # With every default back at once, an agent that was told to observe would enforce.
+        file = Reloaded(
+            config_file, lambda path: config.load(path, assignments), may_be_emptied=False
+        )
     settings = file.value if file else config.load(None, assignments)
     logs.configure(settings.log.level, settings.log.format)
 

@@ -98,7 +98,7 @@ def _list(
     from gpuward import config
     from gpuward.daemon.admin import protocol
 
-    settings = config.load(config_file, assignments)
+    settings = config.load_to_reach_agent(config_file, assignments)
     try:
         return protocol.send(settings.state_dir, protocol.ListSilences(reason, device))
     except UserError as error:
@@ -106,5 +106,6 @@ def _list(
             raise
         from gpuward.cli.client import saved
 
+        settings = config.load(config_file, assignments)  # Saved faults are rated by the policy.
         state = saved.restore(settings, saved.instead_of_agent(settings, error))
         return protocol.Reply(silences=list(state.memory.silences))

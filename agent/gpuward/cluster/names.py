@@ -5,11 +5,12 @@ import re
 from urllib.parse import quote
 
 from gpuward.cluster.api_types import Json
+from gpuward.model.quarantine import MAINTENANCE_KEY
 
 UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"
 UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user adds it, and the agent lifts it.
-MAINTENANCE_TAINT = "gpuward.io/maintenance"  # No setting renames it.
+MAINTENANCE_TAINT = MAINTENANCE_KEY
 CONDITION = "GPUUnhealthy"
 WITHHELD_REASON = "QuarantineWithheld"  # The condition's, while a failed node goes untainted.
 HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"

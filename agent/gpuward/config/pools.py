@@ -13,7 +13,7 @@ MOST_POOLS = 64
 _POLICY = ("health.", "validation.", "rdma.", "quarantine.", "pools")
 _FIXED = ("quarantine.keys.",)
 _WHOLE_FLEET = ("quarantine.pool_label", "pools")
-_LABEL_VALUE = r"(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
+LABEL_VALUE = r"(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
 
 
 def is_policy(key: str) -> bool:
@@ -82,7 +82,7 @@ def _labels(given: object) -> dict[str, str]:
         with values.within(name):
             if not re.fullmatch(values.QUALIFIED_NAME, name):
                 raise ValueError(f"no label can be called {name!r}")
-            if not (isinstance(value, str) and re.fullmatch(_LABEL_VALUE, value)):
+            if not (isinstance(value, str) and re.fullmatch(LABEL_VALUE, value)):
                 raise ValueError(f"give the label {name} one value, as the Node has it")
     return dict(given)
 

@@ -16,7 +16,7 @@ from gpuward.config.service_account import has_service_account
 from gpuward.config.values import Address, Key, choice, duration
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Policy
-from gpuward.model.quarantine import DEFAULT_KEYS, Role
+from gpuward.model.quarantine import DEFAULT_KEYS, MAINTENANCE_KEY, Role
 from gpuward.model.rules import Rule
 from gpuward.model.validation import SKIPPABLE_CHECKS
 from gpuward.util.errors import InputError
@@ -280,7 +280,8 @@ class TaintKeys(Struct, frozen=True):
     unvalidated: Annotated[str, _taint_key(Role.UNVALIDATED, "that you put on new nodes")]
 
     def __post_init__(self) -> None:
-        taken = {key: role for role, key in DEFAULT_KEYS.items()}
+        taken: dict[str, str] = {key: role for role, key in DEFAULT_KEYS.items()}
+        taken[MAINTENANCE_KEY] = "maintenance"
         for role, key in self.by_role.items():
             other = taken.setdefault(key, role)
             if other is not role:

@@ -19,6 +19,7 @@ _DOMAIN_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 QUALIFIED_NAME = (
     rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?"
 )
+DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 PORT_NAMES = r"[-A-Za-z0-9_.:/, ]*"
 # Taints that Kubernetes, Karpenter or a cloud provider sets.
 FOREIGN_TAINTS = (
@@ -160,7 +161,7 @@ def address(value: str) -> Address:
 
 
 def dns_label(value: str) -> str:
-    if not re.fullmatch(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?", value):
+    if not re.fullmatch(DNS_LABEL, value):
         raise ValueError("write at most 63 lower-case letters, digits and hyphens")
     return value
 

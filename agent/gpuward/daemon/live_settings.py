@@ -87,6 +87,8 @@ class LiveSettings(Service):
                 "The node is in %s",
                 f"the pool {in_force.pool_name}" if in_force.pool else "no pool",
             )
+        if (mode := in_force.settings.quarantine.mode) != self.in_force.settings.quarantine.mode:
+            log.info("quarantine.mode is now %s", mode)
         self.in_force = in_force
         for listener in self._listeners:
             listener(in_force)

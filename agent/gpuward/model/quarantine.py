@@ -33,6 +33,7 @@ class Role(StrEnum):
 
 
 DEFAULT_KEYS = MappingProxyType({role: role.default_key for role in Role})
+MAINTENANCE_KEY = "gpuward.io/maintenance"  # No setting renames it.
 
 
 class QuarantineState(StrEnum):

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.errors import InputError
 from gpuward.util.service import ProblemLog, Service
+from gpuward.util.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +39,13 @@ class Reloaded(Service, Generic[T]):
         file: Path,
         read: Callable[[Path], T],
         names: Callable[[T], Iterable[Path]] = lambda _: (),
+        *,
+        may_be_emptied: bool = True,
     ) -> None:
         """`names` gives the other files that a value depends on, which are watched too."""
         self._file = file
         self._read = read
+        self._may_be_emptied = may_be_emptied
         self._other_files = names
         self._problems = ProblemLog(log)
         self.value = read(file)
@@ -62,7 +66,7 @@ class Reloaded(Service, Generic[T]):
             if stamps != await asyncio.to_thread(self._stamp_all):
                 continue
             try:
-                value = await asyncio.to_thread(self._read, self._file)
+                value = await asyncio.to_thread(self._read_again)
                 adopt(value)
             except InputError as error:
                 text = f"Keeping what {self._file} said before: {error}"
@@ -71,6 +75,11 @@ class Reloaded(Service, Generic[T]):
                 self.value, self._stamps = value, stamps
                 self._problems.resolve()
                 log.info("Reloaded %s", self._file)
+
+    def _read_again(self) -> T:
+        if not (self._may_be_emptied or read_text(self._file, "the file").strip()):
+            raise InputError("it is empty, as after a write that failed; for no settings write {}")
+        return self._read(self._file)
 
     def _stamp_all(self) -> list[object]:
         return [_stamp(file) for file in (self._file, *self._other_files(self.value))]

@@ -11,7 +11,12 @@ imagePullSecrets: []
 # The agent's own settings, as in docs/settings.md. For example:
 #   quarantine: {mode: observe, max_nodes: 5}
 #   compat: {dcgm: {enabled: true}, dcu: {enabled: true}}
+# A change of health, rdma, validation, pools or quarantine, except its keys, restarts no agent.
 settings: {}
+
+# Scripts for `health.rules` and `validation.commands`. Each becomes the executable file
+# /etc/gpuward/policy/NAME, and a change restarts no agent. As in --set-file scripts.scratch=scratch.sh
+scripts: {}
 
 # Takes the file of any `mqtt` or `otlp` setting that names one from a Secret. For example:
 #   mqtt: {password_file: {name: broker, key: password}}

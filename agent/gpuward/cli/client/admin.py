@@ -15,4 +15,4 @@ def operator_name() -> str:
 def send_command(
     command: AnyCommand, config_file: Path | None, assignments: tuple[str, ...]
 ) -> Reply:
-    return send(config.load(config_file, assignments).state_dir, command)
+    return send(config.load_to_reach_agent(config_file, assignments).state_dir, command)

@@ -42,7 +42,7 @@ def events(
     from gpuward.cli.events.rendering import event_lines
     from gpuward.model.events import timestamp
 
-    settings = config.load(config_file, assignments)
+    settings = config.load_to_reach_agent(config_file, assignments)
     console = layout.open_console()
     oldest = ""
     if since:

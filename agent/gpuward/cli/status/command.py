@@ -38,7 +38,7 @@ def status(
     from gpuward.cli.status.rendering import status_lines
     from gpuward.cli.status.watch import watch_json, watch_text
 
-    settings = config.load(config_file, assignments)
+    settings = config.load_to_reach_agent(config_file, assignments)
     agent = AgentClient.find(settings, url, ca_file)
     console = layout.open_console()
     if watch:
@@ -56,6 +56,7 @@ def status(
             raise
         from gpuward.cli.client import saved
 
+        settings = config.load(config_file, assignments)  # Saved faults are rated by the policy.
         raw = node = saved.status_of(settings, saved.instead_of_agent(settings, error))
     if as_json:
         echo_json(raw)

@@ -6,16 +6,34 @@ that it finds, and nothing otherwise. None prints a value, which may be a secret
 {{- define "gpuward.badSettings" -}}
 {{- $rules := .Files.Get "files/setting-rules.json" | fromJson }}
 {{- $settings := include "gpuward.settings" . | fromYaml }}
-{{- range $name, $rule := $rules.settings }}
-  {{- $value := $settings }}
-  {{- range splitList "." $name }}
-    {{- $value = get ($value | default dict) . }}
+{{- $ownRules := ($settings.health | default dict).rules }}
+{{- $everything := dict "name" "settings" "value" $settings "rules" $rules "ownRules" $ownRules }}
+{{- include "gpuward.badSettingsIn" $everything }}
+{{- $poolNames := list }}
+{{- range $position, $pool := $settings.pools }}
+  {{- $checked := dict "name" (printf "settings.pools[%d]" $position) }}
+  {{- if has (toString $pool.name) $poolNames }}
+    {{- include "gpuward.wrong" (list $checked "another pool has its name") }}
   {{- end }}
+  {{- $poolNames = append $poolNames (toString $pool.name) }}
+  {{- $own := $pool.settings | default dict }}
+  {{- $health := $own.health | default dict }}
+  {{- $itsRules := ternary $health.rules $ownRules (hasKey $health "rules") }}
+  {{- include "gpuward.badSettingsIn" (dict "name" (printf "%s.settings" $checked.name) "value" $own "rules" $rules "ownRules" $itsRules "isAPool" true) }}
+{{- end }}
+{{- end }}
+
+{{- /* The fleet's settings, or a pool's. `ownRules` are its `health.rules`, which an override may name. */}}
+{{- define "gpuward.badSettingsIn" -}}
+{{- $reasons := list }}
+{{- range .ownRules }}{{ $reasons = append $reasons (toString .reason | trim) }}{{ end }}
+{{- range $name, $value := include "gpuward.byKey" (list .rules.settings .value) | fromJson }}
+  {{- $rule := get $.rules.settings $name }}
   {{- $text := toString $value }}
-  {{- $checked := dict "name" (printf "settings.%s" $name) "value" $value "rule" $rule "durations" $rules.durations }}
-  {{- if or (has $text (list "" "null")) (and (kindIs "map" $value) (empty $value)) }}
-    {{- /* It is unset. */}}
-  {{- else if and $rule.nested (kindIs "string" $value) (regexMatch `^\s*[\[{]` $text) }}
+  {{- $checked := dict "name" (printf "%s.%s" $.name $name) "value" $value "rule" $rule "durations" $.rules.durations "ownReasons" $reasons }}
+  {{- if eq $rule.kind "pools" }}
+    {{- /* The schema has their shape, and their settings come here one pool at a time. */}}
+  {{- else if and $rule.nested (not $.isAPool) (kindIs "string" $value) (regexMatch `^\s*[\[{]` $text) }}
     {{- $parsed := printf "value:\n%s" (indent 2 $text) | fromYaml }}
     {{- if hasKey $parsed "value" }}
       {{- include "gpuward.check" (set $checked "value" $parsed.value) }}
@@ -35,7 +53,7 @@ that it finds, and nothing otherwise. None prints a value, which may be a secret
 
 {{- /* This template and all below it take a dict of `name`, `value`, `rule` and `durations`. */}}
 {{- define "gpuward.check" -}}
-{{- if has .rule.kind (list "overrides" "commands" "words") }}
+{{- if has .rule.kind (list "overrides" "commands" "words" "rules" "patterns") }}
   {{- include (printf "gpuward.check.%s" .rule.kind) . }}
 {{- else if include "gpuward.isSingle" .value }}
   {{- $text := ternary .value (toRawJson .value) (kindIs "string" .value) | trim }}
@@ -104,8 +122,8 @@ Python's own. With `|` in front, any expression that compiles matches the empty 
 
 {{- define "gpuward.check.commands" -}}
 {{- $rule := .rule }}
-{{- range $position, $command := ternary .value (list .value) (kindIs "slice" .value) }}
-  {{- $checked := dict "name" (printf "%s[%d]" $.name $position) }}
+{{- range $position, $command := ternary .value (list .value) (and (kindIs "slice" .value) (not $rule.isOne)) }}
+  {{- $checked := dict "name" (ternary $.name (printf "%s[%d]" $.name $position) (not (empty $rule.isOne))) }}
   {{- if kindIs "slice" $command }}
     {{- $fits := not (empty $command) }}
     {{- range $command }}
@@ -126,7 +144,7 @@ Python's own. With `|` in front, any expression that compiles matches the empty 
 {{- else }}
   {{- range $fault, $change := .value }}
     {{- $name := printf "%s.%s" $.name $fault }}
-    {{- include "gpuward.check.fault" (dict "name" $name "value" $fault "rule" $.rule) }}
+    {{- include "gpuward.check.fault" (dict "name" $name "value" $fault "rule" $.rule "ownReasons" $.ownReasons) }}
     {{- /* A bare value is the severity. */}}
     {{- range $field, $value := ternary $change (dict "" $change) (kindIs "map" $change) }}
       {{- $rule := get $.rule.fields ($field | default "severity") }}
@@ -146,7 +164,7 @@ Python's own. With `|` in front, any expression that compiles matches the empty 
 {{- define "gpuward.check.fault" -}}
 {{- $reason := regexReplaceAll `[\s_:]+` (trim .value | lower) "-" }}
 {{- $reason = regexReplaceAll `xid(\d)` $reason "xid-${1}" }}
-{{- if not (or (has $reason .rule.faults) (regexMatch .rule.numbered $reason)) }}
+{{- if not (or (has $reason .rule.faults) (has $reason .ownReasons) (regexMatch .rule.numbered $reason)) }}
   {{- $similar := list }}
   {{- range .rule.faults }}
     {{- if hasPrefix (trunc 6 $reason) . }}{{ $similar = append $similar . }}{{ end }}

@@ -6,7 +6,7 @@
 - settings.compat.dcu.listen: it needs a port other than that of http.listen
 {{- end }}
 
-{{- $roles := dict }}
+{{- $roles := dict "gpuward.io/maintenance" "maintenance" }}
 {{- $keys := include "gpuward.taintKeys" . | fromYaml }}
 {{- range $role, $_ := $keys }}
   {{- $_ := set $roles (printf "gpuward.io/%s" $role) $role }}

@@ -1,6 +1,7 @@
 {{- /* The agent's pod spec, except for the choice of nodes. docs/security.md gives each privilege's reason. */}}
 {{- define "gpuward.pod" -}}
 {{- $counters := .Values.dcgmCounters }}
+{{- $policyFile := printf "%s/settings.yaml" (include "gpuward.policyFolder" .) }}
 {{- $hasCounters := or $counters.csv $counters.configMap.name -}}
 serviceAccountName: {{ include "gpuward.name" . }}
 hostPID: {{ .Values.host.pid }}
@@ -17,14 +18,17 @@ tolerations: {{- toYaml . | nindent 2 }}
 containers:
   - name: agent
     {{- include "gpuward.image" . | nindent 4 }}
-    args: [run]
+    args: [run, --config={{ $policyFile }}]
     env:
       - name: NODE_NAME
         valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
       # Keeps NVIDIA's runtime hook out, since one bad GPU can make it fail.
       - name: NVIDIA_VISIBLE_DEVICES
         value: void
-      {{- include "gpuward.variables" (list "GPUWARD" (include "gpuward.settings" . | fromYaml)) | trim | nindent 6 }}
+      # So that `kubectl exec POD -- gpuward doctor` sees what the agent sees.
+      - name: GPUWARD_CONFIG
+        value: {{ $policyFile }}
+      {{- include "gpuward.variables" . | trim | nindent 6 }}
       {{- with .Values.extraEnv }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -55,6 +59,7 @@ containers:
       - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
       - {name: state, mountPath: /var/lib/gpuward}
       - {name: tmp, mountPath: /tmp}
+      - {name: policy, mountPath: {{ include "gpuward.policyFolder" . }}, readOnly: true}
       {{- if .Values.secretFiles }}
       - {name: secrets, mountPath: /etc/gpuward/secrets, readOnly: true}
       {{- end }}
@@ -76,6 +81,9 @@ volumes:
     hostPath: {path: {{ quote .Values.host.stateDir }}, type: DirectoryOrCreate}
   - name: tmp
     emptyDir: {}
+  # It lists no items, so that a new script changes nothing here. The mode is r-xr-xr-x.
+  - name: policy
+    configMap: {name: {{ include "gpuward.name" . }}-policy, defaultMode: 365}
   {{- with .Values.secretFiles }}
   - name: secrets
     projected:

@@ -46,10 +46,14 @@ spec:
   reason: Forbidden
 {{- end }}
 
-{{- /* The effects that an `unhealthy` taint may have. NoSchedule is always one: a drill uses it, and so does
-DRA in place of PreferNoSchedule. */}}
+{{- /* The effects that an `unhealthy` taint may have, in the fleet or in any pool. NoSchedule is always one:
+a drill uses it, and so does DRA in place of PreferNoSchedule. */}}
 {{- define "gpuward.effects" -}}
-{{- list "NoSchedule" (dig "quarantine" "effect" "NoSchedule" (include "gpuward.settings" . | fromYaml)) | uniq | toJson }}
+{{- $effects := list "NoSchedule" }}
+{{- range include "gpuward.allSettings" . | fromJsonArray }}
+{{- $effects = append $effects ((.quarantine | default dict).effect | default "NoSchedule") }}
+{{- end }}
+{{- uniq $effects | toJson }}
 {{- end }}
 
 {{- /* The default and the configured taint keys, each as ROLE=KEY, in a list for CEL. */}}

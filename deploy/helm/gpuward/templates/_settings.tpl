@@ -44,22 +44,65 @@ compat:
 {{- end }}
 {{- end }}
 
+{{- /* The settings in a tree, as JSON by dotted key. Takes the list (the rules by dotted key, the tree). */}}
+{{- define "gpuward.byKey" -}}
+{{- $found := dict }}
+{{- range $name, $_ := first . }}
+  {{- $value := last $ }}
+  {{- range splitList "." $name }}
+    {{- $value = get ($value | default dict) . }}
+  {{- end }}
+  {{- $isUnset := or (kindIs "invalid" $value) (has (toString $value) (list "" "null")) }}
+  {{- if not (or $isUnset (and (kindIs "map" $value) (empty $value))) }}
+    {{- $_ := set $found $name $value }}
+  {{- end }}
+{{- end }}
+{{- toJson $found }}
+{{- end }}
+
 {{- /*
-Turns settings into `env` entries. Takes the list (name, value).
-They are variables and not a file, so that `kubectl exec POD -- gpuward doctor` sees what the agent
-sees. The kubelet expands $(NAME) in them, unless the $ is doubled.
+The `env` entries for the settings that are read only at the start, so that a change of one rolls the
+pods. The kubelet expands $(NAME) in them, unless the $ is doubled.
 */}}
 {{- define "gpuward.variables" -}}
-{{- $name := first . }}
-{{- $value := last . }}
-{{- if and (kindIs "map" $value) (ne $name "GPUWARD_HEALTH__OVERRIDES") }}
-{{- range $key, $inner := $value }}
-{{- include "gpuward.variables" (list (printf "%s%s%s" $name (ternary "_" "__" (eq $name "GPUWARD")) (upper $key)) $inner) }}
-{{- end }}
-{{- else }}
-- name: {{ $name }}
+{{- $rules := (.Files.Get "files/setting-rules.json" | fromJson).settings }}
+{{- $ownKeys := dict "host.root" dict "http.web_config_file" dict "kubernetes.namespace" dict }}
+{{- $rules = merge $ownKeys $rules }}
+{{- range $name, $value := include "gpuward.byKey" (list $rules (include "gpuward.settings" . | fromYaml)) | fromJson }}
+{{- if not (get $rules $name).isPolicy }}
+- name: GPUWARD_{{ replace "." "__" $name | upper }}
   value: {{ ternary $value (toRawJson $value) (kindIs "string" $value) | replace "$" "$$" | toJson }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* The file of the other settings, which the agents follow while they run. */}}
+{{- define "gpuward.policyFile" -}}
+{{- $rules := (.Files.Get "files/setting-rules.json" | fromJson).settings }}
+{{- range $name, $value := include "gpuward.byKey" (list $rules (include "gpuward.settings" . | fromYaml)) | fromJson }}
+{{- $rule := get $rules $name }}
+{{- if not $rule.isPolicy }}
+{{- else if and $rule.nested (kindIs "string" $value) (regexMatch `^\s*[\[{]` (toString $value)) }}
+{{- /* It is YAML in a string, as a variable takes it. */}}
+{{ $name }}: {{- trim $value | nindent 2 }}
+{{- else }}
+{{ $name }}: {{ toPrettyJson $value | indent 2 | trim }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuward.policyFolder" -}}
+/etc/gpuward/policy
+{{- end }}
+
+{{- /* The fleet's settings and then each pool's own, as a JSON list. */}}
+{{- define "gpuward.allSettings" -}}
+{{- $settings := include "gpuward.settings" . | fromYaml }}
+{{- $all := list $settings }}
+{{- range $settings.pools }}
+{{- $all = append $all (.settings | default dict) }}
+{{- end }}
+{{- toJson $all }}
 {{- end }}
 
 {{- /* Each port's name and number, as YAML. */}}

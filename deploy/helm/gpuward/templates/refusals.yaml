@@ -1,5 +1,5 @@
 {{- /* Makes no object. It stops an install or upgrade that would harm the fleet, before anything changes. */}}
-{{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) (include "gpuward.badCounters" .) }}
+{{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) (include "gpuward.badCounters" .) (include "gpuward.badScripts" .) }}
 {{- fail (printf "the agents would not start with these settings:%s" .) }}
 {{- end }}
 
@@ -22,5 +22,5 @@ under `helm template`, `lookup` finds nothing.
   {{- end }}
 {{- end }}
 {{- if and $others (not $isHere) }}
-{{- fail (printf "gpuward is already installed, as the DaemonSet %s, and a cluster takes one release. Upgrade that one, or remove it first. To reach more nodes, add to its nodes.anyLabel; for a budget for each pool, set its settings.quarantine.pool_label" (join " and " $others)) }}
+{{- fail (printf "gpuward is already installed, as the DaemonSet %s, and a cluster takes one release. Upgrade that one, or remove it first. To reach more nodes, add to its nodes.anyLabel; for a budget for each pool, set its settings.pools or settings.quarantine.pool_label" (join " and " $others)) }}
 {{- end }}

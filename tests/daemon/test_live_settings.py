@@ -1,0 +1,163 @@
+"""A change of the settings file, or of the Node's labels, while the agent runs."""
+
+import json
+
+import pytest
+
+from gpuward.config import load, load_to_reach_agent
+from gpuward.config.schema import InForce
+from gpuward.daemon.live_settings import LiveSettings
+from gpuward.util.errors import InputError
+from tests.support.agent import GPUWARD, gpuward
+from tests.support.cluster import (
+    LEASES,
+    THEIR_TAINT,
+    let_it_reconcile,
+    wait_for,
+    wait_for_label,
+)
+from tests.support.pod import project
+from tests.support.tools import eventually
+
+
+class SettingsFile:
+    """As the kubelet keeps a ConfigMap's."""
+
+    def __init__(self, folder):
+        self._folder, self.path = folder, folder / "settings.yaml"
+        self.command = (*GPUWARD, "run", f"--config={self.path}")
+
+    def write(self, settings):
+        text = settings if isinstance(settings, str) else json.dumps(settings)
+        project(self._folder, {self.path.name: text.encode()})
+
+
+@pytest.fixture
+def file(tmp_path):
+    return SettingsFile(tmp_path / "policy")
+
+
+def pool(name, **settings):
+    return {"name": name, "match": {"pool": name}, "settings": settings}
+
+
+def test_the_taint_and_its_slots_follow_the_file_and_the_nodes_pool(
+    node, cluster, name, in_cluster, start_agent, file
+):
+    def has_leases(*stems):
+        def found():
+            return sorted(lease["metadata"]["name"] for lease in cluster.items(LEASES(name)))
+
+        eventually(lambda: found() == [f"gpuward-{stem}-0" for stem in stems], f"Leases {stems}")
+
+    def tainted(effect):
+        wait_for(cluster, name, [THEIR_TAINT, f"gpuward.io/unhealthy=xid-79:{effect}"], "True")
+
+    node.add("a100", 2)
+    pools = [
+        pool("none", quarantine={"mode": "enforce", "max_nodes": 0}),
+        pool("train", quarantine={"mode": "enforce", "max_nodes": 1}),
+        pool("lenient", health={"overrides": {"xid-79": "notice"}}),
+    ]
+    settings = {"quarantine": {"mode": "observe", "max_nodes": 1}, "pools": pools}
+    file.write(settings)
+    agent = start_agent(*in_cluster, command=file.command)
+    node.xid(0, 79)
+    has_leases("observed-all")
+
+    cluster.label(name, {"pool": "none"})
+    page = agent.until(lambda page: page.value("quarantine_pool_budget_full", pool="none"))
+    assert page.value("quarantine_withheld", cause="budget", dry_run="false") == 1
+    assert "pool none's budget is used up" in agent.json("/api/v1/status")["quarantine_summary"]
+    has_leases()
+    cluster.label(name, {"pool": "train"})
+    tainted("NoSchedule")
+    has_leases("pool-slot-train", "slot-all")
+
+    settings["quarantine"]["effect"] = "NoExecute"
+    pools[1]["name"] = "renamed"
+    file.write(settings)
+    tainted("NoExecute")
+    has_leases("pool-slot-renamed", "slot-all")
+
+    cluster.label(name, {"pool": "lenient"})
+    wait_for(cluster, name, [THEIR_TAINT], "False")
+    has_leases()
+
+
+def test_a_bad_edit_is_told_and_stops_neither_the_last_good_one_nor_the_commands(
+    node, start_agent, file
+):
+    node.add("a100", 1)
+    file.write({"health": {"overrides": {"xid-13": "failed"}}})
+    agent = start_agent(command=file.command)
+    file.write("health:\n  overrides:\n    xid-13: fialed\n")
+    assert "line 3" in agent.problem("Keeping what")
+    node.xid(0, 13)
+    page = agent.until(lambda page: page.health() == ["failed"])
+    assert page.value("settings_up") == 0
+    where = (f"--config={file.path}", f"--set=state_dir={node.folder / 'state'}")
+    assert gpuward("clear", *where).returncode == 0
+    file.write("")
+    agent.problem("it is empty")
+    file.write({"health": {"expected_devices": 1}, "log": {"level": "debug"}})
+    agent.problem("log.level takes effect only when the agent restarts")
+    file.write({})
+    agent.until(lambda page: page.value("settings_up") == 1)
+
+
+def test_a_new_command_waits_for_idle_devices_and_taints_only_by_failing(
+    node, cluster, name, in_cluster, start_agent, file, tmp_path
+):
+    def check(word, status):
+        script = f"echo {word} {{gpus}} >> {notes}; exit {status}"
+        return ["sh", "-c", script]
+
+    busy, idle = node.add("a100", 2).devices
+    idle.process_count, notes = 0, tmp_path / "notes"
+    notes.touch()
+    file.write({})
+    agent = start_agent(*in_cluster, command=file.command)
+    wait_for_label(cluster, name, "validation", "passed")
+    let_it_reconcile(agent, cluster, name)
+    version = cluster.node(name)["metadata"]["resourceVersion"]
+
+    file.write({"validation": {"commands": [check("good", 0)]}})
+    eventually(lambda: notes.read_text() == "good 1\n")
+    busy.process_count = 0
+    eventually(lambda: notes.read_text() == "good 1\ngood 0\n")
+    let_it_reconcile(agent, cluster, name)
+    assert cluster.node(name)["metadata"]["resourceVersion"] == version
+
+    file.write({"validation": {"commands": [check("bad", 1)]}})
+    soft = "gpuward.io/degraded=validation-command-failed:PreferNoSchedule"
+    wait_for(cluster, name, [THEIR_TAINT, soft], "False")
+    file.write({"validation": {"commands": [check("good", 0)]}})
+    wait_for(cluster, name, [THEIR_TAINT], "False")
+    wait_for_label(cluster, name, "validation", "passed")
+
+
+def test_until_the_node_is_read_no_pools_count_of_devices_fails_it():
+    pools = [pool("small", health={"expected_devices": 2})]
+    settings = load(None, ["health.expected_devices=8", f"pools={json.dumps(pools)}"], {})
+    live = LiveSettings(settings, None)
+    live.start(None, has_a_node=True)
+    assert (live.in_force.is_settled, live.in_force.policy().expected_devices) == (False, None)
+    live.labels_changed({"pool": "small"})
+    assert (live.in_force.is_settled, live.in_force.policy().expected_devices) == (True, 2)
+
+
+def test_an_empty_value_in_a_pool_never_brings_a_default_back():
+    pools = [pool("a", quarantine={"mode": None}, health={"expected_devices": None})]
+    given = ["quarantine.mode=observe", "health.expected_devices=8", f"pools={json.dumps(pools)}"]
+    fleet = load(None, given, {})
+    settings = InForce(fleet, fleet.pools[0]).settings
+    assert (settings.quarantine.mode, settings.health.expected_devices) == ("observe", None)
+
+
+def test_a_command_does_without_an_unreadable_file_only_if_nobody_typed_its_name(file, monkeypatch):
+    file.write("health: [")
+    with pytest.raises(InputError, match="line 1"):
+        load_to_reach_agent(file.path, [])
+    monkeypatch.setenv("GPUWARD_CONFIG", str(file.path))
+    assert load_to_reach_agent(file.path, ["state_dir=/s"]).state_dir.name == "s"
