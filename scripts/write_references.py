@@ -41,6 +41,7 @@ METRIC_GROUPS = {
     ),
     "Processes": metrics.PROCESS_METRICS,
     "Health": metrics.HEALTH_METRICS,
+    "Incidents": metrics.INCIDENT_METRICS,
     "Workloads": metrics.WORKLOAD_METRICS,
     "The node": metrics.NODE_METRICS,
     "RDMA and the host": metrics.HOST_METRICS,

@@ -81,7 +81,13 @@ class Agent:
         settings = in_force.settings
         outbox = next(filter(None, (output.durable_outbox for output in self._outputs)), None)
         loop = self._loop = HealthLoop(
-            boot_id, in_force.policy(), _validation_policy(settings), store, saved, outbox
+            boot_id,
+            in_force.policy(),
+            _validation_policy(settings),
+            store,
+            saved,
+            outbox,
+            has_a_node=has_a_node,
         )
 
         context = SourceContext(settings, loop.observe, loop.memory, loop.log_position)

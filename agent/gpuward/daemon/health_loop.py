@@ -72,6 +72,8 @@ class HealthLoop:
         store: StateStore,
         saved: Saved | None,
         outbox: DurableOutbox | None,
+        *,
+        has_a_node: bool = False,
     ) -> None:
         """`saved` is what `store` has loaded, and `outbox` is saved with the state.
 
@@ -104,7 +106,7 @@ class HealthLoop:
         memory, record = (saved.memory, saved.validation) if saved else (None, None)
         self._progress = validation.start(record, boot_id, now().uptime)
         self._health, self._first_events = machine.start(
-            memory, boot_id, policy, now(), store.unsaved_clearings()
+            memory, boot_id, policy, now(), store.unsaved_clearings(), has_a_node=has_a_node
         )
         self._as_saved = Verdict()
         if memory:

@@ -39,6 +39,7 @@ In most cycles no reading that a check depends on has changed, and `calm` then s
 
 One cause often shows as many faults, on several cards. `incidents` groups them as they are raised,
 picks the cause, counts it against that card alone, and gives up on a card that repairs do not help.
+`tally` counts each incident once, for the metrics.
 
 `silences` turns the faults that an operator has silenced into notices, and `rerating` applies a
 change of settings to those that are active. `verdicts` sums it all up.

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from gpuward.model.faults import Action, Clears, Origin, Scope, Severity
+from gpuward.model.faults import Action, Clears, IncidentClass, Origin, Scope, Severity
 from gpuward.model.rules import Rule, RuleKind
 
 # The faults that the code itself has to know.
@@ -64,6 +65,7 @@ class FaultSpec(Struct, frozen=True, forbid_unknown_fields=True):
     of_component: bool = False
     momentary: bool = False
     from_outside: bool = False
+    incident_class: IncidentClass = IncidentClass.OTHER
     by_rule: bool = False  # It comes from `health.rules`.
     is_pinned: bool = False  # The user has set its severity, which then beats all evidence.
 
@@ -83,13 +85,24 @@ class FaultSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @cache
+def _file() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("faults.toml").read_text("utf-8"))
+
+
+@cache
 def _shipped() -> dict[str, dict[str, Any]]:
-    groups = tomllib.loads(Path(__file__).with_name("faults.toml").read_text("utf-8"))["group"]
     return {
         reason: {**group, "meaning": meaning}
-        for group in groups
+        for group in _file().pop("group")
         for reason, meaning in group.pop("faults").items()
     }
+
+
+def listed_class(reason: str) -> str | None:
+    """The class that faults.toml gives this reason, if any."""
+    classes: dict[str, list[str]] = _file()["classes"]
+    fitting = (name for name in classes if any(fnmatchcase(reason, one) for one in classes[name]))
+    return next(fitting, None)
 
 
 def reasons() -> list[str]:
@@ -181,6 +194,8 @@ class Catalogue:
         rule = self.rules.get(reason)
         base = _fields_of(rule) if rule else _shipped().get(reason, unknown)
         fields = {**base, **override, "reason": reason}
+        if kind := IncidentClass.SITE if rule else listed_class(reason):
+            fields["incident_class"] = kind
         if "severity" in override:
             fields |= {"by_line": None, "is_pinned": True}
         if fields.get("action") == Action.REBOOT:

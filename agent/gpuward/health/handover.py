@@ -55,6 +55,7 @@ def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) ->
             for fault in memory.faults.values()
             if fault.silenced_severity
         )[:MOST_SILENCED],
+        incident_totals=memory.totals if unsaved else {},
     )
 
 
@@ -70,6 +71,8 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     memory.recalled = True
     if record.unsaved:
         _drop_cards_that_have_left(transition, record)
+        for kind, total in record.incident_totals.items():
+            memory.totals[kind] = max(total, memory.totals.get(kind, 0))
     _recall_interventions(memory, record, earlier, is_newer=record.unsaved or is_a_clone)
     cleared = memory.clearings
     cards = [
@@ -146,6 +149,8 @@ def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -
         elif _is_read_again(transition, active, fault):
             incidents.withdraw(transition, transition.faults.pop(fault.key))
             adopted.append(fault)
+        elif not counted:
+            incidents.rejoin(transition, active, fault.incident)
     for fault in incidents.adopt(transition, adopted, counted=counted):
         lifecycle.put(transition, fault)
 

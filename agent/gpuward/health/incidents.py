@@ -37,9 +37,9 @@ def _failure_mode(transition: Transition, reason: str) -> str:
     return transition.policy.catalogue[reason].like or reason
 
 
-def _join_common_fall(transition: Transition, fault: Fault) -> Fault:
-    """Several cards that fall off the bus together are one incident, and no card's fault."""
-    fallen = [
+def fallen_with(transition: Transition, fault: Fault) -> list[Fault]:
+    """The falls off the bus at about this fault's time, with the fault last if it is one."""
+    return [
         other
         for other in (*transition.faults.values(), fault)
         if transition.policy.catalogue[other.reason].is_fall_off_the_bus
@@ -47,6 +47,11 @@ def _join_common_fall(transition: Transition, fault: Fault) -> Fault:
         and other.boot_id == transition.boot_id
         and abs(other.since - fault.since) < COMMON_FALL_SECONDS
     ]
+
+
+def _join_common_fall(transition: Transition, fault: Fault) -> Fault:
+    """Several cards that fall off the bus together are one incident, and no card's fault."""
+    fallen = fallen_with(transition, fault)
     if fault not in fallen or len({other.subject for other in fallen}) < COMMON_FALL_CARDS:
         return fault
     cases = transition.memory.cases
@@ -66,8 +71,24 @@ def adopt(transition: Transition, faults: list[Fault], *, counted: bool) -> list
         _update_charge(transition, fault, counts=not counted)
         filed.append(fault)
     for fault in filed:  # They were filed together just now, but are not recent.
-        cases[fault.incident] = replace(cases[fault.incident], latest=-SYMPTOM_SECONDS)
+        cases[fault.incident] = replace(
+            cases[fault.incident], latest=-SYMPTOM_SECONDS, is_inherited=True
+        )
     return filed
+
+
+def rejoin(transition: Transition, fault: Fault, name: str) -> None:
+    """This run has found a fault anew, which an earlier run had filed under `name`."""
+    memory, ours = transition.memory, fault.incident
+    entry = memory.tallied.get(ours)
+    if ours not in memory.cases or name in ("", ours) or (entry and entry.is_listed):
+        return
+    memory.cases.setdefault(name, replace(memory.cases[ours], is_inherited=True))
+    if memory.cases[name].charged == memory.cases[ours].charged:  # The charge goes with it.
+        memory.cases[ours] = replace(memory.cases[ours], charged="")
+    for member in _members(transition, ours):
+        transition.faults[member.key] = replace(member, incident=name)
+    withdraw(transition, fault)
 
 
 def withdraw(transition: Transition, fault: Fault) -> None:
@@ -75,6 +96,9 @@ def withdraw(transition: Transition, fault: Fault) -> None:
     cases, cards = transition.memory.cases, transition.memory.cards
     if fault.incident not in cases or _members(transition, fault.incident):
         return
+    entry = transition.memory.tallied.get(fault.incident)
+    if entry and not entry.is_listed:
+        del transition.memory.tallied[fault.incident]
     name = cases.pop(fault.incident).charged
     if record := cards.get(name):
         cards[name] = replace(record, failures=max(record.failures - 1, 0))

@@ -21,6 +21,7 @@ from gpuward.health import (
     rerating,
     signals,
     silences,
+    tally,
     verdicts,
 )
 from gpuward.health.catalogue import COMMAND_FAILED, INIT_FAILED
@@ -68,14 +69,18 @@ def start(
     policy: Policy,
     now: Moment,
     clearings: Iterable[Clearing] = (),
+    *,
+    has_a_node: bool = False,
 ) -> Step:
     """Faults survive a reboot too: they clear once the devices have shown themselves well.
 
-    `clearings` are those that may have come after `memory` was saved.
+    `clearings` are those that may have come after `memory` was saved. With `has_a_node`, `recall`
+    is to follow.
     """
     memory = memory or Memory(boot_id)
     has_rebooted = memory.boot_id != boot_id
     state = HealthState(memory.after_reboot(boot_id) if has_rebooted else memory, now.uptime)
+    state.awaits_node = has_a_node
     transition = Transition(state, policy, now)
     unfiled = [fault for fault in transition.faults.values() if fault.incident not in memory.cases]
     for fault in unfiled:
@@ -84,6 +89,7 @@ def start(
     clearing.take_up(transition, clearings)
     if has_rebooted and memory.node not in ("", policy.node):
         inventory.forget_unidentified(transition)
+        tally.start_afresh(transition)
     transition.memory.node = policy.node
     recovery.end_drills(transition)
     _apply_policy(transition)
@@ -165,7 +171,7 @@ def scene_of(
 def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) -> Step:
     seen = calm.signature(scene, policy)
     unchanged = calm.skip_full_pass(state, scene, seen, now)
-    if unchanged and silences.are_current(state, now):
+    if unchanged and silences.are_current(state, now) and not tally.is_due(state, now):
         return Step(unchanged, [])
     transition = Transition(state, policy, now)
     _full_pass(transition, scene)
@@ -285,6 +291,7 @@ def recall(
     """
     transition = Transition(state, policy, now)
     transition.state.node_is_new = record is None
+    transition.state.awaits_node = False
     handover.recall(transition, faults, record or NodeRecord(), again=again)
     recovery.end_drills(transition)
     _apply_policy(transition)
@@ -309,6 +316,7 @@ def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
 def _finish(transition: Transition) -> Step:
     silences.apply(transition)
     active = incidents.active(transition)
+    tally.update(transition, active)
     transition.state.verdict = verdicts.conclude(transition, tuple(active.values()))
     events = [
         replace(event, incident=active.get(event.fault.incident))

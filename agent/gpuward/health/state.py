@@ -12,7 +12,7 @@ from gpuward.model.cards import Clearing, KnownCard, NodeRecord, Repair
 from gpuward.model.components import Component
 from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
-from gpuward.model.faults import Fault, Verdict
+from gpuward.model.faults import Action, Fault, IncidentClass, Severity, Verdict
 from gpuward.model.host import HostRecord, HostScan
 from gpuward.model.interventions import Intervention, Part, Silence
 from gpuward.model.rdma import KnownPort, RdmaScan
@@ -20,7 +20,7 @@ from gpuward.model.readings import Sample
 from gpuward.model.rules import component_of_rule
 from gpuward.model.signals import Kind, Signal
 from gpuward.model.vendors import Vendor
-from gpuward.model.workloads import Tenancy
+from gpuward.model.workloads import Tenancy, Workload
 
 
 class Policy(Struct, frozen=True):
@@ -99,6 +99,22 @@ class Case(Struct, frozen=True):
     is_common: bool = False  # So many cards fell at once that their board or switch is to blame.
     only_cleared: bool = False  # An operator cleared it, and the card cannot have been reset.
     mended: bool = False  # Its failure is over, and only lesser faults are left.
+    is_inherited: bool = False  # It began in a run whose state is lost, and was counted then.
+
+
+class Tallied(Struct, frozen=True):
+    """An incident as the metrics show it, while it stands and for a while after. See `tally`."""
+
+    cause: Fault
+    since: float
+    severity: Severity  # The gravest that it has had, as is the action.
+    action: Action
+    kind: IncidentClass
+    workloads: tuple[Workload, ...] = ()
+    is_common: bool = False
+    is_listed: bool = False
+    is_counted: bool = False
+    ended: float | None = None
 
 
 class Unpaired(Struct, frozen=True):
@@ -126,6 +142,8 @@ class Memory(Struct):
     node: str = ""
     faults: dict[str, Fault] = {}
     cases: dict[str, Case] = {}
+    tallied: dict[str, Tallied] = {}  # By the incident's id, as are the cases.
+    totals: dict[str, int] = {}  # How many incidents there have been, by `IncidentClass`.
     clearings: dict[str, Clearing] = {}
     cards: dict[str, CardRecord] = {}  # By `KnownCard.id`.
     inventory: dict[str, KnownCard] = {}  # By subject, as are the baselines.
@@ -161,6 +179,8 @@ class Memory(Struct):
             node=self.node,
             faults=self.faults,
             cases=self.cases,
+            tallied=self.tallied,
+            totals=self.totals,
             clearings=self.clearings,
             cards=self.cards,
             inventory={key: replace(card, is_new=False) for key, card in self.inventory.items()},
@@ -306,6 +326,7 @@ class HealthState(Struct):
     is_paused: bool = False
     is_opening: bool = True  # A vendor's library is being opened, and has not hung.
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
+    awaits_node: bool = False  # It is in a cluster, and has not read its Node yet.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
     awaited_rules: frozenset[str] = frozenset()  # Validation waits for their commands' first run.

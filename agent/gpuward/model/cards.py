@@ -72,3 +72,4 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     silences: tuple[Silence, ...] = ()
     maintenance: Intervention | None = None
     silenced: tuple[Fault, ...] = ()  # The faults that those two cover.
+    incident_totals: dict[str, int] = {}  # Only while `unsaved`, so that no counter falls back.

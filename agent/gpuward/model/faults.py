@@ -69,6 +69,21 @@ class Origin(StrEnum):
     NODE = "node"  # Any card's, or the driver's. It is never held against the card that shows it.
 
 
+class IncidentClass(StrEnum):
+    """The kind of trouble that an incident is counted under. `faults.toml` sorts the faults."""
+
+    BUS = "bus"
+    MEMORY = "memory"
+    FIRMWARE = "firmware"
+    LINK = "link"
+    HEAT = "heat"
+    POWER = "power"
+    NETWORK = "network"
+    HOST = "host"
+    SITE = "site"
+    OTHER = "other"
+
+
 _RANKS: dict[StrEnum, int] = {
     value: rank for kind in (Severity, Action, Origin) for rank, value in enumerate(kind)
 }

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from gpuward.model.components import Component
 from gpuward.model.devices import MAX_INSTANCES, MAX_LINKS, MAX_VDCUS, NO_INDEX, Device
+from gpuward.model.faults import Action, IncidentClass
 from gpuward.model.vendors import Vendor
 
 PREFIX = "gpuward_"
@@ -433,6 +434,35 @@ WORKLOAD_ENERGY = Metric("workload_energy_joules_total",
                          "The container's part of the device's energy.", ANY, JOULES, _WORKLOAD)
 WORKLOAD_METRICS = (ALLOCATION_INFO, WORKLOAD_MEMORY, WORKLOAD_UTILIZATION, WORKLOAD_ALLOCATED,
                     WORKLOAD_BUSY, WORKLOAD_ENERGY)
+
+_CLASS = {"class": tuple(IncidentClass)}
+_GRAVITY = {"severity": ("degraded", "failed"), "action": tuple(Action)}
+INCIDENTS = Metric("incidents_total",
+                   "Incidents that have begun on this node. It is 0 from the start, and is kept "
+                   "across reboots. Drills, notices and silenced faults do not count.",
+                   labels=_CLASS)
+INCIDENT_INFO = Metric("incident_info",
+                       "When an incident began, with its cause, and the gravest severity and "
+                       "action that it has had. It stays for an hour after the end. `device` is "
+                       "the cause's PCI slot. `common` marks cards that fell off the bus together.",
+                       ANY, UNIX_TIME,
+                       {**_open("incident", "reason"), **_CLASS, **_GRAVITY,
+                        **_open("uuid", "serial", "vendor", "gpu", "device", "component",
+                                "component_kind"), "common": ("true",)})
+INCIDENT_ACTIVE = Metric("incident_active",
+                         "1 while an incident has a fault that is neither cleared nor silenced, "
+                         "with its present severity and action.",
+                         labels={**_open("incident"), **_GRAVITY})
+INCIDENT_END = Metric("incident_end_timestamp_seconds",
+                      "When an incident ended: its faults had cleared, and its card had passed "
+                      "the checks or been replaced.", ANY, UNIX_TIME, _open("incident"))
+INCIDENT_EVIDENCE = Metric("incident_evidence_info",
+                           "What an incident's cause means, and what showed it.",
+                           labels=_open("incident", "summary", "evidence"))
+INCIDENT_WORKLOAD = Metric("incident_workload_info", "1 for each container that an incident hit.",
+                           labels={**_open("incident"), **_WORKLOAD})
+INCIDENT_METRICS = (INCIDENTS, INCIDENT_INFO, INCIDENT_ACTIVE, INCIDENT_END, INCIDENT_EVIDENCE,
+                    INCIDENT_WORKLOAD)
 
 _DRY_RUN = {"dry_run": ("true", "false")}
 _COMPONENT = {"component": ("driver", "toolkit", "cuda", "plugin")}

@@ -16,7 +16,7 @@ DCU_EVENTS = dict(enumerate(metrics.DCU_EVENTS.labels["event"], start=1))
 STRAGGLER_REASONS = {f"straggler-{cause}": cause for cause in metrics.STRAGGLER.labels["reason"]}
 
 
-class _Subjects:
+class Subjects:
     """Gives the labels that name a subject, which is what a fault or a count is filed under."""
 
     def __init__(self, devices: list[Device], state: HealthState) -> None:
@@ -42,7 +42,7 @@ class _Subjects:
 
 
 def of_health(devices: list[Device], state: HealthState) -> Iterator[Measurement]:
-    subjects, verdict = _Subjects(devices, state), state.verdict
+    subjects, verdict = Subjects(devices, state), state.verdict
     yield from _of_driver_errors(devices, state.memory.counts, subjects)
     for device in devices:
         labels = device_labels(device)
@@ -65,7 +65,7 @@ def _about(fault: Fault) -> dict[str, str]:
 
 
 def _of_driver_errors(
-    devices: list[Device], counts: dict[str, int], subjects: _Subjects
+    devices: list[Device], counts: dict[str, int], subjects: Subjects
 ) -> Iterator[Measurement]:
     xid_totals: dict[str, int] = {}
     for key, count in counts.items():

@@ -19,7 +19,7 @@ from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.metrics import Measurement, Metric, device_labels
 from gpuward.model.readings import Process, Sample
-from gpuward.outputs import host_series
+from gpuward.outputs import host_series, incident_series
 from gpuward.outputs.health_series import of_health
 from gpuward.outputs.view import NodeView
 
@@ -84,6 +84,10 @@ def groups(view: NodeView, samples: list[Sample]) -> Iterator[Group]:
     health = view.state.health
     inputs = devices, health.verdict, health.memory.counts
     yield Group("health", inputs, of_health(devices, health), is_per_device=True)
+    totals = incident_series.totals_of(health)
+    yield Group("incident totals", totals, incident_series.of_totals(totals), is_per_device=True)
+    recent = incident_series.of_recent(devices, health)
+    yield Group("incidents", (*inputs, health.memory.tallied), recent, is_per_device=True)
     if view.shows_processes:
         running = [(sample.device, sample.processes) for sample in samples]
         yield Group("processes", running, _of_processes(running), is_per_device=True)
