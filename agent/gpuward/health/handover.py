@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpuward.health import clearing, identity, incidents, inventory, lifecycle
+from gpuward.health import clearing, identity, incidents, inventory, lifecycle, tally
 from gpuward.health.catalogue import MISSING
 from gpuward.health.state import Baseline, Memory
 from gpuward.health.transition import Transition
@@ -71,8 +71,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     memory.recalled = True
     if record.unsaved:
         _drop_cards_that_have_left(transition, record)
-        for kind, total in record.incident_totals.items():
-            memory.totals[kind] = max(total, memory.totals.get(kind, 0))
+        tally.catch_up(transition, record.incident_totals)
     _recall_interventions(memory, record, earlier, is_newer=record.unsaved or is_a_clone)
     cleared = memory.clearings
     cards = [

@@ -93,7 +93,9 @@ def start(
     transition.memory.node = policy.node
     recovery.end_drills(transition)
     _apply_policy(transition)
-    return _finish(transition)
+    step = _finish(transition)
+    step.state.totals_at_start = dict(step.state.memory.totals)
+    return step
 
 
 def on_policy(state: HealthState, policy: Policy, now: Moment) -> Step:

@@ -327,6 +327,7 @@ class HealthState(Struct):
     is_opening: bool = True  # A vendor's library is being opened, and has not hung.
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     awaits_node: bool = False  # It is in a cluster, and has not read its Node yet.
+    totals_at_start: dict[str, int] = {}  # The part of `Memory.totals` that earlier runs counted.
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
     awaited_rules: frozenset[str] = frozenset()  # Validation waits for their commands' first run.

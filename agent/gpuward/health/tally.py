@@ -113,6 +113,13 @@ def _awaits_its_cause(transition: Transition, entry: Tallied) -> bool:
     return not is_telling and _is_younger_than(transition, entry, CAUSE_WAIT)
 
 
+def catch_up(transition: Transition, totals: dict[str, int]) -> None:
+    """An earlier run has shown these totals, and could not save them."""
+    for ours in (transition.memory.totals, transition.state.totals_at_start):
+        for kind, total in totals.items():
+            ours[kind] = max(total, ours.get(kind, 0))
+
+
 def start_afresh(transition: Transition) -> None:
     """The state is from another node, which has counted and shown all that is in it."""
     memory = transition.memory

@@ -442,10 +442,11 @@ INCIDENTS = Metric("incidents_total",
                    "across reboots. Drills, notices and silenced faults do not count.",
                    labels=_CLASS)
 INCIDENT_INFO = Metric("incident_info",
-                       "When an incident began, with its cause, and the gravest severity and "
-                       "action that it has had. It stays for an hour after the end. `device` is "
-                       "the cause's PCI slot. `common` marks cards that fell off the bus together.",
-                       ANY, UNIX_TIME,
+                       "When an incident began, in Unix time, with its cause and the gravest "
+                       "severity and action that it has had. It stays for an hour after the end. "
+                       "`device` is the cause's PCI slot. `common` marks cards that fell off the "
+                       "bus together.",
+                       ANY, COUNT,
                        {**_open("incident", "reason"), **_CLASS, **_GRAVITY,
                         **_open("uuid", "serial", "vendor", "gpu", "device", "component",
                                 "component_kind"), "common": ("true",)})
@@ -461,8 +462,11 @@ INCIDENT_EVIDENCE = Metric("incident_evidence_info",
                            labels=_open("incident", "summary", "evidence"))
 INCIDENT_WORKLOAD = Metric("incident_workload_info", "1 for each container that an incident hit.",
                            labels={**_open("incident"), **_WORKLOAD})
+INCIDENTS_PENDING = Metric("incidents_pending",
+                           "New incidents that have no series yet, as they may still turn out to "
+                           "be part of another.")
 INCIDENT_METRICS = (INCIDENTS, INCIDENT_INFO, INCIDENT_ACTIVE, INCIDENT_END, INCIDENT_EVIDENCE,
-                    INCIDENT_WORKLOAD)
+                    INCIDENT_WORKLOAD, INCIDENTS_PENDING)
 
 _DRY_RUN = {"dry_run": ("true", "false")}
 _COMPONENT = {"component": ("driver", "toolkit", "cuda", "plugin")}

@@ -19,13 +19,17 @@ def of_totals(totals: Mapping[str, int] | None) -> Iterator[Measurement]:
             yield metrics.INCIDENTS, {"class": kind}, totals.get(kind, 0)
 
 
-def totals_of(state: HealthState) -> Mapping[str, int] | None:
-    return None if state.awaits_node else state.memory.totals
+def totals_of(state: HealthState, *, as_at_start: bool = False) -> Mapping[str, int] | None:
+    if state.awaits_node:
+        return None
+    return state.totals_at_start if as_at_start else state.memory.totals
 
 
 def of_recent(devices: list[Device], state: HealthState) -> Iterator[Measurement]:
     subjects = Subjects(devices, state)
     active = {incident.id: incident for incident in state.verdict.incidents}
+    pending = sum(not entry.is_listed for entry in state.memory.tallied.values())
+    yield metrics.INCIDENTS_PENDING, {}, pending
     for name, entry in state.memory.tallied.items():
         if not entry.is_listed:
             continue

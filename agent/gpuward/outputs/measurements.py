@@ -78,13 +78,16 @@ class Group(NamedTuple):
     is_per_device: bool  # If not, they are few, and about the agent or the node as a whole.
 
 
-def groups(view: NodeView, samples: list[Sample]) -> Iterator[Group]:
-    """Every series that is not in a `DeviceSeries`."""
+def groups(view: NodeView, samples: list[Sample], *, is_first: bool = False) -> Iterator[Group]:
+    """Every series that is not in a `DeviceSeries`.
+
+    A receiver's first look has the incidents' counts as at the start, so that it sees them rise.
+    """
     devices = [sample.device for sample in samples]
     health = view.state.health
     inputs = devices, health.verdict, health.memory.counts
     yield Group("health", inputs, of_health(devices, health), is_per_device=True)
-    totals = incident_series.totals_of(health)
+    totals = incident_series.totals_of(health, as_at_start=is_first)
     yield Group("incident totals", totals, incident_series.of_totals(totals), is_per_device=True)
     recent = incident_series.of_recent(devices, health)
     yield Group("incidents", (*inputs, health.memory.tallied), recent, is_per_device=True)
@@ -113,14 +116,14 @@ def _groups_of_the_host(health: HealthState, devices: list[Device]) -> Iterator[
         yield Group("host", health.host, host_series.of_host(health.host), is_per_device=True)
 
 
-def of_everything(view: NodeView, now: float) -> Iterator[Measurement]:
+def of_everything(view: NodeView, now: float, *, is_first: bool = False) -> Iterator[Measurement]:
     """Every series with its present value, for an output that keeps nothing between exports."""
     samples = view.samples(now)
     for device in map(DeviceSeries, samples):
         device.update(now)
         for metric, labels, values, position in device.places():
             yield metric, device.labels | labels, values[position]
-    for group in groups(view, samples):
+    for group in groups(view, samples, is_first=is_first):
         yield from group.series
 
 

@@ -123,9 +123,10 @@ class OtlpSink(Output):
         records = MetricRecords(resource, self._as_deltas)
         # A fleet that restarts together should not export together.
         await asyncio.sleep(self._interval * random.uniform(0.2, 1))
+        is_first = True  # Until the collector has seen where `incidents_total` started from.
         while True:
-            began = time.monotonic()
-            measurements = list(of_everything(view, began))
+            began, health = time.monotonic(), view.state.health
+            measurements = list(of_everything(view, began, is_first=is_first))
             request = await asyncio.to_thread(records.request, measurements, time.time_ns())
             del measurements  # They are large, and not needed while we wait for the collector.
             lost = await self._attempt(exporter, request, backoff)
@@ -133,9 +134,13 @@ class OtlpSink(Output):
                 lost = await self._attempt(exporter, request, backoff)
             if lost is None:  # Newer values are due, and take the place of these.
                 self.status.dropped_points += request.items
-            else:
-                self.status.dropped_points += lost
-                await asyncio.sleep(self._interval - (time.monotonic() - began) % self._interval)
+                continue
+            self.status.dropped_points += lost
+            if is_first and not health.awaits_node:
+                is_first = False
+                if health.memory.totals != health.totals_at_start:
+                    continue  # The present counts follow at once.
+            await asyncio.sleep(self._interval - (time.monotonic() - began) % self._interval)
 
     async def _send_events(
         self, exporter: "Exporter", resource: "Resource", backoff: Backoff

@@ -59,13 +59,13 @@ class MetricsPage:
         self._cycles: object = None  # Which cycle of each device the page shows.
         self._expires = 0.0
 
-    def body(self, *, gzip: bool) -> bytes:
+    def body(self, *, gzip: bool, is_first: bool = False) -> bytes:
         now = time.monotonic()
         samples = self._view.samples(now)
-        cycles = [(sample.read_at, sample.status) for sample in samples]
+        cycles = is_first, [(sample.read_at, sample.status) for sample in samples]
         if now >= self._expires or cycles != self._cycles:
             self._plain = self._compressed = b""  # Or two pages would be in memory at once.
-            self._plain = self._render(samples, now)
+            self._plain = self._render(samples, now, is_first)
             self._cycles = cycles
             self._expires = now + PAGE_LIFETIME
         if gzip and not self._compressed:
@@ -75,14 +75,14 @@ class MetricsPage:
     def expire(self) -> None:
         self._expires = 0.0
 
-    def _render(self, samples: list[Sample], now: float) -> bytes:
+    def _render(self, samples: list[Sample], now: float, is_first: bool) -> bytes:
         layout = [(sample, sample.device, sample.filled_slots) for sample in samples]
         template, devices = self._devices.get(layout, partial(self._lay_out, samples))
         for device in devices:
             device.update(now)
         parts = [
             self._groups[group.name].get(group.inputs, partial(self._encode_group, group))
-            for group in groups(self._view, samples)
+            for group in groups(self._view, samples, is_first=is_first)
         ]
         if self._dcgm:
             parts.append(self._dcgm(samples))

@@ -25,7 +25,11 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- $repeated := ternary list (list (dict "action" "labeldrop" "regex" "exported_node")) $monitor.honorLabels }}
-      {{- with concat $repeated ($further.metricRelabelings | default list) }}
+      {{- /* A node's count of incidents stays one series when its pod is replaced. With no group in the regex, `pod` is set to nothing. */}}
+      {{- $byNode := list
+        (dict "action" "replace" "sourceLabels" (list "__name__" "node") "regex" "gpuward_incidents_total;(.+)" "targetLabel" "instance")
+        (dict "action" "replace" "sourceLabels" (list "__name__") "regex" "gpuward_incidents_total" "targetLabel" "pod") }}
+      {{- with concat $repeated (ternary $byNode list (eq $port "metrics")) ($further.metricRelabelings | default list) }}
       metricRelabelings: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- with omit $further "relabelings" "metricRelabelings" }}
