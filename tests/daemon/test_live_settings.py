@@ -1,11 +1,13 @@
 """A change of the settings file, or of the Node's labels, while the agent runs."""
 
+import asyncio
 import json
 
 import pytest
 
 from gpuward.config import load, load_to_reach_agent
 from gpuward.config.schema import InForce
+from gpuward.daemon import settings_file
 from gpuward.daemon.live_settings import LiveSettings
 from gpuward.util.errors import InputError
 from tests.support.agent import GPUWARD, gpuward
@@ -99,7 +101,7 @@ def test_a_bad_edit_is_told_and_stops_neither_the_last_good_one_nor_the_commands
     where = (f"--config={file.path}", f"--set=state_dir={node.folder / 'state'}")
     assert gpuward("clear", *where).returncode == 0
     file.write("")
-    agent.problem("it is empty")
+    agent.problem("is empty")
     file.write({"health": {"expected_devices": 1}, "log": {"level": "debug"}})
     agent.problem("log.level takes effect only when the agent restarts")
     file.write({})
@@ -161,3 +163,31 @@ def test_a_command_does_without_an_unreadable_file_only_if_nobody_typed_its_name
         load_to_reach_agent(file.path, [])
     monkeypatch.setenv("GPUWARD_CONFIG", str(file.path))
     assert load_to_reach_agent(file.path, ["state_dir=/s"]).state_dir.name == "s"
+
+
+def test_the_fleets_file_is_remembered_for_a_start_after_a_bad_edit(file, tmp_path, monkeypatch):
+    def start():
+        return settings_file.follow(file.path, [f"state_dir={tmp_path / 'state'}"])
+
+    monkeypatch.setenv("GPUWARD_CONFIG", str(file.path))
+    monkeypatch.setattr("gpuward.util.reload.POLL_SECONDS", 0)
+    file.write("quarantine: {mode: obsrve}")
+    with pytest.raises(InputError, match="line 1"):
+        start()
+    file.write({"quarantine": {"mode": "observe"}})
+    start()
+    for bad in ("", "quarantine: {mode: "):
+        file.write(bad)
+        restarted = start()
+        assert restarted.value.quarantine.mode == "observe"
+
+    async def until_reported():
+        polling = asyncio.create_task(restarted.run(pytest.fail))
+        while not restarted.problems():  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        polling.cancel()
+
+    asyncio.run(until_reported())
+    monkeypatch.delenv("GPUWARD_CONFIG")
+    with pytest.raises(InputError, match="line 1"):
+        start()

@@ -17,15 +17,10 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     until it is stopped, and takes up changes of policy in its --config file as they are made.
     """
     from gpuward import config
+    from gpuward.daemon import settings_file
     from gpuward.util import logs
-    from gpuward.util.reload import Reloaded
 
-    file = None
-    if config_file:
-        # With every default back at once, an agent that was told to observe would enforce.
-        file = Reloaded(
-            config_file, lambda path: config.load(path, assignments), may_be_emptied=False
-        )
+    file = settings_file.follow(config_file, assignments) if config_file else None
     settings = file.value if file else config.load(None, assignments)
     logs.configure(settings.log.level, settings.log.format)
 

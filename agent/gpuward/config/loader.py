@@ -86,10 +86,18 @@ def load_to_reach_agent(file: Path | None, assignments: Iterable[str]) -> Settin
     try:
         usable = [setting for setting in given.from_file(file) if not is_policy(setting.key)]
     except InputError:
-        if file != Path(os.environ.get(FILE_VARIABLE, "")):
+        if not is_from_variable(file):
             raise
         usable = []  # In the chart's pods it has nothing but policy.
     return _load(usable, assignments, os.environ, ())[0]
+
+
+def is_from_variable(file: Path) -> bool:
+    return file == Path(os.environ.get(FILE_VARIABLE, ""))
+
+
+def has_only_policy(file: Path) -> bool:
+    return all(is_policy(setting.key) for setting in given.from_file(file))
 
 
 def _read_all(merged: Mapping[str, GivenSetting], keys: Iterable[str]) -> dict[str, Any]:

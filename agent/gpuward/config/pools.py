@@ -66,7 +66,9 @@ def _read_pool(given: object) -> Pool:
         with values.within(key):
             raise ValueError(f"a pool has no key {key!r}; there are name, match and settings")
     with values.within("name"):
-        name = values.dns_label(given["name"])
+        name = given["name"]
+        if not re.fullmatch(values.DNS_LABEL, name):
+            raise ValueError("a pool's name is at most 63 of a to z, 0 to 9 and hyphens")
     with values.within("match"):
         match = _labels(given["match"])
     settings = given.get("settings") or {}

@@ -28,6 +28,11 @@ def _stamp(file: Path) -> object:
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
+def refuse_if_empty(file: Path) -> None:
+    if not read_text(file, "the settings file").strip():
+        raise InputError(f"{file} is empty, as after a failed write; for no settings write {{}}")
+
+
 class Reloaded(Service, Generic[T]):
     """A value read from a file, and kept up to date.
 
@@ -41,15 +46,24 @@ class Reloaded(Service, Generic[T]):
         names: Callable[[T], Iterable[Path]] = lambda _: (),
         *,
         may_be_emptied: bool = True,
+        stand_in: Callable[[], T | None] = lambda: None,
     ) -> None:
-        """`names` gives the other files that a value depends on, which are watched too."""
+        """`names` gives the other files that a value depends on, which are watched too.
+
+        `stand_in` may give a value to start with, if the file is bad from the start.
+        """
         self._file = file
         self._read = read
         self._may_be_emptied = may_be_emptied
         self._other_files = names
         self._problems = ProblemLog(log)
-        self.value = read(file)
-        self._stamps = self._stamp_all()
+        try:
+            self.value = read(file)
+            self._stamps = self._stamp_all()
+        except InputError:
+            if (value := stand_in()) is None:
+                raise
+            self.value, self._stamps = value, []  # So the first poll reports the file.
 
     def problems(self) -> tuple[Problem, ...]:
         return self._problems.current
@@ -77,8 +91,8 @@ class Reloaded(Service, Generic[T]):
                 log.info("Reloaded %s", self._file)
 
     def _read_again(self) -> T:
-        if not (self._may_be_emptied or read_text(self._file, "the file").strip()):
-            raise InputError("it is empty, as after a write that failed; for no settings write {}")
+        if not self._may_be_emptied:
+            refuse_if_empty(self._file)
         return self._read(self._file)
 
     def _stamp_all(self) -> list[object]:
