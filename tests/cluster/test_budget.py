@@ -324,7 +324,7 @@ def test_a_waiting_node_asks_only_when_the_answer_may_have_changed(
 
 
 @pytest.mark.parametrize("kill_rate", [0, 0.05])
-def test_both_caps_hold_when_pools_race_with_agents_that_know_none(fleet, kill_rate):
+def test_both_caps_hold_when_pools_and_nodes_in_none_all_race(fleet, kill_rate):
     train, serve, rest = fleet.add(12, pool="train"), fleet.add(12, pool="serve"), fleet.add(2)
     pools = fleet.pools(train={"max_nodes": 2}, serve={"max_nodes": 50})
     fleet.race(train + serve + rest, FAILED, kill_rate, pools=pools, max_nodes=6)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpuward.cluster import fleet, names
 from gpuward.cluster.api import Api
+from gpuward.cluster.api_types import FORBIDDEN, ApiError
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.model.cards import NodeRecord
 from gpuward.model.interventions import Intervention
@@ -112,6 +113,20 @@ def test_a_node_that_comes_back_broken_is_never_open_to_work(taints_after):
     assert taints_after(IN_MAINTENANCE) == [MAINTENANCE]
     assert taints_after(FAILED, mode=Mode.OBSERVE) == [MAINTENANCE]
     assert taints_after(FAILED) == [XID_79]
+
+
+def test_an_admission_policy_that_refuses_it_holds_up_no_other_taint(cluster, name):
+    class Refusing(Api):
+        def patch(self, path, body, kind):
+            if names.MAINTENANCE_TAINT in json.dumps(body.get("spec")):
+                raise ApiError(FORBIDDEN, "an agent may change only its own taints")
+            return super().patch(path, body, kind)
+
+    both = replace(FAILED, verdict=replace(FAILED.verdict, maintenance=ASKED))
+    reconciler = Reconciler(Refusing(cluster.kubeconfig), ReconcileOptions(name, name))
+    with pytest.raises(ApiError, match="only its own taints"):
+        reconciler.reconcile(WatchedState(cluster.node(name)), both)
+    assert cluster.taints(name) == [THEIR_TAINT, XID_79]
 
 
 def test_it_is_recorded_while_no_card_answers(cluster, name, taints_after):

@@ -120,6 +120,21 @@ def test_it_waits_for_what_it_had_and_says_so(node, cluster, name, join, stack, 
     wait_for(cluster, name, [THEIR_TAINT], "False")
 
 
+def test_after_maintenance_it_waits_for_no_plugin_that_the_taint_keeps_out(
+    node, cluster, name, join, stack, command
+):
+    node.add("a100", 2)
+    stack.daemon_set("nvidia-device-plugin-daemonset", tolerations=[THEIRS])
+    cluster.set_capacity(name, {GPU: 2})
+    agent = join()
+    agent.until(lambda page: page.value("validation_state", state="passed"))
+    command("maintenance", "start", "--why", "new fans")
+    cluster.set_capacity(name, {GPU: 0})
+    agent.problem("keeps nvidia-device-plugin-daemonset off this node")
+    command("maintenance", "end")
+    wait_for(cluster, name, [THEIR_TAINT], "False")
+
+
 def test_a_second_clear_stops_the_wait(node, cluster, name, join, command):
     node.add("a100", 2)
     cluster.set_capacity(name, {GPU: 2})

@@ -597,7 +597,8 @@ def test_the_shipped_tolerations_bring_pods_back_to_a_tainted_node(cluster):
             yield from [value] if key == "tolerations" else lists_in(value)
 
     unhealthy = {"key": names.UNHEALTHY_TAINT, "value": "xid-79", "effect": "NoExecute"}
-    cluster.create_node("tainted", [unhealthy, UNVALIDATED])
+    maintenance = UNVALIDATED | {"key": names.MAINTENANCE_TAINT}
+    cluster.create_node("tainted", [unhealthy, UNVALIDATED, maintenance])
     cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": "gpuward"}})
     folder = helm.DEPLOY / "tolerations"
     patches = {file.name.split(".")[0]: file for file in folder.glob("*.patch.yaml")}

@@ -298,3 +298,13 @@ def test_a_new_node_shows_all_anew(bench):
     assert bench.run(passing.ABANDON_SECONDS + 60).progress.record.check == "capacity"
     bench.surroundings = replace(bench.surroundings, present=Provisions(("driver",), claimable=1))
     assert bench.run(1).stage == "passed"
+
+
+@pytest.mark.parametrize("skip", [frozenset(), frozenset(["commands"])])
+def test_a_new_command_runs_after_a_restart_too_unless_commands_are_skipped(skip):
+    bench = Bench().run(3)
+    assert bench.stage == "passed"
+    added = {"has_commands": True, "commands": frozenset(["new"]), "skip": skip}
+    bench.validation_policy = replace(bench.validation_policy, **added)
+    bench.restart()
+    assert (bench.run(3).stage, bench.progress.runs.current is None) == ("passed", bool(skip))

@@ -7,7 +7,7 @@
 The daemon uses only `service.Cluster`, which wires these together. The command-line tool uses:
 
 - `api`, `api_types` and `names`, to call the API server and to read its objects;
-- `fleet`, `budget` and `writer`, for the fleet's switch, its slots and each Node's writer;
+- `fleet`, `budget_limits` and `writer`, for the fleet's switch, its slots and each Node's writer;
 - `taints`, `taint_keys` and `node_view`, for what an agent has written to a Node;
 - `capacity`, `dra`, `gpu_operator`, `gpu_stack` and `survey`, for how a node offers its devices;
 - `read_only` and `workloads.pods`, for the pods on a node.
