@@ -13,6 +13,7 @@ from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.node_view import Desired
+from gpuward.cluster.pod_events import PodEvents
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.cluster.watch_set import Topic
 from gpuward.cluster.writer import WriterClaim
@@ -76,6 +77,7 @@ class NodeSync(Service):
         self._wake = asyncio.Event()
         self.reconfigure(in_force)
         self._events = NodeEvents()
+        self.pod_events = PodEvents(options.node, mirror.pods)
         self._problems = ProblemLog(log)
         self._reconciler: Reconciler | None = None
         self._quarantine: Quarantine | None = None  # As the health loop was last told.
@@ -124,6 +126,7 @@ class NodeSync(Service):
         asyncio.get_running_loop().call_later(DRA_GRACE, self._stop_waiting_for_dra)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._events.run(api, self._writable_node))
+            tasks.create_task(self.pod_events.run(api, self._may_tell_pods))
             await self._reconcile_forever(reconciler)
 
     @property
@@ -132,6 +135,12 @@ class NodeSync(Service):
 
     def _writable_node(self) -> Json | None:
         return self._mirror.node if self._may_write else None
+
+    def _may_tell_pods(self) -> bool | None:
+        """None until a reconcile has shown whether this agent is the one that writes."""
+        if self._rival or self.is_switched_off:
+            return False
+        return self._may_write or None
 
     def _stop_waiting_for_dra(self) -> None:
         self._waits_for_dra = False

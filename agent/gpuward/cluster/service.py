@@ -144,6 +144,7 @@ class Cluster(Service):
     def event_happened(self, event: CloudEvent) -> None:
         if self._sync:
             self._sync.add_event(event)
+            self._sync.pod_events.add(event, self.holdings)
 
     def _desired(self) -> Desired:
         state = self._state

@@ -114,7 +114,10 @@ def _for_a_component(name: str, action: Action, clears: tuple[Clears, ...], subj
 
 def _for_a_notice(entry: FaultSpec) -> str:
     if entry.blame == "application":
-        return "Nothing on the node: the application's owner should look at it."
+        return (
+            "Nothing on the node. `gpuward fleet job NAMESPACE/POD` tells the application's owner "
+            "whether it was the code, or a failure on another of the job's nodes."
+        )
     if entry.action is Action.INSPECT:
         return _STEPS[entry.action]
     return "Nothing, unless other faults follow."

@@ -51,10 +51,26 @@
   validations:
     {{- include "gpuward.boundToken" . | nindent 4 }}
     - expression: >-
-        variables.versions.all(event, event.involvedObject.?kind.orValue('') == 'Node'
-          && event.involvedObject.?name.orValue('') == variables.node
-          && event.?source.?component.orValue('') == 'gpuward'
+        variables.versions.all(event, event.?source.?component.orValue('') == 'gpuward'
+          && event.?reportingComponent.orValue('') in ['', 'gpuward']
+          && (event.involvedObject.?kind.orValue('') == 'Pod'
+            || event.involvedObject.?kind.orValue('') == 'Node'
+              && event.involvedObject.?name.orValue('') == variables.node
+              && request.namespace == 'default'
+          )
         )
-      message: an agent may report only on its own Node, and in its own name
+      message: an agent may report only on its own Node and on pods, and in its own name
+      reason: Forbidden
+    # A policy cannot look up where a pod runs. So the Event must say which Node's agent made it.
+    - expression: >-
+        variables.versions.all(event, event.involvedObject.?kind.orValue('') != 'Pod'
+          || event.?source.?host.orValue('') == variables.node
+            && event.?reportingInstance.orValue('') in ['', variables.node]
+            && event.?reason.orValue('') == 'GPUIncident'
+            && event.metadata.name.matches('^gpuward-pod-[0-9a-f]{16}$')
+            && size(event.?message.orValue('')) <= 1024
+            && !has(event.metadata.finalizers)
+        )
+      message: an agent's Event on a pod must be a short GPUIncident that names the agent's Node
       reason: Forbidden
 {{- end }}
