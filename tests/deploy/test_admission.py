@@ -6,16 +6,18 @@ from functools import partial
 import pytest
 
 from gpuward.cli.fleet import cleanup
-from gpuward.cluster import dra, names
+from gpuward.cluster import dra, names, pod_events
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
+from gpuward.model.events import timestamp
 from tests.support import helm
 from tests.support.cluster import LEASES, RULES, THEIRS, XID_79, start_cluster
 from tests.support.tools import eventually
 from tests.support.verdicts import FAILED, WELL
 
 SLOTS = LEASES("gpuward")
+POD_EVENTS = pod_events.path_in("kube-public")
 UNHEALTHY = {"key": names.UNHEALTHY_TAINT, "value": "xid-79", "effect": "NoSchedule"}
 DEGRADED = {"key": names.DEGRADED_TAINT, "effect": "PreferNoSchedule"}
 UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
@@ -111,6 +113,13 @@ def event(node, component="gpuward"):
     return {"metadata": {"name": "e"}, "involvedObject": about, "source": {"component": component}}
 
 
+def pod_event(**changes):
+    name = f"{pod_events.NAME_PREFIX}{names.digest('a')}"
+    body = pod_events.about_pod("kube-public", "a", "1", name=name, message="m", at=timestamp(0))
+    source = {"component": "gpuward", "host": "mine"}
+    return body | {"reason": pod_events.REASON, "source": source} | changes
+
+
 @pytest.mark.parametrize(
     "patch",
     [
@@ -194,6 +203,7 @@ def test_a_token_that_is_bound_to_no_pod_writes_nothing(cluster, agent):
         (SLOTS, slot("mine")),
         (RULES, rule("mine")),
         (names.EVENTS_PATH, event("mine")),
+        (POD_EVENTS, pod_event()),
     ):
         assert agent.refusal("POST", path, body) is None
         assert "bound to its pod" in unbound.refusal("POST", path, body)
@@ -224,6 +234,22 @@ def selecting(**selector):
         (RULES, rule("mine", effect="NoExecute"), "the effect that the settings give"),
         (names.EVENTS_PATH, event("other"), "only on its own Node"),
         (names.EVENTS_PATH, event("mine", "kubelet"), "in its own name"),
+        (POD_EVENTS, pod_event(source={"component": "kubelet", "host": "mine"}), "its own name"),
+        (POD_EVENTS, pod_event(reportingComponent="kubelet"), "in its own name"),
+        (POD_EVENTS, pod_event(source={"component": "gpuward", "host": "other"}), "agent's Node"),
+        (POD_EVENTS, pod_event(reason="Killing"), "a short GPUIncident"),
+        (POD_EVENTS, pod_event(message="m" * 1025), "a short GPUIncident"),
+        (POD_EVENTS, pod_event(metadata={"name": "gpuward-job-1"}), "a short GPUIncident"),
+        (
+            POD_EVENTS,
+            pod_event(involvedObject={"kind": "Job", "namespace": "kube-public", "name": "a"}),
+            "only on its own Node and on pods",
+        ),
+        (
+            POD_EVENTS,
+            pod_event(involvedObject={"kind": "Node", "namespace": "kube-public", "name": "mine"}),
+            "only on its own Node and on pods",
+        ),
     ],
 )
 def test_what_it_cannot_create(agent, path, body, refusal):

@@ -75,7 +75,9 @@ def _message(event: CloudEvent, fault: Fault, node: str, pod: str) -> str:
     if (cause := event.data.get("incident_reason", fault.reason)) != fault.reason:
         text += f"It is a symptom of {cause}. "
     is_certain = fault.severity is Severity.FAILED and not fault.component
-    text += "The hardware has failed, not the pod's code. " if is_certain else "It may harm the pod. "
+    text += (
+        "The hardware has failed, not the pod's code. " if is_certain else "It may harm the pod. "
+    )
     return f"{text}`gpuward fleet job {pod}` looks at all of the job's nodes."
 
 
@@ -87,7 +89,7 @@ def _annotation(fault: Fault) -> str:
 
 
 class PodEvents:
-    """A bounded queue of Events about pods: one for each pod and incident, and one if it worsens."""
+    """A bounded queue of Events: one for each pod and incident, and one more if that worsens."""
 
     def __init__(self, node: str, pods: Callable[[], Iterable[Json]]) -> None:
         self._node, self._pods = node, pods

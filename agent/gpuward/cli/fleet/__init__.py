@@ -1,6 +1,7 @@
 """`gpuward fleet`: commands for the whole cluster, which run on a workstation.
 
 - `status` shows what `overview` reads, through `rendering`.
+- `job` tells whether code or hardware hit a job.
 - `switch` has `observe` and `enforce`. They set the fleet's switch: a ConfigMap that agents follow.
 - `cleanup_command` removes what `cleanup` finds. `ownership` and `releases` tell whose it is.
 """

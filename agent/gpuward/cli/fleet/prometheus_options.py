@@ -42,7 +42,15 @@ OPTIONS = [
 
 def with_prometheus(command: Callable[..., None]) -> Callable[..., None]:
     """Add the argument `prometheus`: a client, which has not asked anything yet."""
+    return _with_client(command, is_optional=False)
 
+
+def with_optional_prometheus(command: Callable[..., None]) -> Callable[..., None]:
+    """As `with_prometheus`, but the argument is None where no URL is given."""
+    return _with_client(command, is_optional=True)
+
+
+def _with_client(command: Callable[..., None], *, is_optional: bool) -> Callable[..., None]:
     @functools.wraps(command)
     def with_client(
         prometheus_url: str | None,
@@ -55,6 +63,9 @@ def with_prometheus(command: Callable[..., None]) -> Callable[..., None]:
         from gpuward.cli.options import read_duration
 
         timeout = read_duration("--prometheus-timeout", prometheus_timeout, "1s", "1h")
+        if is_optional and not prometheus_url:
+            command(prometheus=None, **arguments)
+            return
         client = Prometheus(prometheus_url, prometheus_token_file, prometheus_ca_file, timeout)
         with client:
             command(prometheus=client, **arguments)

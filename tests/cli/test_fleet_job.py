@@ -1,0 +1,389 @@
+"""`fleet job` on a real Prometheus and a real API server, which hold a past whose truth is known.
+
+Each story has a namespace and nodes of its own. Times are minutes from `ZERO`.
+"""
+
+import time
+from datetime import datetime
+
+import pytest
+
+from gpuward.cli.fleet.job import pod_names
+from gpuward.cli.fleet.job.command import read_time
+from gpuward.model.events import timestamp
+from tests.support import tools
+from tests.support.commands import HOSTILE, web_server
+from tests.support.fleet import fault, reported_node
+from tests.support.jobs import INTERVAL, PastNode, ask, create_pod, openmetrics, pod_events
+from tests.support.prometheus import backfill, prometheus
+
+ZERO = int(time.time()) // 60 * 60 - 30 * 3600
+PORT_DOWN = {"gpu": None, "severity": "degraded", "component": "mlx5_0:1"}
+
+
+def at(minute):
+    return ZERO + minute * 60
+
+
+def stories():
+    nodes = []
+
+    def node(name, minutes=150, **more):
+        nodes.append(PastNode(name, ZERO, minutes, **more))
+        return nodes[-1]
+
+    def job(story, count=2, end=60, **more):
+        """`train`, from minute 10, on GPU 0 of each node."""
+        return [
+            node(f"{story}-{rank}", **more).hold(f"{story}/train-worker-{rank}", 10, end)
+            for rank in range(count)
+        ]
+
+    # The card's node reboots, and so loses its count. A peer is scraped before that node is.
+    *peers, fallen = job("fall", 4)
+    fallen.incident("xid-79", 59, 70, pods=["fall/train-worker-3"]).xid(79, 59, 65).away(65, 70)
+    fallen.add("incident_evidence_info", 1, 59, incident="fall-3-59", evidence=HOSTILE)
+    fallen.fault("device-lost", 59.1, 70).fault("recovery-reboot", 59.1, 70, gpu=1)
+    for peer, code in zip(peers, (31, 43, 45), strict=True):
+        peer.xid(code, 59.01)
+    node("fall-v2").hold("fall/train-v2-worker-0", 5, 90).xid(13, 20)
+
+    first, second = job("released")
+    first.xid(43, 59.5)
+    second.fault("device-lost", 59, 70).fault("xid-79", 59, 70).xid(79, 59, 70)
+
+    job("code")[0].xid(43, 59).xid(13, 59)
+    job("clean")[0].xid(31, 2).xid(13, 0).xid(43, 80).xid(31, 30, gpu=1)
+    job("again")[0].xid(31, 2, 59).xid(31, 59, count=2)
+    # After a reboot the count comes back at what it was.
+    job("rebooted")[0].xid(31, 0, 3).away(3, 6).xid(31, 59)
+
+    def crash(story, **more):
+        """The code crashes on one node. Gives the other."""
+        first, second = job(story, **more)
+        first.xid(31, 59.2)
+        return second
+
+    crash("neighbour").incident("xid-79", 59, gpu=1, pods=["neighbour/train-worker-1"])
+    crash("before").incident("xid-79", 2, 8)
+    crash("after").incident("xid-79", 60.6)
+    crash("drill").fault("xid-79", 59, 64, drill="true")
+    crash("hot").incident("thermal-slowdown", 58, severity="degraded")
+    crash("outlived").incident("rdma-port-down", 12, 15, **PORT_DOWN)
+    crash("old-gap").away(12, 16)
+    crash("standing").incident("xid-48", 2)
+    crash("gap").away(50, 55)
+    crash("dead").away(58)
+    crash("paused").add("device_health", 1, 55, 65, gpu=0, state="unknown")
+    crash("deaf").add("kernel_log_up", 0)
+    crash("port").incident("rdma-port-down", 60.2, **PORT_DOWN)  # Raised when it has lasted.
+    crash("switch").fault("sxid-23001", 59, gpu=None, pci="0000:c4:00")
+    crash("contained").xid(94, 59)
+    crash("silenced").add("fault_silenced", 1, 59, gpu=0, reason="xid-48", severity="failed")
+    # The agent died with its node, and tells of the incident once it is back.
+    crash("returned").away(58, 75).incident("xid-79", 59, pods=["returned/train-worker-1"])
+    job("dcu", vendor="hygon", model="K100_AI")[0].xid(81, 59)
+    job("shared")[0].xid(31, 59).hold("other/notebook", 0, 100)
+
+    first, second = (node(f"twice-{rank}") for rank in range(2))
+    for rank, one in enumerate((first, second)):
+        one.hold(f"twice/train-{rank}", 10, 40).hold(f"twice/train-{rank}", 43, 90)
+    first.incident("xid-79", 39.9, 42, pods=["twice/train-0"])
+
+    # Long enough to have buckets that are never read in full.
+    first, second = job("long", end=1500, minutes=1600)
+    first.xid(13, 700, 1000).xid(13, 1000, count=2).away(400, 404)
+    second.incident("xid-48", 1499, pods=["long/train-worker-1"])
+
+    def busy(story, *rows, **more):
+        for rank, row in enumerate(rows):
+            one = node(f"{story}-{rank}", 40, gpus=len(row), **more)
+            one.hold(f"{story}/train-{rank}", 2, 30, range(len(row)))
+            for gpu, how in enumerate(row):
+                one.work(gpu, **(how if isinstance(how, dict) else {"megahertz": how}))
+
+    capped = {"megahertz": 1167, "watts": 400, "throttle": "sw_power_cap"}
+    busy("capped", [1850] * 2, [1860] * 2, [capped] * 2)
+    busy("one-slow", [1850, 1840], [1850, {"megahertz": 1300, "throttle": "sw_thermal"}])
+    busy("even", [1850, 1755], [1980, {"megahertz": 345, "load": 0}])
+    older = node("even-a100", 40, model="NVIDIA A100").hold("even/train-2", 2, 30, (0, 1))
+    older.work(0, 1410).work(1, 1400)
+    node("even-other", 40).hold("even/train-3", 2, 30).work(0, 1850).work(1, 900)
+
+    # These jobs still have pods.
+    first, second, _ = job("kept", 3, end=100)
+    second.incident("xid-79", 59, pods=["kept/train-worker-1"])
+    first.xid(31, 59.2)
+    first, second = job("listed", end=100)  # A kubelet may go on listing a pod that has ended.
+    second.incident("xid-79", 80, pods=["listed/train-worker-1"])
+    job("unwatched", 1)[0].xid(31, 59)
+    return nodes
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("past")
+    backfill(folder, openmetrics(stories()))
+    with prometheus(folder) as running:
+        tools.eventually(lambda: running("vector(1)"))
+        yield running.url
+
+
+@pytest.fixture
+def past(url, tmp_path):
+    """Asks Prometheus alone."""
+    return lambda *words: ask(*words, kubeconfig=tmp_path / "no-kubeconfig", url=url)
+
+
+def named(findings):
+    return sorted((one["node"], one["reason"]) for one in findings)
+
+
+def minute_of(text):
+    return (datetime.fromisoformat(text).timestamp() - ZERO) / 60
+
+
+def test_one_card_falls_and_its_peers_xids_are_consequences(past):
+    status, answer = past("fall/train", "--json")
+    assert (status, answer["verdict"]) == (1, "hardware")
+    cause = answer["cause"]
+    assert (cause["node"], cause["reason"], cause["gpu"]) == ("fall-3", "xid-79", "0")
+    assert (cause["uuid"], cause["serial"]) == ("GPU-fall-3-0", "S-fall-3-0")
+    assert (cause["time"], cause["is_time_exact"]) == (timestamp(at(59)), True)
+    assert named(answer["consequences"]) == [
+        ("fall-0", "xid-31"),
+        ("fall-1", "xid-43"),
+        ("fall-2", "xid-45"),
+        ("fall-3", "device-lost"),
+    ]
+    assert answer["nodes"] == ["fall-0", "fall-1", "fall-2", "fall-3"]
+    assert "kubeconfig" in answer["unseen"][0]["why"]
+    text = past("fall/train")[1]
+    assert "It was the hardware: xid-79 on fall-3, GPU 0 (GPU-fall-3-0, serial S-fall-3-0)" in text
+    assert "xid-31, xid-43 and xid-45 on fall-0, fall-1 and fall-2 are consequences" in text
+    # An alert names only the pod, and its owner must get the same answer.
+    assert past("fall/train-worker-0", "--json")[1] == answer
+    assert past("fall/train-v2", "--json")[1]["verdict"] == "code"
+
+
+@pytest.mark.parametrize(
+    ("story", "verdict", "cause"),
+    [
+        ("released", "hardware", ("released-1", "xid-79")),
+        ("switch", "hardware", ("switch-1", "sxid-23001")),
+        ("contained", "hardware", ("contained-1", "xid-94")),
+        ("silenced", "hardware", ("silenced-1", "xid-48")),
+        ("returned", "hardware", ("returned-1", "xid-79")),
+        ("port", "possibly-hardware", ("port-1", "rdma-port-down")),
+        ("code", "code", ("code-0", "xid-13")),
+        ("dcu", "code", ("dcu-0", "dcu-xid-81")),
+        *(
+            (story, "code", (f"{story}-0", "xid-31"))
+            for story in (
+                *("again", "rebooted", "neighbour", "before", "after"),
+                *("drill", "hot", "outlived", "old-gap"),
+            )
+        ),
+        *((story, "unknown", None) for story in ("standing", "gap", "dead", "paused", "deaf")),
+        ("clean", "no-error", None),
+    ],
+)
+def test_the_verdict(past, story, verdict, cause):
+    status, answer = past(f"{story}/train", "--json")
+    found = answer["cause"] and (answer["cause"]["node"], answer["cause"]["reason"])
+    assert (answer["verdict"], found) == (verdict, cause)
+    assert status == (verdict != "no-error")
+    assert answer["other_runs"] == []
+    if "hardware" in verdict:
+        assert f"{story}-0" in [one["node"] for one in answer["consequences"]]
+
+
+def test_it_says_what_it_could_not_see_and_what_it_set_aside(past):
+    (gap,) = [one for one in past("gap/train", "--json")[1]["unseen"] if one["node"]]
+    assert gap["node"] == "gap-1"
+    assert [minute_of(gap["period"][end]) for end in ("start", "end")] == pytest.approx(
+        [50, 55], abs=INTERVAL / 60
+    )
+    assert "dead-1: its agent was away, or Prometheus has a gap (since" in past("dead/train")[1]
+    assert "GPU 1 xid-79 on a card that the job did not hold" in past("neighbour/train")[1]
+    assert "xid-79 a drill" in past("drill/train")[1]
+    assert "it may be the code of other/notebook" in past("shared/train")[1]
+
+
+def test_at_picks_one_of_two_runs_with_the_same_pods(past):
+    status, latest = past("twice/train", "--json")
+    assert (status, latest["verdict"]) == (0, "no-error")
+    (earlier,) = latest["other_runs"]
+    for when in (earlier["start"], timestamp(at(41)), str(at(20)), "3d"):
+        answer = past("twice/train", "--json", "--at", when)[1]
+        assert (answer["verdict"], answer["run"]) == ("hardware", earlier)
+
+
+def test_a_long_run_is_read_exactly(past):
+    answer = past("long/train", "--json")[1]
+    assert (answer["cause"]["reason"], answer["consequences"]) == ("xid-48", [])
+    (earlier,) = answer["other_findings"]
+    gap = answer["unseen"][-1]["period"]
+    times = (*answer["run"].values(), earlier["time"], *gap.values())
+    assert list(map(minute_of, times)) == pytest.approx([10, 1500, 700, 400, 404], abs=0.5)
+
+
+def test_slow_nodes_and_devices(past):
+    status, answer = past("capped/train", "--json")
+    (slow,) = answer["speeds"]["slow_nodes"]
+    assert (status, slow["node"], answer["speeds"]["slow_devices"]) == (1, "capped-2", [])
+    clocks = [slow["clock_hertz"], slow["others_clock_hertz"]]
+    assert clocks == pytest.approx([1167e6, 1855e6], rel=0.02)
+    assert answer["speeds"]["slowest_device"]["node"] == "capped-2"
+    assert "capped at 400 W, and they are at 700 W" in past("capped/train")[1]
+
+    speeds = past("one-slow/train", "--json")[1]["speeds"]
+    slowest = speeds["slowest_device"]
+    assert (slowest["uuid"], slowest["throttled_by"]) == ("GPU-one-slow-1-1", ["sw_thermal"])
+    assert (speeds["slow_devices"], speeds["slow_nodes"]) == ([slowest], [])
+
+    # An idle device, another model, another job's device and some spread.
+    status, answer = past("even/train", "--json")
+    quiet = {"compared": 6, "slowest_device": None, "slow_devices": [], "slow_nodes": []}
+    assert (status, answer["speeds"]) == (0, quiet)
+
+
+def test_names_and_times_stay_text(past):
+    for name in ('fall/train"}', "fall/.*", "fall/a,b=c", "train", "../x", "fall/train\n", HOSTILE):
+        status, error = past(name)
+        assert (status, "write NAMESPACE/NAME" in error) == (2, True)
+    assert "no pod of fall/tr.in is known" in past("fall/tr.in")[1]
+    assert "did you mean train or train-v2?" in past("fall/trai")[1]
+    for when in ("", "14", "soon", "2026-13-01", "9999-01-01", "0001-01-01", "nan"):
+        status, error = past("fall/train", "--at", when)
+        assert (status, error.startswith("--at")) == (2, True)
+    assert read_time("2026-03-01 02:30 UTC", 2e9) == read_time("2026-03-01T03:30+01:00", 2e9)
+    assert read_time("90m ago", 2e9) == 2e9 - 5400
+
+
+ENDINGS = (
+    *(
+        "-x7k2p",
+        "-0-x7k2p",
+        "-0",
+        "-0-1",
+        "-master-0",
+        "-worker-12",
+        "-launcher",
+        "-launcher-x7k2p",
+    ),
+    *("-head-x7k2p", "-gpu-worker-x7k2p", "-small-group-worker-x7k2p", "-workers-0-3-x7k2p"),
+    *("-7d9f8c6b5-x7k2p", ""),
+)
+
+
+def test_a_job_takes_in_no_pods_of_a_job_with_a_longer_name():
+    ours = {f"train{ending}" for ending in ENDINGS}
+    others = {f"train{more}{ending}" for more in ("-v2", "-large", "er") for ending in ENDINGS}
+    assert pod_names.pods_of("train", ours | others) == ours
+    assert pod_names.pods_of("train", ["train-2-0", "train-2-x7k2p"]) == set()
+    assert pod_names.pods_of("a" * 60, ["a" * 58 + "x7k2p"])
+    assert pod_names.siblings_of(["a-big-0"], ["a-big-1", "a-v2-1"], "a") == {"a-big-1"}
+
+
+# With an API server.
+
+
+@pytest.mark.parametrize(
+    ("kind", "owner", "labels"),
+    [
+        ("Job", ("Job", "train"), {"batch.kubernetes.io/job-name": "train"}),
+        ("JobSet", ("Job", "train-w-0"), {"jobset.sigs.k8s.io/jobset-name": "train"}),
+        ("PyTorchJob", ("PyTorchJob", "train"), {"training.kubeflow.org/job-name": "train"}),
+        ("RayCluster", ("RayCluster", "train"), {"ray.io/cluster": "train"}),
+        ("StatefulSet", ("StatefulSet", "train"), {}),
+        (
+            "LeaderWorkerSet",
+            ("StatefulSet", "train-0"),
+            {"leaderworkerset.sigs.k8s.io/name": "train"},
+        ),
+        ("Deployment", ("ReplicaSet", "train-5d4f"), {"pod-template-hash": "5d4f"}),
+    ],
+)
+def test_pods_are_found_by_owners_and_labels(cluster, kind, owner, labels):
+    namespace = kind.lower()
+    for name in ("any", "other"):
+        create_pod(cluster, f"{namespace}/{name}", "somewhere", owner=owner, labels=labels)
+    create_pod(cluster, f"{namespace}/train-0", "elsewhere", owner=("Job", "train-v2"))
+    status, answer = ask(f"{namespace}/train", "--json", kubeconfig=cluster.kubeconfig)
+    assert (answer["kind"], [pod["name"] for pod in answer["pods"]]) == (kind, ["any", "other"])
+    assert (status, answer["verdict"]) == (1, "unknown")
+    assert "no --prometheus" in answer["unseen"][0]["why"]
+    by_pod = ask(f"{namespace}/any", "--json", kubeconfig=cluster.kubeconfig)[1]
+    assert by_pod["name"] == ("any" if kind == "Deployment" else "train")
+
+
+def create_job(cluster, story, count, ended):
+    for rank in range(count):
+        times = {"started": at(10), "ended": at(ended)}
+        pod, node = f"{story}/train-worker-{rank}", f"{story}-{rank}"
+        create_pod(cluster, pod, node, owner=("PyTorchJob", "train"), **times)
+
+
+def viewer(cluster, tmp_path, name, resources):
+    """The kubeconfig of someone who may only read these."""
+    cluster.kubectl("create", "serviceaccount", name)
+    cluster.kubectl("create", "clusterrole", name, "--verb=get,list", f"--resource={resources}")
+    grant = (f"--clusterrole={name}", f"--serviceaccount=default:{name}")
+    cluster.kubectl("create", "clusterrolebinding", name, *grant)
+    token = cluster.token_for("default", name)
+    tools.eventually(lambda: cluster.request("GET", "/api/v1/pods", token=token)[0] == 200)
+    return cluster.kubeconfig_with(token, tmp_path / name)
+
+
+def test_the_pods_get_the_answer_once_where_the_caller_may(cluster, url, tmp_path):
+    create_job(cluster, "kept", 2, ended=60)  # The third pod is gone.
+    only_pods = viewer(cluster, tmp_path, "only-pods", "pods")
+    answer = ask("kept/train", "--json", kubeconfig=only_pods, url=url)[1]
+    assert (answer["verdict"], answer["events"]["created"]) == ("hardware", 0)
+    assert [pod["exists"] for pod in answer["pods"]] == [True, True, False]
+    assert "create events in kept" in answer["events"]["refusal"]
+    assert "could not read the Nodes:" in answer["unseen"][-1]["why"]
+    admin = {"kubeconfig": cluster.kubeconfig, "url": url}
+    ask("kept/train", "--no-events", **admin)
+    assert pod_events(cluster, "kept") == []
+    assert "Put on 2 pods" in ask("kept/train", **admin)[1]
+    assert "Already on 2 pods" in ask("kept/train", **admin)[1]
+    assert pod_events(cluster, "kept") == [
+        (f"train-worker-{rank}", "GPUJobHardwareFailure") for rank in range(2)
+    ]
+    described = cluster.kubectl("describe", "pod", "--namespace=kept", "train-worker-0")
+    assert "It was the hardware: xid-79 on kept-1, GPU 0" in described
+
+
+def test_the_api_server_knows_better_when_and_where_a_pod_ran(cluster, url):
+    admin = {"kubeconfig": cluster.kubeconfig, "url": url}
+    create_job(cluster, "listed", 2, ended=60)
+    create_pod(cluster, "listed/train-launcher", "cpu", owner=("PyTorchJob", "train"), gpus=0)
+    assert ask("listed/train", "--json", **admin)[1]["verdict"] == "no-error"
+    create_job(cluster, "unwatched", 2, ended=60)  # No agent has ever run on the second node.
+    answer = ask("unwatched/train", "--json", **admin)[1]
+    assert answer["verdict"] == "unknown"
+    assert {one["node"] for one in answer["unseen"]} == {"unwatched-1"}
+    assert ask("nowhere/train", **admin)[0] == 2
+
+
+def test_a_nodes_record_tells_of_pods_that_are_gone_while_prometheus_is_down(cluster):
+    def hitting(*pods):
+        return [{"namespace": "gone", "pod": pod, "container": "main"} for pod in pods]
+
+    # The card that is lost takes a reboot, and so its fault names the neighbour too.
+    faults = [
+        fault("xid-79", uuid="GPU-1", workloads=hitting("train-worker-1")),
+        fault("device-lost", uuid="GPU-1", workloads=hitting("train-worker-1", "neighbour")),
+    ]
+    cluster.create("/api/v1/nodes", reported_node("recorded", faults))
+    create_pod(cluster, "gone/neighbour", "recorded", started=time.time() - 9000)
+    with web_server(lambda _: (503, b"starting")) as address:
+        down = {"kubeconfig": cluster.kubeconfig, "url": f"http://{address}"}
+        answer = ask("gone/train", "--json", **down)[1]
+        assert (answer["verdict"], answer["cause"]["reason"]) == ("hardware", "xid-79")
+        assert "is not ready" in answer["unseen"][0]["why"]
+        assert ask("gone/neighbour", "--json", **down)[1]["verdict"] == "unknown"
+        status, error = ask("gone/other", **down)
+    assert (status, "is not ready" in error) == (1, True)
