@@ -50,6 +50,17 @@ metadata:
     app.kubernetes.io/instance: gpuward
     app.kubernetes.io/name: gpuward
     app.kubernetes.io/version: 0.1.0
+  name: gpuward-pod-events
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: gpuward
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/version: 0.1.0
   name: gpuward
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -59,6 +70,18 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch, create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: gpuward
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/version: 0.1.0
+  name: gpuward-pod-events
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuward-pod-events}
+subjects:
+  - {kind: ServiceAccount, name: gpuward, namespace: "gpuward"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -497,11 +520,27 @@ spec:
       message: an agent needs a token that is bound to its pod
       reason: Forbidden
     - expression: >-
-        variables.versions.all(event, event.involvedObject.?kind.orValue('') == 'Node'
-          && event.involvedObject.?name.orValue('') == variables.node
-          && event.?source.?component.orValue('') == 'gpuward'
+        variables.versions.all(event, event.?source.?component.orValue('') == 'gpuward'
+          && event.?reportingComponent.orValue('') in ['', 'gpuward']
+          && (event.involvedObject.?kind.orValue('') == 'Pod'
+            || event.involvedObject.?kind.orValue('') == 'Node'
+              && event.involvedObject.?name.orValue('') == variables.node
+              && request.namespace == 'default'
+          )
         )
-      message: an agent may report only on its own Node, and in its own name
+      message: an agent may report only on its own Node and on pods, and in its own name
+      reason: Forbidden
+    # A policy cannot look up where a pod runs. So the Event must say which Node's agent made it.
+    - expression: >-
+        variables.versions.all(event, event.involvedObject.?kind.orValue('') != 'Pod'
+          || event.?source.?host.orValue('') == variables.node
+            && event.?reportingInstance.orValue('') in ['', variables.node]
+            && event.?reason.orValue('') == 'GPUIncident'
+            && event.metadata.name.matches('^gpuward-pod-[0-9a-f]{16}$')
+            && size(event.?message.orValue('')) <= 1024
+            && !has(event.metadata.finalizers)
+        )
+      message: an agent's Event on a pod must be a short GPUIncident that names the agent's Node
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -3,15 +3,22 @@
 Each story has a namespace and nodes of its own. Times are minutes from `ZERO`.
 """
 
+import contextlib
+import tempfile
 import time
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 from gpuward.cli.fleet.job import pod_names
 from gpuward.cli.fleet.job.command import read_time
 from gpuward.model.events import timestamp
-from tests.support import tools
+from gpuward.sim.node import SimulatedNode
+from gpuward.sim.state import Fault
+from tests.support import kubelet, tools
+from tests.support.agent import RunningAgent
 from tests.support.commands import HOSTILE, web_server
 from tests.support.fleet import fault, reported_node
 from tests.support.jobs import INTERVAL, PastNode, ask, create_pod, openmetrics, pod_events
@@ -387,3 +394,70 @@ def test_a_nodes_record_tells_of_pods_that_are_gone_while_prometheus_is_down(clu
         assert ask("gone/neighbour", "--json", **down)[1]["verdict"] == "unknown"
         status, error = ask("gone/other", **down)
     assert (status, "is not ready" in error) == (1, True)
+
+
+def test_running_agents_tell_the_pods_and_every_source_gives_one_answer(cluster, tmp_path, request):
+    """GPU 0 of each node is the job's, and GPU 1 a bystander's."""
+    nodes, agents = [], []
+    for rank in range(2):
+        name, node = f"live-{rank}", SimulatedNode(tmp_path / f"node-{rank}")
+        driver = node.add("h100", 2)
+        for gpu in range(2):
+            driver.replace_card(gpu, generation=rank + 1)
+        cluster.create_node(name)
+        pods = (f"live-worker-{rank}", f"bystander-{rank}")
+        create_pod(cluster, f"default/{pods[0]}", name, owner=("PyTorchJob", "live"))
+        create_pod(cluster, f"default/{pods[1]}", name, owner=("Job", pods[1]))
+        held = (kubelet.devices("nvidia.com/gpu", gpu.uuid.decode()) for gpu in driver.devices)
+        settings = [
+            *node.assignments(),
+            *(f"node={name}", f"kubernetes.kubeconfig={cluster.kubeconfig}"),
+            *("sampling.interval=250ms", "validation.settle=0"),
+        ]
+        answers = {"List": kubelet.message(*map(kubelet.pod, pods, held))}
+        stack = contextlib.ExitStack()
+        request.addfinalizer(stack.close)
+        socket = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "kubelet.sock")
+        stack.enter_context(kubelet.serving(socket, answers))
+        settings.append(f"kubernetes.pod_resources_socket={socket}")
+        agents.append(RunningAgent(tmp_path / f"{name}.log", settings))
+        stack.callback(agents[-1].stop)
+        nodes.append(node)
+    ports = [agent.wait_until_ready().port for agent in agents]
+    with prometheus(tmp_path, *ports) as running:
+        scrapes = "count_over_time(gpuward_allocation_info[1m]) > 1"
+        tools.eventually(lambda: len(running(scrapes) or ()) == 4)
+        nodes[1].xid(0, 79)
+        nodes[1].drivers["nvidia"].set_fault(0, Fault.LOST)
+        nodes[0].xid(0, 31)
+        tools.eventually(lambda: running('gpuward_fault_active{reason="device-lost"}'))
+        tools.eventually(lambda: running('gpuward_xid_errors_total{xid="31"}'))
+        for words, node in (("device-lost", "live-1"), ("xid-31", "live-0")):
+            tools.eventually(partial(describes, cluster, "node", node, words))
+        tools.eventually(partial(describes, cluster, "pod", "live-worker-1", "xid-79 on live-1"))
+        assert pod_events(cluster, "default") == [("live-worker-1", "GPUIncident")]
+        assert describes(cluster, "node", "live-0", "gpuward fleet job")
+
+        card = nodes[1].drivers["nvidia"].devices[0].uuid.decode()
+        for sources in (
+            {"kubeconfig": tmp_path / "none", "url": running.url},
+            {"kubeconfig": cluster.kubeconfig},
+            {"kubeconfig": cluster.kubeconfig, "url": running.url},
+        ):
+            answer = ask("default/live", "--json", **sources)[1]
+            cause = answer["cause"]
+            assert (answer["verdict"], cause["reason"]) == ("hardware", "xid-79")
+            assert (cause["node"], cause["gpu"], cause["uuid"]) == ("live-1", "0", card)
+            followed = [("live-0", "xid-31"), ("live-1", "device-lost")]
+            assert (named(answer["consequences"]), answer["other_findings"]) == (followed, [])
+            assert ask("default/bystander-1", "--json", **sources)[1]["cause"] is None
+            ask("default/live", **sources)
+    assert pod_events(cluster, "default") == [
+        ("live-worker-0", "GPUJobHardwareFailure"),
+        ("live-worker-1", "GPUIncident"),
+    ]
+    assert not any("Traceback" in agent.log for agent in agents)
+
+
+def describes(cluster, kind, name, words):
+    return words in cluster.kubectl("describe", kind, name)

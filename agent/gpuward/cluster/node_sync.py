@@ -77,7 +77,7 @@ class NodeSync(Service):
         self._wake = asyncio.Event()
         self.reconfigure(in_force)
         self._events = NodeEvents()
-        self.pod_events = PodEvents(options.node, mirror.pods)
+        self.pod_events = PodEvents(self._options.node, mirror.pods)
         self._problems = ProblemLog(log)
         self._reconciler: Reconciler | None = None
         self._quarantine: Quarantine | None = None  # As the health loop was last told.

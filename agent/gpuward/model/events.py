@@ -111,6 +111,15 @@ def _workloads_sentence(fault: Fault) -> str:
     return f" Workloads: {', '.join(pods[:MOST_NAMED_PODS])}{more}."
 
 
+def _pointer_to_the_job(fault: Fault) -> str:
+    """One node cannot tell an application's own Xid from one that a failed peer has caused."""
+    if not (fault.workloads and "xid-" in fault.reason):
+        return ""
+    first = min(fault.workloads)
+    command = f"gpuward fleet job {first.namespace}/{first.pod}"
+    return f" `{command}` tells whether it was the code, or hardware on any of the job's nodes."
+
+
 def _fault_message(event: HealthEvent, device: Device | None) -> str:
     fault, incident = event.fault, event.incident
     reason = f"{fault.reason} (a drill)" if fault.drill else fault.reason
@@ -120,7 +129,7 @@ def _fault_message(event: HealthEvent, device: Device | None) -> str:
     hit = _workloads_sentence(fault)
     if event.type is EventType.NOTICE:
         note = f" ({event.note})" if event.note else ""
-        return f"Notice {what}: {fault.evidence}{note}{hit}"
+        return f"Notice {what}: {fault.evidence}{note}{hit}{_pointer_to_the_job(fault)}"
     message = f"Fault {what}, {fault.severity}: {fault.summary} [{fault.evidence}].{hit} "
     if incident and (incident.subject, incident.reason) != (fault.subject, fault.reason):
         message += f"It is a symptom of {incident.reason} on {incident.where}. "
