@@ -17,7 +17,7 @@ _AFTER_A_LEADING_NAME = (
     r"\(\d+\)(?:: Attempt to | used | uses | possible )",
     r"/\d+: ",
     r" invoked oom-killer",
-    r": (?:page allocation|vmalloc|Corrupted page table|using deprecated)",
+    r": (?:page allocation|vmalloc|Corrupted page table|using deprecated|sending ioctl)",
     r" (?:uses obsolete|calls setitimer|wrote to \S+ when)",
     r" +[RSDTI] +(?:running task|[0-9a-f]+ +\d+ +\d)",  # An old kernel's list of tasks.
 )
@@ -25,7 +25,7 @@ _FORMS = (
     # Crashes.
     rf"^(NAME)(?={'|'.join(_AFTER_A_LEADING_NAME)})",
     r"^[\w/]{1,20}: (NAME)(?:\[\d+\][: ]|/\d+ |\(\d+\)[: ])",  # As after `traps: `.
-    r"\[\d+\].* in (.*)",  # The file in which it crashed.
+    r"^(?>.*?\[\d+\])(?>.*?\b(?:n?ip[ :]|unhandled )).*? in (.*)",  # The file in which it crashed.
     r"#(?:AC|DB): (NAME)/\d+ ",
     # Only a program writes its name like this, but for the kernel's few reports about one.
     r"^([\w.@-]+\[\d+\]: (?!segfault at|unhandled |bad frame|undefined instr|memfd_create).*)",
@@ -36,7 +36,7 @@ _FORMS = (
     r"cpuset=(.*(?=[, ]mems_allowed=)|.*)",
     r"oom_memcg=(.*(?=,task_memcg=)|.*)",
     r"task_memcg=(.*(?=,task=)|.*)",
-    r"^Memory cgroup stats for (.*)",
+    r"^(?:Memory cgroup stats for|cgroup: fork rejected by pids controller in) (.*)",
     r"^Tasks? in (/.*(?= killed as a result| are going to be)|/.*)",
     r"as a result of limit of (.*)",
     # Hangs, warnings and stack traces.
@@ -44,19 +44,27 @@ _FORMS = (
     r"task:(NAME) +state:",
     r"s! \[(NAME):\d+\]",
     r"(?:atomic|section): (NAME)/(?:\d|0x)",
-    r"Comm: (NAME(?= Not tainted| Tainted:| Kdump:)|NAME)",
+    r"Comm: ?(NAME(?= Not tainted| Tainted:| Kdump:| Pid:)|NAME)",
     r"comm[:=] ?(NAME)",
     r"comm (NAME): ",
     r"in process (NAME) +p(?:fn|te):",
-    r"TCP\((NAME):\d+\)",
-    r"(?:by|from|\):) (NAME) ?[(\[](?:pid: )?\d+[)\]]",
-    r"(?:VFS: Warning:|\w:) (NAME) (?:using old stat|forgot to set AF_INET)",
+    r"held by (NAME)/\d+",
+    r"^[> ][RSDTtXZPI] +(NAME) +\d+ +-?\d+\.\d",  # The scheduler's list of tasks.
+    # Complaints about a system call.
+    r"(?:TCP|ioctl32)\((NAME):\d+\)",
+    r"^(?:x86/PAT|uprobe): (NAME):\d+ ",
+    r"^(?:random|Lockdown): (NAME): ",
+    r"(?:by|from|hard\):|soft\):) (NAME) ?[(\[](?:pid: )?\d+[)\]]",
+    r"(?:fscrypt|\[Deprecated\]): (NAME) \(pid \d+\)",
+    r"\S: (NAME):? (?:using old (?:stat|ioctl)|forgot to set AF_INET|should use fallocate)",
+    r"(?:program|process) (NAME) (?:is using a deprecated|not setting count|did not enable)",
+    r" job:'(.*)'",  # Lustre's name for a job, which is its process's unless the site sets another.
     # The accelerators' drivers.
     r"pid[=:] ?[^,]{1,16}, name[=:] ?(NAME(?=, )|NAME)",
     r"(?:[Pp]rocess|thread|[Tt]ask)(?: name)?:? (NAME),? \(?pid\b",
     # Names in quotes, paths, and options of mounts.
     r"`(.*)'",
-    r"(?:process|task|vm86:|pid=\d+|ptrace \w+ of) ['\"](.*)['\"]",
+    r"(?:process|task|the client|netlink:|vm86:|pid=\d+|ptrace \w+ of) ['\"](.*)['\"]",
     r"(?:for file|File:|: path|Core dump to) (.*(?= PID: | \(pid: )|.*)",
     r"(?:[Uu]n(?:known|recogni[sz]ed) (?:parameter|(?:mount )?option)|Bad value for) (.*)",
     r"^overlayfs: [^'\"(]*['\"(](.*)",
