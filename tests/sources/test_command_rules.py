@@ -69,6 +69,12 @@ def test_evidence_has_neither_secrets_nor_control_characters():
     assert "\x1b" not in evidence
 
 
+def test_evidence_keeps_paths_and_the_words_of_a_message():
+    script = 'echo "Filesystem unmounted: $1 $2"; exit 1'
+    evidence = run_once(["sh", "-c", script, "sh", "/mnt/scratch2", "/Zm9vYmFy/QUJD"])
+    assert evidence == "Filesystem unmounted: /mnt/scratch2 <hidden>"
+
+
 def test_a_program_that_cannot_start_is_unknown(tmp_path):
     assert run_once([f"{tmp_path}/no"]) == "unknown: `no` cannot start: No such file or directory"
     (tmp_path / "text").write_text("exit 1")

@@ -7,7 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 HIDDEN = "<hidden>"
 SHORTEST_HIDDEN_ARGUMENT = 8  # Shorter ones, such as `diag`, are also ordinary words.
-_PLAIN_WORD = r"[a-z/._-]+"  # Such as a program or a flag.
+_PLAIN_WORD = r"[A-Z]?[a-z/._-]+[:,!]?"  # Such as a program, a flag or a word of a message.
+_PATH = r"/[a-z]+(?:/[\w.-]+)*[/:,]?"  # A check's evidence often names the one that it was given.
 _SECRET_VALUE = (
     r"(?i)(?:token|secret|passw(?:or)?d|key|auth\w*)[=:\s]+(?:(?:bearer|basic)\s+)?['\"]?([^\s'\"]{3,})"
     r"|://([^\s/@]+)@|(?<!\S)--?[\w-]+=['\"]?([^\s'\"]{8,})"
@@ -36,6 +37,7 @@ def _secrets_in(arguments: Sequence[str]) -> list[str]:
         for word in inner_words
         if len(word) >= SHORTEST_HIDDEN_ARGUMENT and not re.fullmatch(_PLAIN_WORD, word)
     )
+    found = {word for word in found if not re.fullmatch(_PATH, word)}
     for values in re.findall(_SECRET_VALUE, " ".join(arguments)):
         found.update(filter(None, values))
     return sorted(found, key=len, reverse=True)
