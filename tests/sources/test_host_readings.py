@@ -153,3 +153,19 @@ def test_a_containers_procfs_cannot_tell_that_fabric_manager_is_down(node, gpus,
     bench = watch().run(900, step=75)
     assert bench.is_quiet
     assert bench.series("fabric_manager_up") == {}
+
+
+def test_a_procfs_that_has_shown_fabric_manager_can_tell_that_it_is_down(node, gpus, watch):
+    node.host.add_nvswitches()
+    shutil.rmtree(node.folder / "proc/2")
+    bench = watch()
+    node.host.stop_fabric_manager()
+    assert bench.run(360, step=10).faults == ["fabric-manager-down"]
+
+
+def test_modules_are_read_where_their_controller_has_no_counts(node, gpus, watch):
+    memory = node.host.add_memory()
+    (memory.folder / "ue_count").unlink()
+    bench = watch()
+    (memory.folder / "dimm1/dimm_ue_count").write_text("1")
+    assert bench.read_all().faults == ["host-memory-uncorrected"]

@@ -8,6 +8,7 @@ import pytest
 from gpuward import config
 from gpuward.sim import files
 from gpuward.sources.host import files as host_files
+from gpuward.sources.host.places import place_of
 from tests.support.reading_bench import blocking, refuse
 from tests.support.tools import eventually
 
@@ -320,3 +321,45 @@ def test_a_stuck_nic_is_unknown_and_gets_no_more_threads(node, gpus, watch, impa
     eventually(lambda: bench.tick().ports["ibp1s0/1"].state is not None)
     assert bench.ports["ibp1s0/1"].state == "down"
     assert bench.raised == []
+
+
+def test_a_number_that_no_counter_can_hold_is_absent(node, gpus, watch):
+    nic, _ = node.add_rails(gpus)
+    files.write(nic.port, {"counters/port_xmit_data": "9" * 400, "rate": "9" * 400 + " Gb/sec"})
+    bench = watch()
+    assert bench.series("rdma_bytes_total", **FIRST) == {"direction=receive": 0}
+    assert bench.series("rdma_rate_bytes_per_second", **FIRST) == {}
+
+
+def test_a_route_through_one_port_leaves_the_other_a_rail(node, gpus, watch):
+    nic = node.add_nic()
+    files.write(nic.folder / "ports/2", {"state": "4: ACTIVE", "link_layer": "Ethernet"})
+    files.write(nic.function.folder / "net/eno2", {"dev_port": 1, "flags": "0x1003"})
+    node.host.route_through("eno2")
+    assert watch().rails == ["mlx5_0/1"]
+
+
+def test_a_device_that_turns_out_to_be_a_virtual_function_is_dropped(node, gpus, watch):
+    first, late = node.add_rails(gpus)
+    bench = watch()
+    files.link(late.function.folder / "physfn", first.function.folder)
+    assert list(bench.run(130).ports) == ["mlx5_0/1"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "shared"),
+    [
+        ("00:01.0/10:00.0/11:00.0/12:00.0", "00:01.0/10:00.0/11:01.0/13:00.0", 2),
+        ("00:01.0/11:00.0/12:00.0", "00:01.0/11:01.0/13:00.0", 1),  # A switch with no root port.
+        ("00:01.0/10:01.0", "00:01.0/10:02.0", 0),  # A plain bridge, as in a virtual machine.
+        ("00:01.0/10:00.0", "00:02.0/11:00.0", 0),
+        ("00:01.0", "00:02.0", 0),
+    ],
+)
+def test_which_functions_share_a_switch(tmp_path, one, other, shared):
+    def place(path):
+        folder = tmp_path.joinpath("pci0000:00", *(f"0000:{part}" for part in path.split("/")))
+        folder.mkdir(parents=True)
+        return place_of(str(folder))
+
+    assert place(one).closeness(place(other)) == shared

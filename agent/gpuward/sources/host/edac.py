@@ -25,7 +25,8 @@ class Edac:
         folder = f"{self._folder}/{name}"
         controller = MemoryErrors(name, "", *_counts(f"{folder}/"))
         # A module's errors count for its controller too, so its files are read only after a change.
-        if (latest := self._latest.get(name)) and latest[0] == controller:
+        has_counts = None not in (controller.corrected, controller.uncorrected)
+        if has_counts and (latest := self._latest.get(name)) and latest[0] == controller:
             return latest
         modules = (
             MemoryErrors(

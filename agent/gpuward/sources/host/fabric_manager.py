@@ -28,6 +28,7 @@ class FabricManager:
     def __init__(self, procfs: Path, reads: Reads) -> None:
         self._procfs, self._reads = str(procfs), reads
         self._pid = ""  # Where it was last found, which saves searching every process.
+        self._has_been_seen = False  # If so, this procfs can show it, whatever else it hides.
 
     async def runs(self) -> bool | None:
         """None where the host's processes cannot be seen."""
@@ -39,9 +40,10 @@ class FabricManager:
         if not (self._pid and self._is_it(self._pid)):
             self._pid = next(filter(self._is_it, filter(str.isdecimal, names_in(procfs))), "")
         if self._pid:
+            self._has_been_seen = True
             return True
         is_the_hosts = text_or_empty(f"{procfs}/2/comm") == "kthreadd"
-        return False if is_the_hosts else None
+        return False if is_the_hosts or self._has_been_seen else None
 
     def _is_it(self, pid: str) -> bool:
         folder = f"{self._procfs}/{pid}"

@@ -47,8 +47,9 @@ def names_in(folder: str) -> list[str]:
 
 
 def count_in(text: str | OSError | None) -> int | None:
-    """None for all but a whole number, such as `N/A (no PMA)` or the -1 that means unknown."""
-    return int(text) if isinstance(text, str) and text.isdecimal() else None
+    """None unless it is a count of 64 bits, and so for `N/A (no PMA)` and the -1 of unknown."""
+    count = int(text) if isinstance(text, str) and text.isdecimal() else None
+    return count if count is not None and count < 2**64 else None
 
 
 class Reads:

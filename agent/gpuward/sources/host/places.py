@@ -24,7 +24,9 @@ class Place(NamedTuple):
     def closeness(self, other: "Place") -> int:
         """How many bridges the two share, or 0 if no switch is among them."""
         shared = len(os.path.commonprefix([self.bridges, other.bridges]))  # noqa: RUF071
-        return shared if shared >= TO_A_SWITCH else 0
+        # A virtual machine may show a switch with no root port. Each of its ports has its own bus.
+        is_on_another_bus = self.address.rpartition(":")[0] != other.address.rpartition(":")[0]
+        return shared if shared >= TO_A_SWITCH or is_on_another_bus else 0
 
 
 def place_of(link: str) -> Place:

@@ -17,7 +17,7 @@ STATES = {
     "5": LinkState.ACTIVE,
 }
 INTERFACE_IS_UP = 0x1
-_RATE, _FLAGS = re.compile(r"(\d+(?:\.\d+)?) Gb/sec"), re.compile(r"0x[0-9a-f]+")
+_RATE, _FLAGS = re.compile(r"(\d{1,6}(?:\.\d+)?) Gb/sec"), re.compile(r"0x[0-9a-f]+")
 BYTES_IN_A_GIGABIT, BYTES_IN_A_MEGABIT = 1e9 / 8, 1e6 / 8
 UNKNOWN_SPEED = 2**32 - 1  # Older kernels print the -1 so.
 

@@ -21,7 +21,7 @@ def classify(
     has_lost_one = known and not accelerators.keys() >= set(known.port.accelerators)
     if known and has_lost_one and (known.has_been_up or not mates):
         mates = list(known.port.accelerators)  # It stays the rail of a card that is off the bus.
-    if not nic.interfaces.isdisjoint(management):
+    if not _interfaces_of(port, nic).isdisjoint(management):
         is_rail = False
     elif mates:
         is_rail = True
@@ -29,6 +29,12 @@ def classify(
         is_near = (known is not None and known.port.is_rail) or _is_near(nic.place, accelerators)
         is_rail = port.link_layer in (INFINIBAND, EFA) and is_near
     return replace(port, is_rail=is_rail, accelerators=tuple(sorted(mates)))
+
+
+def _interfaces_of(port: Port, nic: Nic) -> frozenset[str]:
+    """One device may have an Ethernet port for management beside a port that is a rail."""
+    links = (link for one in nic.ports for link in one.links if link.port.number != port.number)
+    return nic.interfaces - {link.interface.rpartition("/")[2] for link in links}
 
 
 def _switch_mates(place: Place | None, accelerators: Mapping[str, Place]) -> list[str]:

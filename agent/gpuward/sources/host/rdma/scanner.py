@@ -43,7 +43,7 @@ class _Device:
         self.is_described = nic == self.nic
         if self.is_described:
             return
-        self.nic, self.has_counted = nic, False
+        self.nic, self.has_counted, self.ports = nic, False, []
         ports = nic.ports if nic else ()
         self.readers = [
             PortReader(one, self._refused.setdefault(one.folder, set())) for one in ports
