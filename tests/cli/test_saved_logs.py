@@ -102,6 +102,15 @@ def test_each_host_is_evaluated_separately(form):
     assert (faulty_hosts(replay), replay.is_complete) == ({"gpu-1"}, True)
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "hosts"),
+    [("failed", {"gpu-1"}), ("failed succeeded", set()), ("failed succeeded failed", {"gpu-1"})],
+)
+def test_a_nic_is_lost_until_its_driver_has_recovered_it(outcomes, hosts):
+    line = f"{DAY} gpu-1 kernel: mlx5_core 0000:5e:00.0: health recovery"
+    assert faulty_hosts(replayed("".join(f"{line} {one}\n" for one in outcomes.split()))) == hosts
+
+
 EVICTED = "LustreError: 167-0: fs-OST0001: This client was evicted"
 
 

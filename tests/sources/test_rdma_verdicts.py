@@ -55,6 +55,27 @@ def test_outages_that_only_the_state_shows(node, gpus, watch):
     assert bench.faults == ["rdma-flapping"]
 
 
+def test_a_port_that_stays_down_does_not_hide_anothers_flapping(node, gpus, watch):
+    down, flapping = node.add_rails(gpus)
+    bench = watch()
+    down.link.set_down()
+    bench.run(70)
+    flapping.link.flap(3)
+    assert sorted(bench.read_all().faults) == ["rdma-flapping", "rdma-port-down"]
+
+
+@pytest.mark.parametrize("unseen", ["a pod has it", "it cannot be read"])
+def test_a_switchs_reboots_are_no_flapping_while_one_port_is_unseen(node, gpus, strict, unseen):
+    nics, third = node.add_rails(gpus), node.add_nic()
+    bench = strict()
+    third.hide() if unseen == "a pod has it" else refuse(third.port / "state")
+    for _ in range(3):
+        for nic in nics:
+            nic.link.flap()
+        bench.read_all()
+    assert bench.is_quiet
+
+
 @CABLED
 def test_a_link_that_comes_back_slower(node, gpus, watch, kind):
     nic, _ = node.add_rails(gpus, kind)

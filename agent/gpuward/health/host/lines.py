@@ -48,6 +48,8 @@ def _needs_scans(signal: Signal) -> bool:
 def _evaluate(transition: Transition, signal: Signal) -> None:
     if signal.reason in (ports.NIC_LOST, NIC_RECOVERED) and not signal.historic:
         _note_firmware(transition, signal)
+    if signal.reason == NIC_RECOVERED and not transition.policy.has_readings:
+        _end_loss(transition, signal)
     for subject, entry in _subjects(transition, signal):
         key = fault_key(subject, entry.reason)
         if clearing.is_dismissed(transition, key, signal.place):
@@ -90,6 +92,13 @@ def _note_firmware(transition: Transition, signal: Signal) -> None:
     known, broken = transition.memory.ports, signal.text if signal.reason == ports.NIC_LOST else ""
     for port in ports.expected_on(transition, signal.subject):
         known[port.id] = replace(known[port.id], broken=broken)
+
+
+def _end_loss(transition: Transition, signal: Signal) -> None:
+    """A saved log has no reading to confirm a recovery, so the driver's word does."""
+    key = fault_key(_component_of(signal).subject, ports.NIC_LOST)
+    if (fault := transition.faults.get(key)) and Clears.RECOVERY in fault.clears:
+        lifecycle.clear(transition, fault, "its driver recovered it")
 
 
 def _subjects(transition: Transition, signal: Signal) -> list[tuple[str, FaultSpec]]:

@@ -82,7 +82,8 @@ def evaluate(transition: Transition, scan: RdmaScan) -> None:
     new_outages = _learn(transition, readings, last_scan)
     judge = _Judge(transition, readings, scan.gone)
     components.evaluate(transition, SOURCE, judge.findings())
-    _count_outages(transition, {key: new_outages.get(key, 0) for key in judge.expected})
+    seen = (key for key in judge.expected if key in readings)
+    _count_outages(transition, readings, {key: new_outages.get(key, 0) for key in seen})
     for key in judge.expected:
         _check_symbol_errors(transition, transition.memory.ports[key], before.get(key))
     _clear_what_has_stopped(transition, judge)
@@ -240,16 +241,35 @@ def _gigabits(rate: float) -> str:
     return f"{rate / BYTES_IN_A_GIGABIT:g} Gb/s"
 
 
-def _count_outages(transition: Transition, new_outages: dict[str, int]) -> None:
-    """`new_outages` has every expected port."""
+def _is_the_switchs_doing(
+    transition: Transition, readings: dict[str, PortReading], new_outages: dict[str, int]
+) -> bool:
+    """What every port suffers at once is no cable's fault.
+
+    A port that cannot be seen, or that was already at fault, says nothing either way.
+    """
+    suffers = [
+        bool(count) or readings[key].state is not LinkState.ACTIVE
+        for key, count in new_outages.items()
+        if count or (readings[key].state is not None and not _was_at_fault(transition, key))
+    ]
+    return len(suffers) > 1 and all(suffers)
+
+
+def _was_at_fault(transition: Transition, key: str) -> bool:
+    return any(fault_key(key, reason) in transition.faults for reason in (PORT_DOWN, NIC_LOST))
+
+
+def _count_outages(
+    transition: Transition, readings: dict[str, PortReading], new_outages: dict[str, int]
+) -> None:
+    """`new_outages` has every expected port that is listed."""
+    if _is_the_switchs_doing(transition, readings, new_outages):
+        return
     ports, now = transition.memory.ports, transition.now.uptime
     entry = transition.policy.catalogue[FLAPPING]
-    # What every port suffers at once is the switch's doing, and no cable's.
-    is_common = len(new_outages) > 1 and all(
-        count or not ports[key].is_up for key, count in new_outages.items()
-    )
     for key, count in new_outages.items():
-        if is_common or not count:
+        if not count:
             continue
         ports[key] = known = port_history.with_outages(ports[key], count, now)
         subject, name = known.port.component.subject, known.port.name
