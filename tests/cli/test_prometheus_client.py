@@ -22,7 +22,7 @@ from gpuward.util.errors import InputError
 from tests.support import tools
 from tests.support.certificates import certificates
 from tests.support.commands import HOSTILE, web_server
-from tests.support.prometheus import backfill, prometheus
+from tests.support.prometheus import backfill, prometheus, series_text
 
 START = int(time.time()) - 3600
 NAMES = ["a.b", "aXb", 'x"} or vector(1) #', "back\\slash", "a|b", "(", "é 😀\n", HOSTILE]
@@ -39,8 +39,8 @@ def server(tmp_path_factory):
         "basic_auth_users": {"ada": bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()},
     }
     (folder / "web.yml").write_text(json.dumps(web))
-    texts = (name.translate({92: r"\\", 34: r"\"", 10: r"\n"}) for name in NAMES)
-    lines = (f'seen{{who="{text}"}} {n} {START + 10 * n}' for text in texts for n in range(30))
+    series = (series_text("seen", {"who": name}) for name in NAMES)
+    lines = (f"{one} {n} {START + 10 * n}" for one in series for n in range(30))
     backfill(folder, lines)
     flags = ["--web.config.file=web.yml", "--web.route-prefix=/prom", "--query.max-samples=100"]
     with prometheus(folder, flags=flags) as running:

@@ -96,13 +96,14 @@ def test_a_device_plugins_pod_stays_off_until_recovery(node, cluster, name, join
 
 def test_dra_allocates_the_seven_good_gpus(node, cluster, name, join, clear):
     offer_all(cluster, name, node.add("h100", 8).devices)
-    join()
+    agent = join()
     probes = (f"probe-{number}" for number in itertools.count())
     eventually(lambda: can_allocate_every_gpu(cluster, name, next(probes)))
     node.xid(2, 48)
     eventually(lambda: tainted_devices(cluster, name) == ["gpu-5"])
     wait_for(cluster, name, [], "True")
     assert cluster.slots(name) == [name]
+    agent.until(lambda page: page.value("quarantine_by_device") == 1)
     eventually(
         lambda: not can_allocate_every_gpu(cluster, name, next(probes)),
         "the scheduler to know of the rule",

@@ -65,6 +65,13 @@ def prometheus(folder, *ports, nodes=None, interval="1s", flags=(), **more_confi
         tools.stop(server)
 
 
+def series_text(name, labels):
+    """A series as OpenMetrics names it."""
+    escapes = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+    pairs = (f'{label}="{str(text).translate(escapes)}"' for label, text in labels.items())
+    return f"{name}{{{','.join(pairs)}}}"
+
+
 def backfill(folder, lines):
     """Gives the Prometheus that will run in this folder a past, from lines of OpenMetrics."""
     with (folder / "past").open("w", encoding="utf-8") as past:

@@ -60,7 +60,9 @@ def quarantine_series(
 ) -> Iterator[Measurement]:
     yield metrics.QUARANTINE_MODE, {"mode": mode}, 1
     labels = {"dry_run": str(quarantine.dry_run).lower()}
-    yield metrics.QUARANTINE_APPLIED, labels, quarantine.standing is QuarantineState.APPLIED
+    is_applied = quarantine.standing is QuarantineState.APPLIED
+    yield metrics.QUARANTINE_APPLIED, labels, is_applied
+    yield metrics.QUARANTINE_BY_DEVICE, labels, is_applied and quarantine.by_device
     for cause in Cause:
         yield metrics.QUARANTINE_WITHHELD, {**labels, "cause": cause}, quarantine.cause is cause
     if quarantine.standing is QuarantineState.NONE:

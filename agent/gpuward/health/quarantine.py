@@ -69,7 +69,8 @@ class Taints(Struct, frozen=True):
     def report(self, state: QuarantineState = QuarantineState.APPLIED) -> Quarantine:
         taints = [self.unhealthy] if self.unhealthy else [tainted.taint for tainted in self.devices]
         is_drill = bool(taints) and all(taint.value.startswith(DRILL_PREFIX) for taint in taints)
-        return Quarantine(state, self.describe(), drill=is_drill)
+        by_device = bool(self.devices) and not self.unhealthy
+        return Quarantine(state, self.describe(), drill=is_drill, by_device=by_device)
 
 
 class TaintOptions(Struct, frozen=True):

@@ -484,6 +484,10 @@ QUARANTINE_MODE = Metric("quarantine_mode",
                          labels={"mode": ("enforce", "observe", "off")})
 QUARANTINE_APPLIED = Metric("quarantine_applied", "1 while the node or a device is quarantined.",
                             labels=_DRY_RUN)
+QUARANTINE_BY_DEVICE = Metric("quarantine_by_device",
+                              "1 while only the failed devices are quarantined, by "
+                              "DeviceTaintRules, and the node's others take work.",
+                              labels=_DRY_RUN)
 QUARANTINE_WITHHELD = Metric("quarantine_withheld", "1 while a failed node goes untainted.",
                              labels={**_DRY_RUN,
                                      "cause": ("budget", "network", "unchecked", "override")})
@@ -522,7 +526,8 @@ POOL_INFO = Metric("pool_info", "The entry of `pools` that is in force.", labels
 SETTINGS_UP = Metric("settings_up", "0 while the settings file has an edit that is not in force.")
 NODE_METRICS = (MAINTENANCE, SILENCE_ACTIVE, SILENCE_END, RULE_UP, POOL_INFO, SETTINGS_UP,
                 VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
-                QUARANTINE_APPLIED, QUARANTINE_WITHHELD, QUARANTINE_CAP, POOL_CAP, POOL_FULL,
+                QUARANTINE_APPLIED, QUARANTINE_BY_DEVICE,
+                QUARANTINE_WITHHELD, QUARANTINE_CAP, POOL_CAP, POOL_FULL,
                 OPERATOR_READY, OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES,
                 NODE_CAPACITY, PCI_DEVICES)
 

@@ -69,6 +69,7 @@ class Quarantine(Struct, frozen=True):
     cause: Cause | None = None
     dry_run: bool = False  # Nothing was done: this is what enforcing would have done.
     drill: bool = False  # The taint is only for a drill.
+    by_device: bool = False  # Only the failed devices are tainted, and the others take work.
     full_pool: str = ""  # The entry of `pools` whose budget has no room, if it is not the fleet's.
 
     @property

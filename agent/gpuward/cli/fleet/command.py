@@ -4,12 +4,13 @@ import click
 
 from gpuward.cli.fleet.cleanup_command import cleanup
 from gpuward.cli.fleet.job.command import job
+from gpuward.cli.fleet.report.command import report
 from gpuward.cli.fleet.status import status
 from gpuward.cli.fleet.switch import enforce, observe
 from gpuward.cli.kubectl import ClusterGroup
 
 
-@click.group(cls=ClusterGroup, commands=[status, job, observe, enforce, cleanup])
+@click.group(cls=ClusterGroup, commands=[status, job, report, observe, enforce, cleanup])
 def fleet() -> None:
     """See or control the agents of a whole cluster.
 
