@@ -50,6 +50,32 @@ metadata:
     app.kubernetes.io/instance: gpuward
     app.kubernetes.io/name: gpuward
     app.kubernetes.io/version: 0.1.0
+  name: gpuward-viewer
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: gpuward
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/version: 0.1.0
+  name: gpuward-operator
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: gpuward
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/version: 0.1.0
   name: gpuward-pod-events
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -102,11 +128,46 @@ metadata:
     app.kubernetes.io/instance: gpuward
     app.kubernetes.io/name: gpuward
     app.kubernetes.io/version: 0.1.0
+  name: gpuward-viewer
+  namespace: gpuward
+rules:
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet, gpuward-policy], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: gpuward
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/version: 0.1.0
+  name: gpuward-operator
+  namespace: gpuward
+rules:
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet, gpuward-policy], verbs: [get]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: gpuward
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/version: 0.1.0
   name: gpuward
   namespace: gpuward
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -412,6 +473,8 @@ spec:
   matchConditions:
     - name: by-an-agent
       expression: request.userInfo.username == 'system:serviceaccount:gpuward:gpuward'
+    - name: narrowed-0
+      expression: "!(object == null ? oldObject : object).metadata.name.startsWith('gpuward-answer-')"
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
@@ -544,6 +607,116 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuward-answers
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["coordination.k8s.io"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["leases"]
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpuward:gpuward'
+    - name: narrowed-0
+      expression: "(object == null ? oldObject : object).metadata.name.startsWith('gpuward-answer-')"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
+  validations:
+    - expression: variables.node != ''
+      message: an agent needs a token that is bound to its pod
+      reason: Forbidden
+    - expression: variables.versions.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node)
+      message: an agent may answer only for its own Node
+      reason: Forbidden
+    # With another label it could pass for a slot of the budget, or a card's record.
+    - expression: >-
+        object == null || !has(object.metadata.finalizers)
+          && object.metadata.?labels.orValue({}).map(key, key).filter(key, key.startsWith('gpuward.io/')) == ['gpuward.io/caller']
+          && object.metadata.?ownerReferences.orValue([]).map(o, [o.apiVersion, o.kind]) == [['v1', 'PodTemplate']]
+      message: an answer must have only its caller's label, and be owned by its request alone
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuward-requests
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["podtemplates"]
+  matchConditions:
+    - name: in-the-agents-namespace
+      expression: request.namespace == 'gpuward'
+  variables:
+    - name: user
+      expression: request.userInfo.username
+    - name: isAgent
+      expression: variables.user == 'system:serviceaccount:gpuward:gpuward'
+    - name: thing
+      expression: "oldObject == null ? dyn(object) : dyn(oldObject)"
+    - name: isRequest
+      expression: >-
+        [dyn(oldObject), dyn(object)].exists(version, version != null && version.metadata.?labels[?'gpuward.io/request-for'].hasValue())
+    - name: isAuthor
+      expression: variables.thing.metadata.?annotations[?'gpuward.io/by'].orValue('') == variables.user
+    # Operators, admins, and the controllers that collect garbage and empty a namespace.
+    - name: mayTidy
+      expression: >-
+        ['patch', 'deletecollection'].exists(verb,
+          authorizer.group('').resource('podtemplates').namespace(request.namespace).check(verb).allowed())
+  validations:
+    - expression: variables.isRequest || variables.mayTidy
+      message: the viewer's role is for requests, and for no other PodTemplate
+      reason: Forbidden
+    - expression: >-
+        !variables.isAgent || object == null && oldObject.metadata.?ownerReferences.orValue([]).map(o, o.name)
+          == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])
+      message: an agent may only delete requests, and only its own Node's
+      reason: Forbidden
+    - expression: >-
+        !variables.isRequest || request.operation != 'CREATE' || variables.isAuthor
+      messageExpression: "'a request must name its real author, ' + variables.user + ', in gpuward.io/by'"
+      reason: Forbidden
+    - expression: >-
+        !variables.isRequest || request.operation != 'CREATE' || !has(object.metadata.finalizers)
+          && object.metadata.?ownerReferences.orValue([]).map(o, [o.apiVersion, o.kind]) == [['v1', 'Node']]
+          && !('gpuward.io/token' in object.metadata.annotations)
+          && object.metadata.annotations.all(key, size(object.metadata.annotations[key]) <= 8192)
+      message: a request must be owned by its Node alone, be unconfirmed and small, and have no finalizer
+      reason: Forbidden
+    - expression: >-
+        !variables.isRequest || request.operation != 'UPDATE'
+          || object.metadata.?labels[?'gpuward.io/request-for'] == oldObject.metadata.?labels[?'gpuward.io/request-for']
+          && ['command', 'by', 'why'].all(name,
+            object.metadata.?annotations[?('gpuward.io/' + name)] == oldObject.metadata.?annotations[?('gpuward.io/' + name)])
+          && (variables.isAuthor
+            || object.metadata.?annotations[?'gpuward.io/token'] == oldObject.metadata.?annotations[?'gpuward.io/token'])
+      message: a request cannot be edited, and only its author may confirm it
+      reason: Forbidden
+    - expression: request.operation != 'DELETE' || variables.isAuthor || variables.isAgent || variables.mayTidy
+      message: a viewer may delete only its own requests
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: gpuward-node
@@ -589,4 +762,28 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: gpuward-events
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuward-answers
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpuward-answers
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuward-requests
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpuward-requests
   validationActions: [Deny]

@@ -107,6 +107,16 @@ def nested(leaves: dict[str, Schema]) -> Schema:
     return root
 
 
+def subjects() -> Schema:
+    """The schema of a list of RBAC subjects."""
+    kind = {"enum": ["User", "Group", "ServiceAccount"]}
+    subject = object_of(kind=kind, name=NAME, namespace=NAME, apiGroup=TEXT)
+    subject["required"] = ["kind", "name"]
+    subject["if"] = {"properties": {"kind": {"const": "ServiceAccount"}}}
+    subject["then"] = {"required": ["namespace"]}
+    return {"type": "array", "items": subject}
+
+
 def schema() -> str:
     reference = object_of(name=NAME, key=NAME) | {"required": ["name", "key"]}
     files = [name for name in KEYS if name.startswith(("mqtt.", "otlp.")) and "_file" in name]
@@ -150,6 +160,7 @@ def schema() -> str:
         extraVolumes=OBJECTS,
         extraVolumeMounts=OBJECTS,
         admissionPolicy=object_of(enabled=FLAG),
+        access=object_of(viewers=subjects(), operators=subjects()),
         service=object_of(enabled=FLAG),
         podMonitor=object_of(
             enabled=AUTO,

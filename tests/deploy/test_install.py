@@ -36,6 +36,7 @@ from tests.support.cluster import (
     wait_for_label,
 )
 from tests.support.pod import Pod, variables_of
+from tests.support.requests import REQUESTS, request_for, without_caller
 from tests.support.tools import eventually
 
 PODS = "/api/v1/namespaces/gpuward/pods"
@@ -155,6 +156,7 @@ def granted_to(account):
         (resource, verb)
         for role in roles
         if ("cleanup" in role["metadata"]["name"]) == ("cleanup" in account)
+        and not role["metadata"]["name"].endswith(("-viewer", "-operator"))
         for rule in role["rules"]
         for resource, verb in itertools.product(rule["resources"], rule["verbs"])
     }
@@ -208,6 +210,10 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
         gpus[1].remap_pending = 0
         inside(pod, "gpuward", "clear")
         wait_for(cluster, "busy", [THEIR_TAINT], "False")
+
+        # A request that names no caller cannot be answered, so the agent deletes it at once.
+        cluster.create(REQUESTS, without_caller(request_for(cluster, "busy")))
+        eventually(lambda: cluster.items(REQUESTS) == [])
 
         eventually(lambda: "GPUQuarantineLifted" in cluster.kubectl("describe", "node", "busy"))
         assert used_by(cluster, "gpuward", since) == granted_to("gpuward")
@@ -291,6 +297,7 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
         taint = {"key": names.UNHEALTHY_TAINT, "effect": "NoSchedule"}
         cluster.create(RULES, {"metadata": metadata, "spec": {"taint": taint}})
         eventually(lambda: cluster.items(OUR_EVENTS))
+        cluster.create(REQUESTS, request_for(cluster, "unborn"))
 
         # The agent lives on, as on a node whose kubelet is slow to stop it.
         assert "Removed from Node only: taint" in uninstall(cluster, pod_on, "only")
@@ -301,7 +308,7 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
         del found["metadata"]["resourceVersion"], found["metadata"]["managedFields"]
     assert after == before
     assert cluster.taints("unborn") == [THEIR_TAINT]
-    assert cluster.items(RULES) == objects_of_ours(cluster) == []
+    assert cluster.items(RULES) == cluster.items(REQUESTS) == objects_of_ours(cluster) == []
     assert used_by(cluster, "gpuward-cleanup", since) == granted_to("gpuward-cleanup")
     assert "will get a new taint" not in helm.install(cluster)
 

@@ -5,6 +5,7 @@ Each command has a module or a folder of its own name, and one line in `tool`. T
 - `options`: the options and completions that several commands have;
 - `kubectl`: the options that choose a cluster;
 - `times`: the moments that options name;
+- `node_option`: `--node`, which sends a command to another node's agent;
 - `printing`: plain text and JSON output;
 - `layout`: tables and wrapped text for a terminal;
 - `subjects`: what a fault is on;

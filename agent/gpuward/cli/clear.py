@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from gpuward.cli.node_option import with_node, with_why
 from gpuward.cli.options import complete_reason, with_device, with_json, with_settings
 from gpuward.cli.printing import echo
 
@@ -11,6 +12,8 @@ from gpuward.cli.printing import echo
 @click.command()
 @click.argument("reason", required=False, shell_complete=complete_reason)
 @with_device
+@with_why
+@with_node
 @with_json
 @with_settings
 def clear(

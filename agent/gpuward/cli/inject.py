@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from gpuward.cli.node_option import with_node, with_why
 from gpuward.cli.options import (
     complete_reason,
     read_duration,
@@ -25,6 +26,8 @@ from gpuward.cli.printing import echo
     show_default=True,
     help="How long the drill lasts.",
 )
+@with_why
+@with_node
 @with_json
 @with_settings
 def inject(

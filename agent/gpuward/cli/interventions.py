@@ -1,6 +1,7 @@
 """Silences, maintenance and a pause in words, for every command that shows them."""
 
 from gpuward.cli.layout import age
+from gpuward.cli.node_option import runnable
 from gpuward.daemon.admin.protocol import Reply
 from gpuward.model.events import timestamp
 from gpuward.model.interventions import Intervention, Silence
@@ -21,4 +22,4 @@ def describe_since(intervention: Intervention, now: float) -> str:
 def closing_lines(reply: Reply, about_faults: str = "") -> list[str]:
     """What a command has done to the active faults, and the agent's warning."""
     lines = [f"{about_faults}: {fault.reason} on {fault.where}." for fault in reply.faults]
-    return [*lines, f"Warning: {reply.warning}"] if reply.warning else lines
+    return [*lines, f"Warning: {runnable(reply.warning)}"] if reply.warning else lines

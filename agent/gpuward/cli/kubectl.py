@@ -4,9 +4,12 @@ No command takes them as arguments. `--kubeconfig` and `--namespace` reach it as
 `--set`, and `fleet.connection` asks for the context.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _KEY = "gpuward.cluster"
 _SETTINGS = {"kubeconfig": "kubernetes.kubeconfig", "namespace": "kubernetes.namespace"}
@@ -35,20 +38,23 @@ def _remember(context: click.Context, option: click.Parameter, value: str | None
         context.meta.setdefault(_KEY, {})[option.name] = value
 
 
-def add_cluster_options(command: click.Command) -> None:
-    """An option of the command's own keeps its name."""
-    taken = {name for parameter in command.params for name in parameter.opts}
+# Eager, so that `--set` comes after them.
+_HOW: dict[str, Any] = {"callback": _remember, "is_eager": True, "expose_value": False}
+
+
+def with_cluster(command: Decorated) -> Decorated:
+    """Add the options, to a command or to the function that is to become one."""
+    has = command.params if isinstance(command, click.Command) else []
+    taken = {name for parameter in has for name in parameter.opts}
     for names, (metavar, text) in _OPTIONS.items():
-        if taken.isdisjoint(names):
-            # Eager, so that `--set` comes after it.
-            how: dict[str, Any] = {"callback": _remember, "is_eager": True, "expose_value": False}
-            command.params.append(click.Option(names, metavar=metavar, help=text, **how))
+        if taken.isdisjoint(names):  # An option of the command's own keeps its name.
+            command = click.option(*names, metavar=metavar, help=text, **_HOW)(command)
+    return command
 
 
 class ClusterGroup(click.Group):
     """A group each of whose commands has the options."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if command := super().get_command(ctx, cmd_name):
-            add_cluster_options(command)
-        return command
+        command = super().get_command(ctx, cmd_name)
+        return with_cluster(command) if command else None

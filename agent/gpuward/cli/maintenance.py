@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from gpuward.cli.node_option import runnable, with_node_argument, with_why
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo
 
@@ -15,6 +16,7 @@ def maintenance() -> None:
 
 @maintenance.command()
 @click.option("--why", metavar="TEXT", required=True, help="What is being done to the node.")
+@with_node_argument
 @with_json
 @with_settings
 def start(why: str, as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
@@ -31,10 +33,12 @@ def start(why: str, as_json: bool, config_file: Path | None, assignments: tuple[
     reply = send_command(command, config_file, assignments)
     text = "In maintenance: new faults are only notices, until `gpuward maintenance end`."
     result: dict[str, object] = {"maintenance": reply.maintenance, "warning": reply.warning or None}
-    echo(as_json, result, "\n".join([text, *closing_lines(reply)]))
+    echo(as_json, result, "\n".join([runnable(text), *closing_lines(reply)]))
 
 
 @maintenance.command()
+@with_why
+@with_node_argument
 @with_json
 @with_settings
 def end(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:

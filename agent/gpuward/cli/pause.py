@@ -4,11 +4,14 @@ from pathlib import Path
 
 import click
 
+from gpuward.cli.node_option import runnable, with_node_argument, with_why
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo
 
 
 @click.command()
+@with_why
+@with_node_argument
 @with_json
 @with_settings
 def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...]) -> None:
@@ -23,4 +26,4 @@ def pause(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
 
     send_command(Pause(operator_name()), config_file, assignments)
     text = "Paused: the agent has no device open, and reports unknown until `gpuward resume`."
-    echo(as_json, {"paused": True}, text)
+    echo(as_json, {"paused": True}, runnable(text))

@@ -27,4 +27,6 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     from gpuward.daemon.agent import Agent
     from gpuward.util import tasks
 
-    tasks.run(Agent(settings, file=file).run())
+    words = [f"--config={config_file}"] if config_file else []
+    words += [f"--set={assignment}" for assignment in assignments]
+    tasks.run(Agent(settings, file=file, settings_words=words).run())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpuward.cli.node_option import remote_agent, with_node
 from gpuward.cli.options import (
     complete_reason,
     read_duration,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     is_flag=True,
     help="End the silences of that REASON and --device, or all.",
 )
+@with_node
 @with_json
 @with_settings
 def silence(
@@ -64,14 +66,18 @@ def silence(
 
     if should_list and should_end:
         raise InputError("give --list or --end, not both")
-    if (should_list or should_end) and (duration, why) != (None, None):
-        raise InputError("--list and --end take no --for or --why")
+    if (should_list or should_end) and duration is not None:
+        raise InputError("--list and --end take no --for")
+    if should_list and why is not None:
+        raise InputError("--list takes no --why")
     result: dict[str, object]
     if should_list:
         reply = _list(reason, device, config_file, assignments)
         verb, result, closing = "Silenced", {"silences": reply.silences}, []
     elif should_end:
-        reply = send_command(protocol.EndSilences(reason, device), config_file, assignments)
+        signed = "" if why is None else protocol.checked_why(why)
+        ending = protocol.EndSilences(reason, device)
+        reply = send_command(ending, config_file, assignments, signed)
         verb, closing = "Ended", closing_lines(reply, "Raised again")
         result = {"ended": reply.silences, "raised": reply.faults, "warning": reply.warning or None}
     elif duration is None or why is None:
@@ -99,6 +105,8 @@ def _list(
     from gpuward.daemon.admin import protocol
 
     settings = config.load_to_reach_agent(config_file, assignments)
+    if remote := remote_agent(settings):
+        return remote.send(protocol.ListSilences(reason, device))
     try:
         return protocol.send(settings.state_dir, protocol.ListSilences(reason, device))
     except UserError as error:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gpuward import __version__
-from gpuward.cli.kubectl import add_cluster_options
+from gpuward.cli.kubectl import with_cluster
 from gpuward.cli.printing import echo_text
 from gpuward.util.errors import UserError
 
@@ -47,6 +47,7 @@ class LazyCommands(UserDict[str, Any]):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="gpuward %(version)s")
+@with_cluster
 def gpuward() -> None:
     """Watch a node's NVIDIA GPUs and Hygon DCUs, export their metrics, and taint the Kubernetes
     node when one fails.
@@ -54,9 +55,6 @@ def gpuward() -> None:
     To try it without any hardware, run `gpuward demo`. `gpuward COMMAND --help` says more about
     each command.
     """
-
-
-add_cluster_options(gpuward)
 
 
 def main() -> None:

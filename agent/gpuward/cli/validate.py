@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpuward.cli import node_option
+from gpuward.cli.node_option import with_node_argument, with_why
 from gpuward.cli.options import read_duration, with_agent, with_json, with_settings
 from gpuward.cli.printing import echo
-from gpuward.util.errors import UserError
+from gpuward.util.errors import RefusedError, UserError
 
 if TYPE_CHECKING:
+    from gpuward.cli.client.remote import RemoteAgent
     from gpuward.config import Settings
     from gpuward.model.interventions import Silence
     from gpuward.model.validation import ValidationStatus
@@ -33,6 +36,8 @@ POLL_SECONDS = 0.5
 )
 @click.option("--again", is_flag=True, help="Validate the node again, even if it has passed.")
 @with_agent
+@with_why
+@with_node_argument
 @with_json
 @with_settings
 def validate(
@@ -50,22 +55,26 @@ def validate(
     agent. If there is none, it checks the devices and runs validation.commands itself.
     """
     from gpuward import config
+    from gpuward.cli.client.admin import send_to_agent
     from gpuward.daemon.admin import protocol
     from gpuward.model.validation import Stage
 
     deadline = time.monotonic() + read_duration("--wait", wait, "0s")
     settings = config.load(config_file, assignments)
+    url = node_option.url_unless_node(url)
     if url and again:
         raise click.UsageError("--again needs the admin socket: HTTP is read-only")
     if url:
         result, silences = _poll(_asker_over_http(url, ca_file), deadline)
+    elif remote := node_option.remote_agent(settings):
+        result, silences = _poll(_asker_through_cluster(remote, again=again), deadline)
     elif protocol.is_listening(settings.state_dir):
-        protocol.send(settings.state_dir, protocol.Validate(retry=True, again=again))
+        send_to_agent(protocol.Validate(retry=True, again=again), settings)
         result, silences = _poll(_asker_over_socket(settings.state_dir), deadline)
     else:
         result, silences = _validate_without_agent(settings, deadline)
     why = f": {result.check}: {result.detail}" if result.check else "."
-    advice = f"\n{result.way_out}" if result.way_out else ""
+    advice = f"\n{node_option.runnable(result.way_out)}" if result.way_out else ""
     state = "is pending" if result.state is Stage.PENDING else result.state
     silenced = [f"\nSilenced: {silence.what}{silence.signature}" for silence in silences]
     text = f"Validation {state}{why}{advice}{''.join(silenced)}"
@@ -83,8 +92,8 @@ def _poll(ask: Callable[[], "Result"], deadline: float) -> "Result":
             result = ask()
             if result[0].state is Stage.PASSED or is_last:
                 return result
-        except UserError:
-            if is_last:
+        except UserError as error:
+            if is_last or isinstance(error, RefusedError):
                 raise
         time.sleep(POLL_SECONDS)
 
@@ -107,6 +116,27 @@ def _asker_over_socket(state_dir: Path) -> Callable[[], "Result"]:
 
     def ask() -> "Result":
         reply = protocol.send(state_dir, protocol.Validate())
+        return reply.validation, reply.silences
+
+    return ask
+
+
+def _asker_through_cluster(agent: "RemoteAgent", *, again: bool) -> Callable[[], "Result"]:
+    """To retry a failed command is an order, so it is given only if one has failed."""
+    from gpuward.daemon.admin.protocol import Validate
+    from gpuward.model.validation import Stage
+
+    why, may_retry = node_option.why(), not again
+    if again:
+        agent.send(Validate(retry=True, again=True), why)
+
+    def ask() -> "Result":
+        nonlocal may_retry
+        reply = agent.send(Validate())
+        should_retry, may_retry = may_retry, False
+        if should_retry and (reply.record.stage, reply.record.check) == (Stage.FAILED, "commands"):
+            with contextlib.suppress(RefusedError):  # A viewer only sees how it stands.
+                reply = agent.send(Validate(retry=True), why)
         return reply.validation, reply.silences
 
     return ask

@@ -10,5 +10,6 @@ The daemon uses only `service.Cluster`, which wires these together. The command-
 - `fleet`, `budget_limits` and `writer`, for the fleet's switch, its slots and each Node's writer;
 - `taints`, `taint_keys` and `node_view`, for what an agent has written to a Node;
 - `capacity`, `dra`, `gpu_operator`, `gpu_stack` and `survey`, for how a node offers its devices;
+- `requests.objects` and `watch`, to send a request to an agent and to await its answer;
 - `read_only` and `workloads.pods`, for the pods on a node.
 """

@@ -8,7 +8,7 @@ stay: pyproject.toml caps the client's version, and tests/cluster/test_api.py fa
 import contextlib
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ class Api:
             query.pop("resourceVersion", None)  # The first page has fixed it.
             query["continue"] = page["metadata"]["continue"]
 
-    def patch(self, path: str, body: Json, kind: str) -> Json:
+    def patch(self, path: str, body: Json | Sequence[Json], kind: str) -> Json:
         return self._call("PATCH", path, body, kind)
 
     def create(self, path: str, body: Json) -> Json:
@@ -121,7 +121,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | Sequence[Json] | None = None,
         kind: str = JSON,
         query: dict[str, str] | None = None,
     ) -> Json:
@@ -135,7 +135,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Json | None,
+        body: Json | Sequence[Json] | None,
         kind: str,
         query: dict[str, str] | None,
         read_timeout: float,

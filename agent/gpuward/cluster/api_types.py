@@ -7,6 +7,8 @@ from gpuward.util.backoff import Backoff
 Json = dict[str, Any]
 
 MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+JSON_PATCH = "application/json-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 NO_ANSWER = 0  # In place of an HTTP status, where there was no answer that could be used.

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
-from gpuward.cluster.api_types import MERGE_PATCH, NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import APPLY_PATCH, FORBIDDEN, MERGE_PATCH, NOT_FOUND, ApiError, Json
 from gpuward.model.quarantine import Mode
 
 if TYPE_CHECKING:
@@ -69,7 +69,18 @@ def set_mode(api: "Api", namespace: str, mode: Mode) -> None:
         if error.status != NOT_FOUND:
             raise
         config_map = {"metadata": {"name": names.FLEET_CONFIG_MAP}, **data}
+        _create_switch(api, namespace, config_map)
+
+
+def _create_switch(api: "Api", namespace: str, config_map: Json) -> None:
+    try:
         api.create_in(namespace, names.config_maps_path(namespace), config_map)
+    except ApiError as error:
+        if error.status != FORBIDDEN:
+            raise
+        # An operator may create only this one. RBAC sees a new object's name only in an apply.
+        applied = {"apiVersion": "v1", "kind": "ConfigMap", **config_map}
+        api.patch(f"{_path(namespace)}?fieldManager={names.COMPONENT}", applied, APPLY_PATCH)
 
 
 def delete_switch(api: "Api", namespace: str) -> None:

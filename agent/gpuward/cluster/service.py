@@ -6,8 +6,8 @@ A part is imported only where it is used, so that an agent with no cluster or no
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Protocol
 
 from gpuward.cluster import gpu_operator, names
 from gpuward.cluster.device_control import DeviceControl
@@ -28,10 +28,21 @@ if TYPE_CHECKING:
     from gpuward.cluster.mirror import Mirror
     from gpuward.cluster.node_sync import NodeSync
     from gpuward.cluster.passthrough import Passthrough
+    from gpuward.cluster.requests.responder import Handler
     from gpuward.cluster.watch_set import Topic
     from gpuward.cluster.workloads.tracker import PodSource, Tracker
 
 log = logging.getLogger(__name__)
+
+
+class _Part(Protocol):
+    """A service that runs for as long as the cluster does."""
+
+    async def run(self) -> None: ...
+
+    def problems(self) -> Iterable[Problem]: ...
+
+    def measurements(self) -> Iterable[Measurement]: ...
 
 
 class Cluster(Service):
@@ -69,7 +80,7 @@ class Cluster(Service):
         self._tracker = _tracker(settings, pods, devices, report)
 
         parts = (self._sync, self._tracker, passthrough, self._surroundings)
-        self._parts = [part for part in parts if part]
+        self._parts: list[_Part] = [part for part in parts if part]
 
     def _join(self, in_force: InForce, boot_id: str, report: Report) -> "tuple[Mirror, NodeSync]":
         from gpuward.cluster.mirror import Mirror
@@ -81,6 +92,13 @@ class Cluster(Service):
         mirror.subscribe(self._mirror_changed)
         claim = claim_for(settings.state_dir, boot_id, kubernetes.namespace)
         return mirror, NodeSync(mirror, in_force, claim, self._desired, report, self._report_labels)
+
+    def take_requests(self, settings: Settings, boot_id: str, handler: "Handler") -> None:
+        """Call it before `run`, and only for an agent that writes to a Node."""
+        from gpuward.cluster.requests.responder import Responder
+
+        assert self._mirror is not None
+        self._parts.append(Responder(self._mirror, settings, boot_id, handler))
 
     async def start(self) -> None:
         """Reports what the health loop must know before its first verdict."""

@@ -22,6 +22,7 @@ class Topic(Enum):
     RULES = auto()  # Our DeviceTaintRules for the node.
     SLOTS = auto()  # The budget's Leases.
     PODS = auto()
+    REQUESTS = auto()  # Those from `--node`.
 
     @property
     def bears_on_validation(self) -> bool:

@@ -9,6 +9,7 @@ import asyncio
 import logging
 import signal
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,10 +61,12 @@ class Agent:
         reader: "ReadOnlyCluster | None" = None,
         counters: "list[CounterRow] | None" = None,
         file: Reloaded[Settings] | None = None,
+        settings_words: Sequence[str] = (),
     ) -> None:
         """`reader` tells about pods where nothing is written. `counters` are dcgm-exporter's.
 
-        `file` follows the file that `settings` came from.
+        `file` follows the file that `settings` came from, and `settings_words` are the options
+        that gave them.
         """
         self._node, self._stop = settings.node, asyncio.Event()
         boot_id = _boot_id(settings.host.procfs)
@@ -111,8 +114,18 @@ class Agent:
         services = [*sources, store, live, self._cluster, *self._outputs]
         self._view = LiveView(settings, loop, devices, self._cluster, services)
         admin = AdminCommands(
-            loop, self._device_source, self._tester, self._view, self._cluster.can_taint
+            loop,
+            self._device_source,
+            self._tester,
+            self._view,
+            self._cluster.can_taint,
+            settings_words,
         )
+        if has_a_node:
+            from gpuward.daemon.admin.remote import RemoteCommands
+
+            self._cluster.take_requests(settings, boot_id, RemoteCommands(admin.obey))
+            loop.events.takes_requests = True
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
         loop.start([*self._outputs, self._cluster, self._tester])
         live.subscribe(self._reconfigure)

@@ -20,9 +20,10 @@ from gpuward.model.events import (
     timestamp,
 )
 from gpuward.model.faults import Verdict
-from gpuward.model.interventions import Silence
+from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.quarantine import Quarantine, describe_change
 from gpuward.model.validation import Stage, Validation
+from gpuward.model.workstation import event_data_for_node
 from gpuward.util import clock
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class EventLog:
     def __init__(self, node: str, history: History, deliver: Callable[[CloudEvent], None]) -> None:
         self._node, self._deliver = node, deliver
         self.history, self.recorder = history, Recorder()
+        self.takes_requests = False  # If so, the commands that events name get `--node`.
 
     def add_faults(self, events: list[HealthEvent], devices: tuple[Device, ...]) -> None:
         by_key = {device.key: device for device in devices}
@@ -82,6 +84,11 @@ class EventLog:
             data = {**asdict(before.maintenance), "message": "Maintenance has ended"}
             self._add(EventType.MAINTENANCE_ENDED, self._node, data)
 
+    def add_request(self, command: str, asked: Intervention) -> None:
+        message = f"Asked for `{command}`{asked.signature}"
+        data = {"command": command, "by": asked.by, "why": asked.why, "message": message}
+        self._add(EventType.REQUEST_RECEIVED, self._node, data)
+
     def _add_silence(self, kind: EventType, silence: Silence, message: str) -> None:
         subject = silence.uuid or silence.subject or self._node
         self._add(kind, subject, {**asdict(silence), "message": message})
@@ -95,6 +102,8 @@ class EventLog:
 
     def _add(self, kind: EventType, subject: str, data: dict[str, Any]) -> int:
         """Returns the event's number in the history."""
+        if self.takes_requests:
+            data = event_data_for_node(data, self._node)
         event = cloud_event(
             kind, subject, data, event_id=str(uuid.uuid4()), node=self._node, wall=time.time()
         )

@@ -30,6 +30,7 @@ from gpuward.model.status import (
 )
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Holding
+from gpuward.model.workstation import verdict_for_node
 from gpuward.sources.devices import Devices
 from gpuward.util import clock
 from gpuward.util.service import Service
@@ -122,7 +123,7 @@ class LiveView:
 
     def _verdict(self) -> NodeVerdict:
         state, verdict = self.state, self.state.health.verdict
-        return NodeVerdict(
+        found = NodeVerdict(
             node=self._node,
             health=verdict.node,
             faults=verdict.faults,
@@ -133,6 +134,7 @@ class LiveView:
             maintenance=verdict.maintenance,
             pool=self._loop.policy.pool or None,
         )
+        return verdict_for_node(found) if self._loop.events.takes_requests else found
 
     def _health_of(self, sample: Sample) -> Health:
         return self.state.health.verdict.devices.get(sample.device.key, Health.UNKNOWN)

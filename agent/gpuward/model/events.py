@@ -30,6 +30,7 @@ class EventType(StrEnum):
     SILENCE_ENDED = "silence.ended"
     MAINTENANCE_STARTED = "maintenance.started"
     MAINTENANCE_ENDED = "maintenance.ended"
+    REQUEST_RECEIVED = "request.received"
 
 
 class Level(Enum):

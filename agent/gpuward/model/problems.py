@@ -29,6 +29,7 @@ class ProblemCode(StrEnum):
     API_FAILING = "api-failing"
     ANOTHER_WRITER = "another-writer"
     EVENTS_REFUSED = "events-refused"
+    REQUESTS_REFUSED = "requests-refused"
     DAEMON_SET_KEPT_OUT = "daemon-set-kept-out"
     DRIVER_UPGRADE_AT_RISK = "driver-upgrade-at-risk"
     KUBELET_SILENT = "kubelet-silent"

@@ -209,6 +209,8 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     ports: list[PortStatus] = []
     rules: list[RuleStatus] = []
     from_state_file: bool = False  # No agent has answered, and the tool has read what it saved.
+    from_node: bool = False  # No agent has answered, and the tool has read its Node.
+    recorded_at: float | None = None  # With `from_node`, when the agent last changed the Node.
 
     @property
     def is_well(self) -> bool:

@@ -6,6 +6,13 @@ agent in a cluster passes it through `for_node`, which makes it "run `gpuward cl
 
 import re
 import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuward.model.faults import Fault
+from gpuward.model.status import NodeVerdict
 
 # The commands that take `--node`.
 NODE_COMMANDS = (
@@ -26,3 +33,29 @@ def for_node(text: str, node: str) -> str:
         return f"`{found[1]} --node {shlex.quote(node)}`"
 
     return _THE_HOSTS.sub(r"\g<0> on the node", _OURS.sub(with_node, text))
+
+
+def all_for_node(faults: Iterable[Fault], node: str) -> tuple[Fault, ...]:
+    return tuple(replace(fault, way_out=for_node(fault.way_out, node)) for fault in faults)
+
+
+def verdict_for_node(verdict: NodeVerdict) -> NodeVerdict:
+    """With each way out rewritten."""
+    node, validation = verdict.node, verdict.validation
+    incidents = tuple(
+        replace(one, way_out=for_node(one.way_out, node), faults=all_for_node(one.faults, node))
+        for one in verdict.incidents
+    )
+    return replace(
+        verdict,
+        faults=all_for_node(verdict.faults, node),
+        incidents=incidents,
+        validation=replace(validation, way_out=for_node(validation.way_out, node)),
+    )
+
+
+def event_data_for_node(data: dict[str, Any], node: str) -> dict[str, Any]:
+    """Only where there is a way out, so that an operator's own words stay as they are."""
+    if "way_out" not in data:
+        return data
+    return data | {key: for_node(data[key], node) for key in ("message", "way_out")}

@@ -7,6 +7,10 @@ class UserError(Exception):
     exit_status = 1
 
 
+class RefusedError(UserError):
+    """The caller lacks a right, so waiting and asking again will not help."""
+
+
 class InputError(UserError):
     """A mistake in the settings, the arguments or an input file."""
 

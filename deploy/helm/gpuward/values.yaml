@@ -97,6 +97,13 @@ extraVolumeMounts: []
 admissionPolicy:
   enabled: true
 
+# Who may use `gpuward --node` and `gpuward fleet`, as RBAC subjects. docs/workstation.md has the roles.
+#   viewers: [{kind: Group, name: ml-engineers}]
+#   operators: [{kind: User, name: ada}, {kind: ServiceAccount, name: bot, namespace: ops}]
+access:
+  viewers: []
+  operators: []
+
 # A Service that leads to the agent on the caller's own node, for `gpuward validate --url`.
 service:
   enabled: true

@@ -1,1 +1,1 @@
-"""How commands ask the agent: through its admin socket, over HTTP, or from its state file."""
+"""How commands ask an agent: by its socket, HTTP or the API server, or from what it has left."""

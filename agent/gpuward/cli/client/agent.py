@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from gpuward.cli import node_option
 from gpuward.cli.client.channels import Channel, HttpChannel, SocketChannel
 from gpuward.config import Settings
 from gpuward.config.values import Address
@@ -30,7 +31,15 @@ class AgentClient:
 
     @classmethod
     def find(cls, settings: Settings, url: str | None, ca_file: Path | None) -> "AgentClient":
+        url = node_option.url_unless_node(url)
+        if remote := node_option.remote_agent(settings):
+            return cls(remote)
         return cls(HttpChannel(url, ca_file) if url else _LocalChannel(settings, ca_file))
+
+    @property
+    def is_local(self) -> bool:
+        """If so, this machine's state file is that agent's."""
+        return isinstance(self._channel, _LocalChannel)
 
     def status(self, *, trends: bool = False) -> NodeStatus:
         return self._ask(NodeStatus, STATUS, trends="1" if trends else "")

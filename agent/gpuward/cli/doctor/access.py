@@ -34,6 +34,7 @@ NEEDS = (
     Need("", "pods", "list watch", "name a process's pod"),
     Need("", "events", "create", "write Events", "default"),
     Need("", "configmaps", "get list watch", "follow the fleet's switch", OURS, SWITCH),
+    Need("", "podtemplates", "list watch delete", "answer --node", OURS),
     Need("apps", "daemonsets", "list", "check the budget"),
     Need("coordination.k8s.io", "leases", "list watch create delete", "check the budget", OURS),
     Need("resource.k8s.io", "resourceslices", "list watch", "see DRA's devices"),

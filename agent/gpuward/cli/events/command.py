@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpuward.cli.node_option import with_node_argument
 from gpuward.cli.options import read_duration, with_agent, with_json, with_settings
 from gpuward.cli.printing import echo_json, echo_text
 from gpuward.util.errors import UserError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new events until interrupted.")
 @click.option("--since", metavar="DURATION", help="Show only events newer than this, such as 2h.")
 @with_agent
+@with_node_argument
 @with_json
 @with_settings
 def events(
@@ -51,7 +53,7 @@ def events(
     try:
         history = agent.events().events
     except UserError as error:
-        if url:
+        if not agent.is_local:
             raise
         from gpuward.cli.client.saved import instead_of_agent
 

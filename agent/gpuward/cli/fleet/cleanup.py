@@ -11,12 +11,14 @@ from gpuward.cli.fleet.ownership import Ownership
 from gpuward.cluster import dra, names, taint_keys, writer
 from gpuward.cluster.api_types import (
     CONFLICT,
+    FORBIDDEN,
     MERGE_PATCH,
     NOT_FOUND,
     STRATEGIC_PATCH,
     ApiError,
     Json,
 )
+from gpuward.cluster.requests import objects
 from gpuward.model.quarantine import Role
 from gpuward.util.errors import UserError
 
@@ -123,11 +125,30 @@ def _our_objects(
     for lease in api.list(leases, names.SLOTS_QUERY):
         if lease["spec"].get("holderIdentity") not in in_use:
             yield "Lease", leases, lease
+    yield from _requests_and_answers(api, scope.namespace, in_use)
     # Nothing tells whose a deleted Node was. So if there are other agents, its Events just expire.
     is_alone = not (their_nodes or ownership.others)
     for event in api.list(names.EVENTS_PATH, {"fieldSelector": f"source={names.COMPONENT}"}):
         if is_alone or event["involvedObject"].get("name") in our_nodes:
             yield "Event", names.EVENTS_PATH, event
+
+
+def _requests_and_answers(
+    api: "Api", namespace: str, spared_nodes: set[str]
+) -> Iterator[tuple[str, str, Json]]:
+    """What callers of `--node` have left behind. The clean-up of an older chart may not see it."""
+    spared = set(map(names.digest, spared_nodes))
+    requests, leases = objects.requests_path(namespace), names.leases_path(namespace)
+    try:
+        for request in api.list(requests, {"labelSelector": objects.REQUEST_LABEL}):
+            if names.labels_of(request)[objects.REQUEST_LABEL] not in spared:
+                yield "PodTemplate", requests, request
+    except ApiError as error:
+        if error.status != FORBIDDEN:
+            raise
+    for lease in api.list(leases, {"labelSelector": objects.CALLER_LABEL}):
+        if lease["spec"].get("holderIdentity") not in spared_nodes:
+            yield "Lease", leases, lease
 
 
 def _keys_to_lift(node: Json, scope: CleanupScope, ownership: Ownership) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gpuward.cli.node_option import remote_agent, url_unless_node, with_node_argument, with_why
 from gpuward.cli.options import (
     read_duration,
     with_agent,
@@ -26,6 +27,8 @@ from gpuward.cli.printing import echo, echo_text
 )
 @with_driver_timeout
 @with_agent
+@with_why
+@with_node_argument
 @with_json
 @with_settings
 def report(
@@ -45,33 +48,39 @@ def report(
     running agent.
     """
     from gpuward.cli.client.agent import AgentClient
+    from gpuward.cli.client.on_node import report_on
     from gpuward.cli.doctor.facts import Facts
     from gpuward.cli.report import archive
     from gpuward.cli.report.evidence import ReportContents
-    from gpuward.cluster.names import label_value
     from gpuward.config.loader import load_with_origins
 
     to_stdout = str(output) == "-"
     if to_stdout and (as_json or sys.stdout.isatty()):
         raise click.UsageError("--output - needs a pipe or a file, with no --json and no `exec -t`")
     settings, origins = load_with_origins(config_file, assignments)
-    facts = Facts(settings, read_duration("--timeout", timeout, "1s", "1h"))
-    evidence = ReportContents(facts, origins, AgentClient.find(settings, url, ca_file))
-    evidence.gather(needs_agent=bool(url))
-    when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(evidence.made))
-    name = f"gpuward-{label_value(evidence.node)}-{when}"
-    content = archive.pack(name, evidence.files, evidence.made)
+    url = url_unless_node(url)
+    if remote := remote_agent(settings):
+        node, made = remote.name, time.time()
+        content, files, gaps = report_on(remote, timeout)
+    else:
+        facts = Facts(settings, read_duration("--timeout", timeout, "1s", "1h"))
+        evidence = ReportContents(facts, origins, AgentClient.find(settings, url, ca_file))
+        evidence.gather(needs_agent=bool(url))
+        node, made, files, gaps = evidence.node, evidence.made, [*evidence.files], evidence.gaps
+        content = archive.pack(_name_of(node, made), evidence.files, made)
     if not as_json:
-        for gap in evidence.gaps:
+        for gap in gaps:
             echo_text(f"Missing. {gap}", err=True)
     if to_stdout:
         sys.stdout.buffer.write(content)
         return
-    target = output / f"{name}.tar.gz" if output.is_dir() else output
+    target = output / f"{_name_of(node, made)}.tar.gz" if output.is_dir() else output
     archive.save(target, content)
-    result: dict[str, object] = {
-        "path": str(target),
-        "files": [*evidence.files],
-        "gaps": evidence.gaps,
-    }
-    echo(as_json, result, f"Wrote {target}, with {len(evidence.files)} files.")
+    result: dict[str, object] = {"path": str(target), "files": files, "gaps": gaps}
+    echo(as_json, result, f"Wrote {target}, with {len(files)} files.")
+
+
+def _name_of(node: str, made: float) -> str:
+    from gpuward.cluster.names import label_value
+
+    return f"gpuward-{label_value(node)}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(made))}"

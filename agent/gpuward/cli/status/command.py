@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from gpuward.cli.node_option import with_node_argument
 from gpuward.cli.options import with_agent, with_json, with_settings
-from gpuward.cli.printing import echo_json
+from gpuward.cli.printing import echo_json, echo_text
 from gpuward.util.errors import UserError
 
 
@@ -16,6 +17,7 @@ from gpuward.util.errors import UserError
     "-w", "--watch", is_flag=True, help="Refresh every second, with graphs of the last minute."
 )
 @with_agent
+@with_node_argument
 @with_json
 @with_settings
 def status(
@@ -35,6 +37,7 @@ def status(
     from gpuward import config
     from gpuward.cli import layout
     from gpuward.cli.client.agent import AgentClient
+    from gpuward.cli.client.silent_agent import SilentAgentError, status_on
     from gpuward.cli.status.rendering import status_lines
     from gpuward.cli.status.watch import watch_json, watch_text
 
@@ -51,8 +54,11 @@ def status(
     raw: object
     try:
         node, raw = agent.status_with_json()
+    except SilentAgentError as error:
+        echo_text(f"Reading the Node, since {error}", err=True)
+        raw = node = status_on(error.node)
     except UserError as error:
-        if url:
+        if not agent.is_local:
             raise
         from gpuward.cli.client import saved
 

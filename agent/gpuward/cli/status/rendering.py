@@ -8,6 +8,7 @@ from rich.text import Text
 from gpuward.cli import layout
 from gpuward.cli.interventions import describe_silence, describe_since
 from gpuward.cli.layout import BLANK, GAP, cell, labelled, paragraph, pod_names, state
+from gpuward.cli.node_option import node_name, runnable
 from gpuward.cli.status.components import port_lines, rule_rows
 from gpuward.cli.status.device_table import device_lines
 from gpuward.cli.subjects import component_of
@@ -37,7 +38,7 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
     if status.devices and not status.from_state_file:
         yield from device_lines(status, width, bars)
     else:
-        yield cell(_why_no_devices(status))
+        yield cell(runnable(_why_no_devices(status)))
     # A watch is cut off at the terminal's last line, so there the ports come after the faults.
     ports = [BLANK, *port_lines(status)] if status.ports else []
     if not bars:
@@ -46,12 +47,14 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
         yield BLANK
         yield from incident_lines(incident, status.devices, status.time, width)
     yield BLANK
-    yield from labelled(_node_rows(status), width)
+    yield from labelled(((name, runnable(text)) for name, text in _node_rows(status)), width)
     if bars:
         yield from ports
 
 
 def _why_no_devices(status: NodeStatus) -> str:
+    if status.from_node:
+        return "No agent answers, so there are no readings. This is what the Node records."
     if status.from_state_file:
         return "No agent answers, so there are no readings. This is what it last saved."
     if status.paused:
@@ -144,8 +147,20 @@ def _name_of(subject: str, incident: Incident, devices: list[DeviceStatus]) -> s
     return "the node" if subject == NODE else subject
 
 
+def _as_of(status: NodeStatus) -> str:
+    """Only for `--node`, where it is not plain that the agent has just said so."""
+    if not status.from_node:
+        now = f"{timestamp(status.time)[:19]}Z by the node's clock, when its agent answered"
+        return now if node_name() else ""
+    if status.recorded_at is None:
+        return "unknown: the Node does not say when an agent last wrote to it"
+    ago = layout.age(status.time - status.recorded_at)
+    return f"{timestamp(status.recorded_at)[:19]}Z, {ago} ago, when its agent last changed the Node"
+
+
 def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     validation = status.validation
+    yield "As of", _as_of(status)
     yield "Pool", status.pool or ""
     yield from rule_rows(status)
     for silence in status.silences:

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +27,9 @@ from gpuward.outputs.view import NodeView
 from gpuward.sources.device_source import DeviceSource
 from gpuward.util.errors import InputError, UserError
 
+if TYPE_CHECKING:
+    from gpuward.daemon.admin.tools import Tools
+
 log = logging.getLogger(__name__)
 
 LONGEST_DRILL = 86400
@@ -44,7 +47,11 @@ class AdminCommands:
         tester: CommandTester,
         view: NodeView,
         can_taint: Callable[[], bool],
+        settings_words: Sequence[str],
     ) -> None:
+        """`settings_words` are the `--config` and `--set` options that the agent was run with."""
+        self._settings_words = settings_words
+        self._tools: Tools | None = None
         self._loop, self._source, self._tester, self._view = loop, source, tester, view
         self._interventions = Interventions(loop, self._devices, can_taint)
         if loop.memory().pause:
@@ -59,6 +66,10 @@ class AdminCommands:
                 return self._get(command)
             case protocol.GetCatalogue():
                 return self._catalogue()
+            case protocol.Signed():
+                return await self._obey_signed(command)
+            case protocol.RunTool():
+                return await self._run_tool(command)
             case Clear():
                 reply = Reply(faults=self._clear(command))
             case Inject():
@@ -67,8 +78,8 @@ class AdminCommands:
                 if retry or again:
                     self._loop.retry_validation(from_scratch=again)
                 reply = Reply(silences=list(self._loop.memory().silences))
-            case Pause(by):
-                await self._pause(by)
+            case Pause(by, why):
+                await self._pause(by, why)
             case Resume():
                 log.info("Resuming")
                 self._loop.intervene(partial(machine.set_pause, pause=None))
@@ -91,6 +102,24 @@ class AdminCommands:
         has_given_up = isinstance(command, Clear) and not reply.faults
         given_up = awaited_before if has_given_up and validation.awaited != awaited_before else ""
         return replace(reply, record=validation, given_up=given_up)
+
+    async def _obey_signed(self, command: protocol.Signed) -> Reply:
+        """The event comes first, as the cause of those that follow."""
+        order, asked = command.order, who_and_why(command.by, command.why or None)
+        self._loop.events.add_request(order.as_typed, asked)
+        # The signature may have been verified, whereas the order's own fields have not.
+        own = {name: getattr(asked, name) for name in ("by", "why") if hasattr(order, name)}
+        try:
+            return await self.obey(replace(order, **own))
+        except (UserError, ValueError) as error:
+            log.info("Refused `%s`: %s", order.as_typed, error)
+            raise
+
+    async def _run_tool(self, command: protocol.RunTool) -> Reply:
+        from gpuward.daemon.admin.tools import Tools
+
+        self._tools = self._tools or Tools(self._settings_words)
+        return await self._tools.run(command)
 
     def _get(self, command: Get) -> Reply:
         found = api.answer(self._view, command.path, command.query, is_local=True)
@@ -129,9 +158,9 @@ class AdminCommands:
             subject = subject_for_drill(entry, self._devices(), memory)
         return self._loop.inject(reason, subject, command.seconds)
 
-    async def _pause(self, by: str) -> None:
+    async def _pause(self, by: str, why: str) -> None:
         log.info("Pausing: letting go of the drivers")
-        self._loop.intervene(partial(machine.set_pause, pause=who_and_why(by, None)))
+        self._loop.intervene(partial(machine.set_pause, pause=who_and_why(by, why or None)))
         self._source.devices.set_pause(OPERATOR, set(Vendor))
         self._source.devices_changed()
         await self._loop.published()  # That ends any validation command.

@@ -2,18 +2,20 @@
 
 import contextlib
 import os
+import shlex
 import socket
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from gpuward.model.faults import Fault
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.rules import Rule
 from gpuward.model.validation import Validation, ValidationStatus
+from gpuward.outputs.http.paths import RECORDING
 from gpuward.util.errors import InputError, UserError
 
 SOCKET_NAME = "admin.sock"
@@ -21,6 +23,7 @@ TIMEOUT = 30
 LONGEST_COMMAND = 2**16  # The bytes that asyncio takes in one line.
 LONGEST_SILENCE = "90d"
 LONGEST_WHY, LONGEST_NAME = 500, 253
+LONGEST_DRIVER_TIMEOUT = 120
 
 
 def checked_why(text: str) -> str:
@@ -36,10 +39,34 @@ def checked_why(text: str) -> str:
 class Command(Struct, tag=True):
     """A request to the running agent. Its JSON names its class."""
 
+    name: ClassVar[str] = ""  # As it is typed. Only orders need one.
+
+    @property
+    def only_reads(self) -> bool:
+        """If not, it is an order, which a viewer may not give."""
+        return False
+
+    @property
+    def longest(self) -> float:
+        """The seconds within which the agent answers it."""
+        return TIMEOUT
+
+    @property
+    def as_typed(self) -> str:
+        words = self.name.split()
+        if reason := getattr(self, "reason", None):
+            words.append(reason)
+        if device := getattr(self, "device", None):
+            words += ["--device", device]
+        if seconds := getattr(self, "seconds", None):
+            words += ["--for", f"{seconds:.0f}s"]
+        return shlex.join(word[:LONGEST_NAME] for word in words)
+
 
 class Clear(Command):
     """Clear all faults, or those of one reason or device."""
 
+    name = "clear"
     reason: str | None = None
     device: str | None = None
 
@@ -47,6 +74,7 @@ class Clear(Command):
 class Inject(Command):
     """Raise a fault as a drill, for so many seconds."""
 
+    name = "inject"
     reason: str
     seconds: float
     device: str | None = None
@@ -55,11 +83,15 @@ class Inject(Command):
 class Pause(Command):
     """Close the vendors' libraries, so that a driver can be reset or unloaded."""
 
+    name = "pause"
     by: str = ""
+    why: str = ""
 
 
 class Resume(Command):
     """Open them again."""
+
+    name = "resume"
 
 
 class Validate(Command):
@@ -68,10 +100,19 @@ class Validate(Command):
     retry: bool = False
     again: bool = False
 
+    @property
+    def only_reads(self) -> bool:
+        return not (self.retry or self.again)
+
+    @property
+    def as_typed(self) -> str:
+        return "validate --again" if self.again else "validate"
+
 
 class StartSilence(Command):
     """Make one fault, or every one, only a notice on one device or on all."""
 
+    name = "silence"
     seconds: float
     why: str
     by: str = ""
@@ -85,14 +126,25 @@ class ListSilences(Command):
     reason: str | None = None
     device: str | None = None
 
+    @property
+    def only_reads(self) -> bool:
+        return True
+
 
 class EndSilences(ListSilences):
     """End the silences that `ListSilences` would give."""
+
+    name = "silence --end"
+
+    @property
+    def only_reads(self) -> bool:
+        return False
 
 
 class StartMaintenance(Command):
     """Take the node out of service."""
 
+    name = "maintenance start"
     why: str
     by: str = ""
 
@@ -100,9 +152,15 @@ class StartMaintenance(Command):
 class EndMaintenance(Command):
     """Validate the node, and put it back."""
 
+    name = "maintenance end"
+
 
 class GetCatalogue(Command):
     """Ask for the overrides and the rules in force, as the JSON of a `SiteCatalogue`."""
+
+    @property
+    def only_reads(self) -> bool:
+        return True
 
 
 class SiteCatalogue(Struct):
@@ -118,8 +176,29 @@ class Get(Command):
     path: str
     query: str = ""
 
+    @property
+    def only_reads(self) -> bool:
+        return self.path != RECORDING  # That has the kernel's lines, which are not for viewers.
 
-AnyCommand = (
+
+class RunTool(Command):
+    """Run `doctor` or `report` on the node, with the agent's settings."""
+
+    tool: Literal["doctor", "report"]
+    driver_timeout: Annotated[float, Meta(ge=1, le=LONGEST_DRIVER_TIMEOUT)]
+    device: str | None = None
+
+    @property
+    def longest(self) -> float:
+        return 2 * self.driver_timeout + 3 * TIMEOUT
+
+    @property
+    def as_typed(self) -> str:
+        return f"{self.tool} {super().as_typed}".strip()
+
+
+# A new command needs its class here, and its case in `AdminCommands.obey`.
+Unsigned = (
     Clear
     | Get
     | GetCatalogue
@@ -132,7 +211,19 @@ AnyCommand = (
     | EndSilences
     | StartMaintenance
     | EndMaintenance
+    | RunTool
 )
+
+
+class Signed(Command):
+    """An order with who gives it and why, which become an event."""
+
+    order: Unsigned
+    by: str
+    why: str = ""
+
+
+AnyCommand = Unsigned | Signed
 
 
 class Reply(Struct):
@@ -185,7 +276,7 @@ def is_listening(folder: Path) -> bool:
     return True
 
 
-def _encoded(command: AnyCommand) -> bytes:
+def encoded(command: AnyCommand) -> bytes:
     try:
         line = msgspec.json.encode(command) + b"\n"
     except UnicodeEncodeError as error:
@@ -195,14 +286,18 @@ def _encoded(command: AnyCommand) -> bytes:
     return line
 
 
+def decoded(reply: bytes) -> Reply:
+    return msgspec.json.decode(reply, type=Reply)
+
+
 def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
-    line = _encoded(command)
+    line = encoded(command)
     try:
         with socket.socket(socket.AF_UNIX) as channel, socket_address(folder) as address:
             channel.settimeout(timeout)
             channel.connect(address)
             channel.sendall(line)
-            reply = msgspec.json.decode(channel.makefile("rb").read(), type=Reply)
+            reply = decoded(channel.makefile("rb").read())
     except PermissionError:
         raise UserError(
             f"no permission to use {folder / SOCKET_NAME}: run as the agent's user"
@@ -217,10 +312,14 @@ def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
             f"no agent answers at {folder / SOCKET_NAME} ({cause}): "
             "start one, or give its state_dir with --config or --set"
         ) from None
+    older = "the running agent is of an older release, without this command: restart it"
+    return checked(reply, command, older)
+
+
+def checked(reply: Reply, command: AnyCommand, if_unknown: str) -> Reply:
+    """Raises the reply's error, if it has one. `if_unknown` is for a command that is too new."""
     if reply.error == f"Invalid value {type(command).__name__!r} - at `$.type`":
-        raise UserError(
-            "the running agent is of an older release, without this command: restart it"
-        )
+        raise UserError(if_unknown)
     if reply.error and reply.exit_status == InputError.exit_status:
         raise InputError(reply.error)
     if reply.error:

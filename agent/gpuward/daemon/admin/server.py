@@ -58,13 +58,20 @@ class AdminServer:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
-            try:
-                async with asyncio.timeout(protocol.TIMEOUT):
-                    command = COMMANDS.decode(await reader.readline())
-                reply = await self._obey(command)
-            except UserError as error:
-                reply = Reply(error=str(error), exit_status=error.exit_status)
-            except ValueError as error:
-                reply = Reply(error=str(error), exit_status=InputError.exit_status)
+            reply = await reply_or_error(self._read_and_obey(reader))
             writer.write(msgspec.json.encode(reply))
             await writer.drain()
+
+    async def _read_and_obey(self, reader: asyncio.StreamReader) -> Reply:
+        async with asyncio.timeout(protocol.TIMEOUT):
+            command = COMMANDS.decode(await reader.readline())
+        return await self._obey(command)
+
+
+async def reply_or_error(work: Awaitable[Reply]) -> Reply:
+    try:
+        return await work
+    except UserError as error:
+        return Reply(error=str(error), exit_status=error.exit_status)
+    except ValueError as error:
+        return Reply(error=str(error), exit_status=InputError.exit_status)

@@ -40,19 +40,26 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- if or ($served.Has "security.openshift.io/v1") ($served.Has "security.openshift.io/v1/SecurityContextConstraints") }}yes{{ end }}
 {{- end }}
 
-{{- /* An RBAC binding, then the start of its role: the caller adds `rules`. With no `namespace`, both are cluster-wide. */}}
+{{- /* An RBAC binding, then the start of its role: the caller adds `rules`. With no `namespace`, both are cluster-wide.
+It is for the service account `account`, or else for `subjects`. With neither there is no binding. */}}
 {{- define "gpuward.grant" }}
 {{- $metadata := dict "name" .name "labels" (include "gpuward.labels" .root | fromYaml) }}
 {{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 {{- with .annotations }}{{ $_ := set $metadata "annotations" . }}{{ end }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- if or .account .subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
 subjects:
+  {{- if .account }}
   - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace | quote }}}
+  {{- else }}
+  {{- toYaml .subjects | nindent 2 }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

@@ -1,10 +1,5 @@
-{{- /*
-A binding, then the start of its admission policy: the caller adds more variables, and `validations`.
-Takes the list (root, the name's ending, API group, resources).
-`node` is the Node of the pod that the token is bound to, and `versions` is the object before
-and after the request.
-*/}}
-{{- define "gpuward.policy" }}
+{{- /* A binding, then the start of its admission policy. Takes the list (root, the name's ending, API group, resources). */}}
+{{- define "gpuward.policyStart" }}
 {{- $root := first . }}
 {{- $name := printf "%s-%s" (include "gpuward.name" $root) (index . 1) }}
 ---
@@ -30,14 +25,33 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: {{ index . 3 | toJson }}
+{{- end }}
+
+{{- /*
+The start of a policy for what agents write: the caller adds more variables, and `validations`.
+Takes the same list. Any further items are expressions that narrow it to some objects.
+`node` is the Node of the pod that the token is bound to, and `versions` is the object before
+and after the request.
+*/}}
+{{- define "gpuward.policy" }}
+{{- $root := first . }}
+{{- include "gpuward.policyStart" . }}
   matchConditions:
     - name: by-an-agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ $root.Release.Namespace }}:{{ include "gpuward.name" $root }}'
+    {{- range $number, $expression := slice . 4 }}
+    - name: narrowed-{{ $number }}
+      expression: {{ quote $expression }}
+    {{- end }}
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - name: versions
       expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
+{{- end }}
+
+{{- define "gpuward.isAnswer" -}}
+(object == null ? oldObject : object).metadata.name.startsWith('gpuward-answer-')
 {{- end }}
 
 {{- define "gpuward.boundToken" -}}

@@ -31,6 +31,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, delete]}
 
 {{- include "gpuward.grant" (merge (dict "name" (printf "%s-events" $name) "namespace" "default") $job) }}
 rules:

@@ -21,6 +21,7 @@ rules:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch, delete]}
   {{- if include "gpuward.onOpenShift" . }}
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}
