@@ -20,7 +20,7 @@ QUALIFIED_NAME = (
     rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?"
 )
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
-PORT_NAMES = r"[-A-Za-z0-9_.:/, ]*"
+PORT_NAMES = r"[-A-Za-z0-9_.:/, \t\r\n]*"
 # Taints that Kubernetes, Karpenter or a cloud provider sets.
 FOREIGN_TAINTS = (
     r"(?:node|node-role|node\.cloudprovider)\.kubernetes\.io/.*|karpenter\.sh/.*|nvidia\.com/gpu"
