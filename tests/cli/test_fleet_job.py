@@ -3,18 +3,23 @@
 Each story has a namespace and nodes of its own. Times are minutes from `ZERO`.
 """
 
+import asyncio
 import contextlib
 import tempfile
 import time
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from gpuward.cli.fleet.job import pod_names
 from gpuward.cli.fleet.job.command import read_time
-from gpuward.model.events import timestamp
+from gpuward.cluster.api import Api
+from gpuward.cluster.pod_events import MOST_WAITING, PodEvents
+from gpuward.model.events import EventType, cloud_event, timestamp
+from gpuward.model.workloads import Holding, Workload
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
 from tests.support import kubelet, tools
@@ -73,7 +78,10 @@ def stories():
 
     crash("neighbour").incident("xid-79", 59, gpu=1, pods=["neighbour/train-worker-1"])
     crash("before").incident("xid-79", 2, 8)
-    crash("after").incident("xid-79", 60.6)
+    crash("after").incident("xid-79", 60).fault("device-lost", 60).xid(45, 60)
+    crash("spread").incident("xid-79", 59, gpu=1).fault("nvlink-down", 59.1)
+    crash("hung").incident("device-unresponsive", 59).fault("recovery-reboot", 59, gpu=1)
+    crash("unseen-rank").hold("unseen-rank/train-worker-3", 10, 60, gpus=[1])
     crash("drill").fault("xid-79", 59, 64, drill="true")
     crash("hot").incident("thermal-slowdown", 58, severity="degraded")
     crash("outlived").incident("rdma-port-down", 12, 15, **PORT_DOWN)
@@ -177,11 +185,14 @@ def test_one_card_falls_and_its_peers_xids_are_consequences(past):
     ("story", "verdict", "cause"),
     [
         ("released", "hardware", ("released-1", "xid-79")),
+        ("hung", "hardware", ("hung-1", "device-unresponsive")),
         ("switch", "hardware", ("switch-1", "sxid-23001")),
         ("contained", "hardware", ("contained-1", "xid-94")),
         ("silenced", "hardware", ("silenced-1", "xid-48")),
         ("returned", "hardware", ("returned-1", "xid-79")),
         ("port", "possibly-hardware", ("port-1", "rdma-port-down")),
+        ("spread", "possibly-hardware", ("spread-1", "nvlink-down")),
+        ("unseen-rank", "unknown", None),
         ("code", "code", ("code-0", "xid-13")),
         ("dcu", "code", ("dcu-0", "dcu-xid-81")),
         *(
@@ -242,7 +253,9 @@ def test_slow_nodes_and_devices(past):
     clocks = [slow["clock_hertz"], slow["others_clock_hertz"]]
     assert clocks == pytest.approx([1167e6, 1855e6], rel=0.02)
     assert answer["speeds"]["slowest_device"]["node"] == "capped-2"
-    assert "capped at 400 W, and they are at 700 W" in past("capped/train")[1]
+    text = past("capped/train")[1]
+    assert "It is held back by capped-2." in text
+    assert "capped at 400 W, and they are at 700 W" in text
 
     speeds = past("one-slow/train", "--json")[1]["speeds"]
     slowest = speeds["slowest_device"]
@@ -461,3 +474,55 @@ def test_running_agents_tell_the_pods_and_every_source_gives_one_answer(cluster,
 
 def describes(cluster, kind, name, words):
     return words in cluster.kubectl("describe", kind, name)
+
+
+def raised(pods, reason="xid-79", **more):
+    workloads = [{"namespace": "told", "pod": pod, "container": "main"} for pod in pods]
+    data = fault(reason, workloads=workloads, **{"uuid": "GPU-1", "incident": "a"} | more)
+    return cloud_event(EventType.RAISED, "s", data, event_id="e", node="n", wall=time.time())
+
+
+def test_an_agent_tells_each_pod_once_and_loses_only_the_event_if_it_may_not(
+    cluster, tmp_path, caplog
+):
+    cluster.create("/api/v1/namespaces", {"metadata": {"name": "told"}})
+    cards = {"ours": "0000:3b:00", "other": "0000:4c:00"}
+    holdings = [Holding(Workload("told", pod, "main"), key, None, "") for pod, key in cards.items()]
+    port = {"component": {"kind": "rdma-port", "id": "mlx5_0:1"}, "uuid": "", "incident": "b"}
+    last = raised(["last"], incident="c")
+
+    async def send(kubeconfig, *events):
+        """Gives the names of the pods that it has tried to tell, up to the last."""
+        api, tried = Api(kubeconfig), []
+
+        def create(path, body):
+            try:
+                return api.create(path, body)
+            finally:
+                tried.append(body["involvedObject"]["name"])
+
+        queue = PodEvents("n", list)
+        queue.add(raised([]), [])  # An idle node.
+        for event in (*events, last):
+            queue.add(event, holdings)
+        sending = asyncio.create_task(queue.run(SimpleNamespace(create=create), lambda: True))
+        await asyncio.to_thread(tools.eventually, lambda: "last" in tried or len(tried) > 127)
+        await asyncio.sleep(0.05)
+        sending.cancel()
+        return tried
+
+    older_rights = viewer(cluster, tmp_path, "older", "pods")
+    assert asyncio.run(send(older_rights, raised(["ours"]))) == ["ours", "last"]
+    assert caplog.text.count("Pods get no Event") == 1
+    storm = (raised(["ours"], incident=str(number)) for number in range(300))
+    assert len(asyncio.run(send(older_rights, *storm))) == MOST_WAITING
+
+    events = (
+        raised(["ours"], drill=True, incident="drill"),
+        raised(["ours"]),
+        raised(["ours", "other"], "device-lost"),
+        raised([], "rdma-port-down", severity="degraded", **port),
+    )
+    for _ in ("first", "after a restart"):
+        assert asyncio.run(send(cluster.kubeconfig, *events)) == ["ours", "other", "ours", "last"]
+        assert [pod for pod, _ in pod_events(cluster, "told")] == ["last", "other", "ours", "ours"]

@@ -13,7 +13,7 @@ import msgspec
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, ApiError, Json, api_backoff
 from gpuward.model.events import CloudEvent, EventType
-from gpuward.model.faults import Fault, Severity
+from gpuward.model.faults import Fault, Origin, Severity
 from gpuward.model.workloads import Holding
 from gpuward.util.logs import printable
 
@@ -74,7 +74,8 @@ def _message(event: CloudEvent, fault: Fault, node: str, pod: str) -> str:
     text = f"{fault.reason} on {node}, {where}{f' ({card})' if card else ''}: {fault.summary}. "
     if (cause := event.data.get("incident_reason", fault.reason)) != fault.reason:
         text += f"It is a symptom of {cause}. "
-    is_certain = fault.severity is Severity.FAILED and not fault.component
+    may_be_anothers = fault.component or (fault.uuid and fault.origin is Origin.NODE)
+    is_certain = fault.severity is Severity.FAILED and not may_be_anothers
     text += (
         "The hardware has failed, not the pod's code. " if is_certain else "It may harm the pod. "
     )

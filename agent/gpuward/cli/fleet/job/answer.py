@@ -69,10 +69,13 @@ class Slow(Struct, frozen=True, kw_only=True):
     throttled_by: list[str] = []
 
     @property
+    def what(self) -> str:
+        return f"{device_name(self.vendor, self.gpu)} of {self.node}" if self.gpu else self.node
+
+    @property
     def sentence(self) -> str:
-        what = f"{self.node}, {device_name(self.vendor, self.gpu)}" if self.gpu else self.node
         text = (
-            f"{what} runs at {self.clock_hertz / 1e6:,.0f} MHz, against "
+            f"{self.what} runs at {self.clock_hertz / 1e6:,.0f} MHz, against "
             f"{self.others_clock_hertz / 1e6:,.0f} MHz on the job's other "
             f"{'devices' if self.gpu else 'nodes'}."
         )
@@ -91,6 +94,10 @@ class Speeds(Struct, frozen=True, kw_only=True):
     slowest_device: Slow | None = None
     slow_devices: list[Slow] = []  # The slowest first, without those of a slow node.
     slow_nodes: list[Slow] = []
+
+    @property
+    def worst(self) -> Slow | None:
+        return next(iter(self.slow_nodes), self.slowest_device)
 
 
 class Period(Struct, frozen=True):
@@ -142,5 +149,5 @@ class Answer(Struct, frozen=True, kw_only=True):
 
     @property
     def is_fine(self) -> bool:
-        is_slow = self.speeds and self.speeds.slowest_device
+        is_slow = self.speeds and self.speeds.worst
         return self.verdict is Blame.NO_ERROR and not is_slow

@@ -191,7 +191,7 @@ class Judge:
         self, sightings: list[Sighting], *, sees_all: bool, are_replicas: bool = False
     ) -> Judgement:
         """`sees_all`: but for the gaps, no fault can have been missed."""
-        weighed = self._without_echoes([one for one in map(self.weigh, sightings) if one])
+        weighed = self._weigh_all(sightings)
         by_role = {role: [one for one in weighed if one.role is role] for role in Role}
         errors = by_role[Role.APPLICATION]
         suspects = [one for one in by_role[Role.SUSPECT] if self._led_to_trouble(one, errors)]
@@ -215,20 +215,39 @@ class Judge:
                 others.append(one._replace(note=one.note or _why_apart(one, cause, suspects)))
         return Judgement(blame, cause, consequences, others, self._gaps)
 
-    def _without_echoes(self, weighed: list[Weighed]) -> list[Weighed]:
-        """Where cards are not known, a symptom that names every pod is of its cause's card."""
-        anothers = [one.sighting for one in weighed if one.role is Role.ASIDE and not one.holds]
+    def _reweighed(self, one: Weighed, outside: list[Sighting]) -> Weighed:
+        """A symptom goes with its cause, where that is one of the failures `outside` the job."""
+        seen, spec = one.sighting, self._catalogue[one.sighting.reason]
+        if one.role in (Role.ASIDE, Role.STANDING) or not seen.is_on_a_card:
+            return one
+        # A card's second failure is its own matter, unless one scrape shows both.
+        lead = SYMPTOM_SECONDS if spec.symptom else 0
+        before = Span(seen.when.start - lead, seen.time)
+        for cause in outside:
+            if cause.node != seen.node or not before.start <= cause.time <= before.end:
+                continue
+            if cause.is_on(seen) and not seen.told:
+                return Weighed(
+                    seen, Role.ASIDE, [], f"a symptom of {cause.reason}, which missed the job"
+                )
+            can_spread = self._catalogue[cause.reason].origin is Origin.CARD
+            can_be_anothers = spec.origin is not Origin.CARD or spec.by_line == "recovery-action"
+            if can_spread and can_be_anothers and not cause.is_on(seen):
+                note = f"it follows {cause.reason} on a card that the job did not hold"
+                return one._replace(role=Role.SUSPECT, note=note)
+        return one
 
-        def is_anothers(one: Weighed) -> bool:
-            seen = one.sighting
-            return (
-                self._catalogue[seen.reason].symptom
-                and not (seen.told or any(hold.has_card for hold in one.holds))
-                and any(other.node == seen.node and other.is_on(seen) for other in anothers)
-            )
-
-        note = "on a card that the job did not hold"
-        return [Weighed(o.sighting, Role.ASIDE, [], note) if is_anothers(o) else o for o in weighed]
+    def _weigh_all(self, sightings: list[Sighting]) -> list[Weighed]:
+        pairs = [(seen, self.weigh(seen)) for seen in sightings]
+        outside = [
+            seen
+            for seen, one in pairs
+            if seen.severity is Severity.FAILED
+            and seen.is_on_a_card
+            and not seen.is_drill
+            and (one is None or not one.holds or one.role is Role.STANDING)
+        ]
+        return [self._reweighed(one, outside) for _, one in pairs if one]
 
     def _onset(self, one: Weighed) -> float:
         return one.sighting.when.start - self._catalogue[one.sighting.reason].raise_after

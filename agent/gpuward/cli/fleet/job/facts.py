@@ -10,6 +10,8 @@ from gpuward.model.faults import Severity
 
 # How far the clocks of a node, the API server and Prometheus may differ, with rounding to seconds.
 CLOCK_SLACK = 2.0
+# A sighting is compared with only so many before it: an Xid can come at every scrape for weeks.
+MOST_COMPARED = 64
 
 
 class Span(NamedTuple):
@@ -98,11 +100,13 @@ class Gap(Struct, frozen=True):
 def merged(sightings: Iterable[Sighting]) -> list[Sighting]:
     """One for each thing that happened, with all that the sources know of it. Oldest first."""
     groups: dict[tuple[str, str, bool], list[Sighting]] = {}
-    for new in sorted(sightings, key=lambda one: not one.is_exact):
+    for new in sorted(sightings, key=lambda one: one.time):
         group = groups.setdefault((new.node, new.reason, new.is_drill), [])
-        for position, old in enumerate(group):
+        for position in reversed(range(max(len(group) - MOST_COMPARED, 0), len(group))):
+            old = group[position]
             if _are_the_same(old, new):
-                group[position] = _combined(old, new)
+                is_better = new.is_exact and not old.is_exact
+                group[position] = _combined(new, old) if is_better else _combined(old, new)
                 break
         else:
             group.append(new)

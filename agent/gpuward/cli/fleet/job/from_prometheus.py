@@ -14,10 +14,11 @@ from gpuward.model.faults import Severity
 from gpuward.model.vendors import Vendor
 
 AWAY = "its agent was away, or Prometheus has a gap"
+NO_KUBELET = "its agent could not ask the kubelet who holds the devices"
 # A series, the value at which the agent is partly blind, and what that means.
 BLIND_SPOTS = (
     ("gpuward_kernel_log_up", 0, "its agent could not read the kernel log"),
-    ("gpuward_kubelet_up", 0, "its agent could not ask the kubelet who holds the devices"),
+    ("gpuward_kubelet_up", 0, NO_KUBELET),
 )
 
 
@@ -58,6 +59,7 @@ class History:
         self.timelines = Timelines(prometheus)
         self.now = prometheus.now()
         self._scraped: dict[str, list[Span]] = {}
+        self._read_since: dict[str, float] = {}
         self._blind: list[Gap] = []
 
     def _allocations(self, matcher: str) -> str:
@@ -107,9 +109,11 @@ class History:
 
     def watch(self, nodes: Iterable[str], span: Span) -> None:
         """Reads when these nodes were scraped, unless that is known already."""
-        nodes = set(nodes) - self._scraped.keys()
+        nodes = {node for node in nodes if span.start < self._read_since.get(node, math.inf)}
         if not nodes:
             return
+        self._read_since |= dict.fromkeys(nodes, span.start)
+        self._blind = [gap for gap in self._blind if gap.node not in nodes]
         span, here = self.around(span), f"{{node=~{any_of(nodes)}}}"
         spans: dict[str, list[Span]] = {node: [] for node in nodes}
         for stretch in self.timelines.read(f"gpuward_build_info{here}", span):
@@ -134,7 +138,7 @@ class History:
     def _lasting(self, group: list[Stretch]) -> list[Span]:
         """When something was there. It is taken to have stayed through a time that was not seen."""
         node, pause = group[0].labels.get("node", ""), self.timelines.longest_pause
-        blind = [gap.span for gap in self._blind if gap.node == node and "kubelet" in gap.why]
+        blind = [gap.span for gap in self._blind if gap.node == node and gap.why == NO_KUBELET]
         unseen = united([*self._unscraped(node), *blind], pause)
         found: list[Span] = []
         for span in united((stretch.span for stretch in group), pause):

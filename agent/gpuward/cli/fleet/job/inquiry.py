@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpuward.cli.fleet.job import from_api, pod_names, records, runs, speeds, wording
-from gpuward.cli.fleet.job.answer import Answer, Speeds, Unseen
-from gpuward.cli.fleet.job.causes import FALLOUT_SECONDS, Judge, Judgement, Role
+from gpuward.cli.fleet.job.answer import Answer, Unseen
+from gpuward.cli.fleet.job.causes import FALLOUT_SECONDS, Judge, Role, Weighed
 from gpuward.cli.fleet.job.facts import Gap, Hold, Sighting, Span, merged
 from gpuward.cli.fleet.job.from_prometheus import History
 from gpuward.cli.fleet.job.runs import Run
@@ -21,6 +21,8 @@ from gpuward.util.errors import InputError, UserError
 
 SEARCHED_DAYS = 15  # What Prometheus keeps unless told otherwise.
 MOST_NODES_ONE_BY_ONE = 16
+SETTLING_SECONDS = 60.0
+TOO_SOON = "the error is new, and some faults, as of the network, show only after a minute"
 NO_PROMETHEUS = (
     "no --prometheus was given, so only active faults and the Events of about the last hour were "
     "read, and no speeds"
@@ -75,6 +77,10 @@ class Inquiry:
     def api(self) -> Api | None:
         """None if the server has not answered."""
         return self._api
+
+    @property
+    def _interval(self) -> float:
+        return self._history.timelines.interval if self._history else 0.0
 
     def _read_events(self) -> Iterator[Sighting]:
         ours = f"source={names.COMPONENT},involvedObject.kind="
@@ -169,22 +175,16 @@ class Inquiry:
 
     def _not_found(self, name: str, similar: set[str]) -> UserError:
         text = f"no pod of {self._namespace}/{name} is known to have run"
-        if others := sorted({pod_names.likely_job(pod) for pod in similar} - {name}):
-            text += f"; did you mean {' or '.join(others[:3])}?"
-        if self._history and not self._unseen:
-            return InputError(
-                f"{text} Prometheus was searched for {SEARCHED_DAYS} days; --at looks elsewhere"
-                if others
-                else f"{text}, in {SEARCHED_DAYS} days; for an older job, give --at"
-            )
-        causes = [one.why for one in self._unseen if one.why != NO_PROMETHEUS]
-        if not causes:
-            return InputError(f"{text} (for pods that are gone, give --prometheus URL)")
-        return UserError(f"{text} ({'; '.join(causes)})")
+        others = sorted({pod_names.likely_job(pod) for pod in similar} - {name})
+        guess = f"; did you mean {' or '.join(others[:3])}?" if others else ""
+        if causes := [one.why for one in self._unseen if one.why != NO_PROMETHEUS]:
+            return UserError(f"{text} ({'; '.join(causes)}){guess}")
+        if self._history:
+            return InputError(f"{text} (in {SEARCHED_DAYS} days; for older runs, give --at){guess}")
+        return InputError(f"{text} (for pods that are gone, give --prometheus URL){guess}")
 
-    # Answering.
-
-    def answer(self, name: str, at: float | None, catalogue: Catalogue) -> Answer:
+    def _runs_of(self, name: str, at: float | None) -> tuple[str, str, list[Run]]:
+        """The name and the kind of the job that `name` stands for, and its runs."""
         job = self._job_of(name)
         kind, holds, similar = self._find(job, at)
         is_one_gone_pod = not kind and {hold.pod for hold in holds} == {name}
@@ -194,29 +194,35 @@ class Inquiry:
                 job, (kind, holds, similar) = team, of_team
         if not holds:
             raise self._not_found(name, similar)
-        interval = self._history.timelines.interval if self._history else 0.0
-        # With no scrapes to go by, a pod that is gone is known only from the moments of its faults.
-        all_runs = runs.runs_of(holds, interval or FALLOUT_SECONDS * (not kind))
+        # A pod that is gone and was never scraped is known only from the moments of its faults.
+        are_moments = all(not hold.has_card and not hold.pod_uid for hold in holds)
+        return job, kind, runs.runs_of(holds, FALLOUT_SECONDS if are_moments else self._interval)
+
+    # Answering.
+
+    def answer(self, name: str, at: float | None, catalogue: Catalogue) -> Answer:
+        job, kind, all_runs = self._runs_of(name, at)
         its_own = [run for run in all_runs if job == name or name in run.pods]
         run = self.run = runs.chosen(its_own or all_runs, at)
 
-        sightings = [seen for seen in self._from_events if seen.node in run.nodes]
+        sightings = list(self._from_events)
         for node in self._read_nodes(run.nodes):
             sightings += records.on_node(node, self._now)
-        gaps, cards, paces = self._read_history(run, at, sightings)
-        are_replicas = kind == "Deployment" or pod_names.are_replicas(job, run.pods)
-        judgement = Judge(run, self._namespace, gaps, catalogue, interval).judge(
-            merged(_with_card(seen, cards) for seen in sightings),
-            sees_all=self._history is not None,
-            are_replicas=are_replicas,
+        gaps, cards = self._read_history(run, sightings)
+        sees_all = self._sees_all(run)
+        judgement = Judge(run, self._namespace, gaps, catalogue, self._interval).judge(
+            merged(_with_card(seen, cards) for seen in sightings if seen.node in run.nodes),
+            sees_all=sees_all,
+            are_replicas=kind == "Deployment" or pod_names.are_replicas(job, run.pods),
         )
-        judgement = self._with_sharers(judgement, run)
-        if judgement.cause:
-            self.told = judgement.cause.sighting.told
-        unseen = [*self._unseen, *wording.unseen_in(judgement.gaps, self._now)]
-        if self._history:
-            warnings = self._history.prometheus.warnings
-            unseen += [Unseen(why=f"Prometheus warns: {warning}") for warning in warnings]
+        if cause := judgement.cause:
+            self.told = cause.sighting.told
+        if cause and cause.role is Role.APPLICATION:
+            judgement = judgement._replace(cause=self._with_doubts(cause, run))
+        paces = None
+        with self._or_without():
+            if self._history:
+                paces = speeds.compare(speeds.read_paces(self._history, run, cards, at))
         return Answer(
             namespace=self._namespace,
             name=job,
@@ -226,36 +232,45 @@ class Inquiry:
             pods=wording.members_of(run),
             nodes=run.nodes,
             speeds=paces,
-            unseen=unseen,
-            **wording.findings_in(judgement, catalogue),
+            unseen=[*self._unseen, *wording.unseen_in(judgement.gaps, self._now)],
+            **wording.findings_in(judgement, paces, catalogue),
         )
 
     def _read_history(
-        self, run: Run, at: float | None, sightings: list[Sighting]
-    ) -> tuple[list[Gap], dict[str, Labels], Speeds | None]:
-        """It adds to `sightings`."""
+        self, run: Run, sightings: list[Sighting]
+    ) -> tuple[list[Gap], dict[str, Labels]]:
+        """The gaps and the cards. It adds to `sightings`."""
         with self._or_without():
             if history := self._history:
                 history.watch(run.nodes, run.span)
                 sightings += history.sightings(run.nodes, run.span)
                 gaps = [*history.gaps(run.holds, run.span), *_without_cards(run)]
-                cards = history.cards(run.nodes, run.span)
-                return gaps, cards, speeds.compare(speeds.read_paces(history, run, cards, at))
-        return [], {}, None
+                return gaps, history.cards(run.nodes, run.span)
+        return [], {}
 
-    def _with_sharers(self, judgement: Judgement, run: Run) -> Judgement:
-        """An Xid's count does not say which of a shared card's pods caused it."""
-        cause = judgement.cause
-        if not (cause and cause.role is Role.APPLICATION and self._history):
-            return judgement
-        ours = {f"{self._namespace}/{pod}" for pod in run.pods}
-        if cause.sighting.pods and cause.sighting.pods <= ours:
-            return judgement
-        with self._or_without():
-            if others := self._history.holders(cause.sighting) - ours:
-                note = f"the card was shared, so it may be the code of {', '.join(sorted(others))}"
-                return judgement._replace(cause=cause._replace(note=note))
-        return judgement
+    def _sees_all(self, run: Run) -> bool:
+        """Whether a fault on any of the job's nodes would show, but for those nodes' gaps."""
+        if self._history is None:
+            return False
+        doubts = [f"Prometheus warns: {text}" for text in self._history.prometheus.warnings]
+        for pod in pod_names.missing_among(run.pods):
+            if pod not in self._pods:
+                doubts.append(f"no agent saw {pod}, so its node is not known")
+        self._unseen += [Unseen(why=doubt) for doubt in doubts]
+        return not doubts
+
+    def _with_doubts(self, error: Weighed, run: Run) -> Weighed:
+        """For the Xid that the code is blamed for."""
+        seen, ours = error.sighting, {f"{self._namespace}/{pod}" for pod in run.pods}
+        if self._now - seen.time < SETTLING_SECONDS + self._interval:
+            self._unseen.append(Unseen(why=TOO_SOON))
+        # An Xid's count does not say which of a shared card's pods caused it.
+        if not (seen.pods and seen.pods <= ours):
+            with self._or_without():
+                if self._history and (others := sorted(self._history.holders(seen) - ours)):
+                    note = f"the card was shared, so it may be the code of {wording.listed(others)}"
+                    return error._replace(note=note)
+        return error
 
 
 def _without_cards(run: Run) -> Iterator[Gap]:

@@ -6,6 +6,7 @@ Each controller adds an ending of its own form to the job's name. Only those for
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 # The characters that Kubernetes makes names from. Having no vowels, they spell no word.
 _LETTER = "[bcdfghjklmnpqrstvwxz2456789]"
@@ -82,3 +83,17 @@ def likely_job(pod: str) -> str:
 def are_replicas(job: str, pods: Iterable[str]) -> bool:
     """Whether they are a Deployment's, of which none depends on another."""
     return all(re.fullmatch(f"{re.escape(job)}-{_OF_A_DEPLOYMENT}", pod) for pod in pods)
+
+
+def missing_among(pods: Iterable[str]) -> list[str]:
+    """The first pod that each row of numbered pods skips, as `a-1` between `a-0` and `a-2`."""
+    rows: dict[str, set[int]] = {}
+    for pod in pods:
+        if match := re.fullmatch(r"(.+)-(\d{1,5})", pod):
+            rows.setdefault(match[1], set()).add(int(match[2]))
+    missing = []
+    for stem, numbers in sorted(rows.items()):
+        first = 0 if stem.endswith("-worker") else min(numbers)
+        skipped = (number for number in range(first, max(numbers)) if number not in numbers)
+        missing += [f"{stem}-{number}" for number in islice(skipped, 1)]
+    return missing

@@ -131,9 +131,13 @@ def _slow_devices(peers: list[Pace]) -> Iterable[Slow]:
 
 def _slow_nodes(peers: list[Pace]) -> Iterable[Slow]:
     """Those with several devices in the job, of which even the fastest is slow."""
+    fastest = max(pace.clock for pace in peers)
     for node, its in _by_node(peers).items():
+        best = max(pace.clock for pace in its)
+        if len(its) == 1 or best >= SLOWER * fastest:
+            continue
         others = [pace for pace in peers if pace.node != node]
-        if others and len(its) > 1 and max(pace.clock for pace in its) < SLOWER * _usual(others):
+        if best < SLOWER * _usual(others):
             yield _slow(its, others, {})
 
 

@@ -2,12 +2,13 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from gpuward.cli.fleet.job.answer import Answer, Blame, Told
 from gpuward.cli.fleet.job.runs import Run
 from gpuward.cluster import names, pod_events
 from gpuward.cluster.api import MOST_CONNECTIONS, Api
-from gpuward.cluster.api_types import CONFLICT, FORBIDDEN, ApiError
+from gpuward.cluster.api_types import CONFLICT, FORBIDDEN, ApiError, Json
 from gpuward.model.events import timestamp
 
 COMPONENT = "gpuward-fleet"  # Not the agents' own name, so that neither passes for the other.
@@ -22,15 +23,12 @@ SLOW_REASON = "GPUJobSlowed"
 def _news(answer: Answer) -> list[tuple[str, str, str]]:
     """Each Event's reason and message, and what makes it the same news as an earlier one."""
     news = []
-    if cause := answer.cause:
+    cause = answer.cause
+    # A note on the code says that it may be that of another pod, in any namespace.
+    if cause and not (answer.verdict is Blame.CODE and cause.note):
         # No time or figure: they differ a little with the source, and from one look to the next.
-        same = f"{cause.node} {cause.reason}"
-        # A note can name another namespace's pods.
-        message = answer.message.replace(f" Note that {cause.note}.", "")
-        if not (answer.verdict is Blame.CODE and cause.note):
-            news.append((REASONS[answer.verdict], message, same))
-    if answer.speeds and answer.speeds.slowest_device:
-        slow = next(iter(answer.speeds.slow_nodes), answer.speeds.slowest_device)
+        news.append((REASONS[answer.verdict], answer.message, f"{cause.node} {cause.reason}"))
+    if answer.speeds and (slow := answer.speeds.worst):
         news.append((SLOW_REASON, slow.sentence, slow.node))
     return news
 
@@ -49,28 +47,26 @@ def tell(api: Api, answer: Answer, run: Run, told: frozenset[str]) -> Told:
                 body = pod_events.about_pod(namespace, pod, uid, name=name, message=text, at=now)
                 events.append(body | {"reason": reason, "source": {"component": COMPONENT}})
 
-    def create(event: dict[str, object]) -> ApiError | None:
-        try:
-            api.create(pod_events.path_in(namespace), event)
-        except ApiError as error:
-            return error
-        return None
-
+    path = pod_events.path_in(namespace)
     # One alone first, so that a caller who may not create them is refused only once.
-    results = [create(event) for event in events[:1]]
-    if not any(error and error.status != CONFLICT for error in results):
+    results = [_create(api, path, event) for event in events[:1]]
+    if not any(error and error.status != CONFLICT for _, error in results):
         with ThreadPoolExecutor(MOST_CONNECTIONS) as threads:
-            results += threads.map(create, events[1:])
-    created = {
-        e["involvedObject"]["uid"] for e, error in zip(events, results, strict=False) if not error
-    }
-    already = {
-        event["involvedObject"]["uid"]
-        for event, error in zip(events, results, strict=False)
-        if error and error.status == CONFLICT
-    }
-    refusal = next((error for error in results if error and error.status != CONFLICT), None)
+            results += threads.map(partial(_create, api, path), events[1:])
+    created = {uid for uid, error in results if error is None}
+    already = {uid for uid, error in results if error and error.status == CONFLICT}
+    refusal = next((error for _, error in results if error and error.status != CONFLICT), None)
     why = str(refusal or "")
     if refusal and refusal.status == FORBIDDEN:
         why = f"that takes the right to create events in {namespace}"
     return Told(created=len(created), already=len(already - created), refusal=why)
+
+
+def _create(api: Api, path: str, event: Json) -> tuple[str, ApiError | None]:
+    """The pod's uid, and the server's refusal if there was one."""
+    uid = event["involvedObject"]["uid"]
+    try:
+        api.create(path, event)
+    except ApiError as error:
+        return uid, error
+    return uid, None

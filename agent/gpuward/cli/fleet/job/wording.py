@@ -3,7 +3,7 @@
 import math
 from typing import TypedDict
 
-from gpuward.cli.fleet.job.answer import Blame, Finding, Member, Period, Unseen
+from gpuward.cli.fleet.job.answer import Blame, Finding, Member, Period, Speeds, Unseen
 from gpuward.cli.fleet.job.causes import Judgement, Role, Weighed
 from gpuward.cli.fleet.job.facts import Gap, Hold
 from gpuward.cli.fleet.job.runs import Run
@@ -89,13 +89,18 @@ def _findings(weighed: list[Weighed], catalogue: Catalogue) -> list[Finding]:
     return list(first.values())
 
 
-def findings_in(judgement: Judgement, catalogue: Catalogue) -> Findings:
+def findings_in(judgement: Judgement, speeds: Speeds | None, catalogue: Catalogue) -> Findings:
     cause = _finding(judgement.cause, catalogue) if judgement.cause else None
     consequences = _findings(judgement.consequences, catalogue)
     if cause:
         message = _with_a_cause(judgement.blame, cause, consequences)
+        if apart := [one for one in judgement.others if one.role is Role.APPLICATION]:
+            last = _finding(apart[-1], catalogue)
+            message += f" It does not explain the {last.reason} on {last.node} {_when(last)}."
     else:
         message = _without_a_cause(judgement)
+        if speeds and (slow := speeds.worst):
+            message += f" It is held back by {slow.what}."
     return Findings(
         verdict=judgement.blame,
         message=message,
@@ -105,14 +110,17 @@ def findings_in(judgement: Judgement, catalogue: Catalogue) -> Findings:
     )
 
 
+def _when(finding: Finding) -> str:
+    return f"{'at' if finding.is_time_exact else 'by'} {moment(finding.time)}"
+
+
 def _with_a_cause(blame: Blame, cause: Finding, consequences: list[Finding]) -> str:
     opening = {
         Blame.HARDWARE: "It was the hardware",
         Blame.POSSIBLY_HARDWARE: "It may have been the hardware",
         Blame.CODE: "It was most likely the code",
     }[blame]
-    when = f"{'at' if cause.is_time_exact else 'by'} {moment(cause.time)}"
-    text = f"{opening}: {cause.reason} on {cause.place}, {when}. {cause.summary}."
+    text = f"{opening}: {cause.reason} on {cause.place}, {_when(cause)}. {cause.summary}."
     if cause.note:
         text += f" Note that {cause.note}."
     if blame is Blame.CODE:
