@@ -99,12 +99,18 @@ def _told(told: Told) -> str:
 
 
 def _table(findings: list[Finding]) -> list[Text]:
-    rows = [
-        (moment(one.time), one.node, one.part or "node", one.reason, one.note)
-        for one in findings[:MOST_ROWS]
-    ]
-    titles = ("TIME", "NODE", "ON", "REASON", "NOTE" if any(row[-1] for row in rows) else "")
-    lines = layout.table(titles, [list(map(layout.cell, row)) for row in rows])
-    if len(findings) > MOST_ROWS:
-        lines.append(layout.cell(f"and {len(findings) - MOST_ROWS} more, which --json lists"))
+    """A row for each node and note, since a job's end can show on every one of its devices."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for one in findings:
+        groups.setdefault((one.node, one.note), []).append(one)
+    rows = []
+    for (node, note), its in list(groups.items())[:MOST_ROWS]:
+        parts = sorted({one.part or "node" for one in its})
+        on = ", ".join(parts) if len(parts) <= 2 else f"{parts[0]} and {len(parts) - 1} more"
+        reasons = ", ".join(dict.fromkeys(one.reason for one in its))
+        rows.append([layout.cell(text) for text in (moment(its[0].time), node, on, reasons, note)])
+    titles = ("TIME", "NODE", "ON", "REASON", "NOTE" if any(note for _, note in groups) else "")
+    lines = layout.table(titles, rows)
+    if len(groups) > MOST_ROWS:
+        lines.append(layout.cell(f"and {len(groups) - MOST_ROWS} more, which --json lists"))
     return lines
