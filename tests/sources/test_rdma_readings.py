@@ -9,6 +9,7 @@ from gpuward import config
 from gpuward.sim import files
 from gpuward.sources.host import files as host_files
 from gpuward.sources.host.places import place_of
+from gpuward.util.errors import InputError
 from tests.support.reading_bench import blocking, refuse
 from tests.support.tools import eventually
 
@@ -363,3 +364,19 @@ def test_which_functions_share_a_switch(tmp_path, one, other, shared):
         return place_of(str(folder))
 
     assert place(one).closeness(place(other)) == shared
+
+
+def test_a_copy_of_sysfs_whose_device_links_have_become_folders(node, gpus, watch):
+    port = {"ports/1/state": "4: ACTIVE", "ports/1/link_layer": "InfiniBand"}
+    for name, own in {
+        "mlx5_0": {"device/uevent": "DRIVER=mlx5_core\nPCI_SLOT_NAME=0000:5e:00.0"},
+        "mlx5_1": {"device/physfn/vendor": "0x15b3"},
+        "mlx5_2": {"device/vpd": "SMDL=SW_MNG"},
+    }.items():
+        files.write(node.folder / "sys/class/infiniband" / name, port | own)
+    assert [one.port.id for one in watch().ports.values()] == ["0000:5e:00.0/1"]
+
+
+def test_a_number_of_ports_is_refused():
+    with pytest.raises(InputError, match="not their number"):
+        config.load(None, ["rdma.ports=8"], {})

@@ -192,7 +192,10 @@ def port_names(given: object) -> list[str]:
         raise ValueError(
             "write a list of devices, ports or PCI addresses, such as [mlx5_0, mlx5_1/1]"
         )
-    return list(dict.fromkeys(" ".join(map(str, parts)).replace(",", " ").split()))
+    names = " ".join(map(str, parts)).replace(",", " ").split()
+    if any(map(str.isdecimal, names)):  # No port has such a name, so every node would lack it.
+        raise ValueError("write the ports' names and not their number, as in [mlx5_0, mlx5_1/1]")
+    return list(dict.fromkeys(names))
 
 
 def commands(given: object) -> list[list[str]]:

@@ -48,7 +48,7 @@ def _look_at(
         return SeenNic(device.name, trouble=error.strerror or str(error))
     if nic is None:
         return SeenNic(device.name, passed_over_as="a virtual function")
-    if nic.place and nics.manages_nvswitches(nic.place.folder):
+    if nics.manages_nvswitches(nic.function):
         return SeenNic(device.name, passed_over_as="the NVSwitches' management function")
     readings: list[PortReading] = []
     for one in nic.ports:

@@ -1,5 +1,7 @@
 """Finds out what an RDMA device is, and which files it has."""
 
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +15,7 @@ EFA_MODELS = "1d0f:efa"
 # In switchdev mode a device has a further port for each virtual function, and only 1 has a cable.
 MOST_CABLES = 4
 SWITCH_MANAGEMENT, LONGEST_VPD = b"SW_MNG", 32_768
+_SLOT_NAME = re.compile(rf"^PCI_SLOT_NAME=({ADDRESS.pattern})$", re.MULTILINE)
 
 
 class Link(NamedTuple):
@@ -33,7 +36,8 @@ class NicPort(NamedTuple):
 class Nic(NamedTuple):
     """One RDMA device."""
 
-    place: Place | None  # None where sysfs does not tie it to a PCI function.
+    function: str  # The folder that its `device` leads to.
+    place: Place | None  # None where that is not in the PCI tree.
     ports: tuple[NicPort, ...]
     interfaces: frozenset[str]  # The names of all that a route through it could end in.
 
@@ -42,10 +46,11 @@ def describe(folder: str, wanted_counters: frozenset[str]) -> Nic | None:
     """None for a virtual function. No file that is read here asks anything of the firmware."""
     name, function = Path(folder).name, Path(folder, "device")
     place = place_of(str(function)) if function.is_symlink() else None
-    if (function / "physfn").is_symlink() or (place and ".sf." in place.address):
+    if os.path.lexists(function / "physfn") or (place and ".sf." in place.address):
         return None
     if place and not ADDRESS.fullmatch(place.address):
         place = None
+    address = place.address if place else _slot_name(function) or name
     numbers = sorted(int(one.name) for one in Path(folder, "ports").iterdir() if one.name.isdigit())
     model = model_of(str(function))
     is_efa = model.startswith(EFA_MODELS) or name.startswith("efa_")
@@ -55,7 +60,7 @@ def describe(folder: str, wanted_counters: frozenset[str]) -> Nic | None:
     for number in numbers if len(numbers) <= MOST_CABLES else numbers[:1]:
         port_folder = f"{folder}/ports/{number}"
         layer = EFA if is_efa else text_or_empty(f"{port_folder}/link_layer")
-        port = Port(place.address if place else name, number, name, "", layer, model, guid)
+        port = Port(address, number, name, "", layer, model, guid)
         links = tuple(_ethernet_links(port, function)) if layer == ETHERNET else (Link(port, ""),)
         interfaces.update(link.port.member for link in links if link.port.member)
         counters = wanted_counters.intersection(
@@ -64,7 +69,13 @@ def describe(folder: str, wanted_counters: frozenset[str]) -> Nic | None:
             for counter in names_in(f"{port_folder}/{kind}")
         )
         ports.append(NicPort(port_folder, links, counters))
-    return Nic(place, tuple(ports), frozenset(interfaces))
+    return Nic(place.folder if place else str(function), place, tuple(ports), frozenset(interfaces))
+
+
+def _slot_name(function: Path) -> str:
+    """In a copy of sysfs, `device` is often a folder and no link. Its address is then in a file."""
+    found = _SLOT_NAME.search(text_or_empty(f"{function}/uevent"))
+    return found[1] if found else ""
 
 
 def _ethernet_links(port: Port, function: Path) -> Iterator[Link]:
@@ -118,7 +129,7 @@ def manages_nvswitches(function: str) -> bool:
     Only some of the slot's functions say so, in product data that only root can read.
     """
     folder = Path(function)
-    for sibling in folder.parent.glob(f"{folder.stem}.[0-7]"):
+    for sibling in {folder, *folder.parent.glob(f"{folder.stem}.[0-7]")}:
         try:
             with (sibling / "vpd").open("rb") as data:
                 if SWITCH_MANAGEMENT in data.read(LONGEST_VPD):

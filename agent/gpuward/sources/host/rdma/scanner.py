@@ -48,8 +48,6 @@ class _Device:
         self.readers = [
             PortReader(one, self._refused.setdefault(one.folder, set())) for one in ports
         ]
-        if nic and nic.place is None:
-            self.manages_nvswitches = False
 
 
 class RdmaScanner:
@@ -110,9 +108,9 @@ class RdmaScanner:
 
     async def _find_switch_management(self) -> None:
         unknown = {
-            device: device.nic.place.folder
+            device: device.nic.function
             for device in self._devices.values()
-            if device.manages_nvswitches is None and device.nic and device.nic.place
+            if device.manages_nvswitches is None and device.nic
         }
 
         def look(function: str) -> None:
