@@ -3,6 +3,11 @@
 from msgspec import Struct
 
 
+def rise_of(before: int | None, count: int | None) -> int:
+    """A counter that has fallen was reset, which says nothing of what happened meanwhile."""
+    return 0 if before is None or count is None else max(count - before, 0)
+
+
 class PcieHop(Struct, frozen=True):
     """One PCI function on a path. None stands for a reading that the kernel does not give."""
 

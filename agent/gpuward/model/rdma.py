@@ -1,10 +1,17 @@
 """RDMA ports: InfiniBand, RoCE and EFA."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
 
 from gpuward.model.components import PORT, Component
+
+BYTES_IN_A_GIGABIT = 1e9 / 8
+
+
+def rate_text(rate: float) -> str:
+    return f"{rate / BYTES_IN_A_GIGABIT:g} Gb/s"
 
 
 class LinkState(StrEnum):
@@ -48,6 +55,9 @@ class Port(Struct, frozen=True, omit_defaults=True):
         owners = (self.device, self.nic)
         numbered = (f"{owner}{mark}{self.number}" for owner in owners for mark in "/:")
         return (*owners, *numbered, self.name)
+
+    def is_among(self, names: Iterable[str] | None) -> bool:
+        return not set(self.names).isdisjoint(names or ())
 
 
 class PortReading(Struct, frozen=True):

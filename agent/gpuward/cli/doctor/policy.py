@@ -108,11 +108,11 @@ def _obstacle(program: str) -> str:
     first_line = os.fsdecode(start[2:].partition(b"\n")[0])
     if first_line.endswith("\r"):
         return f"{program} has Windows line ends"
-    needed = first_line.split()[:1]
+    words = first_line.split()
+    needed = words[:1]
     if needed and Path(needed[0]).name == "env":
-        needed += [word for word in first_line.split()[1:] if word[0] != "-" and "=" not in word][
-            :1
-        ]
+        programs = [word for word in words[1:] if word[0] != "-" and "=" not in word]
+        needed += programs[:1]
     for interpreter in needed or ["an interpreter"]:
         if shutil.which(interpreter) is None:
             return f"{program} needs {interpreter}, which is not here"

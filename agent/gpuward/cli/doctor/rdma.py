@@ -7,7 +7,7 @@ from gpuward.cli.doctor.findings import Finding, listed, ok, skipped, warning
 from gpuward.cli.doctor.holders import check_is_the_hosts
 from gpuward.cli.doctor.nics import SeenNic
 from gpuward.model.problems import ProblemCode
-from gpuward.model.rdma import LinkState, Port, PortReading
+from gpuward.model.rdma import LinkState, PortReading
 from gpuward.model.vendors import Vendor
 from gpuward.sources.host.files import text_or_empty
 from gpuward.sources.host.rdma.nics import EFA, INFINIBAND
@@ -42,17 +42,13 @@ def ports(facts: Facts) -> Iterator[Finding]:
         yield ok(f"{', '.join(names)}: {text}.")
 
 
-def _is_named(port: Port, names: list[str] | None) -> bool:
-    return any(name in port.names for name in names or ())
-
-
 def _verdict(
     nic: SeenNic, reading: PortReading, names: list[str] | None, by_agent: bool | None
 ) -> tuple[bool, str]:
     """Whether the port is judged, and why. An agent's word counts: it remembers this boot."""
     port = reading.port
     if names is not None:
-        is_judged = _is_named(port, names)
+        is_judged = port.is_among(names)
         why = "rdma.ports names it" if is_judged else "rdma.ports does not name it"
     elif port.is_rail:
         is_judged = reading.state is LinkState.ACTIVE if by_agent is None else by_agent
@@ -108,8 +104,7 @@ def rails(facts: Facts) -> list[SeenNic]:
         nic
         for nic in facts.nics()
         if any(
-            one.port.is_rail if names is None else _is_named(one.port, names)
-            for one in nic.readings
+            one.port.is_rail if names is None else one.port.is_among(names) for one in nic.readings
         )
     ]
 

@@ -7,9 +7,8 @@ from rich.text import Text
 from gpuward.cli import layout
 from gpuward.cli.layout import cell
 from gpuward.model.faults import Health
+from gpuward.model.rdma import rate_text
 from gpuward.model.status import NodeStatus, PortStatus
-
-BYTES_IN_A_GIGABIT = 1e9 / 8
 
 
 def port_lines(status: NodeStatus) -> list[Text]:
@@ -24,7 +23,7 @@ def _cells(port: PortStatus, status: NodeStatus) -> Iterator[Text]:
     yield health.append(" (silenced)") if port.subject in status.silenced_subjects else health
     yield cell(port.state or "-")
     rate = port.rate_bytes_per_second
-    yield cell("-" if rate is None else f"{rate / BYTES_IN_A_GIGABIT:g} Gb/s")
+    yield cell("-" if rate is None else rate_text(rate))
     yield cell(port.link_layer or "-")
     names = {device.subject: device.name for device in status.devices}
     yield cell(", ".join(names.get(key, key) for key in port.accelerators) or "-")

@@ -8,7 +8,7 @@ from gpuward.health import components
 from gpuward.health.host import occurrences
 from gpuward.health.transition import Transition
 from gpuward.model.components import MEMORY, Component
-from gpuward.model.host import MemoryErrors
+from gpuward.model.host import MemoryErrors, rise_of
 
 CORRECTED, UNCORRECTED = "host-memory-corrected", "host-memory-uncorrected"
 HOST_MEMORY = Component(MEMORY, "host-memory", name="the host's memory")
@@ -23,8 +23,8 @@ def evaluate(
     # A module's errors count for its controller too. The module comes first, as it says more.
     for counter in sorted(counters, key=lambda counter: not counter.label):
         rises = {
-            UNCORRECTED: _rise(counts.get(counter.id), counter.uncorrected),
-            CORRECTED: _rise(corrected_before.get(counter.id), counter.corrected),
+            UNCORRECTED: rise_of(counts.get(counter.id), counter.uncorrected),
+            CORRECTED: rise_of(corrected_before.get(counter.id), counter.corrected),
         }
         if counter.uncorrected is not None:
             counts[counter.id] = counter.uncorrected
@@ -35,7 +35,3 @@ def evaluate(
                 text = f"{rise} more {kind} in {counter.label or counter.id}"
                 occurrences.take(transition, HOST_MEMORY.subject, catalogue[reason], text)
     transition.memory.host = replace(transition.memory.host, counts=counts)
-
-
-def _rise(before: int | None, count: int | None) -> int:
-    return 0 if before is None or count is None else max(count - before, 0)

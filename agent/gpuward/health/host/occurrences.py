@@ -63,17 +63,13 @@ def next_end(transition: Transition) -> float:
 
 
 def follow_up(transition: Transition) -> None:
-    catalogue, runs, now = (
-        transition.policy.catalogue,
-        transition.memory.occurrences,
-        transition.now,
-    )
+    catalogue, runs = transition.policy.catalogue, transition.memory.occurrences
     for fault in list(transition.faults.values()):
         entry = catalogue[fault.reason]
         if entry.momentary and not fault.drill:
             _clear_if_over(transition, fault, entry)
     for key, run in list(runs.items()):
-        if now.uptime - run.latest >= _gap(catalogue[run.reason]):
+        if transition.now.uptime - run.latest >= _gap(catalogue[run.reason]):
             del runs[key]
 
 

@@ -18,7 +18,7 @@ from gpuward.health.transition import Transition
 from gpuward.model.components import Component
 from gpuward.model.devices import slot_of
 from gpuward.model.faults import Fault, Origin
-from gpuward.model.host import HostScan, PcieHop, PciePath
+from gpuward.model.host import HostScan, PcieHop, PciePath, rise_of
 
 SOURCE = "pcie"
 CORRECTED, NONFATAL, FATAL = "pcie-corrected", "pcie-nonfatal", "pcie-fatal"
@@ -79,8 +79,9 @@ def _take_uncorrected_errors(transition: Transition, scan: HostScan) -> None:
             if count is None:
                 continue
             counter = f"{hop.address} {reason}"
-            rise, counts[counter] = count - counts.get(counter, count), count
-            if rise > 0:
+            rise = rise_of(counts.get(counter), count)
+            counts[counter] = count
+            if rise:
                 kind = "fatal" if reason == FATAL else "non-fatal"
                 text = f"{hop.address} has counted {rise} more {kind} PCIe errors"
                 for owner, entry in below(transition, hop.address, reason):

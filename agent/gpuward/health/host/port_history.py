@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpuward.model.host import rise_of
 from gpuward.model.rdma import KnownPort, LinkState, PortReading
 
 HOUR, MINUTE = 3600.0, 60.0
@@ -30,17 +31,12 @@ def learn(known: KnownPort, reading: PortReading, now: float) -> tuple[KnownPort
     ), outages
 
 
-def _rise(before: int | None, count: int | None) -> int:
-    """A counter that has fallen was reset, which says nothing of what happened meanwhile."""
-    return 0 if before is None or count is None else max(count - before, 0)
-
-
 def _count_outages(known: KnownPort, reading: PortReading, now: float) -> tuple[KnownPort, int]:
     """The state misses a short outage, and the counter can stick. The larger count holds."""
     is_recent = known.outage_seen is not None and now - known.outage_seen < PAIRING_SECONDS
     balance = known.outage_balance if is_recent else 0
     in_state = int(known.is_up and reading.state not in (None, LinkState.ACTIVE))
-    in_counter = _rise(known.outage_count, reading.outages) if known.has_been_up else 0
+    in_counter = rise_of(known.outage_count, reading.outages) if known.has_been_up else 0
     seen, counted = max(balance, 0) + in_state, max(-balance, 0) + in_counter
     # With no counter to wait for, the next outage in the state must not pair with an old one.
     left_over = seen - counted if reading.outages is not None else max(seen - counted, 0)
@@ -61,7 +57,7 @@ def outages_in_the_hour(known: KnownPort, now: float) -> int:
 
 
 def _count_symbol_errors(known: KnownPort, reading: PortReading, now: float) -> KnownPort:
-    errors = _rise(known.symbol_count, reading.symbol_errors)
+    errors = rise_of(known.symbol_count, reading.symbol_errors)
     known = replace(known, symbol_count=reading.symbol_errors)
     # A link that goes down or trains makes errors that say nothing of its cable.
     if not (errors and known.is_up and reading.state is LinkState.ACTIVE):

@@ -13,7 +13,7 @@ from gpuward.health.state import HealthState, Policy
 from gpuward.health.transition import Transition
 from gpuward.model.components import FABRIC, PORT, Component
 from gpuward.model.faults import Clears, Fault, fault_key
-from gpuward.model.rdma import KnownPort, LinkState, Port, PortReading, RdmaScan
+from gpuward.model.rdma import KnownPort, LinkState, Port, PortReading, RdmaScan, rate_text
 
 SOURCE = "rdma"
 PORT_DOWN, FABRIC_DOWN, ABSENT = "rdma-port-down", "rdma-fabric-down", "rdma-port-absent"
@@ -22,18 +22,13 @@ LINK_ERRORS = "rdma-link-errors"
 WHOLE_FABRIC = Component(FABRIC, "rdma-fabric", name="the RDMA fabric")
 TOLERATED_SYMBOL_ERRORS, MINUTES_WITH_ERRORS = 120, 3
 MOST_PORTS = 256
-BYTES_IN_A_GIGABIT = 1e9 / 8
 
 _ALL_WELL: dict[str, Finding] = dict.fromkeys((PORT_DOWN, ABSENT, NIC_LOST, RATE), False)
 
 
-def is_named(port: Port, policy: Policy) -> bool:
-    return any(name in port.names for name in policy.rdma_ports or ())
-
-
 def is_expected(known: KnownPort, state: HealthState, policy: Policy) -> bool:
     if policy.rdma_ports is not None:
-        return is_named(known.port, policy)
+        return known.port.is_among(policy.rdma_ports)
     # A port that went down in an earlier boot is awaited for as long as its fault lasts.
     is_awaited = fault_key(known.port.id, PORT_DOWN) in state.memory.faults
     return known.port.is_rail and (known.has_been_up or is_awaited)
@@ -102,7 +97,7 @@ def _learn(
     just_counted = {one.port.id for one in last_scan.readings if one.outages is not None}
     for key, reading in readings.items():
         port = reading.port
-        if not (port.is_rail or is_named(port, transition.policy)):
+        if not (port.is_rail or port.is_among(transition.policy.rdma_ports)):
             ports.pop(key, None)
         elif key in ports or len(ports) < MOST_PORTS:
             known = ports.get(key, KnownPort(port))
@@ -162,7 +157,7 @@ class _Judge:
                 return {NIC_LOST: Evidence(f"{port.name} ({port.nic}) has left the PCI bus")}
             # A device that is given to a pod vanishes from the host, and is none the worse.
             return {NIC_LOST: Evidence(known.broken) if known.broken else None}
-        if is_named(port, self._transition.policy):
+        if port.is_among(self._transition.policy.rdma_ports):
             text = f"rdma.ports names {port.name}, and the host no longer has it"
             return {NIC_LOST: False, PORT_DOWN: Evidence(text, coming_up=True)}
         return _ALL_WELL if self.is_past_grace else {}
@@ -216,12 +211,12 @@ class _Judge:
     def _slow(self, known: KnownPort, reading: PortReading) -> Finding:
         if reading.rate is None:
             return None
-        text = f"{known.port.name} runs at {_gigabits(reading.rate)}"
+        text = f"{known.port.name} runs at {rate_text(reading.rate)}"
         if reading.rate < known.best_rate:
-            return Evidence(f"{text}, where it has had {_gigabits(known.best_rate)}")
+            return Evidence(f"{text}, where it has had {rate_text(known.best_rate)}")
         fastest = max((other.rate or 0 for other in self._alike(known.port)), default=0)
         if reading.rate < fastest:
-            return Evidence(f"{text}, and like cards at {_gigabits(fastest)}", is_hint=True)
+            return Evidence(f"{text}, and like cards at {rate_text(fastest)}", is_hint=True)
         return False
 
     def _alike(self, port: Port) -> list[PortReading]:
@@ -235,10 +230,6 @@ class _Judge:
 
 def _card_of(port: Port) -> str:
     return port.nic.rpartition(".")[0] or port.nic
-
-
-def _gigabits(rate: float) -> str:
-    return f"{rate / BYTES_IN_A_GIGABIT:g} Gb/s"
 
 
 def _is_the_switchs_doing(

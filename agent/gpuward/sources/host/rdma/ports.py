@@ -4,7 +4,7 @@ import errno
 import re
 from collections.abc import Iterator
 
-from gpuward.model.rdma import LinkState, Port, PortCounters, PortReading
+from gpuward.model.rdma import BYTES_IN_A_GIGABIT, LinkState, Port, PortCounters, PortReading
 from gpuward.sources.host.files import Texts, count_in
 from gpuward.sources.host.rdma.nics import EFA, ETHERNET, Link, NicPort
 
@@ -18,7 +18,7 @@ STATES = {
 }
 INTERFACE_IS_UP = 0x1
 _RATE, _FLAGS = re.compile(r"(\d{1,6}(?:\.\d+)?) Gb/sec"), re.compile(r"0x[0-9a-f]+")
-BYTES_IN_A_GIGABIT, BYTES_IN_A_MEGABIT = 1e9 / 8, 1e6 / 8
+BYTES_IN_A_MEGABIT = 1e6 / 8
 UNKNOWN_SPEED = 2**32 - 1  # Older kernels print the -1 so.
 
 # For each direction, its files with the bytes in one count. A word is 4, whatever the lanes.
