@@ -55,6 +55,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -68,6 +69,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -153,6 +156,7 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet, gpuward-policy], verbs: [get]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -160,7 +160,7 @@ def schema() -> str:
         extraVolumes=OBJECTS,
         extraVolumeMounts=OBJECTS,
         admissionPolicy=object_of(enabled=FLAG),
-        access=object_of(viewers=subjects(), operators=subjects()),
+        access=object_of(viewers=subjects(), operators=subjects(), everyPod=FLAG),
         service=object_of(enabled=FLAG),
         podMonitor=object_of(
             enabled=AUTO,

@@ -17,6 +17,7 @@ from tests.benchmarks import (
     logs,
     peer,
     reconcilers,
+    requests,
 )
 
 BENCHMARKS = {
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "storm": logs.storm,
     "replay": logs.replay,
     "dashboards": fleet.dashboards,
+    "node-option": requests.answers,
     "help": commands.start_up,
     "fleet-status": commands.fleet_status,
 }

@@ -308,6 +308,7 @@ def test_who_may_do_what(cluster, name):
     maps, node = names.config_maps_path("gpuward"), names.node_path(name)
     for who in (viewer, operator):
         assert "cannot patch" in who("PATCH", node, {}, MERGE_PATCH)
+        assert who("GET", "/api/v1/namespaces/default/pods") is None
         assert "cannot create" in who("POST", maps, {"metadata": {"name": "other"}})
         assert "cannot create" in who("POST", LEASES("gpuward"), {"metadata": {"name": "slot"}})
         assert "cannot patch" in who("PATCH", f"{maps}/gpuward-policy", {}, MERGE_PATCH)

@@ -103,6 +103,8 @@ admissionPolicy:
 access:
   viewers: []
   operators: []
+  # Let both list the pods of every namespace, for `fleet job`. That shows their plain variables.
+  everyPod: true
 
 # A Service that leads to the agent on the caller's own node, for `gpuward validate --url`.
 service:

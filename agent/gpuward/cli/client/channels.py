@@ -91,7 +91,7 @@ class HttpChannel:
         if isinstance(error, ConnectionResetError) and not self._tls:
             return f"it hung up; {HINTS_BY_STATUS[400]}"
         if isinstance(error, OSError):
-            return f"{error.strerror or error}; start one, or give its --url or its --config"
+            return f"{error.strerror or error}; start one, or give its --node, --url or --config"
         return "the answer is not HTTP; check --url"
 
 

@@ -47,9 +47,9 @@ class RemoteAgent:
         self._namespace = namespace or _namespace_on(self._node) or settings.kubernetes.namespace
         self._path = objects.requests_path(self._namespace)
         self._caller, self._news = secrets.token_hex(8), threading.Event()
-        mine = {"labelSelector": f"{objects.CALLER_LABEL}={self._caller}"}
+        self._mine = {"labelSelector": f"{objects.CALLER_LABEL}={self._caller}"}
         leases = names.leases_path(self._namespace)
-        self._answers = WatchedList(self._api, leases, mine, self._news.set)
+        self._answers = WatchedList(self._api, leases, self._mine, self._news.set)
         self._last_read = ("", 0.0)  # Its command's name, and when it ended.
         self._has_failed = False
 
@@ -94,7 +94,11 @@ class RemoteAgent:
         return protocol.checked(reply, command, older)
 
     def _exchange(self, request: Request, command: AnyCommand) -> Reply:
-        asked = self._create(objects.request_object(request, self._node, self._caller))
+        try:
+            asked = self._create(objects.request_object(request, self._node, self._caller))
+        except (KeyboardInterrupt, SystemExit):  # The server may have made it all the same.
+            self._delete_all(self._mine)
+            raise
         try:
             first = self._await(asked, _first_word, self._timeout)
             if first is None:
@@ -171,17 +175,19 @@ class RemoteAgent:
                     ) from None
 
     def _delete_stale(self, asked: Json) -> None:
-        """Those of killed callers, which no agent is there to delete. Only the server's clock
-        is used."""
+        """Those of killed callers, with no agent to delete them. Both times are the server's."""
 
         def made(thing: Json) -> float:
             return datetime.fromisoformat(thing["metadata"]["creationTimestamp"]).timestamp()
 
+        query = objects.for_node_query(self.name)
+        self._delete_all(query, lambda other: made(asked) - made(other) > STALE_SECONDS)
+
+    def _delete_all(self, query: dict[str, str], which: Callable[[Json], bool] = bool) -> None:
         with contextlib.suppress(ApiError):
-            for other in list(self._api.list(self._path, objects.for_node_query(self.name))):
-                if made(asked) - made(other) > STALE_SECONDS:
-                    with contextlib.suppress(ApiError):  # A viewer may delete only its own.
-                        self._api.delete(self._path, other)
+            for request in filter(which, list(self._api.list(self._path, query))):
+                with contextlib.suppress(ApiError):  # A viewer may delete only its own.
+                    self._api.delete(self._path, request)
 
     def _read_node(self) -> Json:
         try:

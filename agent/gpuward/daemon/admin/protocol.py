@@ -310,7 +310,7 @@ def send(folder: Path, command: AnyCommand, timeout: float = TIMEOUT) -> Reply:
         cause = getattr(error, "strerror", None) or error
         raise UserError(
             f"no agent answers at {folder / SOCKET_NAME} ({cause}): "
-            "start one, or give its state_dir with --config or --set"
+            "start one, give its state_dir with --config or --set, or name its --node"
         ) from None
     older = "the running agent is of an older release, without this command: restart it"
     return checked(reply, command, older)

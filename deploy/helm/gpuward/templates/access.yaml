@@ -11,6 +11,12 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list]}
+  {{- if dig "everyPod" true ($.Values.access | default dict) }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
+  {{- if eq $role "operator" }}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
 
 {{- include "gpuward.grant" (merge (dict "namespace" $.Release.Namespace) $people) }}
 rules:
@@ -21,6 +27,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet, {{ include "gpuward.name" $ }}-policy], verbs: [get]}
   {{- if eq $role "operator" }}
   - {apiGroups: [""], resources: [podtemplates], verbs: [patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [create, patch]}
   {{- end }}
 {{- end }}
