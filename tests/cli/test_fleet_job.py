@@ -16,6 +16,9 @@ import pytest
 
 from gpuward.cli.fleet.job import pod_names
 from gpuward.cli.fleet.job.command import read_time
+from gpuward.cli.fleet.job.facts import Span
+from gpuward.cli.fleet.job.timelines import Timelines
+from gpuward.cli.fleet.prometheus import Prometheus
 from gpuward.cluster.api import Api
 from gpuward.cluster.pod_events import MOST_WAITING, PodEvents
 from gpuward.model.events import EventType, cloud_event, timestamp
@@ -244,6 +247,17 @@ def test_a_long_run_is_read_exactly(past):
     gap = answer["unseen"][-1]["period"]
     times = (*answer["run"].values(), earlier["time"], *gap.values())
     assert list(map(minute_of, times)) == pytest.approx([10, 1500, 700, 400, 404], abs=0.5)
+
+
+def test_a_gap_is_exact_wherever_the_buckets_fall(url):
+    selector = 'gpuward_build_info{node="gap-1"}'
+    with Prometheus(url) as client:
+        (series,) = client.samples(selector, at(0), at(150))
+        times = [moment for moment, _ in series.points]
+        edges = [max(t for t in times if t < at(50)), min(t for t in times if t > at(55))]
+        for shift in range(0, 600, 25):
+            before, after = Timelines(client).read(selector, Span(at(0), at(120) + shift))
+            assert [before.span.end, after.span.start] == edges, shift
 
 
 def test_slow_nodes_and_devices(past):

@@ -82,10 +82,15 @@ class Timelines:
             if not (number - 1 in its and number + 1 in its and number in steady.get(key, ()))
         }
         self._add_samples(pieces, selector, map(bucket, sorted(uneven)))
-        full = size / self.interval - 1.5  # Only now is the interval known.
-        holed = {number for its in counts.values() for number, n in its.items() if n < full}
-        self._add_samples(pieces, selector, map(bucket, sorted(holed - uneven)))
-        read = uneven | holed
+        full = size / self.interval  # Only now is the interval known.
+
+        def with_fewer_than(least: float) -> set[int]:
+            return {number for its in counts.values() for number, n in its.items() if n < least}
+
+        read = uneven | with_fewer_than(full - 1.5)
+        # One lost sample is no gap, unless it is the edge of one in the next bucket.
+        read |= {n for n in with_fewer_than(full - 0.01) if n - 1 in read or n + 1 in read}
+        self._add_samples(pieces, selector, map(bucket, sorted(read - uneven)))
         for key, values in steady.items():
             whole = [(bucket(n), value) for n, value in values.items() if n not in read]
             pieces.setdefault(key, []).extend(whole)
