@@ -126,6 +126,12 @@ def test_noise_stays_quiet(bench, text):
     assert bench.run(60).events == []
 
 
+def test_a_line_that_is_read_before_a_new_boots_first_scan_is_not_lost(bench):
+    bench.reboot()
+    bench.line(BRIDGE + "DPC: containment event, status:0x1f01")
+    assert "pcie-fatal" in bench.run(10).faults
+
+
 def test_a_nic_that_its_driver_recovers_is_no_longer_lost(bench):
     bench.line(GIVEN_UP)
     assert bench.run(60).found == [("rdma-nic-lost", "mlx5_1/1", "degraded")]

@@ -20,6 +20,8 @@ MOST_WAITING = 200
 def take(transition: Transition, signal: Signal) -> None:
     if signal.kind is Kind.RULE and signal.reason not in transition.policy.catalogue.rules:
         return  # The rule was removed while its line was on the way.
+    if _is_too_early(transition, signal):
+        signal = replace(signal, historic=True)
     if not signal.historic:
         _evaluate(transition, signal)
         return
@@ -33,12 +35,22 @@ def take(transition: Transition, signal: Signal) -> None:
         waiting[key] = signal
 
 
+def _is_too_early(transition: Transition, signal: Signal) -> bool:
+    """After a reboot the log is read before it is known what lies on whose path."""
+    has_layout = transition.memory.host.paths or not transition.policy.has_readings
+    return not has_layout and _awaits_scans(transition, signal)
+
+
 def settle_old(transition: Transition, key: str, signal: Signal) -> None:
-    state = transition.state
-    has_scans = state.host is not None and (state.rdma or not transition.policy.rdma_enabled)
-    if not state.is_reading_backlog and (has_scans or not _needs_scans(signal)):
+    if not (transition.state.is_reading_backlog or _awaits_scans(transition, signal)):
         del transition.memory.unconfirmed[key]
         _evaluate(transition, signal)
+
+
+def _awaits_scans(transition: Transition, signal: Signal) -> bool:
+    state = transition.state
+    has_scans = state.host is not None and (state.rdma or not transition.policy.rdma_enabled)
+    return _needs_scans(signal) and not has_scans
 
 
 def _needs_scans(signal: Signal) -> bool:
