@@ -4,15 +4,15 @@ import contextlib
 import re
 import sys
 import time
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from gpuward.cli.fleet.prometheus_options import with_optional_prometheus
-from gpuward.cli.options import read_duration, with_json, with_settings
+from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo_json
+from gpuward.cli.times import read_moment
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _JOB = re.compile(rf"(?=[^/]{{1,63}}/.{{1,253}}$)({_LABEL})/({_LABEL}(?:\.{_LABEL})*)")
-_EARLIEST = 1e9  # A smaller number is no Unix time that anyone means.
 
 
 @click.command()
@@ -99,20 +98,7 @@ def read_job(text: str) -> tuple[str, str]:
 
 def read_time(text: str, now: float) -> float:
     """The Unix time that `--at` stands for."""
-    given, moment = text.strip(), None
-    if re.fullmatch(r"\d{10}(\.\d+)?", given, re.ASCII):
-        moment = float(given)
-    elif re.match(r"\d{4}-", given):
-        with contextlib.suppress(ValueError, OverflowError, OSError):
-            moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", given.upper())).timestamp()
-    elif not given.replace(".", "").isdigit():  # A bare number could be an hour of the day.
-        with contextlib.suppress(InputError):
-            ago = given.removesuffix("ago").strip().removeprefix("-")
-            moment = now - read_duration("--at", ago, "0s", "3650d")
-    if moment is None or moment < _EARLIEST:
-        raise InputError(
-            f"--at {text!r}: write a time such as 2026-03-01T02:30Z, or how long ago, such as 3h"
-        )
+    moment = read_moment("--at", text, now)
     if moment > now + 86400:
         raise InputError(f"--at {text!r} is in the future")
     return moment
