@@ -32,6 +32,10 @@ def _key(labels: Labels) -> _Key:
     return frozenset(item for item in labels.items() if item[0] != "__name__")
 
 
+def _is_like_its_neighbours(number: int, values: dict[int, float]) -> bool:
+    return number in values and values.get(number - 1) == values[number] == values.get(number + 1)
+
+
 class Timelines:
     """A reader of series, which learns the scrape interval from what it reads."""
 
@@ -79,17 +83,14 @@ class Timelines:
             number
             for key, its in counts.items()
             for number in its
-            if not (number - 1 in its and number + 1 in its and number in steady.get(key, ()))
+            if not _is_like_its_neighbours(number, steady.get(key, {}))
         }
         self._add_samples(pieces, selector, map(bucket, sorted(uneven)))
-        full = size / self.interval  # Only now is the interval known.
-
-        def with_fewer_than(least: float) -> set[int]:
-            return {number for its in counts.values() for number, n in its.items() if n < least}
-
-        read = uneven | with_fewer_than(full - 1.5)
-        # One lost sample is no gap, unless it is the edge of one in the next bucket.
-        read |= {n for n in with_fewer_than(full - 0.01) if n - 1 in read or n + 1 in read}
+        full = size / self.interval - 1.5  # Only now is the interval known.
+        holed = {number for its in counts.values() for number, n in its.items() if n < full}
+        # A gap's edge may be in the bucket next to it.
+        read = uneven | {number + step for number in holed for step in (-1, 0, 1)}
+        read &= {number for its in counts.values() for number in its}
         self._add_samples(pieces, selector, map(bucket, sorted(read - uneven)))
         for key, values in steady.items():
             whole = [(bucket(n), value) for n, value in values.items() if n not in read]
