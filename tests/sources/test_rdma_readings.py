@@ -378,5 +378,5 @@ def test_a_copy_of_sysfs_whose_device_links_have_become_folders(node, gpus, watc
 
 
 def test_a_number_of_ports_is_refused():
-    with pytest.raises(InputError, match="not their number"):
+    with pytest.raises(InputError, match="write a list of devices"):
         config.load(None, ["rdma.ports=8"], {})

@@ -20,7 +20,8 @@ QUALIFIED_NAME = (
     rf"(?:{_DOMAIN_PART}(?:\.{_DOMAIN_PART})*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?"
 )
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
-PORT_NAMES = r"[-A-Za-z0-9_.:/, \t\r\n]*"
+# None is a bare number, which is a count of ports to other tools. Every node would lack that port.
+PORT_NAMES = r"[, \t\r\n]*([0-9]*[-A-Za-z_.:/][-A-Za-z0-9_.:/]*([, \t\r\n]+|$))*"
 # Taints that Kubernetes, Karpenter or a cloud provider sets.
 FOREIGN_TAINTS = (
     r"(?:node|node-role|node\.cloudprovider)\.kubernetes\.io/.*|karpenter\.sh/.*|nvidia\.com/gpu"
@@ -192,10 +193,7 @@ def port_names(given: object) -> list[str]:
         raise ValueError(
             "write a list of devices, ports or PCI addresses, such as [mlx5_0, mlx5_1/1]"
         )
-    names = " ".join(map(str, parts)).replace(",", " ").split()
-    if any(map(str.isdecimal, names)):  # No port has such a name, so every node would lack it.
-        raise ValueError("write the ports' names and not their number, as in [mlx5_0, mlx5_1/1]")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(" ".join(map(str, parts)).replace(",", " ").split()))
 
 
 def commands(given: object) -> list[list[str]]:
