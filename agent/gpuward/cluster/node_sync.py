@@ -116,8 +116,14 @@ class NodeSync(Service):
         failures = self._failures + mirror.failures
         yield from sync_status.sink_series(failures, self._events.dropped, is_up=is_up)
         if reconciler and mirror.has_read_node:
-            quarantine, caps = self._quarantine or Quarantine(), reconciler.budget.caps
+            quarantine, caps = self._quarantine or self._as_found(), reconciler.budget.caps
             yield from sync_status.quarantine_series(quarantine, reconciler.mode, caps)
+
+    def _as_found(self) -> Quarantine:
+        """Before the first decision, the Node may still have the taint of an earlier run."""
+        node = self._mirror.node
+        present = taints.present(node, self._options.keys) if node else None
+        return present.report() if present and present.quarantines else Quarantine()
 
     async def run(self) -> None:
         """The mirror must be running too."""
