@@ -18,6 +18,7 @@ from tests.benchmarks import (
     peer,
     reconcilers,
     requests,
+    week,
 )
 
 BENCHMARKS = {
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "node-option": requests.answers,
     "help": commands.start_up,
     "fleet-status": commands.fleet_status,
+    "fleet-report": week.fleet_report,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -148,19 +148,19 @@ def _write_past(server, now, until, path):
         past.write("# EOF\n")
 
 
-def _cpu_seconds(server):
+def cpu_seconds(server):
     with DIRECT.open(f"{server.url}/metrics") as page:
         return float(re.search(rb"^process_cpu_seconds_total (.+)", page.read(), re.MULTILINE)[1])
 
 
 def _figures(server, now, queries):
     """CPU time, because the machine may be busy with other work."""
-    samples, before = 0, _cpu_seconds(server)
+    samples, before = 0, cpu_seconds(server)
     for expression, instant in queries * REPEATS:
         when = {"time": now} if instant else {"start": now - RANGE, "end": now, "step": INTERVAL}
         found = server.api("query" if instant else "query_range", query=expression, stats=1, **when)
         samples += found["stats"]["samples"]["totalQueryableSamples"]
-    took = (_cpu_seconds(server) - before) / REPEATS
+    took = (cpu_seconds(server) - before) / REPEATS
     return f"{len(queries)} queries, {samples // REPEATS:,} samples, {took:.2f} s of CPU"
 
 
