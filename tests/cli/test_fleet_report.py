@@ -305,11 +305,11 @@ def test_the_page_in_a_browser(server, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(file.as_uri())
-        assert page.locator(".tiles .figure").first.inner_text() == "13"
+        assert page.locator(".tiles .figure").first.inner_text().strip() == "13"
         assert page.locator("img, script, a").count() == 0
         assert "<img src=x onerror=alert(1)>" in page.inner_text("table")
         assert not set(CONTROLS) & set(page.content())
-        for width in (1280, 800, 360):
+        for width in (1280, 980, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             chart = page.locator(".bars").first

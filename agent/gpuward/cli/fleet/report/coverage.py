@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
-from gpuward.cli.fleet.report.past import Grid, Past
+from gpuward.cli.fleet.prometheus import Series, duration
+from gpuward.cli.fleet.report.past import LOOKBACK, Grid, Past
 from gpuward.cli.fleet.report.spans import Span, united, without
 from gpuward.health.tally import NODE_WAIT
 
 MOST_STEPS = 2016  # Five minutes each, for a week: as long as Prometheus shows a sample.
 INVENTORIES = 7
+
+Runs = list[tuple[str, Span]]  # Each with its node.
 
 
 class Coverage(NamedTuple):
@@ -35,32 +39,50 @@ class Coverage(NamedTuple):
 
 def read_coverage(past: Past) -> Coverage:
     grid = Grid.over(past.window, max(past.window.seconds / MOST_STEPS, 1))
-    counts = past.select("incidents_total", 'class="bus"')
-    query = f"group by (node) ({counts}) or 0 * group by (node) ({past.select('build_info')})"
-    runs: dict[str, dict[float, list[Span]]] = defaultdict(lambda: {0: [], 1: []})
-    for labels, points in past.by_day(query, grid):
-        for value, span in _runs(points, grid.step):
-            runs[labels.get("node", "")][value].append(span.within(past.window))
-    scraped, counted = {}, {}
-    for node, found in runs.items():
-        scraped[node] = united(found[0] + found[1])
+    counted: dict[str, list[Span]] = defaultdict(list)
+    others: dict[str, list[Span]] = defaultdict(list)
+    for its_counted, its_others in past.each(lambda day: _read_day(past, day), grid.days()):
+        for whole, part in ((counted, its_counted), (others, its_others)):
+            for node, span in part:
+                whole[node].append(span.within(past.window))
+    scraped = {node: united(counted[node] + others[node]) for node in sorted({*counted, *others})}
+    for node, spans in scraped.items():
         # An agent that has just started holds its counts back until it has read its Node.
-        longest_start = NODE_WAIT + 2 * grid.step if found[1] else 0
-        old = [span for span in united(found[0]) if span.seconds > longest_start]
-        counted[node] = without(scraped[node], old)
-    return Coverage(grid, scraped, counted, _count_devices(past, scraped))
+        longest_start = NODE_WAIT + 2 * grid.step if counted[node] else 0
+        old = [span for span in without(spans, counted[node]) if span.seconds > longest_start]
+        counted[node] = without(spans, old)
+    return Coverage(grid, scraped, dict(counted), _count_devices(past, scraped))
 
 
-def _runs(points: list[tuple[float, float]], step: float) -> Iterator[tuple[float, Span]]:
-    """Each stretch of steps that have one value."""
-    first, value = points[0]
-    last = first
-    for moment, its_value in points:
-        if its_value != value or moment - last > 1.5 * step:
-            yield value, Span(first - step, last)
-            first, value = moment, its_value
-        last = moment
-    yield value, Span(first - step, last)
+def _read_day(past: Past, day: Grid) -> tuple[Runs, Runs]:
+    """When nodes had the counter of incidents, and when those that ever lacked it were scraped.
+
+    The steps are asked of bare selectors, which cost Prometheus a fraction of any operator.
+    """
+    counter = past.select("incidents_total", 'class="bus"')
+    whole_day = duration(day.size * day.step + LOOKBACK)
+    counts, scrapes = (
+        f"sum by (node) (count_over_time({selector}[{whole_day}]))"
+        for selector in (counter, past.select("build_info"))
+    )
+    counted, scraped = (
+        {labels.get("node", ""): count for labels, count in past.prometheus.instant(one, day.last)}
+        for one in (counts, scrapes)
+    )
+    nodes = [node for node, count in scraped.items() if count > counted.get(node, 0)]
+    others = past.on_grid(past.select("build_info", node=nodes), day) if nodes else []
+    return list(_runs(past.on_grid(counter, day), day.step)), list(_runs(others, day.step))
+
+
+def _runs(found: list[Series], step: float) -> Iterator[tuple[str, Span]]:
+    """Each stretch of steps with no hole in it."""
+    for labels, points in found:
+        node, first = labels.get("node", ""), points[0][0]
+        for (last, _), (moment, _) in pairwise(points):
+            if moment - last > 1.5 * step:
+                yield node, Span(first - step, last)
+                first = moment
+        yield node, Span(first - step, points[-1][0])
 
 
 def _count_devices(past: Past, scraped: dict[str, list[Span]]) -> dict[str, int]:

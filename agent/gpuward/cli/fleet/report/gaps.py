@@ -9,12 +9,10 @@ from gpuward.cli.fleet.report.coverage import Coverage
 from gpuward.cli.fleet.report.incidents import Trace
 from gpuward.cli.fleet.report.losses import Failure
 from gpuward.cli.fleet.report.model import Gap, GapKind, Incident, State
-from gpuward.cli.fleet.report.past import Past
+from gpuward.cli.fleet.report.past import LOOKBACK, Past
 from gpuward.cli.fleet.report.spans import Span, seconds_in, without
 from gpuward.cli.layout import counted
 from gpuward.health.tally import CAUSE_WAIT
-
-LOOKBACK = 300.0  # How long Prometheus goes on showing a sample.
 
 
 def of_the_fleet(past: Past, coverage: Coverage) -> Iterator[Gap]:

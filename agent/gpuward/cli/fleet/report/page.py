@@ -16,9 +16,10 @@ from gpuward.cli.layout import counted
 from gpuward.util.logs import printable
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+SHORT_TEXT = 16  # A date or a name this short stays on one line.
 OPEN_ROWS = 15  # A table's further rows are folded away.
 MOST_BARS, MOST_LANES, MOST_LABELS = 12, 20, 8
-LONGER_NAMES = {"Between": "Time between failures", "To repair": "Time to repair"}
+LONGER_NAMES = {"Between": "Between failures", "To repair": "Time to repair"}
 
 
 def _add(parent: Element, tag: str, text: str = "", kind: str = "", **attributes: str) -> Element:
@@ -76,10 +77,8 @@ def _headlines(parent: Element, report: Report) -> None:
     for name, figure, detail in sections.headlines(report):
         tile = _add(tiles, "div")
         _add(tile, "dt", LONGER_NAMES.get(name, name))
-        number, _, unit = figure.partition(" device-hours")
-        shown = _add(tile, "dd", number, "figure")
-        if number != figure:
-            _add(shown, "small", f" device-hours{unit}")
+        number = figure.removesuffix(" device-hours")
+        _add(_add(tile, "dd", f"{number} ", "figure"), "small", figure.removeprefix(number))
         _add(tile, "dd", detail)
 
 
@@ -160,7 +159,7 @@ def _by_node(parent: Element, report: Report) -> None:
             unended = window.end if one.state is State.OPEN else one.last_seen
             span = Span(one.start, one.end or unended).within(window)
             left = _percent(span.start - window.start, window.seconds)
-            style = f"left:{left};width:{_percent(span.seconds, window.seconds)}"
+            style = f"left:min({left},100% - 3px);width:{_percent(span.seconds, window.seconds)}"
             said = f"{one.reason}, {words.moment(one.start)}, {sections.lasted(one)}"
             _add(lane, "i", kind=one.severity, style=style, role="img", aria_label=said, title=said)
     axis = _add(chart, "p", kind="axis")
@@ -190,4 +189,5 @@ def _table(parent: Element, columns: Sequence[str], rows: Sequence[Sequence[str]
     for cells in rows:
         row = _add(body, "tr")
         for column, kind, text in zip(columns, kinds, cells, strict=True):
-            _add(row, "td", text, kind, data_column=column)  # A phone shows it before the text.
+            shape = f"{kind} short".strip() if len(text) <= SHORT_TEXT else kind
+            _add(row, "td", text, shape, data_column=column)  # A phone shows it above the text.

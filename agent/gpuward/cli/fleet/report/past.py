@@ -23,6 +23,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 QUERIES_AT_ONCE = 4  # Of the 20 that Prometheus runs by default, so that its rules get their turn.
+LOOKBACK = 300.0  # How long Prometheus goes on showing a sample.
 OUTLINE_STEPS = 84  # Two hours each, for a week.
 SHORTEST_OUTLINE_STEP = 600.0
 

@@ -31,9 +31,11 @@ def amount(value: float | None) -> str:
     """With few digits, and yet 0 only for nothing at all."""
     if value is None:
         return UNKNOWN
-    if value >= 100 or value == int(value):
+    if value >= 100:
         return f"{value:,.0f}"
-    return f"{value:.1f}" if value >= 1 else f"{value:.2g}" if value >= 0.001 else "<0.001"
+    if value >= 1 or not value:
+        return f"{value:.1f}".removesuffix(".0")
+    return f"{value:.2g}" if value >= 0.001 else "<0.001"
 
 
 def some_of(names: Sequence[str], most: int = MOST_NAMES) -> str:
