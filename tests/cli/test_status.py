@@ -2,7 +2,9 @@
 
 import json
 import re
+import signal
 import socket
+from pathlib import Path
 
 import bcrypt
 import pytest
@@ -57,6 +59,7 @@ def test_which_card_which_job_what_evidence_and_what_to_do(node, start_agent, ku
     text = prose(result.stdout)
     assert result.returncode == 1
     assert f"569/700 W default/{LONG_NAME} GPU 2 unknown - - - - (erroring)" in text
+    assert re.search(r"UNKNOWN No readings from GPU 2 \(0000:3d:00.0\) for \d+s: erroring", text)
     assert "FAILED xid-48 on GPU 1: Uncorrectable (double-bit) ECC error" in text
     assert f"Card 0000:3c:00.0, serial {card.serial.decode()}, {card.uuid.decode()}" in text
     assert f"Workloads default/{LONG_NAME} Evidence NVRM: Xid (PCI:0000:3c:00): 48, An unc" in text
@@ -110,6 +113,43 @@ def test_watching_outlasts_the_agent_and_shows_nothing_old(node, start_agent):
         assert command.finish(interrupt=True) == 0
     shown = re.sub(r"\x1b\[[?\d;]*[a-zA-Z]", "", command.text)
     assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_however_a_watch_ends_the_terminal_is_as_it_was(node, start_agent):
+    node.add("t4", 48)
+    agent = start_agent()
+    node.xid(47, 79)
+    watch = ("status", "--watch", *settings_of(node))
+
+    def is_as_it_was(command):
+        is_cursor_shown = command.text.rfind("\x1b[?25h") > command.text.rfind("\x1b[?25l")
+        return command.modes == command.first_modes and is_cursor_shown
+
+    with Running(*watch, columns=80, keyboard=True) as command:
+        command.expect("q leaves")
+        command.process.send_signal(signal.SIGTSTP)
+        eventually(lambda: is_as_it_was(command) and is_stopped(command.process.pid))
+        command.process.send_signal(signal.SIGCONT)
+        eventually(lambda: command.modes != command.first_modes)
+        command.process.terminate()
+        assert command.finish() == 128 + signal.SIGTERM
+        assert is_as_it_was(command)
+    with Running(*watch, columns=80, keyboard=True) as command:
+        command.expect("q leaves")
+        command.press("~")
+        command.expect("xid-79 on GPU 47")  # The table alone would fill the screen.
+        agent.process.send_signal(signal.SIGSTOP)  # `q` must not wait for its answer.
+        try:
+            command.press("q")
+            assert command.finish() == 0
+        finally:
+            agent.process.send_signal(signal.SIGCONT)
+        assert is_as_it_was(command)
+        assert "~" not in command.text
+
+
+def is_stopped(pid):
+    return "T (stopped)" in Path(f"/proc/{pid}/status").read_text()
 
 
 def test_a_graph_has_gaps_where_there_were_no_readings():

@@ -1,13 +1,17 @@
-"""Ports, rules, the pool and a bad edit, in `status` and on the page of one real agent."""
+"""Ports, rules, the pool, a bad edit and a quarantine, in `status` and on a real agent's page."""
 
+import shlex
 from functools import partial
 
 from playwright.sync_api import expect
 
-from tests.support.agent import GPUWARD
-from tests.support.browser import chromium
+from tests.support.agent import GPUWARD, clean_environment, gpuward
+from tests.support.browser import PHONE, check_it_fits, chromium, copy
+from tests.support.cluster import LEASES
 from tests.support.commands import HOSTILE, in_process
 from tests.support.tools import eventually
+
+expect.set_options(timeout=60_000)
 
 SETTINGS = """
 host: {interval: 100ms}
@@ -74,9 +78,9 @@ def test_status_and_the_page(node, start_agent, cluster, name, in_cluster, tmp_p
     shows("unknown: lustre-evicted (maintenance has made its fault a notice)")
 
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 360, "height": 700})
+        page = browser.new_page(viewport=PHONE)
         page.goto(f"http://127.0.0.1:{agent.port}/")
-        expect(page).to_have_title(f"{name}: degraded, in maintenance", timeout=60_000)
+        expect(page).to_have_title(f"{name}: degraded, in maintenance")
         for where, words in (
             ("#banners", "In maintenance since 20"),
             ("#banners", "<img src=x onerror=alert(1)>`<b>`"),
@@ -96,8 +100,59 @@ def test_status_and_the_page(node, start_agent, cluster, name, in_cluster, tmp_p
         ):
             expect(page.get_by_role("row", name=port).get_by_role("cell")).to_have_text(cells)
         expect(page.locator("main img")).to_have_count(0)
-        for part in ("html", "#ports section", "#rules section"):
-            assert page.locator(part).evaluate("part => part.scrollWidth <= part.clientWidth"), part
+        check_it_fits(page, "whole-node")
         agent.stop()
-        expect(page.get_by_role("table")).to_have_count(0, timeout=60_000)
-        expect(page.locator("#silences")).to_be_empty()
+        expect(page.locator("#silences")).to_contain_text("Last known")
+        expect(page.locator("table .badge:not(.unknown)")).to_have_count(0)
+        expect(page.locator("#ports")).not_to_contain_text("active")
+
+
+def test_a_quarantine_on_the_page(node, cluster, name, join, command):
+    cluster.create("/api/v1/namespaces", {"metadata": {"name": name}})
+    labels = {"gpuward.io/budget": "enforce", "gpuward.io/pool": "all"}
+    slot = {"name": "gpuward-slot-all-0", "labels": labels}
+    cluster.create(LEASES(name), {"metadata": slot, "spec": {"holderIdentity": "other"}})
+    node.add("a100", 2)
+    agent = join("quarantine.max_nodes=1")
+    node.xid(1, 79)
+
+    def at_a_workstation(line):
+        program, *words = shlex.split(line)
+        assert (program, words[-2:]) == ("gpuward", ["--node", name])
+        result = gpuward(*words, env=clean_environment(KUBECONFIG=str(cluster.kubeconfig)))
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    with chromium() as browser:
+        page = browser.new_context(viewport=PHONE).new_page()
+        page.goto(f"http://127.0.0.1:{agent.port}/")
+        banners, faults = page.locator("#banners"), page.locator("#faults")
+        expect(banners).to_contain_text("Quarantine is withheld: the fleet's budget is used up")
+        check_it_fits(page, "withheld")
+        expect(faults.get_by_text("reboot", exact=True)).to_be_in_viewport()
+        cordon = copy(banners, "kubectl")
+
+        cluster.request("DELETE", f"{LEASES(name)}/{slot['name']}")
+        taint = "gpuward.io/unhealthy=xid-79:NoSchedule"
+        expect(banners).to_have_text(f"Quarantine is applied: {taint}")
+        assert taint in cluster.taints(name)
+
+        assert "Cleared xid-79" in at_a_workstation(copy(faults, "gpuward clear"))
+        expect(page.locator("#events")).to_contain_text("Quarantine is lifted")
+        expect(banners).to_be_empty()
+
+        assert command("fleet", "observe").returncode == 0
+        agent.until(lambda scrape: scrape.select("quarantine_mode", mode="observe"))
+        node.xid(0, 79)
+        expect(banners).to_contain_text(f"Quarantine would be applied: {taint}")
+        expect(banners).to_contain_text("The mode is observe, so nothing was done.")
+        assert taint not in cluster.taints(name)
+        cluster.kubectl(*shlex.split(cordon)[1:])
+        assert cluster.node(name)["spec"]["unschedulable"]
+
+        # The page's own commands carry --node too, and so do those of `status`.
+        assert in_process(node, "pause")[0] == 0
+        resume = copy(banners, "gpuward resume")
+        assert f"`{resume}`" in in_process(node, "status")[1]
+        at_a_workstation(resume)
+        expect(banners).not_to_contain_text("Paused")

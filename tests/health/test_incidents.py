@@ -83,6 +83,21 @@ def test_an_old_lesser_fault_does_not_swallow_later_failures(bench):
         bench.clear("xid-119")
 
 
+def test_of_two_incidents_on_a_card_each_is_cleared_by_its_own_commands(bench):
+    bench.cards[0]["throttle_active hw_power_brake"] = 1
+    bench.run(1000, step=10).xid(0, 48)
+    bench.xid(0, 95)
+    grave, lesser = bench.verdict.incidents
+    clears = re.compile(r"`gpuward clear (\S+) --device U-G0`")
+    assert "clear --device" not in grave.way_out + lesser.way_out
+    assert clears.findall(lesser.way_out) == [lesser.reason]
+    assert set(clears.findall(grave.way_out)) == {"xid-48", "xid-95"}
+    bench.clear("xid-48")
+    bench.clear("xid-95")
+    (left,) = bench.verdict.incidents
+    assert (left.id, "`gpuward clear --device U-G0`" in left.way_out) == (lesser.id, True)
+
+
 def test_a_request_for_a_reboot_is_nobodys_fault(bench):
     for _ in range(4):
         for card in bench.cards:

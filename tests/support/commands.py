@@ -72,17 +72,18 @@ def web_server(answer_for):
 class Running:
     """A command that is still running, on a terminal that is `columns` wide or else in a pipe."""
 
-    def __init__(self, *words, columns=None, **variables):
+    def __init__(self, *words, columns=None, keyboard=False, **variables):
         self._ours, theirs = pty.openpty() if columns else os.pipe()
         if columns:
             termios.tcsetwinsize(theirs, (50, columns))
+            self.first_modes = self.modes
         inherited = ("COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR")
         environment = {k: v for k, v in clean_environment().items() if k not in inherited}
         self.process = subprocess.Popen(
             # A test run in the background inherits a SIGINT that is ignored. A preexec_fn would
             # undo that in a fork, which the gRPC servers of other fixtures can crash.
             ["env", "--default-signal=INT", *GPUWARD, *words],
-            stdin=subprocess.DEVNULL,
+            stdin=theirs if keyboard else subprocess.DEVNULL,
             stdout=theirs,
             stderr=theirs,
             env=environment | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8", **variables},
@@ -100,6 +101,14 @@ class Running:
     @property
     def text(self):
         return self._output.decode(errors="replace")
+
+    @property
+    def modes(self):
+        """The terminal's, such as whether it echoes."""
+        return termios.tcgetattr(self._ours)
+
+    def press(self, keys):
+        os.write(self._ours, keys.encode())
 
     def expect(self, words):
         """Wait until the command prints these words. What it printed before does not count."""

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from gpuward.model.workloads import Workload
 from gpuward.util.logs import printable
 
 STYLES = {
@@ -106,7 +105,3 @@ def age(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def pod_names(workloads: Iterable[Workload]) -> list[str]:
-    return list(dict.fromkeys(f"{workload.namespace}/{workload.pod}" for workload in workloads))

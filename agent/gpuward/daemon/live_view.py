@@ -30,7 +30,7 @@ from gpuward.model.status import (
 )
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Holding
-from gpuward.model.workstation import verdict_for_node
+from gpuward.model.workstation import all_for_node, verdict_for_node
 from gpuward.sources.devices import Devices
 from gpuward.util import clock
 from gpuward.util.service import Service
@@ -95,6 +95,7 @@ class LiveView:
             # With one vendor's devices here, it is no news that another's library is not.
             if not (devices and problem.code == ProblemCode.LIBRARY_ABSENT)
         ]
+        notices, takes_requests = state.health.verdict.notices, self._loop.events.takes_requests
         return NodeStatus(
             **asdict(self._verdict()),
             version=__version__,
@@ -103,7 +104,7 @@ class LiveView:
             ready=state.is_ready,
             paused=self._devices.is_paused,
             devices=devices,
-            notices=state.health.verdict.notices,
+            notices=all_for_node(notices, self._node) if takes_requests else notices,
             quarantine_summary=state.quarantine.summary if state.quarantine else None,
             problems=[problem.text for problem in problems],
             problem_details=problems,
@@ -112,6 +113,7 @@ class LiveView:
             pause=state.health.memory.pause,
             ports=component_status.ports(state.health, self._loop.policy),
             rules=component_status.rules(state.health, self._loop.policy, problems, devices),
+            takes_requests=takes_requests,
         )
 
     def events(self, after: str) -> EventList:

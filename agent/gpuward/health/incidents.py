@@ -11,6 +11,7 @@ import zlib
 from msgspec.structs import replace
 
 from gpuward.health.host import wiring
+from gpuward.health.remedies import sparing_others
 from gpuward.health.state import CardRecord, Case
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Repair
@@ -337,4 +338,6 @@ def _incident(transition: Transition, name: str, faults: list[Fault]) -> Inciden
         cause = min(faults, key=lambda fault: _rank_as_cause(transition, fault))
     elif cause.incident != name:
         cause = case.cause
-    return Incident.of(name, cause, case.since, faults)
+    real = (fault for fault in transition.faults.values() if not fault.drill)
+    lasting = (fault for fault in real if fault.own_severity is not Severity.NOTICE)
+    return sparing_others(Incident.of(name, cause, case.since, faults), lasting)

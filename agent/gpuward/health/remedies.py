@@ -1,13 +1,15 @@
 """What to do about a fault, in words and in commands that run as they are printed."""
 
+import re
 import shlex
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import FaultSpec
 from gpuward.model.components import RULE
 from gpuward.model.devices import address_of
-from gpuward.model.faults import NODE, Action, Clears, Fault, Severity
+from gpuward.model.faults import NODE, Action, Clears, Fault, Incident, Severity
 from gpuward.model.vendors import Vendor
 
 _STEPS = {
@@ -38,6 +40,8 @@ _RULES = {
     Clears.REBOOT: "the node reboots",
 }
 _PLACEHOLDER = "UUID"
+_ANY_POD = "NAMESPACE/POD"
+_CLEAR_A_DEVICE = re.compile(r"`gpuward clear (--device [^`]+)`")
 
 
 def general_remedy(entry: FaultSpec) -> str:
@@ -69,7 +73,7 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
     if fault.drill:
         return fault
     if fault.own_severity is Severity.NOTICE:
-        return replace(fault, way_out=_for_a_notice(entry))
+        return replace(fault, way_out=_for_a_notice(entry, _only_pod(fault)))
     if entry.remedy:
         return replace(fault, way_out=entry.remedy)
     if fault.component and fault.component.kind == RULE:
@@ -89,6 +93,19 @@ def with_remedy(fault: Fault, entry: FaultSpec, *, by_address: bool = False) -> 
         _ways(fault.clears, clear),
     ]
     return replace(fault, way_out=" ".join(filter(None, parts)))
+
+
+def sparing_others(incident: Incident, faults: Iterable[Fault]) -> Incident:
+    """If its part has another incident too, its way out clears only its own faults, by name."""
+    subject = incident.faults[0].subject  # The way out is this fault's.
+    if all(one.incident == incident.id for one in faults if one.subject == subject):
+        return incident
+    reasons = [fault.reason for fault in incident.faults if fault.subject == subject]
+
+    def by_name(found: re.Match[str]) -> str:
+        return " and ".join(f"`gpuward clear {reason} {found[1]}`" for reason in reasons)
+
+    return replace(incident, way_out=_CLEAR_A_DEVICE.sub(by_name, incident.way_out))
 
 
 def _for_a_rule(entry: FaultSpec, action: Action, clears: tuple[Clears, ...]) -> str:
@@ -112,10 +129,16 @@ def _for_a_component(name: str, action: Action, clears: tuple[Clears, ...], subj
     return f"{steps} {_clears_when(rules, clear)}".lstrip()
 
 
-def _for_a_notice(entry: FaultSpec) -> str:
+def _only_pod(fault: Fault) -> str:
+    pods = {f"{workload.namespace}/{workload.pod}" for workload in fault.workloads}
+    pod = pods.pop() if len(pods) == 1 else ""
+    return pod if shlex.quote(pod) == pod else _ANY_POD
+
+
+def _for_a_notice(entry: FaultSpec, pod: str = _ANY_POD) -> str:
     if entry.blame == "application":
         return (
-            "Nothing on the node. `gpuward fleet job NAMESPACE/POD` tells the application's owner "
+            f"Nothing on the node. `gpuward fleet job {pod}` tells the application's owner "
             "whether it was the code, or a failure on another of the job's nodes."
         )
     if entry.action is Action.INSPECT:

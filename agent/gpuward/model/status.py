@@ -208,6 +208,9 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     pause: Intervention | None = None  # Set if an operator has asked for it.
     ports: list[PortStatus] = []
     rules: list[RuleStatus] = []
+    takes_requests: bool = (
+        False  # `--node` reaches this agent, so its commands are printed with it.
+    )
     from_state_file: bool = False  # No agent has answered, and the tool has read what it saved.
     from_node: bool = False  # No agent has answered, and the tool has read its Node.
     recorded_at: float | None = None  # With `from_node`, when the agent last changed the Node.

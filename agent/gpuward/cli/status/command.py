@@ -13,9 +13,7 @@ from gpuward.util.errors import UserError
 
 
 @click.command()
-@click.option(
-    "-w", "--watch", is_flag=True, help="Refresh every second, with graphs of the last minute."
-)
+@click.option("-w", "--watch", is_flag=True, help="Refresh every second, with graphs. q leaves.")
 @with_agent
 @with_node_argument
 @with_json

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.layout import cell
+from gpuward.model.descriptions import device_names
 from gpuward.model.faults import Health
 from gpuward.model.rdma import rate_text
 from gpuward.model.status import NodeStatus, PortStatus
@@ -25,8 +26,7 @@ def _cells(port: PortStatus, status: NodeStatus) -> Iterator[Text]:
     rate = port.rate_bytes_per_second
     yield cell("-" if rate is None else rate_text(rate))
     yield cell(port.link_layer or "-")
-    names = {device.subject: device.name for device in status.devices}
-    yield cell(", ".join(names.get(key, key) for key in port.accelerators) or "-")
+    yield cell(device_names(port.accelerators, status.devices) or "-")
 
 
 def rule_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:

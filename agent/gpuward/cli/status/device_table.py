@@ -8,6 +8,7 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.layout import GAP, cell
+from gpuward.model.descriptions import OLD_READING_SECONDS, pod_names
 from gpuward.model.status import (
     MEMORY_USED,
     POWER,
@@ -115,10 +116,12 @@ def _workload(device: DeviceStatus, *, is_silenced: bool) -> str:
     parts = []
     if not device.up:
         parts.append(f"({device.status})")
+    elif (age := device.sample_age_seconds or 0) >= OLD_READING_SECONDS:
+        parts.append(f"(read {layout.age(age)} ago)")
     if is_silenced:
         parts.append("(silenced)")
     if device.workloads:
-        parts.append(", ".join(layout.pod_names(device.workloads)))
+        parts.append(", ".join(pod_names(device.workloads)))
     if device.mig_devices:
         parts.append(f"({len(device.mig_devices)} MIG)")
     if device.vdcus:

@@ -82,7 +82,7 @@ class HttpOutput(Output):
             "/health": lambda _: OK,  # dcgm-exporter's, which the GPU Operator probes.
             "/readyz": partial(_readiness, view),
             **api.routes(view),
-            **page.ROUTES,
+            **page.routes(view),
         }
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(HttpServer(self._listener, routes, self._access).run())
