@@ -170,7 +170,7 @@ metadata:
   namespace: gpuward
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get, list, watch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -357,6 +357,50 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuward-cards
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["coordination.k8s.io"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["leases"]
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpuward:gpuward'
+    - name: narrowed-0
+      expression: "(object == null ? oldObject : object).metadata.name.startsWith('gpuward-card-')"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
+  validations:
+    - expression: variables.node != ''
+      message: an agent needs a token that is bound to its pod
+      reason: Forbidden
+    # It may delete any record, since nothing else would remove those of a node that has gone.
+    - expression: >-
+        object == null || variables.versions.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node)
+      message: an agent may write a card's record only in its own Node's name
+      reason: Forbidden
+    # With another label it could pass for a slot of the budget, and with none escape being counted.
+    - expression: >-
+        object == null || !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences)
+          && object.metadata.?labels[?'gpuward.io/card'].hasValue()
+          && object.metadata.labels.all(key, !key.startsWith('gpuward.io/') || key in ['gpuward.io/card', 'gpuward.io/node'])
+          && size(object.metadata.?annotations[?'gpuward.io/card-record'].orValue('')) <= 32768
+      message: a card's record must be labelled as one and be small, with no owner or finalizer
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuward-node
   labels:
     app.kubernetes.io/name: gpuward
@@ -479,6 +523,8 @@ spec:
       expression: request.userInfo.username == 'system:serviceaccount:gpuward:gpuward'
     - name: narrowed-0
       expression: "!(object == null ? oldObject : object).metadata.name.startsWith('gpuward-answer-')"
+    - name: narrowed-1
+      expression: "!(object == null ? oldObject : object).metadata.name.startsWith('gpuward-card-')"
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
@@ -719,6 +765,18 @@ spec:
     - expression: request.operation != 'DELETE' || variables.isAuthor || variables.isAgent || variables.mayTidy
       message: a viewer may delete only its own requests
       reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuward-cards
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpuward-cards
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

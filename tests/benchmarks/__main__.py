@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks import (
+    cards,
     commands,
     fast_path,
     fleet,
@@ -41,6 +42,7 @@ BENCHMARKS = {
     "help": commands.start_up,
     "fleet-status": commands.fleet_status,
     "fleet-report": week.fleet_report,
+    "fleet-cards": cards.fleet_cards,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -24,7 +24,7 @@ IMAGES = [
 ]
 
 
-def _timed(runs, *words):
+def timed(runs, *words):
     seconds = []
     for _ in range(runs):
         began = time.monotonic()
@@ -35,8 +35,15 @@ def _timed(runs, *words):
 
 
 def start_up(_folder):
-    median, longest, _ = _timed(21, "--help")
+    median, longest, _ = timed(21, "--help")
     yield "--help, median and longest of 21", f"{median * 1000:.0f} ms, {longest * 1000:.0f} ms"
+
+
+def create_node(cluster, number):
+    faults = [] if number % FAILED_ONE_IN else [fleet.fault()]
+    node = fleet.reported_node(f"gpu-{number:04}", faults, labels=LABELS)
+    node["status"]["images"] = IMAGES
+    cluster.create("/api/v1/nodes", node)
 
 
 def fleet_status(_folder):
@@ -48,16 +55,13 @@ def fleet_status(_folder):
         owner = cluster.create("/apis/apps/v1/namespaces/gpuward/daemonsets", daemon_set)
 
         def join(number):
-            faults = [] if number % FAILED_ONE_IN else [fleet.fault()]
-            node = fleet.reported_node(f"gpu-{number:04}", faults, labels=LABELS)
-            node["status"]["images"] = IMAGES
-            cluster.create("/api/v1/nodes", node)
+            create_node(cluster, number)
             fleet.agent_pod(cluster, "gpuward", owner, f"gpu-{number:04}")
 
         fleet.for_each(join, range(NODES))
         size = len(json.dumps(cluster.node("gpu-0001"), separators=(",", ":"))) / 1024
         kubeconfig = f"kubernetes.kubeconfig={cluster.kubeconfig}"
-        median, longest, text = _timed(5, "fleet", "status", "--set", kubeconfig)
+        median, longest, text = timed(5, "fleet", "status", "--set", kubeconfig)
     assert f"{NODES}: 20 failed, 980 healthy" in text
     what = f"fleet status, {NODES} Nodes of {size:.0f} KiB, median and longest of 5"
     yield what, f"{median:.2f} s, {longest:.2f} s"

@@ -274,12 +274,12 @@ def test_a_change_of_keys_strands_nothing(node, cluster, name, join, command):
     agent = restart(None, "a.example")
     node.xid(0, 79)
     eventually(lambda: has_taints("a.example"))
-    slots = cluster.items(LEASES(name))
+    slots = cluster.leases(name)
     agent = restart(agent, "b.example")
     eventually(lambda: has_taints("b.example"))
     restart(agent, "")
     eventually(lambda: has_taints("gpuward.io"))
-    assert cluster.items(LEASES(name)) == slots
+    assert cluster.leases(name) == slots
     gpu.remap_pending = 0
     cluster.set_capacity(name, {GPU: 2})
     command("clear")
@@ -308,7 +308,7 @@ def test_a_node_that_the_first_release_quarantined(node, cluster, name, join, st
     lease = cluster.create(LEASES(name), {"metadata": slot, "spec": {"holderIdentity": name}})
     agent = join(condition="True")
     assert cluster.taints(name) == [THEIR_TAINT, XID_79]
-    assert [found["metadata"]["uid"] for found in cluster.items(LEASES(name))] == [
+    assert [found["metadata"]["uid"] for found in cluster.leases(name)] == [
         lease["metadata"]["uid"]
     ]
     agent.stop()

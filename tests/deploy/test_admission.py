@@ -6,10 +6,11 @@ from functools import partial
 import pytest
 
 from gpuward.cli.fleet import cleanup
-from gpuward.cluster import dra, names, pod_events
+from gpuward.cluster import card_leases, dra, names, pod_events
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
+from gpuward.model.card_records import SharedRecord
 from gpuward.model.events import timestamp
 from tests.support import helm
 from tests.support.cluster import LEASES, RULES, THEIRS, XID_79, start_cluster
@@ -261,11 +262,45 @@ def test_it_cannot_take_or_delete_what_is_anothers(cluster, agent):
     for path, thing in ((SLOTS, slot("other")), (RULES, rule("other")), (RULES, admins)):
         its_path = f"{path}/{cluster.create(path, thing)['metadata']['name']}"
         assert "an agent may" in agent.refusal("DELETE", its_path)
-        assert "cannot patch" in agent.refusal("PATCH", its_path, {}, MERGE_PATCH)
+        refusal = "only its own budget slot" if path == SLOTS else "cannot patch"
+        assert refusal in agent.refusal("PATCH", its_path, {}, MERGE_PATCH)
         assert "cannot deletecollection" in agent.refusal("DELETE", path)
         assert cluster.request("DELETE", its_path)[0] == 200
     switch = {"metadata": {"name": names.FLEET_CONFIG_MAP}}
     assert "cannot create" in agent.refusal("POST", names.config_maps_path("gpuward"), switch)
+
+
+def card_record(writer, **changes):
+    lease = card_leases.lease_for(SharedRecord("GPU-1", writer, failures=1))
+    return lease | {"metadata": lease["metadata"] | changes}
+
+
+def test_a_cards_record_names_its_real_writer(cluster, agent):
+    eventually(lambda: agent.refusal("POST", SLOTS, card_record("other")), "the policy to load")
+    assert agent.refusal("POST", SLOTS, card_record("mine")) is None
+    assert "own Node's name" in agent.refusal("POST", SLOTS, card_record("other"))
+    for changes in (
+        {"labels": {names.CARD_LABEL: "x", names.BUDGET_LABEL: "enforce"}},
+        {"labels": {}},
+        {"finalizers": ["example.com/stay"]},
+        {"ownerReferences": names.owned_by(stand_in("mine"))},
+        {"annotations": {names.CARD_ANNOTATION: "x" * 40_000}},
+    ):
+        assert "labelled as one" in agent.refusal("POST", SLOTS, card_record("mine", **changes))
+
+    made = [cluster.create(SLOTS, card_record(writer)) for writer in ("mine", "other")]
+    mine, theirs = (f"{SLOTS}/{lease['metadata']['name']}" for lease in made)
+    edit = annotation(names.CARD_ANNOTATION, "{}")
+    assert agent.refusal("PATCH", mine, edit, MERGE_PATCH) is None
+    for path, patch in (
+        (theirs, edit),
+        (theirs, {"spec": {"holderIdentity": "mine"}}),
+        (mine, {"spec": {"holderIdentity": "other"}}),
+    ):
+        assert "own Node's name" in agent.refusal("PATCH", path, patch, MERGE_PATCH)
+    for path in (mine, theirs):
+        assert agent.refusal("DELETE", path) is None
+        cluster.request("DELETE", path)
 
 
 def test_giving_back_a_slot_that_has_gone_to_another_is_no_error(cluster, agent, tmp_path):

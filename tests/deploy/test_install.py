@@ -215,6 +215,7 @@ def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
         cluster.create(REQUESTS, without_caller(request_for(cluster, "busy")))
         eventually(lambda: cluster.items(REQUESTS) == [])
 
+        eventually(lambda: ("leases", "patch") in used_by(cluster, "gpuward", since))
         eventually(lambda: "GPUQuarantineLifted" in cluster.kubectl("describe", "node", "busy"))
         assert used_by(cluster, "gpuward", since) == granted_to("gpuward")
         assert agent.scrape().value("sink_errors_total", sink="kubernetes") == 0
@@ -298,6 +299,7 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
         cluster.create(RULES, {"metadata": metadata, "spec": {"taint": taint}})
         eventually(lambda: cluster.items(OUR_EVENTS))
         cluster.create(REQUESTS, request_for(cluster, "unborn"))
+        eventually(lambda: cluster.items(f"{LEASES('gpuward')}?labelSelector={names.CARD_LABEL}"))
 
         # The agent lives on, as on a node whose kubelet is slow to stop it.
         assert "Removed from Node only: taint" in uninstall(cluster, pod_on, "only")
@@ -308,7 +310,8 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
         del found["metadata"]["resourceVersion"], found["metadata"]["managedFields"]
     assert after == before
     assert cluster.taints("unborn") == [THEIR_TAINT]
-    assert cluster.items(RULES) == cluster.items(REQUESTS) == objects_of_ours(cluster) == []
+    assert cluster.items(RULES) == cluster.items(REQUESTS) == []
+    assert {name.split("/")[1][:13] for name in objects_of_ours(cluster)} == {"gpuward-card-"}
     assert used_by(cluster, "gpuward-cleanup", since) == granted_to("gpuward-cleanup")
     assert "will get a new taint" not in helm.install(cluster)
 

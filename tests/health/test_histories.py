@@ -15,6 +15,7 @@ from gpuward.health import (
     rerating,
     silences,
 )
+from gpuward.health.card_records import condemnation, sharing
 from gpuward.health.host import ports
 from gpuward.model.faults import Origin
 from tests.histories import run
@@ -54,6 +55,12 @@ def on_the_watchs_word(*given, decide=quarantine.decide):
     return decide(*rest, replace(fleet, switch=quarantine.Answer.YES), reported)
 
 
+def as_a_newcomer(transition, subject, found, take=sharing._take_others):
+    cards = transition.memory.inventory
+    cards[subject] = replace(cards[subject], is_newcomer=True)
+    take(transition, subject, found)
+
+
 # Mistakes that the product once had, or easily could: where each goes, and the rule that it breaks.
 MISTAKES = {
     "a machine is a count of cards": (
@@ -74,6 +81,10 @@ MISTAKES = {
     "an uncabled port is judged": (ports, "is_expected", lambda *_: True, "healthy component"),
     "a removed rule keeps its fault": (rerating, "apply", nothing, "outlived its rule"),
     "a silence never ends": (silences, "has_one_expired", nothing, "not failed"),
+    "a record is not read": (sharing, "_with_verdicts", lambda record, _: record, "not failed"),
+    "a new card does not wait": (sharing, "awaited", lambda _: {}, "before its lookup"),
+    "any record is believed": (sharing, "_take_others", as_a_newcomer, "healthy machine was"),
+    "a clear is not shared": (condemnation, "_was_pardoned", nothing, "did not return"),
     "a full budget is no bar": (quarantine, "_refusal", nothing, "cap was broken"),
 }
 

@@ -57,7 +57,8 @@ class Agent:
             memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         self.progress = validation.start(record, machine.boot_id, machine.uptime)
         self._has_recalled, self._may_be_behind = False, disk.is_behind
-        self._adopt(health.start(memory, machine.boot_id, self._policy, self._now, disk.reserve))
+        start = memory, machine.boot_id, self._policy, self._now, disk.reserve
+        self._adopt(health.start(*start, has_a_node=True))
 
     def _policy_in_force(self):
         world = self._world
@@ -177,6 +178,8 @@ class Agent:
             self._has_recalled = True
             left = node_view.recorded_faults(node), node_view.record_on(node)
             self._adopt(health.recall(self.state, *left, self._policy, self._now, again=is_full))
+        while result := self._world.records.run(self.state.errands, self._policy.node):
+            self._take(health.on_card_records, result)
         checked = self.progress.record
         record = handover.record_for_node(self.state.memory, checked, unsaved=is_full)
         asked = self.verdict, checked, record, cluster.outline, cluster.fleet

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from gpuward.health.card_records import history
 from gpuward.model.events import EventType
 
 # Each stage of a verdict needs a cycle of its own, however far apart they are.
@@ -196,7 +197,7 @@ class Oracle:
             sure = [cause.incidents for cause in its if cause.charged and cause.was_named]
             least = len(set().union(*sure))
             record = records.get(machine.uuid_of(card))
-            failures = record.failures if record else 0
+            failures = history.summary(record).failures if record else 0
             if not least <= failures <= len(its):
                 raise WrongVerdictError("a card's record is wrong", (card, failures, its))
 

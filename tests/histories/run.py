@@ -4,6 +4,7 @@ import random
 from typing import NamedTuple
 
 from tests.histories import happenings
+from tests.histories.card_happenings import CARD_HAPPENINGS
 from tests.histories.cluster import OFFERINGS, OPERATORS, Setup
 from tests.histories.cluster_happenings import CLUSTER_HAPPENINGS
 from tests.histories.happenings import HAPPENINGS
@@ -66,6 +67,13 @@ def generate(seed):
         for name in chance.choices(list(weights), list(weights.values()), k=chance.randint(1, 5)):
             step = Step(name, *chance.sample(range(24), 2), chance.choice(PAUSES))
             steps.insert(chance.randint(0, len(steps)), step)
+    if seed % 3 == 2:
+        weights = {name: weight for name, (_, weight) in CARD_HAPPENINGS.items()}
+        names = chance.choices(list(weights), list(weights.values()), k=chance.randint(1, 4))
+        at = 0  # Mostly early and close together, since they need a node that is otherwise well.
+        for name in [chance.choice(["condemned_card_arrives", "neighbour_lies"]), *names]:
+            steps.insert(at, Step(name, *chance.sample(range(24), 2), chance.choice(PAUSES)))
+            at += chance.choice([1, 1, 2, 3])
     return History(seed, design, setup, tuple(steps))
 
 
@@ -77,7 +85,7 @@ def play(history, **options):
         if name in CLUSTER_HAPPENINGS:
             CLUSTER_HAPPENINGS[name][0](world, first)
         else:
-            (HAPPENINGS | HOST_HAPPENINGS)[name][0](world, first, second)
+            (HAPPENINGS | HOST_HAPPENINGS | CARD_HAPPENINGS)[name][0](world, first, second)
         world.run(pause)
     world.run(LONG_ENOUGH)
     if world.oracle.unmended:

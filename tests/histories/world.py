@@ -8,6 +8,7 @@ from tests.histories.cluster import Cluster
 from tests.histories.hardware import Machine
 from tests.histories.host_oracle import HostOracle
 from tests.histories.oracle import Oracle
+from tests.histories.records import Records
 from tests.histories.taint_oracle import TaintOracle
 
 # The gaps between cycles after something has happened: short at first, since most is decided then.
@@ -21,6 +22,7 @@ class World:
     def __init__(self, design, setup, *, restarts_seed=None, takes_shortcuts=True):
         """With `restarts_seed`, the agent is also restarted at random moments."""
         self.machine, self.disk, self.cluster = Machine(design), Disk(), Cluster(setup)
+        self.records = Records()
         self.ideal, self.taint_oracle = Taints(), TaintOracle(self)
         self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
         self.host_oracle = HostOracle(self)
@@ -32,6 +34,8 @@ class World:
         self.start_agent()
 
     def start_agent(self):
+        if self.disk.saved is None and not self.cluster.node["metadata"]["annotations"]:
+            self.records.drop_lies()  # Nothing is left to show that its cards are not new.
         self.host_oracle.agent_started()
         self.agent = Agent(self, takes_shortcuts=self._takes_shortcuts)
         self.oracle.agent_started()

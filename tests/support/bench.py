@@ -105,6 +105,8 @@ class Card:
 class Bench:
     """A node with made-up cards, under the real health machine and validation."""
 
+    has_a_node = False
+
     def __init__(self, gpus=3, dcus=0, model="H100", overrides=None, **policy):
         self.policy = Policy(Catalogue(overrides), **policy)
         self.cards = [Card(Vendor.NVIDIA, n, model, f"G{n}") for n in range(gpus)]
@@ -119,7 +121,8 @@ class Bench:
     def _start(self, memory):
         record = self.progress and self.progress.record
         self.progress = validation.start(record, f"boot-{self.boots}", self.now.uptime)
-        self._adopt(machine.start(memory, f"boot-{self.boots}", self.policy, self.now))
+        start = memory, f"boot-{self.boots}", self.policy, self.now
+        self._adopt(machine.start(*start, has_a_node=self.has_a_node))
 
     def _adopt(self, step):
         samples = [card.sample for card in self.cards if card.listed]

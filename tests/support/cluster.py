@@ -177,7 +177,11 @@ class Cluster:
         return f"{path}/{app}"
 
     def slots(self, namespace: str) -> list[str]:
-        return sorted(lease["spec"]["holderIdentity"] for lease in self.items(LEASES(namespace)))
+        return sorted(lease["spec"]["holderIdentity"] for lease in self.leases(namespace))
+
+    def leases(self, namespace: str) -> list[Any]:
+        """All but the cards' records."""
+        return self.items(f"{LEASES(namespace)}?labelSelector=!gpuward.io/card")
 
     def node(self, name: str) -> Any:
         status, node = self.request("GET", f"/api/v1/nodes/{name}")

@@ -36,11 +36,18 @@ def query_for(uuids: Collection[str]) -> dict[str, str]:
     return {"labelSelector": f"{names.CARD_LABEL} in ({','.join(map(names.digest, uuids))})"}
 
 
+def written_by(node: str) -> dict[str, str]:
+    return {"labelSelector": f"{names.CARD_LABEL},{names.NODE_LABEL}={names.digest(node)}"}
+
+
 def lease_for(record: SharedRecord) -> Json:
     """It has no owner, so that it outlives the Node."""
     metadata = {
         "name": name_of(record.uuid, record.writer),
-        "labels": {names.CARD_LABEL: names.digest(record.uuid)},
+        "labels": {
+            names.CARD_LABEL: names.digest(record.uuid),
+            names.NODE_LABEL: names.digest(record.writer),
+        },
         "annotations": {names.CARD_ANNOTATION: msgspec.json.encode(record).decode()},
     }
     return {"metadata": metadata, "spec": {"holderIdentity": record.writer}}
@@ -71,6 +78,11 @@ def _record_in(lease: Json) -> SharedRecord | None:
         return None
     own = tuple(incident for incident in record.incidents if incident.node == record.writer)
     return replace(record, incidents=own)
+
+
+def age_order(stored: StoredRecord) -> tuple[float, int]:
+    """The server's times are whole seconds. Within one, a card has been to more nodes later."""
+    return stored.changed, len(stored.record.earlier_nodes) if stored.record else 0
 
 
 def without_history(stored: StoredRecord) -> StoredRecord:

@@ -98,6 +98,10 @@ class NodeSync(Service):
         self._is_settled = in_force.is_settled
         self.wake()
 
+    def may_write(self) -> bool:
+        """False while the fleet is off, or another agent is the Node's writer."""
+        return self._may_write
+
     def wake(self) -> None:
         self._wake.set()
 

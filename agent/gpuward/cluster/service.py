@@ -25,6 +25,7 @@ from gpuward.model.workloads import Holding
 from gpuward.util.service import Service
 
 if TYPE_CHECKING:
+    from gpuward.cluster.card_sync import CardSync
     from gpuward.cluster.mirror import Mirror
     from gpuward.cluster.node_sync import NodeSync
     from gpuward.cluster.passthrough import Passthrough
@@ -71,15 +72,17 @@ class Cluster(Service):
 
         self._mirror: Mirror | None = None
         self._sync: NodeSync | None = None
+        self._cards: CardSync | None = None
         if writes and settings.kubernetes.is_in_cluster:
             self._mirror, self._sync = self._join(in_force, boot_id, report)
+            self._cards = _card_sync(settings, self._mirror, self._sync, report)
         self._surroundings = SurroundingsWatch(settings, self._mirror, lambda: self._state, report)
 
         pods = self._mirror or reader
         passthrough = _passthrough(pods, devices) if pods else None
         self._tracker = _tracker(settings, pods, devices, report)
 
-        parts = (self._sync, self._tracker, passthrough, self._surroundings)
+        parts = (self._sync, self._cards, self._tracker, passthrough, self._surroundings)
         self._parts: list[_Part] = [part for part in parts if part]
 
     def _join(self, in_force: InForce, boot_id: str, report: Report) -> "tuple[Mirror, NodeSync]":
@@ -156,6 +159,8 @@ class Cluster(Service):
 
     def state_changed(self, state: NodeState) -> None:
         before, self._state = self._state, state
+        if self._cards:
+            self._cards.set_errands(state.health.errands)
         if self._sync and (before is None or _shown_on_node(before) != _shown_on_node(state)):
             self._sync.wake()
 
@@ -197,6 +202,14 @@ class Cluster(Service):
         else:
             log.info("Opening NVML again")
         self._devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
+
+
+def _card_sync(
+    settings: Settings, mirror: "Mirror", sync: "NodeSync", report: Report
+) -> "CardSync":
+    from gpuward.cluster.card_sync import CardSync
+
+    return CardSync(mirror, settings.kubernetes.namespace, settings.node, sync.may_write, report)
 
 
 def _passthrough(pods: "PodSource", devices: DeviceControl) -> "Passthrough":

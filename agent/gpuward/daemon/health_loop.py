@@ -168,6 +168,8 @@ class HealthLoop:
                 again = is_takeover or not self._store.is_saving
                 self._advance(machine.recall(health, faults, record, policy, now(), again=again))
                 self._publish()  # The cluster is about to decide on it.
+            case seen.CardLookup() | seen.CardWritten():
+                self._advance(machine.on_card_records(health, observation, policy, now()))
             case seen.QuarantineChange(before, after):
                 self._quarantine = after
                 self.state = replace(self.state, quarantine=after)

@@ -12,6 +12,7 @@ from gpuward.config import Settings
 from gpuward.daemon import component_status
 from gpuward.daemon.health_loop import HealthLoop
 from gpuward.daemon.recorder import unpack
+from gpuward.health.card_records import history
 from gpuward.health.node_state import NodeState
 from gpuward.model import metrics
 from gpuward.model.faults import Health
@@ -19,7 +20,6 @@ from gpuward.model.metrics import Measurement
 from gpuward.model.problems import ProblemCode
 from gpuward.model.readings import Sample
 from gpuward.model.status import (
-    CardHistory,
     DeviceStatus,
     DeviceSummary,
     EventList,
@@ -110,6 +110,7 @@ class LiveView:
             problem_details=problems,
             cycles=self._loop.cycles,
             reconciles=self._cluster.reconciles,
+            suspect=history.suspicion(state.health.memory, now.wall),
             pause=state.health.memory.pause,
             ports=component_status.ports(state.health, self._loop.policy),
             rules=component_status.rules(state.health, self._loop.policy, problems, devices),
@@ -149,7 +150,7 @@ class LiveView:
             DeviceStatus.from_sample(sample),
             health=self._health_of(sample),
             sample_age_seconds=sample.read_at and round(max(uptime - sample.read_at, 0), 3),
-            record=CardHistory(card.failures, card.repairs) if card else None,
+            record=history.summary(card) if card else None,
             workloads=health.tenancy.holders.get(key, ()),
             trends=self._loop.events.recorder.trends(key, uptime) if with_trends else UNSET,
         )

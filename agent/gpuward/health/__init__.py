@@ -40,6 +40,7 @@ In most cycles no reading that a check depends on has changed, and `calm` then s
 One cause often shows as many faults, on several cards. `incidents` groups them as they are raised,
 picks the cause, counts it against that card alone, and gives up on a card that repairs do not help.
 `tally` counts each incident once, for the metrics.
+`card_records` keeps each card's incidents and its condemnation, which follow it to other nodes.
 
 `silences` turns the faults that an operator has silenced into notices, and `rerating` applies a
 change of settings to those that are active. `verdicts` sums it all up.
@@ -58,4 +59,5 @@ What other rooms import
 - To run it: `machine`, `validation`, `node_step`, `command_runs.Run` and `state`.
 - To act on it: `node_state` and `quarantine`.
 - To explain it: `catalogue`, `remedies`, `coverage`, `xid_rules` and `baselines.has_joined_fabric`.
+- To show a card's past: `card_records.history`.
 """

@@ -17,6 +17,7 @@ from gpuward.model.rules import Rule, RuleKind
 # The faults that the code itself has to know.
 LOST = "device-lost"
 MISSING = "device-missing"
+CONDEMNED = "card-condemned"
 INIT_FAILED = "gpu-init-failed"
 COMMAND_FAILED = "validation-command-failed"
 MOST_CACHED_ENTRIES = 2000  # A kernel line can carry any code.

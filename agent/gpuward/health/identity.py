@@ -212,10 +212,11 @@ class _Comparison:
         for key, device in self._named.items():
             old = self._known[before[key]] if key in before else None
             is_unmoved = old is not None and before[key] == key
+            uuid = own_uuid(device.uuid, self._shared) or (old.uuid if old else "")
             self._inventory[key] = KnownCard(
                 device.vendor,
                 device.pci,
-                own_uuid(device.uuid, self._shared) or (old.uuid if old else ""),
+                uuid,
                 device.serial,
                 device.model,
                 device.shares_slot,
@@ -223,6 +224,7 @@ class _Comparison:
                 boot_id=self._boot_id,
                 machine=machine,
                 is_new=old is None or (is_unmoved and old.is_new),
+                is_newcomer=bool(uuid) and (old is None or old.is_newcomer or old.uuid != uuid),
             )
 
     def _is_foreign(self, machine: str, rest: dict[str, KnownCard]) -> bool:
@@ -307,6 +309,8 @@ class _Comparison:
             fate = Fate.SILENT
         else:
             fate = Fate.MISSING if self._named and is_ours and settled else Fate.UNDECIDED
+        if fate is Fate.MISSING and card.uuid and card.boot_id != self._boot_id:
+            card = replace(card, is_newcomer=True)  # It may be in another node meanwhile.
         self._fates[subject] = fate
         self._subjects[subject] = new_subject
         self._inventory[new_subject] = card
@@ -331,7 +335,12 @@ def merge(inventory: dict[str, KnownCard], cards: Iterable[KnownCard]) -> dict[s
             if card.machine:
                 known = merged[subjects[card.uuid]]
                 displaced = known.displaced or (card.displaced and card.slot == known.slot)
-                merged[subjects[card.uuid]] = replace(known, is_new=False, displaced=displaced)
+                merged[subjects[card.uuid]] = replace(
+                    known,
+                    is_new=False,
+                    displaced=displaced,
+                    is_newcomer=known.is_newcomer and card.is_newcomer,
+                )
             continue
         holder = merged.get(card.slot)
         is_free = card.pci and not (holder and (holder.uuid or holder.boot_id))

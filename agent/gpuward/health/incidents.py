@@ -10,6 +10,7 @@ import zlib
 
 from msgspec.structs import replace
 
+from gpuward.health.catalogue import CONDEMNED
 from gpuward.health.host import wiring
 from gpuward.health.remedies import sparing_others
 from gpuward.health.state import CardRecord, Case
@@ -100,6 +101,9 @@ def withdraw(transition: Transition, fault: Fault) -> None:
     entry = transition.memory.tallied.get(fault.incident)
     if entry and not entry.is_listed:
         del transition.memory.tallied[fault.incident]
+    for card, known in list(cards.items()):
+        others = tuple(one for one in known.incidents if one.id != fault.incident)
+        cards[card] = replace(known, incidents=others)
     name = cases.pop(fault.incident).charged
     if record := cards.get(name):
         cards[name] = replace(record, failures=max(record.failures - 1, 0))
@@ -199,7 +203,8 @@ def _update_charge(transition: Transition, fault: Fault, *, counts: bool = True)
     name = fault.incident
     case, cards = transition.memory.cases[name], transition.memory.cards
     members = [*_members(transition, name), fault]
-    culprit = "" if case.is_common else _culprit(transition, case.cause, members)
+    is_nobodys = case.is_common or _is_old_damage(transition, case, members)
+    culprit = "" if is_nobodys else _culprit(transition, case.cause, members)
     if case.mended or culprit == case.charged:
         return
     transition.memory.cases[name] = replace(case, charged=culprit)
@@ -207,6 +212,16 @@ def _update_charge(transition: Transition, fault: Fault, *, counts: bool = True)
         if card and counts:
             record = cards.get(card, CardRecord())
             cards[card] = replace(record, failures=max(record.failures + change, 0))
+
+
+def _is_old_damage(transition: Transition, case: Case, members: list[Fault]) -> bool:
+    """A card that arrives condemned shows again what it was condemned for, which is counted."""
+    record = transition.memory.cards.get(case.cause.uuid, CardRecord())
+    return any(one.since < case.since for one in record.condemnations) and any(
+        (other.reason, other.subject) == (CONDEMNED, case.cause.subject)
+        and other.severity is Severity.FAILED
+        for other in members
+    )
 
 
 def _culprit(transition: Transition, cause: Fault, members: list[Fault]) -> str:
@@ -227,6 +242,7 @@ def _counts_against_card(fault: Fault) -> bool:
         fault.severity is Severity.FAILED
         and fault.origin is not Origin.NODE
         and fault.action is not Action.INSPECT
+        and fault.reason != CONDEMNED
         and not (fault.drill or fault.component)
     )
 

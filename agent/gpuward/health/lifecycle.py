@@ -205,6 +205,7 @@ def clear(transition: Transition, fault: Fault, why: str, *, by_operator: bool =
                 place,
                 by_operator,
                 uncorrected,
+                card_was_here=by_operator and fault.uuid in transition.cards_here(),
             ),
         )
 

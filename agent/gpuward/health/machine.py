@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpuward.health import (
     absence,
     calm,
+    card_records,
     clearing,
     components,
     debounce,
@@ -24,9 +25,10 @@ from gpuward.health import (
     tally,
     verdicts,
 )
+from gpuward.health.card_records import history, sharing
 from gpuward.health.catalogue import COMMAND_FAILED, INIT_FAILED
 from gpuward.health.host import occurrences, ports, scans
-from gpuward.health.observations import Findings
+from gpuward.health.observations import CardLookup, CardWritten, Findings
 from gpuward.health.state import BusScan, HealthState, Memory, Policy, Scene, suspects_in
 from gpuward.health.transition import Step, Transition
 from gpuward.model.cards import Clearing, NodeRecord
@@ -47,6 +49,7 @@ __all__ = [
     "clear",
     "end_silences",
     "inject",
+    "on_card_records",
     "on_command_result",
     "on_findings",
     "on_host",
@@ -80,7 +83,7 @@ def start(
     memory = memory or Memory(boot_id)
     has_rebooted = memory.boot_id != boot_id
     state = HealthState(memory.after_reboot(boot_id) if has_rebooted else memory, now.uptime)
-    state.awaits_node = has_a_node
+    state.awaits_node = state.keeps_records = has_a_node
     transition = Transition(state, policy, now)
     unfiled = [fault for fault in transition.faults.values() if fault.incident not in memory.cases]
     for fault in unfiled:
@@ -90,6 +93,7 @@ def start(
     if has_rebooted and memory.node not in ("", policy.node):
         inventory.forget_unidentified(transition)
         tally.start_afresh(transition)
+        history.leave_to(transition, memory.node)
     transition.memory.node = policy.node
     recovery.end_drills(transition)
     _apply_policy(transition)
@@ -300,6 +304,20 @@ def recall(
     return _finish(transition)
 
 
+def on_card_records(
+    state: HealthState, result: CardLookup | CardWritten, policy: Policy, now: Moment
+) -> Step:
+    """The cluster has run one of `state.errands`."""
+    transition = Transition(state, policy, now)
+    if isinstance(result, CardWritten):
+        sharing.note_written(transition, result.uuid, result.record)
+    elif result.found is None:
+        sharing.go_on_without(transition, result.asked)
+    else:
+        sharing.take(transition, result.asked, result.found)
+    return _finish(transition)
+
+
 def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
     """For a saved log, which has no readings: every repair in it is taken to have worked."""
     transition = Transition(state, policy, now)
@@ -317,6 +335,7 @@ def assume_checks_pass(state: HealthState, policy: Policy, now: Moment) -> Step:
 
 def _finish(transition: Transition) -> Step:
     silences.apply(transition)
+    card_records.follow(transition)
     active = incidents.active(transition)
     tally.update(transition, active)
     transition.state.verdict = verdicts.conclude(transition, tuple(active.values()))

@@ -39,6 +39,7 @@ class NodeState(Struct, frozen=True):
     def _decisions(self) -> object:
         return (
             self.health.verdict,
+            self.health.errands,
             self.validation,
             self.test_run,
             self.is_ready,

@@ -7,7 +7,8 @@ from msgspec import Struct
 from gpuward.health.command_runs import Run
 from gpuward.health.debounce import Finding
 from gpuward.health.provisions import Surroundings
-from gpuward.health.state import Scene
+from gpuward.health.state import Lookup, Scene
+from gpuward.model.card_records import SharedRecord
 from gpuward.model.cards import NodeRecord
 from gpuward.model.components import Component
 from gpuward.model.devices import Device
@@ -77,6 +78,20 @@ class NodeAnnotations(Struct, frozen=True):
     is_takeover: bool
 
 
+class CardLookup(Struct, frozen=True):
+    """The cluster's records of these cards, and this node's own. None if it will not give them."""
+
+    asked: frozenset[Lookup]
+    found: list[SharedRecord] | None
+
+
+class CardWritten(Struct, frozen=True):
+    """What the cluster now has as this node's record of a card."""
+
+    uuid: str
+    record: SharedRecord | None
+
+
 class QuarantineChange(Struct, frozen=True):
     """What is now done to keep work off the node. `before` is None if it calls for no event."""
 
@@ -102,6 +117,8 @@ Observation = (
     | Tenancy
     | ClusterScan
     | NodeAnnotations
+    | CardLookup
+    | CardWritten
     | QuarantineChange
     | CommandResult
 )

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import Catalogue
+from gpuward.model.card_records import CardIncident, Condemnation, SharedRecord
 from gpuward.model.cards import Clearing, KnownCard, NodeRecord, Repair
 from gpuward.model.components import Component
 from gpuward.model.devices import PciFunction
@@ -56,15 +57,36 @@ class Scene(NamedTuple):
     drivers: Mapping[Vendor, DriverReport]  # Of the vendors that are watched.
 
 
-class CardRecord(Struct, frozen=True):
-    """A card's record, which outlives reboots and follows it from slot to slot."""
+class CardRecord(Struct, frozen=True, omit_defaults=True):
+    """A card's record, which outlives reboots and follows it about. See `card_records`."""
 
     serial: str = ""
     model: str = ""
-    failures: int = 0  # How many incidents it has caused.
+    failures: int = 0  # How many incidents it has caused in this node.
     repairs: tuple[Repair, ...] = ()
     # Its last few counts of pages retired for double-bit errors, as (Unix time, count).
     retired: tuple[tuple[float, float], ...] = ()
+    incidents: tuple[CardIncident, ...] = ()  # The latest of `failures`.
+    elsewhere: tuple[SharedRecord, ...] = ()  # Its failures in the nodes that it came from.
+    condemnations: tuple[Condemnation, ...] = ()  # Those that stand.
+    cleared: tuple[str, ...] = ()  # The ids of those that do not.
+    shown_since: float | None = None  # The `since` of the active fault that stands for them.
+    published: str = ""  # A digest of this node's record of it in the cluster, if there is one.
+
+
+class Lookup(NamedTuple):
+    """A card to look up in the cluster. One that turns up after its lookup needs another."""
+
+    uuid: str
+    is_here: bool
+
+
+class Errands(Struct, frozen=True):
+    """What health needs done with the cards' records in the cluster."""
+
+    held: frozenset[str] = frozenset()  # The devices that cannot pass before their lookup.
+    lookups: frozenset[Lookup] = frozenset()
+    writes: dict[str, SharedRecord | None] = {}  # By UUID. None deletes the record.
 
 
 class Baseline(Struct, frozen=True):
@@ -162,6 +184,7 @@ class Memory(Struct):
     changes: dict[str, dict[str, Any]] | None = None  # `Catalogue.changes`, as last applied.
     # These last for one boot.
     pause: Intervention | None = None
+    gone_on_without: frozenset[str] = frozenset()  # The UUIDs whose lookup has failed.
     occurrences: dict[str, Occurrences] = {}  # By fault key.
     identified: bool = False  # Whether the cards that answered showed which machine this is.
     counts: dict[str, int] = {}
@@ -328,6 +351,9 @@ class HealthState(Struct):
     settled: bool = False  # Whether every listed device has had its chance to say who it is.
     awaits_node: bool = False  # It is in a cluster, and has not read its Node yet.
     totals_at_start: dict[str, int] = {}  # The part of `Memory.totals` that earlier runs counted.
+    keeps_records: bool = False  # It is in a cluster, which has the cards' records.
+    looked_up: frozenset[Lookup] = frozenset()
+    errands: Errands = Errands()
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
     on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
     awaited_rules: frozenset[str] = frozenset()  # Validation waits for their commands' first run.

@@ -58,6 +58,14 @@ class Transition:
         is_presumed = self.memory.identified and self.state.settled
         return card if card and (card.boot_id == self.boot_id or is_presumed) else None
 
+    def cards_here(self) -> dict[str, str]:
+        """By UUID, the subjects of the cards that have answered in this boot and not left."""
+        return {
+            card.uuid: subject
+            for subject, card in self.memory.inventory.items()
+            if card.uuid and card.boot_id == self.boot_id and subject not in self.state.absent
+        }
+
     def component_at(self, subject: str) -> Component | None:
         for source in self.state.sources.values():
             if subject in source.components:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuward.model.cards import Repair
 from gpuward.model.faults import Action, Fault, Origin, Severity
@@ -16,6 +17,7 @@ from gpuward.model.faults import Action, Fault, Origin, Severity
 SUSPECT_CARDS, SUSPECT_DAYS = 3, 30
 LONGEST_TEXT = 200
 _MISSING = "device-missing"  # It says little of a card, which may only have been taken out.
+_LONGEST_NAME = 253
 _YEAR_3000 = 32503680000
 
 
@@ -41,6 +43,11 @@ class Condemnation(Struct, frozen=True):
     severity: Severity
     summary: str
     since: float
+    told_by: str = ""  # The node whose record it was read from, if that is another.
+
+    @property
+    def where(self) -> str:
+        return f"{self.node} (by the record of {self.told_by})" if self.told_by else self.node
 
     @classmethod
     def of(cls, fault: Fault, node: str) -> "Condemnation":
@@ -78,10 +85,16 @@ class SharedRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_plausible(self) -> bool:
-        """Whether its count can be added up, and its times shown as dates."""
+        """Whether its count can be added up, its times are dates, and its names can be kept."""
         times = [repair.at for repair in self.repairs] + [one.since for one in self.condemnations]
         times += [time for one in self.incidents for time in (one.since, one.ended or 0)]
-        return 0 <= self.failures < 10**6 and all(0 <= time < _YEAR_3000 for time in times)
+        names = [*self.cleared, *(repair.reason for repair in self.repairs)]
+        names += [name for one in self.condemnations for name in (one.id, one.node, one.reason)]
+        return (
+            0 <= self.failures < 10**6
+            and all(0 <= time < _YEAR_3000 for time in times)
+            and all(len(name) <= _LONGEST_NAME for name in names)
+        )
 
     def is_of(self, uuid: str, serial: str) -> bool:
         """Two cards can give one UUID, and then their serial numbers tell them apart."""
@@ -118,7 +131,13 @@ def failures_in(records: Sequence[SharedRecord]) -> int:
 def condemnations_in(records: Sequence[SharedRecord]) -> tuple[Condemnation, ...]:
     """Those that stand, oldest first."""
     cleared = {name for record in records for name in record.cleared}
-    found = {one.id: one for record in records for one in record.condemnations}
+    found: dict[str, Condemnation] = {}
+    for record in records:
+        for one in record.condemnations:
+            if record.writer:
+                one = replace(one, told_by="" if record.writer == one.node else record.writer)
+            if one.id not in found or not one.told_by:
+                found[one.id] = one
     standing = (one for one in found.values() if one.id not in cleared)
     return tuple(sorted(standing, key=lambda one: one.since))
 

@@ -24,6 +24,7 @@ class KnownCard(Struct, frozen=True, omit_defaults=True):
     machine: str = ""
     is_new: bool = False  # It first appeared in this boot, and has not taken another's place.
     displaced: bool = False  # A new card is in its slot, so it is replaced unless it turns up.
+    is_newcomer: bool = False  # It is new here or has been away, and is yet to be looked up.
 
     @property
     def slot(self) -> str:
@@ -54,6 +55,7 @@ class Clearing(Struct, frozen=True, omit_defaults=True):
     place: tuple[int, int] | None = None  # That of its last line in the kernel log.
     by_operator: bool = False
     uncorrected: float | None = None  # The card's ECC count at the time.
+    card_was_here: bool = False  # If not, the card was not what an operator has judged.
 
     @property
     def key(self) -> str:

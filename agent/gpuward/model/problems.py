@@ -30,6 +30,7 @@ class ProblemCode(StrEnum):
     ANOTHER_WRITER = "another-writer"
     EVENTS_REFUSED = "events-refused"
     REQUESTS_REFUSED = "requests-refused"
+    CARD_RECORDS_FAILING = "card-records-failing"
     DAEMON_SET_KEPT_OUT = "daemon-set-kept-out"
     DRIVER_UPGRADE_AT_RISK = "driver-upgrade-at-risk"
     KUBELET_SILENT = "kubelet-silent"

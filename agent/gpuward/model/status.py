@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
+from gpuward.model.card_records import CardIncident, Condemnation, Suspicion
 from gpuward.model.cards import Repair
 from gpuward.model.devices import NO_INDEX, Device, MigDevice
 from gpuward.model.events import CloudEvent
@@ -49,10 +50,12 @@ TREND_READINGS = (UTILIZATION, MEMORY_USED, TEMPERATURE, POWER)
 
 
 class CardHistory(Struct, frozen=True):
-    """How often a card has failed in this node, and how it was repaired."""
+    """How often a card has failed, in this node and those that it came from, and its repairs."""
 
     failures: int
     repairs: tuple[Repair, ...] = ()
+    incidents: tuple[CardIncident, ...] = ()  # The latest, oldest first.
+    condemnation: Condemnation | None = None
 
 
 class DeviceSummary(Struct, frozen=True, kw_only=True):
@@ -211,6 +214,7 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     takes_requests: bool = (
         False  # `--node` reaches this agent, so its commands are printed with it.
     )
+    suspect: Suspicion | None = None  # Set while different cards keep failing in this node.
     from_state_file: bool = False  # No agent has answered, and the tool has read what it saved.
     from_node: bool = False  # No agent has answered, and the tool has read its Node.
     recorded_at: float | None = None  # With `from_node`, when the agent last changed the Node.
@@ -247,3 +251,4 @@ class Recording(Struct):
     times: list[float]
     readings: dict[str, list[float | None]]
     kernel_lines: list[str] | None
+    booted: float | None = None  # The Unix time from which those lines count their microseconds.

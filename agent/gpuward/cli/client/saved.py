@@ -14,6 +14,7 @@ from gpuward.config import Settings
 from gpuward.config.schema import InForce
 from gpuward.daemon.store.database import FILE_NAME, CorruptError, Database, Saved
 from gpuward.health import machine
+from gpuward.health.card_records import history
 from gpuward.health.state import HealthState
 from gpuward.model.faults import Health, worst
 from gpuward.model.status import NodeStatus
@@ -74,6 +75,7 @@ def status_of(settings: Settings, saved: Saved) -> NodeStatus:
         notices=verdict.notices,
         quarantine_summary=None,
         problems=[],
+        suspect=history.suspicion(memory, time.time()),
         from_state_file=True,
     )
 

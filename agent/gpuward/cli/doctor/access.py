@@ -37,6 +37,7 @@ NEEDS = (
     Need("", "podtemplates", "list watch delete", "answer --node", OURS),
     Need("apps", "daemonsets", "list", "check the budget"),
     Need("coordination.k8s.io", "leases", "list watch create delete", "check the budget", OURS),
+    Need("coordination.k8s.io", "leases", "patch", "update a card's record", OURS),
     Need("resource.k8s.io", "resourceslices", "list watch", "see DRA's devices"),
     Need("resource.k8s.io", "resourceclaims", "get", "tell admin access from a holder"),
     Need("resource.k8s.io", "devicetaintrules", "list watch create delete", "taint one device"),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from gpuward.cluster import card_leases, names, node_view
+from gpuward.cluster import card_leases, names, node_view, writer
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.card_leases import StoredRecord
 from gpuward.model.card_records import (
@@ -62,6 +62,13 @@ class CardOverview(Struct, frozen=True):
     def to_return(self) -> list[CardRow]:
         return [card for card in self.cards if card.condemnation]
 
+    def only(self, name: str) -> "CardOverview":
+        return CardOverview([card for card in self.cards if is_named(card, name)], [], [])
+
+
+def is_named(card: CardRow | SharedRecord, name: str) -> bool:
+    return name.strip().lower() in (card.uuid.lower(), card.serial.lower())
+
 
 def read_records(api: "Api", namespace: str) -> list[StoredRecord]:
     leases = api.list(names.leases_path(namespace), card_leases.ALL_QUERY)
@@ -70,11 +77,13 @@ def read_records(api: "Api", namespace: str) -> list[StoredRecord]:
 
 def read_cards(api: "Api", namespace: str, now: float) -> CardOverview:
     """It needs `list` on Nodes and on the namespace's Leases."""
-    return overview_of(read_records(api, namespace), api.list(names.NODES_PATH, _UNWELL_NODES), now)
+    nodes = api.list(names.NODES_PATH, _UNWELL_NODES)
+    ours = (node for node in nodes if writer.namespace_of(node) in (None, namespace))
+    return overview_of(read_records(api, namespace), ours, now)
 
 
 def overview_of(stored: list[StoredRecord], nodes: Iterable[Json], now: float) -> CardOverview:
-    oldest_first = sorted(stored, key=lambda one: one.changed)
+    oldest_first = sorted(stored, key=card_leases.age_order)
     records = [one.record for one in oldest_first if one.record]
     cards = _with_cards_on_nodes(list(map(_row, _by_card(records))), nodes)
     cards = [card for card in cards if card.failures or card.condemnation]
@@ -97,9 +106,8 @@ def _by_card(records: list[SharedRecord]) -> list[list[SharedRecord]]:
 
 def _row(records: list[SharedRecord]) -> CardRow:
     """`records` are one card's, oldest first."""
-    # A node that is switched off still says that it has the card.
-    left = {node for record in records for node in record.earlier_nodes}
-    last = max(reversed(records), key=lambda record: (record.writer not in left, record.is_present))
+    # A node that is switched off still says that it has the card, so the latest word counts.
+    last = max(reversed(records), key=lambda record: record.is_present)
     repairs = {repair for record in records for repair in record.repairs}
     return CardRow(
         uuid=last.uuid,

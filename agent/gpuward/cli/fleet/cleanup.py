@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpuward.cli.fleet import releases
 from gpuward.cli.fleet.ownership import Ownership
-from gpuward.cluster import dra, names, taint_keys, writer
+from gpuward.cluster import card_leases, dra, names, taint_keys, writer
 from gpuward.cluster.api_types import (
     CONFLICT,
     FORBIDDEN,
@@ -38,6 +38,7 @@ class CleanupScope(NamedTuple):
     releases: Collection[str]  # If empty, every agent of the namespace.
     keys: Mapping[Role, str]  # The taints' keys, as they are in the settings.
     lifts_unvalidated: bool
+    forgets_cards: bool = False
 
 
 class Trace(NamedTuple):
@@ -126,6 +127,10 @@ def _our_objects(
         if lease["spec"].get("holderIdentity") not in in_use:
             yield "Lease", leases, lease
     yield from _requests_and_answers(api, scope.namespace, in_use)
+    if scope.forgets_cards:
+        for lease in api.list(leases, card_leases.ALL_QUERY):
+            if lease["spec"].get("holderIdentity") not in in_use:
+                yield "Lease", leases, lease
     # Nothing tells whose a deleted Node was. So if there are other agents, its Events just expire.
     is_alone = not (their_nodes or ownership.others)
     for event in api.list(names.EVENTS_PATH, {"fieldSelector": f"source={names.COMPONENT}"}):

@@ -30,12 +30,18 @@ if TYPE_CHECKING:
     help="Also remove the `unvalidated` taint, which keeps pods off a node until it has passed "
     "validation.",
 )
+@click.option(
+    "--forget-cards",
+    is_flag=True,
+    help="Also delete the cards' records, which are otherwise kept for a later install.",
+)
 @with_json
 @with_settings
 def cleanup(
     dry_run: bool,
     releases: tuple[str, ...],
     lift_unvalidated: bool,
+    forget_cards: bool,
     as_json: bool,
     config_file: Path | None,
     assignments: tuple[str, ...],
@@ -43,8 +49,8 @@ def cleanup(
     """Switch the agents off, and remove all that they wrote.
 
     That is their taints, labels, annotations, node conditions, DeviceTaintRules, Leases and Events.
-    A Node is left as it is if it belongs to another Helm release, or to agents with another
-    kubernetes.namespace.
+    Cards' records are kept. A Node is left as it is if it belongs to another Helm release, or to
+    agents with another kubernetes.namespace.
     """
     from gpuward import config
     from gpuward.cli.fleet.cleanup import CleanupScope, remove_all, sweep
@@ -57,7 +63,8 @@ def cleanup(
     namespace = settings.kubernetes.namespace
     with connected(settings) as api:
         lifts = lift_unvalidated or asks_to_lift_unvalidated(api, namespace)
-        scope = CleanupScope(namespace, releases, settings.quarantine.keys.by_role, lifts)
+        keys = settings.quarantine.keys.by_role
+        scope = CleanupScope(namespace, releases, keys, lifts, forget_cards)
         ownership = Ownership(api, namespace, releases)
         running = sorted(
             release.name for release in ownership.installed if ownership.is_ours(release)

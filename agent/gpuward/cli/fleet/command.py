@@ -2,6 +2,7 @@
 
 import click
 
+from gpuward.cli.fleet.cards import cards
 from gpuward.cli.fleet.cleanup_command import cleanup
 from gpuward.cli.fleet.job.command import job
 from gpuward.cli.fleet.report.command import report
@@ -10,7 +11,7 @@ from gpuward.cli.fleet.switch import enforce, observe
 from gpuward.cli.kubectl import ClusterGroup
 
 
-@click.group(cls=ClusterGroup, commands=[status, job, report, observe, enforce, cleanup])
+@click.group(cls=ClusterGroup, commands=[status, cards, job, report, observe, enforce, cleanup])
 def fleet() -> None:
     """See or control the agents of a whole cluster.
 

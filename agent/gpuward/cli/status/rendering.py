@@ -129,6 +129,7 @@ def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     validation = status.validation
     yield "As of", _as_of(status)
     yield "Pool", status.pool or ""
+    yield "Suspect", status.suspect.summary if status.suspect else ""
     yield from rule_rows(status)
     for silence in status.silences:
         yield "Silence", describe_silence(silence, status.time)

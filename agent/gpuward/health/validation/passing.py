@@ -20,6 +20,12 @@ from gpuward.model.readings import Sample
 # An upgrade may delete a DaemonSet and make it again, so its absence must last to count.
 ABANDON_SECONDS = 20.0
 CONFIDENTIAL_READY = slot("confidential_compute_ready")
+_RECORD_UNREAD = UnmetCheck(
+    "card-records",
+    "a card's record",
+    "the record of a card that is new here has not been read from the API server",
+    "If it cannot be read, the node goes on without it within a few minutes.",
+)
 
 
 class Blockers(NamedTuple):
@@ -57,6 +63,8 @@ def decide(
     }
     progress = replace(progress, well_since=well_since)
     progress, unmet = _unmet_checks(progress, samples, surroundings, policy, now)
+    if health.errands.held and not unmet:
+        unmet = [_RECORD_UNREAD]
     locked = is_locked(samples, policy)
     passed = progress.record.passed - broken
     progress = with_record(progress, untested=progress.record.untested & passed)

@@ -31,6 +31,8 @@ def apply(
     progress = _on_new_node(progress, surroundings, now)
     progress = _on_cleared_faults(progress, health, events, surroundings, now)
     progress = _on_new_driver(progress, samples, now)
+    if newcomers := health.errands.held & progress.record.passed:  # It took a passed card's slot.
+        progress = restart(progress, newcomers, now)
     return _on_long_silence(progress, health, policy, now)
 
 

@@ -20,7 +20,7 @@ rules:
 {{- include "gpuward.grant" (merge (dict "name" $name "namespace" .Release.Namespace) $agent) }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuward-fleet], verbs: [get, list, watch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch, delete]}
   {{- if include "gpuward.onOpenShift" . }}
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
