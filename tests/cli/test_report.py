@@ -1,10 +1,10 @@
 """`report`, with an agent and without."""
 
-import io
 import json
 import os
 import socket
-import tarfile
+import time
+from datetime import datetime
 
 import pytest
 
@@ -13,30 +13,14 @@ from gpuward.cli.report import kernel
 from gpuward.cli.report.secrets import scrubbed, without_arguments
 from gpuward.config import shown
 from gpuward.sources.kernel_log import readers
-from tests.support.agent import gpuward
 from tests.support.commands import CONTROLS, HOSTILE, Running, on_node, settings_of
 from tests.support.host import Host
+from tests.support.reports import report, unpacked
 from tests.support.tools import eventually
 
 SECRETS = ("mqtt.url=mqtt://me:hunter2@127.0.0.1:1", "otlp.headers=authorization=hunter2")
 OF_THE_MACHINE = {"doctor.txt", "machine.json", "kernel.log", "settings.yaml"}
 HISTORY = {"summary.txt", "events.json", "events.txt"}
-
-
-def unpacked(content):
-    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        assert len({entry.name.split("/")[0] for entry in archive}) == 1
-        return {
-            entry.name.partition("/")[2]: archive.extractfile(entry).read().decode()
-            for entry in archive
-        }
-
-
-def report(host, *words, also=()):
-    given = settings_of(host.node, *host.settings, *also)
-    result = gpuward("report", "-o", "-", *words, *given, text=False)
-    assert result.returncode == 0, result.stderr
-    return unpacked(result.stdout), result.stderr.decode()
 
 
 def test_a_failed_card_with_the_agent_and_without(node, start_agent):
@@ -68,6 +52,8 @@ def test_a_failed_card_with_the_agent_and_without(node, start_agent):
         assert recording["event"]["data"]["serial"] == serial
         assert recording["readings"]["power_watts"][-1] == pytest.approx(568.57)
         assert len(recording["kernel_lines"]) == len(files["kernel.log"].splitlines()) == 2
+        for line in (*recording["kernel_lines"], *files["kernel.log"].splitlines()):
+            assert 0 < time.time() - datetime.fromisoformat(line.split()[0]).timestamp() < 600
         assert "fault.raised  Fault xid-79" in files["events.txt"]
         assert json.loads(files["machine.json"])["product_serial"] == "CHASSIS-7"
         assert "headers: <hidden>" in files["settings.yaml"]

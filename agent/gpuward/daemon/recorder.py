@@ -146,7 +146,8 @@ class Recorder:
         )
         lines = self._lines[max(cause - 1 - LINES_EACH_SIDE, 0) : cause + LINES_EACH_SIDE]
         times = [round(now.wall - (now.uptime - frame.read_at), 3) for frame in frames]
-        recording = Recording(times, _readings_by_name(frames), lines)
+        booted = round(now.wall - now.uptime, 3)
+        recording = Recording(times, _readings_by_name(frames), lines, booted)
         room = max(LINES_EACH_SIDE - (len(self._lines) - cause), 0)
         self._close_finished(now)
         self._open[number] = _OpenRecording(recording, lines, room, now.uptime + SECONDS_AFTER)

@@ -25,6 +25,12 @@ from gpuward.cli.printing import echo, echo_text
     default=".",
     help="Where to write it: a new file, a folder, or - for stdout. Default: the current folder.",
 )
+@click.option(
+    "--device",
+    metavar="DEVICE",
+    help="Only what its vendor needs for this card's return: its index, UUID, serial or PCI "
+    "address. A card that has been taken out is named by its UUID or serial.",
+)
 @with_driver_timeout
 @with_agent
 @with_why
@@ -33,6 +39,7 @@ from gpuward.cli.printing import echo, echo_text
 @with_settings
 def report(
     output: Path,
+    device: str | None,
     timeout: str,
     url: str | None,
     ca_file: Path | None,
@@ -51,6 +58,7 @@ def report(
     from gpuward.cli.client.on_node import report_on
     from gpuward.cli.doctor.facts import Facts
     from gpuward.cli.report import archive
+    from gpuward.cli.report.card import CardReport
     from gpuward.cli.report.evidence import ReportContents
     from gpuward.config.loader import load_with_origins
 
@@ -60,27 +68,35 @@ def report(
     settings, origins = load_with_origins(config_file, assignments)
     url = url_unless_node(url)
     if remote := remote_agent(settings):
-        node, made = remote.name, time.time()
-        content, files, gaps = report_on(remote, timeout)
+        about, made = f"{remote.name}-{device}" if device else remote.name, time.time()
+        content, files, gaps = report_on(remote, timeout, device)
     else:
         facts = Facts(settings, read_duration("--timeout", timeout, "1s", "1h"))
-        evidence = ReportContents(facts, origins, AgentClient.find(settings, url, ca_file))
-        evidence.gather(needs_agent=bool(url))
-        node, made, files, gaps = evidence.node, evidence.made, [*evidence.files], evidence.gaps
-        content = archive.pack(_name_of(node, made), evidence.files, made)
+        agent = AgentClient.find(settings, url, ca_file)
+        evidence: CardReport | ReportContents
+        if device is None:
+            evidence = ReportContents(facts, agent)
+            evidence.gather(origins, needs_agent=bool(url))
+            about = evidence.node
+        else:
+            evidence = CardReport(facts, agent)
+            card = evidence.gather(device, needs_agent=bool(url))
+            about = card.serial or card.uuid or f"{evidence.node}-{card.subject}"
+        made, files, gaps = evidence.made, [*evidence.files], evidence.gaps
+        content = archive.pack(_name_of(about, made), evidence.files, made)
     if not as_json:
         for gap in gaps:
             echo_text(f"Missing. {gap}", err=True)
     if to_stdout:
         sys.stdout.buffer.write(content)
         return
-    target = output / f"{_name_of(node, made)}.tar.gz" if output.is_dir() else output
+    target = output / f"{_name_of(about, made)}.tar.gz" if output.is_dir() else output
     archive.save(target, content)
     result: dict[str, object] = {"path": str(target), "files": files, "gaps": gaps}
     echo(as_json, result, f"Wrote {target}, with {len(files)} files.")
 
 
-def _name_of(node: str, made: float) -> str:
+def _name_of(about: str, made: float) -> str:
     from gpuward.cluster.names import label_value
 
-    return f"gpuward-{label_value(node)}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(made))}"
+    return f"gpuward-{label_value(about)}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(made))}"

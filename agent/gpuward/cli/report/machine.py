@@ -15,7 +15,8 @@ PCI = (
 )
 
 
-def describe_machine(facts: Facts) -> dict[str, object]:
+def describe_machine(facts: Facts, only_card: str | None = None) -> dict[str, object]:
+    """`only_card` is a PCI address."""
     host = facts.settings.host
     return {
         "kernel": f"{platform.release()} {platform.machine()}",
@@ -29,6 +30,7 @@ def describe_machine(facts: Facts) -> dict[str, object]:
                 **_read(host.sysfs / "bus/pci/devices" / card.address, PCI),
             }
             for card in facts.bus() or ()
+            if only_card in (None, card.address)
         },
     }
 
