@@ -88,7 +88,12 @@ def test_a_watch_comes_line_by_line(api, server):
     ("answer", "status", "retry_after", "words"),
     [
         ((429, {"Retry-After": "7"}, '{"message": "too many"}'), 429, 7, "too many (HTTP 429)"),
-        ((503, {"Retry-After": "9999"}, "later"), 503, LONGEST_RETRY_AFTER, "later (HTTP 503)"),
+        (
+            (503, {"Retry-After": "9999"}, "later"),
+            503,
+            LONGEST_RETRY_AFTER,
+            "could not get /things: later (HTTP 503)",
+        ),
         ((200, {}, "<html>"), NO_ANSWER, 0, "not JSON"),
         (None, NO_ANSWER, 0, "does not answer"),
     ],

@@ -8,6 +8,7 @@ stay: pyproject.toml caps the client's version, and tests/cluster/test_api.py fa
 import contextlib
 import json
 import random
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 
 from gpuward import __version__
+from gpuward.cluster import api_failures, credentials
 from gpuward.cluster.api_types import CONFLICT, NO_ANSWER, NOT_FOUND, UNAUTHORIZED, ApiError, Json
 from gpuward.util.errors import InputError
 
@@ -31,6 +33,7 @@ WATCH_MARGIN = 8.0
 PAGE_SIZE = "500"
 MOST_CONNECTIONS = 10
 LONGEST_RETRY_AFTER = 60
+LOGIN_PAUSE = 10.0  # An exec plugin that has failed is not run again sooner: it may ask a person.
 _CONNECTION_ERRORS = (ApiException, config.ConfigException, urllib3.exceptions.HTTPError, OSError)
 
 
@@ -49,17 +52,14 @@ class Api:
         settings.keep_alive = True
         settings.connection_pool_maxsize = MOST_CONNECTIONS
         try:
-            if self._kubeconfig is None:
-                config.load_incluster_config(settings)
-            else:
-                # The client calls an absent file "invalid", so get the real error first.
-                if ":" not in str(self._kubeconfig):  # With colons it is a list of files.
-                    Path(self._kubeconfig).expanduser().read_bytes()
-                config.load_kube_config(str(self._kubeconfig), self._context, settings, False)
+            login_failure = credentials.load(settings, self._kubeconfig, self._context)
             client = ApiClient(settings)
         except Exception as error:  # Its loader lets parsers' own exceptions through.
             source = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "service account"
-            raise InputError(f"cannot use the {source}: {_without_contents(error)}") from None
+            why = credentials.without_contents(error)
+            raise InputError(f"cannot use the {source}: {why}") from None
+        self._login_failure, self._connected_at = login_failure, time.monotonic()
+        self._server = str(settings.host).rpartition("://")[2].rpartition("@")[2]
         client.user_agent = f"gpuward/{__version__}"
         return client
 
@@ -73,6 +73,8 @@ class Api:
         query = {**(query or {}), "limit": str(page_size or PAGE_SIZE)}
         while True:
             page = self.get(path, query)
+            if not page.keys() >= {"items", "metadata"}:
+                raise self._not_kubernetes("is no list")
             yield from page["items"] or []
             if not page["metadata"].get("continue"):
                 return
@@ -129,7 +131,13 @@ class Api:
             answer: Json = json.loads(
                 self._send(method, path, body, kind, query, READ_TIMEOUT).read()
             )
+        if not isinstance(answer, dict):
+            raise self._not_kubernetes("is no object")
         return answer
+
+    def _not_kubernetes(self, how: str) -> ApiError:
+        text = f"the answer from {self._server} {how}, so that may not be an API server"
+        return ApiError(NO_ANSWER, text)
 
     def _send(
         self,
@@ -140,6 +148,10 @@ class Api:
         query: dict[str, str] | None,
         read_timeout: float,
     ) -> Any:
+        if self._login_failure and time.monotonic() > self._connected_at + LOGIN_PAUSE:
+            self._reload_credentials()
+        if self._login_failure:
+            raise ApiError(UNAUTHORIZED, self._login_failure)
         request = self._client.param_serialize(
             method,
             path,
@@ -151,14 +163,13 @@ class Api:
         response = self._client.call_api(*request, _request_timeout=(CONNECT_TIMEOUT, read_timeout))
         if response.status < 300:
             return response
-        message = response.read().decode(errors="replace")[:500].strip()
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            message = json.loads(response.read())["message"]
+        right = api_failures.right_for(method, path, is_watch="watch" in (query or {}))
+        message = api_failures.refusal(self._server, response.status, response.read(), right)
         if response.status == UNAUTHORIZED:
             self._reload_credentials()
         wait = response.headers.get("Retry-After", "")
         seconds = min(int(wait), LONGEST_RETRY_AFTER) if wait.isdigit() else 0
-        raise ApiError(response.status, f"{message} (HTTP {response.status})", seconds)
+        raise ApiError(response.status, message, seconds)
 
     def _reload_credentials(self) -> None:
         """The client would go on with a rotated token for up to a minute."""
@@ -173,16 +184,6 @@ class Api:
             yield
         except _CONNECTION_ERRORS as error:
             self._client.rest_client.close()  # The idle connections are probably dead as well.
-            cause = getattr(error, "reason", None) or error
-            raise ApiError(NO_ANSWER, f"the API server does not answer: {cause}") from None
+            raise ApiError(NO_ANSWER, api_failures.no_answer(self._server, error)) from None
         except ValueError:
-            raise ApiError(NO_ANSWER, "the API server's answer is not JSON") from None
-
-
-def _without_contents(error: Exception) -> str:
-    """The error's message, unless that may quote the file, which holds credentials."""
-    if isinstance(error, OSError):
-        return error.strerror or str(error)
-    if isinstance(error, config.ConfigException):
-        return str(error)
-    return "it is not a valid kubeconfig"
+            raise self._not_kubernetes("is not JSON") from None

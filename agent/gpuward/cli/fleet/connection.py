@@ -4,12 +4,15 @@ import contextlib
 import os
 from collections.abc import Iterator
 from http import HTTPStatus
+from pathlib import Path
 
 from gpuward.cli import kubectl
 from gpuward.cluster.api import Api
-from gpuward.cluster.api_types import ApiError
+from gpuward.cluster.api_types import FORBIDDEN, UNAUTHORIZED, ApiError
 from gpuward.config import Settings
 from gpuward.util.errors import InputError, UserError
+
+USUAL_KUBECONFIG = "~/.kube/config"
 
 
 @contextlib.contextmanager
@@ -23,7 +26,11 @@ def open_api(settings: Settings) -> Api:
     context = kubectl.given().get("context")
     kubeconfig = settings.kubernetes.kubeconfig or os.environ.get("KUBECONFIG") or None
     if kubeconfig is None and (context or not settings.kubernetes.is_in_cluster):
-        kubeconfig = "~/.kube/config"
+        kubeconfig = USUAL_KUBECONFIG
+        if not Path(kubeconfig).expanduser().exists():
+            raise InputError(
+                f"there is no kubeconfig at {kubeconfig}: give --kubeconfig, or set $KUBECONFIG"
+            )
     return Api(kubeconfig, context)
 
 
@@ -34,4 +41,13 @@ def as_user_errors() -> Iterator[None]:
     except ApiError as error:
         if error.status == HTTPStatus.BAD_REQUEST:  # As for a mistyped --selector.
             raise InputError(str(error)) from None
-        raise UserError(str(error)) from None
+        raise UserError(f"{error}{_advice(error)}") from None
+
+
+def _advice(error: ApiError) -> str:
+    is_anonymous = error.status == FORBIDDEN and '"system:anonymous"' in str(error)
+    if is_anonymous or error.status == UNAUTHORIZED:
+        return "; log in to the cluster again, or check the kubeconfig's user"
+    if error.status == FORBIDDEN and "cannot " in str(error):  # And not an admission policy's.
+        return "; ask for that right, or for a role in docs/workstation.md that has it"
+    return ""
