@@ -7,6 +7,8 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from gpuward.cluster import names, node_view, sync_status, taint_keys, taints
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json, api_backoff
 from gpuward.cluster.budget_limits import BudgetLimits
@@ -46,7 +48,7 @@ def options_of(in_force: InForce, claim: WriterClaim | None) -> ReconcileOptions
         quarantine.effect,
         BudgetLimits.of(in_force),
         quarantine.keys.by_role,
-        claim,
+        replace(claim, mode=quarantine.mode) if claim else None,
     )
 
 

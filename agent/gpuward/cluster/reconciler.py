@@ -117,9 +117,10 @@ class Reconciler:
         self.quarantine = Quarantine()  # As last decided.
 
     def reconfigure(self, options: ReconcileOptions) -> None:
-        """Only between two passes. The Node, the namespace and the claim stay the same."""
+        """Only between two passes. The Node, the namespace and the agent stay the same."""
         self._options = options
         self.budget.reconfigure(options.limits)
+        self.role.reconfigure(options.claim)
 
     def reconcile(self, view: WatchedState, desired: Desired) -> None:
         """Blocks, and raises ApiError."""

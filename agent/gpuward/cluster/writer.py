@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuward import __version__
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 
@@ -31,6 +32,13 @@ class WriterClaim(Struct, frozen=True, omit_defaults=True):
     namespace: str = ""
     question: str = ""  # A random token, put there by another agent that wants to write.
     host: str = ""  # Only in an answer: it is a pod's name, and would make every restart a write.
+    # For `gpuward fleet status`. They say nothing about who the writer is.
+    version: str = ""
+    mode: str = ""  # Its own `quarantine.mode`, so that turning the fleet's switch is no write.
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.agent, self.boot, self.namespace
 
 
 def claim_for(state_dir: Path, boot_id: str, namespace: str) -> WriterClaim:
@@ -40,7 +48,7 @@ def claim_for(state_dir: Path, boot_id: str, namespace: str) -> WriterClaim:
         agent = names.digest(str(folder.st_dev), str(folder.st_ino))
     except OSError:
         agent = secrets.token_hex(8)
-    return WriterClaim(agent, names.digest(boot_id), namespace)
+    return WriterClaim(agent, names.digest(boot_id), namespace, version=__version__)
 
 
 def claim_on(node: Json) -> WriterClaim | None:
@@ -74,9 +82,12 @@ class Election:
         self.rival: WriterClaim | None = None  # Another writer that is known to have been alive.
         self.next_check: float | None = None  # When `move` is due, even if nothing changes.
 
+    def reconfigure(self, own: WriterClaim) -> None:
+        self._own = own
+
     def is_ours(self, node: Json) -> bool:
         claim = claim_on(node)
-        return claim is not None and replace(claim, question="", host="") == self._own
+        return claim is not None and claim.identity == self._own.identity
 
     def move(self, node: Json, now: float, *, wants_to_write: bool) -> WriterClaim | None:
         """What the annotation should become, or None if it should stay as it is."""
@@ -85,7 +96,9 @@ class Election:
         if claim and self.is_ours(node):
             self._has_claimed = True
             self._seen = self.rival = None
-            return replace(self._own, host=socket.gethostname()) if claim.question else None
+            if claim.question:
+                return replace(self._own, host=socket.gethostname())
+            return None if replace(claim, host="") == self._own else self._own
         # A claim from our state folder is our own from before a reboot. But if it has replaced
         # the one that this process made, it is that of a live machine with a cloned disk.
         if claim is None or (claim.agent == self._own.agent and not self._has_claimed):

@@ -26,6 +26,10 @@ class WriterRole:
         self._inherited_node: Json | None = None
         self.is_writer = False
 
+    def reconfigure(self, claim: writer.WriterClaim | None) -> None:
+        if self._election and claim:
+            self._election.reconfigure(claim)
+
     @property
     def rival(self) -> writer.WriterClaim | None:
         """The live agent that writes in this one's place."""
