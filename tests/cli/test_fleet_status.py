@@ -5,12 +5,14 @@ import time
 
 import pytest
 
+from gpuward import __version__
 from gpuward.cli.fleet.overview import read_overview
 from gpuward.cluster.api import Api
+from gpuward.cluster.names import owned_by
 from tests.support import fleet
 from tests.support.agent import clean_environment, gpuward
-from tests.support.cluster import MERGE, wait_for_label
-from tests.support.commands import CONTROLS, HOSTILE
+from tests.support.cluster import LEASES, MERGE, wait_for_label
+from tests.support.commands import CONTROLS, HOSTILE, prose
 from tests.support.tools import eventually
 
 
@@ -78,6 +80,9 @@ def test_an_observed_fleet_whose_cap_the_cluster_does_not_show(node, cluster, na
     wait_for_label(cluster, name, "health", "failed")
     text = " ".join(lines(status()))
     assert "observed" in text
+    assert "Mode observe on 1 node: no node gets a new taint" in text
+    assert f"Versions {__version__} on 1 node" in text
+    assert "Switch" not in text
     assert "Budget 0 used, and 1 more if enforced Note The agents' DaemonSet does not show" in text
     assert json.loads(status("--json", "--set", "quarantine.max_nodes=4").stdout)["cap"] == 4
     agents(cluster, name, 70, args=["run", "--config", "/etc/gpuward.yaml"])
@@ -123,7 +128,8 @@ def test_worst_first_and_no_old_label_passes_for_healthy(cluster, name, status):
         "well healthy - 3d - passed -",
         "",
         "Nodes 9: 3 failed, 1 degraded, 4 unknown, 1 healthy",
-        "Switch enforce: each agent follows its own quarantine.mode",
+        "Mode enforce on 5 nodes: a node that fails is tainted",
+        "Versions unknown on 5 nodes",
         "Budget 0 of 1 used",
         "Withheld 1 failed node can still be given work",
     ]
@@ -144,12 +150,12 @@ def test_a_gpu_that_is_tainted_through_dra(node, cluster, name, join, status):
 
 
 def test_a_fault_on_a_component_is_shown_by_its_name(cluster, name, status):
-    port = {"kind": "rdma-port", "id": "mlx5_0:1"}
+    port = {"kind": "rdma-port", "id": "0000:5e:00.0/1", "name": "mlx5_0/1"}
     fault = fleet.fault("port-down", subject=port["id"], component=port)
     reported = fleet.reported_node(f"{name}-0", [fault], labels={"test": name})
     cluster.create("/api/v1/nodes", reported)
-    assert lines(status())[1] == f"{name}-0 failed port-down on mlx5_0:1 2h reboot passed -"
-    assert json.loads(status("--json").stdout)["nodes"][0]["component"] == "mlx5_0:1"
+    assert lines(status())[1] == f"{name}-0 failed port-down on mlx5_0/1 2h reboot passed -"
+    assert json.loads(status("--json").stdout)["nodes"][0]["component"] == "mlx5_0/1"
 
 
 def test_maintenance_and_silences_are_shown_and_are_no_finding(cluster, name, status):
@@ -208,6 +214,96 @@ def test_pools_come_from_the_agents_config_map_and_a_bad_one_is_told(cluster, na
     assert "all.yaml in the ConfigMap policy, line 1: bad value" in gap
 
 
+def reported(cluster, name, short, claim=None, **about):
+    thing = fleet.reported_node(f"{name}-{short}", **{"labels": {"test": name}, **about})
+    if claim:
+        claim = {"agent": short, "namespace": name, **claim}
+        thing["metadata"]["annotations"]["gpuward.io/writer"] = json.dumps(claim)
+    return cluster.create("/api/v1/nodes", thing)
+
+
+def test_the_mode_and_version_of_each_agent_in_the_middle_of_a_rollout(cluster, name, status):
+    owner = agents(cluster, name, 4, image="example.com:5000/gpuward:0.2.0")
+    old = json.loads(json.dumps(owner))
+    old["spec"]["template"]["spec"]["containers"][0] |= {
+        "image": "example.com:5000/gpuward:0.1.0",
+        "env": [{"name": "GPUWARD_QUARANTINE__MODE", "value": "observe"}],
+    }
+    new = {"version": "0.2.0", "mode": "enforce"}
+    # The first release writes no claim, and leaves that of a later one after a rollback.
+    pods = {"a": (owner, new), "b": (owner, new), "c": (owner, new), "old": (old, None)}
+    for short, (template, claim) in (pods | {"rolled-back": (old, new)}).items():
+        reported(cluster, name, short, claim)
+        fleet.agent_pod(cluster, name, template, f"{name}-{short}")
+    result = status()
+    text = prose(result.stdout)
+    assert result.returncode == 0
+    assert f"tainted Mode observe on 2 nodes ({name}-old, {name}-rolled-back): no node" in text
+    assert "Versions 0.2.0 on 3 nodes, 0.1.0 on 2 nodes" in text
+    assert f"Stragglers {name}-old (0.1.0), {name}-rolled-back (0.1.0): not up to date" in text
+    assert f"`kubectl delete pod -n {name} agent-{name}-old`" in text
+    switch = {"metadata": {"name": "gpuward-fleet"}, "data": {"mode": "observe"}}
+    cluster.create(f"/api/v1/namespaces/{name}/configmaps", switch)
+    found = json.loads(status("--json", "--problems").stdout)
+    assert (found["nodes"], found["modes"], len(found["stragglers"])) == ([], {"observe": 5}, 2)
+
+
+def test_agents_outside_a_daemon_set_are_compared_with_each_other(cluster, name, status):
+    reported(cluster, name, "a", {"version": "0.10.0", "mode": "enforce"})
+    reported(cluster, name, "b", {"version": "0.9.0", "mode": "enforce", "namespace": HOSTILE})
+    reported(cluster, name, "c")
+    result = status()
+    assert f"Stragglers {name}-b (0.9.0), {name}-c (unknown):" in prose(result.stdout)
+    assert "Mode unknown on 2 nodes Mode enforce on 1 node" in prose(result.stdout)
+    assert "The agents of 1 node use the namespace" in prose(result.stdout)
+    assert not set(CONTROLS) & set(result.stdout)
+
+
+def test_a_cordon_is_a_finding_unless_it_is_for_maintenance(cluster, name, status):
+    reported(cluster, name, "a")
+    cluster.kubectl("cordon", f"{name}-a")
+    result = status("--problems")
+    assert (result.returncode, lines(result)[1]) == (1, f"{name}-a healthy - 3d - passed cordoned")
+    assert f"`kubectl uncordon {name}-a`" in result.stdout
+    record = json.dumps({"maintenance": {"why": "fans", "since": time.time()}})
+    cluster.patch_node(f"{name}-a", {"metadata": {"annotations": {"gpuward.io/record": record}}})
+    assert status().returncode == 0
+
+
+def test_slots_whose_holder_is_dead(cluster, name, status):
+    def hold(short, node=None):
+        metadata = {"name": short, "labels": {"gpuward.io/budget": "enforce"}}
+        if node:
+            metadata["ownerReferences"] = owned_by(node)
+        spec = {"holderIdentity": f"{name}-{short}"}
+        cluster.create(LEASES(name), {"metadata": metadata, "spec": spec})
+
+    owner = agents(cluster, name, 5)
+    hold("alive", reported(cluster, name, "alive"))
+    hold("not-selected", reported(cluster, name, "not-selected", labels={}))
+    for short in ("alive", "not-selected", "anew"):
+        fleet.agent_pod(cluster, name, owner, f"{name}-{short}")
+    assert status().returncode == 0
+    hold("gone")
+    result = status()
+    assert result.returncode == 1
+    assert f"Dead slot {name}-gone holds a slot, but that Node is gone" in prose(result.stdout)
+
+    hold("anew", reported(cluster, name, "anew"))
+    cluster.request("DELETE", f"/api/v1/nodes/{name}-anew")
+    reported(cluster, name, "anew")
+    hold("down", reported(cluster, name, "down", ready=False))
+    hold("crashing", reported(cluster, name, "crashing"))
+    fleet.agent_pod(cluster, name, owner, f"{name}-crashing", ready=False)
+    found = json.loads(status("--json").stdout)["dead_slots"]
+    assert [(one["leases"], one["cause"], one["way_out"].split("`")[1]) for one in found] == [
+        (["anew"], "gone", f"kubectl delete lease -n {name} anew"),
+        (["crashing"], "no agent", f"kubectl describe pod -n {name} agent-{name}-crashing"),
+        (["down"], "not ready", f"kubectl delete node {name}-down"),
+        (["gone"], "gone", f"kubectl delete lease -n {name} gone"),
+    ]
+
+
 def test_nodes_come_in_pages(cluster, name, monkeypatch):
     for number in range(5):
         cluster.create(
@@ -233,8 +329,14 @@ def test_a_caller_who_may_only_list_nodes(cluster, name, status, tmp_path):
         f"--serviceaccount={name}:viewer",
     )
     shown = eventually(lambda: lines(status(kubeconfig=own)))
-    assert shown[3:6] == ["Nodes 1: 1 healthy", "Switch unknown", "Budget unknown"]
-    assert shown[6].startswith("Not read")
+    assert shown[3:8] == [
+        "Nodes 1: 1 healthy",
+        "Mode unknown on 1 node",
+        "Switch unknown",
+        "Versions unknown on 1 node",
+        "Budget unknown",
+    ]
+    assert shown[8].startswith("Not read")
 
 
 def test_a_mistyped_selector_and_one_that_matches_nothing(status):

@@ -2,6 +2,7 @@
 
 import json
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuward.model.events import timestamp
@@ -27,6 +28,18 @@ def reported_node(name, faults=(), *, health=None, labels=None, ready=True):
     return {
         "metadata": {"name": name, "labels": ours, "annotations": annotations},
         "status": {"conditions": conditions, "capacity": {"nvidia.com/gpu": "8"}},
+    }
+
+
+def node_event(node, kind, at, message):
+    """As every release has written them."""
+    return {
+        "metadata": {"name": f"gpuward-{uuid.uuid4()}"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node},
+        "reason": "GPU" + kind.title().replace(".", ""),
+        "message": message,
+        "source": {"component": "gpuward", "host": node},
+        "lastTimestamp": timestamp(at),
     }
 
 

@@ -59,6 +59,17 @@ def with_json(command: Command) -> Command:
     )
 
 
+def with_selector(command: Command) -> Command:
+    """Add the argument `selector`."""
+    return click.option(
+        "-l",
+        "--selector",
+        metavar="LABELS",
+        default="",
+        help="Show only nodes with these labels, as in kubectl: pool=train.",
+    )(command)
+
+
 def with_device(command: Command) -> Command:
     """Add the argument `device`."""
     return click.option(

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import re
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, ApiError, Json, api_backoff
-from gpuward.model.events import CloudEvent, Level
+from gpuward.model.events import CloudEvent, EventType, Level
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.logs import printable
 from gpuward.util.service import ProblemLog
@@ -25,13 +26,23 @@ LONGEST_MESSAGE = 1024
 LONGEST_HOLD = 2.0
 
 
+def reason_for(kind: str) -> str:
+    """`fault.raised` becomes `GPUFaultRaised`."""
+    return "GPU" + kind.title().replace(".", "")
+
+
+def kind_for(reason: str) -> str:
+    """The reverse of `reason_for`, also for a type that only a later release knows."""
+    return ".".join(re.findall("[A-Z][^A-Z]*", reason.removeprefix("GPU"))).lower() or reason
+
+
 def _as_kubernetes(event: CloudEvent, node: Json) -> Json:
     return {
         # Named by its id, so that a retry cannot create it twice.
         "metadata": {"name": f"gpuward-{event.id}"},
         "involvedObject": names.owned_by(node)[0],
         "type": "Normal" if event.level is Level.INFO else "Warning",
-        "reason": "GPU" + event.kind.title().replace(".", ""),
+        "reason": reason_for(event.kind),
         "message": printable(event.message)[:LONGEST_MESSAGE],
         "source": {"component": names.COMPONENT, "host": node["metadata"]["name"]},
         "firstTimestamp": event.time,
@@ -54,6 +65,12 @@ class NodeEvents:
         """It is held until `release`, or for `LONGEST_HOLD` at most."""
         if len(self._waiting) == MOST_WAITING:
             self.dropped += 1
+            # While the server is away, applications' crashes must not push a fault out.
+            notices = (one for one in (*self._waiting, event) if one.kind == EventType.NOTICE)
+            spare = next(notices, self._waiting[0])
+            if spare is event:
+                return
+            self._waiting.remove(spare)
         self._waiting.append(event)
         self._has_work.set()
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gpuward.cli.fleet import releases
+from gpuward.cli.fleet.agents import is_ready
 from gpuward.cluster import names, node_view, writer
 from gpuward.cluster.api_types import ApiError, Json
 from gpuward.daemon.admin.protocol import AnyCommand
@@ -37,26 +38,21 @@ def explain(
     return SilentAgentError(f"no agent on {name} answered in {waited:g} s{outcome}: {cause}", node)
 
 
-def _is_ready(node_or_pod: Json) -> bool:
-    conditions = node_or_pod.get("status", {}).get("conditions") or []
-    return any(one["type"] == "Ready" and one["status"] == "True" for one in conditions)
-
-
 def _likeliest_cause(api: "Api", node: Json, namespace: str) -> str:
     theirs = writer.namespace_of(node)
     if theirs and theirs != namespace:
         return f"its agent uses the namespace {theirs}, and not {namespace}"
-    if not _is_ready(node):
+    if not is_ready(node):
         return "the Node is not Ready"
     pods: list[Json] = []
     with contextlib.suppress(ApiError):
         query = releases.PODS_QUERY | names.on_node(node["metadata"]["name"])
         pods = list(api.list(f"/api/v1/namespaces/{namespace}/pods", query))
     if pods:
-        pod = max(pods, key=_is_ready)
+        pod = max(pods, key=is_ready)
         name, image = pod["metadata"]["name"], pod["spec"]["containers"][0]["image"]
         logs = f"see `kubectl logs -n {namespace} {name}`"
-        if not _is_ready(pod):
+        if not is_ready(pod):
             return f"its pod is not ready; {logs}"
         return (
             f"its pod runs {image}, which may be of a release before --node, or may not reach "

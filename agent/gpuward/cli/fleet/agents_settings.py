@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _VARIABLES = ("GPUWARD_QUARANTINE", "GPUWARD_POOLS", "GPUWARD_HEALTH__RULES")
 
 
-class _Sources(NamedTuple):
-    """Where one DaemonSet's agents get their policy."""
+class Sources(NamedTuple):
+    """Where a pod's agent, or a DaemonSet's agents, get their policy."""
 
     variables: dict[str, str]
     config_map: str = ""
@@ -31,7 +31,7 @@ def read(api: "Api", namespace: str, agents: list[Json]) -> config.Settings | No
 
     Raises InputError if it is not valid.
     """
-    found = [_sources_of(daemon_set) for daemon_set in agents]
+    found = [sources_of(daemon_set) for daemon_set in agents]
     sources = found[0] if found else None
     if sources is None or any(other != sources for other in found):
         return None
@@ -54,7 +54,17 @@ def read(api: "Api", namespace: str, agents: list[Json]) -> config.Settings | No
             raise InputError(str(error).replace(file.name, where)) from None
 
 
-def _sources_of(daemon_set: Json) -> _Sources | None:
+def states_its_mode(pod: Json) -> bool:
+    """Whether its variables alone give its mode, as in the first release's chart."""
+    sources = sources_of(pod)
+    if sources is None or sources.config_map:
+        return False
+    is_the_charts = "app.kubernetes.io/managed-by" in names.labels_of(pod)
+    return is_the_charts or "GPUWARD_QUARANTINE__MODE" in sources.variables
+
+
+def sources_of(daemon_set: Json) -> Sources | None:
+    """It takes a pod too. None if they are not all to be seen in the cluster."""
     pod = releases.pod_spec(daemon_set)
     container, file = pod["containers"][0], releases.variable(daemon_set, FILE_VARIABLE)
     words = [*container.get("command", []), *container.get("args", [])]
@@ -68,10 +78,10 @@ def _sources_of(daemon_set: Json) -> _Sources | None:
         return None
     variables = {entry["name"]: entry.get("value", "") for entry in ours}
     if not file:
-        return _Sources(variables)
+        return Sources(variables)
     path = PurePosixPath(file)
     config_map = _config_map_at(pod, path.parent)
-    return _Sources(variables, config_map, path.name) if config_map else None
+    return Sources(variables, config_map, path.name) if config_map else None
 
 
 def _config_map_at(pod: Json, folder: PurePosixPath) -> str:

@@ -4,6 +4,7 @@ import click
 
 from gpuward.cli.fleet.cards import cards
 from gpuward.cli.fleet.cleanup_command import cleanup
+from gpuward.cli.fleet.events.command import events
 from gpuward.cli.fleet.job.command import job
 from gpuward.cli.fleet.report.command import report
 from gpuward.cli.fleet.status import status
@@ -11,7 +12,9 @@ from gpuward.cli.fleet.switch import enforce, observe
 from gpuward.cli.kubectl import ClusterGroup
 
 
-@click.group(cls=ClusterGroup, commands=[status, cards, job, report, observe, enforce, cleanup])
+@click.group(
+    cls=ClusterGroup, commands=[status, events, cards, job, report, observe, enforce, cleanup]
+)
 def fleet() -> None:
     """See or control the agents of a whole cluster.
 

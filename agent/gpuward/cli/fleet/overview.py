@@ -1,15 +1,19 @@
 """Reads the state of every node and of the budget, from the API server alone."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
-from gpuward.cli.fleet import agents_settings, budgets
+from gpuward.cli.fleet import agents_settings, budgets, dead_slots
+from gpuward.cli.fleet.agents import Agents, NodeAgent, is_ready
 from gpuward.cli.fleet.budgets import FleetBudget, PoolBudget
+from gpuward.cli.fleet.dead_slots import DeadSlot, Death
 from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
 from gpuward.cluster.budget_limits import BudgetLimits, agents_daemon_sets
@@ -29,6 +33,7 @@ if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 T = TypeVar("T")
+UNKNOWN = "unknown"
 
 
 class Staleness(StrEnum):
@@ -61,7 +66,7 @@ class Row(Struct, frozen=True, kw_only=True):
     node: str
     health: Health
     reason: str  # The gravest fault's, as is `action`.
-    component: str  # The id of what that fault is on, unless that is an accelerator or the node.
+    component: str  # What that fault is on, by name, unless that is an accelerator or the node.
     action: str
     since: float | None  # When that fault was raised, or else when the node's condition changed.
     validation: str
@@ -71,12 +76,19 @@ class Row(Struct, frozen=True, kw_only=True):
     pool: str  # Its entry of `pools`, if it has one and the agents' settings are known.
     maintenance: Intervention | None
     silences: list[Silence]
+    cordoned: bool
+    agent: NodeAgent | None  # None if the row is `stale`.
 
     @property
     def is_well(self) -> bool:
         """Whatever a node in maintenance shows is expected, as long as work is kept off it."""
         if self.maintenance:
-            return self.quarantine in (*_TAINTED, QuarantineKind.MAINTENANCE)
+            return self.cordoned or self.quarantine in (*_TAINTED, QuarantineKind.MAINTENANCE)
+        return self.is_fit and not self.cordoned
+
+    @property
+    def is_fit(self) -> bool:
+        """Its agent has nothing against giving it work."""
         return (
             self.health is Health.HEALTHY
             and self.validation != Stage.FAILED
@@ -88,11 +100,23 @@ class Overview(Struct, frozen=True, kw_only=True):
     """The state of the fleet, as `fleet status --json` prints it. What is not known is None."""
 
     nodes: list[Row]  # Worst first.
-    mode: Mode | None
+    namespace: str
+    mode: Mode | None  # The fleet's switch. Each agent has the mode that is in effect for it.
     cap: int | None
     pools: list[FleetBudget] | None
     pool_budgets: list[PoolBudget] | None
+    dead_slots: list[DeadSlot] | None  # Of the whole fleet, whichever nodes are shown.
     gaps: list[str]  # Why each thing that is not known could not be read.
+    # The rest are of all selected nodes, also where only those with problems are listed.
+    modes: dict[str, int]  # How many running agents have each in effect.
+    versions: dict[str, int]
+    stragglers: list[str]
+
+    @property
+    def is_well(self) -> bool:
+        """A dead slot's holder that still has a Node is judged by its own row."""
+        is_slot_lost = any(slot.cause is Death.GONE for slot in self.dead_slots or ())
+        return bool(self.nodes) and all(row.is_well for row in self.nodes) and not is_slot_lost
 
 
 def read_overview(api: "Api", namespace: str, selector: str, assumed: Settings | None) -> Overview:
@@ -111,65 +135,98 @@ def read_overview(api: "Api", namespace: str, selector: str, assumed: Settings |
     def listed(path: str | None, query: dict[str, str] | None = None) -> list[Json] | None:
         return if_allowed(lambda: list(api.list(path, query))) if path else []
 
+    # The slots come first, so that a node which joins meanwhile cannot pass for one that is gone.
+    leases = listed(names.leases_path(namespace), names.SLOTS_QUERY)
     query = {"labelSelector": selector} if selector else None
     listing = in_background(lambda: list(api.list(names.NODES_PATH, query)))
     mode = if_allowed(lambda: fleet.read_mode(api, namespace))
-    leases = listed(names.leases_path(namespace), names.SLOTS_QUERY)
     rules = listed(dra.discover(api).rules, {"labelSelector": names.NODE_LABEL})
-    agents = if_allowed(lambda: agents_daemon_sets(api, namespace))
-    pods = listed(f"/api/v1/namespaces/{namespace}/pods") if agents else None
+    daemon_sets = if_allowed(lambda: agents_daemon_sets(api, namespace))
+    pods = listed(f"/api/v1/namespaces/{namespace}/pods") if daemon_sets else None
     settings = None
     try:
-        settings = if_allowed(lambda: agents_settings.read(api, namespace, agents or []))
+        settings = if_allowed(lambda: agents_settings.read(api, namespace, daemon_sets or []))
     except InputError as error:
         gaps.append(f"The agents' settings: {error}")
-    settings = None if agents is None else settings or assumed
+    settings = None if daemon_sets is None else settings or assumed
     limits = BudgetLimits.of(InForce(settings)) if settings else None
     nodes = listing.result()
-    # A pool's size does not depend on which of its nodes are shown.
-    everyone = listed(names.NODES_PATH) if selector and limits and limits.pools else nodes
+    # A pool's size, and what has become of a slot's holder, do not depend on which are shown.
+    needs_everyone = selector and ((limits and limits.pools) or _has_other_holders(leases, nodes))
+    everyone = (listed(names.NODES_PATH) if needs_everyone else None) or nodes
 
-    with_agent: set[str] | None = None  # The nodes whose agent is reporting, if we can tell.
-    if mode is Mode.OFF:
-        with_agent = set()
-    elif agents and pods is not None:
-        with_agent = _nodes_with_ready_agent(agents, pods)
-    with_rules = {names.labels_of(rule)[names.NODE_LABEL] for rule in rules or []}
-    observed = {
-        lease["spec"].get("holderIdentity") for lease in leases or [] if budgets.is_observed(lease)
-    }
-    rows = [
-        _row(node, with_agent, with_rules, observed, limits)
-        for node in filter(_has_accelerators, nodes)
-    ]
-    rows.sort(key=lambda row: (row.is_well, -list(Health).index(row.health), row.node))
+    agents = Agents(
+        namespace,
+        mode,
+        daemon_sets or [],
+        pods,
+        _settings_reader(api, namespace, settings, assumed),
+    )
+    rows = _rows(list(filter(_has_accelerators, nodes)), agents, rules or [], leases or [], limits)
+    running = [row.agent for row in rows if row.agent]
     return Overview(
         nodes=rows,
+        namespace=namespace,
         mode=mode,
-        cap=limits.cap_for(agents or []) if limits else None,
-        pools=None if leases is None else budgets.of_the_fleet(leases, nodes, limits),
+        cap=limits.cap_for(daemon_sets or []) if limits else None,
+        pools=None if leases is None else budgets.of_the_fleet(leases, everyone, limits),
         pool_budgets=(
             None
             if leases is None
-            else budgets.of_pools(leases, everyone or [], limits, agents or [])
+            else budgets.of_pools(leases, everyone, limits, daemon_sets or [])
         ),
+        dead_slots=None if leases is None else dead_slots.find(leases, everyone, agents),
         gaps=gaps,
+        modes=_tally(agent.mode for agent in running),
+        versions=_tally(agent.version for agent in running),
+        stragglers=sorted(row.node for row in rows if row.agent and row.agent.straggler),
     )
 
 
-def _is_ready(node_or_pod: Json) -> bool:
-    conditions = node_or_pod.get("status", {}).get("conditions") or []
-    return any(entry["type"] == "Ready" and entry["status"] == "True" for entry in conditions)
+def _tally(values: Iterable[str | None]) -> dict[str, int]:
+    return dict(Counter(str(value or UNKNOWN) for value in values).most_common())
 
 
-def _nodes_with_ready_agent(agents: list[Json], pods: list[Json]) -> set[str]:
-    ours = {daemon_set["metadata"]["uid"] for daemon_set in agents}
-    return {
-        pod["spec"].get("nodeName")
-        for pod in pods
-        if any(owner["uid"] in ours for owner in pod["metadata"].get("ownerReferences", []))
-        and _is_ready(pod)
-    }
+def _has_other_holders(leases: list[Json] | None, nodes: list[Json]) -> bool:
+    known = {node["metadata"]["name"] for node in nodes}
+    return any(lease["spec"].get("holderIdentity") not in known for lease in leases or ())
+
+
+def _settings_reader(
+    api: "Api", namespace: str, of_the_fleet: Settings | None, assumed: Settings | None
+) -> Callable[[Json | None], Settings | None]:
+    """A pod that has missed a rollout has other settings than its DaemonSet."""
+    known: dict[str, Settings | None] = {}
+
+    def settings_of(pod: Json | None) -> Settings | None:
+        if pod is None:
+            return of_the_fleet or assumed
+        key = repr(agents_settings.sources_of(pod))
+        if key not in known:
+            known[key] = None
+            with contextlib.suppress(ApiError, InputError):  # The mode then shows as unknown.
+                known[key] = agents_settings.read(api, namespace, [pod]) or assumed
+        return known[key]
+
+    return settings_of
+
+
+def _rows(
+    nodes: list[Json],
+    agents: Agents,
+    rules: list[Json],
+    leases: list[Json],
+    limits: BudgetLimits | None,
+) -> list[Row]:
+    with_rules = {names.labels_of(rule)[names.NODE_LABEL] for rule in rules}
+    observed = {one["spec"].get("holderIdentity") for one in leases if budgets.is_observed(one)}
+    running = agents.on(node for node in nodes if not _staleness(node, agents))
+    rows = []
+    for node in nodes:
+        name = node["metadata"]["name"]
+        quarantine = _quarantine(node, names.digest(name) in with_rules, name in observed)
+        rows.append(_row(node, _staleness(node, agents), running.get(name), quarantine, limits))
+    return sorted(rows, key=lambda row: (row.is_well, -list(Health).index(row.health), row.node))
 
 
 def _has_accelerators(node: Json) -> bool:
@@ -185,14 +242,13 @@ def _has_accelerators(node: Json) -> bool:
 
 def _row(
     node: Json,
-    with_agent: set[str] | None,
-    with_rules: set[str],
-    observed: set[str],
+    stale: Staleness,
+    agent: NodeAgent | None,
+    quarantine: QuarantineKind,
     limits: BudgetLimits | None,
 ) -> Row:
     name = node["metadata"]["name"]
     labels = names.labels_of(node)
-    stale = _staleness(node, with_agent)
     reported = labels.get(names.HEALTH_LABEL)
     health = Health(reported) if reported in list(Health) else Health.UNKNOWN
     if stale:
@@ -206,7 +262,7 @@ def _row(
         gravest = max(faults, key=_gravity)
         reason = f"drill-{gravest.reason}" if gravest.drill else gravest.reason
         action = "" if gravest.drill else gravest.action
-        component = gravest.component.id if gravest.component else ""
+        component = gravest.component.title if gravest.component else ""
         since = gravest.since
     elif not stale and (changed := names.condition_of(node).get("lastTransitionTime")):
         since = datetime.fromisoformat(changed).timestamp()
@@ -219,21 +275,22 @@ def _row(
         action=action,
         since=since,
         validation=labels.get(names.VALIDATION_LABEL, ""),
-        quarantine=_quarantine(node, names.digest(name) in with_rules, name in observed),
+        quarantine=quarantine,
         stale=stale,
         faults=faults,
         pool=pool.name if pool else "",
         maintenance=record.maintenance,
         silences=[silence for silence in record.silences if time.time() < silence.until],
+        cordoned=bool(node.get("spec", {}).get("unschedulable")),
+        agent=agent,
     )
 
 
-def _staleness(node: Json, with_agent: set[str] | None) -> Staleness:
-    if not _is_ready(node):
+def _staleness(node: Json, agents: Agents) -> Staleness:
+    if not is_ready(node):
         return Staleness.NOT_READY
     has_reported = names.labels_of(node).get(names.HEALTH_LABEL)
-    is_running = with_agent is None or node["metadata"]["name"] in with_agent
-    return Staleness.FRESH if has_reported and is_running else Staleness.NO_AGENT
+    return Staleness.FRESH if has_reported and agents.is_running(node) else Staleness.NO_AGENT
 
 
 def _gravity(fault: Fault) -> tuple[bool, int, int, int]:

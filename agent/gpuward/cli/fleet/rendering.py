@@ -7,7 +7,8 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.fleet.budgets import FleetBudget, PoolBudget
-from gpuward.cli.fleet.overview import Overview, QuarantineKind, Row
+from gpuward.cli.fleet.dead_slots import Death
+from gpuward.cli.fleet.overview import UNKNOWN, Overview, QuarantineKind, Row
 from gpuward.cli.layout import BLANK, cell, state
 from gpuward.cluster import names
 from gpuward.model.faults import Health
@@ -15,11 +16,20 @@ from gpuward.model.interventions import Intervention
 from gpuward.model.quarantine import Mode
 
 TITLES = ("NODE", "HEALTH", "REASON", "AGE", "ACTION", "VALIDATION", "QUARANTINE")
+EFFECTS = {
+    Mode.ENFORCE: "a node that fails is tainted",
+    Mode.OBSERVE: "no node gets a new taint for a fault",
+}
 SWITCH = {
-    Mode.ENFORCE: "enforce: each agent follows its own quarantine.mode",
-    Mode.OBSERVE: "observe: no node gets a new taint for a fault",
+    Mode.OBSERVE: "observe, for all agents, until `gpuward fleet enforce`",
     Mode.OFF: "off: no agent reports, until `gpuward fleet enforce`",
 }
+DEATHS = {
+    Death.GONE: "that Node is gone",
+    Death.NOT_READY: "is not ready",
+    Death.NO_AGENT: "its agent is not running",
+}
+MOST_NAMED = 5
 NO_CAP = (
     "The agents' DaemonSet does not show the cap. "
     "To see it here, give their quarantine settings with --config or --set."
@@ -35,7 +45,9 @@ def overview_lines(overview: Overview, rows: list[Row], now: float, width: int) 
                 its_cells.insert(1, cell(row.pool or "-"))
         yield from layout.table(titles, cells, right_aligned=["AGE"])
         yield BLANK
-    yield from layout.labelled([*_interventions(overview.nodes, now), *_totals(overview)], width)
+    yield from layout.labelled(
+        [*_interventions(overview.nodes, now), *_cordons(overview.nodes), *_totals(overview)], width
+    )
 
 
 def _interventions(rows: list[Row], now: float) -> Iterator[tuple[str, str]]:
@@ -46,6 +58,62 @@ def _interventions(rows: list[Row], now: float) -> Iterator[tuple[str, str]]:
         for silence in row.silences:
             left = layout.age(silence.until - now)
             yield "Silence", f"{row.node}, {silence.what}, {left} left{_why(silence)}"
+
+
+def _named(nodes: list[str]) -> str:
+    more = f" and {len(nodes) - MOST_NAMED} more" if len(nodes) > MOST_NAMED else ""
+    return ", ".join(nodes[:MOST_NAMED]) + more
+
+
+def _cordons(rows: list[Row]) -> Iterator[tuple[str, str]]:
+    cordoned = [row for row in rows if row.cordoned]
+    fit = [row.node for row in cordoned if not row.maintenance and row.is_fit]
+    if fit:
+        command = f"kubectl uncordon {fit[0] if len(fit) == 1 else 'NODE'}"
+        text = f"healthy, but given no work. The agent never lifts a cordon: run `{command}`."
+        yield "Cordoned", f"{_named(fit)}: {text}"
+    if others := [row.node for row in cordoned if row.maintenance or not row.is_fit]:
+        yield "Cordoned", f"{_named(others)}: after the repair, run `kubectl uncordon NODE`."
+
+
+def _modes(overview: Overview) -> Iterator[tuple[str, str]]:
+    """The switch can only make agents more cautious. So at `enforce` it says nothing of them."""
+    by_mode: dict[Mode | None, list[str]] = {}
+    for row in overview.nodes:
+        if row.agent:
+            by_mode.setdefault(row.agent.mode, []).append(row.node)
+    for place, (mode, nodes) in enumerate(sorted(by_mode.items(), key=lambda one: -len(one[1]))):
+        text = f"{mode or UNKNOWN} on {layout.counted(len(nodes), 'node')}"
+        if place:  # They differ from most.
+            text += f" ({_named(nodes)})"
+        if mode:
+            text += f": {EFFECTS[mode]}"
+        if mode is Mode.OBSERVE and overview.mode is Mode.ENFORCE:
+            text += ". To change that, set the agents' quarantine.mode"
+        yield "Mode", text
+    if overview.mode is not Mode.ENFORCE:
+        yield "Switch", SWITCH[overview.mode] if overview.mode else UNKNOWN
+
+
+def _versions(overview: Overview) -> Iterator[tuple[str, str]]:
+    counts = overview.versions.items()
+    yield "Versions", ", ".join(f"{one} on {layout.counted(n, 'node')}" for one, n in counts)
+    behind = [(row.node, row.agent) for row in overview.nodes if row.agent and row.agent.straggler]
+    if behind:
+        node, first = behind[0]
+        way_out = "Upgrade gpuward there."
+        if first.pod:
+            way_out = (
+                "If the rollout has stopped, delete their pods, as with "
+                f"`kubectl delete pod -n {first.namespace} {first.pod}` for {node}."
+            )
+        nodes = _named([f"{node} ({agent.version or UNKNOWN})" for node, agent in behind])
+        yield "Stragglers", f"{nodes}: not up to date. {way_out}"
+    elsewhere = Counter(row.agent.namespace for row in overview.nodes if row.agent)
+    for namespace, count in elsewhere.items():
+        if namespace != overview.namespace:
+            whose = f"The agents of {layout.counted(count, 'node')} use the namespace {namespace}"
+            yield "Note", f"{whose}. Give that with -n, to see their switch and their budget."
 
 
 def _why(asked: Intervention) -> str:
@@ -84,7 +152,7 @@ def _cells(row: Row, now: float) -> list[Text]:
         cell("-" if row.since is None else layout.age(now - row.since)),
         cell(row.action or "-"),
         state(row.validation or "-"),
-        cell(row.quarantine or "-"),
+        cell(", ".join(filter(None, (row.quarantine, row.cordoned and "cordoned"))) or "-"),
     ]
 
 
@@ -94,7 +162,8 @@ def _totals(overview: Overview) -> Iterator[tuple[str, str]]:
         f"{counts[health]} {health}" for health in reversed(Health) if counts[health]
     )
     yield "Nodes", f"{len(overview.nodes)}: {states}" if states else "none with accelerators"
-    yield "Switch", SWITCH[overview.mode] if overview.mode else "unknown"
+    yield from _modes(overview)
+    yield from _versions(overview)
     if overview.pools is None:
         yield "Budget", "unknown"
     else:
@@ -103,7 +172,11 @@ def _totals(overview: Overview) -> Iterator[tuple[str, str]]:
             yield "Budget", _use(budget, overview.cap, where)
     for pool in overview.pool_budgets or ():
         yield "Pool", _pool(pool)
-    if withheld := sum(row.quarantine is QuarantineKind.WITHHELD for row in overview.nodes):
+    for slot in overview.dead_slots or ():
+        kind = "an observed slot" if slot.observed else "a slot"
+        yield "Dead slot", f"{slot.node} holds {kind}, but {DEATHS[slot.cause]}. {slot.way_out}"
+    open_to_work = (row for row in overview.nodes if not row.cordoned)
+    if withheld := sum(row.quarantine is QuarantineKind.WITHHELD for row in open_to_work):
         yield "Withheld", f"{layout.counted(withheld, 'failed node')} can still be given work"
     if overview.cap is None and not overview.gaps:
         yield "Note", NO_CAP

@@ -7,18 +7,12 @@ from pathlib import Path
 
 import click
 
-from gpuward.cli.options import with_json, with_settings
+from gpuward.cli.options import with_json, with_selector, with_settings
 from gpuward.cli.printing import echo_json
 
 
 @click.command()
-@click.option(
-    "-l",
-    "--selector",
-    metavar="LABELS",
-    default="",
-    help="Show only nodes with these labels, as in kubectl: pool=train.",
-)
+@with_selector
 @click.option("--problems", is_flag=True, help="Show only the nodes that need attention.")
 @with_json
 @with_settings
@@ -31,9 +25,10 @@ def status(
 ) -> None:
     """Show the health of every accelerator node, worst first.
 
-    It also shows maintenance, silences, pools and the budgets: how many nodes may be tainted at
-    once, and how many are. Exits with 0 if every node is healthy and in service, or else in
-    maintenance, and otherwise with 1.
+    It also shows the agents' modes and versions, cordons, maintenance, silences, pools and the
+    budgets: how many nodes may be tainted at once, and how many are. Exits with 1 if a node is
+    unhealthy or out of service, unless it is in maintenance, or if a deleted Node still holds a
+    slot of the budget.
     """
     gc.disable()  # Looking for cycles in a fleet's worth of JSON would take a third of the time.
     from msgspec.structs import replace
@@ -51,12 +46,11 @@ def status(
         overview = read_overview(
             api, settings.kubernetes.namespace, selector, settings if is_given else None
         )
-    unwell = [row for row in overview.nodes if not row.is_well]
-    rows = unwell if problems else overview.nodes
+    rows = [row for row in overview.nodes if not (problems and row.is_well)]
     if as_json:
         echo_json(replace(overview, nodes=rows))
     else:
         console = layout.open_console()
         layout.show(console, overview_lines(overview, rows, time.time(), console.width))
-    if unwell or not overview.nodes:
+    if not overview.is_well:
         sys.exit(1)

@@ -1,0 +1,1 @@
+"""`gpuward fleet events`: `history` reads the agents' Events, and `rendering` shows them."""
