@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.agent import RunningAgent
-from tests.support.tools import ROOT
+from tests.support.agent import RunningAgent, gpuward
+from tests.support.commands import prose
+from tests.support.tools import ROOT, eventually
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +47,18 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path):
         for pid in (agent.process.pid, *agent.children()):
             assert str(ROOT / "agent") not in Path(f"/proc/{pid}/maps").read_text()
         agent.until(lambda page: page.faults() == [("2", "device-lost")])
+        eventually(lambda: agent.events("quarantine.applied"), "the taint")
+        shown = prose(gpuward("status", "--url", f"127.0.0.1:{agent.port}").stdout)
+        assert "its devices, its jobs and its taint are all simulated" in shown
+        assert "Workloads simulated/trainer-1" in shown
+        assert "is applied: gpuward.io/unhealthy=device-lost:NoSchedule" in shown
+        assert "all simulated" in agent.json("/page.json")["banners"][0]["title"]
+        eventually(lambda: "simulated/trainer-2 starts" in agent.log, "the next job", timeout=90)
+        assert agent.events("quarantine.lifted")
         agent.until(lambda page: page.health() == ["healthy"] * 6)
     finally:
         status = agent.stop()
     assert status == 0
     assert "SIMULATED" in agent.log
+    assert "demo (simulated): the node is tainted" in agent.log
     assert not list((tmp_path / "temporary").iterdir())

@@ -15,39 +15,44 @@ ANY_PORT = "http.listen=127.0.0.1:0"
 def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Try the agent on a simulated node.
 
-    It needs no GPU and changes no cluster. A scripted fault and recovery play out, which you can
-    follow on the page whose address it prints.
+    It needs no GPU, no cluster and no root. A GPU fails under a job, the node is tainted, and it
+    returns to service. You can follow that on the page whose address it prints.
     """
+    import contextlib
     import os
     import tempfile
-    from functools import partial
 
     from gpuward import config
     from gpuward.daemon.agent import Agent
     from gpuward.sim import story
+    from gpuward.sim.cluster import SimulatedCluster
+    from gpuward.sim.kubelet import SimulatedKubelet
     from gpuward.util import logs, tasks
     from gpuward.util.errors import InputError, UserError
 
     # Simulated faults must not reach a real collector that the shell's variables name.
     environment = {name: value for name, value in os.environ.items() if "OTEL_" not in name}
-    with tempfile.TemporaryDirectory(prefix="gpuward-demo-") as folder:
-        node = story.build_node(Path(folder))
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuward-demo-")))
+        node, kubelet = story.build_node(folder), SimulatedKubelet()
+        simulated = node.assignments(stack.enter_context(kubelet.serving(folder)))
 
-        def start(address: str) -> Agent:
+        def start(address: str) -> tuple[Agent, SimulatedCluster]:
             settings = config.load(
                 config_file,
-                (*assignments, *node.assignments()),
+                (*assignments, *simulated),
                 environment,
-                defaults=("node=demo", address),
+                defaults=(*story.DEFAULTS, address),
             )
             logs.configure(settings.log.level, settings.log.format)
-            return Agent(settings, writes_to_cluster=False)
+            agent = Agent(settings, writes_to_cluster=False, banner=story.BANNER)
+            return agent, SimulatedCluster(settings, lambda: agent.state, agent.observe)
 
         try:
-            agent = start(USUAL_ADDRESS)
+            agent, cluster = start(USUAL_ADDRESS)
         except InputError:
             raise
         except UserError:  # The usual port is taken.
-            agent = start(ANY_PORT)
+            agent, cluster = start(ANY_PORT)
         click.echo(story.introduction(agent.url))
-        tasks.run(agent.run(partial(story.play, node, click.echo)))
+        tasks.run(agent.run(cluster.run, story.Story(node, kubelet, cluster, click.echo).play))

@@ -106,7 +106,7 @@ class Cluster(Service):
     async def start(self) -> None:
         """Reports what the health loop must know before its first verdict."""
         if not self._writes:
-            log.info("Read-only: no Node will be tainted")
+            log.info("Read-only: nothing is written to a cluster")
         elif self._sync is None:
             log.info("Not in a pod, and kubernetes.kubeconfig is unset: no Node will be tainted")
         if self._tracker:

@@ -28,7 +28,7 @@ from gpuward.daemon.live_settings import LiveSettings
 from gpuward.daemon.live_view import LiveView
 from gpuward.daemon.store.state_store import StateStore
 from gpuward.health.node_state import NodeState
-from gpuward.health.observations import DiscoveryEnded
+from gpuward.health.observations import DiscoveryEnded, Observation
 from gpuward.health.validation import ValidationPolicy
 from gpuward.outputs.http.output import HttpOutput
 from gpuward.outputs.registry import create_outputs
@@ -62,11 +62,12 @@ class Agent:
         counters: "list[CounterRow] | None" = None,
         file: Reloaded[Settings] | None = None,
         settings_words: Sequence[str] = (),
+        banner: str = "",
     ) -> None:
         """`reader` tells about pods where nothing is written. `counters` are dcgm-exporter's.
 
         `file` follows the file that `settings` came from, and `settings_words` are the options
-        that gave them.
+        that gave them. `banner` is shown above the status, and on the page.
         """
         self._node, self._stop = settings.node, asyncio.Event()
         boot_id = _boot_id(settings.host.procfs)
@@ -112,7 +113,7 @@ class Agent:
 
         sources = [self._device_source, *self._other_sources]
         services = [*sources, store, live, self._cluster, *self._outputs]
-        self._view = LiveView(settings, loop, devices, self._cluster, services)
+        self._view = LiveView(settings, loop, devices, self._cluster, services, banner)
         admin = AdminCommands(
             loop,
             self._device_source,
@@ -142,6 +143,10 @@ class Agent:
     @property
     def state(self) -> NodeState:
         return self._loop.state
+
+    def observe(self, observation: Observation) -> None:
+        """For a companion of `run` that has something to tell the health loop."""
+        self._loop.observe(observation)
 
     def stop(self) -> None:
         self._stop.set()

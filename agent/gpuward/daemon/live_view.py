@@ -46,7 +46,9 @@ class LiveView:
         devices: Devices,
         cluster: Cluster,
         services: Sequence[Service],
+        banner: str,
     ) -> None:
+        self._banner = banner
         self._node, self.shows_processes = settings.node, settings.sampling.processes
         self._loop, self._devices, self._cluster, self._services = loop, devices, cluster, services
 
@@ -115,6 +117,7 @@ class LiveView:
             ports=component_status.ports(state.health, self._loop.policy),
             rules=component_status.rules(state.health, self._loop.policy, problems, devices),
             takes_requests=takes_requests,
+            banner=self._banner,
         )
 
     def events(self, after: str) -> EventList:

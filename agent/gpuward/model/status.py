@@ -215,6 +215,7 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
         False  # `--node` reaches this agent, so its commands are printed with it.
     )
     suspect: Suspicion | None = None  # Set while different cards keep failing in this node.
+    banner: str = ""  # To be shown above all else. The demo has one.
     from_state_file: bool = False  # No agent has answered, and the tool has read what it saved.
     from_node: bool = False  # No agent has answered, and the tool has read its Node.
     recorded_at: float | None = None  # With `from_node`, when the agent last changed the Node.

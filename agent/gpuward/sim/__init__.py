@@ -2,5 +2,6 @@
 
 `node.SimulatedNode` builds a node in a folder, from the models in `profiles`. `state.Fault` makes a
 device misbehave, and `story` is what the demo plays. The libraries' sources are in ext/sim/.
-`rdma`, `pcie` and `host` are the node around the devices, which is only files.
+`rdma`, `pcie` and `host` are the node around the devices, which is only files. `kubelet` and
+`cluster` give the demo its pods and its taint.
 """

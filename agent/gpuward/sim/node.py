@@ -206,7 +206,7 @@ class SimulatedNode:
         indexes = range(len(driver.devices))
         return [self.add_nic(kind, self.add_switch(driver, index)) for index in indexes]
 
-    def assignments(self) -> list[str]:
+    def assignments(self, kubelet_socket: str = "none") -> list[str]:
         """The settings that point an agent at this node, as for `--set`."""
         paths = {vendor: str(driver.library) for vendor, driver in self.drivers.items()}
         return [
@@ -219,7 +219,7 @@ class SimulatedNode:
             f"host.sysfs={self.folder / 'sys'}",
             f"host.procfs={self.folder / 'proc'}",
             f"host.validations={self.folder / 'validations'}",
-            "kubernetes.pod_resources_socket=none",
+            f"kubernetes.pod_resources_socket={kubelet_socket}",
             f"state_dir={self.folder / 'state'}",
         ]
 

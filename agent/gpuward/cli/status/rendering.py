@@ -26,6 +26,7 @@ PAUSED = "The agent has closed its devices, for `gpuward pause` or the GPU Opera
 def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Text]:
     """`bars` are the characters to draw graphs with. Without them there are no graphs."""
     yield Text.assemble(cell(status.node, "bold"), ": ", state(status.health))
+    yield from paragraph(BLANK, status.banner, width, "cyan")
     models = Counter((device.model or "unnamed", device.driver) for device in status.devices)
     for (model, driver), count in models.items():
         version = f", driver {driver}" if driver else ""

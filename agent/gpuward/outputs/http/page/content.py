@@ -54,6 +54,8 @@ def content_of(view: NodeView, *, with_trends: bool) -> Json:
 
 def _banners(status: NodeStatus) -> Iterator[Json]:
     """What must be read first, besides the incidents."""
+    if status.banner:
+        yield {"state": "notice", "title": status.banner}
     for unread in descriptions.unread_devices(status):
         yield {
             "state": "unknown",
