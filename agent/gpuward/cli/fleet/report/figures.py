@@ -17,7 +17,7 @@ from gpuward.cli.fleet.report.model import (
     Totals,
 )
 from gpuward.cli.fleet.report.spans import DAY, HOUR, Span, seconds_in, without
-from gpuward.health.catalogue import MISSING, Catalogue
+from gpuward.health.catalogue import CONDEMNED, MISSING, Catalogue
 from gpuward.model.card_records import SUSPECT_CARDS
 from gpuward.model.faults import Action, Origin
 
@@ -37,6 +37,20 @@ def blames_its_card(incident: Incident) -> bool:
         and incident.reason != MISSING
         and _CATALOGUE[incident.reason].origin is not Origin.NODE
     )
+
+
+def _own_failures(incidents: list[Incident], window: Span) -> list[Incident]:
+    """Those that count against their cards. A condemned card that is moved has not failed anew."""
+    condemned_on: dict[tuple[str, str], str] = {}
+    own = []
+    for one in filter(blames_its_card, incidents):
+        has_moved = (
+            one.action == Action.REPLACE
+            and condemned_on.setdefault((one.uuid, one.serial), one.node) != one.node
+        )
+        if not (has_moved or one.reason == CONDEMNED):
+            own.append(one)
+    return _failed(own, window)
 
 
 def _began(incidents: Iterable[Incident], span: Span) -> list[Incident]:
@@ -139,7 +153,7 @@ def periods(incidents: list[Incident], coverage: Coverage, window: Span) -> list
 
 
 def repeat_cards(incidents: list[Incident], window: Span) -> list[RepeatCard]:
-    own = filter(blames_its_card, _failed(incidents, window))
+    own = _own_failures(incidents, window)
     found = [
         RepeatCard(
             uuid=uuid,
@@ -155,9 +169,9 @@ def repeat_cards(incidents: list[Incident], window: Span) -> list[RepeatCard]:
 
 
 def repeat_nodes(incidents: list[Incident], window: Span) -> list[RepeatNode]:
-    found = []
+    found, own = [], _grouped(_own_failures(incidents, window), lambda one: one.node)
     for node, group in _grouped(_failed(incidents, window), lambda one: one.node).items():
-        cards = len({one.uuid for one in group if blames_its_card(one)})
+        cards = len({one.uuid for one in own.get(node, ())})
         if len(group) > 1:
             found.append(
                 RepeatNode(
