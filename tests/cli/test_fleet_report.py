@@ -8,7 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from gpuward.cli import tool
-from gpuward.cli.fleet.report import progress
+from gpuward.cli.fleet.card_overview import CardOverview, CardRow
+from gpuward.cli.fleet.report import progress, returns
+from gpuward.cli.fleet.report.model import CardToReturn
+from gpuward.model.card_records import Condemnation
+from gpuward.model.faults import Severity
 from gpuward.util.errors import UserError
 from tests.support import tools
 from tests.support.browser import chromium
@@ -219,6 +223,29 @@ def test_offenders_cards_to_return_and_idle_devices(server):
     assert [one["uuid"] for one in idle["unused_devices"]] == ["GPU-idle-0"]
 
 
+def test_the_clusters_records_decide_which_cards_to_return():
+    def seen(uuid):
+        about = {"serial": "", "reason": "sram-threshold", "since": 5, "now_in": "a"}
+        return CardToReturn(uuid=uuid, condemned_on="a", sources=["prometheus"], **about)
+
+    def recorded(uuid, writer, **more):
+        return CardRow(uuid=uuid, serial="", node=writer, writers=(writer,), **more)
+
+    long_ago = Condemnation("id", "b", "row-remap-failed", Severity.FAILED, "", since=1)
+    records = [
+        recorded("on a shelf", "b", condemnation=long_ago, is_present=False),
+        recorded("cleared", "a"),
+        recorded("its node could not write", "b"),
+    ]
+    cards = list(map(seen, ("cleared", "its node could not write", "no record")))
+    found = returns.with_records(cards, CardOverview(records, [], []))
+    assert [(card.uuid, card.now_in, card.sources) for card in found] == [
+        ("on a shelf", None, ["records"]),
+        ("its node could not write", "a", ["prometheus"]),
+        ("no record", "a", ["prometheus"]),
+    ]
+
+
 def test_it_says_what_it_could_not_see(server):
     found = report(server)
     assert {kind: sorted(gap["nodes"]) for kind, gap in gaps(found).items()} == {
@@ -239,6 +266,10 @@ def test_it_says_what_it_could_not_see(server):
     longer = report(server, start=-48)
     assert gaps(longer)["before-data"]["end"] == pytest.approx(at(0), abs=300)
     assert longer["periods"][0]["incidents"] is None
+
+    # Just after an install, a step of the window's grid is longer than all that there is.
+    young = report(server, start=-240, end=0.5)
+    assert young["totals"]["device_hours_watched"] == pytest.approx(11 * 4 * 0.475, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from gpuward.cli.fleet.report.spans import Span, united, without
 from gpuward.health.tally import NODE_WAIT
 
 MOST_STEPS = 2016  # Five minutes each, for a week: as long as Prometheus shows a sample.
+FEWEST_STEPS = 200
 INVENTORIES = 7
 
 Runs = list[tuple[str, Span]]  # Each with its node.
@@ -38,7 +39,19 @@ class Coverage(NamedTuple):
 
 
 def read_coverage(past: Past) -> Coverage:
-    grid = Grid.over(past.window, max(past.window.seconds / MOST_STEPS, 1))
+    coverage = _read_over(past, past.window)
+    if not (seen := coverage.any_scraped):
+        return coverage
+    # With little data in a long window, as just after an install, one step would be much of it.
+    with_data = Span(seen[0].start, past.window.end)
+    if with_data.seconds < FEWEST_STEPS * coverage.grid.step < past.window.seconds / 2:
+        coverage = _read_over(past, with_data)
+    return coverage._replace(devices=_count_devices(past, coverage.scraped))
+
+
+def _read_over(past: Past, time: Span) -> Coverage:
+    """Without the devices."""
+    grid = Grid.over(time, max(time.seconds / MOST_STEPS, 1))
     counted: dict[str, list[Span]] = defaultdict(list)
     others: dict[str, list[Span]] = defaultdict(list)
     for its_counted, its_others in past.each(lambda day: _read_day(past, day), grid.days()):
@@ -51,7 +64,7 @@ def read_coverage(past: Past) -> Coverage:
         longest_start = NODE_WAIT + 2 * grid.step if counted[node] else 0
         old = [span for span in without(spans, counted[node]) if span.seconds > longest_start]
         counted[node] = without(spans, old)
-    return Coverage(grid, scraped, dict(counted), _count_devices(past, scraped))
+    return Coverage(grid, scraped, dict(counted), {})
 
 
 def _read_day(past: Past, day: Grid) -> tuple[Runs, Runs]:

@@ -10,7 +10,7 @@ from itertools import permutations
 from gpuward.cli.fleet.prometheus import any_of
 from gpuward.cli.fleet.report import words
 from gpuward.cli.fleet.report.model import Gap, GapKind
-from gpuward.cli.fleet.report.past import OUTLINE_STEPS, Grid, Past
+from gpuward.cli.fleet.report.past import LOOKBACK, OUTLINE_STEPS, Grid, Past
 
 USUAL_JOB = "gpuward"
 
@@ -46,10 +46,10 @@ def keep_to_the_agents(past: Past) -> list[Gap]:
 
 
 def _ran_side_by_side(one: dict[float, float], other: dict[float, float]) -> bool:
-    """Prometheus shows a series for 5 minutes after its end, so one moment proves nothing."""
+    """A series shows for a while after its end, and so overlaps one that only follows it."""
     moments = [at for at in one.keys() & other.keys() if one[at] != other[at]]
-    is_most_of_it = 2 * len(moments) > min(len(one), len(other)) > 1
-    return is_most_of_it or (bool(moments) and max(moments) - min(moments) > 300)
+    is_most_of_it = 2 * len(moments) > max(len(one), len(other))
+    return is_most_of_it or (bool(moments) and max(moments) - min(moments) > LOOKBACK)
 
 
 def _gaps(lesser_jobs: list[str], left_out: list[str], doubled: list[str]) -> list[Gap]:
