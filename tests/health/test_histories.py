@@ -14,6 +14,7 @@ from gpuward.health import (
     quarantine,
     rerating,
     silences,
+    tally,
 )
 from gpuward.health.card_records import condemnation, sharing
 from gpuward.health.host import ports
@@ -32,6 +33,10 @@ def test_the_verdicts_hold(first):
 
 def nothing(*_, **__):
     return None
+
+
+def as_they_were(state, _now):
+    return state.memory.silences
 
 
 def as_the_cards_own(transition, fault, add=lifecycle.add):
@@ -73,6 +78,7 @@ MISTAKES = {
     "siblings are blamed": (lifecycle, "add", as_the_cards_own, "healthy card was failed"),
     "MIG fails its peers": (baselines, "note_unlinked", nothing, "healthy machine was failed"),
     "each symptom is a failure": (incidents, "_case_for", nothing, "several incidents"),
+    "a full disk resets the count": (tally, "catch_up", nothing, "count of incidents fell"),
     "a hung driver is only unknown": (presence, "check_drivers", nothing, "not failed"),
     "a full disk undoes a clear": (clearing, "take_up", nothing, "healthy node was tainted"),
     "a label promises a file": (provisions, "lacking", by_the_labels, "did not return"),
@@ -80,7 +86,7 @@ MISTAKES = {
     "the watch is believed": (quarantine, "decide", on_the_watchs_word, "against the switch"),
     "an uncabled port is judged": (ports, "is_expected", lambda *_: True, "healthy component"),
     "a removed rule keeps its fault": (rerating, "apply", nothing, "outlived its rule"),
-    "a silence never ends": (silences, "has_one_expired", nothing, "not failed"),
+    "a silence never ends": (silences, "in_force", as_they_were, "not failed"),
     "a record is not read": (sharing, "_with_verdicts", lambda record, _: record, "not failed"),
     "a new card does not wait": (sharing, "awaited", lambda _: {}, "before its lookup"),
     "any record is believed": (sharing, "_take_others", as_a_newcomer, "healthy machine was"),

@@ -161,6 +161,8 @@ class Agent:
             VALIDATION_POLICY,
             self._now,
         )
+        is_without_the_node = not (self._has_recalled or self.state.awaits_node)
+        self._world.count_oracle.look(self.state, is_without_the_node, self._may_be_behind)
         self.disk.is_behind = self.disk.is_full
         if not self.disk.is_full:
             self.disk.saved = self.state.memory, self.progress.record, self._read

@@ -370,6 +370,7 @@ def state_is_wiped(world, *_):
     # A driver that cannot show a reset leaves only the operator's word, and that is lost.
     world.oracle.needs_clear |= bool(world.oracle.causes) and not world.machine.new_driver
     world.disk, world.oracle.records_are_whole = Disk(), False
+    world.count_oracle.note_lost_state()
     world.start_agent()
 
 

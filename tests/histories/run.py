@@ -102,6 +102,7 @@ def play(history, **options):
     world.oracle.check_returned()
     world.taint_oracle.check_returned()
     world.oracle.check_incidents()
+    world.count_oracle.check()
     return truth, outcome
 
 

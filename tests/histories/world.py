@@ -5,6 +5,7 @@ import random
 from gpuward.health.quarantine import Taints
 from tests.histories.agent import Agent, Disk
 from tests.histories.cluster import Cluster
+from tests.histories.count_oracle import CountOracle
 from tests.histories.hardware import Machine
 from tests.histories.host_oracle import HostOracle
 from tests.histories.oracle import Oracle
@@ -25,7 +26,7 @@ class World:
         self.records = Records()
         self.ideal, self.taint_oracle = Taints(), TaintOracle(self)
         self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
-        self.host_oracle = HostOracle(self)
+        self.host_oracle, self.count_oracle = HostOracle(self), CountOracle(self)
         self.is_in_training_pool = self.is_in_maintenance = False
         self.has_rules = bool(design.rails)
         self._restarts = None if restarts_seed is None else random.Random(restarts_seed)

@@ -1,5 +1,6 @@
 """What a Node should show, as the patches that would make it so, and reading that back. No I/O."""
 
+from collections import Counter
 from math import isnan
 
 import msgspec
@@ -60,6 +61,9 @@ def record_for(node: Json, desired: Desired) -> NodeRecord | None:
         return desired.record
     verdict = desired.verdict
     asked = replace(record, silences=verdict.silences, maintenance=verdict.maintenance)
+    if record.unsaved:  # The next run goes on from these counts.
+        totals = Counter(record.incident_totals) | Counter(verdict.incident_totals)
+        asked = replace(asked, incident_totals=dict(totals))
     return None if asked == record else asked
 
 

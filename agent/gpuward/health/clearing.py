@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpuward.health import components, incidents, inventory, lifecycle
+from gpuward.health import components, incidents, inventory, lifecycle, tally
 from gpuward.health.baselines import ECC_REASONS
 from gpuward.health.catalogue import INIT_FAILED, MISSING
 from gpuward.health.host import pcie_paths, ports
@@ -103,6 +103,7 @@ def take_up(transition: Transition, clearings: Iterable[Clearing]) -> None:
             memory.baselines[clearing.subject] = replace(baseline, uncorrected=clearing.uncorrected)
         if fault and fault.key in transition.state.raised:
             lifecycle.clear(transition, fault, "it had been cleared before the agent restarted")
+            tally.take_back(transition, fault.incident)
         elif fault:
             lifecycle.remove(transition, fault)
         if is_of_this_boot and clearing.place:

@@ -113,6 +113,15 @@ def _awaits_its_cause(transition: Transition, entry: Tallied) -> bool:
     return not is_telling and _is_younger_than(transition, entry, CAUSE_WAIT)
 
 
+def take_back(transition: Transition, name: str) -> None:
+    """This run has read again the lines of an incident that an earlier run had counted."""
+    memory = transition.memory
+    entry = memory.tallied.get(name)
+    is_over = all(fault.incident != name for fault in transition.faults.values())
+    if entry and not entry.is_listed and is_over:
+        del memory.tallied[name]
+
+
 def catch_up(transition: Transition, totals: dict[str, int]) -> None:
     """An earlier run has shown these totals, and could not save them."""
     for ours in (transition.memory.totals, transition.state.totals_at_start):

@@ -17,6 +17,7 @@ def conclude(transition: Transition, incidents: tuple[Incident, ...]) -> Verdict
         frozenset(fault.key for fault in faults if lifecycle.is_doubted(transition, fault)),
         memory.silences,
         memory.maintenance,
+        dict(memory.totals),
     )
 
 

@@ -218,6 +218,7 @@ class Verdict(Struct, frozen=True):
     doubted: frozenset[str] = frozenset()
     silences: tuple[Silence, ...] = ()
     maintenance: Intervention | None = None
+    incident_totals: dict[str, int] = {}  # How many there have been, by `IncidentClass`.
 
     @property
     def node(self) -> Health:
