@@ -19,6 +19,7 @@ RULES = [
     Alert(
         name="GpuwardFleetUnwatched",
         severity="critical",
+        needs_person=True,
         expr=f"count({_IN_SERVICE} == 0) >= 3 and avg({_IN_SERVICE}) < 0.5",
         after="8m",
         spares_maintenance=False,

@@ -1,5 +1,6 @@
 # Routing for gpuward's alerts. Point the four receivers at your own pager, queue and chat, or
 # copy the child route, the inhibit rules and the receivers into the configuration that you have.
+# It pages for every failure. alertmanager-by-need.yaml pages only when a person is needed now.
 route:
   receiver: platform-ticket
   routes:
@@ -13,6 +14,7 @@ route:
       routes:
         - matchers: ['drill = "true"']
           receiver: drills
+          group_by: [cluster, alertname, node, device]
           group_wait: 10s
           group_interval: 1m
         # `namespace` is the workload's. To tell one team, add a route for its namespaces here.
@@ -24,22 +26,40 @@ route:
         # A switch's nodes report its reboot over a minute or so, and the one page should list all.
         - matchers: ['alertname = "GpuwardNetworkFailed"']
           receiver: platform-page
-          group_by: [cluster, alertname, wave]
+          group_by: [cluster, alertname, wave, incident]
           group_wait: 2m
-          group_interval: 15m
+          group_interval: 5m
           repeat_interval: 120h
         - matchers: ['alertname = "GpuwardNetworkOutage"']
           group_by: [cluster, alertname, wave]
+        - matchers: ['alertname = "GpuwardManyDegraded"']
+          group_by: [cluster, alertname, wave, class]
         - matchers: ['severity = "critical"']
           receiver: platform-page
-          # Nodes that fail within minutes of each other share a `wave`, and so one page.
-          group_by: [cluster, alertname, wave]
+          # Each incident is a group of its own, and so a page of its own.
+          group_by: [cluster, alertname, wave, incident]
           group_wait: 30s
           group_interval: 5m
           # The longest that works: by default, Alertmanager forgets what it has sent after 120h.
           repeat_interval: 120h
+          routes:
+            - matchers: ['alertname = "GpuwardManyFailed"']
+              group_by: [cluster, alertname, wave, class]
+        - matchers: ['alertname =~ "GpuwardDeviceDegraded|GpuwardNetworkDegraded"']
+          group_by: [cluster, alertname, incident]
 
 inhibit_rules:
+  # Ten or more nodes with the same kind of trouble at once are one notification.
+  - source_matchers: ['alertname = "GpuwardManyFailed"']
+    target_matchers: ['alertname = "GpuwardDeviceFailed"']
+    equal: [cluster, wave, class]
+  - source_matchers: ['alertname = "GpuwardManyDegraded"']
+    target_matchers: ['alertname = "GpuwardDeviceDegraded"']
+    equal: [cluster, wave, class]
+  # The failure has paged, and its page says that the node is not quarantined.
+  - source_matchers: ['alertname =~ "GpuwardDeviceFailed|GpuwardNetworkFailed"']
+    target_matchers: ['alertname = "GpuwardTaintMissing"']
+    equal: [cluster, node]
   # `device` is the PCI slot. An alert about the whole node has none, and is not inhibited here.
   - source_matchers: ['alertname = "GpuwardDeviceFailed"']
     target_matchers: ['alertname =~ "Gpuward.*"', 'severity != "critical"', 'device != ""', 'drill = ""']
@@ -48,9 +68,6 @@ inhibit_rules:
   - source_matchers: ['alertname = "GpuwardDeviceFailed"']
     target_matchers: ['alertname = "GpuwardDeviceDegraded"', 'component_kind !~ "|rule"']
     equal: [cluster, node, component, component_kind]
-  - source_matchers: ['alertname = "GpuwardNetworkFailed"']
-    target_matchers: ['alertname = "GpuwardNetworkDegraded"']
-    equal: [cluster, node]
   - source_matchers: ['alertname = "GpuwardDeviceDegraded"']
     target_matchers: ['alertname =~ "GpuwardDeviceHot|GpuwardCorrectedEccRising"']
     equal: [cluster, node, device]

@@ -1,21 +1,20 @@
-"""Alerts about what the agent has found and done: faults, quarantine and validation."""
+"""Alerts about what the agent has found and done: incidents and validation."""
 
 from alerts.fragments import (
     DEVICE,
-    FAILED,
     IN_MAINTENANCE,
     NODE,
     NODE_AND_DEVICE,
-    OF_THE_NETWORK,
     OF_THE_NODE,
     PAUSED,
     QUARANTINE,
+    REASON,
     listing,
     lookup,
     part_name,
     with_slot,
 )
-from alerts.network import OUTAGE
+from alerts.incidents import INCIDENT, STORY, headline, many, of_its_incident, without_an_incident
 from alerts.rule import Alert, Rule
 from alerts.silences import (
     HUNG_DRIVER,
@@ -26,11 +25,9 @@ from alerts.silences import (
 )
 from alerts.waves import WAVE_LABEL, wave
 
-_WITHHELD = 'gpuward_quarantine_withheld{dry_run="false", cause=~"%s"} == 1'
-# What one alert is about: a slot, a component, or with neither the whole node.
+# What a fault is on: a slot, a component, or with neither the whole node.
 _PART_LABELS = ("node", "device", "component", "component_kind")
 _PART = ", ".join(_PART_LABELS)
-_REASON = '{{ if eq .Labels.component_kind "rule" }}the rule {{ end }}{{ .Labels.reason }}'
 
 
 def _faults(matchers: str) -> str:
@@ -42,7 +39,12 @@ def _faults(matchers: str) -> str:
 def _summary(matchers: str, verb: str) -> str:
     """Reasons go in the text and not in labels, so Xid 79 and the lost device are one alert."""
     name = "{{ with " + _faults(matchers) + " }}{{ with first . }}" + part_name() + "{{ end }}"
-    return f"{NODE}: {name} {verb}: {listing('.', 'reason', _REASON)}" + "{{ end }}"
+    return f"{NODE}: {name} {verb}: {listing('.', 'reason', REASON)}" + "{{ end }}"
+
+
+def _summary_of_incident(matchers: str, verb: str) -> str:
+    otherwise = _summary(matchers, verb).removeprefix(f"{NODE}: ")
+    return f"{NODE}: {of_its_incident(headline(verb), otherwise)}"
 
 
 def _next_steps(matchers: str) -> str:
@@ -54,17 +56,6 @@ def _next_steps(matchers: str) -> str:
 # The network's faults have alerts of their own.
 _IS_FAILED, _IS_DEGRADED = (
     f'severity="{severity}", drill="", {OF_THE_NODE}' for severity in ("failed", "degraded")
-)
-_FAILED_ON_NODE = lookup(
-    f'group by (vendor, gpu, {_PART}) (gpuward:fault{{node=%q, severity="failed", drill=""}})',
-    "node",
-)
-_FAILED_PARTS = listing(f'{_FAILED_ON_NODE} | sortByLabel "component"', "device", part_name())
-# In an outage most nodes are meant to go untainted, and the outage has had its page.
-_NEEDS_A_TAINT = f"({FAILED} unless (gpuward:fault{{{OF_THE_NETWORK}}} and on (node) {OUTAGE}))"
-_AWAITING_BUDGET = (
-    f"group by (node) ({_WITHHELD % 'budget'}) and on (node) {_NEEDS_A_TAINT} "
-    f"unless on (node) {IN_MAINTENANCE}"
 )
 _UNKNOWN_DEVICES = with_slot(f'max by ({DEVICE}) (gpuward_device_health{{state="unknown"}}) == 1')
 _UNKNOWN_TOO_LONG = f"""
@@ -91,36 +82,62 @@ _WHAT_THE_TAINT_WAITS_FOR = (
     "for {{ .Labels.what }} (check {{ .Labels.check }}). " + _WHAT_TO_DO + "{{ end }}"
 )
 
-_WAVE = "gpuward:node:failure_wave"
+FAILURE_WAVE, _DEGRADED_WAVE = "gpuward:node:failure_wave", "gpuward:node:degraded_wave"
+
+
+def _incidents(severity: str) -> str:
+    return f'{INCIDENT}{{severity="{severity}", {OF_THE_NODE}}}'
+
+
+def _one_for_each_incident(severity: str, faults: str, wave_record: str) -> str:
+    """Faults with no incident are given one for each part, so that each has its own group too."""
+    parts = f"group by ({_PART}) {without_an_incident(faults, f'{severity}|failed')}"
+    return f"""
+        (
+          group by ({_PART}, incident, class) ({_incidents(severity)})
+          or label_replace(
+            label_join({parts}, "incident", "/", "node", "device", "component"),
+            "incident", "$1/$2$3", "incident", "(.*?)/(.*?)/(.*)"
+          )
+        ) * on (node) group_left () {wave_record}
+        """
+
+
+# The node's `device-missing` is left out when one of its devices has failed: it is the same news.
+_FAILED_PARTS = f"""
+    gpuward:fault{{{_IS_FAILED}}}
+    unless (
+      gpuward:fault{{device="", reason="device-missing"}}
+      and on (node) gpuward:fault{{device!="", severity="failed", drill=""}}
+    )
+    """.strip()
+
+# No `for`: the agent has already waited until it was sure. It needs no person by itself, since
+# the taint follows within seconds. If that does not come, an alert in `untainted` says so.
+DEVICE_FAILED = Alert(
+    name="GpuwardDeviceFailed",
+    severity="critical",
+    expr=_one_for_each_incident("failed", _FAILED_PARTS, FAILURE_WAVE),
+    labels=WAVE_LABEL,
+    summary=_summary_of_incident(_IS_FAILED, "has failed"),
+    description=f"{of_its_incident(STORY, _next_steps(_IS_FAILED))} {QUARANTINE}",
+)
+_DEVICE_DEGRADED = Alert(
+    name="GpuwardDeviceDegraded",
+    severity="warning",
+    expr=_one_for_each_incident("degraded", f"gpuward:fault{{{_IS_DEGRADED}}}", _DEGRADED_WAVE),
+    after="2m",
+    labels=WAVE_LABEL,
+    summary=_summary_of_incident(_IS_DEGRADED, "is degraded"),
+    description=of_its_incident(STORY, _next_steps(_IS_DEGRADED)),
+)
 
 RULES: list[Rule] = [
-    wave(_WAVE, f"gpuward:fault{{{_IS_FAILED}}}"),
-    # No `for`: the agent has already waited until it was sure. The node's `device-missing` is left
-    # out when one of its devices has failed, because it is the same news.
-    Alert(
-        name="GpuwardDeviceFailed",
-        severity="critical",
-        expr=f"""
-            group by ({_PART}) (
-              gpuward:fault{{{_IS_FAILED}}}
-              unless (
-                gpuward:fault{{device="", reason="device-missing"}}
-                and on (node) gpuward:fault{{device!="", severity="failed", drill=""}}
-              )
-            ) * on (node) group_left () {_WAVE}
-            """,
-        labels=WAVE_LABEL,
-        summary=_summary(_IS_FAILED, "has failed"),
-        description=f"{_next_steps(_IS_FAILED)} {QUARANTINE}",
-    ),
-    Alert(
-        name="GpuwardDeviceDegraded",
-        severity="warning",
-        expr=f"group by ({_PART}) (gpuward:fault{{{_IS_DEGRADED}}})",
-        after="2m",
-        summary=_summary(_IS_DEGRADED, "is degraded"),
-        description=_next_steps(_IS_DEGRADED),
-    ),
+    wave(FAILURE_WAVE, f"gpuward:fault{{{_IS_FAILED}}} or {_incidents('failed')}"),
+    wave(_DEGRADED_WAVE, f"gpuward:fault{{{_IS_DEGRADED}}} or {_incidents('degraded')}"),
+    DEVICE_FAILED,
+    _DEVICE_DEGRADED,
+    many("GpuwardManyDegraded", _DEVICE_DEGRADED, "became degraded"),
     Alert(
         name="GpuwardDrill",
         severity="info",
@@ -139,31 +156,6 @@ RULES: list[Rule] = [
         after="5m",
         summary=f"{NODE_AND_DEVICE} has had unknown health for longer than the start-up grace",
         description="It is neither healthy nor failed, and no taint is added or lifted for it.",
-    ),
-    # The next two do not page, since their fault already has. A taint that is withheld by an
-    # override raises no alert: that is an admin's own decision.
-    Alert(
-        name="GpuwardQuarantineWithheld",
-        severity="warning",
-        expr=f"""
-            group by (node, cause) ({_WITHHELD % "budget|unchecked"})
-            and on (node) {_NEEDS_A_TAINT}
-            """,
-        after="5m",
-        summary=f"{NODE} is not tainted, though {_FAILED_PARTS} failed",
-        description='The budget {{ if eq $labels.cause "budget" }}is used up{{ else }}could not '
-        "be checked{{ end }}, so new work can still land there.",
-    ),
-    Alert(
-        name="GpuwardBudgetExhausted",
-        severity="warning",
-        expr=f"count({_AWAITING_BUDGET})",
-        after="3m",
-        spares_maintenance=False,
-        summary="The quarantine budget is used up, and {{ $value }} failed node(s) go untainted",
-        description="Among them: "
-        + listing(f"query `topk(10, {_AWAITING_BUDGET})`", "node", "{{ .Labels.node }}")
-        + ".",
     ),
     # Grouped by node alone, so that the 20 minutes run on when one unmet check follows another.
     Alert(

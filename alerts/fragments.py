@@ -37,6 +37,22 @@ def with_slot(series: str) -> str:
     return f"({series}) * on ({DEVICE}) group_left (device) gpuward:device:info"
 
 
+def previous(record: str) -> str:
+    """The recorded series at the previous evaluation, or at the last one before a gap."""
+    return f"last_over_time({record}[15m] offset 1ms)"
+
+
+def while_the_agent_is_away(record: str) -> str:
+    """Losing an agent repairs nothing, so what a record has said of its node goes on holding.
+
+    That is while the agent is still a target, and for 15 minutes if its pod is being replaced.
+    """
+    return f"""(
+        ({record} unless on (node) gpuward_build_info)
+        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info[15m]))
+    )"""
+
+
 def _accelerator(otherwise: str) -> str:
     other_nouns = "".join(
         f'if eq LABELS.vendor "{vendor}" }}}}{vendor.spec.noun}{{{{ else '
@@ -77,6 +93,7 @@ def listing(series: str, order: str, item: str) -> str:
 
 
 NODE = "{{ $labels.node }}"
+REASON = '{{ if eq .Labels.component_kind "rule" }}the rule {{ end }}{{ .Labels.reason }}'
 NODE_AND_DEVICE = f"{NODE}: {device_name()}"
 QUARANTINE = (
     "{{ if " + lookup('gpuward_quarantine_applied{node=%q, dry_run="false"} == 1', "node") + " }}"

@@ -4,12 +4,15 @@ from alerts import (
     agents,
     faults,
     identity,
+    incidents,
     maintenance,
     network,
     readings,
     rollups,
     silences,
+    untainted,
     workloads,
+    xids,
 )
 from alerts.rule import Rule
 
@@ -18,12 +21,14 @@ GROUPS: dict[str, list[Rule]] = {
         *identity.AGENTS,
         *maintenance.RULES,
         *identity.FAULTS,
+        *incidents.RULES,
         *silences.RULES,
         *network.RULES,
         *faults.RULES,
+        *untainted.RULES,
         *agents.RULES,
     ],
     "gpuward-readings": readings.RULES,
-    "gpuward-workloads": workloads.RULES,
+    "gpuward-workloads": [*workloads.RULES, *xids.RULES],
     "gpuward-rollups": rollups.RULES,
 }

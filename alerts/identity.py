@@ -1,6 +1,6 @@
 """Records which agents, devices and faults there are, under labels that survive restarts."""
 
-from alerts.fragments import DEVICE, UP
+from alerts.fragments import DEVICE, UP, while_the_agent_is_away
 from alerts.job import JOB
 from alerts.rule import Record
 
@@ -33,9 +33,8 @@ AGENTS = [
 
 FAULTS = [
     Record("gpuward:device:info", _SLOTS),
-    # Losing an agent repairs nothing, so its faults stay active while it is still a target, and
-    # for 15 minutes if its pod is being replaced. The slots are not read from the rule above,
-    # because a scrape that landed between the two rules would drop the fault for a moment.
+    # The slots are not read from the rule above, because a scrape that landed between the two
+    # rules would drop the fault for a moment.
     Record(
         "gpuward:fault",
         f"""
@@ -44,10 +43,7 @@ FAULTS = [
             {_SLOTS}
           or ignoring (device) label_replace(gpuward_fault_active, "device", "$1", "pci", "(.+)")
         )
-        or (
-          (gpuward:fault{{drill=""}} unless on (node) gpuward_build_info)
-          and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info[15m]))
-        )
+        or {while_the_agent_is_away('gpuward:fault{drill=""}')}
         """,
     ),
 ]

@@ -5,22 +5,33 @@ fails in the same minutes is not lost in it.
 """
 
 from alerts.fragments import NODE, OF_THE_NETWORK, QUARANTINE, listing, lookup, part_name
+from alerts.incidents import INCIDENT, STORY, of_its_incident, without_an_incident
 from alerts.rule import Alert, Record, Rule
 from alerts.waves import WAVE_LABEL, wave
 
 OUTAGE = "gpuward:node:network_outage"
 FEWEST_NODES = 3  # Fewer may be a coincidence of bad cables.
 
-_WAVE = "gpuward:node:network_wave"
+NETWORK_WAVE = "gpuward:node:network_wave"
 _FAULTS = f'gpuward:fault{{{OF_THE_NETWORK}, drill=""%s}}'
 _FAILED, _DEGRADED = (_FAULTS % f', severity="{word}"' for word in ("failed", "degraded"))
-_MEMBERS = f'count_values by (node) ("wave", {_WAVE})'
+_MEMBERS = f'count_values by (node) ("wave", {NETWORK_WAVE})'
 
 
 def _ports(severity: str) -> str:
     faults = lookup(_FAULTS % f', severity="{severity}", node=%q', "node")
-    return listing(faults, "component", "{{ .Labels.reason }} on " + part_name())
+    one = "{{ .Labels.reason }} on " + part_name()
+    return of_its_incident(one, listing(faults, "component", one))
 
+
+def _outside_an_outage(severity: str, faults: str) -> str:
+    return f"""(
+        group by (node, incident) ({INCIDENT}{{{OF_THE_NETWORK}, severity="{severity}"}})
+        or group by (node) {without_an_incident(faults, f"{severity}|failed")}
+    ) unless on (node) {OUTAGE}"""
+
+
+_STORY = of_its_incident(STORY + " ", "")
 
 _WHERE_TO_LOOK = (
     "{{ with "
@@ -33,25 +44,31 @@ _SOME_NODES = listing(
 )
 
 RULES: list[Rule] = [
-    wave(_WAVE, _FAULTS % ""),
+    wave(NETWORK_WAVE, f"{_FAULTS % ''} or {INCIDENT}{{{OF_THE_NETWORK}}}"),
     Record(OUTAGE, f"{_MEMBERS} and on (wave) count by (wave) ({_MEMBERS}) >= {FEWEST_NODES}"),
-    # Only where an override has made these faults `failed`. Alertmanager groups them by wave.
+    # Only where an override has made these faults `failed`. In an outage the alerts name no
+    # incident, so that Alertmanager groups them by their wave.
     Alert(
         name="GpuwardNetworkFailed",
         severity="critical",
-        expr=f"{_WAVE} and on (node) {_FAILED}",
+        expr=f"""
+            (
+              {_outside_an_outage("failed", _FAILED)}
+              or (group by (node) ({_FAILED}) and on (node) {OUTAGE})
+            ) * on (node) group_left () {NETWORK_WAVE}
+            """,
         labels=WAVE_LABEL,
         summary=f"{NODE}: its network has failed: {_ports('failed')}",
-        description=f"{_WHERE_TO_LOOK} {QUARANTINE}",
+        description=f"{_STORY}{_WHERE_TO_LOOK} {QUARANTINE}",
     ),
     # It waits, so that the first nodes to go in an outage, and the last to return, stay quiet.
     Alert(
         name="GpuwardNetworkDegraded",
         severity="warning",
-        expr=f"group by (node) ({_DEGRADED}) unless on (node) {OUTAGE}",
+        expr=_outside_an_outage("degraded", _DEGRADED),
         after="3m",
         summary=f"{NODE}: its network is degraded: {_ports('degraded')}",
-        description="Check the cable, and the port at the switch.",
+        description=f"{_STORY}Check the cable, and the port at the switch.",
     ),
     # Not for a wave that has paged.
     Alert(

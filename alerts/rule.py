@@ -14,6 +14,9 @@ from alerts.fragments import IN_MAINTENANCE
 from alerts.job import from_agents
 
 HEADER = "# Written by `python -m dashboards`, from alerts/*.py.\n"
+# Every agent serves its runbooks. This is the chart's Service, which `prometheusRule.runbookUrl`
+# replaces.
+RUNBOOKS = "http://gpuward.gpuward.svc:9400/runbooks"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Alert:
     """An alerting rule."""
 
     name: str
-    severity: Literal["critical", "warning", "info"]  # Only `critical` pages.
+    severity: Literal["critical", "warning", "info"]
+    needs_person: bool | str = False  # Whether one is needed now. It may be a template.
     expr: str
     summary: str
     description: str
@@ -44,15 +48,19 @@ class Alert:
         expr = _tidy(self.expr)
         if self.spares_maintenance:
             expr = f"(\n{indent(expr, '  ')}\n) unless on (node) {IN_MAINTENANCE}"
+        needs_person = self.needs_person
+        if isinstance(needs_person, bool):
+            needs_person = str(needs_person).lower()
         return {
             "alert": self.name,
             "expr": expr,
             **({"for": self.after} if self.after else {}),
-            "labels": {"severity": self.severity, **self.labels},
+            "labels": {"severity": self.severity, "needs_person": needs_person, **self.labels},
             "annotations": {
                 "summary": from_agents(self.summary),
                 "description": from_agents(self.description),
                 "runbook": f"docs/runbooks.md#{self.name.lower()}",
+                "runbook_url": f"{RUNBOOKS}#{self.name.lower()}",
             },
         }
 

@@ -1,9 +1,9 @@
 """A wave is a group of nodes that failed at about the same time.
 
-Pagers keep one incident for each of Alertmanager's groups, and a large fleet always has some failed
-device. So if alerts were grouped by name alone, no later failure would wake anybody. A node that
-fails joins the wave of the last few minutes, or starts one, and stays in it until it recovers. The
-wave's value is a rounded time, so that two Prometheus replicas arrive at the same one.
+Each incident is a notification of its own, unless very many come together. A large fleet always has
+some failed nodes, so only those of one wave are counted together. A node that fails joins the wave
+of the last few minutes, or starts one, and stays in it until it recovers. The wave's value is a
+rounded time, so that two Prometheus replicas arrive at the same one.
 """
 
 from alerts.fragments import IN_MAINTENANCE

@@ -12,6 +12,7 @@ from alerts.fragments import (
     NODE_AND_DEVICE,
     listing,
     lookup,
+    previous,
     with_slot,
 )
 from alerts.rule import Alert, Record, Rule
@@ -53,11 +54,6 @@ def _with_reason(xids: str) -> str:
         """
 
 
-def _previous(record: str) -> str:
-    """The recorded series at the previous evaluation, or at the last one before a gap."""
-    return f"last_over_time({record}[15m] offset 1ms)"
-
-
 def _per_pod(counter: str) -> str:
     containers = f"max by ({HOLDER}, workload_container) (rate({counter}[5m]))"
     return f"sum by ({HOLDER}) (\n          {containers}\n        )"
@@ -66,6 +62,12 @@ def _per_pod(counter: str) -> str:
 _RECENT_CODES = lookup(
     f"last_over_time({_UNSILENCED}{{node=%q, vendor=%q, gpu=%q}}[15m])", "node", "vendor", "gpu"
 )
+
+# A job that loses one device logs Xids on its others. They alert for 15 minutes, so this is longer.
+_HIT_BY_A_FAILURE = """(
+    gpuward_incident_workload_info
+    and on (node, incident) gpuward_incident_info{severity="failed"} > time() - 1200
+)"""
 
 RULES: list[Rule] = [
     Record("gpuward:holder:info", f"group by ({HOLDER}) (gpuward_allocation_info)"),
@@ -114,14 +116,14 @@ RULES: list[Rule] = [
         max by ({DEVICE}, xid) (
           {_application_xids()}
         )
-        or (0 * {_previous(_XIDS)} and on ({DEVICE}) gpuward_xids_total)
+        or (0 * {previous(_XIDS)} and on ({DEVICE}) gpuward_xids_total)
         """,
     ),
     Record(
         _NEW_XIDS,
         f"""
-        ({_XIDS} unless {_XIDS} <= {_previous(_XIDS)})
-        and on ({DEVICE}) {_previous("gpuward:device:xids")}
+        ({_XIDS} unless {_XIDS} <= {previous(_XIDS)})
+        and on ({DEVICE}) {previous("gpuward:device:xids")}
         """,
     ),
     Record(
@@ -143,13 +145,17 @@ RULES: list[Rule] = [
     Alert(
         name="GpuwardApplicationXid",
         severity="warning",
-        expr=with_slot(f"last_over_time({_TO_TELL}[15m])"),
+        expr=f"""
+            {with_slot(f"last_over_time({_TO_TELL}[15m])")}
+            unless on (node, workload_namespace, workload_pod) {_HIT_BY_A_FAILURE}
+            """,
         labels=_TO_OWNER,
         summary=f"{NODE_AND_DEVICE} had Xid {listing(_RECENT_CODES, 'xid', '{{ .Labels.xid }}')}"
         + "{{ if $labels.workload_pod }} while "
         + _POD
         + " held it{{ end }}",
         description="An application usually causes this code, and it taints nothing. "
-        "Every pod that held the device is told.",
+        "Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says "
+        "whether the hardware failed first.",
     ),
 ]

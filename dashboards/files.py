@@ -1,7 +1,8 @@
-"""Every generated dashboard and rule file, and where it goes."""
+"""Every generated dashboard, rule file and page, and where it goes."""
 
 from pathlib import Path
 
+from alerts import routing, runbooks
 from alerts.groups import GROUPS
 from alerts.rule import rule_file
 from dashboards import agent, fleet, node, workloads
@@ -11,11 +12,16 @@ ROOT = Path(__file__).resolve().parent.parent
 CHART = Path("deploy/helm/gpuward/files")
 DASHBOARD_FOLDERS = (Path("dashboards/json"), CHART / "dashboards")
 RULE_FOLDERS = (Path("alerts/rules"), CHART / "rules")
+ROUTING_BY_NEED = Path("alerts/alertmanager-by-need.yaml")
+RUNBOOKS_PAGE = Path("agent/gpuward/outputs/http/runbooks.html")
 
 
 def wanted() -> dict[Path, str]:
     """What each generated file should hold, by its path in the repository."""
-    files: dict[Path, str] = {}
+    files: dict[Path, str] = {
+        ROUTING_BY_NEED: routing.by_need(),
+        RUNBOOKS_PAGE: runbooks.page((ROOT / "docs/runbooks.md").read_text("utf-8")),
+    }
     for module in (fleet, node, workloads, agent):
         board = module.dashboard().build()
         files |= {folder / f"{board.uid}.json": as_json(board) for folder in DASHBOARD_FOLDERS}
@@ -26,10 +32,11 @@ def wanted() -> dict[Path, str]:
 
 def _present(root: Path) -> dict[Path, str]:
     """What the files hold now. Only those named like ours count: users may add their own."""
+    patterns = [f"{folder}/gpuward-*" for folder in (*DASHBOARD_FOLDERS, *RULE_FOLDERS)]
     return {
         path.relative_to(root): path.read_text("utf-8")
-        for folder in (*DASHBOARD_FOLDERS, *RULE_FOLDERS)
-        for path in (root / folder).glob("gpuward-*")
+        for pattern in (*patterns, str(ROUTING_BY_NEED), str(RUNBOOKS_PAGE))
+        for path in root.glob(pattern)
     }
 
 

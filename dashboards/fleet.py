@@ -5,7 +5,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
 from alerts.fragments import IN_MAINTENANCE, TAINTED
-from dashboards import fleet_host
+from dashboards import fleet_host, incidents
 from dashboards.board import Section, board
 from dashboards.panels import COLOURS, graph, number
 from dashboards.tables import Column, listing
@@ -216,6 +216,7 @@ def dashboard() -> Dashboard:
         _broken(),
         _quarantine(),
         fleet_host.operators_settings(),
+        incidents.of_the_fleet(),
         _trends(),
         fleet_host.network_and_hosts(),
         fleet_host.ports_and_parts(),

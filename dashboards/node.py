@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
-from dashboards import node_host, node_readings
+from dashboards import incidents, node_host, node_readings
 from dashboards.board import Section, board, variable
 from dashboards.node_queries import (
     LEGEND,
@@ -201,6 +201,8 @@ def _history() -> Section:
                 [Column(None, gauge("allocation_info", *holder))],
                 width=10,
             ),
+            incidents.incidents(f"{{{NODE}}}"),
+            incidents.xids(f"{{{NODE}}}"),
         ],
     )
 

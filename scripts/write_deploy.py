@@ -169,7 +169,9 @@ def schema() -> str:
             honorLabels=FLAG,
             endpoint={"type": "object", "properties": dict.fromkeys(set_by_chart, False)},
         ),
-        prometheusRule=object_of(enabled=AUTO, labels=TEXTS),
+        prometheusRule=object_of(
+            enabled=AUTO, labels=TEXTS, runbookUrl=TEXT | {"pattern": r"^(https?://[^\s#{}]+)?$"}
+        ),
         dashboards=object_of(enabled=FLAG, namespace=TEXT, labels=TEXTS, annotations=TEXTS),
         networkPolicy=object_of(enabled=FLAG, egress=OBJECTS, **{"from": OBJECTS}),
         cleanup=object_of(enabled=FLAG, liftUnvalidated=FLAG, tolerations=OBJECTS),

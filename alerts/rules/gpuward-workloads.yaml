@@ -36,6 +36,7 @@ groups:
     for: 1h
     labels:
       severity: info
+      needs_person: 'false'
       namespace: '{{ $labels.workload_namespace }}'
     annotations:
       summary: >-
@@ -45,6 +46,7 @@ groups:
         }}
       description: The pod uses under 1% of what it holds.
       runbook: docs/runbooks.md#gpuwarddeviceidle
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddeviceidle
   - record: gpuward:device:xids
     expr: max by (node, vendor, gpu, uuid) (gpuward_xids_total{job="gpuward"})
   - record: gpuward:device:application_xids
@@ -81,9 +83,14 @@ groups:
     expr: |-
       (
         (last_over_time(gpuward:holder:application_xid:unsilenced[15m])) * on (node, vendor, gpu, uuid) group_left (device) gpuward:device:info
+        unless on (node, workload_namespace, workload_pod) (
+          gpuward_incident_workload_info{job="gpuward"}
+          and on (node, incident) gpuward_incident_info{job="gpuward", severity="failed"} > time() - 1200
+        )
       ) unless on (node) gpuward:node:maintenance
     labels:
       severity: warning
+      needs_person: 'false'
       namespace: '{{ $labels.workload_namespace }}'
     annotations:
       summary: >-
@@ -94,5 +101,19 @@ groups:
         $n }}, {{ end }}{{ .Labels.xid }}{{ end }}{{ if $labels.workload_pod }} while {{ $labels.workload_namespace
         }}/{{ $labels.workload_pod }} held it{{ end }}
       description: An application usually causes this code, and it taints nothing. Every pod that held
-        the device is told.
+        the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed
+        first.
       runbook: docs/runbooks.md#gpuwardapplicationxid
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
+  - record: gpuward:node:xids
+    expr: |-
+      sum by (node, vendor, xid) (max by (node, vendor, gpu, uuid, pci, xid) (gpuward_xid_errors_total{job="gpuward"}))
+      or (0 * (last_over_time(gpuward:node:xids[15m] offset 1ms) > 0) and on (node) gpuward_build_info{job="gpuward"})
+  - record: gpuward:node:xids:new
+    expr: |-
+      gpuward:node:xids - last_over_time(gpuward:node:xids[15m] offset 1ms) > 0
+      or (
+        gpuward:node:xids > 0
+        unless gpuward:node:xids >= last_over_time(gpuward:node:xids[15m] offset 1ms)
+        and on (node) last_over_time(gpuward:device:xids[15m] offset 1ms)
+      )

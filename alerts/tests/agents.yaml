@@ -16,11 +16,12 @@ tests:
       - eval_time: 12m
         alertname: GpuwardAgentDown
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a"}
+          - exp_labels: {severity: warning, node: "a", needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot be scraped, so none of its devices is watched'
               description: 'Its taints, and its alerts for faults, stay as they were.'
               runbook: docs/runbooks.md#gpuwardagentdown
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentdown
       - {eval_time: 20m, alertname: GpuwardFleetUnwatched, exp_alerts: []}
       - {eval_time: 20m, alertname: GpuwardAgentsAbsent, exp_alerts: []}
 
@@ -37,16 +38,18 @@ tests:
       - eval_time: 2h
         alertname: GpuwardAgentDown
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a"}
+          - exp_labels: {severity: warning, node: "a", needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot be scraped, so none of its devices is watched'
               description: 'Its taints, and its alerts for faults, stay as they were.'
               runbook: docs/runbooks.md#gpuwardagentdown
-          - exp_labels: {severity: warning, node: "10.0.0.2:9400"}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentdown
+          - exp_labels: {severity: warning, node: "10.0.0.2:9400", needs_person: "false"}
             exp_annotations:
               summary: '10.0.0.2:9400: the agent cannot be scraped, so none of its devices is watched'
               description: 'Its taints, and its alerts for faults, stay as they were.'
               runbook: docs/runbooks.md#gpuwardagentdown
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentdown
       - {eval_time: 2h, alertname: GpuwardFleetUnwatched, exp_alerts: []}
 
   - name: most of the fleet goes dark
@@ -69,11 +72,12 @@ tests:
       - eval_time: 9m
         alertname: GpuwardFleetUnwatched
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, needs_person: "true"}
             exp_annotations:
               summary: '3 agents, over half of the fleet, cannot be scraped'
               description: 'A device that fails on those nodes pages nobody.'
               runbook: docs/runbooks.md#gpuwardfleetunwatched
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardfleetunwatched
       - {eval_time: 16m, alertname: GpuwardFleetUnwatched, exp_alerts: []}
 
   - name: nothing is scraped under the job's name
@@ -86,11 +90,12 @@ tests:
       - eval_time: 16m
         alertname: GpuwardAgentsAbsent
         exp_alerts:
-          - exp_labels: {severity: warning, job: gpuward}
+          - exp_labels: {severity: warning, job: gpuward, needs_person: "false"}
             exp_annotations:
               summary: 'Prometheus has no gpuward target on any node'
               description: 'The rules expect the agents to be scraped as job="gpuward".'
               runbook: docs/runbooks.md#gpuwardagentsabsent
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentsabsent
 
   - name: all of a vendor's devices fall silent, with no pause or fault to explain it
     interval: 1m
@@ -114,11 +119,12 @@ tests:
       - eval_time: 11m
         alertname: GpuwardAgentStale
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, vendor: hygon}
+          - exp_labels: {severity: warning, node: a, vendor: hygon, needs_person: "false"}
             exp_annotations:
               summary: 'a: no hygon device has given a reading for 10 minutes'
               description: 'The agent answers, but the driver hangs, is unloaded or refuses access.'
               runbook: docs/runbooks.md#gpuwardagentstale
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentstale
 
   - name: a pause that is forgotten, and one that ends
     interval: 1m
@@ -132,11 +138,12 @@ tests:
       - eval_time: 61m
         alertname: GpuwardAgentPaused
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent has been paused for an hour, and reads no device'
               description: 'A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.'
               runbook: docs/runbooks.md#gpuwardagentpaused
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentpaused
 
   - name: kernel_log_up is 0 for long on one node, and briefly on another
     interval: 1m
@@ -150,11 +157,12 @@ tests:
       - eval_time: 11m
         alertname: GpuwardKernelLogDown
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot read the kernel log'
               description: 'It misses the faults that only the kernel reports, such as SXids.'
               runbook: docs/runbooks.md#gpuwardkernellogdown
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardkernellogdown
 
   - name: state_up is 0 for long on one node, and briefly on another
     interval: 1m
@@ -168,11 +176,12 @@ tests:
       - eval_time: 11m
         alertname: GpuwardStateNotSaved
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot save its state'
               description: 'Detection goes on, but a restart would lose history and the cards'' records.'
               runbook: docs/runbooks.md#gpuwardstatenotsaved
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardstatenotsaved
 
   - name: sinks that fail, and one that recovers
     interval: 1m
@@ -188,16 +197,18 @@ tests:
       - eval_time: 11m
         alertname: GpuwardSinkFailing
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, sink: kubernetes}
+          - exp_labels: {severity: warning, node: a, sink: kubernetes, needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot reach its kubernetes sink'
               description: 'It can neither add nor lift a taint.'
               runbook: docs/runbooks.md#gpuwardsinkfailing
-          - exp_labels: {severity: warning, node: a, sink: mqtt}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardsinkfailing
+          - exp_labels: {severity: warning, node: a, sink: mqtt, needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot reach its mqtt sink'
               description: 'Its other sinks, and its taints, are not affected.'
               runbook: docs/runbooks.md#gpuwardsinkfailing
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardsinkfailing
 
   - name: a sink drops events, and old drops do not count
     interval: 1m
@@ -211,9 +222,10 @@ tests:
       - eval_time: 16m
         alertname: GpuwardSinkDropping
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, sink: mqtt}
+          - exp_labels: {severity: warning, node: a, sink: mqtt, needs_person: "false"}
             exp_annotations:
               summary: 'a: the mqtt sink has dropped events'
               description: '`gpuward events` on the node still has them.'
               runbook: docs/runbooks.md#gpuwardsinkdropping
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardsinkdropping
       - {eval_time: 40m, alertname: GpuwardSinkDropping, exp_alerts: []}

@@ -20,19 +20,21 @@ tests:
       - eval_time: 2m
         alertname: GpuwardDeviceFailed
         exp_alerts:
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, device: "0000:3b:00"}
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, device: "0000:3b:00", needs_person: "false", incident: "a/0000:3b:00"}
             exp_annotations:
               summary: 'a: GPU 3 has failed: xid-79'
               description: 'Action: reboot for xid-79. The card is GPU-3. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwarddevicefailed
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
       - eval_time: 5m
         alertname: GpuwardDeviceFailed
         exp_alerts:
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, device: "0000:3b:00"}
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, device: "0000:3b:00", needs_person: "false", incident: "a/0000:3b:00"}
             exp_annotations:
               summary: 'a: GPU 3 has failed: device-lost, xid-79'
               description: 'Action: reboot for device-lost, reboot for xid-79. The card is GPU-3. It is quarantined.'
               runbook: docs/runbooks.md#gpuwarddevicefailed
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
       - {eval_time: 5m, alertname: GpuwardDeviceDegraded, exp_alerts: []}
       - {eval_time: 5m, alertname: GpuwardDrill, exp_alerts: []}
       - {eval_time: 10m, alertname: GpuwardDeviceFailed, exp_alerts: []}
@@ -56,26 +58,30 @@ tests:
       - eval_time: 1m
         alertname: GpuwardDeviceFailed
         exp_alerts:
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, device: "0000:a1:00"}
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, device: "0000:a1:00", needs_person: "false", incident: "a/0000:a1:00"}
             exp_annotations:
               summary: 'a: DCU 0 has failed: dcu-ecc-uncorrected'
               description: 'Action: reboot for dcu-ecc-uncorrected. The card is DCU-0. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwarddevicefailed
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: b, device: "0000:c1:00"}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: b, device: "0000:c1:00", needs_person: "false", incident: "b/0000:c1:00"}
             exp_annotations:
               summary: 'b: the device at 0000:c1:00 has failed: sxid-12020'
               description: 'Action: reboot for sxid-12020. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwarddevicefailed
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: c}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: c, needs_person: "false", incident: "c/"}
             exp_annotations:
               summary: 'c: the node has failed: device-missing'
               description: 'Action: reboot for device-missing. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwarddevicefailed
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: d, device: nvidia-1}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: d, device: nvidia-1, needs_person: "false", incident: "d/nvidia-1"}
             exp_annotations:
               summary: 'd: GPU 1 has failed: device-lost'
               description: 'Action: reboot for device-lost. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwarddevicefailed
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
 
   - name: the alert is the same one through a long reboot, a new pod and a driver that has not loaded
     interval: 1m
@@ -98,7 +104,7 @@ tests:
       - eval_time: 39m
         expr: 'count_over_time(ALERTS{alertname="GpuwardDeviceFailed"}[39m30s])'
         exp_samples:
-          - {labels: '{alertname="GpuwardDeviceFailed", alertstate="firing", severity="critical", wave="1970-01-01 00:00:00 +0000 UTC", node="a", device="0000:3b:00"}', value: 40}
+          - {labels: '{alertname="GpuwardDeviceFailed", alertstate="firing", severity="critical", wave="1970-01-01 00:00:00 +0000 UTC", node="a", device="0000:3b:00", needs_person="false", incident="a/0000:3b:00"}', value: 40}
 
   - name: the fault of a node that has left the cluster ends, and a cleared one is not revived
     interval: 1m
@@ -152,11 +158,12 @@ tests:
       - eval_time: 3m
         alertname: GpuwardDeviceDegraded
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, device: "0000:3b:00"}
+          - exp_labels: {severity: warning, node: a, device: "0000:3b:00", needs_person: "false", incident: "a/0000:3b:00", wave: "1970-01-01 00:00:00 +0000 UTC"}
             exp_annotations:
               summary: 'a: GPU 3 is degraded: row-remap-pending'
               description: 'Action: reset for row-remap-pending. The card is GPU-3.'
               runbook: docs/runbooks.md#gpuwarddevicedegraded
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicedegraded
       - {eval_time: 3m, alertname: GpuwardDeviceFailed, exp_alerts: []}
 
   - name: a drill raises its own alert and no other
@@ -176,11 +183,12 @@ tests:
       - eval_time: 1m
         alertname: GpuwardDrill
         exp_alerts:
-          - exp_labels: {severity: info, node: a, device: "0000:3b:00", drill: "true"}
+          - exp_labels: {severity: info, node: a, device: "0000:3b:00", drill: "true", needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 is in a drill: xid-79'
               description: 'Someone ran `gpuward inject`. It ends by itself.'
               runbook: docs/runbooks.md#gpuwarddrill
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddrill
       - {eval_time: 12m, alertname: GpuwardDeviceFailed, exp_alerts: []}
       - {eval_time: 12m, alertname: GpuwardValidationFailed, exp_alerts: []}
       - {eval_time: 12m, alertname: GpuwardQuarantineWithheld, exp_alerts: []}

@@ -55,6 +55,8 @@ tests:
         values: 1x90
       - series: 'gpuward_build_info{job="gpuward", node="fails", instance="fails"}'
         values: 1x90
+      - series: 'gpuward_quarantine_applied{job="gpuward", node="fails", dry_run="false"}'
+        values: 0x9 1x80
       - series: 'gpuward_maintenance{job="gpuward", node="fails"}'
         values: 1x4 0x85
       - series: 'up{job="gpuward", node="stalls", instance="stalls"}'

@@ -33,16 +33,18 @@ tests:
       - eval_time: 73h
         alertname: GpuwardMaintenanceLong
         exp_alerts:
-          - exp_labels: {severity: info, node: "on"}
+          - exp_labels: {severity: info, node: "on", needs_person: "false"}
             exp_annotations:
               summary: 'on has been in maintenance for 3 days'
               description: 'It takes no work and raises no other alert until `gpuward maintenance end`.'
               runbook: docs/runbooks.md#gpuwardmaintenancelong
-          - exp_labels: {severity: info, node: "off"}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardmaintenancelong
+          - exp_labels: {severity: info, node: "off", needs_person: "false"}
             exp_annotations:
               summary: 'off has been in maintenance for 3 days'
               description: 'It takes no work and raises no other alert until `gpuward maintenance end`.'
               runbook: docs/runbooks.md#gpuwardmaintenancelong
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardmaintenancelong
     promql_expr_test:
       - eval_time: 8d
         expr: 'count by (alertname, node) (ALERTS{alertstate="firing"})'

@@ -14,16 +14,18 @@ tests:
       - eval_time: 5m
         alertname: GpuwardNetworkDegraded
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: its network is degraded: rdma-port-down on RDMA port mlx5_0/1, rdma-flapping on RDMA port mlx5_1/1'
               description: 'Check the cable, and the port at the switch.'
               runbook: docs/runbooks.md#gpuwardnetworkdegraded
-          - exp_labels: {severity: warning, node: b}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkdegraded
+          - exp_labels: {severity: warning, node: b, needs_person: "false"}
             exp_annotations:
               summary: 'b: its network is degraded: rdma-fabric-down on the RDMA fabric'
               description: 'Check the cable, and the port at the switch.'
               runbook: docs/runbooks.md#gpuwardnetworkdegraded
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkdegraded
       - {eval_time: 5m, alertname: GpuwardNetworkOutage, exp_alerts: []}
       - {eval_time: 5m, alertname: GpuwardNetworkFailed, exp_alerts: []}
       - {eval_time: 5m, alertname: GpuwardDeviceDegraded, exp_alerts: []}
@@ -43,11 +45,12 @@ tests:
       - eval_time: 6m
         alertname: GpuwardNetworkOutage
         exp_alerts:
-          - exp_labels: {severity: warning, wave: "1970-01-01 00:00:00 +0000 UTC"}
+          - exp_labels: {severity: warning, wave: "1970-01-01 00:00:00 +0000 UTC", needs_person: "false"}
             exp_annotations:
               summary: '4 nodes have had RDMA faults at about the same time'
               description: 'Look at their switch and the subnet manager. Among them: a, b, c, d.'
               runbook: docs/runbooks.md#gpuwardnetworkoutage
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkoutage
       - {eval_time: 6m, alertname: GpuwardNetworkDegraded, exp_alerts: []}
       - {eval_time: 13m, alertname: GpuwardNetworkDegraded, exp_alerts: []}
       - {eval_time: 13m, alertname: GpuwardNetworkOutage, exp_alerts: []}
@@ -80,21 +83,24 @@ tests:
       - eval_time: 1m
         alertname: GpuwardNetworkFailed
         exp_alerts:
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a}
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: its network has failed: rdma-port-down on RDMA port mlx5_0/1'
               description: '3 nodes had such faults together, so look at their switch first. It is quarantined.'
               runbook: docs/runbooks.md#gpuwardnetworkfailed
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: b}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkfailed
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: b, needs_person: "false"}
             exp_annotations:
               summary: 'b: its network has failed: rdma-port-down on RDMA port mlx5_0/1'
               description: '3 nodes had such faults together, so look at their switch first. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwardnetworkfailed
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: c}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkfailed
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: c, needs_person: "false"}
             exp_annotations:
               summary: 'c: its network has failed: rdma-port-down on RDMA port mlx5_0/1'
               description: '3 nodes had such faults together, so look at their switch first. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwardnetworkfailed
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkfailed
     promql_expr_test:
       - eval_time: 12m
         expr: 'count by (alertname, wave) (ALERTS{alertstate="firing"})'
@@ -113,19 +119,21 @@ tests:
       - eval_time: 1m
         alertname: GpuwardNetworkFailed
         exp_alerts:
-          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a}
+          - exp_labels: {severity: critical, wave: "1970-01-01 00:00:00 +0000 UTC", node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: its network has failed: rdma-port-down on RDMA port mlx5_0/1'
               description: 'Check the cable, and the port at the switch. No quarantine is reported, so new work may land on it.'
               runbook: docs/runbooks.md#gpuwardnetworkfailed
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkfailed
       - eval_time: 6m
         alertname: GpuwardQuarantineWithheld
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, cause: budget}
+          - exp_labels: {severity: warning, node: a, cause: budget, needs_person: "true", wave: "1970-01-01 00:00:00 +0000 UTC"}
             exp_annotations:
               summary: 'a is not tainted, though RDMA port mlx5_0/1 failed'
               description: 'The budget is used up, so new work can still land there.'
               runbook: docs/runbooks.md#gpuwardquarantinewithheld
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardquarantinewithheld
 
   - name: a NIC that stays unreadable, and one that only resets its firmware
     interval: 1m
@@ -139,8 +147,9 @@ tests:
       - eval_time: 11m
         alertname: GpuwardRdmaUnreadable
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: the agent cannot read an RDMA device'
               description: 'A fault of its ports may go unseen. `gpuward status` names the device.'
               runbook: docs/runbooks.md#gpuwardrdmaunreadable
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardrdmaunreadable

@@ -31,24 +31,27 @@ tests:
       - eval_time: 6m
         alertname: GpuwardQuarantineWithheld
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, cause: budget}
+          - exp_labels: {severity: warning, node: a, cause: budget, needs_person: "true", wave: "1970-01-01 00:00:00 +0000 UTC"}
             exp_annotations:
               summary: 'a is not tainted, though GPU 3, GPU 4 failed'
               description: 'The budget is used up, so new work can still land there.'
               runbook: docs/runbooks.md#gpuwardquarantinewithheld
-          - exp_labels: {severity: warning, node: b, cause: unchecked}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardquarantinewithheld
+          - exp_labels: {severity: warning, node: b, cause: unchecked, needs_person: "true", wave: "1970-01-01 00:00:00 +0000 UTC"}
             exp_annotations:
               summary: 'b is not tainted, though the node failed'
               description: 'The budget could not be checked, so new work can still land there.'
               runbook: docs/runbooks.md#gpuwardquarantinewithheld
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardquarantinewithheld
       - eval_time: 6m
         alertname: GpuwardBudgetExhausted
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, needs_person: "true"}
             exp_annotations:
               summary: 'The quarantine budget is used up, and 2 failed node(s) go untainted'
               description: 'Among them: a, c.'
               runbook: docs/runbooks.md#gpuwardbudgetexhausted
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardbudgetexhausted
 
   - name: an override and a dry run are meant
     interval: 1m
@@ -85,11 +88,12 @@ tests:
       - eval_time: 11m
         alertname: GpuwardValidationFailed
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: its devices have failed validation'
               description: 'Its taints stay until it passes. `gpuward validate` names the check.'
               runbook: docs/runbooks.md#gpuwardvalidationfailed
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardvalidationfailed
 
   - name: a taint that outlasts its fault is named with what it waits for
     interval: 1m
@@ -109,16 +113,18 @@ tests:
       - eval_time: 21m
         alertname: GpuwardTaintHeld
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a has no failed fault, and is still tainted'
               description: 'The unhealthy taint waits for nvidia.com/gpu (check capacity). Restart its device plugin or DRA driver, or skip this check with `gpuward clear`.'
               runbook: docs/runbooks.md#gpuwardtaintheld
-          - exp_labels: {severity: warning, node: empty}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardtaintheld
+          - exp_labels: {severity: warning, node: empty, needs_person: "false"}
             exp_annotations:
               summary: 'empty has no failed fault, and is still tainted'
               description: 'The unvalidated taint waits for any device (check devices). `gpuward status` on the node says what to do.'
               runbook: docs/runbooks.md#gpuwardtaintheld
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardtaintheld
 
   - name: a driver that does not tolerate the taint is one alert for the fleet
     interval: 1m
@@ -134,11 +140,12 @@ tests:
       - eval_time: 16m
         alertname: GpuwardDriverUpgradeAtRisk
         exp_alerts:
-          - exp_labels: {severity: warning, daemon_set: gpu/driver}
+          - exp_labels: {severity: warning, daemon_set: gpu/driver, needs_person: "false"}
             exp_annotations:
               summary: 'gpu/driver does not tolerate our taint, on 2 node(s)'
               description: 'While any of them is tainted, the GPU Operator upgrades the driver on none.'
               runbook: docs/runbooks.md#gpuwarddriverupgradeatrisk
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddriverupgradeatrisk
 
   - name: validation that never ends, on a node that has devices
     interval: 1m
@@ -154,11 +161,12 @@ tests:
       - eval_time: 61m
         alertname: GpuwardValidationStuck
         exp_alerts:
-          - exp_labels: {severity: warning, node: a}
+          - exp_labels: {severity: warning, node: a, needs_person: "false"}
             exp_annotations:
               summary: 'a: its devices have awaited validation for an hour'
               description: 'Its taints stay until it passes. `gpuward validate` says what it waits for.'
               runbook: docs/runbooks.md#gpuwardvalidationstuck
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardvalidationstuck
 
   - name: a long unknown names its device where there is one, and spares a driver upgrade
     interval: 1m
@@ -184,13 +192,15 @@ tests:
       - eval_time: 16m
         alertname: GpuwardDeviceUnknown
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00"}
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 has had unknown health for longer than the start-up grace'
               description: 'It is neither healthy nor failed, and no taint is added or lifted for it.'
               runbook: docs/runbooks.md#gpuwarddeviceunknown
-          - exp_labels: {severity: warning, node: b}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddeviceunknown
+          - exp_labels: {severity: warning, node: b, needs_person: "false"}
             exp_annotations:
               summary: 'b: the node has had unknown health for longer than the start-up grace'
               description: 'It is neither healthy nor failed, and no taint is added or lifted for it.'
               runbook: docs/runbooks.md#gpuwarddeviceunknown
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddeviceunknown

@@ -33,16 +33,18 @@ tests:
       - eval_time: 11m
         alertname: GpuwardDeviceHot
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00"}
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 has 2 °C left to its thermal limit'
               description: 'At the limit it slows down, and with it every job that waits for it.'
               runbook: docs/runbooks.md#gpuwarddevicehot
-          - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00"}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicehot
+          - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: DCU 0 has 1 °C left to its thermal limit'
               description: 'At the limit it slows down, and with it every job that waits for it.'
               runbook: docs/runbooks.md#gpuwarddevicehot
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicehot
 
   - name: a margin serves where there is no limit, and with neither nothing is made up
     interval: 1m
@@ -59,11 +61,12 @@ tests:
       - eval_time: 11m
         alertname: GpuwardDeviceHot
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00"}
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 has 1 °C left to its thermal limit'
               description: 'At the limit it slows down, and with it every job that waits for it.'
               runbook: docs/runbooks.md#gpuwarddevicehot
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicehot
 
   - name: corrected errors that begin, beside a few and an old count that a reboot resets
     interval: 1m
@@ -85,11 +88,12 @@ tests:
       - eval_time: 90m
         alertname: GpuwardCorrectedEccRising
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00"}
+          - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: DCU 0 corrected 300 ECC errors in an hour'
               description: 'No data was lost, but its memory may be wearing out.'
               runbook: docs/runbooks.md#gpuwardcorrectedeccrising
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardcorrectedeccrising
 
   - name: a rate that is no higher than yesterday's is not rising
     interval: 5m

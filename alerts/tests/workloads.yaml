@@ -37,11 +37,12 @@ tests:
       - eval_time: 65m
         alertname: GpuwardDeviceIdle
         exp_alerts:
-          - exp_labels: {severity: info, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: notebook}
+          - exp_labels: {severity: info, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: notebook, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 has been held but idle for an hour, by ml/notebook'
               description: 'The pod uses under 1% of what it holds.'
               runbook: docs/runbooks.md#gpuwarddeviceidle
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddeviceidle
 
   - name: use that is unknown, or no longer known, is not idleness
     interval: 1m
@@ -85,11 +86,12 @@ tests:
       - eval_time: 10m
         alertname: GpuwardApplicationXid
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: crashed}
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: crashed, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 31, 43 while ml/crashed held it'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
       - {eval_time: 21m, alertname: GpuwardApplicationXid, exp_alerts: []}
 
   - name: a repeat tells each pod that shares the device, once
@@ -112,16 +114,18 @@ tests:
       - eval_time: 5m
         alertname: GpuwardApplicationXid
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: one}
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: one, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 13 while ml/one held it'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: web, workload_namespace: web, workload_pod: two}
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: web, workload_namespace: web, workload_pod: two, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 13 while web/two held it'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
 
   - name: codes are each vendor's own, and a device that no pod holds has no namespace
     interval: 1m
@@ -146,11 +150,12 @@ tests:
       - eval_time: 6m
         alertname: GpuwardApplicationXid
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00"}
+          - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: DCU 0 had Xid 81'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
 
   - name: old counts are not revived when scraping begins, or by a new pod after a gap
     interval: 1m
@@ -182,8 +187,9 @@ tests:
       - eval_time: 8m
         alertname: GpuwardApplicationXid
         exp_alerts:
-          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00"}
+          - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 31'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told.'
+              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
+              runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid

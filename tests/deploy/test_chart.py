@@ -13,7 +13,7 @@ from gpuward import __version__
 from gpuward.config import load
 from tests.support import helm
 from tests.support.pod import settings_in, variables_of
-from tests.support.prometheus import prometheus
+from tests.support.prometheus import in_prometheus_terms, prometheus
 from tests.support.tools import ROOT, eventually
 
 FILES = helm.CHART / "files"
@@ -138,7 +138,7 @@ def test_ports_and_tls_follow_the_settings_everywhere():
 
 def test_rules_and_dashboards_arrive_unchanged():
     assert helm.render("PrometheusRule") == helm.render("PodMonitor") == []
-    rules = helm.render("PrometheusRule", None, *helm.PROMETHEUS_OPERATOR)
+    rules = helm.render("PrometheusRule", None, "--namespace=gpuward", *helm.PROMETHEUS_OPERATOR)
     files = [yaml.safe_load(path.read_text()) for path in sorted(FILES.glob("rules/*.yaml"))]
     assert [rule["spec"] for rule in rules] == files != []
     labelled = [
@@ -163,12 +163,6 @@ def test_gke_gets_the_quota_that_the_priority_class_needs():
 def test_prometheus_gets_the_job_and_node_that_the_rules_expect(node, start_agent, tmp_path):
     """The PodMonitor's endpoints, put in Prometheus's terms as its Operator would."""
 
-    def translated(steps):
-        return [
-            {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in step.items()}
-            for step in steps
-        ]
-
     def scrape_config(honor):
         values = {"podMonitor": {"enabled": True, "honorLabels": honor}}
         (endpoint,) = helm.render("PodMonitor", values)[0]["spec"]["podMetricsEndpoints"]
@@ -177,8 +171,8 @@ def test_prometheus_gets_the_job_and_node_that_the_rules_expect(node, start_agen
             "job_name": f"podMonitor/{honor}",
             "honor_labels": endpoint["honorLabels"],
             "static_configs": [{"targets": [f"127.0.0.1:{agent.port}"], "labels": labels}],
-            "relabel_configs": translated(endpoint["relabelings"]),
-            "metric_relabel_configs": translated(endpoint.get("metricRelabelings", [])),
+            "relabel_configs": in_prometheus_terms(endpoint["relabelings"]),
+            "metric_relabel_configs": in_prometheus_terms(endpoint.get("metricRelabelings", [])),
         }
 
     node.add("t4", 1)

@@ -20,6 +20,8 @@ FLEET_WIDE = {
     "GpuwardAgentsAbsent",
     "GpuwardDriverUpgradeAtRisk",
     "GpuwardNetworkOutage",
+    "GpuwardManyFailed",
+    "GpuwardManyDegraded",
 }
 NEVER_QUIETED = ("GpuwardAgentsAbsent", "GpuwardMaintenanceLong")
 
@@ -31,7 +33,7 @@ def succeeds(program, *arguments):
 
 def test_the_shipped_files_load():
     succeeds("promtool", "check", "rules", "--lint-fatal", *ALERTS.glob("rules/*.yaml"))
-    succeeds("amtool", "check-config", ALERTS / "alertmanager.yaml")
+    succeeds("amtool", "check-config", *ALERTS.glob("alertmanager*.yaml"))
 
 
 @pytest.mark.parametrize("path", sorted(ALERTS.glob("tests/*.yaml")), ids=lambda path: path.stem)
@@ -123,5 +125,6 @@ def test_an_applications_xids_are_the_catalogues():
 
 
 def test_the_routing_names_only_alerts_that_exist():
-    named = set(re.findall(r"Gpuward[A-Z]\w+", (ALERTS / "alertmanager.yaml").read_text()))
+    routing = "".join(path.read_text() for path in ALERTS.glob("alertmanager*.yaml"))
+    named = set(re.findall(r"Gpuward[A-Z]\w+", routing))
     assert set() < named <= BY_NAME.keys()

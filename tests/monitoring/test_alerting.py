@@ -26,6 +26,7 @@ RULE = {"device": None, "component": "node", "component_kind": "rule"}
 SLOT, OTHER_SLOT = "0000:3b:00", "0000:3c:00"
 RECEIVERS = {
     "DeviceFailed": "platform-page",
+    "ManyFailed": "platform-page",
     "NetworkFailed": "platform-page",
     "FleetUnwatched": "platform-page",
     "Drill": "drills",
@@ -64,15 +65,12 @@ def test_each_alert_reaches_its_receiver_and_no_other(manager, here):
         eventually(lambda to=receiver, of=cluster: manager.sent(to, cluster=of), name)
 
 
-def test_a_burst_is_one_notification_and_each_namespace_gets_its_own(manager, here):
-    manager.fire([alert("DeviceFailed", here, node=f"node-{n}") for n in range(200)])
+def test_each_namespace_gets_its_own_notification(manager, here):
     manager.fire([alert("ApplicationXid", here, node="x", namespace=team) for team in "ab"])
 
     def sent(receiver):
         return manager.sent(receiver, cluster=here)
 
-    eventually(lambda: any(len(page["alerts"]) == 200 for page in sent("platform-page")))
-    assert len({page["groupKey"] for page in sent("platform-page")}) == 1
     eventually(lambda: len(sent("workload-owners")) == 2)
     assert {note["groupLabels"]["namespace"] for note in sent("workload-owners")} == {"a", "b"}
 
@@ -132,9 +130,10 @@ LESSER = ["DeviceDegraded", "DeviceHot", "CorrectedEccRising", "DeviceIdle", "Ap
         (("DeviceFailed", RULE), [("AgentDown", {})], [("DeviceDegraded", RULE)]),
         (
             ("NetworkFailed", {}),
-            [("NetworkDegraded", {})],
-            [("NetworkDegraded", {"node": "b"}), ("DeviceFailed", {})],
+            [("TaintMissing", {"node": "a"})],
+            [("NetworkDegraded", {}), ("DeviceFailed", {"node": "b"})],
         ),
+        (("ManyDegraded", {}), [("DeviceDegraded", {})], [("DeviceDegraded", {"class": "heat"})]),
         (("DeviceDegraded", {}), [("DeviceHot", {})], [("ApplicationXid", {}), ("Drill", {})]),
         (
             ("AgentStale", {"vendor": "nvidia"}),
@@ -190,7 +189,8 @@ def test_from_a_fault_to_its_page_and_its_resolution(
 ):
     gpus = node.add("h100", 3)
     trainer = pod("trainer", devices("nvidia.com/gpu", gpus.devices[0].uuid.decode()))
-    agent = start_agent(kubelet_says({"List": message(trainer)}))
+    victim = pod("victim", devices("nvidia.com/gpu", gpus.devices[1].uuid.decode()))
+    agent = start_agent(kubelet_says({"List": message(trainer, victim)}))
     agent.until(lambda page: page.allocations() and page.health() == ["healthy"] * 3)
 
     def sent(receiver):
@@ -212,6 +212,12 @@ def test_from_a_fault_to_its_page_and_its_resolution(
 
         node.xid(1, 79)
         assert summaries("platform-page") == ["test-node: GPU 1 has failed: xid-79"]
+        story = sent("platform-page")[0]["alerts"][0]["annotations"]["description"]
+        card = gpus.devices[1]
+        assert story.startswith(
+            f"The GPU fell off the bus. Action: reboot. Card: serial {card.serial.decode()}, "
+            f"{card.uuid.decode()}. Job: default/victim. Evidence: ["
+        )
         gpus.set_fault(1, Fault.LOST)
         eventually(lambda: query('gpuward:fault{reason="device-lost"}'), pause=0.2)
 

@@ -223,6 +223,7 @@ def test_the_opening_numbers_are_right(fleet, uid, title, value):
         ("node", "RDMA ports", 3, "rdma_port", {f"mlx5_{n}/1": 400e9 for n in (0, 2, 3)}),
         ("fleet", "Expected ports that are down", 0, "rdma_port", {"mlx5_1/1": 1}),
         ("fleet", "Nodes in maintenance", 0, "node", {"serviced": 1}),
+        ("fleet", "Xids by code", 0, "xid", {"31": 1, "48": 3, "63": 1, "79": 1}),
         ("fleet", "Pools", 0, "pool", {"train": 3}),
         ("fleet", "Pools", 1, "pool", {"train": 1}),
     ],
@@ -260,6 +261,12 @@ def test_the_tables_are_right(fleet, uid, title, column, label, expected):
 def test_the_rules_notice_what_real_agents_report(fleet, series):
     """Pending is enough: promtool's tests, on made-up series, cover the waits."""
     eventually(lambda: fleet(series), series, pause=0.3)
+
+
+def test_the_manuals_count_of_xids_is_right(fleet):
+    text = (ROOT / "docs/metrics.md").read_text("utf-8")
+    (query,) = re.findall(r"```promql\n(sum by \(xid\).*?)```", text, re.DOTALL)
+    eventually(lambda: sorted(fleet(query)) == [1, 1, 1, 3], pause=0.3)
 
 
 def test_the_manuals_queries_about_jobs_have_answers(fleet):

@@ -80,10 +80,10 @@ class Alertmanager:
         ]
 
 
-def _shorten_waits(route):
-    route.update(group_wait="1s", group_interval="1s")
+def _shorten_waits(route, interval):
+    route.update(group_wait="1s", group_interval=interval)
     for child in route.get("routes", ()):
-        _shorten_waits(child)
+        _shorten_waits(child, interval)
 
 
 def _command():
@@ -99,7 +99,7 @@ def _command():
 
 
 @contextlib.contextmanager
-def alertmanager(folder):
+def alertmanager(folder, routing="alertmanager.yaml", *, interval="1s"):
     """Only the waits and the webhooks' address differ from the shipped file."""
     command = _command()
     with contextlib.ExitStack() as stack:
@@ -107,8 +107,8 @@ def alertmanager(folder):
         webhook.received = []
         threading.Thread(target=webhook.serve_forever, daemon=True).start()
         stack.callback(webhook.shutdown)
-        config = read(ALERTS / "alertmanager.yaml")
-        _shorten_waits(config["route"])
+        config = read(ALERTS / routing)
+        _shorten_waits(config["route"], interval)
         for receiver in config["receivers"]:
             for hook in receiver["webhook_configs"]:
                 hook["url"] = f"http://127.0.0.1:{webhook.server_port}/{receiver['name']}"

@@ -36,6 +36,7 @@ def fill(board, text, node="any", **given):
     """With All chosen wherever it can be. A variable that the board lacks is a KeyError."""
     values = {variable["name"]: variable.get("allValue", node) for variable in variables(board)}
     times = {"__rate_interval": "1m", "__range": "6h", "__interval": "1s", "__interval_ms": 1000}
+    times["__range_s"] = 6 * 3600
     return Template(text.replace('"$1"', '"$$1"')).substitute(values | times | given)
 
 
@@ -76,7 +77,7 @@ def ranges(expression):
 
 
 def unknown_names(expression, rules):
-    known = {"up", *_METRICS, *(rule.get("record") for rule in rules)}
+    known = {"up", "ALERTS", *_METRICS, *(rule.get("record") for rule in rules)}
     return {selector.name for selector, _ in selectors(expression)} - known
 
 
@@ -85,7 +86,7 @@ def of_any_job(expression):
     return {
         selector.name
         for selector, _ in selectors(expression)
-        if not selector.name.startswith("gpuward:")
+        if not selector.name.startswith(("gpuward:", "ALERTS"))
         and ("job", "gpuward")
         not in {(matcher.name, matcher.value) for matcher in selector.matchers.matchers}
     }

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import urllib.error
 import urllib.parse
@@ -70,6 +71,14 @@ def series_text(name, labels):
     escapes = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
     pairs = (f'{label}="{str(text).translate(escapes)}"' for label, text in labels.items())
     return f"{name}{{{','.join(pairs)}}}"
+
+
+def in_prometheus_terms(steps):
+    """A PodMonitor's relabelings, as the Prometheus Operator would write them."""
+    return [
+        {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in step.items()}
+        for step in steps
+    ]
 
 
 def backfill(folder, lines):

@@ -1,4 +1,4 @@
-"""`gpuward explain`: what the catalogue says about a fault."""
+"""`gpuward explain`: what the catalogue says about a fault, and what an alert means."""
 
 import contextlib
 from pathlib import Path
@@ -51,6 +51,7 @@ def _watched(rule: "Rule") -> str:
 
 
 def _fields(entry: "FaultSpec", rule: "Rule | None" = None) -> dict[str, object]:
+    from gpuward.cli import causes
     from gpuward.health.remedies import general_remedy
 
     names = "reason blame severity action scope clears raise_after clear_after"
@@ -58,6 +59,8 @@ def _fields(entry: "FaultSpec", rule: "Rule | None" = None) -> dict[str, object]
         **{name: getattr(entry, name) for name in names.split()},
         "meaning": entry.description,
         "remedy": general_remedy(entry),
+        "class": entry.incident_class,
+        "check": causes.of_fault(entry),
         "by_line": bool(entry.by_line),
         **({"watches": _watched(rule), "repeats": entry.repeats} if rule else {}),
     }
@@ -68,7 +71,33 @@ def _summary_line(entry: "FaultSpec") -> str:
     return f"{entry.reason:25} {severity:9}{entry.description}"
 
 
+def _row(name: str, text: object) -> str:
+    return click.wrap_text(str(text), 80, f"  {name:11}", " " * 13)
+
+
+def _to_check(causes: list[str]) -> list[str]:
+    return [
+        click.wrap_text(cause, 80, f"  {'' if position else 'Check':11}- ", " " * 15)
+        for position, cause in enumerate(causes)
+    ]
+
+
+def _explain_alert(name: str, *, as_json: bool) -> str:
+    import json
+
+    from gpuward.cli import causes
+
+    entry, runbook = causes.alerts()[name], f"docs/runbooks.md#{name.lower()}"
+    if as_json:
+        fields = {"alert": name, "meaning": entry.meaning, "check": entry.check, "runbook": runbook}
+        return json.dumps(fields)
+    where = _row("Runbook", f"{runbook}, which each agent serves at /runbooks")
+    return "\n".join([f"{name}: {entry.meaning}", *_to_check(entry.check), where])
+
+
 def _describe(entry: "FaultSpec", rule: "Rule | None", *, is_overridden: bool) -> str:
+    from gpuward.cli import causes
+
     if entry.by_line:
         policy = "the text of the kernel's line decides the severity"
     else:
@@ -89,16 +118,20 @@ def _describe(entry: "FaultSpec", rule: "Rule | None", *, is_overridden: bool) -
         "Recovered": f"after {entry.clear_after:g} s {recovery}" if entry.clear_after else "",
         "Remedy": _fields(entry)["remedy"],
     }
-    lines = (
-        click.wrap_text(str(text), 80, f"  {name:11}", " " * 13)
-        for name, text in rows.items()
-        if text
-    )
+    lines = [_row(name, text) for name, text in rows.items() if text]
+    lines += _to_check(causes.of_fault(entry))
     return "\n".join([f"{entry.reason}: {entry.description}", *lines])
 
 
+def _complete(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    from gpuward.cli import causes
+
+    alerts = [name for name in causes.alerts() if typed and name.startswith(typed)]
+    return complete_reason(context, argument, typed) + alerts
+
+
 @click.command()
-@click.argument("reason", nargs=-1, shell_complete=complete_reason)
+@click.argument("reason", nargs=-1, shell_complete=_complete)
 @with_json
 @with_settings
 def explain(
@@ -106,13 +139,15 @@ def explain(
 ) -> None:
     """Explain what a fault means, and how to repair it.
 
-    It also says what the agent does about the fault. REASON is a fault's name, such as xid-79 or
-    row-remap-failed, or just an Xid's number. With no REASON, it lists every fault. It knows the
-    rules and overrides of the settings that it is given, and of the agent on this machine.
+    It also says what the agent does about the fault, and which causes to check. REASON is a
+    fault's name, such as xid-79 or row-remap-failed, just an Xid's number, or an alert's name, such
+    as GpuwardDeviceFailed. With no REASON, it lists every fault. It knows the rules and overrides
+    of the settings that it is given, and of the agent on this machine.
     """
     import json
 
     from gpuward import config
+    from gpuward.cli.causes import alert_named
     from gpuward.health.catalogue import reason_named, reasons
 
     catalogue = _catalogue_in_force(config.load(config_file, assignments))
@@ -125,8 +160,12 @@ def explain(
         else:
             click.echo("\n".join(map(_summary_line, entries)))
         return
+    text = " ".join(reason)
     try:
-        entry = catalogue[reason_named(" ".join(reason), catalogue.rules)]
+        if text not in catalogue.rules and (alert := alert_named(text)):
+            click.echo(_explain_alert(alert, as_json=as_json))
+            return
+        entry = catalogue[reason_named(text, catalogue.rules)]
     except ValueError as error:
         raise InputError(str(error)) from None
     rule = catalogue.rules.get(entry.reason)

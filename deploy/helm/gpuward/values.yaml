@@ -123,6 +123,9 @@ podMonitor:
 prometheusRule:
   enabled: auto
   labels: {}
+  # Where people can read docs/runbooks.md. Each alert's `runbook_url` is this, `#` and its name.
+  # If empty, the copy that the agents serve at /runbooks, by the Service's name in the cluster.
+  runbookUrl: ""
 
 # One ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:

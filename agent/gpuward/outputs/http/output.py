@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpuward.config import Settings
 from gpuward.health.node_state import NodeState
 from gpuward.model.problems import Problem
-from gpuward.outputs.http import Request, Response, Route, api, page
+from gpuward.outputs.http import Request, Response, Route, api, page, runbooks
 from gpuward.outputs.http.access import AccessControl, AccessRules
 from gpuward.outputs.http.server import HttpServer, listen
 from gpuward.outputs.output import Output
@@ -83,6 +83,7 @@ class HttpOutput(Output):
             "/readyz": partial(_readiness, view),
             **api.routes(view),
             **page.routes(view),
+            "/runbooks": runbooks.serve,
         }
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(HttpServer(self._listener, routes, self._access).run())

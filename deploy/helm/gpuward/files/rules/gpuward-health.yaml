@@ -30,10 +30,12 @@ groups:
     for: 3d
     labels:
       severity: info
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }} has been in maintenance for 3 days'
       description: It takes no work and raises no other alert until `gpuward maintenance end`.
       runbook: docs/runbooks.md#gpuwardmaintenancelong
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardmaintenancelong
   - record: gpuward:device:info
     expr: |-
       topk by (node, vendor, gpu, uuid) (1, group by (node, vendor, gpu, uuid, device) (label_replace(
@@ -52,6 +54,17 @@ groups:
       )
       or (
         (gpuward:fault{drill=""} unless on (node) gpuward_build_info{job="gpuward"})
+        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
+      )
+  - record: gpuward:incident
+    expr: |-
+      topk by (node, incident) (1, group by (node, incident, severity, action) (gpuward_incident_active{job="gpuward"}))
+      * on (node, incident) group_left (class, reason, vendor, gpu, uuid, serial, device, component, component_kind, common)
+      topk by (node, incident) (1, group by (node, incident, class, reason, vendor, gpu, uuid, serial, device, component, component_kind, common) (gpuward_incident_info{job="gpuward"}))
+      * on (node, incident) group_left (summary, evidence)
+      topk by (node, incident) (1, group by (node, incident, summary, evidence) (gpuward_incident_evidence_info{job="gpuward"}))
+      or (
+        (gpuward:incident unless on (node) gpuward_build_info{job="gpuward"})
         and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
       )
   - record: gpuward:device:written_off
@@ -74,8 +87,8 @@ groups:
       )
   - record: gpuward:node:network_wave
     expr: |-
-      (last_over_time(gpuward:node:network_wave[1h]) and on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""}) unless gpuward:node:maintenance))
-      or on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""}) unless gpuward:node:maintenance) * on () group_left () (
+      (last_over_time(gpuward:node:network_wave[1h]) and on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""} or gpuward:incident{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance))
+      or on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""} or gpuward:incident{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance) * on () group_left () (
         max(gpuward:node:network_wave > time() - 900) or floor(vector(time() / 600)) * 600
       )
   - record: gpuward:node:network_outage
@@ -84,48 +97,102 @@ groups:
   - alert: GpuwardNetworkFailed
     expr: |-
       (
-        gpuward:node:network_wave and on (node) gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="failed"}
+        (
+          (
+            group by (node, incident) (gpuward:incident{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", severity="failed"})
+            or group by (node) (
+              gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="failed"}
+              unless on (node) last_over_time(gpuward:incident{severity=~"failed|failed"}[2m])
+              unless on (node) max_over_time(gpuward_incidents_pending{job="gpuward"}[2m]) > 0
+            )
+          ) unless on (node) gpuward:node:network_outage
+          or (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="failed"}) and on (node) gpuward:node:network_outage)
+        ) * on (node) group_left () gpuward:node:network_wave
       ) unless on (node) gpuward:node:maintenance
     labels:
       severity: critical
+      needs_person: 'false'
       wave: '{{ $value | humanizeTimestamp }}'
     annotations:
       summary: >-
-        {{ $labels.node }}: its network has failed: {{ range $n, $_ := query (printf `gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
+        {{ $labels.node }}: its network has failed: {{ with query (printf `gpuward:incident{node=%q, incident=%q}`
+        $labels.node $labels.incident) }}{{ with first . }}{{ .Labels.reason }} on {{ if .Labels.gpu }}{{
+        if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device
+        }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA
+        port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind
+        "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{
+        or .Labels.component "the node" }}{{ end }}{{ end }}{{ else }}{{ range $n, $_ := query (printf
+        `gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
         drill="", severity="failed", node=%q}` $labels.node) | sortByLabel "component" }}{{ if $n }},
         {{ end }}{{ .Labels.reason }} on {{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else
         }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device }}{{
         else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind
         "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at
         {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{ or .Labels.component "the node"
-        }}{{ end }}{{ end }}
+        }}{{ end }}{{ end }}{{ end }}
       description: >-
-        {{ with query (printf `count(gpuward:node:network_outage and on (wave) gpuward:node:network_outage{node=%q})`
-        $labels.node) }}{{ . | first | value }} nodes had such faults together, so look at their switch
-        first.{{ else }}Check the cable, and the port at the switch.{{ end }} {{ if query (printf `gpuward_quarantine_applied{job="gpuward",
-        node=%q, dry_run="false"} == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported,
+        {{ with query (printf `gpuward:incident{node=%q, incident=%q}` $labels.node $labels.incident)
+        }}{{ with first . }}{{ .Labels.summary }}. Action: {{ .Labels.action }}.{{ if .Labels.common }}
+        Several cards fell together, so suspect their board.{{ else if .Labels.serial }} Card: serial
+        {{ .Labels.serial }}{{ with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid }} Card:
+        {{ .Labels.uuid }}.{{ end }}{{ with query (printf `topk(5, group by (workload_namespace, workload_pod)
+        (last_over_time(gpuward_incident_workload_info{job="gpuward", node=%q, incident=%q}[1d])))` .Labels.node
+        .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel "workload_pod" }}{{ if $n }}, {{
+        end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod }}{{ end }}.{{ end }}{{ with .Labels.evidence
+        }} Evidence: [{{ . }}].{{ end }} {{ end }}{{ else }}{{ end }}{{ with query (printf `count(gpuward:node:network_outage
+        and on (wave) gpuward:node:network_outage{node=%q})` $labels.node) }}{{ . | first | value }} nodes
+        had such faults together, so look at their switch first.{{ else }}Check the cable, and the port
+        at the switch.{{ end }} {{ if query (printf `gpuward_quarantine_applied{job="gpuward", node=%q,
+        dry_run="false"} == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported,
         so new work may land on it.{{ end }}
       runbook: docs/runbooks.md#gpuwardnetworkfailed
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkfailed
   - alert: GpuwardNetworkDegraded
     expr: |-
       (
-        group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="degraded"}) unless on (node) gpuward:node:network_outage
+        (
+          group by (node, incident) (gpuward:incident{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", severity="degraded"})
+          or group by (node) (
+            gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill="", severity="degraded"}
+            unless on (node) last_over_time(gpuward:incident{severity=~"degraded|failed"}[2m])
+            unless on (node) max_over_time(gpuward_incidents_pending{job="gpuward"}[2m]) > 0
+          )
+        ) unless on (node) gpuward:node:network_outage
       ) unless on (node) gpuward:node:maintenance
     for: 3m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
-        {{ $labels.node }}: its network is degraded: {{ range $n, $_ := query (printf `gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
+        {{ $labels.node }}: its network is degraded: {{ with query (printf `gpuward:incident{node=%q,
+        incident=%q}` $labels.node $labels.incident) }}{{ with first . }}{{ .Labels.reason }} on {{ if
+        .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{
+        else if .Labels.device }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind
+        "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end
+        }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind
+        "rule" }}the {{ end }}{{ or .Labels.component "the node" }}{{ end }}{{ end }}{{ else }}{{ range
+        $n, $_ := query (printf `gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
         drill="", severity="degraded", node=%q}` $labels.node) | sortByLabel "component" }}{{ if $n }},
         {{ end }}{{ .Labels.reason }} on {{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else
         }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device }}{{
         else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind
         "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at
         {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{ or .Labels.component "the node"
-        }}{{ end }}{{ end }}
-      description: Check the cable, and the port at the switch.
+        }}{{ end }}{{ end }}{{ end }}
+      description: >-
+        {{ with query (printf `gpuward:incident{node=%q, incident=%q}` $labels.node $labels.incident)
+        }}{{ with first . }}{{ .Labels.summary }}. Action: {{ .Labels.action }}.{{ if .Labels.common }}
+        Several cards fell together, so suspect their board.{{ else if .Labels.serial }} Card: serial
+        {{ .Labels.serial }}{{ with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid }} Card:
+        {{ .Labels.uuid }}.{{ end }}{{ with query (printf `topk(5, group by (workload_namespace, workload_pod)
+        (last_over_time(gpuward_incident_workload_info{job="gpuward", node=%q, incident=%q}[1d])))` .Labels.node
+        .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel "workload_pod" }}{{ if $n }}, {{
+        end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod }}{{ end }}.{{ end }}{{ with .Labels.evidence
+        }} Evidence: [{{ . }}].{{ end }} {{ end }}{{ else }}{{ end }}Check the cable, and the port at
+        the switch.
       runbook: docs/runbooks.md#gpuwardnetworkdegraded
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkdegraded
   - alert: GpuwardNetworkOutage
     expr: count by (wave) (gpuward:node:network_outage) unless on (wave) (gpuward:node:network_outage
       and on (node) gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate",
@@ -133,6 +200,7 @@ groups:
     for: 2m
     labels:
       severity: warning
+      needs_person: 'false'
       wave: '{{ $labels.wave | humanizeTimestamp }}'
     annotations:
       summary: '{{ $value }} nodes have had RDMA faults at about the same time'
@@ -141,29 +209,52 @@ groups:
         gpuward:node:network_outage{wave=%q})` $labels.wave) | sortByLabel "node" }}{{ if $n }}, {{ end
         }}{{ .Labels.node }}{{ end }}.
       runbook: docs/runbooks.md#gpuwardnetworkoutage
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardnetworkoutage
   - record: gpuward:node:failure_wave
     expr: |-
-      (last_over_time(gpuward:node:failure_wave[1h]) and on (node) (group by (node) (gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance))
-      or on (node) (group by (node) (gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance) * on () group_left () (
+      (last_over_time(gpuward:node:failure_wave[1h]) and on (node) (group by (node) (gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} or gpuward:incident{severity="failed", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance))
+      or on (node) (group by (node) (gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} or gpuward:incident{severity="failed", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance) * on () group_left () (
         max(gpuward:node:failure_wave > time() - 900) or floor(vector(time() / 600)) * 600
+      )
+  - record: gpuward:node:degraded_wave
+    expr: |-
+      (last_over_time(gpuward:node:degraded_wave[1h]) and on (node) (group by (node) (gpuward:fault{severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} or gpuward:incident{severity="degraded", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance))
+      or on (node) (group by (node) (gpuward:fault{severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} or gpuward:incident{severity="degraded", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance) * on () group_left () (
+        max(gpuward:node:degraded_wave > time() - 900) or floor(vector(time() / 600)) * 600
       )
   - alert: GpuwardDeviceFailed
     expr: |-
       (
-        group by (node, device, component, component_kind) (
-          gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
-          unless (
-            gpuward:fault{device="", reason="device-missing"}
-            and on (node) gpuward:fault{device!="", severity="failed", drill=""}
+        (
+          group by (node, device, component, component_kind, incident, class) (gpuward:incident{severity="failed", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"})
+          or label_replace(
+            label_join(group by (node, device, component, component_kind) (
+                gpuward:fault{severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+                unless (
+                  gpuward:fault{device="", reason="device-missing"}
+                  and on (node) gpuward:fault{device!="", severity="failed", drill=""}
+                )
+                unless on (node) last_over_time(gpuward:incident{severity=~"failed|failed"}[2m])
+                unless on (node) max_over_time(gpuward_incidents_pending{job="gpuward"}[2m]) > 0
+              ), "incident", "/", "node", "device", "component"),
+            "incident", "$1/$2$3", "incident", "(.*?)/(.*?)/(.*)"
           )
         ) * on (node) group_left () gpuward:node:failure_wave
       ) unless on (node) gpuward:node:maintenance
     labels:
       severity: critical
+      needs_person: 'false'
       wave: '{{ $value | humanizeTimestamp }}'
     annotations:
       summary: >-
-        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
+        {{ $labels.node }}: {{ with query (printf `gpuward:incident{node=%q, incident=%q}` $labels.node
+        $labels.incident) }}{{ with first . }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{
+        else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device
+        }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind
+        "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at
+        {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{ or .Labels.component "the node"
+        }}{{ end }} has failed: {{ if eq .Labels.component_kind "rule" }}the rule {{ end }}{{ .Labels.reason
+        }}{{ end }}{{ else }}{{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
         severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
         $labels.node $labels.device $labels.component $labels.component_kind) }}{{ with first . }}{{ if
         .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{
@@ -172,27 +263,55 @@ groups:
         }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind
         "rule" }}the {{ end }}{{ or .Labels.component "the node" }}{{ end }}{{ end }} has failed: {{ range
         $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ if eq .Labels.component_kind "rule"
-        }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
+        }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}{{ end }}
       description: >-
-        {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q, severity="failed",
-        drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
+        {{ with query (printf `gpuward:incident{node=%q, incident=%q}` $labels.node $labels.incident)
+        }}{{ with first . }}{{ .Labels.summary }}. Action: {{ .Labels.action }}.{{ if .Labels.common }}
+        Several cards fell together, so suspect their board.{{ else if .Labels.serial }} Card: serial
+        {{ .Labels.serial }}{{ with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid }} Card:
+        {{ .Labels.uuid }}.{{ end }}{{ with query (printf `topk(5, group by (workload_namespace, workload_pod)
+        (last_over_time(gpuward_incident_workload_info{job="gpuward", node=%q, incident=%q}[1d])))` .Labels.node
+        .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel "workload_pod" }}{{ if $n }}, {{
+        end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod }}{{ end }}.{{ end }}{{ with .Labels.evidence
+        }} Evidence: [{{ . }}].{{ end }}{{ end }}{{ else }}{{ with query (printf `gpuward:fault{node=%q,
+        device=%q, component=%q, component_kind=%q, severity="failed", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
         $labels.node $labels.device $labels.component $labels.component_kind) }}Action: {{ range $n, $_
         := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ .Labels.action }} for {{ .Labels.reason
-        }}{{ end }}.{{ with (first .).Labels.uuid }} The card is {{ . }}.{{ end }}{{ end }} {{ if query
-        (printf `gpuward_quarantine_applied{job="gpuward", node=%q, dry_run="false"} == 1` $labels.node)
+        }}{{ end }}.{{ with (first .).Labels.uuid }} The card is {{ . }}.{{ end }}{{ end }}{{ end }} {{
+        if query (printf `gpuward_quarantine_applied{job="gpuward", node=%q, dry_run="false"} == 1` $labels.node)
         }}It is quarantined.{{ else }}No quarantine is reported, so new work may land on it.{{ end }}
       runbook: docs/runbooks.md#gpuwarddevicefailed
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicefailed
   - alert: GpuwardDeviceDegraded
     expr: |-
       (
-        group by (node, device, component, component_kind) (gpuward:fault{severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"})
+        (
+          group by (node, device, component, component_kind, incident, class) (gpuward:incident{severity="degraded", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"})
+          or label_replace(
+            label_join(group by (node, device, component, component_kind) (
+                gpuward:fault{severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+                unless on (node) last_over_time(gpuward:incident{severity=~"degraded|failed"}[2m])
+                unless on (node) max_over_time(gpuward_incidents_pending{job="gpuward"}[2m]) > 0
+              ), "incident", "/", "node", "device", "component"),
+            "incident", "$1/$2$3", "incident", "(.*?)/(.*?)/(.*)"
+          )
+        ) * on (node) group_left () gpuward:node:degraded_wave
       ) unless on (node) gpuward:node:maintenance
     for: 2m
     labels:
       severity: warning
+      needs_person: 'false'
+      wave: '{{ $value | humanizeTimestamp }}'
     annotations:
       summary: >-
-        {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
+        {{ $labels.node }}: {{ with query (printf `gpuward:incident{node=%q, incident=%q}` $labels.node
+        $labels.incident) }}{{ with first . }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{
+        else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at {{ .Labels.device
+        }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{ if eq .Labels.component_kind
+        "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at
+        {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{ or .Labels.component "the node"
+        }}{{ end }} is degraded: {{ if eq .Labels.component_kind "rule" }}the rule {{ end }}{{ .Labels.reason
+        }}{{ end }}{{ else }}{{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
         severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
         $labels.node $labels.device $labels.component $labels.component_kind) }}{{ with first . }}{{ if
         .Labels.gpu }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{
@@ -201,14 +320,40 @@ groups:
         }}{{ if eq .Labels.component_kind "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind
         "rule" }}the {{ end }}{{ or .Labels.component "the node" }}{{ end }}{{ end }} is degraded: {{
         range $n, $_ := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ if eq .Labels.component_kind
-        "rule" }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
+        "rule" }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}{{ end }}
       description: >-
-        {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q, severity="degraded",
-        drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
+        {{ with query (printf `gpuward:incident{node=%q, incident=%q}` $labels.node $labels.incident)
+        }}{{ with first . }}{{ .Labels.summary }}. Action: {{ .Labels.action }}.{{ if .Labels.common }}
+        Several cards fell together, so suspect their board.{{ else if .Labels.serial }} Card: serial
+        {{ .Labels.serial }}{{ with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid }} Card:
+        {{ .Labels.uuid }}.{{ end }}{{ with query (printf `topk(5, group by (workload_namespace, workload_pod)
+        (last_over_time(gpuward_incident_workload_info{job="gpuward", node=%q, incident=%q}[1d])))` .Labels.node
+        .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel "workload_pod" }}{{ if $n }}, {{
+        end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod }}{{ end }}.{{ end }}{{ with .Labels.evidence
+        }} Evidence: [{{ . }}].{{ end }}{{ end }}{{ else }}{{ with query (printf `gpuward:fault{node=%q,
+        device=%q, component=%q, component_kind=%q, severity="degraded", drill="", reason!~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}`
         $labels.node $labels.device $labels.component $labels.component_kind) }}Action: {{ range $n, $_
         := . | sortByLabel "reason" }}{{ if $n }}, {{ end }}{{ .Labels.action }} for {{ .Labels.reason
-        }}{{ end }}.{{ with (first .).Labels.uuid }} The card is {{ . }}.{{ end }}{{ end }}
+        }}{{ end }}.{{ with (first .).Labels.uuid }} The card is {{ . }}.{{ end }}{{ end }}{{ end }}
       runbook: docs/runbooks.md#gpuwarddevicedegraded
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicedegraded
+  - alert: GpuwardManyDegraded
+    expr: count by (wave, class) (group by (node, wave, class) (ALERTS{alertname="GpuwardDeviceDegraded"}))
+      >= 10
+    for: 2m
+    labels:
+      severity: warning
+      needs_person: 'false'
+    annotations:
+      summary: >-
+        {{ $value }} nodes became degraded at about the same time{{ with $labels.class }}, with trouble
+        of the class {{ . }}{{ end }}
+      description: >-
+        Suspect a rollout, power or cooling before the cards. Among them: {{ range $n, $_ := query (printf
+        `topk(10, group by (node) (ALERTS{alertname="GpuwardDeviceDegraded", wave=%q, class=%q}))` $labels.wave
+        $labels.class) | sortByLabel "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
+      runbook: docs/runbooks.md#gpuwardmanydegraded
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardmanydegraded
   - alert: GpuwardDrill
     expr: |-
       (
@@ -216,6 +361,7 @@ groups:
       ) unless on (node) gpuward:node:maintenance
     labels:
       severity: info
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: {{ with query (printf `gpuward:fault{node=%q, device=%q, component=%q, component_kind=%q,
@@ -229,6 +375,7 @@ groups:
         "rule" }}the rule {{ end }}{{ .Labels.reason }}{{ end }}{{ end }}
       description: Someone ran `gpuward inject`. It ends by itself.
       runbook: docs/runbooks.md#gpuwarddrill
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddrill
   - alert: GpuwardDeviceUnknown
     expr: |-
       (
@@ -247,6 +394,7 @@ groups:
     for: 5m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: {{ if $labels.gpu }}{{ if eq $labels.vendor "hygon" }}DCU{{ else }}GPU{{ end
@@ -254,45 +402,7 @@ groups:
         node{{ end }} has had unknown health for longer than the start-up grace
       description: It is neither healthy nor failed, and no taint is added or lifted for it.
       runbook: docs/runbooks.md#gpuwarddeviceunknown
-  - alert: GpuwardQuarantineWithheld
-    expr: |-
-      (
-        group by (node, cause) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget|unchecked"} == 1)
-        and on (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} and on (node) gpuward:node:network_outage))
-      ) unless on (node) gpuward:node:maintenance
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: >-
-        {{ $labels.node }} is not tainted, though {{ range $n, $_ := query (printf `group by (vendor,
-        gpu, node, device, component, component_kind) (gpuward:fault{node=%q, severity="failed", drill=""})`
-        $labels.node) | sortByLabel "component" | sortByLabel "device" }}{{ if $n }}, {{ end }}{{ if .Labels.gpu
-        }}{{ if eq .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device
-        }}the device at {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA
-        port {{ end }}{{ if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind
-        "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{
-        or .Labels.component "the node" }}{{ end }}{{ end }} failed
-      description: >-
-        The budget {{ if eq $labels.cause "budget" }}is used up{{ else }}could not be checked{{ end }},
-        so new work can still land there.
-      runbook: docs/runbooks.md#gpuwardquarantinewithheld
-  - alert: GpuwardBudgetExhausted
-    expr: count(group by (node) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget"}
-      == 1) and on (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
-      and on (node) gpuward:node:network_outage)) unless on (node) gpuward:node:maintenance)
-    for: 3m
-    labels:
-      severity: warning
-    annotations:
-      summary: The quarantine budget is used up, and {{ $value }} failed node(s) go untainted
-      description: >-
-        Among them: {{ range $n, $_ := query `topk(10, group by (node) (gpuward_quarantine_withheld{job="gpuward",
-        dry_run="false", cause=~"budget"} == 1) and on (node) (gpuward:fault{severity="failed", drill=""}
-        unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
-        and on (node) gpuward:node:network_outage)) unless on (node) gpuward:node:maintenance)` | sortByLabel
-        "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
-      runbook: docs/runbooks.md#gpuwardbudgetexhausted
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddeviceunknown
   - alert: GpuwardTaintHeld
     expr: |-
       (
@@ -303,6 +413,7 @@ groups:
     for: 20m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }} has no failed fault, and is still tainted'
       description: >-
@@ -313,6 +424,7 @@ groups:
         this check with `gpuward clear`.{{ else }}`gpuward status` on the node says what to do.{{ end
         }}{{ end }}
       runbook: docs/runbooks.md#gpuwardtaintheld
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardtaintheld
   - alert: GpuwardDriverUpgradeAtRisk
     expr: |-
       count by (daemon_set) (
@@ -322,10 +434,12 @@ groups:
     for: 15m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.daemon_set }} does not tolerate our taint, on {{ $value }} node(s)'
       description: While any of them is tainted, the GPU Operator upgrades the driver on none.
       runbook: docs/runbooks.md#gpuwarddriverupgradeatrisk
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddriverupgradeatrisk
   - alert: GpuwardValidationFailed
     expr: |-
       (
@@ -337,10 +451,12 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: its devices have failed validation'
       description: Its taints stay until it passes. `gpuward validate` names the check.
       runbook: docs/runbooks.md#gpuwardvalidationfailed
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardvalidationfailed
   - alert: GpuwardValidationStuck
     expr: |-
       (
@@ -352,10 +468,124 @@ groups:
     for: 1h
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: its devices have awaited validation for an hour'
       description: Its taints stay until it passes. `gpuward validate` says what it waits for.
       runbook: docs/runbooks.md#gpuwardvalidationstuck
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardvalidationstuck
+  - alert: GpuwardQuarantineWithheld
+    expr: |-
+      (
+        (group by (node, cause) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget|unchecked"} == 1)
+          and on (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} and on (node) gpuward:node:network_outage)))
+        * on (node) group_left () (gpuward:node:failure_wave or gpuward:node:network_wave)
+      ) unless on (node) gpuward:node:maintenance
+    for: 5m
+    labels:
+      severity: warning
+      needs_person: 'true'
+      wave: '{{ $value | humanizeTimestamp }}'
+    annotations:
+      summary: >-
+        {{ $labels.node }} is not tainted, though {{ range $n, $_ := query (printf `group by (vendor,
+        gpu, device, component, component_kind) (gpuward:incident{node=%q, severity="failed"} or on (node)
+        gpuward:fault{node=%q, severity="failed", drill=""})` $labels.node $labels.node) | sortByLabel
+        "component" | sortByLabel "device" }}{{ if $n }}, {{ end }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor
+        "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at
+        {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{
+        if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind
+        "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{
+        or .Labels.component "the node" }}{{ end }}{{ end }} failed
+      description: >-
+        The budget {{ if eq $labels.cause "budget" }}is used up{{ else }}could not be checked{{ end }},
+        so new work can still land there.{{ range query (printf `gpuward:incident{node=%q, severity="failed"}`
+        $labels.node) | sortByLabel "incident" }} {{ .Labels.summary }}. Action: {{ .Labels.action }}.{{
+        if .Labels.common }} Several cards fell together, so suspect their board.{{ else if .Labels.serial
+        }} Card: serial {{ .Labels.serial }}{{ with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid
+        }} Card: {{ .Labels.uuid }}.{{ end }}{{ with query (printf `topk(5, group by (workload_namespace,
+        workload_pod) (last_over_time(gpuward_incident_workload_info{job="gpuward", node=%q, incident=%q}[1d])))`
+        .Labels.node .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel "workload_pod" }}{{
+        if $n }}, {{ end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod }}{{ end }}.{{ end
+        }}{{ with .Labels.evidence }} Evidence: [{{ . }}].{{ end }}{{ end }}
+      runbook: docs/runbooks.md#gpuwardquarantinewithheld
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardquarantinewithheld
+  - alert: GpuwardBudgetExhausted
+    expr: count(group by (node) (gpuward_quarantine_withheld{job="gpuward", dry_run="false", cause=~"budget"}
+      == 1) and on (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+      and on (node) gpuward:node:network_outage)) unless on (node) gpuward:node:maintenance)
+    for: 3m
+    labels:
+      severity: warning
+      needs_person: 'true'
+    annotations:
+      summary: The quarantine budget is used up, and {{ $value }} failed node(s) go untainted
+      description: >-
+        Among them: {{ range $n, $_ := query `topk(10, group by (node) (gpuward_quarantine_withheld{job="gpuward",
+        dry_run="false", cause=~"budget"} == 1) and on (node) (gpuward:fault{severity="failed", drill=""}
+        unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}
+        and on (node) gpuward:node:network_outage)) unless on (node) gpuward:node:maintenance)` | sortByLabel
+        "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
+      runbook: docs/runbooks.md#gpuwardbudgetexhausted
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardbudgetexhausted
+  - alert: GpuwardTaintMissing
+    expr: |-
+      (
+        (
+          group by (node) (gpuward:fault{severity="failed", drill=""} unless (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"} and on (node) gpuward:node:network_outage))
+          and on (node) gpuward_build_info{job="gpuward"}
+          unless on (node) gpuward_quarantine_withheld{job="gpuward"} == 1
+          unless on (node) (gpuward_quarantine_applied{job="gpuward"} or on (node) last_over_time(gpuward_quarantine_applied{job="gpuward"}[1h])) == 1
+          unless on (node) gpuward_quarantine_mode{job="gpuward", mode!="enforce"} == 1
+        )
+        * on (node) group_left () (gpuward:node:failure_wave or gpuward:node:network_wave)
+      ) unless on (node) gpuward:node:maintenance
+    for: 5m
+    labels:
+      severity: warning
+      needs_person: 'true'
+      wave: '{{ $value | humanizeTimestamp }}'
+    annotations:
+      summary: >-
+        {{ $labels.node }} is not tainted, though {{ range $n, $_ := query (printf `group by (vendor,
+        gpu, device, component, component_kind) (gpuward:incident{node=%q, severity="failed"} or on (node)
+        gpuward:fault{node=%q, severity="failed", drill=""})` $labels.node $labels.node) | sortByLabel
+        "component" | sortByLabel "device" }}{{ if $n }}, {{ end }}{{ if .Labels.gpu }}{{ if eq .Labels.vendor
+        "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device }}the device at
+        {{ .Labels.device }}{{ else }}{{ if eq .Labels.component_kind "rdma-port" }}RDMA port {{ end }}{{
+        if eq .Labels.component_kind "rdma-nic" }}the NIC at {{ end }}{{ if eq .Labels.component_kind
+        "pcie-port" }}the PCIe port at {{ end }}{{ if eq .Labels.component_kind "rule" }}the {{ end }}{{
+        or .Labels.component "the node" }}{{ end }}{{ end }} failed
+      description: >-
+        The agent cannot write the taint, or is in no cluster, so new work can still land there.{{ range
+        query (printf `gpuward:incident{node=%q, severity="failed"}` $labels.node) | sortByLabel "incident"
+        }} {{ .Labels.summary }}. Action: {{ .Labels.action }}.{{ if .Labels.common }} Several cards fell
+        together, so suspect their board.{{ else if .Labels.serial }} Card: serial {{ .Labels.serial }}{{
+        with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid }} Card: {{ .Labels.uuid }}.{{
+        end }}{{ with query (printf `topk(5, group by (workload_namespace, workload_pod) (last_over_time(gpuward_incident_workload_info{job="gpuward",
+        node=%q, incident=%q}[1d])))` .Labels.node .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel
+        "workload_pod" }}{{ if $n }}, {{ end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod
+        }}{{ end }}.{{ end }}{{ with .Labels.evidence }} Evidence: [{{ . }}].{{ end }}{{ end }}
+      runbook: docs/runbooks.md#gpuwardtaintmissing
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardtaintmissing
+  - alert: GpuwardManyFailed
+    expr: count by (wave, class) (group by (node, wave, class) (ALERTS{alertname="GpuwardDeviceFailed"}))
+      >= 10
+    labels:
+      severity: critical
+      needs_person: >-
+        {{ if query (printf `ALERTS{alertname=~"GpuwardQuarantineWithheld|GpuwardTaintMissing", alertstate="firing",
+        wave=%q}` $labels.wave) }}true{{ else }}false{{ end }}
+    annotations:
+      summary: >-
+        {{ $value }} nodes failed at about the same time{{ with $labels.class }}, with trouble of the
+        class {{ . }}{{ end }}
+      description: >-
+        Suspect a rollout, power or cooling before the cards. Among them: {{ range $n, $_ := query (printf
+        `topk(10, group by (node) (ALERTS{alertname="GpuwardDeviceFailed", wave=%q, class=%q}))` $labels.wave
+        $labels.class) | sortByLabel "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
+      runbook: docs/runbooks.md#gpuwardmanyfailed
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardmanyfailed
   - alert: GpuwardAgentDown
     expr: |-
       (
@@ -364,30 +594,36 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: the agent cannot be scraped, so none of its devices is watched
       description: Its taints, and its alerts for faults, stay as they were.
       runbook: docs/runbooks.md#gpuwardagentdown
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentdown
   - alert: GpuwardFleetUnwatched
     expr: count((gpuward:agent:up unless gpuward:node:maintenance) == 0) >= 3 and avg((gpuward:agent:up
       unless gpuward:node:maintenance)) < 0.5
     for: 8m
     labels:
       severity: critical
+      needs_person: 'true'
     annotations:
       summary: '{{ $value }} agents, over half of the fleet, cannot be scraped'
       description: A device that fails on those nodes pages nobody.
       runbook: docs/runbooks.md#gpuwardfleetunwatched
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardfleetunwatched
   - alert: GpuwardAgentsAbsent
     expr: absent(up{job="gpuward"})
     for: 15m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: Prometheus has no gpuward target on any node
       description: The rules expect the agents to be scraped as job="gpuward".
       runbook: docs/runbooks.md#gpuwardagentsabsent
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentsabsent
   - alert: GpuwardAgentStale
     expr: |-
       (
@@ -401,11 +637,13 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: no {{ $labels.vendor }} device has given a reading for 10 minutes
       description: The agent answers, but the driver hangs, is unloaded or refuses access.
       runbook: docs/runbooks.md#gpuwardagentstale
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentstale
   - alert: GpuwardAgentPaused
     expr: |-
       (
@@ -414,10 +652,12 @@ groups:
     for: 1h
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: the agent has been paused for an hour, and reads no device'
       description: A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.
       runbook: docs/runbooks.md#gpuwardagentpaused
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentpaused
   - alert: GpuwardKernelLogDown
     expr: |-
       (
@@ -426,10 +666,12 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: the agent cannot read the kernel log'
       description: It misses the faults that only the kernel reports, such as SXids.
       runbook: docs/runbooks.md#gpuwardkernellogdown
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardkernellogdown
   - alert: GpuwardRdmaUnreadable
     expr: |-
       (
@@ -438,10 +680,12 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: the agent cannot read an RDMA device'
       description: A fault of its ports may go unseen. `gpuward status` names the device.
       runbook: docs/runbooks.md#gpuwardrdmaunreadable
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardrdmaunreadable
   - alert: GpuwardStateNotSaved
     expr: |-
       (
@@ -450,10 +694,12 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: the agent cannot save its state'
       description: Detection goes on, but a restart would lose history and the cards' records.
       runbook: docs/runbooks.md#gpuwardstatenotsaved
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardstatenotsaved
   - alert: GpuwardRuleUnknown
     expr: |-
       (
@@ -464,12 +710,14 @@ groups:
     for: 15m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: the rule {{ $labels.reason }} has had no result for 15 minutes
       description: Its command hangs, floods or cannot tell, so it neither raises nor clears its fault.
         `gpuward status` says why.
       runbook: docs/runbooks.md#gpuwardruleunknown
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardruleunknown
   - alert: GpuwardSettingsNotInForce
     expr: |-
       (
@@ -478,11 +726,13 @@ groups:
     for: 15m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: an edit of the agent''s settings is not in force'
       description: It was refused, or needs a restart. The last good settings still apply, and `gpuward
         status` names the setting.
       runbook: docs/runbooks.md#gpuwardsettingsnotinforce
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardsettingsnotinforce
   - alert: GpuwardSinkFailing
     expr: |-
       (
@@ -491,12 +741,14 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: the agent cannot reach its {{ $labels.sink }} sink'
       description: >-
         {{ if eq $labels.sink "kubernetes" }}It can neither add nor lift a taint.{{ else }}Its other sinks,
         and its taints, are not affected.{{ end }}
       runbook: docs/runbooks.md#gpuwardsinkfailing
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardsinkfailing
   - alert: GpuwardSinkDropping
     expr: |-
       (
@@ -505,7 +757,9 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: '{{ $labels.node }}: the {{ $labels.sink }} sink has dropped events'
       description: '`gpuward events` on the node still has them.'
       runbook: docs/runbooks.md#gpuwardsinkdropping
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardsinkdropping

@@ -22,6 +22,7 @@ groups:
     for: 10m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: {{ if $labels.gpu }}{{ if eq $labels.vendor "hygon" }}DCU{{ else }}GPU{{ end
@@ -29,6 +30,7 @@ groups:
         node{{ end }} has {{ printf "%.0f" $value }} °C left to its thermal limit
       description: At the limit it slows down, and with it every job that waits for it.
       runbook: docs/runbooks.md#gpuwarddevicehot
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwarddevicehot
   - alert: GpuwardCorrectedEccRising
     expr: |-
       (
@@ -40,6 +42,7 @@ groups:
     for: 15m
     labels:
       severity: warning
+      needs_person: 'false'
     annotations:
       summary: >-
         {{ $labels.node }}: {{ if $labels.gpu }}{{ if eq $labels.vendor "hygon" }}DCU{{ else }}GPU{{ end
@@ -47,3 +50,4 @@ groups:
         node{{ end }} corrected {{ printf "%.0f" $value }} ECC errors in an hour
       description: No data was lost, but its memory may be wearing out.
       runbook: docs/runbooks.md#gpuwardcorrectedeccrising
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardcorrectedeccrising
