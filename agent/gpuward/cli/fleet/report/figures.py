@@ -23,8 +23,8 @@ from gpuward.model.faults import Action, Origin
 
 Key = TypeVar("Key", bound=Hashable)
 
-PERIODS = (60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY)
-MOST_PERIODS = 32
+PERIODS = (60, 300, 900, HOUR, 2 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 28 * DAY)
+MOST_PERIODS = 16  # So that a week has a bar for each day.
 _CATALOGUE = Catalogue()
 
 

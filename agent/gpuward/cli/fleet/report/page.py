@@ -18,7 +18,7 @@ from gpuward.util.logs import printable
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 SHORT_TEXT = 16  # A date or a name this short stays on one line.
 OPEN_ROWS = 15  # A table's further rows are folded away.
-MOST_BARS, MOST_LANES, MOST_LABELS = 12, 20, 8
+MOST_BARS, MOST_LANES, MOST_LABELS = 12, 12, 8
 LONGER_NAMES = {"Between": "Between failures", "To repair": "Time to repair"}
 
 
