@@ -154,8 +154,8 @@ RULES: list[Rule] = [
         + "{{ if $labels.workload_pod }} while "
         + _POD
         + " held it{{ end }}",
-        description="An application usually causes this code, and it taints nothing. "
-        "Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says "
-        "whether the hardware failed first.",
+        description="The code can cause this, and so can a failure on another node of the job: "
+        "`gpuward fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that "
+        "held the device is told.",
     ),
 ]

@@ -100,9 +100,9 @@ groups:
         vendor=%q, gpu=%q}[15m])` $labels.node $labels.vendor $labels.gpu) | sortByLabel "xid" }}{{ if
         $n }}, {{ end }}{{ .Labels.xid }}{{ end }}{{ if $labels.workload_pod }} while {{ $labels.workload_namespace
         }}/{{ $labels.workload_pod }} held it{{ end }}
-      description: An application usually causes this code, and it taints nothing. Every pod that held
-        the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed
-        first.
+      description: 'The code can cause this, and so can a failure on another node of the job: `gpuward
+        fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that held the device is
+        told.'
       runbook: docs/runbooks.md#gpuwardapplicationxid
       runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
   - record: gpuward:node:xids

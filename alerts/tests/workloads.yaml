@@ -89,7 +89,7 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: crashed, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 31, 43 while ml/crashed held it'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
+              description: 'The code can cause this, and so can a failure on another node of the job: `gpuward fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
               runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
       - {eval_time: 21m, alertname: GpuwardApplicationXid, exp_alerts: []}
@@ -117,13 +117,13 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: ml, workload_namespace: ml, workload_pod: one, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 13 while ml/one held it'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
+              description: 'The code can cause this, and so can a failure on another node of the job: `gpuward fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
               runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", namespace: web, workload_namespace: web, workload_pod: two, needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 13 while web/two held it'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
+              description: 'The code can cause this, and so can a failure on another node of the job: `gpuward fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
               runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
 
@@ -153,7 +153,7 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "hygon", gpu: "0", uuid: "DCU-0", device: "0000:a1:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: DCU 0 had Xid 81'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
+              description: 'The code can cause this, and so can a failure on another node of the job: `gpuward fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
               runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
 
@@ -190,6 +190,6 @@ tests:
           - exp_labels: {severity: warning, node: "a", vendor: "nvidia", gpu: "3", uuid: "GPU-3", device: "0000:3b:00", needs_person: "false"}
             exp_annotations:
               summary: 'a: GPU 3 had Xid 31'
-              description: 'An application usually causes this code, and it taints nothing. Every pod that held the device is told. If the job spans nodes, `gpuward fleet job` says whether the hardware failed first.'
+              description: 'The code can cause this, and so can a failure on another node of the job: `gpuward fleet job NAMESPACE/POD` tells which. It taints nothing, and every pod that held the device is told.'
               runbook: docs/runbooks.md#gpuwardapplicationxid
               runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardapplicationxid
