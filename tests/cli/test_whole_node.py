@@ -101,6 +101,12 @@ def test_status_and_the_page(node, start_agent, cluster, name, in_cluster, tmp_p
             expect(page.get_by_role("row", name=port).get_by_role("cell")).to_have_text(cells)
         expect(page.locator("main img")).to_have_count(0)
         check_it_fits(page, "whole-node")
+        # Those of a port, of the host's memory and of a rule each clear their own fault.
+        commands = page.locator("#faults .command code").all_inner_texts()
+        assert len(commands) == 5
+        for line in commands:
+            status, said = tool("", *shlex.split(line)[1:], "--set", f"node={name}")
+            assert (status, said.count("Cleared")) == (0, 1), (line, said)
         agent.stop()
         expect(page.locator("#silences")).to_contain_text("Last known")
         expect(page.locator("table .badge:not(.unknown)")).to_have_count(0)

@@ -150,6 +150,10 @@ def test_commands_are_copied_over_plain_http_and_run_as_printed(node, start_agen
     names = page.locator("#devices .device th")
     expect(names.filter(has_text="GPU 1")).to_have_count(1)
     expect(names.filter(has_text="GPU (0000:3c:00.0)")).to_have_count(1)
+    agent.stop()
+    expect(uncontained).to_contain_text("Last known")
+    start_agent(f"http.listen=127.0.0.1:{agent.port}")
+    expect(uncontained).not_to_contain_text("Last known")
     assert copy(uncontained, "nvidia-smi") == f"nvidia-smi --gpu-reset -i {uuids[3]}"
     for text in (page.locator("#faults").inner_text(), in_process(node, "status")[1]):
         assert set(re.findall(r"(?:-i|--device) ([\w:.-]+)", text)) == {uuids[1], uuids[3]}

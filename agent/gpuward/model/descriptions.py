@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpuward.model.components import Component
-from gpuward.model.faults import NODE, Fault, Incident, Severity
-from gpuward.model.status import DeviceStatus, NodeStatus
+from gpuward.model.faults import NODE, Fault, Health, Incident, Severity
+from gpuward.model.status import DeviceStatus, NodeStatus, RuleStatus
 from gpuward.model.workloads import Workload
 
 NO_CLUSTER = "none: the agent is not in touch with a cluster"
@@ -126,6 +126,12 @@ def symptoms_of(incident: Incident, devices: list[DeviceStatus]) -> Iterator[str
             names = (_name_of(fault.subject, incident, devices) for fault in faults)
             where = f" on {', '.join(names)}"
         yield f"{reason}{where}: {faults[0].summary}"
+
+
+def standing_of(rule: RuleStatus, status: NodeStatus) -> str:
+    """Its health, or `silenced` if it is healthy only for that."""
+    is_silenced = any(one.silenced_severity and one.reason == rule.reason for one in status.notices)
+    return "silenced" if is_silenced and rule.health is Health.HEALTHY else rule.health
 
 
 def validation_way_out(status: NodeStatus) -> str:

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.layout import cell
-from gpuward.model.descriptions import device_names
+from gpuward.model.descriptions import device_names, standing_of
 from gpuward.model.faults import Health
 from gpuward.model.rdma import rate_text
 from gpuward.model.status import NodeStatus, PortStatus
@@ -31,12 +31,9 @@ def _cells(port: PortStatus, status: NodeStatus) -> Iterator[Text]:
 
 def rule_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     """One row for the rules that fare alike, the worst first. Only the first has a label."""
-    silenced = {notice.reason for notice in status.notices if notice.silenced_severity}
     alike: dict[tuple[str, str], list[str]] = {}
     for rule in sorted(status.rules, key=lambda rule: -list(Health).index(rule.health)):
-        is_only_silenced = rule.reason in silenced and rule.health is Health.HEALTHY
-        word = "silenced" if is_only_silenced else rule.health
-        alike.setdefault((word, rule.detail), []).append(rule.reason)
+        alike.setdefault((standing_of(rule, status), rule.detail), []).append(rule.reason)
     for position, ((word, detail), reasons) in enumerate(alike.items()):
         why = f" ({detail})" if detail else ""
         yield "" if position else "Rules", f"{word}: {', '.join(reasons)}{why}"

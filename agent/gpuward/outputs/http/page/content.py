@@ -10,9 +10,11 @@ from datetime import datetime
 
 from gpuward.model import descriptions
 from gpuward.model.events import CloudEvent, EventType
-from gpuward.model.faults import Health, Incident, Severity
+from gpuward.model.faults import Incident, Severity
+from gpuward.model.interventions import Intervention
 from gpuward.model.problems import ProblemCode
 from gpuward.model.quarantine import Cause, QuarantineState
+from gpuward.model.rdma import rate_text
 from gpuward.model.status import NodeStatus
 from gpuward.model.workstation import for_node
 from gpuward.outputs.http.page.devices import Json, device_rows
@@ -21,7 +23,6 @@ from gpuward.outputs.view import NodeView
 # Each has its own places, so that applications' crashes cannot push a fault out.
 LAST_EVENTS = 8
 LAST_NOTICES = 3
-BYTES_IN_A_GIGABIT = 1e9 / 8
 
 
 def content_of(view: NodeView, *, with_trends: bool) -> Json:
@@ -64,21 +65,11 @@ def _banners(status: NodeStatus) -> Iterator[Json]:
             "advice": unread.next_step,
         }
     if status.maintenance:
-        yield {
-            "state": "silenced",
-            "title": "In maintenance",
-            "since": status.maintenance.since,
-            "signature": status.maintenance.signature,
-            "advice": "`gpuward maintenance end` ends it.",
-        }
+        advice = "`gpuward maintenance end` ends it."
+        yield _asked_for(status.maintenance, "silenced", "In maintenance", advice)
     if status.pause:
-        yield {
-            "state": "unknown",
-            "title": "Paused",
-            "since": status.pause.since,
-            "signature": status.pause.signature,
-            "advice": "The agent has closed its devices. `gpuward resume` ends it.",
-        }
+        advice = "The agent has closed its devices. `gpuward resume` ends it."
+        yield _asked_for(status.pause, "unknown", "Paused", advice)
     elif status.paused:
         advice = "The agent has closed its devices, and opens them again by itself."
         yield {"state": "unknown", "title": "Paused for the GPU Operator", "advice": advice}
@@ -89,6 +80,17 @@ def _banners(status: NodeStatus) -> Iterator[Json]:
     for problem in status.problem_details:
         if problem.source == "settings":
             yield {"state": "degraded", "title": "Settings", "text": problem.text}
+
+
+def _asked_for(intervention: Intervention, state: str, title: str, advice: str) -> Json:
+    since, signature = intervention.since, intervention.signature
+    return {
+        "state": state,
+        "title": title,
+        "since": since,
+        "signature": signature,
+        "advice": advice,
+    }
 
 
 def _quarantine(status: NodeStatus) -> Iterator[Json]:
@@ -141,16 +143,14 @@ def _ports(status: NodeStatus) -> Iterator[Json]:
             "health": port.health,
             "silenced": port.subject in silenced,
             "state": port.state,
-            "rate": "" if rate is None else f"{rate / BYTES_IN_A_GIGABIT:g} Gb/s",
+            "rate": "" if rate is None else rate_text(rate),
             "same_switch": descriptions.device_names(port.accelerators, status.devices),
         }
 
 
 def _rules(status: NodeStatus) -> Iterator[Json]:
-    silenced = {notice.reason for notice in status.notices if notice.silenced_severity}
     for rule in status.rules:
-        is_only_silenced = rule.reason in silenced and rule.health is Health.HEALTHY
-        health = "silenced" if is_only_silenced else rule.health
+        health = descriptions.standing_of(rule, status)
         yield {"reason": rule.reason, "kind": rule.kind, "health": health, "detail": rule.detail}
 
 
