@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from gpuward.cluster.requests import objects
 from gpuward.sim.node import SimulatedNode
-from tests.benchmarks.commands import NODES, _timed
+from tests.benchmarks.commands import NODES, timed
 from tests.support import helm
 from tests.support.agent import RunningAgent
 from tests.support.cluster import HOST, start_cluster
@@ -56,7 +56,7 @@ def answers(folder):
                     lambda name=name: cluster.conditions(name).get("GPUUnhealthy") == "False"
                 )
                 for command in ("status", "clear"):
-                    median, longest, _ = _timed(RUNS, command, "--node", name, "--kubeconfig", ours)
+                    median, longest, _ = timed(RUNS, command, "--node", name, "--kubeconfig", ours)
                     what = f"{command} --node, {count} GPUs, {NODES} watches, median and longest"
                     yield f"{what} of {RUNS}", f"{median:.2f} s, {longest:.2f} s"
             finally:

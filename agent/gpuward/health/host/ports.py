@@ -171,10 +171,12 @@ class _Judge:
             return False
         if known.was_up_last_boot:
             return Evidence(f"{port.name} was active in the last boot", coming_up=True)
-        # The spare port of a card that has another one cabled is no like card.
+        # The spare port of a card that has another one cabled is not compared with other NICs.
         is_spare = any(_card_of(other.port) == _card_of(port) for other in self._active)
         if reading and not is_spare and self._alike(port):
-            return Evidence(f"{port.name} is {state}, and like cards are active", coming_up=True)
+            return Evidence(
+                f"{port.name} is {state}, and other NICs of its model are active", coming_up=True
+            )
         return False
 
     def _port_down(self, known: KnownPort, reading: PortReading) -> Finding:
@@ -216,7 +218,9 @@ class _Judge:
             return Evidence(f"{text}, where it has had {rate_text(known.best_rate)}")
         fastest = max((other.rate or 0 for other in self._alike(known.port)), default=0)
         if reading.rate < fastest:
-            return Evidence(f"{text}, and like cards at {rate_text(fastest)}", is_hint=True)
+            return Evidence(
+                f"{text}, and other NICs of its model at {rate_text(fastest)}", is_hint=True
+            )
         return False
 
     def _alike(self, port: Port) -> list[PortReading]:
