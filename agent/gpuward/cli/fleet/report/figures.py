@@ -29,12 +29,12 @@ _CATALOGUE = Catalogue()
 
 
 def blames_its_card(incident: Incident) -> bool:
-    """A card can also show the trouble of its driver, its board or a cable, or be taken out."""
+    """A card can also show the trouble of its driver, its board or a cable, or be moved."""
     return (
         bool(incident.uuid)
         and not incident.common
         and incident.action != Action.INSPECT
-        and incident.reason != MISSING
+        and incident.reason not in (MISSING, CONDEMNED)
         and _CATALOGUE[incident.reason].origin is not Origin.NODE
     )
 
