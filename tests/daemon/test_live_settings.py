@@ -12,7 +12,6 @@ from gpuward.daemon.live_settings import LiveSettings
 from gpuward.util.errors import InputError
 from tests.support.agent import GPUWARD, gpuward
 from tests.support.cluster import (
-    LEASES,
     THEIR_TAINT,
     let_it_reconcile,
     wait_for,
@@ -48,7 +47,7 @@ def test_the_taint_and_its_slots_follow_the_file_and_the_nodes_pool(
 ):
     def has_leases(*stems):
         def found():
-            return sorted(lease["metadata"]["name"] for lease in cluster.items(LEASES(name)))
+            return sorted(lease["metadata"]["name"] for lease in cluster.leases(name))
 
         eventually(lambda: found() == [f"gpuward-{stem}-0" for stem in stems], f"Leases {stems}")
 

@@ -19,6 +19,7 @@ from gpuward.model.events import cloud_event, fault_data
 from gpuward.model.interventions import Intervention
 from gpuward.model.signals import LogPosition
 from gpuward.outputs.measurements import of_health
+from tests.histories.records import Records
 from tests.support.bench import Bench
 from tests.support.host_bench import HostBench
 from tests.support.tools import ROOT
@@ -106,6 +107,20 @@ def test_an_older_format_gains_its_cards_and_incidents(tmp_path, number):
     bench.reboot()
     (fault,) = bench.run(700).verdict.faults
     assert (fault.reason, fault.uuid, fault.serial) == ("device-missing", "U-G2", "G2")
+
+
+def test_an_older_formats_cards_get_their_records_and_none_is_new(tmp_path):
+    worn_out = ('"action":"reset","scope":"device"', '"action":"replace","scope":"device"')
+    bench = opened(tmp_path, worn_out, ('"clears":["reset","reboot"]', '"clears":[]'))
+    bench.has_a_node, records = True, Records()
+    records.fail_elsewhere("U-G2", bench.now.wall, condemned=True)
+    bench.restart()
+    bench.run(3).change(machine.recall, [], None)
+    while result := records.run(bench.state.errands, ""):
+        bench.change(machine.on_card_records, result)
+    ours = [record for record in records.all if record.writer == ""]
+    found = [(one.uuid, one.failures, len(one.repairs), len(one.condemnations)) for one in ours]
+    assert (found, bench.faults) == ([("U-G0", 1, 1, 0), ("U-G1", 1, 0, 1)], ["xid-48"])
 
 
 def test_an_older_format_is_read_without_being_written(tmp_path):

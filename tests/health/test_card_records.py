@@ -158,6 +158,24 @@ def test_a_clear_before_the_cards_answer_does_not_pardon_one_that_has_left(recor
     assert later("second", records, cards={0: card}).incidents == CONDEMNED
 
 
+@pytest.mark.parametrize("changes_slots", [False, True])
+def test_a_card_that_fails_again_before_it_answers_stays_condemned(records, first, changes_slots):
+    card = first.condemn(1)
+    first.reboot()
+    for one in first.cards:
+        one.listed = False
+    first.xid(1, 79)
+    first.run(10)  # Whose line it is can only be presumed.
+    for one in first.cards:
+        one.listed = True
+    if changes_slots:
+        first.insert(1, first.cards[2])
+        first.insert(2, card)
+    assert first.run(3).health[1 + changes_slots] == "failed"
+    its = [record for record in records.all if record.uuid == card.device.uuid]
+    assert [(len(one.condemnations), one.cleared) for one in its] == [(1, ())]
+
+
 def test_damage_that_shows_again_in_the_next_node_is_counted_once(records, first):
     first.cards[0]["row_remap_failed"] = 1
     first.run(3)

@@ -72,11 +72,16 @@ def _follow_card(transition: Transition, uuid: str, *, is_awaited: bool) -> None
 
 
 def _was_pardoned(transition: Transition, uuid: str, since: float) -> bool:
-    """Its fault has gone: on a person's word or by the settings, or only because the card has."""
-    for clearing in transition.memory.clearings.values():
-        if clearing.by_operator and (clearing.uuid, clearing.since) == (uuid, since):
-            return clearing.card_was_here
-    return any(card.uuid == uuid for card in transition.memory.inventory.values())
+    """Whether its fault has ended on a person's word or by the settings, and not by its leaving."""
+    memory = transition.memory
+    for clearing in memory.clearings.values():
+        if (clearing.uuid, clearing.since) == (uuid, since):
+            is_known = any(card.uuid == uuid for card in memory.inventory.values())
+            return clearing.card_was_here if clearing.by_operator else is_known
+    return any(
+        (fault.uuid, fault.since) == (uuid, since) and not condemns(fault)
+        for fault in transition.faults.values()
+    )
 
 
 def show(transition: Transition, uuid: str) -> None:
