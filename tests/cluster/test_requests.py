@@ -14,7 +14,8 @@ import pytest
 
 from gpuward.cli.client import remote
 from gpuward.cluster import names
-from gpuward.cluster.api_types import JSON_PATCH, MERGE_PATCH
+from gpuward.cluster.api import Api
+from gpuward.cluster.api_types import JSON_PATCH, MERGE_PATCH, NO_ANSWER, ApiError
 from gpuward.cluster.requests import objects
 from gpuward.daemon.admin import protocol
 from tests.support import helm, tools
@@ -191,7 +192,7 @@ def test_an_incident_is_handled_from_a_workstation(
 
 
 def test_an_order_runs_once_and_only_while_its_caller_waits(
-    cluster, node, name, join, viewer, operator, kubeconfig_of
+    cluster, node, name, join, viewer, operator, kubeconfig_of, monkeypatch
 ):
     node.add("a100", 1)
     first = join()
@@ -206,7 +207,17 @@ def test_an_order_runs_once_and_only_while_its_caller_waits(
     # Offered a token by an agent that then dies.
     orphan = cluster.create(REQUESTS, request_for(cluster, name, DRILL))
     token = token_for(cluster, orphan, name)
+    # Confirmed twice, since the server's answer to the first try is lost.
+    patch, tries = Api.patch, []
+
+    def losing_the_first(*arguments):
+        tries.append(patch(*arguments))
+        if len(tries) == 1:
+            raise ApiError(NO_ANSWER, "lost")
+
+    monkeypatch.setattr(Api, "patch", losing_the_first)
     assert operator("silence xid-63 --for 1h --why rma", "--node", name, *PATIENT).status == 0
+    assert len(tries) == 2
     wait_for(cluster, name, ["gpuward.io/unhealthy=drill-xid-79:NoSchedule"], "True")
     eventually(lambda: "rma" in json.dumps(cluster.node(name)["metadata"]["annotations"]))
     first.kill()

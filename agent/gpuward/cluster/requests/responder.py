@@ -70,10 +70,10 @@ class Responder(Service):
                     for uid in serving.keys() - self._present.keys():
                         if serving[uid].done():
                             del serving[uid]
-                    for uid, thing in self._present.items():
-                        if uid not in serving and len(serving) < MOST_OPEN:
-                            serving[uid] = tasks.create_task(self._serve(api, thing))
-                            serving[uid].add_done_callback(lambda _: self._wake_all())
+                    room = MOST_OPEN - sum(not task.done() for task in serving.values())
+                    for uid in [uid for uid in self._present if uid not in serving][:room]:
+                        serving[uid] = tasks.create_task(self._serve(api, self._present[uid]))
+                        serving[uid].add_done_callback(lambda _: self._wake_all())
                     await self._changed.wait()
         finally:
             self._watches.stop_all()
