@@ -23,10 +23,12 @@ def _watch_as_others_do(cluster, stack):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     tls = ssl.create_default_context(cafile=cluster.ca_file)
+    version = cluster.request("GET", REQUESTS)[1]["metadata"]["resourceVersion"]
+    watching = {"watch": "true", "resourceVersion": version}
     for number in range(NODES - 1):
         link = http.client.HTTPSConnection(HOST, cluster.port, context=tls)
         stack.callback(link.close)
-        query = urlencode(objects.for_node_query(f"other-{number}") | {"watch": "true"})
+        query = urlencode(objects.for_node_query(f"other-{number}") | watching)
         link.request(
             "GET", f"{REQUESTS}?{query}", None, {"Authorization": f"Bearer {cluster.token}"}
         )
