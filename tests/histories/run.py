@@ -35,7 +35,7 @@ class History(NamedTuple):
         return "\n".join([f"seed {self.seed}: {self.design}, {self.setup}", *steps])
 
 
-def generate(seed):
+def generate(seed, *, with_records=True):
     chance = random.Random(seed)
     vendor = chance.choice(["nvidia"] * 4 + ["hygon"])
     design = Design(
@@ -67,7 +67,7 @@ def generate(seed):
         for name in chance.choices(list(weights), list(weights.values()), k=chance.randint(1, 5)):
             step = Step(name, *chance.sample(range(24), 2), chance.choice(PAUSES))
             steps.insert(chance.randint(0, len(steps)), step)
-    if seed % 3 == 2:
+    if seed % 3 == 2 and with_records:
         weights = {name: weight for name, (_, weight) in CARD_HAPPENINGS.items()}
         names = chance.choices(list(weights), list(weights.values()), k=chance.randint(1, 4))
         at = 0  # Mostly early and close together, since they need a node that is otherwise well.
