@@ -7,6 +7,7 @@ from gpuward.health import machine, tally
 from gpuward.health.catalogue import Catalogue, listed_class, reasons
 from gpuward.model.readings import SampleStatus
 from gpuward.outputs import incident_series
+from tests.health.test_components import DOWN, PORT, UP, Node
 from tests.health.test_incidents import RECOVERY, fall_off_the_bus, heal_and_reboot
 from tests.support.bench import Bench
 
@@ -89,6 +90,22 @@ def test_a_fault_that_comes_back_after_clear_or_a_silence_counts_once(bench):
     assert series(bench.run(7000, step=100), "incident_active") == []
     assert bench.run(400, step=100).faults == ["row-remap-failed"]
     assert (len(series(bench, "incident_info")), totals(bench)) == (1, {"memory": 1})
+
+
+def test_a_fault_that_takes_a_minute_to_come_back_after_clear_counts_once(bench):
+    bench.cards[0]["throttle_active hw_thermal"] = 1
+    bench.run(70).clear()
+    assert (bench.run(70).faults, totals(bench)) == (["thermal-slowdown"], {"heat": 1})
+
+
+@pytest.mark.parametrize("severity", ["degraded", "failed"])
+def test_a_port_that_is_still_down_after_clear_counts_once(severity):
+    node = Node(severity=severity, raise_after=10)
+    node.watch({PORT: DOWN}, 15).clear()
+    assert node.run(5).watch({PORT: DOWN}, 15).faults == ["port-down"]
+    node.clear()
+    assert node.watch({PORT: UP}).state.memory.cases == {}
+    assert totals(node) == {"other": 1}
 
 
 def test_drills_notices_and_silenced_faults_do_not_count(bench):

@@ -57,7 +57,7 @@ def test_each_command_exists_and_reaches_its_node_from_a_workstation(line):
 
 def test_each_link_leads_to_its_section_of_the_page_that_the_agent_serves(start_agent):
     page = runbooks.serve(None).body.decode()
-    assert request(f"http://127.0.0.1:{start_agent().port}/runbooks").body.decode() == page
+    assert request(start_agent().port, "/runbooks")[2].decode() == page
     links = [rule["annotations"]["runbook_url"] for rule in ALERTS.values()]
     anchors = {link.partition("/runbooks#")[2] for link in links}
     assert anchors == {name.lower() for name in ALERTS}

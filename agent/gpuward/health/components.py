@@ -77,11 +77,12 @@ def entry_for(owner: Owner, entry: FaultSpec) -> FaultSpec:
 
 
 def suspect_until_next_report(transition: Transition, fault: Fault) -> None:
-    """After an operator's `clear`, so that a taint does not lift only to come straight back."""
-    if fault.severity is not Severity.FAILED or transition.policy.catalogue[fault.reason].momentary:
+    """After an operator's `clear`, so that neither taint nor incident ends only to come back."""
+    if fault.severity is Severity.NOTICE or transition.policy.catalogue[fault.reason].momentary:
         return
     sources, now = transition.state.sources, transition.now.uptime
-    track = Track(fault.subject, bad=True, since=now, cycle=now, makes_suspect=True)
+    has_failed = fault.severity is Severity.FAILED
+    track = Track(fault.subject, bad=True, since=now, cycle=now, makes_suspect=has_failed)
     for name, source in sources.items():
         if fault.subject in source.components and name != OCCASIONAL:
             sources[name] = replace(source, tracks={**source.tracks, fault.key: track})

@@ -308,6 +308,8 @@ def close_mended(transition: Transition, *, of_components: bool = False) -> None
             for other in members
         ):
             continue
+        if not case.cause.drill and _is_coming_back(transition, case.cause):
+            continue
         can_pass = transition.is_real(subject) and not (case.cause.drill or case.cause.component)
         if can_pass and not (
             transition.has_passed(subject) and _has_been_checked(transition, subject)
@@ -321,6 +323,13 @@ def close_mended(transition: Transition, *, of_components: bool = False) -> None
             cases[name] = replace(case, cause=cause, mended=has_failed)
         else:
             del cases[name]
+
+
+def _is_coming_back(transition: Transition, fault: Fault) -> bool:
+    """It has been cleared, but its check still finds it, and will raise it again in time."""
+    state = transition.state
+    all_tracks = (state.tracks, *(source.tracks for source in state.sources.values()))
+    return any(fault.key in tracks and tracks[fault.key].bad for tracks in all_tracks)
 
 
 def drop_earlier_cases(transition: Transition) -> None:
