@@ -1,6 +1,7 @@
 """The sdist builds a wheel, and the wheel runs the demo without the checkout."""
 
 import os
+import shlex
 import shutil
 import site
 import subprocess
@@ -48,11 +49,16 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path):
             assert str(ROOT / "agent") not in Path(f"/proc/{pid}/maps").read_text()
         agent.until(lambda page: page.faults() == [("2", "device-lost")])
         eventually(lambda: agent.events("quarantine.applied"), "the taint")
+        clear = agent.json("/page.json")["incidents"][0]["advice"].split("`")[1]
         shown = prose(gpuward("status", "--url", f"127.0.0.1:{agent.port}").stdout)
         assert "its devices, its jobs and its taint are all simulated" in shown
         assert "Workloads simulated/trainer-1" in shown
         assert "is applied: gpuward.io/unhealthy=device-lost:NoSchedule" in shown
         assert "all simulated" in agent.json("/page.json")["banners"][0]["title"]
+        assert f"`{clear}`" in shown
+        # With another reason it finds the demo's agent just the same, and leaves the story alone.
+        assert "No such fault" in gpuward(*shlex.split(clear)[1:], "xid-48").stdout
+        assert agent.request("/")[0] == agent.request("/page.js")[0] == 200
         eventually(lambda: "simulated/trainer-2 starts" in agent.log, "the next job", timeout=90)
         assert agent.events("quarantine.lifted")
         agent.until(lambda page: page.health() == ["healthy"] * 6)

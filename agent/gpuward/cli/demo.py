@@ -20,6 +20,7 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """
     import contextlib
     import os
+    import shlex
     import tempfile
 
     from gpuward import config
@@ -45,7 +46,11 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
                 defaults=(*story.DEFAULTS, address),
             )
             logs.configure(settings.log.level, settings.log.format)
-            agent = Agent(settings, writes_to_cluster=False, banner=story.BANNER)
+            # Without them, a command from the demo's page would go to this machine's real agent.
+            options = shlex.join(["--set", f"state_dir={settings.state_dir}"])
+            agent = Agent(
+                settings, writes_to_cluster=False, banner=story.BANNER, command_options=options
+            )
             return agent, SimulatedCluster(settings, lambda: agent.state, agent.observe)
 
         try:

@@ -63,11 +63,13 @@ class Agent:
         file: Reloaded[Settings] | None = None,
         settings_words: Sequence[str] = (),
         banner: str = "",
+        command_options: str = "",
     ) -> None:
         """`reader` tells about pods where nothing is written. `counters` are dcgm-exporter's.
 
         `file` follows the file that `settings` came from, and `settings_words` are the options
-        that gave them. `banner` is shown above the status, and on the page.
+        that gave them. `banner` is shown above the status, and on the page. The commands that
+        those show end in `command_options`.
         """
         self._node, self._stop = settings.node, asyncio.Event()
         boot_id = _boot_id(settings.host.procfs)
@@ -113,7 +115,9 @@ class Agent:
 
         sources = [self._device_source, *self._other_sources]
         services = [*sources, store, live, self._cluster, *self._outputs]
-        self._view = LiveView(settings, loop, devices, self._cluster, services, banner)
+        self._view = LiveView(
+            settings, loop, devices, self._cluster, services, banner, command_options
+        )
         admin = AdminCommands(
             loop,
             self._device_source,

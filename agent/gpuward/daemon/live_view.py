@@ -47,8 +47,9 @@ class LiveView:
         cluster: Cluster,
         services: Sequence[Service],
         banner: str,
+        command_options: str,
     ) -> None:
-        self._banner = banner
+        self._banner, self._command_options = banner, command_options
         self._node, self.shows_processes = settings.node, settings.sampling.processes
         self._loop, self._devices, self._cluster, self._services = loop, devices, cluster, services
 
@@ -117,6 +118,7 @@ class LiveView:
             ports=component_status.ports(state.health, self._loop.policy),
             rules=component_status.rules(state.health, self._loop.policy, problems, devices),
             takes_requests=takes_requests,
+            command_options=self._command_options,
             banner=self._banner,
         )
 

@@ -211,9 +211,8 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     pause: Intervention | None = None  # Set if an operator has asked for it.
     ports: list[PortStatus] = []
     rules: list[RuleStatus] = []
-    takes_requests: bool = (
-        False  # `--node` reaches this agent, so its commands are printed with it.
-    )
+    takes_requests: bool = False  # `--node` reaches this agent, so its commands carry that.
+    command_options: str = ""  # What else a command needs to find this agent, such as the demo's.
     suspect: Suspicion | None = None  # Set while different cards keep failing in this node.
     banner: str = ""  # To be shown above all else. The demo has one.
     from_state_file: bool = False  # No agent has answered, and the tool has read what it saved.

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpuward.model.faults import Fault
-from gpuward.model.status import NodeVerdict
+from gpuward.model.status import NodeStatus, NodeVerdict
 
 # The commands that take `--node`.
 NODE_COMMANDS = (
@@ -33,6 +33,13 @@ def for_node(text: str, node: str) -> str:
         return f"`{found[1]} --node {shlex.quote(node)}`"
 
     return _THE_HOSTS.sub(r"\g<0> on the node", _OURS.sub(with_node, text))
+
+
+def for_agent(text: str, status: NodeStatus) -> str:
+    """With the options that take each command to the agent whose status this is."""
+    if status.command_options:
+        return _OURS.sub(lambda found: f"`{found[1]} {status.command_options}`", text)
+    return for_node(text, status.node) if status.takes_requests else text
 
 
 def all_for_node(faults: Iterable[Fault], node: str) -> tuple[Fault, ...]:

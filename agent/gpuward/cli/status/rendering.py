@@ -15,8 +15,8 @@ from gpuward.model import descriptions
 from gpuward.model.events import timestamp
 from gpuward.model.faults import Incident
 from gpuward.model.problems import ProblemCode
-from gpuward.model.status import DeviceStatus, NodeStatus
-from gpuward.model.workstation import for_node
+from gpuward.model.status import NodeStatus
+from gpuward.model.workstation import for_agent
 
 MOST_ROWS_BEFORE_FAULTS = 16
 NO_AGENT = "unknown: `gpuward fleet status` reads it from the Node"
@@ -38,7 +38,7 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
         yield BLANK
     yield from _unread_lines(status, width)
     incidents = [
-        list(incident_lines(incident, status.devices, status.time, width))
+        list(incident_lines(incident, status, width))
         for incident in (*status.every_incident, *map(Incident.alone, status.notices))
     ]
     # A watch is cut off at the terminal's last line, so there long tables come after the faults.
@@ -63,8 +63,8 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
 
 
 def _runnable(text: str, status: NodeStatus) -> str:
-    """With `--node` wherever the agent's own advice has it, as also over `--url`."""
-    return for_node(text, status.node) if status.takes_requests else runnable(text)
+    """An agent that does not answer, or an older one, cannot say which options reach it."""
+    return runnable(for_agent(text, status))
 
 
 def _unread_lines(status: NodeStatus, width: int) -> Iterator[Text]:
@@ -87,9 +87,8 @@ def _why_no_devices(status: NodeStatus) -> str:
     return descriptions.NO_DEVICE if status.ready else "Starting."
 
 
-def incident_lines(
-    incident: Incident, devices: list[DeviceStatus], now: float, width: int
-) -> Iterator[Text]:
+def incident_lines(incident: Incident, status: NodeStatus, width: int) -> Iterator[Text]:
+    devices, now = status.devices, status.time
     cause = descriptions.cause_of(incident)
     title = f"{descriptions.title_of(incident, devices)}: {descriptions.summary_of(incident)}"
     severity = layout.label(incident.severity.upper(), layout.STYLES.get(incident.severity, ""))
@@ -109,7 +108,7 @@ def incident_lines(
         remaining = layout.age((cause.until or now) - now)
         rows.append(("Next step", f"Nothing: it ends by itself in {remaining}."))
     else:
-        rows += [("Action", incident.action), ("Next step", incident.way_out)]
+        rows += [("Action", incident.action), ("Next step", _runnable(incident.way_out, status))]
     for position, symptom in enumerate(descriptions.symptoms_of(incident, devices)):
         rows.append(("" if position else "Symptoms", symptom))
     yield from labelled(rows, width, GAP)

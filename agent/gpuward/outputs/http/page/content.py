@@ -16,7 +16,7 @@ from gpuward.model.problems import ProblemCode
 from gpuward.model.quarantine import Cause, QuarantineState
 from gpuward.model.rdma import rate_text
 from gpuward.model.status import NodeStatus
-from gpuward.model.workstation import for_node
+from gpuward.model.workstation import for_agent
 from gpuward.outputs.http.page.devices import Json, device_rows
 from gpuward.outputs.view import NodeView
 
@@ -47,9 +47,8 @@ def content_of(view: NodeView, *, with_trends: bool) -> Json:
         "notes": [note for note in _notes(status) if note.get("text") or note.get("advice")],
         "events": [_event(event) for event in _last_events(view.events("").events)],
     }
-    if status.takes_requests:
-        for item in (*content["banners"], *content["incidents"], *content["notes"]):
-            item["advice"] = for_node(item.get("advice", ""), status.node)
+    for item in (*content["banners"], *content["incidents"], *content["notes"]):
+        item["advice"] = for_agent(item.get("advice", ""), status)
     return content
 
 
@@ -77,6 +76,8 @@ def _banners(status: NodeStatus) -> Iterator[Json]:
         advice = descriptions.NO_DEVICE if status.ready else "The agent is still looking for them."
         yield {"state": "unknown", "title": "No devices", "advice": advice}
     yield from _quarantine(status)
+    if status.suspect:
+        yield {"state": "degraded", "title": "The node is suspect", "text": status.suspect.summary}
     for problem in status.problem_details:
         if problem.source == "settings":
             yield {"state": "degraded", "title": "Settings", "text": problem.text}
@@ -101,7 +102,8 @@ def _quarantine(status: NodeStatus) -> Iterator[Json]:
     is_applied = quarantine.standing is QuarantineState.APPLIED and not quarantine.dry_run
     advice = "The mode is observe, so nothing was done." if quarantine.dry_run else ""
     has_failed = any(one.severity is Severity.FAILED and not one.drill for one in status.faults)
-    if has_failed and not is_applied and quarantine.cause is not Cause.OVERRIDE:
+    is_exposed = has_failed and not is_applied and quarantine.cause is not Cause.OVERRIDE
+    if is_exposed and status.takes_requests:  # The demo has no Node to cordon.
         advice += (
             f" To keep new work off the node, run `kubectl cordon {shlex.quote(status.node)}`."
         )
