@@ -299,6 +299,14 @@ def test_nothing_is_rated_anew_before_the_nodes_pool_is_known(bench):
     assert bench.run(3).faults == ["xid-48"]
 
 
+def test_what_a_first_run_raised_before_its_pool_was_known_is_rated_by_that_pool():
+    bench = break_card(Bench(is_settled=False).run(5), 0)
+    bench.xid(1, 48)
+    milder = {"xid-48": {"severity": "notice"}, "row-remap-failed": {"severity": "degraded"}}
+    bench.reconfigure(milder, is_settled=True)
+    assert bench.run(3).health == ["degraded", "healthy", "healthy"]
+
+
 @pytest.mark.parametrize("error", [None, "it found a bad bit"])
 def test_a_new_command_runs_once_the_devices_are_idle_and_only_a_failure_counts(bench, error):
     bench.cards[0].sample.processes = (object(),)

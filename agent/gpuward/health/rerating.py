@@ -15,6 +15,8 @@ from gpuward.model.signals import Kind, Signal
 def apply(transition: Transition) -> None:
     policy, memory = transition.policy, transition.memory
     if not policy.is_settled:
+        if memory.changes is None:  # What is raised meanwhile must be rated again by its pool.
+            memory.changes = policy.catalogue.changes
         return
     memory.pool = policy.pool
     before, now = memory.changes, policy.catalogue.changes
