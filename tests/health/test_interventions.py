@@ -321,3 +321,12 @@ def test_a_new_command_runs_once_the_devices_are_idle_and_only_a_failure_counts(
     bench.end_commands(bench.run(3).progress.runs.current, error)
     assert bench.faults == (["validation-command-failed"] if error else [])
     assert (bench.stage == "passed", bench.progress.record.untested) == (not error, frozenset())
+
+
+def test_skipping_the_commands_ends_their_run_and_taking_that_back_starts_one(bench):
+    policy = replace(bench.validation_policy, has_commands=True, commands=frozenset({"burn"}))
+    for skip in ([], ["commands"], []):
+        bench.validation_policy = replace(policy, skip=frozenset(skip))
+        progress = bench.run(2).progress
+        assert bool(progress.runs.current) == bool(progress.record.untested) == (not skip)
+        assert bench.stage == "passed"

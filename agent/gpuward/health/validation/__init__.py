@@ -68,6 +68,6 @@ def advance(
         progress = awaited.explain(progress, health, blockers, surroundings, policy, now)
     if progress.record.stage is Stage.PASSED:
         progress = expectations.remember(progress, health, samples, surroundings)
-        if not (surroundings.unread or "commands" in policy.skip):
+        if not surroundings.unread:
             progress = new_commands.plan(progress, health, samples, now)
     return progress

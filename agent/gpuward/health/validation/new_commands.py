@@ -13,16 +13,14 @@ from gpuward.model.readings import Sample
 
 
 def note_change(progress: Progress, policy: ValidationPolicy) -> Progress:
-    record = progress.record
-    if record.commands == policy.commands:
+    record, commands = progress.record, policy.commands_in_force
+    if record.commands == commands:
         return progress
     if record.commands is None:  # Just booted, or stored by a release that did not record them.
-        return with_record(progress, commands=policy.commands)
-    untested = record.passed if policy.commands - record.commands else record.untested
+        return with_record(progress, commands=commands)
+    untested = record.passed if commands - record.commands else record.untested
     progress = replace(progress, runs=Runs(None, progress.runs.started))
-    return with_record(
-        progress, commands=policy.commands, untested=untested if policy.commands else frozenset()
-    )
+    return with_record(progress, commands=commands, untested=untested if commands else frozenset())
 
 
 def plan(progress: Progress, health: HealthState, samples: list[Sample], now: float) -> Progress:

@@ -24,6 +24,10 @@ class ValidationPolicy(Struct, frozen=True):
     def settle_seconds(self) -> float:
         return 0 if "settle" in self.skip else self.settle
 
+    @property
+    def commands_in_force(self) -> frozenset[str]:
+        return frozenset() if "commands" in self.skip else self.commands
+
 
 class Progress(Struct, frozen=True):
     """How far validation has come. Only `record` is stored. Times are uptimes."""
