@@ -175,6 +175,7 @@ def test_an_incident_is_handled_from_a_workstation(
     findings = operator("doctor --json", *on).json["findings"]
     outcomes = {finding["check"]: finding["outcome"] for finding in findings}
     assert (outcomes["devices"], outcomes["permissions"]) == ("ok", "ok")
+    assert operator("report --device 9", *on).status == 2
     report = operator("report --json -o", tmp_path, *on).json
     with tarfile.open(report["path"]) as archive:
         (log,) = (member for member in archive if member.name.endswith("/kernel.log"))
@@ -352,6 +353,10 @@ def test_who_may_do_what(cluster, name):
 
 def test_the_roles_cover_the_fleet_commands(cluster, name, viewer, operator):
     assert viewer("fleet status --json").json["gaps"] == []
+    for command in ("events", "cards", "job default/trainer"):
+        outcome = viewer(f"fleet {command}")
+        for complaint in ("forbidden", "may not", "could not read", "403", "No such command"):
+            assert complaint not in outcome.text, outcome
     assert viewer("fleet observe").status == 1
     for mode in ("observe", "enforce"):  # The first creates the switch.
         assert operator(f"fleet {mode}").status == 0
