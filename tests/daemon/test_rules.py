@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tests.support.agent import GPUWARD
-from tests.support.commands import on_node
+from tests.support.commands import in_process, on_node
 from tests.support.tools import eventually
 
 EVICTED = "LustreError: 167-0: fs-OST0001: This client was evicted"
@@ -70,6 +70,20 @@ def test_patterns_and_limits_through_edits_a_restart_and_a_reboot(node, start_ag
     agent.stop()
     node.reboot()
     await_faults(start_agent(**options))
+
+
+def test_the_end_of_maintenance_goes_by_a_fresh_run_of_each_command(node, start_agent, tmp_path):
+    node.add("a100", 1)
+    mounted = tmp_path / "mounted"
+    mounted.touch()
+    rule = {"reason": "scratch-gone", "command": ["test", "-e", str(mounted)], "every": "1h"}
+    agent = start_agent(f"health.rules={json.dumps([rule | {'severity': 'failed'}])}")
+    agent.until(lambda page: page.value("validation_state", state="passed"))
+    assert in_process(node, "maintenance start --why disks")[0] == 0
+    mounted.unlink()
+    in_process(node, "maintenance end")
+    await_faults(agent, "scratch-gone")
+    assert len(agent.events("validation.passed")) == 1
 
 
 def test_a_command_raises_clears_and_cannot_tell(node, start_agent, tmp_path):

@@ -126,6 +126,17 @@ def test_after_a_reboot_validation_waits_for_a_command_that_can_fail_the_node(re
     assert bench.run(5).results(*results).stage == stage
 
 
+@pytest.mark.parametrize(
+    ("results", "raised", "stage"),
+    [([], [], "pending"), ([False], [], "passed"), ([GONE], ["scratch"], "failed")],
+)
+def test_a_result_from_during_maintenance_decides_nothing_at_its_end(results, raised, stage):
+    bench = RuleBench(COMMAND)
+    bench.start_maintenance()
+    bench.results(GONE, GONE).end_maintenance()
+    assert (bench.run(5).results(*results).raised, bench.stage) == (raised, stage)
+
+
 def test_a_node_that_has_passed_waits_for_no_command():
     bench = RuleBench()
     bench.use(COMMAND)

@@ -121,6 +121,7 @@ class Agent:
         admin = AdminCommands(
             loop,
             self._device_source,
+            self._other_sources,
             self._tester,
             self._view,
             self._cluster.can_taint,

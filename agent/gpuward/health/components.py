@@ -109,6 +109,18 @@ def await_first_runs(transition: Transition) -> None:
     )
 
 
+def forget_results_of_commands(transition: Transition) -> None:
+    """They may be an hour old, and work on the node may have mended or broken what they check."""
+    for reason, rule in transition.policy.catalogue.rules.items():
+        if rule.command:
+            transition.state.sources.pop(reason, None)
+
+
+def awaits_its_command(transition: Transition, fault: Fault) -> bool:
+    rule = transition.policy.catalogue.rules.get(fault.reason)
+    return bool(rule and rule.command) and fault.reason not in transition.state.sources
+
+
 def forget_removed_rules(transition: Transition) -> None:
     """Their sources report no more, so a check that was under way would never end."""
     rules = transition.policy.catalogue.rules.values()

@@ -12,7 +12,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from gpuward.health import lifecycle
+from gpuward.health import components, lifecycle
 from gpuward.health.host import ports
 from gpuward.health.state import HealthState, Memory
 from gpuward.health.transition import Transition
@@ -63,10 +63,11 @@ def set_maintenance(transition: Transition, maintenance: Intervention | None) ->
     memory = transition.memory
     if memory.maintenance and not maintenance:
         _forget_handled_cables(transition)
+        components.forget_results_of_commands(transition)
         memory.left_by_maintenance = frozenset(
             _name_of(fault)
             for fault in transition.faults.values()
-            if fault.silenced_severity and not (fault.component or memory.silence_of(fault))
+            if fault.silenced_severity and not memory.silence_of(fault)
         )
     memory.maintenance = maintenance
 
@@ -117,8 +118,10 @@ def _name_of(fault: Fault) -> str:
 
 
 def _awaits_a_look(transition: Transition, fault: Fault) -> bool:
-    """Its card may have been mended or swapped, and that does not show until it is read again."""
+    """It may have been mended, or its card swapped, and that does not show until the next look."""
     state = transition.state
+    if fault.component:
+        return components.awaits_its_command(transition, fault)
     watch = state.watches.get(fault.subject)
     is_unread = state.is_opening or state.is_paused or bool(state.starting)
     return is_unread or lifecycle.is_doubted(transition, fault) or bool(watch and watch.cycles < 2)

@@ -179,7 +179,7 @@ class Memory(Struct):
     host: HostRecord = HostRecord()
     silences: tuple[Silence, ...] = ()
     maintenance: Intervention | None = None
-    left_by_maintenance: frozenset[str] = frozenset()  # Faults that await a look at their card.
+    left_by_maintenance: frozenset[str] = frozenset()  # Faults that await a fresh look.
     pool: str | None = None  # As last known, with "" for none, so that a restart begins with it.
     changes: dict[str, dict[str, Any]] | None = None  # `Catalogue.changes`, as last applied.
     # These last for one boot.

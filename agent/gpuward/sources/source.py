@@ -31,6 +31,9 @@ class Source(Service):
     def reconfigure(self, settings: Settings) -> None:
         """The policy has changed: `health`, `validation` or `rdma`. No other setting can."""
 
+    def look_again(self) -> None:
+        """A maintenance has ended. A source that looks only seldom must do so now."""
+
     async def run(self) -> None:
         """Work until cancelled. Anything that may block belongs on a thread or in a child."""
         raise NotImplementedError

@@ -25,6 +25,7 @@ from gpuward.model.vendors import Vendor
 from gpuward.outputs.http import api
 from gpuward.outputs.view import NodeView
 from gpuward.sources.device_source import DeviceSource
+from gpuward.sources.source import Source
 from gpuward.util.errors import InputError, UserError
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class AdminCommands:
         self,
         loop: HealthLoop,
         source: DeviceSource,
+        other_sources: Sequence[Source],
         tester: CommandTester,
         view: NodeView,
         can_taint: Callable[[], bool],
@@ -53,7 +55,7 @@ class AdminCommands:
         self._settings_words = settings_words
         self._tools: Tools | None = None
         self._loop, self._source, self._tester, self._view = loop, source, tester, view
-        self._interventions = Interventions(loop, self._devices, can_taint)
+        self._interventions = Interventions(loop, self._devices, can_taint, other_sources)
         if loop.memory().pause:
             log.info("Still paused: the devices stay closed until `gpuward resume`")
             source.devices.set_pause(OPERATOR, set(Vendor))

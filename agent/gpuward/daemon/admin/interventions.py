@@ -1,7 +1,7 @@
 """Carries out the commands for silences and maintenance."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import asdict, replace
@@ -17,6 +17,7 @@ from gpuward.model.devices import Device
 from gpuward.model.events import EventType, HealthEvent
 from gpuward.model.faults import NODE, Fault
 from gpuward.model.interventions import Intervention, Silence
+from gpuward.sources.source import Source
 from gpuward.util.errors import InputError
 
 _NO_TAINT = "This agent writes to no Node, so nothing keeps work off this one."
@@ -41,8 +42,13 @@ class Interventions:
     """What `gpuward silence` and `gpuward maintenance` do in the running agent."""
 
     def __init__(
-        self, loop: HealthLoop, devices: Callable[[], list[Device]], can_taint: Callable[[], bool]
+        self,
+        loop: HealthLoop,
+        devices: Callable[[], list[Device]],
+        can_taint: Callable[[], bool],
+        sources: Sequence[Source],
     ) -> None:
+        self._sources = sources
         self._loop, self._devices, self._can_taint = loop, devices, can_taint
 
     def start_silence(self, command: protocol.StartSilence) -> Reply:
@@ -87,6 +93,9 @@ class Interventions:
     def end_maintenance(self) -> Reply:
         memory = self._loop.memory()
         events = self._loop.intervene(partial(machine.set_maintenance, maintenance=None))
+        if memory.maintenance:
+            for source in self._sources:
+                source.look_again()
         return Reply(
             maintenance=memory.maintenance,
             faults=_faults_of(events, EventType.RAISED),

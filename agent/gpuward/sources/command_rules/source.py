@@ -40,6 +40,11 @@ class CommandRules(Source):
         }
         self._changed.set()
 
+    def look_again(self) -> None:
+        for watcher in self._watchers.values():
+            watcher.cancel()
+        self._changed.set()
+
     def problems(self) -> Iterator[Problem]:
         for watcher in self._watchers.values():
             yield from watcher.problems.current

@@ -72,11 +72,11 @@ class Watcher:
     def use(self, rule: Rule, entry: FaultSpec) -> None:
         """A rule that has changed runs at once. One that has not keeps its pace."""
         if (rule, entry) != (self.rule, self._entry):
-            self._cancel()
+            self.cancel()
             self.rule, self._entry = rule, entry
 
     def retire(self) -> None:
-        self._cancel()
+        self.cancel()
         self.rule, self.has_run = None, False
         self.problems.resolve()
 
@@ -84,7 +84,8 @@ class Watcher:
         if self.rule and self._entry and self._task is None:
             self._task = group.create_task(self._watch(self.rule, self._entry))
 
-    def _cancel(self) -> None:
+    def cancel(self) -> None:
+        """The next `keep_running` starts a run at once."""
         if self._task:
             self._task.cancel()
             self._task = None
