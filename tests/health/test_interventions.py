@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuward.health import machine, silences
+from gpuward.health import handover, machine, silences
 from gpuward.model.drivers import DriverState
 from gpuward.model.interventions import Intervention
 from gpuward.model.readings import SampleStatus
@@ -217,6 +217,25 @@ def test_what_maintenance_leaves_broken_is_raised_at_its_end(bench):
 def test_a_fault_from_before_the_maintenance_stands(bench):
     break_card(bench, 2).start_maintenance()
     assert bench.run(10).faults == ["row-remap-failed"]
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_run_that_lost_its_state_takes_back_what_it_raised_in_maintenance(bench, is_older):
+    class Wiped(Bench):
+        has_a_node = True
+
+    if is_older:
+        break_card(bench, 0)
+    bench.start_maintenance()
+    break_card(bench, 0)
+    record = handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=False)
+    wiped = break_card(Wiped(), 0)
+    assert wiped.faults == ["row-remap-failed"]
+    wiped.change(machine.recall, list(bench.verdict.faults), record)
+    assert (wiped.run(3).faults, wiped.incidents) == (bench.faults, bench.incidents)
+    assert bool(wiped.state.memory.tallied) == is_older
+    wiped.end_maintenance()
+    assert wiped.run(3).faults == ["row-remap-failed"]
 
 
 def test_a_fault_that_grows_graver_in_maintenance_is_raised_only_at_its_end():

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpuward.health import clearing, identity, incidents, inventory, lifecycle, tally
+from gpuward.health import clearing, identity, incidents, inventory, lifecycle, silences, tally
 from gpuward.health.catalogue import MISSING
 from gpuward.health.state import Baseline, Memory
 from gpuward.health.transition import Transition
@@ -72,7 +72,10 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     if record.unsaved:
         _drop_cards_that_have_left(transition, record)
         tally.catch_up(transition, record.incident_totals)
+    asked_for = memory.silences, memory.maintenance
     _recall_interventions(memory, record, earlier, is_newer=record.unsaved or is_a_clone)
+    if asked_for != (memory.silences, memory.maintenance):
+        silences.cover_early_faults(transition, faults)
     cleared = memory.clearings
     cards = [
         replace(card, machine=ON_THE_NODE)

@@ -12,7 +12,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from gpuward.health import components, lifecycle
+from gpuward.health import components, incidents, lifecycle
 from gpuward.health.host import ports
 from gpuward.health.state import HealthState, Memory
 from gpuward.health.transition import Transition
@@ -104,6 +104,22 @@ def apply(transition: Transition) -> None:
         ):
             restored = replace(fault, severity=fault.silenced_severity, silenced_severity=None)
             lifecycle.add(transition, restored)
+
+
+def cover_early_faults(transition: Transition, on_the_node: Collection[Fault]) -> None:
+    """This run raised them before the Node told it of a silence or a maintenance.
+
+    Those that the Node shows are from before that, and keep their incidents.
+    """
+    memory, older = transition.memory, {_name_of(fault) for fault in on_the_node}
+    for fault in list(transition.faults.values()):
+        is_early = fault.key in transition.state.raised and _name_of(fault) not in older
+        is_covered = memory.maintenance or memory.silence_of(fault)
+        if is_early and is_covered and fault.severity is not Severity.NOTICE:
+            lifecycle.put(transition, replace(fault.silenced(), incident=""))
+            incidents.withdraw(transition, fault)
+            note = "the Node shows a silence or a maintenance that covers it"
+            transition.events.append(HealthEvent(EventType.CLEARED, fault, note))
 
 
 def _put_aside(transition: Transition, fault: Fault, silence: Silence) -> None:
