@@ -167,6 +167,7 @@ def test_maintenance_pages_nobody_and_ends_in_a_validation(node, start_agent, to
         assert not any(state["faults"] or state["incidents"] for state in states)
         assert {record.severity_number for record in collector.records} == {INFO}
 
+        agent.let_pass(cycles=6)  # A card that has only just answered gets another look first.
         assert tool("maintenance end")[1].endswith("Still there: row-remap-failed on 0000:3d:00.")
         assert raised(agent) == [("row-remap-failed", "0000:3d:00")]
         assert tool("validate --json")[1]["state"] == "failed"
