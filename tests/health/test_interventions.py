@@ -207,6 +207,19 @@ def test_a_card_that_was_pulled_and_not_put_back_is_missing_at_the_end(bench):
     assert (bench.raised, bench.stage) == (["device-missing"], "failed")
 
 
+@pytest.mark.parametrize("is_silenced", [False, True])
+def test_cards_that_left_together_meanwhile_are_one_incident_at_the_end(bench, is_silenced):
+    if is_silenced:
+        bench.silence(seconds=30)
+    else:
+        bench.start_maintenance()
+    for index in range(3):
+        pull_card(bench, index)
+    bench.run(40).end_maintenance()
+    assert bench.run(3).faults == ["device-missing"] * 3
+    assert (len(bench.incidents), bench.failures) == (1, [0, 0, 0])
+
+
 def test_what_maintenance_leaves_broken_is_raised_at_its_end(bench):
     bench.start_maintenance()
     assert break_card(bench, 2).health == ["healthy", "healthy", "unknown"]

@@ -57,7 +57,10 @@ def _join_common_fall(transition: Transition, fault: Fault) -> Fault:
     if fault not in fallen or len({other.subject for other in fallen}) < COMMON_FALL_CARDS:
         return fault
     cases = transition.memory.cases
-    first, *others = dict.fromkeys(other.incident for other in fallen if other.incident)
+    filed = dict.fromkeys(other.incident for other in fallen if other.incident in cases)
+    if not filed:  # They fell under a silence or in maintenance, and this is the first to count.
+        return fault
+    first, *others = filed
     for member in [other for other in transition.faults.values() if other.incident in others]:
         transition.faults[member.key] = replace(member, incident=first)
         withdraw(transition, member)
