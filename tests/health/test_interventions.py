@@ -153,6 +153,14 @@ def test_a_node_goes_on_without_a_lost_card_that_is_silenced(bench):
     assert bench.health[0] != "healthy"
 
 
+@pytest.mark.parametrize("status", [SampleStatus.STALLED, SampleStatus.CRASHED])
+def test_a_silence_for_another_fault_does_not_hide_that_its_card_stops_answering(bench, status):
+    bench.silence("xid-48", 0)
+    bench.xid(0, 48)
+    bench.cards[0].status = status
+    assert bench.run(30).verdict.node == "unknown"
+
+
 def test_silences_are_limited_and_the_same_one_again_replaces_itself(bench):
     for code in range(silences.MOST_SILENCES):
         bench.silence(f"xid-{code}")

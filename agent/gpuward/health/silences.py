@@ -13,17 +13,22 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from gpuward.health import components, incidents, lifecycle
+from gpuward.health.catalogue import INIT_FAILED, LOST, MISSING
 from gpuward.health.host import ports
+from gpuward.health.presence import unresponsive_reason
 from gpuward.health.state import HealthState, Memory
 from gpuward.health.transition import Transition
 from gpuward.model.events import EventType, HealthEvent, timestamp
 from gpuward.model.faults import Fault, Severity, fault_key
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.moments import Moment
+from gpuward.model.vendors import Vendor
 
 MOST_SILENCES = 64
 # A smaller difference between the two clocks is only the time that passed between reading them.
 SMALLEST_JUMP = 2.0
+# The faults that are raised because a card does not answer.
+NOT_ANSWERING = {LOST, MISSING, INIT_FAILED, "recovery-reset", *map(unresponsive_reason, Vendor)}
 
 
 def in_force(state: HealthState, now: Moment) -> tuple[Silence, ...]:
@@ -159,5 +164,6 @@ def written_off(memory: Memory, answering: dict[str, bool]) -> set[str]:
         for fault in memory.faults.values()
         if fault.silenced_severity is Severity.FAILED
         and answering.get(fault.subject) is False
-        and memory.silence_of(fault)
+        and (silence := memory.silence_of(fault))
+        and (not silence.reason or fault.reason in NOT_ANSWERING)
     }
