@@ -38,6 +38,15 @@ def test_a_live_writer_stays_and_a_dead_one_is_replaced_by_one_rival(dies_after)
     assert rivals.run(100) == [heir]
 
 
+def test_a_new_mode_or_version_is_one_write_and_no_election():
+    rivals = Rivals()
+    first = rivals.start("first")
+    rivals.run(1)
+    first.reconfigure(WriterClaim("first", "boot", version="0.2.0", mode="observe"))
+    assert (rivals.run(100), rivals.writes) == ([first], 2)
+    assert writer.claim_on(rivals.node).mode == "observe"
+
+
 def test_idle_agents_settle_it_once():
     rivals = Rivals()
     first, second = rivals.start("first"), rivals.start("second", wants_to_write=False)

@@ -145,6 +145,7 @@ def _reason(row: Row) -> str:
 
 
 def _cells(row: Row, now: float) -> list[Text]:
+    cordon = "cordoned" if row.cordoned else ""
     return [
         cell(row.node),
         state(row.health),
@@ -152,7 +153,7 @@ def _cells(row: Row, now: float) -> list[Text]:
         cell("-" if row.since is None else layout.age(now - row.since)),
         cell(row.action or "-"),
         state(row.validation or "-"),
-        cell(", ".join(filter(None, (row.quarantine, row.cordoned and "cordoned"))) or "-"),
+        cell(", ".join(filter(None, (row.quarantine, cordon))) or "-"),
     ]
 
 
