@@ -17,7 +17,9 @@ class CountOracle:
         if state.memory.node != self._node:
             self._node, self._last, self._may_reset = state.memory.node, {}, False
             self._increase, self._listed, self._is_exact = 0, {}, True
-        if is_without_the_node and (is_behind or self._may_reset):
+        # The Node gets no word of a full disk while no card answers.
+        is_misled = is_behind and not (state.awaits_node or state.on_the_node.unsaved)
+        if is_misled or (is_without_the_node and self._may_reset):
             self._is_exact = False  # It has neither its state nor its Node to go by.
         self._ever_listed |= {name for name, one in state.memory.tallied.items() if one.is_listed}
         if not self._is_exact:
