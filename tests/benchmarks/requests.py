@@ -35,6 +35,11 @@ def _watch_as_others_do(cluster, stack):
         assert stack.enter_context(link.getresponse()).status == 200
 
 
+def _children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def answers(folder):
     with start_cluster() as cluster, contextlib.ExitStack() as stack:
         operator = {"kind": "ServiceAccount", "name": "operator", "namespace": "default"}
@@ -58,8 +63,10 @@ def answers(folder):
                     lambda name=name: cluster.conditions(name).get("GPUUnhealthy") == "False"
                 )
                 for command in ("status", "clear"):
+                    before = _children_cpu()
                     median, longest, _ = timed(RUNS, command, "--node", name, "--kubeconfig", ours)
                     what = f"{command} --node, {count} GPUs, {NODES} watches, median and longest"
                     yield f"{what} of {RUNS}", f"{median:.2f} s, {longest:.2f} s"
+                    yield "  of which the tool's CPU", f"{(_children_cpu() - before) / RUNS:.2f} s"
             finally:
                 agent.stop()
