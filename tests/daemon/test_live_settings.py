@@ -148,6 +148,14 @@ def test_until_the_node_is_read_no_pools_count_of_devices_fails_it():
     assert (live.in_force.is_settled, live.in_force.policy().expected_devices) == (True, 2)
 
 
+def test_config_check_warns_of_a_pool_that_an_earlier_one_hides():
+    narrow = {"name": "narrow", "match": {"pool": "train", "size": "big"}}
+    pools = [pool("train"), narrow, {"name": "rest", "match": {}}]
+    done = gpuward("config", "check", "--set", f"pools={json.dumps(pools)}")
+    warning = "Warning: No Node can be in the pool narrow: train takes them all first.\n"
+    assert (done.returncode, done.stderr) == (0, warning)
+
+
 def test_an_empty_value_in_a_pool_never_brings_a_default_back():
     pools = [pool("a", quarantine={"mode": None}, health={"expected_devices": None})]
     given = ["quarantine.mode=observe", "health.expected_devices=8", f"pools={json.dumps(pools)}"]

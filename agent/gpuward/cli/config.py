@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from gpuward.cli.options import with_json, with_settings
-from gpuward.cli.printing import echo
+from gpuward.cli.printing import echo, echo_text
 
 
 @click.group()
@@ -22,12 +22,15 @@ def check(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
     Exits with 0 if they are. Otherwise it names the line or variable to fix, and exits with 2.
     """
     from gpuward.config.loader import load_with_origins
+    from gpuward.config.pools import unreachable
     from gpuward.outputs.registry import check_outputs
 
     settings, origins = load_with_origins(config_file, assignments)
     check_outputs(settings)
     text = f"The settings are valid: {len(origins)} given, and the rest at their defaults."
     echo(as_json, {"valid": True, "given": origins}, text)
+    for warning in unreachable(settings.pools or ()):
+        echo_text(f"Warning: {warning}", err=True)
 
 
 @config.command()

@@ -1,7 +1,7 @@
 """Reads `pools`: settings that hold only on the Nodes with certain labels."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -40,6 +40,13 @@ class Pool(Struct, frozen=True):
 def pool_for(pools: Iterable[Pool], labels: Mapping[str, str]) -> Pool | None:
     """The first that takes a Node with these labels."""
     return next((pool for pool in pools if pool.takes(labels)), None)
+
+
+def unreachable(pools: Sequence[Pool]) -> Iterator[str]:
+    """A sentence for each pool whose Nodes all go to an earlier one."""
+    for position, pool in enumerate(pools):
+        if earlier := pool_for(pools[:position], pool.match):
+            yield f"No Node can be in the pool {pool.name}: {earlier.name} takes them all first."
 
 
 def read_pools(given: object) -> list[Pool]:
