@@ -307,6 +307,15 @@ def test_the_commands_run_again_at_the_end_of_maintenance_and_not_during_it(benc
     assert bench.stage == "passed"
 
 
+def test_a_node_that_returns_while_paused_says_that_it_waits_for_that(bench):
+    bench.start_maintenance()
+    bench.report(DriverState.PAUSED)
+    for card in bench.cards:
+        card.status = SampleStatus.UNWATCHED
+    bench.run(3).end_maintenance()
+    assert "gpuward resume" in bench.run(3).progress.record.way_out
+
+
 def test_a_pause_survives_a_restart_but_not_a_reboot(bench):
     bench.change(machine.set_pause, Intervention(since=bench.now.wall))
     bench.restart()

@@ -25,6 +25,12 @@ _NONE_ANSWERS = UnmetCheck("devices", "any device", "no device has answered yet"
 _NOTHING_TO_WATCH = _NONE_ANSWERS._replace(
     way_out=f"{_ASK_THE_DOCTOR} If the node is meant to have none to watch, run `gpuward clear`."
 )
+_PAUSED = UnmetCheck(
+    "devices",
+    "the end of the pause",
+    "the agent is paused, and cannot read its devices",
+    "If an operator has paused it, run `gpuward resume`.",
+)
 _DRIVER_KEPT_OUT = UnmetCheck(
     "devices",
     "the driver's pod",
@@ -68,7 +74,7 @@ def explain(
     elif driver_kept_out:
         stage, unmet = overdue_or_not, _DRIVER_KEPT_OUT
     elif doubt := _doubt_about_the_hardware(progress.record, health, blockers):
-        stage, unmet = overdue_or_not, doubt
+        stage, unmet = overdue_or_not, _PAUSED if health.is_paused else doubt
     elif health.verdict.has_nothing_to_watch:
         stage, unmet = _with_no_devices(progress.record, surroundings)
     elif blockers.is_locked:
