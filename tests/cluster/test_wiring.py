@@ -10,6 +10,7 @@ from gpuward.cluster import node_events
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.service import Cluster
 from gpuward.config import load
+from gpuward.config.schema import InForce
 from gpuward.model.workloads import Tenancy
 
 NODE = {"metadata": {"name": "node", "uid": "1"}}
@@ -43,7 +44,15 @@ def test_health_is_told_to_wait_for_the_cluster_and_the_kubelet_before_anything_
     settings = load(None, ["node=node", f"state_dir={tmp_path}", *assignments], {})
     reported = []
     devices = SimpleNamespace(samples=lambda _now: [])
-    cluster = Cluster(settings, "boot", devices, reported.append, writes=True, reader=None)
+    cluster = Cluster(
+        InForce(settings),
+        "boot",
+        devices,
+        reported.append,
+        lambda _: None,
+        writes=True,
+        reader=None,
+    )
     assert reported == []  # The health loop has not started yet.
     asyncio.run(cluster.start())
     tenancy, scan = reported
