@@ -109,7 +109,7 @@ def test_it_waits_for_what_it_had_and_says_so(node, cluster, name, join, stack, 
     for asked in ("status", "doctor"):
         said = " ".join(command(asked).stdout.split())
         assert "1 nvidia.com/a100, where it had 2" in said
-        assert "`gpuward clear`" in said
+        assert f"`gpuward clear --node {name}`" in said
 
     agent.stop()
     node.reboot()
