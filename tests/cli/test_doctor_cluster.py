@@ -347,6 +347,7 @@ def test_permissions_are_those_of_the_manifest(member, cluster, tmp_path):
     granted = {
         (resource, verb)
         for role in roles
+        if not role["metadata"]["name"].endswith(("-viewer", "-operator"))  # Those are for people.
         for rule in role.get("rules", [])
         for resource in rule["resources"]
         for verb in rule["verbs"]
