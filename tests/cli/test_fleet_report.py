@@ -290,6 +290,21 @@ def test_what_is_unknown_is_never_0(server, words, window, gap):
     assert "Failures unknown Between unknown To repair unknown Lost unknown" in prose(result.stdout)
 
 
+def test_minutes_of_data_that_have_stopped_are_still_reported(tmp_path):
+    node = Node("trial", end=0.55)
+    node.incident("xid-48", 0.2, 0.3, gpu=3)
+    node.pod("lab", "idle", 0, 0.1, 1, use=0)
+    node.pod("lab", "small-and-busy", 1, 0, 1, use=0.009, share=0.125)
+    node.pod("lab", "starting", 2, 0.45, 1, use=0)
+    with serving(tmp_path, [node]) as url:
+        # The last has steps of two hours, and no series at any of them.
+        reports = [report(url, start=start, end=end) for start, end in ((0, 0.6), (-4030, 2))]
+    for found in reports:
+        assert found["totals"]["failures"] == 1
+        listed = [(one["pod"], one["device_hours"]) for one in found["idle"]["pods"]]
+        assert listed == [("idle", pytest.approx(0.4))]
+
+
 def test_a_quiet_time_has_no_time_between_failures(server):
     totals = report(server, start=37, end=39)["totals"]
     assert totals["failures"] == totals["device_hours_lost"] == 0

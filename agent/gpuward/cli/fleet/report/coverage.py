@@ -40,13 +40,21 @@ class Coverage(NamedTuple):
 
 def read_coverage(past: Past) -> Coverage:
     coverage = _read_over(past, past.window)
-    if not (seen := coverage.any_scraped):
-        return coverage
+    seen, enough = coverage.any_scraped, FEWEST_STEPS * coverage.grid.step
     # With little data in a long window, as just after an install, one step would be much of it.
-    with_data = Span(seen[0].start, past.window.end)
-    if with_data.seconds < FEWEST_STEPS * coverage.grid.step < past.window.seconds / 2:
+    is_little = not seen or past.window.end - seen[0].start < enough < past.window.seconds / 2
+    if is_little and (with_data := _time_with_data(past, coverage.grid)):
         coverage = _read_over(past, with_data)
+    if not coverage.scraped:
+        return coverage
     return coverage._replace(devices=_count_devices(past, coverage.scraped))
+
+
+def _time_with_data(past: Past, grid: Grid) -> Span | None:
+    """It looks within the steps too, since all that there is may lie between two of them."""
+    query = f"count(count_over_time({past.select('build_info')}[{duration(grid.step)}]))"
+    moments = [moment for _, points in past.by_day(query, grid) for moment, _ in points]
+    return Span(moments[0] - grid.step, moments[-1]).within(past.window) if moments else None
 
 
 def _read_over(past: Past, time: Span) -> Coverage:

@@ -9,7 +9,7 @@ from gpuward.cli.fleet.report import words
 from gpuward.cli.fleet.report.coverage import Coverage
 from gpuward.cli.fleet.report.model import Gap, GapKind, Idle, IdlePod, UnusedDevice
 from gpuward.cli.fleet.report.past import Grid, Past
-from gpuward.cli.fleet.report.spans import DAY, HOUR
+from gpuward.cli.fleet.report.spans import DAY, HOUR, Span
 from gpuward.cli.layout import counted
 
 IDLE_BELOW = 0.01  # Of what is held, as for the alert GpuwardDeviceIdle.
@@ -24,7 +24,7 @@ def read_idle(past: Past, coverage: Coverage, out_of_service: set[str]) -> tuple
     at = coverage.any_scraped[-1].end
     gaps = list(_unmeasured(past, at))
     unused = _unused_devices(past, at, out_of_service)
-    pods = _idle_pods(past)
+    pods = _idle_pods(past, Span(coverage.any_scraped[0].start, at))
     if not (pods or _knows_holders(past, at)):
         message = "No agent could tell what pods do with their devices, so idle pods are unknown."
         return Idle(None, None, unused), [*gaps, Gap(GapKind.USE_UNKNOWN, message)]
@@ -44,12 +44,16 @@ def _knows_holders(past: Past, at: float) -> bool:
     return bool(past.prometheus.instant(query, at))
 
 
-def _idle_pods(past: Past) -> list[IdlePod]:
+def _idle_pods(past: Past, watched: Span) -> list[IdlePod]:
     seconds: dict[tuple[str, ...], dict[tuple[str, ...], float]] = defaultdict(
         lambda: defaultdict(float)
     )
-    days = Grid.over(past.window, HOUR).days()
-    for found in past.each(lambda day: list(_idle_hours(past, day)), days):
+    if watched.seconds < HOUR:
+        parts = [list(_idle_so_far(past, watched))]
+    else:
+        days = Grid.over(past.window, HOUR).days()
+        parts = list(past.each(lambda day: list(_idle_hours(past, day)), days))
+    for found in parts:
         for holder, held in found:
             seconds[holder[:2]][holder[2:]] += held
     pods = [
@@ -65,16 +69,37 @@ def _idle_pods(past: Past) -> list[IdlePod]:
     return sorted(pods, key=lambda pod: (-pod.device_hours, pod.namespace, pod.pod))
 
 
+def _per_holder(series: str) -> str:
+    by = ", ".join(HOLDER)  # The inner `max` is for an agent that is scraped twice.
+    return f"sum by ({by}) (max by ({by}, workload_container) ({series}))"
+
+
+def _idle_so_far(past: Past, watched: Span) -> Iterator[tuple[Holder, float]]:
+    """With no whole hour, the device-seconds of each pod that sat idle for most of the time."""
+    use, counter, scrapes = (
+        f"{past.select(metric)}[{duration(watched.seconds)}]"
+        for metric in (
+            "workload_utilization_ratio",
+            "workload_allocated_seconds_total",
+            "build_info",
+        )
+    )
+    held = _per_holder(f"max_over_time({counter}) - min_over_time({counter})")
+    used = f"{_per_holder(f'avg_over_time({use})')} * {watched.seconds:.3f}"
+    is_for_long = (
+        f"max by ({', '.join(HOLDER)}) (count_over_time({use})) "
+        f">= on (node) group_left () max by (node) (count_over_time({scrapes})) / 2"
+    )
+    query = f"({held} > {used} / {IDLE_BELOW}) and ({is_for_long})"
+    for labels, seconds in past.prometheus.instant(query, watched.end):
+        yield _values(labels, HOLDER), seconds
+
+
 def _idle_hours(past: Past, hours: Grid) -> Iterator[tuple[Holder, float]]:
     """The device-seconds of each hour in which a pod held a device throughout, and left it idle."""
-
-    def per_holder(series: str) -> str:
-        by = ", ".join(HOLDER)  # The inner `max` is for an agent that is scraped twice.
-        return f"sum by ({by}) (max by ({by}, workload_container) ({series}))"
-
     use = f"avg_over_time({past.select('workload_utilization_ratio')}[{duration(hours.step)}])"
     low: dict[Holder, dict[float, float]] = defaultdict(dict)
-    for labels, points in past.on_grid(f"{per_holder(use)} < {IDLE_BELOW}", hours):
+    for labels, points in past.on_grid(f"{_per_holder(use)} < {IDLE_BELOW}", hours):
         low[_values(labels, HOLDER)].update(points)
     if not low:
         return
@@ -84,7 +109,7 @@ def _idle_hours(past: Past, hours: Grid) -> Iterator[tuple[Holder, float]]:
     )
     edges = Grid(hours.moment(-1), hours.step, hours.size + 1)
     counts: dict[Holder, list[tuple[float, float]]] = defaultdict(list)
-    for labels, points in past.on_grid(per_holder(counter), edges):
+    for labels, points in past.on_grid(_per_holder(counter), edges):
         counts[_values(labels, HOLDER)] += points
     for holder, used in low.items():
         for (start, before), (end, after) in pairwise(counts[holder]):
