@@ -28,7 +28,7 @@ from gpuward.sim.state import Fault
 from tests.support import kubelet, tools
 from tests.support.agent import RunningAgent
 from tests.support.commands import HOSTILE, web_server
-from tests.support.fleet import fault, reported_node
+from tests.support.fleet import fault, reported_node, set_status
 from tests.support.jobs import INTERVAL, PastNode, ask, create_pod, openmetrics, pod_events
 from tests.support.prometheus import backfill, prometheus
 
@@ -128,7 +128,37 @@ def stories():
     older.work(0, 1410).work(1, 1400)
     node("even-other", 40).hold("even/train-3", 2, 30).work(0, 1850).work(1, 900)
 
+    # An incident keeps its start when a failure joins it much later.
+    for story, end in (("worsens", 60), ("worsens-later", 30)):
+        first, second = job(story, end=end)
+        first.xid(31, end - 0.8)
+        its = {"gpu": 0, "incident": "one"}
+        second.fault("row-remap-pending", 12, severity="degraded").fault("xid-95", 59)
+        lesser = {"reason": "row-remap-pending", "severity": "degraded"}
+        second.add("incident_info", at(12), 12, 59, **lesser, **its)
+        second.add("incident_info", at(12), 59, reason="xid-95", severity="failed", **its)
+
+    # The stand-in has no kernel log, and `gpuward clear` has not reached it.
+    crash("stand-in").add("agent_start_time_seconds", 1).add("quarantine_mode", 1)
+    beside = node("stand-in-1", job="dcgm-exporter").add("agent_start_time_seconds", 2)
+    beside.add("kernel_log_up", 0).fault("xid-48", 2)
+
+    node("east", cluster="east").hold("clusters/train-0", 10, 60).xid(31, 59)
+    node("west", cluster="west").hold("clusters/train-0", 10, 60).incident("xid-79", 58)
+
+    node("lone-0").hold("lone/train-0", 10, 60).xid(31, 59.2)
+    node("lone-1").hold("lone/train-1", 10, 60).incident("xid-79", 59)
+    node("lone-2").hold("lone/notebook-0", 10, 60).xid(31, 59.2)
+    node("at-once").hold("at-once/train-0", 10, 10.5).xid(13, 10)
+
     # These jobs still have pods.
+    node("queue").hold("queue/crashes", 2, 10).xid(31, 10).hold("queue/next", 10, 60)
+    node("evicted").hold("evicted/train", 10, 60).incident("xid-79", 100)
+    node("sweep-0").hold("sweep/train-x7k2p", 10, 60)
+    node("sweep-1").hold("sweep/train-0-b4c5d", 10, 60).incident("xid-79", 59)
+    for rank, clock in enumerate((1850, 1167)):
+        young = node(f"young-{rank}", 3, gpus=1).hold(f"young/train-{rank}", 0, 3)
+        young.work(0, clock)
     first, second, _ = job("kept", 3, end=100)
     second.incident("xid-79", 59, pods=["kept/train-worker-1"])
     first.xid(31, 59.2)
@@ -195,6 +225,10 @@ def test_one_card_falls_and_its_peers_xids_are_consequences(past):
         ("returned", "hardware", ("returned-1", "xid-79")),
         ("port", "possibly-hardware", ("port-1", "rdma-port-down")),
         ("spread", "possibly-hardware", ("spread-1", "nvlink-down")),
+        ("worsens", "hardware", ("worsens-1", "xid-95")),
+        ("worsens-later", "possibly-hardware", ("worsens-later-1", "row-remap-pending")),
+        ("stand-in", "code", ("stand-in-0", "xid-31")),
+        ("at-once", "code", ("at-once", "xid-13")),
         ("unseen-rank", "unknown", None),
         ("code", "code", ("code-0", "xid-13")),
         ("dcu", "code", ("dcu-0", "dcu-xid-81")),
@@ -229,6 +263,22 @@ def test_it_says_what_it_could_not_see_and_what_it_set_aside(past):
     assert "GPU 1 xid-79 on a card that the job did not hold" in past("neighbour/train")[1]
     assert "xid-79 a drill" in past("drill/train")[1]
     assert "it may be the code of other/notebook" in past("shared/train")[1]
+
+
+def test_two_clusters_jobs_of_one_name_are_not_mixed(past):
+    status, error = past("clusters/train")
+    assert (status, "east and west" in error, "--label cluster=" in error) == (2, True, True)
+    for cluster, verdict in (("east", "code"), ("west", "hardware")):
+        answer = past("clusters/train", "--json", f"--label=cluster={cluster}")[1]
+        assert (answer["verdict"], answer["nodes"]) == (verdict, [cluster])
+
+
+def test_a_gone_pods_code_is_not_blamed_while_its_likely_peers_are_not_looked_at(past):
+    answer = past("lone/train-0", "--json")[1]
+    assert answer["verdict"] == "unknown"
+    assert "ask for lone/train" in answer["unseen"][-1]["why"]
+    assert past("lone/train", "--json")[1]["verdict"] == "hardware"
+    assert past("lone/notebook-0", "--json")[1]["verdict"] == "code"
 
 
 def test_at_picks_one_of_two_runs_with_the_same_pods(past):
@@ -402,7 +452,38 @@ def test_the_api_server_knows_better_when_and_where_a_pod_ran(cluster, url):
     assert ask("nowhere/train", **admin)[0] == 2
 
 
-def test_a_nodes_record_tells_of_pods_that_are_gone_while_prometheus_is_down(cluster):
+@pytest.mark.parametrize(
+    ("pod", "node", "gpus", "verdict"),
+    [
+        ("queue/next", "queue", 1, "no-error"),  # Its first scrape shows the last job's Xid.
+        ("sweep/train-x7k2p", "sweep-0", 1, "no-error"),  # The gone pod was the Job train-0's.
+        ("unasked/train", "never-scraped", 0, "unknown"),
+    ],
+)
+def test_a_job_answers_only_for_what_it_held(cluster, url, pod, node, gpus, verdict):
+    owner = ("Job", "train")
+    create_pod(cluster, pod, node, owner=owner, gpus=gpus, started=at(10), ended=at(60))
+    answer = ask(pod, "--json", kubeconfig=cluster.kubeconfig, url=url)[1]
+    assert (answer["verdict"], answer["nodes"]) == (verdict, [node])
+
+
+def test_a_pod_whose_end_has_no_time_does_not_hold_its_card_for_ever(cluster, url):
+    create_pod(cluster, "evicted/train", "evicted")
+    status = {"phase": "Failed", "startTime": timestamp(at(10))}
+    set_status(cluster, "/api/v1/namespaces/evicted/pods/train", status)
+    answer = ask("evicted/train", "--json", kubeconfig=cluster.kubeconfig, url=url)[1]
+    assert answer["verdict"] == "no-error"
+
+
+def test_minutes_of_data_show_what_slows_a_much_older_job(cluster, url):
+    for rank in range(2):
+        times = {"started": at(-600), "ended": at(600)}
+        create_pod(cluster, f"young/train-{rank}", f"young-{rank}", owner=("Job", "train"), **times)
+    answer = ask("young/train", "--json", kubeconfig=cluster.kubeconfig, url=url)[1]
+    assert answer["speeds"]["slowest_device"]["node"] == "young-1"
+
+
+def test_a_nodes_record_tells_of_pods_that_are_gone_while_prometheus_is_down(cluster, url):
     def hitting(*pods):
         return [{"namespace": "gone", "pod": pod, "container": "main"} for pod in pods]
 
@@ -421,6 +502,9 @@ def test_a_nodes_record_tells_of_pods_that_are_gone_while_prometheus_is_down(clu
         assert ask("gone/neighbour", "--json", **down)[1]["verdict"] == "unknown"
         status, error = ask("gone/other", **down)
     assert (status, "is not ready" in error) == (1, True)
+    # Nor does a Prometheus that has never seen the job hide the record.
+    answer = ask("gone/train", "--json", kubeconfig=cluster.kubeconfig, url=url)[1]
+    assert answer["verdict"] == "hardware"
 
 
 def test_running_agents_tell_the_pods_and_every_source_gives_one_answer(cluster, tmp_path, request):

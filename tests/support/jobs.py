@@ -62,8 +62,9 @@ def pod_events(cluster, namespace):
 class PastNode:
     """What one agent exported. Times are minutes from `zero`."""
 
-    def __init__(self, name, zero, minutes, gpus=2, model=H100, vendor="nvidia"):
-        self.name, self.zero, self.minutes = name, zero, minutes
+    def __init__(self, name, zero, minutes, gpus=2, model=H100, vendor="nvidia", **target):
+        """`target` has the labels that Prometheus adds to each series."""
+        self.name, self.zero, self.minutes, self._target = name, zero, minutes, target
         self._vendor, self._series, self._away = vendor, [], []
         self._random = random.Random(name)
         self._phase = self._random.uniform(1, INTERVAL - 1)
@@ -77,7 +78,7 @@ class PastNode:
     def add(self, name, value, start=0, end=math.inf, gpu=None, **labels):
         if gpu is not None:
             labels |= {"gpu": str(gpu), "uuid": self.uuid(gpu), "vendor": self._vendor}
-        self._series.append((name, {"node": self.name, **labels}, value, start, end))
+        self._series.append((name, {"node": self.name, **labels} | self._target, value, start, end))
         return self
 
     def away(self, start, end=math.inf):

@@ -1,11 +1,14 @@
 """The options that say where Prometheus is. Apart from the client, so that `--help` stays quick."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+
+from gpuward.util.errors import InputError
 
 OPTIONS = [
     click.option(
@@ -38,6 +41,26 @@ OPTIONS = [
         help="How long to wait for each query.",
     ),
 ]
+
+
+def _matcher(assignment: str) -> str:
+    from gpuward.cli.fleet.prometheus import string
+
+    name, equals, value = assignment.partition("=")
+    if not (equals and re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII)):
+        raise InputError(f"--label {assignment}: write NAME=VALUE, such as cluster=east")
+    return f"{name}={string(value)}"
+
+
+# Adds the argument `matchers`, which every selector must get.
+with_labels = click.option(
+    "--label",
+    "matchers",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=lambda _context, _option, given: list(map(_matcher, given)),
+    help="Read only the series with this label, such as cluster=east. May be repeated.",
+)
 
 
 def with_prometheus(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.fleet.prometheus_options import with_optional_prometheus
+from gpuward.cli.fleet.prometheus_options import with_labels, with_optional_prometheus
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo_json
 from gpuward.cli.times import read_moment
@@ -31,6 +31,7 @@ _JOB = re.compile(rf"(?=[^/]{{1,63}}/.{{1,253}}$)({_LABEL})/({_LABEL}(?:\.{_LABE
     "'2026-03-01 02:30' in local time, or how long ago, as in 3h. Default: the latest.",
 )
 @click.option("--no-events", is_flag=True, help="Put no Event on the job's pods.")
+@with_labels
 @with_optional_prometheus
 @with_json
 @with_settings
@@ -38,6 +39,7 @@ def job(
     which: str,
     at: str | None,
     no_events: bool,
+    matchers: list[str],
     prometheus: "Prometheus | None",
     as_json: bool,
     config_file: Path | None,
@@ -74,7 +76,7 @@ def job(
             if prometheus is None:
                 raise
             unseen.append(Unseen(why=f"could not read pods, Nodes or Events: {error}"))
-        inquiry = Inquiry(namespace, api, prometheus, unseen)
+        inquiry = Inquiry(namespace, api, prometheus, matchers, unseen)
         answer = inquiry.answer(name, moment, catalogue)
         if inquiry.api and not no_events:
             answer = replace(answer, events=tell(inquiry.api, answer, inquiry.run, inquiry.told))

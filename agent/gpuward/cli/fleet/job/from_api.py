@@ -74,15 +74,19 @@ def _wants_devices(pod: Json) -> bool:
     return bool(spec.get("resourceClaims")) or any(map(_DEVICE_RESOURCE.fullmatch, asked))
 
 
-def has_started(pod: Json) -> bool:
-    """Whether its kubelet has reported on it. If not, its times are only its object's."""
-    return "startTime" in pod.get("status", {})
+def _has_ended(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def is_dated(pod: Json) -> bool:
+    """Whether its kubelet has said when it ran. If not, its times are only a guess."""
+    return "startTime" in pod.get("status", {}) and not (_has_ended(pod) and _end_of(pod) is None)
 
 
 def _end_of(pod: Json) -> float | None:
-    status = pod.get("status", {})
-    if status.get("phase") not in ("Succeeded", "Failed"):
+    if not _has_ended(pod):
         return None
+    status = pod["status"]
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     times = [one.get("state", {}).get("terminated", {}).get("finishedAt") for one in containers]
     if not any(times):  # As when its node has gone.

@@ -1,17 +1,22 @@
 """What Prometheus has kept: who held which device, the faults and Xids, and when it saw nothing."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from gpuward.cli.fleet.job import pod_names
+from gpuward.cli.fleet.job import pod_names, wording
 from gpuward.cli.fleet.job.facts import Gap, Hold, Sighting, Span
 from gpuward.cli.fleet.job.timelines import Stretch, Timelines, united
 from gpuward.cli.fleet.prometheus import Labels, Prometheus, any_of, duration, escaped, string
+from gpuward.cli.fleet.report import spans as report_spans
+from gpuward.cli.fleet.report.past import Past
+from gpuward.cli.fleet.report.progress import Progress
+from gpuward.cli.fleet.report.sources import keep_to_the_agents
 from gpuward.model.faults import Severity
 from gpuward.model.vendors import Vendor
+from gpuward.util.errors import InputError
 
 AWAY = "its agent was away, or Prometheus has a gap"
 NO_KUBELET = "its agent could not ask the kubelet who holds the devices"
@@ -54,16 +59,26 @@ def _sighting(labels: Labels, reason: str, when: Span) -> Sighting:
 class History:
     """The series of one namespace's pods, and of the nodes that they ran on."""
 
-    def __init__(self, prometheus: Prometheus, namespace: str) -> None:
+    def __init__(self, prometheus: Prometheus, namespace: str, matchers: Sequence[str]) -> None:
         self.prometheus, self._namespace = prometheus, namespace
+        self._matchers = list(matchers)  # Every selector gets them.
+        self.doubts: list[str] = []  # About whose series were read.
         self.timelines = Timelines(prometheus)
         self.now = prometheus.now()
         self._scraped: dict[str, list[Span]] = {}
         self._read_since: dict[str, float] = {}
         self._blind: list[Gap] = []
 
+    def _matching(self, *matchers: str) -> str:
+        return ", ".join([*matchers, *self._matchers])
+
+    def on(self, nodes: Iterable[str]) -> str:
+        """The matchers for the series of these nodes' agents."""
+        return self._matching(f"node=~{any_of(nodes)}")
+
     def _allocations(self, matcher: str) -> str:
-        return f"gpuward_allocation_info{{workload_namespace={string(self._namespace)}, {matcher}}}"
+        matchers = self._matching(f"workload_namespace={string(self._namespace)}", matcher)
+        return f"gpuward_allocation_info{{{matchers}}}"
 
     def allocations_of(self, pods: Iterable[str]) -> str:
         return self._allocations(f"workload_pod=~{any_of(pods)}")
@@ -87,6 +102,12 @@ class History:
         stretches = self.timelines.read(self.allocations_of(pods), span)
         if not stretches:
             return []
+        clusters = sorted({stretch.labels.get("cluster", "") for stretch in stretches} - {""})
+        if len(clusters) > 1:
+            raise InputError(
+                f"the clusters {wording.listed(clusters)} have each run such a job; "
+                "choose with --label cluster=NAME"
+            )
         nodes = {stretch.labels.get("node", "") for stretch in stretches}
         self.watch(nodes, Span(stretches[0].span.start, span.end))
         holds = []
@@ -114,7 +135,9 @@ class History:
             return
         self._read_since |= dict.fromkeys(nodes, span.start)
         self._blind = [gap for gap in self._blind if gap.node not in nodes]
-        span, here = self.around(span), f"{{node=~{any_of(nodes)}}}"
+        span = self.around(span)
+        self._keep_to_the_agents(nodes, span)
+        here = f"{{{self.on(nodes)}}}"
         spans: dict[str, list[Span]] = {node: [] for node in nodes}
         for stretch in self.timelines.read(f"gpuward_build_info{here}", span):
             spans[stretch.labels["node"]].append(stretch.span)
@@ -125,6 +148,19 @@ class History:
             self._blind += [
                 Gap(one.labels["node"], one.span, why) for one in stretches if one.value == bad
             ]
+
+    def _keep_to_the_agents(self, nodes: set[str], span: Span) -> None:
+        """The stand-in for dcgm-exporter has faults and blind spots that are not the agent's."""
+        past = Past(self.prometheus, report_spans.Span(*span), self._matchers, Progress(0))
+        self.doubts += [gap.message for gap in keep_to_the_agents(past, f"node=~{any_of(nodes)}")]
+        self._matchers = past.matchers
+
+    def scraped_part(self, nodes: Iterable[str], span: Span) -> Span:
+        """From the first scrape of any of these nodes in that time, to the last."""
+        seen = [one for node in nodes for one in self._scraped[node] if one.overlaps(span)]
+        if not seen:
+            return span
+        return Span(max(span.start, min(seen).start), min(span.end, max(one.end for one in seen)))
 
     def around(self, span: Span) -> Span:
         """With enough before it to tell what is new, and after it for an agent to come back."""
@@ -166,7 +202,7 @@ class History:
             yield from (Gap(node, unseen, AWAY) for unseen in self._unscraped(node))
         blind = [gap for gap in self._blind if gap.node in nodes]
         cards = any_of(hold.uuid for hold in holds if hold.uuid)
-        selector = f'gpuward_device_health{{state="unknown", uuid=~{cards}}}'
+        selector = f'gpuward_device_health{{state="unknown", uuid=~{cards}, {self.on(nodes)}}}'
         for labels, unknown, value in self.timelines.read(selector, self.around(span)):
             if value:
                 blind.append(Gap(labels.get("node", ""), unknown, "its agent could not see a card"))
@@ -177,12 +213,12 @@ class History:
     # What happened on them.
 
     def sightings(self, nodes: Iterable[str], span: Span) -> Iterator[Sighting]:
-        here, span = f"{{node=~{any_of(nodes)}}}", self.around(span)
+        here, span = f"{{{self.on(nodes)}}}", self.around(span)
         yield from self._incidents(here, span)
         for name in ("gpuward_fault_active", "gpuward_fault_silenced"):
             stretches = self.timelines.read(name + here, span)
-            for group in _grouped(stretches, "reason", "component", "drill"):
-                labels = max((one.labels for one in group), key=lambda its: its.get("severity", ""))
+            for group in _grouped(stretches, "reason", "severity", "component", "drill"):
+                labels = group[0].labels
                 for stood in self._lasting(group):
                     when = self._since_last_scrape(labels["node"], stood.start)
                     if stood.start - span.start <= self.timelines.longest_pause:
@@ -202,22 +238,28 @@ class History:
             pod = f"{labels.get('workload_namespace')}/{labels.get('workload_pod')}"
             pods.setdefault(identity(labels), set()).add(pod)
 
-        def newest(name: str) -> dict[tuple[str, str], Stretch]:
-            """An incident's labels change when a better cause is found."""
-            stretches = self.timelines.read(name + here, span)
-            return {
-                identity(one.labels): one for one in sorted(stretches, key=lambda s: s.span.end)
-            }
+        def by_incident(name: str) -> dict[tuple[str, str], list[Stretch]]:
+            found: dict[tuple[str, str], list[Stretch]] = {}
+            for stretch in self.timelines.read(name + here, span):
+                found.setdefault(identity(stretch.labels), []).append(stretch)
+            return found
 
-        words = newest("gpuward_incident_evidence_info")
-        for key, (labels, _, began) in newest("gpuward_incident_info").items():
-            said = words[key].labels if key in words else {}
-            yield replace(
-                _sighting(labels, labels.get("reason", ""), Span(began, began)),
-                summary=said.get("summary", ""),
-                evidence=said.get("evidence", ""),
-                pods=frozenset(pods.get(key, ())),
-            )
+        words = by_incident("gpuward_incident_evidence_info")
+        for key, stretches in by_incident("gpuward_incident_info").items():
+            # An incident keeps its start when a graver fault joins it, which may be days later.
+            for phase in _grouped(stretches, "reason", "severity"):
+                first, last = phase[0], max(phase, key=lambda one: one.span.end)
+                when = Span(first.value, first.value)
+                if first is not stretches[0]:
+                    when = self._since_last_scrape(key[0], first.span.start)
+                texts = [one.labels for one in words.get(key, ()) if one.span.overlaps(last.span)]
+                said = texts[-1] if texts else {}
+                yield replace(
+                    _sighting(last.labels, last.labels.get("reason", ""), when),
+                    summary=said.get("summary", ""),
+                    evidence=said.get("evidence", ""),
+                    pods=frozenset(pods.get(key, ())),
+                )
 
     def _rises(self, group: list[Stretch], span: Span) -> Iterator[Sighting]:
         """A code's count appears at 1, and goes at a reboot, so `increase()` would miss most."""
@@ -239,12 +281,12 @@ class History:
 
     def cards(self, nodes: Iterable[str], span: Span) -> dict[str, Labels]:
         """The labels of `device_info`, by UUID."""
-        found = self.latest(f"gpuward_device_info{{node=~{any_of(nodes)}}}", self.around(span))
+        found = self.latest(f"gpuward_device_info{{{self.on(nodes)}}}", self.around(span))
         return {labels["uuid"]: labels for labels, _ in found if "uuid" in labels}
 
     def holders(self, sighting: Sighting) -> set[str]:
         """NAMESPACE/NAME of all the pods that held its card at the time."""
-        card = f"node={string(sighting.node)}, uuid={string(sighting.uuid)}"
+        card = f"{self.on([sighting.node])}, uuid={string(sighting.uuid)}"
         span = Span(sighting.time - self.timelines.interval * 1.5, sighting.time)
         found = self.latest(f"gpuward_allocation_info{{{card}}}", span)
         return {f"{its.get('workload_namespace')}/{its.get('workload_pod')}" for its, _ in found}

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -33,7 +33,12 @@ class Inquiry:
     """One question about one job. `unseen` collects what could not be read, and why."""
 
     def __init__(
-        self, namespace: str, api: Api | None, prometheus: Prometheus | None, unseen: list[Unseen]
+        self,
+        namespace: str,
+        api: Api | None,
+        prometheus: Prometheus | None,
+        matchers: Sequence[str],
+        unseen: list[Unseen],
     ) -> None:
         self._namespace, self._api, self._unseen = namespace, api, unseen
         self._history: History | None = None
@@ -41,7 +46,7 @@ class Inquiry:
             unseen.append(Unseen(why=NO_PROMETHEUS))
         else:
             with self._or_without():
-                self._history = History(prometheus, namespace)
+                self._history = History(prometheus, namespace, matchers)
         self._now = self._history.now if self._history else time.time()
         self._pods = {
             pod["metadata"]["name"]: pod
@@ -140,10 +145,13 @@ class Inquiry:
         kind = min((found.kind for name in ours if (found := owners[name])), default="")
         placed = [name for name in ours if self._pods[name]["spec"].get("nodeName")]
         stays = [from_api.stay_of(self._pods[name], owners[name], self._now) for name in placed]
-        started = {s.pod_uid for s in stays if from_api.has_started(self._pods[s.pod])}
+        dated = {s.pod_uid for s in stays if from_api.is_dated(self._pods[s.pod])}
+        has_one_form = kind == "Job" and pod_names.are_a_plain_jobs(job, ours)
 
         def among(pods: set[str]) -> set[str]:
-            by_name = pod_names.pods_of(job, pods) | pod_names.siblings_of(ours, pods, job)
+            by_name = pod_names.siblings_of(ours, pods, job)
+            if not has_one_form:
+                by_name |= pod_names.pods_of(job, pods)
             # A pod that exists says itself whose it is, unless nothing owns it.
             owned = {
                 name for name in by_name & owners.keys() if from_api.owners_of(self._pods[name])
@@ -161,10 +169,10 @@ class Inquiry:
         for name in among(similar) & owners.keys() - ours:  # Pods that nothing owns.
             if self._pods[name]["spec"].get("nodeName"):
                 stays.append(from_api.stay_of(self._pods[name], None, self._now))
-        holds = runs.with_stays(held, stays, started)
+        holds = runs.with_stays(held, stays, dated)
 
         recorded = self._from_events
-        if not (holds or self._history):
+        if not holds:
             faults = (records.on_node(node, self._now) for node in self._read_nodes(None))
             recorded = [*recorded, *(seen for of_node in faults for seen in of_node)]
         named = self._named_by(recorded)
@@ -209,9 +217,11 @@ class Inquiry:
         for node in self._read_nodes(run.nodes):
             sightings += records.on_node(node, self._now)
         gaps, cards = self._read_history(run, sightings)
-        sees_all = self._sees_all(run)
+        sees_all = self._sees_all(run, is_one_gone_pod=not kind and run.pods == [job])
+        sightings = merged(_with_card(seen, cards) for seen in sightings if seen.node in run.nodes)
+        sightings = [self._at_a_handover(seen, run, catalogue) for seen in sightings]
         judgement = Judge(run, self._namespace, gaps, catalogue, self._interval).judge(
-            merged(_with_card(seen, cards) for seen in sightings if seen.node in run.nodes),
+            sightings,
             sees_all=sees_all,
             are_replicas=kind == "Deployment" or pod_names.are_replicas(job, run.pods),
         )
@@ -248,16 +258,51 @@ class Inquiry:
                 return gaps, history.cards(run.nodes, run.span)
         return [], {}
 
-    def _sees_all(self, run: Run) -> bool:
+    def _sees_all(self, run: Run, *, is_one_gone_pod: bool) -> bool:
         """Whether a fault on any of the job's nodes would show, but for those nodes' gaps."""
         if self._history is None:
             return False
         doubts = [f"Prometheus warns: {text}" for text in self._history.prometheus.warnings]
+        doubts += dict.fromkeys(self._history.doubts)
+        if not any(hold.wants_devices for hold in run.holds):
+            doubts.append("none of its pods asked for a device, or was seen to hold one")
+        if is_one_gone_pod:
+            doubts += self._possible_peers(run)
         for pod in pod_names.missing_among(run.pods):
             if pod not in self._pods:
                 doubts.append(f"no agent saw {pod}, so its node is not known")
         self._unseen += [Unseen(why=doubt) for doubt in doubts]
         return not doubts
+
+    def _possible_peers(self, run: Run) -> Iterator[str]:
+        """The name of a gone pod, such as `train-0`, does not tell whether it worked alone."""
+        job = pod_names.likely_job(run.pods[0])
+        with self._or_without():
+            if self._history and not pod_names.are_replicas(job, run.pods):
+                beside = self._history.pods_like(job, run.span.widened(self._interval))
+                if peers := sorted(pod_names.siblings_of(run.pods, beside, job) - {*run.pods}):
+                    yield (
+                        f"{wording.listed(peers)} ran beside it; if they are one job, "
+                        f"ask for {self._namespace}/{job}"
+                    )
+
+    def _at_a_handover(self, seen: Sighting, run: Run, catalogue: Catalogue) -> Sighting:
+        """Names the pods of an application's Xid that shows in a pod's first scrape.
+
+        In a queue, a card's next job starts seconds after the last one has crashed.
+        """
+        if seen.pods is not None or not catalogue[seen.reason].stops_one_application:
+            return seen
+        since = max(seen.when.start, seen.time - 1.5 * self._interval)
+        holds = [h for h in run.holds if since < h.span.start <= seen.time and seen.is_on(h)]
+        with self._or_without():
+            if self._history and holds:
+                ours = {f"{self._namespace}/{hold.pod}" for hold in holds}
+                others = self._history.holders(seen) - ours
+                soon = seen.time + SETTLING_SECONDS + self._interval
+                ran_on = all(hold.span.end > soon for hold in holds)
+                return replace(seen, pods=frozenset(others if others and ran_on else ours | others))
+        return seen
 
     def _with_doubts(self, error: Weighed, run: Run) -> Weighed:
         """For the Xid that the code is blamed for."""

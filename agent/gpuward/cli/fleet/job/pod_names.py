@@ -85,6 +85,11 @@ def are_replicas(job: str, pods: Iterable[str]) -> bool:
     return all(re.fullmatch(f"{re.escape(job)}-{_OF_A_DEPLOYMENT}", pod) for pod in pods)
 
 
+def are_a_plain_jobs(job: str, pods: Iterable[str]) -> bool:
+    """Whether they are named by a Job's controller, which gives all its pods one form."""
+    return all(re.fullmatch(rf"{re.escape(job)}-(\d+-)?{_RANDOM}", pod) for pod in pods)
+
+
 def missing_among(pods: Iterable[str]) -> list[str]:
     """The first pod that each row of numbered pods skips, as `a-1` between `a-0` and `a-2`."""
     rows: dict[str, set[int]] = {}

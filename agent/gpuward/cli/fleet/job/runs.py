@@ -30,11 +30,11 @@ class Run(NamedTuple):
         return sorted({hold.pod for hold in self.holds})
 
 
-def with_stays(held: list[Hold], stays: list[Hold], started: set[str]) -> list[Hold]:
+def with_stays(held: list[Hold], stays: list[Hold], dated: set[str]) -> list[Hold]:
     """Joins Prometheus's holds with the stays of the pods that exist.
 
     A pod keeps its cards for life. So where its kubelet has dated that life, which is true of the
-    `started` uids, those times count: a kubelet can go on listing a pod that has ended.
+    `dated` uids, those times count: a kubelet can go on listing a pod that has ended.
     """
     by_place = {(stay.pod, stay.node): stay for stay in stays}
     holds, found = [], set()
@@ -45,7 +45,7 @@ def with_stays(held: list[Hold], stays: list[Hold], started: set[str]) -> list[H
             continue
         found.add(stay.pod_uid)
         hold = replace(hold, pod_uid=stay.pod_uid, owner=stay.owner)
-        if stay.pod_uid not in started:
+        if stay.pod_uid not in dated:
             holds.append(hold)
             continue
         holds.append(replace(hold, span=stay.span, is_open=stay.is_open))

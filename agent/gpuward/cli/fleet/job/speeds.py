@@ -12,7 +12,7 @@ from gpuward.cli.fleet.job.answer import Slow, Speeds
 from gpuward.cli.fleet.job.facts import Span
 from gpuward.cli.fleet.job.from_prometheus import History
 from gpuward.cli.fleet.job.runs import Run
-from gpuward.cli.fleet.prometheus import Labels, any_of, duration
+from gpuward.cli.fleet.prometheus import Labels, duration
 from gpuward.health.baselines import BUSY
 from gpuward.health.stragglers import SLOWER
 
@@ -37,16 +37,16 @@ def read_paces(
     history: History, run: Run, cards: dict[str, Labels], at: float | None
 ) -> list[Pace]:
     """Of the run's last hour, or the hour up to `at`. If none was busy then, of the whole run."""
-    start, end = run.span
+    start, end = whole = history.scraped_part(run.nodes, run.span)
     if at is not None and start < at < end:
         end = min(max(at, start + RECENT_SECONDS), end)
     recent = Span(max(start, end - RECENT_SECONDS), end)
     paces = _paces_in(history, run, cards, recent)
-    return paces if paces or recent == run.span else _paces_in(history, run, cards, run.span)
+    return paces if paces or recent == whole else _paces_in(history, run, cards, whole)
 
 
 def _paces_in(history: History, run: Run, cards: dict[str, Labels], span: Span) -> list[Pace]:
-    length, here = span.end - span.start, f"node=~{any_of(run.nodes)}"
+    length, here = span.end - span.start, history.on(run.nodes)
     step = max(length / MOST_STEPS, history.timelines.interval)
     # The newest sample may be 5 minutes old, where a series ends without a mark of staleness.
     lately = duration(history.timelines.longest_pause)

@@ -1,7 +1,6 @@
 """The options of `gpuward fleet report`."""
 
 import gc
-import re
 import sys
 import time
 from functools import partial
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.fleet.prometheus_options import with_prometheus
+from gpuward.cli.fleet.prometheus_options import with_labels, with_prometheus
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo_json, echo_text
 from gpuward.cli.times import read_moment
@@ -43,13 +42,7 @@ LONGEST_DAYS = 366
     type=click.Path(path_type=Path, dir_okay=False),
     help="Also write the report with charts, as one HTML file that loads nothing.",
 )
-@click.option(
-    "--label",
-    "labels",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="Read only the series with this label, such as cluster=east. May be repeated.",
-)
+@with_labels
 @with_prometheus
 @with_json
 @with_settings
@@ -57,7 +50,7 @@ def report(
     since: str,
     until: str | None,
     html_file: Path | None,
-    labels: tuple[str, ...],
+    matchers: list[str],
     prometheus: "Prometheus",
     as_json: bool,
     config_file: Path | None,
@@ -76,7 +69,7 @@ def report(
     from gpuward.cli.fleet.report.page import page_of
     from gpuward.cli.fleet.report.text import report_lines
 
-    settings, matchers = config.load(config_file, assignments), list(map(_matcher, labels))
+    settings = config.load(config_file, assignments)
     if html_file and not html_file.parent.is_dir():
         raise InputError(f"cannot write {html_file}: there is no folder {html_file.parent}")
     for option, text in (("--since", since), ("--until", until or "0s")):
@@ -119,15 +112,6 @@ def _window(since: str, until: str | None, now: float) -> "Span":
             f"--since {since!r} must be from 1s to {LONGEST_DAYS}d before the report's end"
         )
     return window
-
-
-def _matcher(assignment: str) -> str:
-    from gpuward.cli.fleet.prometheus import string
-
-    name, equals, value = assignment.partition("=")
-    if not (equals and re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII)):
-        raise InputError(f"--label {assignment}: write NAME=VALUE, such as cluster=east")
-    return f"{name}={string(value)}"
 
 
 def _read_records(settings: "Settings", now: float) -> "CardOverview":

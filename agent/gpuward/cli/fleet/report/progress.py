@@ -33,7 +33,7 @@ class Progress:
             click.echo(f"\r{' ' * len(self._shown)}\r", err=True, nl=False)
 
     def _show(self) -> None:
-        if time.monotonic() - self._began < QUIET_SECONDS:
+        if not self._stage or time.monotonic() - self._began < QUIET_SECONDS:
             return
         line = f"[{self._stage}/{self._stages}] Reading {self._title}"
         if sys.stderr.isatty():

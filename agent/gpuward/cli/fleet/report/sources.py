@@ -15,10 +15,10 @@ from gpuward.cli.fleet.report.past import LOOKBACK, OUTLINE_STEPS, Grid, Past
 USUAL_JOB = "gpuward"
 
 
-def keep_to_the_agents(past: Past) -> list[Gap]:
-    """Leave the jobs of other processes out of all further queries."""
+def keep_to_the_agents(past: Past, *only: str) -> list[Gap]:
+    """Leave the jobs of other processes out of all further queries. `only` narrows the search."""
     grid = Grid.over(past.window, max(past.window.seconds / OUTLINE_STEPS, 1))
-    query = f"max by (cluster, job, node) ({past.select('agent_start_time_seconds')})"
+    query = f"max by (cluster, job, node) ({past.select('agent_start_time_seconds', *only)})"
     # One agent that is scraped twice has one start time.
     started: dict[str, dict[tuple[str, str], dict[float, float]]] = defaultdict(dict)
     for labels, points in past.by_day(query, grid):
@@ -32,7 +32,7 @@ def keep_to_the_agents(past: Past) -> list[Gap]:
     ]
     if not rivals:
         return []
-    query = f"group by (job) ({past.select('quarantine_mode')})"
+    query = f"group by (job) ({past.select('quarantine_mode', *only)})"
     in_charge = {labels.get("job", "") for labels, _ in past.by_day(query, grid)}
 
     def rank(job: str) -> tuple[bool, bool]:
