@@ -10,12 +10,20 @@ _LABELS = "severity, reason, action, gpu, component, serial, incident"
 
 
 def _begun(matchers: str) -> str:
-    """One series for each incident that began in the range, with the labels that it had longest."""
-    series = f"gpuward_incident_info{matchers}[$__range]"
-    return (
-        f"last_over_time({series}) > time() - $__range_s "
-        f"and topk by (node, incident) (1, count_over_time({series}))"
-    )
+    """One series for each incident that began in the range, with the labels that it had longest.
+
+    One that has failed shows as that, however long it was only degraded before.
+    """
+
+    def of(selector: str) -> str:
+        series = f"gpuward_incident_info{selector}[$__range]"
+        return (
+            f"last_over_time({series}) > time() - $__range_s "
+            f"and topk by (node, incident) (1, count_over_time({series}))"
+        )
+
+    failed = ", ".join(filter(None, (matchers[1:-1], 'severity="failed"')))
+    return f"({of(f'{{{failed}}}')}) or on (node, incident) ({of(matchers)})"
 
 
 def incidents(matchers: str = "") -> table.Panel:

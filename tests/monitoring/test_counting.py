@@ -1,5 +1,6 @@
 """The manual's queries, as written, count what has really happened on a node."""
 
+import json
 import re
 
 import pytest
@@ -7,7 +8,9 @@ import yaml
 
 from tests.support import helm
 from tests.support.collector import Answer, Collector
-from tests.support.prometheus import in_prometheus_terms, prometheus
+from tests.support.dashboards import fill, panels
+from tests.support.made_up_past import HOURS, Node, at
+from tests.support.prometheus import backfill, in_prometheus_terms, prometheus
 from tests.support.tools import ROOT, eventually, free_ports
 
 
@@ -69,6 +72,21 @@ def test_incidents_are_counted_through_reboots_and_new_pods(node, start_agent, t
         eventually(lambda: shown(by_class, "class") == {"bus": 2, "firmware": 1}, pause=0.3)
         assert shown(by_cause, "reason") == {"xid-79": 2, "xid-119": 1}
         assert len(ask(each_failure)) == 3
+
+
+def test_the_dashboard_shows_a_failure_that_was_long_only_degraded(tmp_path):
+    node = Node("worn", start=HOURS - 6, job="gpuward")
+    worse = (HOURS - 1, {"severity": "failed", "reason": "xid-95"})
+    node.incident("row-remap-pending", HOURS - 5, severity="degraded", phases=[worse])
+    node.incident("thermal-slowdown", HOURS - 4, gpu=1, severity="degraded")
+    backfill(tmp_path, node.lines([]))
+    board = json.loads((ROOT / "dashboards/json/gpuward-fleet.json").read_text("utf-8"))
+    (panel,) = (one for one in panels(board) if one["title"] == "Incidents by cause")
+    with prometheus(tmp_path) as ask:
+        eventually(lambda: ask("vector(1)"))
+        rows = ask.api("query", query=fill(board, panel["targets"][0]["expr"]), time=at(HOURS))
+    shown = sorted((row["metric"]["reason"], row["value"][1]) for row in rows["result"])
+    assert shown == [("thermal-slowdown", "1"), ("xid-95", "1")]
 
 
 @pytest.mark.parametrize("temporality", ["cumulative", "delta"])
