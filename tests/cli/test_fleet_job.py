@@ -148,7 +148,9 @@ def stories():
 
     node("lone-0").hold("lone/train-0", 10, 60).xid(31, 59.2)
     node("lone-1").hold("lone/train-1", 10, 60).incident("xid-79", 59)
-    node("lone-2").hold("lone/notebook-0", 10, 60).xid(31, 59.2)
+    node("lone-2").hold("lone/notebook-0", 10, 60).xid(31, 59.2).hold(
+        "lone/notebook-1", 10, 60, [1]
+    )
     node("at-once").hold("at-once/train-0", 10, 10.5).xid(13, 10)
 
     # These jobs still have pods.

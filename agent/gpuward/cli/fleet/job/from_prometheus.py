@@ -76,12 +76,12 @@ class History:
         """The matchers for the series of these nodes' agents."""
         return self._matching(f"node=~{any_of(nodes)}")
 
-    def _allocations(self, matcher: str) -> str:
+    def _of_pods(self, metric: str, matcher: str) -> str:
         matchers = self._matching(f"workload_namespace={string(self._namespace)}", matcher)
-        return f"gpuward_allocation_info{{{matchers}}}"
+        return f"gpuward_{metric}{{{matchers}}}"
 
     def allocations_of(self, pods: Iterable[str]) -> str:
-        return self._allocations(f"workload_pod=~{any_of(pods)}")
+        return self._of_pods("allocation_info", f"workload_pod=~{any_of(pods)}")
 
     def latest(self, selector: str, span: Span) -> list[tuple[Labels, float]]:
         """The last value of each series that had one in that time."""
@@ -90,12 +90,29 @@ class History:
 
     def pods_like(self, job: str, span: Span) -> set[str]:
         """All that held a device and whose names begin as this job's would."""
-        selector = self._allocations(
-            f"workload_pod=~{string(escaped(pod_names.prefix_of(job)) + '.*')}"
+        selector = self._of_pods(
+            "allocation_info", f"workload_pod=~{string(escaped(pod_names.prefix_of(job)) + '.*')}"
         )
         within = f"{selector}[{duration(span.end - span.start)}]"
         query = f"count by (workload_pod) (last_over_time({within}))"
         return {labels["workload_pod"] for labels, _ in self.prometheus.instant(query, span.end)}
+
+    def pods_hit(self, pods: set[str], span: Span) -> set[str]:
+        """Those that an incident names, or whose card had failed, at some time in the span."""
+        within = duration(span.end - span.start)
+        faults = self._matching('severity="failed"', 'drill=""')
+        named, held, failed = (
+            f"last_over_time({selector}[{within}])"
+            for selector in (
+                self._of_pods("incident_workload_info", f"workload_pod=~{any_of(pods)}"),
+                self.allocations_of(pods),
+                f"gpuward_fault_active{{{faults}}}",
+            )
+        )
+        found = self.prometheus.instant(
+            f"{named} or ({held} and on (node, uuid) {failed})", span.end
+        )
+        return {labels["workload_pod"] for labels, _ in found}
 
     def holds(self, pods: Iterable[str], span: Span) -> list[Hold]:
         """It also learns when the pods' nodes were watched, so that no gap splits a hold."""

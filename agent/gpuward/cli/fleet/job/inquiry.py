@@ -279,10 +279,11 @@ class Inquiry:
         job = pod_names.likely_job(run.pods[0])
         with self._or_without():
             if self._history and not pod_names.are_replicas(job, run.pods):
-                beside = self._history.pods_like(job, run.span.widened(self._interval))
-                if peers := sorted(pod_names.siblings_of(run.pods, beside, job) - {*run.pods}):
+                span = run.span.widened(self._interval)
+                beside = pod_names.siblings_of(run.pods, self._history.pods_like(job, span), job)
+                if hit := sorted(self._history.pods_hit(beside - {*run.pods}, span)):
                     yield (
-                        f"{wording.listed(peers)} ran beside it; if they are one job, "
+                        f"a fault hit {wording.listed(hit)} meanwhile; if they are one job, "
                         f"ask for {self._namespace}/{job}"
                     )
 
