@@ -17,6 +17,7 @@ from tests.histories.records import Records
 from tests.support import fleet
 from tests.support.cluster import LEASES, THEIR_TAINT, let_it_reconcile, wait_for, wait_for_label
 from tests.support.commands import HOSTILE, in_process
+from tests.support.requests import workstation
 from tests.support.tools import eventually
 
 CONDEMNED = "gpuward.io/unhealthy=card-condemned:NoSchedule"
@@ -103,6 +104,36 @@ def test_a_condemned_card_goes_to_a_new_node_is_cleared_there_and_comes_back(
     wait_for_label(cluster, name, "validation", "passed")
     assert "has cleared its card's record" in first.log
     assert cluster.taints(name) == []
+
+
+def test_an_agent_that_is_stopped_as_the_fault_shows_still_writes_its_record_and_events(
+    node, cluster, name, start_agent, in_cluster, proxy, fleet_command
+):
+    node.add("a100", 1).devices[0].remap_failed = 1
+    proxy.failing = "gpuward.io/card"
+    agent = start_agent(*in_cluster, f"kubernetes.kubeconfig={proxy.kubeconfig}", ready=False)
+    eventually(lambda: len(cluster.taints(name)) == 2, pause=0.005)
+    proxy.failing = None
+    agent.stop()
+    assert [len(one.record.condemnations) for one in stored(cluster, name)] == [1]
+    assert "fault.raised" in fleet_command(f"events --node {name}")[1]
+
+
+def test_the_tool_finds_the_agents_namespace_and_needs_none_to_say_that_there_is_no_agent(
+    cluster, name, store_of
+):
+    tool = workstation(cluster.kubeconfig)
+    for other in cluster.items(names.NODES_PATH):
+        cluster.label(other["metadata"]["name"], {names.HEALTH_LABEL: None})
+    outcome = tool(f"clear --node {name} --request-timeout 1s")
+    assert (outcome.status, "none has ever written to this Node" in outcome.text) == (1, True)
+
+    claim = {names.WRITER_ANNOTATION: json.dumps({"agent": "a", "namespace": name})}
+    metadata = {"labels": {names.HEALTH_LABEL: "healthy"}, "annotations": claim}
+    cluster.patch_node(name, {"metadata": metadata})
+    store_of("gone").write("A", failure("A", "gone", condemned=True))
+    assert [tool(f"fleet cards {more}").status for more in ("", "-n gpuward")] == [1, 0]
+    assert f"give -n {name}" in tool(f"status {name} -n typo").text
 
 
 def test_a_neighbours_record_condemns_no_card_that_is_already_here(

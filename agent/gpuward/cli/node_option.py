@@ -124,11 +124,8 @@ def remote_agent(settings: "Settings") -> "RemoteAgent | None":
 def _connect(settings: "Settings", name: str) -> "RemoteAgent":
     from gpuward.cli.client.admin import operator_name
     from gpuward.cli.client.remote import RemoteAgent
-    from gpuward.cli.fleet.releases import DEFAULT_NAMESPACE
+    from gpuward.cli.fleet.connection import chosen_namespace
 
     text = _given().get("request_timeout", DEFAULT_TIMEOUT)
     timeout = read_duration("--request-timeout", text, "1s", "5m")
-    # The default is only a guess, whereas the Node says which namespace its agent uses.
-    namespace = settings.kubernetes.namespace
-    is_chosen = "namespace" in kubectl.given() or namespace != DEFAULT_NAMESPACE
-    return RemoteAgent(settings, name, namespace if is_chosen else None, timeout, operator_name())
+    return RemoteAgent(settings, name, chosen_namespace(settings), timeout, operator_name())

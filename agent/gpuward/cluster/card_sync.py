@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 # A lookup that keeps failing holds the node's validation for this long. A refusal does not at all.
 LONGEST_HOLD = 120.0
 REFUSED_PAUSE = 300.0
-STANDBY_PAUSE = 1.0  # While this agent may not write, it looks this often whether it now may.
 
 
 class CardSync(Service):
@@ -36,20 +35,30 @@ class CardSync(Service):
         may_write: Callable[[], bool],
         report: Report,
     ) -> None:
+        """Call `wake` when `may_write` turns true."""
         self._mirror, self._namespace, self._node = mirror, namespace, node
         self._may_write, self._report = may_write, report
         self._errands = Errands()
         self._wake = asyncio.Event()
         self._failing_since: float | None = None
+        self._is_refused = False
         self._problems = ProblemLog(log)
 
     def problems(self) -> tuple[Problem, ...]:
         return self._problems.current
 
+    @property
+    def is_behind(self) -> bool:
+        """A record is yet to be written, and nothing is known to keep it from that."""
+        return self._errands.has_news and not self._is_refused
+
+    def wake(self) -> None:
+        self._wake.set()
+
     def set_errands(self, errands: Errands) -> None:
         if errands != self._errands:
             self._errands = errands
-            self._wake.set()
+            self.wake()
 
     async def run(self) -> None:
         store = CardStore(await self._mirror.connected(), self._namespace, self._node)
@@ -61,12 +70,13 @@ class CardSync(Service):
                 await self._write(store)
             except ApiError as error:
                 self._note_failure(error)
+                self._is_refused = not _may_pass(error)
                 await asyncio.sleep(error.retry_after)
-                pause: float | None = backoff.next_pause() if _may_pass(error) else REFUSED_PAUSE
+                pause: float | None = REFUSED_PAUSE if self._is_refused else backoff.next_pause()
             else:
                 backoff.reset()
                 self._problems.resolve("The cards' records are up to date again")
-                pause = STANDBY_PAUSE if self._errands.writes else None
+                pause, self._is_refused = None, False
             await wait_for_event(self._wake, pause)
 
     async def _look_up(self, store: CardStore) -> None:

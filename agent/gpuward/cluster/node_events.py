@@ -74,6 +74,10 @@ class NodeEvents:
         self._waiting.append(event)
         self._has_work.set()
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._waiting)
+
     def release(self) -> None:
         if self._waiting:
             self._has_work.set()

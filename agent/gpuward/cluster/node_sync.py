@@ -85,6 +85,7 @@ class NodeSync(Service):
         self._quarantine: Quarantine | None = None  # As the health loop was last told.
         self._has_reported_annotations = False
         self._may_write = False
+        self.on_becoming_writer: Callable[[], None] = lambda: None
         self._waits_for_dra = True
         self._error: ApiError | None = None  # Of the last reconcile.
         self._failures = 0
@@ -103,6 +104,15 @@ class NodeSync(Service):
     def may_write(self) -> bool:
         """False while the fleet is off, or another agent is the Node's writer."""
         return self._may_write
+
+    @property
+    def is_kept_from_writing(self) -> bool:
+        """Unlike `may_write`, it does not hold against an agent that it has only just started."""
+        return bool(self._rival or self.is_switched_off or self._error)
+
+    @property
+    def has_unsent_events(self) -> bool:
+        return self._may_write and self._events.is_behind
 
     def wake(self) -> None:
         self._wake.set()
@@ -235,7 +245,9 @@ class NodeSync(Service):
     def _follow_up(self, reconciler: Reconciler) -> None:
         """Acts on what a reconcile has found, even if it ended in an error."""
         is_off = reconciler.mode is Mode.OFF
-        self._may_write = reconciler.role.is_writer and not is_off
+        could_write, self._may_write = self._may_write, reconciler.role.is_writer and not is_off
+        if self._may_write and not could_write:
+            self.on_becoming_writer()
         self._report_quarantine(reconciler)
         if self._may_write:
             self._events.release()

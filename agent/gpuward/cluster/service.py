@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+LONGEST_FINISH, FINISH_POLL_SECONDS = 3.0, 0.02
+
 
 class _Part(Protocol):
     """A service that runs for as long as the cluster does."""
@@ -119,6 +121,19 @@ class Cluster(Service):
                 tasks.create_task(self._mirror.run())
             for part in self._parts:
                 tasks.create_task(part.run())
+
+    async def finish(self) -> None:
+        """Before a stop, gives `run` a moment to write what has only just happened.
+
+        A node with a broken card is soon switched off, and the card may never be in it again.
+        """
+        sync, cards, deadline = self._sync, self._cards, time.monotonic() + LONGEST_FINISH
+        if not (sync and cards):
+            return
+        while (cards.is_behind or sync.has_unsent_events) and not sync.is_kept_from_writing:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(FINISH_POLL_SECONDS)
 
     # What the rest of the agent asks of it.
 
@@ -209,7 +224,9 @@ def _card_sync(
 ) -> "CardSync":
     from gpuward.cluster.card_sync import CardSync
 
-    return CardSync(mirror, settings.kubernetes.namespace, settings.node, sync.may_write, report)
+    cards = CardSync(mirror, settings.kubernetes.namespace, settings.node, sync.may_write, report)
+    sync.on_becoming_writer = cards.wake
+    return cards
 
 
 def _passthrough(pods: "PodSource", devices: DeviceControl) -> "Passthrough":

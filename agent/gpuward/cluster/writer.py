@@ -60,9 +60,12 @@ def claim_on(node: Json) -> WriterClaim | None:
 
 
 def namespace_of(node: Json) -> str | None:
-    """The `kubernetes.namespace` of the agent that writes to it, if the Node says."""
+    """The `kubernetes.namespace` of the agent that writes to it, if the Node says.
+
+    It goes into URLs, so it must be no more than a name.
+    """
     claim = claim_on(node)
-    return claim.namespace if claim else None
+    return claim.namespace if claim and claim.namespace.replace("-", "").isalnum() else None
 
 
 def claim_patch(node: Json, claim: WriterClaim) -> Json:

@@ -184,10 +184,10 @@ class Agent:
                 samplers = [group.create_task(self._device_source.run())]
                 await self._stop.wait()
                 log.info("Stopping")
-                for tasks in (samplers, others):  # The vendors' libraries close first.
-                    for task in tasks:
-                        task.cancel()
-                    await asyncio.gather(*tasks, return_exceptions=True)
+                await _cancel(samplers)  # The vendors' libraries close first.
+                await self._loop.published()
+                await self._cluster.finish()
+                await _cancel(others)
         except* UserError as errors:
             raise _first_in(errors) from None
 
@@ -198,6 +198,12 @@ class Agent:
         self._device_source.devices_changed()
         log.info("Ready, with %d devices", len(self._view.samples(time.monotonic())))
         self._loop.observe(DiscoveryEnded())
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _first_in(error: BaseException) -> BaseException:

@@ -87,6 +87,7 @@ class Errands(Struct, frozen=True):
     held: frozenset[str] = frozenset()  # The devices that cannot pass before their lookup.
     lookups: frozenset[Lookup] = frozenset()
     writes: dict[str, SharedRecord | None] = {}  # By UUID. None deletes the record.
+    has_news: bool = False  # A record is to be written: now, or once its card is looked up.
 
 
 class Baseline(Struct, frozen=True):

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 READ_PAUSE = 2.0  # Each request is four writes, so a command that polls is slowed to this.
+CLAIM_PAUSE = 0.25
 STALE_SECONDS = 600
 CONFIRM_TRIES = 3
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
@@ -44,7 +45,9 @@ class RemoteAgent:
         with as_user_errors():
             self._node = self._read_node()
             self._user = self._who_am_i() or user
-        self._namespace = namespace or _namespace_on(self._node) or settings.kubernetes.namespace
+        self._namespace = (
+            namespace or writer.namespace_of(self._node) or settings.kubernetes.namespace
+        )
         self._path = objects.requests_path(self._namespace)
         self._caller, self._news = secrets.token_hex(8), threading.Event()
         self._mine = {"labelSelector": f"{objects.CALLER_LABEL}={self._caller}"}
@@ -95,7 +98,7 @@ class RemoteAgent:
 
     def _exchange(self, request: Request, command: AnyCommand) -> Reply:
         try:
-            asked = self._create(objects.request_object(request, self._node, self._caller))
+            asked = self._create(objects.request_object(request, self._node, self._caller), command)
         except (KeyboardInterrupt, SystemExit):  # The server may have made it all the same.
             self._delete_all(self._mine)
             raise
@@ -103,9 +106,7 @@ class RemoteAgent:
             first = self._await(asked, _first_word, self._timeout)
             if first is None:
                 self._delete_stale(asked)
-                raise silent_agent.explain(
-                    self._api, self._read_node(), self._namespace, self._timeout, command
-                )
+                raise self._silence(command)
             seconds = command.longest
             if first.token:
                 self._confirm(asked, first.token)
@@ -125,15 +126,29 @@ class RemoteAgent:
             with contextlib.suppress(ApiError):  # Then the agent will.
                 self._api.delete(self._path, asked)
 
-    def _create(self, request: Json) -> Json:
+    def _silence(self, command: AnyCommand) -> silent_agent.SilentAgentError:
+        node = self._read_node()
+        return silent_agent.explain(self._api, node, self._namespace, self._timeout, command)
+
+    def _create(self, request: Json, command: AnyCommand) -> Json:
         try:
             return self._api.create(self._path, request)
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
         # An agent that runs without the chart makes its namespace only when it first needs it.
-        if _namespace_on(self._node) != self._namespace:
-            raise UserError(f"there is no namespace {self._namespace}: give the agents' with -n")
+        # One that has only just started is yet to name that on its Node.
+        deadline = time.monotonic() + self._timeout
+        while (theirs := writer.namespace_of(self._node)) is None:
+            if time.monotonic() > deadline:
+                raise self._silence(command)
+            time.sleep(CLAIM_PAUSE)
+            self._node = self._read_node()
+        if theirs != self._namespace:
+            raise UserError(
+                f"there is no namespace {self._namespace}, and the agent on {self.name} uses "
+                f"{theirs}: give -n {theirs}"
+            )
         return self._api.create_in(self._namespace, self._path, request)
 
     def _await(
@@ -204,12 +219,6 @@ class RemoteAgent:
             if error.status not in (FORBIDDEN, NOT_FOUND):  # It is new in Kubernetes 1.28.
                 raise
             return ""
-
-
-def _namespace_on(node: Json) -> str | None:
-    """A node's agent wrote it, and it goes into a URL, so it must be no more than a name."""
-    namespace = writer.namespace_of(node)
-    return namespace if namespace and namespace.replace("-", "").isalnum() else None
 
 
 def _first_word(answers: list[Answer]) -> Answer | None:

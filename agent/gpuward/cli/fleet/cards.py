@@ -42,15 +42,15 @@ def cards(
     from gpuward.cli import layout
     from gpuward.cli.fleet.card_overview import read_cards
     from gpuward.cli.fleet.card_rendering import card_lines, overview_lines
-    from gpuward.cli.fleet.connection import connected
+    from gpuward.cli.fleet.connection import agents_namespace, connected
 
     if card is not None and not card.strip():
         raise click.UsageError("CARD is empty: give a UUID or a serial number")
     if forget and card is None:
         raise click.UsageError("--forget needs a card's UUID or serial number")
     settings = config.load(config_file, assignments)
-    namespace, now = settings.kubernetes.namespace, time.time()
     with connected(settings) as api:
+        namespace, now = agents_namespace(api, settings), time.time()
         if forget and card:
             _forget(api, namespace, card, as_json=as_json)
             return

@@ -7,12 +7,15 @@ from http import HTTPStatus
 from pathlib import Path
 
 from gpuward.cli import kubectl
+from gpuward.cli.fleet.releases import DEFAULT_NAMESPACE
+from gpuward.cluster import names, writer
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import FORBIDDEN, UNAUTHORIZED, ApiError
 from gpuward.config import Settings
 from gpuward.util.errors import InputError, UserError
 
 USUAL_KUBECONFIG = "~/.kube/config"
+NODES_IN_A_PAGE = 100  # The first Node usually settles it.
 
 
 @contextlib.contextmanager
@@ -32,6 +35,28 @@ def open_api(settings: Settings) -> Api:
                 f"there is no kubeconfig at {kubeconfig}: give --kubeconfig, or set $KUBECONFIG"
             )
     return Api(kubeconfig, context)
+
+
+def chosen_namespace(settings: Settings) -> str | None:
+    """None for the default, which is only a guess: each Node says which its agent uses."""
+    namespace = settings.kubernetes.namespace
+    return namespace if "namespace" in kubectl.given() or namespace != DEFAULT_NAMESPACE else None
+
+
+def agents_namespace(api: Api, settings: Settings) -> str:
+    """The chosen one, or else the default, unless the Nodes show that no agent uses that."""
+    if chosen := chosen_namespace(settings):
+        return chosen
+    found: set[str] = set()
+    for node in api.list(names.NODES_PATH, {"labelSelector": names.HEALTH_LABEL}, NODES_IN_A_PAGE):
+        found.add(writer.namespace_of(node) or DEFAULT_NAMESPACE)
+        if DEFAULT_NAMESPACE in found:
+            return DEFAULT_NAMESPACE
+    if len(found) > 1:
+        raise InputError(
+            f"the agents use several namespaces: give -n {' or -n '.join(sorted(found))}"
+        )
+    return found.pop() if found else DEFAULT_NAMESPACE
 
 
 @contextlib.contextmanager

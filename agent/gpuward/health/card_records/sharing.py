@@ -52,11 +52,11 @@ def errands(transition: Transition) -> Errands:
     state, memory = transition.state, transition.memory
     if not state.keeps_records:
         return Errands()
-    held = frozenset(awaited(transition).values())
+    held, changes = frozenset(awaited(transition).values()), dict(_changes(transition))
     # The Node tells which cards were here before, and a card that starts late may share a UUID.
     if state.awaits_node or state.starting:
-        return Errands(held)
-    here, changes = transition.cards_here(), dict(_changes(transition))
+        return Errands(held, has_news=bool(changes))
+    here = transition.cards_here()
     newcomers = {uuid for uuid, subject in here.items() if memory.inventory[subject].is_newcomer}
     lookups = frozenset(
         Lookup(uuid, uuid in here)
@@ -65,7 +65,8 @@ def errands(transition: Transition) -> Errands:
     )
     # A write before the lookup could replace a record that knows more than the state file.
     unread = {lookup.uuid for lookup in lookups}
-    return Errands(held, lookups, {uuid: changes[uuid] for uuid in changes.keys() - unread})
+    writes = {uuid: changes[uuid] for uuid in changes.keys() - unread}
+    return Errands(held, lookups, writes, bool(changes))
 
 
 def _changes(transition: Transition) -> Iterator[tuple[str, SharedRecord | None]]:

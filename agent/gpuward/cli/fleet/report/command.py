@@ -116,7 +116,7 @@ def _window(since: str, until: str | None, now: float) -> "Span":
 
 def _read_records(settings: "Settings", now: float) -> "CardOverview":
     from gpuward.cli.fleet.card_overview import read_cards
-    from gpuward.cli.fleet.connection import connected
+    from gpuward.cli.fleet.connection import agents_namespace, connected
 
     with connected(settings) as api:
-        return read_cards(api, settings.kubernetes.namespace, now)
+        return read_cards(api, agents_namespace(api, settings), now)
