@@ -7,6 +7,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from gpuward.cli.fleet.card_overview import overview_of
 from gpuward.cluster import card_leases, names
 from gpuward.cluster.api import Api
 from gpuward.cluster.card_store import CardStore
@@ -239,6 +240,14 @@ def test_a_write_takes_its_name_back_and_makes_room(cluster, name, store_of, mon
     assert store_of("c").look_up(["unknown"]) == [changed]
     store_of("c").write("new", None)
     assert store_of("c").look_up(["new"]) == []
+
+
+def test_a_card_is_not_placed_in_a_node_that_it_is_known_to_have_left():
+    off, later = failure("A", "off"), failure("A", "later", earlier_nodes=("off",))
+    records = enumerate([off, replace(later, is_present=False)])
+    found = [card_leases.StoredRecord({}, record, changed) for changed, record in records]
+    (card,) = overview_of(found, [], time.time()).cards
+    assert (card.node, card.is_present) == ("later", False)
 
 
 def test_a_record_goes_after_a_year_unless_its_card_is_condemned():

@@ -1,5 +1,7 @@
 """A card's record from node to node, on two or three pure health machines."""
 
+from functools import partial
+
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -375,3 +377,21 @@ def test_a_node_in_which_different_cards_keep_failing_is_the_suspect(first):
     assert "all at 0000:11:00.0" in found.summary
     first.wipe()
     assert (suspicion(), suspicion(days_later=31)) == (found, None)
+
+
+@pytest.mark.parametrize("was_condemned", [False, True])
+@pytest.mark.parametrize("replaced", [[1], [0, 1, 2]])
+def test_a_card_replaced_as_the_state_was_lost_stays_gone_when_the_agent_takes_over_its_node(
+    records, was_condemned, replaced
+):
+    node = Node("a", records)
+    if was_condemned:
+        node.condemn(1)
+    as_the_last_agent_left_it = node.on_the_node
+    for index in replaced:
+        node.replace_card(index)
+    node.reboot()
+    node.wipe()
+    node.change(partial(machine.recall, again=True), *as_the_last_agent_left_it)
+    assert node.faults == []
+    assert (node.run(900, step=30).faults, node.verdict.node) == ([], "healthy")

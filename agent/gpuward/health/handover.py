@@ -76,11 +76,13 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     _recall_interventions(memory, record, earlier, is_newer=record.unsaved or is_a_clone)
     if asked_for != (memory.silences, memory.maintenance):
         silences.cover_early_faults(transition, faults)
-    cleared = memory.clearings
+    # The Node is behind while this agent waits to become its writer. A card that was replaced
+    # meanwhile would come back as missing, since its successor has taken its place already.
+    cleared, departed = memory.clearings, transition.state.departed - ours
     cards = [
         replace(card, machine=ON_THE_NODE)
         for card in record.cards
-        if fault_key(card.uuid or card.slot, MISSING) not in cleared
+        if fault_key(card.uuid or card.slot, MISSING) not in cleared and card.uuid not in departed
     ]
     memory.inventory = identity.merge(memory.inventory, cards)
     _recall_links(transition, record)
@@ -92,7 +94,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
         if (known := cleared.get(fault_key(fault.uuid or fault.subject, fault.reason))) is None
         or fault.since > known.since
     ]
-    take_up(transition, not_cleared, counted=False)
+    take_up(transition, (one for one in not_cleared if one.uuid not in departed), counted=False)
     clearing.take_up(transition, record.clearings)
 
 

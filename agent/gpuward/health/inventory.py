@@ -47,6 +47,8 @@ def update(transition: Transition, scene: Scene) -> None:
 
 def _follow_cards(transition: Transition, census: Census, before: dict[str, KnownCard]) -> None:
     memory, watches = transition.memory, transition.state.watches
+    gone = {before[key].uuid for key, fate in census.fates.items() if fate in _WHY_GONE}
+    transition.state.departed |= gone - {""}
     for subject in census.fates:
         if census.subjects.get(subject) != subject:
             watches.pop(subject, None)

@@ -356,6 +356,7 @@ class HealthState(Struct):
     looked_up: frozenset[Lookup] = frozenset()
     errands: Errands = Errands()
     node_is_new: bool = False  # The Node shows no sign of ever having had cards.
+    departed: frozenset[str] = frozenset()  # Cards that this run has found replaced, by UUID.
     on_the_node: NodeRecord = NodeRecord()  # As it was last recalled.
     awaited_rules: frozenset[str] = frozenset()  # Validation waits for their commands' first run.
     checked: frozenset[str] = frozenset()  # Devices that have had a cycle with no suspect check.

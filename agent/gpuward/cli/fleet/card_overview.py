@@ -106,8 +106,7 @@ def _by_card(records: list[SharedRecord]) -> list[list[SharedRecord]]:
 
 def _row(records: list[SharedRecord]) -> CardRow:
     """`records` are one card's, oldest first."""
-    # A node that is switched off still says that it has the card, so the latest word counts.
-    last = max(reversed(records), key=lambda record: record.is_present)
+    last = _last_holder(records)
     repairs = {repair for record in records for repair in record.repairs}
     return CardRow(
         uuid=last.uuid,
@@ -122,6 +121,16 @@ def _row(records: list[SharedRecord]) -> CardRow:
         condemnation=next(iter(condemnations_in(records)), None),
         writers=tuple(sorted(record.writer for record in records)),
     )
+
+
+def _last_holder(records: list[SharedRecord]) -> SharedRecord:
+    """A node that is switched off still says that it has the card, so the latest word counts."""
+    left: set[str] = set()
+    for record in reversed(records):
+        if record.is_present and record.writer not in left:
+            return record
+        left.update(record.earlier_nodes)
+    return records[-1]
 
 
 def _with_cards_on_nodes(cards: list[CardRow], nodes: Iterable[Json]) -> list[CardRow]:
