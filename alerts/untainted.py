@@ -9,10 +9,11 @@ from alerts.fragments import (
     listing,
     lookup,
     part_name,
+    previous,
 )
 from alerts.incidents import INCIDENT, STORY, many
 from alerts.network import NETWORK_WAVE, OUTAGE
-from alerts.rule import Alert, Rule
+from alerts.rule import Alert, Record, Rule
 from alerts.waves import WAVE_LABEL
 
 _WITHHELD = 'gpuward_quarantine_withheld{dry_run="false", cause=~"%s"} == 1'
@@ -39,6 +40,7 @@ _STORIES = "{{ range " + _ITS_INCIDENTS + ' | sortByLabel "incident" }} ' + STOR
 _APPLIED = (
     "(gpuward_quarantine_applied or on (node) last_over_time(gpuward_quarantine_applied[1h]))"
 )
+_ENFORCES = "gpuward:node:enforces"
 _ANY_OF_THE_WAVE = lookup(
     'ALERTS{alertname=~"GpuwardQuarantineWithheld|GpuwardTaintMissing", alertstate="firing", '
     "wave=%q}",
@@ -46,6 +48,16 @@ _ANY_OF_THE_WAVE = lookup(
 )
 
 RULES: list[Rule] = [
+    # 1 or 0. An agent that cannot read its Node gives no mode, so its last word holds meanwhile.
+    Record(
+        _ENFORCES,
+        f"""
+        max by (node) (
+          gpuward_quarantine_mode{{mode="enforce"}} or on (node) 0 * gpuward_quarantine_mode
+        )
+        or ({previous(_ENFORCES)} and on (node) gpuward:agent:up)
+        """,
+    ),
     # A taint that is withheld by an override raises no alert: that is an admin's own decision.
     Alert(
         name="GpuwardQuarantineWithheld",
@@ -85,7 +97,7 @@ RULES: list[Rule] = [
               and on (node) gpuward_build_info
               unless on (node) gpuward_quarantine_withheld == 1
               unless on (node) {_APPLIED} == 1
-              unless on (node) gpuward_quarantine_mode{{mode!="enforce"}} == 1
+              unless on (node) {_ENFORCES} == 0
             )
             {_WITH_ITS_WAVE}
             """,

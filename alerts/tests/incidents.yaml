@@ -205,6 +205,8 @@ tests:
       - series: 'gpuward_quarantine_withheld{job="gpuward", node="overridden", dry_run="false", cause="override"}'
         values: 1x60
       - series: 'gpuward_quarantine_mode{job="gpuward", node="off", mode="off"}'
+        values: 1x2 stale  # It restarts, and cannot read its Node.
+      - series: 'up{job="gpuward", node="off", instance="off"}'
         values: 1x60
       - series: 'gpuward_quarantine_applied{job="gpuward", node="restarted", dry_run="false"}'
         values: 1x2 stale

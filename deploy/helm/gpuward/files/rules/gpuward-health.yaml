@@ -474,6 +474,12 @@ groups:
       description: Its taints stay until it passes. `gpuward validate` says what it waits for.
       runbook: docs/runbooks.md#gpuwardvalidationstuck
       runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardvalidationstuck
+  - record: gpuward:node:enforces
+    expr: |-
+      max by (node) (
+        gpuward_quarantine_mode{job="gpuward", mode="enforce"} or on (node) 0 * gpuward_quarantine_mode{job="gpuward"}
+      )
+      or (last_over_time(gpuward:node:enforces[15m] offset 1ms) and on (node) gpuward:agent:up)
   - alert: GpuwardQuarantineWithheld
     expr: |-
       (
@@ -536,7 +542,7 @@ groups:
           and on (node) gpuward_build_info{job="gpuward"}
           unless on (node) gpuward_quarantine_withheld{job="gpuward"} == 1
           unless on (node) (gpuward_quarantine_applied{job="gpuward"} or on (node) last_over_time(gpuward_quarantine_applied{job="gpuward"}[1h])) == 1
-          unless on (node) gpuward_quarantine_mode{job="gpuward", mode!="enforce"} == 1
+          unless on (node) gpuward:node:enforces == 0
         )
         * on (node) group_left () (gpuward:node:failure_wave or gpuward:node:network_wave)
       ) unless on (node) gpuward:node:maintenance
