@@ -149,7 +149,7 @@ def test_a_pattern_that_cannot_work_is_named_and_the_rest_stay(convert, pattern,
     found = convert(monitor(permanent("Odd", pattern), temporary("Usual")))
     assert why in found.left_out["Odd"]
     assert list(found.rules) == ["usual"]
-    assert "# Left out Odd in " in found.text.stdout
+    assert "# Left out Odd in" in found.text.stdout  # A long path goes on the next line.
 
 
 @pytest.mark.parametrize(
