@@ -61,8 +61,8 @@ def _likeliest_cause(api: "Api", node: Json, namespace: str) -> str:
     if not theirs and names.HEALTH_LABEL not in names.labels_of(node):
         return f"none has ever written to this Node, and no pod of one shows in {namespace}"
     return (
-        f"no pod of one shows in {namespace}; one that runs outside a pod has stopped, or is of "
-        "a release before --node"
+        f"no pod of one shows in {namespace}; one that runs outside a pod has stopped, cannot "
+        "reach the API server, or is of a release before --node"
     )
 
 
