@@ -92,6 +92,12 @@ MISTAKES = {
     "any record is believed": (sharing, "_take_others", as_a_newcomer, "did not return"),
     "a full budget is no bar": (quarantine, "_refusal", nothing, "cap was broken"),
 }
+# Histories without these cannot show the mistake, and would only take time.
+NEEDED_STEPS = {
+    "MIG fails its peers": {"mig_is_switched"},
+    "a removed rule keeps its fault": {"scratch_disk_goes", "rules_are_edited"},
+    "a full disk undoes a clear": {"disk_fills_or_is_freed"},
+}
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
@@ -101,6 +107,8 @@ def test_an_old_mistake_is_caught_and_shrunk(monkeypatch, mistake):
     is_of_records = where[0] is sharing  # Only every third history can show those.
     for seed in range(2, HISTORIES, 3) if is_of_records else range(HISTORIES):
         history = run.generate(seed, with_records=is_of_records)
+        if not NEEDED_STEPS.get(mistake, set()) <= {step.name for step in history.steps}:
+            continue
         if (error := run.broken_rule(history)) and rule in error.rule:
             shrunk, _ = run.shrink(history, error)
             assert len(shrunk.steps) <= len(history.steps)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -15,6 +16,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 
 from gpuward.config.loader import load
 from gpuward.config.otel_variables import OtelVariables
+from gpuward.health.state import HealthState, Memory
 from gpuward.model import metrics
 from gpuward.outputs.otlp import sink as otlp
 from gpuward.outputs.otlp.exporter import LONGEST_WAIT, Exporter, ExportOutcome
@@ -52,7 +54,8 @@ def outcomes(protocol, answers, *settings):
 def running(collector, protocol, signal, interval=0.05):
     options = {"interval": interval, "as_deltas": False, "in_cluster": False}
     sink = otlp.OtlpSink(targets(collector, protocol, signal), "n", **options)
-    return RunningSink(sink, sink.outbox)
+    state = SimpleNamespace(health=HealthState(Memory("boot"), started=0))
+    return RunningSink(sink, sink.outbox, SimpleNamespace(state=state))
 
 
 def retry_info(seconds):
@@ -64,7 +67,7 @@ def retry_info(seconds):
 @pytest.fixture
 def three_points(monkeypatch):
     found = [(metrics.SINK_UP, {"sink": name}, 1) for name in "abc"]
-    monkeypatch.setattr(otlp, "of_everything", lambda *_: found)
+    monkeypatch.setattr(otlp, "of_everything", lambda *_, **__: found)
 
 
 @pytest.mark.parametrize(

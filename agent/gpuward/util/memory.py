@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import re
 from itertools import takewhile
-from pathlib import Path
 
 M_ARENA_MAX = -8  # From malloc.h.
 MADV_DONTNEED = 4
@@ -40,11 +39,12 @@ def mark_as_seldom_used(library: str) -> None:
 
     Loading one maps megabytes that never run again. The kernel maps a page anew if it is needed.
     """
-    with contextlib.suppress(OSError):
+    # The sampler imports this module, and does without pathlib.
+    with contextlib.suppress(OSError), open("/proc/self/smaps", errors="replace") as smaps:  # noqa: PTH123
         parts = re.findall(
             rf"(?m)^(\w+)-(\w+) (\S+) .*/{re.escape(library)}[^/\n]*\n"
             r"(?:[A-Z].*\n)*?Anonymous: +(\d+)",
-            Path("/proc/self/smaps").read_text(errors="replace"),
+            smaps.read(),
         )
         # The last part before the writable one holds relocations, which the file does not have.
         as_in_the_file = list(takewhile(lambda part: "w" not in part[2], parts))[:-1]
