@@ -147,3 +147,13 @@ def test_a_cloned_disk_brings_no_incidents_along():
         bench.replace_card(index)
     bench.reboot()
     assert (series(bench.run(20), "incident_info"), totals(bench)) == ([], {})
+
+
+def test_an_incident_keeps_its_device_while_a_new_card_takes_the_slot(bench):
+    bench.cards[2]["row_remap_failed"] = 1
+    slot = bench.run(3).cards[2].key
+    bench.replace_card(2)
+    bench.cards[3].status = SampleStatus.STARTING  # The old card may yet turn up there.
+    bench.reboot()
+    assert bench.run(2).faults == ["row-remap-failed"]
+    assert [labels["device"] for labels, _ in series(bench, "incident_info")] == [slot]

@@ -72,6 +72,9 @@ def _note(transition: Transition, incident: Incident, case: Case) -> None:
         return  # It may be another machine's.
     key = incident.subject, incident.reason
     cause = next((one for one in incident.faults if (one.subject, one.reason) == key), case.cause)
+    if old and cause.subject == cause.uuid == old.cause.uuid:
+        # Another card has its slot. Were it listed under a new name, its alert would page again.
+        cause = replace(cause, subject=old.cause.subject)
     kind = transition.policy.catalogue[cause.reason].incident_class
     hit = {workload for fault in incident.faults for workload in fault.workloads}
     entry = old or Tallied(cause, incident.since, incident.severity, incident.action, kind)
