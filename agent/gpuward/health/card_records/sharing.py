@@ -60,12 +60,12 @@ def errands(transition: Transition) -> Errands:
     newcomers = {uuid for uuid, subject in here.items() if memory.inventory[subject].is_newcomer}
     lookups = frozenset(
         Lookup(uuid, uuid in here)
-        for uuid in here.keys() | changes.keys()
+        for uuid in sorted(here.keys() | changes.keys())
         if uuid in newcomers or (uuid, uuid in here) not in state.looked_up
     )
     # A write before the lookup could replace a record that knows more than the state file.
     unread = {lookup.uuid for lookup in lookups}
-    writes = {uuid: changes[uuid] for uuid in changes.keys() - unread}
+    writes = {uuid: changes[uuid] for uuid in changes if uuid not in unread}
     return Errands(held, lookups, writes, bool(changes))
 
 
