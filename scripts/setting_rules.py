@@ -199,6 +199,8 @@ def rule_for(read: Reader) -> Rule:
         return {"kind": "expressions"}
     if read is values.commands:
         return commands()
+    if read is values.command:
+        return commands() | {"isOne": True}
     if read is values.port_names:
         return {"kind": "words", "word": text((values.PORT_NAMES, error_message(read, [[]])))}
     if read is site_rules.read_rules:

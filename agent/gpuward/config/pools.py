@@ -10,9 +10,9 @@ from gpuward.config import values
 
 MOST_POOLS = 64
 # The settings that can change while the agent runs. All but `_WHOLE_FLEET` can be a pool's.
-_POLICY = ("health.", "validation.", "rdma.", "quarantine.", "pools")
+_POLICY = ("health.", "validation.", "load_test.", "rdma.", "quarantine.", "repair.", "pools")
 _FIXED = ("quarantine.keys.",)
-_WHOLE_FLEET = ("quarantine.pool_label", "pools")
+_WHOLE_FLEET = ("quarantine.pool_label", "repair.max_nodes", "pools")
 LABEL_VALUE = r"(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
 
 

@@ -11,6 +11,7 @@ from gpuward.config import values
 from gpuward.config.outputs import CompatSettings, MqttSettings, OtlpSettings
 from gpuward.config.overrides import read_overrides
 from gpuward.config.pools import Pool, read_pools
+from gpuward.config.repair import LoadTestSettings, RepairSettings
 from gpuward.config.rules import read_rules
 from gpuward.config.service_account import has_service_account
 from gpuward.config.values import Address, Key, choice, duration
@@ -231,6 +232,15 @@ class ValidationSettings(Struct, frozen=True):
             nested=True,
         ),
     ]
+    load_test: Annotated[
+        str,
+        Key(
+            "none",
+            choice("none", "auto", "required"),
+            "`auto` runs the load test on new and returning devices where it can. `required` "
+            "also holds the node where it cannot.",
+        ),
+    ]
 
 
 class KubernetesSettings(Struct, frozen=True):
@@ -368,8 +378,10 @@ class Settings(Struct, frozen=True):
     health: HealthSettings
     rdma: RdmaSettings
     validation: ValidationSettings
+    load_test: LoadTestSettings
     kubernetes: KubernetesSettings
     quarantine: QuarantineSettings
+    repair: RepairSettings
     otlp: OtlpSettings
     mqtt: MqttSettings
     compat: CompatSettings

@@ -31,6 +31,10 @@ class EventType(StrEnum):
     MAINTENANCE_STARTED = "maintenance.started"
     MAINTENANCE_ENDED = "maintenance.ended"
     REQUEST_RECEIVED = "request.received"
+    REPAIR_STARTED = "repair.started"
+    REPAIR_FINISHED = "repair.finished"
+    REPAIR_STOPPED = "repair.stopped"
+    LOAD_TEST_FINISHED = "loadtest.finished"
 
 
 class Level(Enum):

@@ -21,6 +21,7 @@ from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.rdma import LinkState
 from gpuward.model.readings import Sample, SampleStatus
+from gpuward.model.repair import RepairStatus
 from gpuward.model.validation import Stage, ValidationStatus
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
@@ -185,6 +186,7 @@ class NodeVerdict(Struct, frozen=True, kw_only=True):
     silences: tuple[Silence, ...] = ()
     maintenance: Intervention | None = None
     pool: str | None = None  # The entry of `pools` that is in force.
+    repair: RepairStatus | None = None
 
 
 class NodeSummary(NodeVerdict, frozen=True, kw_only=True):

@@ -1,0 +1,90 @@
+"""The settings of the load test and of the repair ladder."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Struct
+
+from gpuward.config import values
+from gpuward.config.values import Key, choice, duration
+from gpuward.model.repair import Rung
+
+
+class LoadTestSettings(Struct, frozen=True):
+    """The section `load_test`: how a card is proved under load."""
+
+    duration: Annotated[
+        float, Key("60s", duration("100ms", "24h"), "How long the load test of one device runs.")
+    ]
+    library: Annotated[
+        str,
+        Key("auto", values.library, "NVIDIA's `libcuda`: a path, `auto` or `none`."),
+    ]
+    hip_library: Annotated[
+        str,
+        Key("auto", values.library, "The HIP runtime, for DCUs: a path, `auto` or `none`."),
+    ]
+
+
+class RepairSettings(Struct, frozen=True):
+    """The section `repair`: what the agent may do to mend a failed node."""
+
+    up_to: Annotated[
+        str,
+        Key(
+            "none",
+            choice(*Rung),
+            "How far a repair goes unasked: `none`, `reset`, `reboot` or `replace`.",
+        ),
+    ]
+    max_nodes: Annotated[
+        int, Key("1", values.count, "The most nodes of the fleet that may be in repair at once.")
+    ]
+    max_per_day: Annotated[
+        int, Key("4", values.count, "The most resets and reboots of one node in 24 hours.")
+    ]
+    evict_after: Annotated[
+        float | None,
+        Key(
+            None,
+            duration(),
+            "How long work may go on before its pods are evicted. If unset, none ever is.",
+        ),
+    ]
+    wait_timeout: Annotated[
+        float, Key("24h", duration("1s"), "How long a repair waits for work to end, or its turn.")
+    ]
+    evict_timeout: Annotated[
+        float, Key("30m", duration("1s"), "How long the eviction of a node's pods may take.")
+    ]
+    reset_command: Annotated[
+        list[str] | None,
+        Key(
+            None,
+            values.command,
+            "The command that resets one card, for which `{uuid}` and `{pci}` stand. If unset, "
+            "the driver's own nvidia-smi, and DCUs are not reset.",
+            nested=True,
+        ),
+    ]
+    reset_timeout: Annotated[float, Key("5m", duration("1s"), "How long a reset may take.")]
+    reboot_command: Annotated[
+        list[str] | None,
+        Key(
+            None,
+            values.command,
+            "The command that reboots the node. The agent has none of its own.",
+            nested=True,
+        ),
+    ]
+    reboot_file: Annotated[
+        Path | None,
+        Key(None, values.path, "A file to create so that kured reboots the node, instead."),
+    ]
+    reboot_timeout: Annotated[
+        float, Key("25m", duration("1s"), "How long after it is asked for a reboot may begin.")
+    ]
+    prove_timeout: Annotated[
+        float,
+        Key("30m", duration("1s"), "How long validation may take after a reset or a reboot."),
+    ]
