@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gpuward.cluster.mirror import Mirror
     from gpuward.cluster.node_sync import NodeSync
     from gpuward.cluster.passthrough import Passthrough
+    from gpuward.cluster.repair.interface import RepairCluster
     from gpuward.cluster.requests.responder import Handler
     from gpuward.cluster.watch_set import Topic
     from gpuward.cluster.workloads.tracker import PodSource, Tracker
@@ -156,6 +157,10 @@ class Cluster(Service):
     def measurements(self) -> Iterator[Measurement]:
         for part in self._parts:
             yield from part.measurements()
+
+    def repairs(self) -> "RepairCluster | None":
+        """None for an agent that writes to no Node. Nothing is imported until it is called."""
+        return None
 
     def can_taint(self) -> bool:
         return self._sync is not None and not self._sync.is_switched_off
