@@ -350,7 +350,7 @@ def become_another_machine(world, size):
 def vm_is_resized(world, size, _):
     """The same Node and disk, with other cards."""
     if world.machine.design.identity == "unique":
-        name = world.machine.name
+        name = world.machine.node_name
         become_another_machine(world, size)
         world.machine.node_name = name
         world.start_agent()
