@@ -259,6 +259,30 @@ def test_a_run_that_lost_its_state_takes_back_what_it_raised_in_maintenance(benc
     assert wiped.run(3).faults == ["row-remap-failed"]
 
 
+@pytest.mark.parametrize("is_found_first", [False, True])
+@pytest.mark.parametrize("is_silence_over", [False, True])
+@pytest.mark.parametrize("unsaved", [False, True], ids=["state lost", "disk full"])
+def test_a_silenced_incident_that_only_the_node_knows_is_not_counted_again(
+    bench, unsaved, is_silence_over, is_found_first
+):
+    class Restarted(Bench):
+        has_a_node = True
+
+    [incident] = break_card(bench, 0).verdict.incidents
+    bench.silence("row-remap-failed", 0)
+    record = handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=unsaved)
+    if is_silence_over:
+        record = replace(record, silences=())
+    restarted = Restarted()
+    if is_found_first:
+        break_card(restarted, 0)
+    restarted.change(machine.recall, [], record)
+    break_card(restarted, 0).change(machine.end_silences, list(record.silences))
+    assert [one.id for one in restarted.run(3).verdict.incidents] == [incident.id]
+    assert list(restarted.state.memory.tallied) == [incident.id]
+    assert restarted.state.memory.totals == (bench.state.memory.totals if unsaved else {})
+
+
 def test_a_fault_that_grows_graver_in_maintenance_is_raised_only_at_its_end():
     bench = Bench(overrides={"xid-48": {"severity": "degraded"}}).run(3)
     bench.xid(0, 48)

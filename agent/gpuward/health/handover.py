@@ -143,11 +143,7 @@ def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -
         )
         active = transition.faults.get(fault.key)
         if fault.severity is Severity.NOTICE:
-            # A silenced one may name an incident that only the lost state knew.
-            if active is None or rank(active.own_severity) < rank(fault.own_severity):
-                if active:
-                    incidents.withdraw(transition, transition.faults.pop(active.key))
-                lifecycle.put(transition, replace(fault, incident=""))
+            _take_up_notice(transition, fault, counted=counted)
         elif active is None or rank(active.severity) < rank(fault.severity):
             adopted.append(fault)
         elif _is_read_again(transition, active, fault):
@@ -157,6 +153,25 @@ def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -
             incidents.rejoin(transition, active, fault.incident)
     for fault in incidents.adopt(transition, adopted, counted=counted):
         lifecycle.put(transition, fault)
+
+
+def _take_up_notice(transition: Transition, fault: Fault, *, counted: bool) -> None:
+    """A silenced fault keeps its incident, or that would be counted again as the silence ends."""
+    active = transition.faults.get(fault.key)
+    if active is None or rank(active.own_severity) < rank(fault.own_severity):
+        if active:
+            incidents.withdraw(transition, transition.faults.pop(active.key))
+        lifecycle.put(transition, active := replace(fault, incident=""))
+    if not (fault.incident and fault.silenced_severity):
+        return
+    if active.incident:
+        incidents.rejoin(transition, active, fault.incident)
+    elif active.silenced_severity:
+        audible = replace(
+            active, severity=active.own_severity, silenced_severity=None, incident=fault.incident
+        )
+        incidents.adopt(transition, [audible], counted=counted)
+        lifecycle.put(transition, replace(active, incident=fault.incident))
 
 
 def _is_read_again(transition: Transition, active: Fault, earlier: Fault) -> bool:
