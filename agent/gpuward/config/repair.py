@@ -16,6 +16,15 @@ class LoadTestSettings(Struct, frozen=True):
     duration: Annotated[
         float, Key("60s", duration("100ms", "24h"), "How long the load test of one device runs.")
     ]
+    hang_timeout: Annotated[
+        float,
+        Key(
+            "60s",
+            duration("1s", "1h"),
+            "How long a load test may make no progress. It is also ended once it has outlasted "
+            "its duration by ten times this.",
+        ),
+    ]
     library: Annotated[
         str,
         Key("auto", values.library, "NVIDIA's `libcuda`: a path, `auto` or `none`."),

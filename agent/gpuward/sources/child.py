@@ -14,7 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
@@ -27,7 +27,9 @@ STOP_GRACE = 4.0
 LONGEST_MESSAGE = 1 << 20
 
 
-def _start(module: str, job: str, descriptors: list[int]) -> "subprocess.Popen[bytes]":
+def _start(
+    module: str, job: str, descriptors: list[int], environment: Mapping[str, str]
+) -> "subprocess.Popen[bytes]":
     """Start the process, and close our copies of the descriptors that it inherits."""
     try:
         return subprocess.Popen(
@@ -36,7 +38,7 @@ def _start(module: str, job: str, descriptors: list[int]) -> "subprocess.Popen[b
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             # With a malloc arena for each of its threads, the child would use more memory.
-            env={"MALLOC_ARENA_MAX": "2", **os.environ},
+            env={"MALLOC_ARENA_MAX": "2", **environment},
             # Ctrl-C is for the agent, which then stops its children in order.
             start_new_session=True,
         )
@@ -60,7 +62,13 @@ class Child(Generic[Incoming, Outgoing]):
 
     @classmethod
     async def spawn(
-        cls, module: str, job: object, *, receives: Any, descriptors: Sequence[int] = ()
+        cls,
+        module: str,
+        job: object,
+        *,
+        receives: Any,
+        descriptors: Sequence[int] = (),
+        environment: Mapping[str, str] = os.environ,
     ) -> Self:
         """Run `python -m module`. Raises OSError if the process cannot start.
 
@@ -74,7 +82,7 @@ class Child(Generic[Incoming, Outgoing]):
             with theirs:
                 # The thread owns these copies, so they stay valid even if we are cancelled.
                 copies = _duplicate([theirs.fileno(), *descriptors])
-            process = await asyncio.to_thread(_start, module, job_text, copies)
+            process = await asyncio.to_thread(_start, module, job_text, copies, environment)
         except BaseException:
             ours.close()
             raise
@@ -112,6 +120,13 @@ class Child(Generic[Incoming, Outgoing]):
         """Return once the process has ended. It polls, so call it only when that is expected."""
         while self._process.poll() is None:  # noqa: ASYNC110
             await asyncio.sleep(pause)
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def exit_status(self) -> int | None:

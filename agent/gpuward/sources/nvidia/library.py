@@ -20,7 +20,7 @@ def locate(setting: str, host_root: Path, validations: Path) -> list[Library]:
     """Nothing is remembered between calls, so a driver that is installed later is found."""
     if setting != "auto":
         return [Library(libraries.named(setting), trusted=True)]
-    paths = libraries.search(_places(host_root, validations), [NAME])
+    paths = libraries.search(driver_places(host_root, validations, NAME), [NAME])
     if not paths and libraries.in_loader_cache(NAME):
         paths = [NAME]
     if not paths:
@@ -29,10 +29,11 @@ def locate(setting: str, host_root: Path, validations: Path) -> list[Library]:
     return [Library(path, trusted=False) for path in paths]
 
 
-def _places(host_root: Path, validations: Path) -> Iterator[tuple[Path, str]]:
+def driver_places(host_root: Path, validations: Path, name: str) -> Iterator[tuple[Path, str]]:
+    """Each (root, folder) where the driver's library `name` may be, the likeliest first."""
     for root in driver_roots(host_root, validations):
         usual = (*GKE_FOLDERS, *libraries.SYSTEM_FOLDERS, *TALOS_FOLDERS, *BOTTLEROCKET_FOLDERS)
-        for folder in (*usual, *NIXOS_FOLDERS, *loader_folders(root, [NAME])):
+        for folder in (*usual, *NIXOS_FOLDERS, *loader_folders(root, [name])):
             yield root, folder
     # A root such as /opt/nvidia is only an install prefix, whose absolute links mean the host's /.
     if prefix := stated_root(validations):
