@@ -22,6 +22,8 @@ class VendorSpec(Struct, frozen=True, kw_only=True):
     # The kernel drivers whose cards its library can read. If empty, all but those for passthrough.
     pci_drivers: tuple[str, ...] = ()
     control_file: str = ""  # The file in /dev that all its devices share.
+    numbered_file: str = ""  # Each device has a file in /dev: this name, then its minor number.
+    shared_files: tuple[str, ...] = ()  # Whoever opens one of these in /dev holds every device.
     # The setting that holds the library's path, `auto` or `none`. With none, it is always `auto`.
     library_setting: str = ""
     resources: str = ""  # A pattern for the names under which device plugins offer its devices.
@@ -60,6 +62,7 @@ class Vendor(StrEnum):
             modules=("nvidia",),
             pci_drivers=("nvidia", "nvgpu"),
             control_file="nvidiactl",
+            numbered_file="nvidia",
             library_setting="nvidia.library",
             # HAMi also counts memory and cores, and NVIDIA's other resources are network cards.
             resources=r"nvidia\.com/(?!gpumem|gpucores)(?:v?gpu|mig-).*",
@@ -80,6 +83,7 @@ class Vendor(StrEnum):
             pci_id=0x1D94,
             modules=("hycu", "hydcu"),
             control_file="kfd",
+            shared_files=("kfd", "mkfd"),
             library_setting="dcu.library",
             resources=r"hygon\.com/(?!.*(?:cores|mem)$).+",
             part_label="vdcu",

@@ -3,5 +3,5 @@
 `node.SimulatedNode` builds a node in a folder, from the models in `profiles`. `state.Fault` makes a
 device misbehave, and `story` is what the demo plays. The libraries' sources are in ext/sim/.
 `rdma`, `pcie` and `host` are the node around the devices, which is only files. `kubelet` and
-`cluster` give the demo its pods and its taint.
+`cluster` give the demo its pods and its taint. `repairs` has a harmless reset and reboot.
 """

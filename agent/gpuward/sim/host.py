@@ -33,6 +33,7 @@ class SimulatedHost:
         self._sysfs, self._procfs = sysfs, procfs
         self._controllers, self._pids = count(), count(3000)
         self._fabric_manager: int | None = None
+        self._holders: set[int] = set()
 
     def add_memory(self, modules: int = 2) -> MemoryController:
         name = f"mc{next(self._controllers)}"
@@ -63,6 +64,23 @@ class SimulatedHost:
         files.write(folder, {"cgroup": "0::/", "comm": (name or Path(program).name)[:15]})
         files.write(self._procfs, {"2/comm": "kthreadd"})  # So this is a host's procfs.
         return pid
+
+    def hold(self, *device_files: str, program: str = "/usr/bin/python", pod_uid: str = "") -> int:
+        """Start a process that has these files of /dev open, on the host or in that pod."""
+        pid = self.start_process(program)
+        if pod_uid:
+            files.write(self._procfs, {f"{pid}/cgroup": f"0::/kubepods/pod{pod_uid}/{pid:064x}"})
+        for number, name in enumerate(device_files, 3):
+            (self._procfs / f"{pid}/fd/{number}").symlink_to(f"/dev/{name}")
+        self._holders.add(pid)
+        return pid
+
+    def end_holders(self, *pids: int) -> None:
+        """End these of the processes that `hold` has started, or else all."""
+        for pid in pids or tuple(self._holders):
+            self._holders.remove(pid)
+            # At one stroke, so that a reader sees all of it or none.
+            shutil.rmtree((self._procfs / str(pid)).rename(self._procfs / f".{pid}"))
 
     def start_fabric_manager(self) -> None:
         if self._fabric_manager is None:

@@ -16,6 +16,7 @@ from gpuward.sim.host import SimulatedHost
 from gpuward.sim.pcie import PcieTree, Switch
 from gpuward.sim.profiles import PROFILES, Part, Profile
 from gpuward.sim.rdma import Nic, NicKind
+from gpuward.sim.repairs import SimulatedRepairs
 from gpuward.sim.state import ABSENT, Event, Fault, NodeState
 
 XID_EVENT = 8
@@ -167,6 +168,7 @@ class SimulatedNode:
         self.kernel_log = folder / "kmsg"
         self.pcie = PcieTree(folder / "sys")
         self.host = SimulatedHost(folder / "sys", folder / "proc")
+        self.repairs = SimulatedRepairs(folder)
         self.switches: list[Switch] = []
         self.nics: list[Nic] = []
         self._sequence = 0
@@ -252,6 +254,13 @@ class SimulatedNode:
         (self.folder / "proc/sys/kernel/random/boot_id").write_text(f"{uuid.uuid4()}\n")
         self.kernel_log.write_bytes(b"")
         self._sequence = 0
+
+    def power_cycle(self, *, mends: bool = True) -> None:
+        """A reboot that also ends every process, and `mends` what a reset would."""
+        if mends:
+            self.repairs.mend_all()
+        self.host.end_holders()
+        self.reboot()
 
     def log(self, *messages: str, priority: int = 4) -> None:
         """Append records in the form that /dev/kmsg gives them."""

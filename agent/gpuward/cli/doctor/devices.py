@@ -49,7 +49,7 @@ def _access(facts: Facts, vendor: Vendor) -> Finding:
     denied = [path for path in files if not os.access(path, os.R_OK | os.W_OK)]
     if denied:
         # With a numbered file for each device, the devices whose files are allowed still work.
-        some_work = guide.numbered_file and files[0] not in denied and denied != files[1:]
+        some_work = vendor.spec.numbered_file and files[0] not in denied and denied != files[1:]
         finding = warning if some_work else problem
         return finding(f"User {os.geteuid()} may not open {listed(denied)}.", ACCESS_FIX)
     if files:
@@ -73,9 +73,9 @@ def _files_of(facts: Facts, vendor: Vendor) -> list[Path]:
         folder = root / "dev"
         if not (folder / vendor.spec.control_file).exists():
             continue
-        names = [vendor.spec.control_file, *guide.shared_files]
-        if guide.numbered_file:
-            names += sorted(path.name for path in folder.glob(f"{guide.numbered_file}[0-9]*"))
+        names = [vendor.spec.control_file, *vendor.spec.shared_files]
+        if vendor.spec.numbered_file:
+            names += sorted(path.name for path in folder.glob(f"{vendor.spec.numbered_file}[0-9]*"))
         if guide.needs_render_nodes:
             for card in facts.cards(vendor):
                 names += [name for name in drm_files(facts, card) if "render" in name]
@@ -145,7 +145,7 @@ def _not_listed(facts: Facts, vendor: Vendor, devices: list[DeviceStatus]) -> It
     detail = f"The library lists {len(devices)} of the {len(bound)} cards, without {absent}."
     fix = f"{guide.kernel_log_command} says why. {REBOOT_FIX}"
     usable = [path for path in _files_of(facts, vendor)[1:] if os.access(path, os.R_OK)]
-    if guide.numbered_file and len(usable) == len(devices):
+    if vendor.spec.numbered_file and len(usable) == len(devices):
         only = "Only those have a device file here, as in a container that was given some."
         yield warning(f"{detail} {only}", f"If this is the host itself: {fix}")
     else:

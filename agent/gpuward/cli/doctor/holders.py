@@ -10,15 +10,13 @@ from typing import NamedTuple
 from gpuward.cli.doctor.devices import drm_files
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, problem, skipped
-from gpuward.cli.doctor.vendors import guide_for
 from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.workloads.pods import owners_of, slim_pod
 from gpuward.model.devices import slot_of
 from gpuward.model.faults import Action
 from gpuward.model.vendors import Vendor
+from gpuward.sources.host.processes import command_of, open_devices, shows_the_kernel
 
-DEVICE_FILE = re.compile(r".*/dev/((?:dri/)?\w+)(?: \(deleted\))?")
-SAMPLER_MEMORY = "/memfd:gpuward"  # An open file by which an agent's sampler can be told.
 MOST_SHOWN = 32
 
 
@@ -72,7 +70,7 @@ def holders(facts: Facts) -> Iterator[Finding]:
 
 
 def check_is_the_hosts(procfs: Path) -> None:
-    if command_of(procfs / "2") != "kthreadd":  # On a host, that is always process 2.
+    if not shows_the_kernel(procfs):
         raise CannotRunError(
             f"{procfs} shows only a container's processes: set host.procfs to the host's."
         )
@@ -92,7 +90,7 @@ def _held_by_file(facts: Facts) -> dict[str, Held]:
         devices = status.devices  # A paused agent still knows its devices.
     held = {}
     for device in devices:
-        if prefix := guide_for(device.vendor).numbered_file:
+        if prefix := device.vendor.spec.numbered_file:
             held[f"{prefix}{device.minor}"] = Held(device.name, (device.subject,))
     names = {device.subject: device.name for device in devices}
     for vendor in facts.vendors():
@@ -102,47 +100,25 @@ def _held_by_file(facts: Facts) -> dict[str, Held]:
             name = names.get(slot, f"{noun} {card.address}")
             held |= dict.fromkeys(drm_files(facts, card), Held(name, (slot,)))
         every_card = Held(f"every {noun}", tuple(slot_of(card.address) for card in cards))
-        held |= dict.fromkeys(guide_for(vendor).shared_files, every_card)
+        held |= dict.fromkeys(vendor.spec.shared_files, every_card)
     return held
 
 
 def _scan(procfs: Path, held_by_file: dict[str, Held]) -> tuple[list[Holder], int]:
     """The holders, and the number of processes whose open files we may not read."""
     found = []
-    unreadable = 0
-    numbered = {guide_for(vendor).numbered_file for vendor in Vendor} - {""}
-    for pid in sorted(int(entry.name) for entry in procfs.iterdir() if entry.name.isdigit()):
-        try:
-            targets = list(_open_files(procfs / str(pid)))
-        except PermissionError:
-            unreadable += 1
-            continue
-        except OSError:  # It has ended.
-            continue
+    numbered = {vendor.spec.numbered_file for vendor in Vendor} - {""}
+    processes, unreadable = open_devices(procfs)
+    for pid, files, is_sampler in processes:
         held = []
-        for name in sorted({match[1] for match in map(DEVICE_FILE.fullmatch, targets) if match}):
+        for name in sorted(files):
             if name in held_by_file:
                 held.append(held_by_file[name])
             elif any(re.fullmatch(rf"{prefix}\d+", name) for prefix in numbered):
                 held.append(Held(f"/dev/{name}", ()))  # A device that the library does not list.
         if held:
-            is_sampler = any(target.startswith(SAMPLER_MEMORY) for target in targets)
             found.append(Holder(pid, command_of(procfs / str(pid)), held, is_sampler))
     return found, unreadable
-
-
-def _open_files(process: Path) -> Iterator[str]:
-    for link in (process / "fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            yield str(link.readlink())
-
-
-def command_of(process: Path) -> str:
-    """Its name. Its command line may hold secrets, and blocks while it is stuck in the driver."""
-    try:
-        return (process / "comm").read_text(errors="replace").removesuffix("\n")
-    except OSError:
-        return "?"
 
 
 def _describe(facts: Facts, found: list[Holder]) -> str:

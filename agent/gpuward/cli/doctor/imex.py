@@ -9,10 +9,11 @@ from pathlib import Path
 
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, warning
-from gpuward.cli.doctor.holders import check_is_the_hosts, command_of
+from gpuward.cli.doctor.holders import check_is_the_hosts
 from gpuward.cli.doctor.nvidia_dra import COMPUTE_DOMAIN_DRIVER
 from gpuward.cli.doctor.waiting import READ_TIMEOUT
 from gpuward.model.vendors import Vendor
+from gpuward.sources.host.processes import command_of
 from gpuward.sources.libraries import resolve_under
 from gpuward.sources.nvidia.driver_roots import driver_roots
 

@@ -33,8 +33,6 @@ class VendorGuide(Struct, frozen=True, kw_only=True):
     create_files_command: str = "`udevadm trigger`"  # It creates missing device files.
     fixes_by_error: dict[int | None, str] = {}  # By the library's return code.
     library_has_driver_version: bool = False  # In its file name, as in libx.so.580.105.08.
-    numbered_file: str = ""  # Each device has a file in /dev: this name, then its minor number.
-    shared_files: tuple[str, ...] = ()  # Whoever opens one of these in /dev holds every device.
     needs_render_nodes: bool = False  # /dev/dri/renderD*
     dra_drivers: str = ""  # A pattern for the names of the DRA drivers that offer its devices.
     lists_parts_late: bool = False  # A device's parts show only some cycles after the device.
@@ -56,7 +54,6 @@ _GUIDES = {
             NVML_VERSION_MISMATCH: MISMATCH_FIX,
         },
         library_has_driver_version=True,
-        numbered_file="nvidia",
         # NVIDIA's other DRA driver offers IMEX channels, and may run beside the device plugin.
         dra_drivers=re.escape(dra.GPU_DRIVER),
     ),
@@ -67,7 +64,6 @@ _GUIDES = {
         install_library="Install HyHAL, which comes with Hygon's driver, at /opt/hyhal. In a "
         "container, mount the host's files and set host.root; or set dcu.library.",
         fixes_by_error={NO_PERMISSION: ACCESS_FIX},
-        shared_files=("kfd", "mkfd"),
         needs_render_nodes=True,
         dra_drivers=r".*hygon\.com",
         lists_parts_late=True,
