@@ -10,7 +10,7 @@ from gpuward.health.remedies import with_remedy
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
 from gpuward.model.events import EventType, HealthEvent, timestamp
-from gpuward.model.faults import NODE, Clears, Fault, Origin, Scope, Severity, fault_key, rank
+from gpuward.model.faults import NODE, Fault, Origin, Scope, Severity, fault_key, rank
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
@@ -89,8 +89,7 @@ def notice(
 
 
 def has_been_repaired(transition: Transition, fault: Fault) -> bool:
-    is_from_an_earlier_boot = fault.boot_id != transition.boot_id
-    return fault.was_reset or (is_from_an_earlier_boot and Clears.REBOOT in fault.clears)
+    return fault.is_repaired(transition.boot_id)
 
 
 def is_doubted(transition: Transition, fault: Fault) -> bool:

@@ -40,6 +40,7 @@ from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.moments import Moment
 from gpuward.model.rdma import RdmaScan
 from gpuward.model.readings import Sample
+from gpuward.model.repair import OwnReset
 from gpuward.model.signals import Signal
 from gpuward.model.vendors import Vendor
 
@@ -49,6 +50,7 @@ __all__ = [
     "clear",
     "end_silences",
     "inject",
+    "note_reset",
     "on_card_records",
     "on_command_result",
     "on_findings",
@@ -269,6 +271,13 @@ def set_pause(state: HealthState, pause: Intervention | None, policy: Policy, no
     """It only remembers the pause. The drivers' reports say when they are really closed."""
     transition = Transition(state, policy, now)
     transition.memory.pause = pause
+    return _finish(transition)
+
+
+def note_reset(state: HealthState, reset: OwnReset, policy: Policy, now: Moment) -> Step:
+    """The agent is about to reset cards, or has done so."""
+    transition = Transition(state, policy, now)
+    transition.memory.own_reset = reset
     return _finish(transition)
 
 

@@ -18,6 +18,7 @@ from gpuward.model.host import HostRecord, HostScan
 from gpuward.model.interventions import Intervention, Part, Silence
 from gpuward.model.rdma import KnownPort, RdmaScan
 from gpuward.model.readings import Sample
+from gpuward.model.repair import OwnReset
 from gpuward.model.rules import component_of_rule
 from gpuward.model.signals import Kind, Signal
 from gpuward.model.vendors import Vendor
@@ -185,6 +186,7 @@ class Memory(Struct):
     changes: dict[str, dict[str, Any]] | None = None  # `Catalogue.changes`, as last applied.
     # These last for one boot.
     pause: Intervention | None = None
+    own_reset: OwnReset | None = None  # The agent's last reset of a card. See `own_resets`.
     gone_on_without: frozenset[str] = frozenset()  # The UUIDs whose lookup has failed.
     occurrences: dict[str, Occurrences] = {}  # By fault key.
     identified: bool = False  # Whether the cards that answered showed which machine this is.

@@ -128,6 +128,10 @@ class Fault(Struct, frozen=True, kw_only=True):
     def own_severity(self) -> Severity:
         return self.silenced_severity or self.severity
 
+    def is_repaired(self, boot_id: str) -> bool:
+        """It has had the reset or the reboot that clears it, and only waits for the checks."""
+        return self.was_reset or (self.boot_id != boot_id and Clears.REBOOT in self.clears)
+
     def silenced(self) -> "Fault":
         return replace(self, severity=Severity.NOTICE, silenced_severity=self.own_severity)
 

@@ -41,3 +41,12 @@ class RepairStatus(Struct, frozen=True, kw_only=True):
     way_out: str = ""
     deadline: float | None = None  # Of this phase, in Unix time.
     dry_run: bool = False  # Nothing is done: this is what would be.
+
+
+class OwnReset(Struct, frozen=True):
+    """A reset that the agent itself makes, as health is told of it before and after."""
+
+    id: str
+    subjects: tuple[str, ...]
+    is_over: bool = False
+    has_succeeded: bool = False  # Its command exited 0.

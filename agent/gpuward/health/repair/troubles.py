@@ -1,0 +1,127 @@
+"""Health's part of the facts: which incidents the ladder is for, and what can be reset."""
+
+import re
+import zlib
+from collections.abc import Iterable
+
+from gpuward.health import quarantine
+from gpuward.health.catalogue import COMMAND_FAILED, LOST, MISSING
+from gpuward.health.node_state import NodeState
+from gpuward.health.repair.acts import Card
+from gpuward.health.repair.facts import HealthFacts, Trouble
+from gpuward.model.devices import Device
+from gpuward.model.faults import NODE, Action, Clears, Fault, Incident, Severity, fault_key, rank
+from gpuward.model.repair import Rung
+
+_RUNGS = {Action.RESET: Rung.RESET, Action.REBOOT: Rung.REBOOT, Action.REPLACE: Rung.REPLACE}
+# NVIDIA's models with NVLink from before Ampere, and those of Ampere that sit behind NVSwitches.
+_BEFORE_AMPERE = re.compile(r"\bG?[PV]100|QUADRO RTX|TITAN (RTX|V)|RTX 20[78]0\b", re.IGNORECASE)
+_AMPERE_SXM = re.compile(r"\bA[18]00.SXM", re.IGNORECASE)
+_FABRIC_MANAGER_DOWN = "fabric-manager-down"
+
+
+def health_facts(state: NodeState) -> HealthFacts:
+    health, validation = state.health, state.validation
+    memory, verdict = health.memory, health.verdict
+    troubles = (_trouble(state, incident) for incident in verdict.incidents)
+    command = memory.faults.get(fault_key(NODE, COMMAND_FAILED))
+    failed_command = ""
+    if command and command.severity is not Severity.NOTICE and validation.failed_commands:
+        failed_command = _digest(f"{command.key} {command.since} {memory.boot_id}")
+    return HealthFacts(
+        boot_id=memory.boot_id,
+        node=memory.node,
+        is_ready=state.is_ready and not health.awaits_node,
+        troubles=tuple(trouble for trouble in troubles if trouble),
+        open_incidents=frozenset(memory.cases),
+        silenced=frozenset(
+            fault.subject for fault in verdict.notices if fault.silenced_severity is Severity.FAILED
+        ),
+        devices=frozenset(verdict.devices),
+        passed=validation.passed,
+        is_fit=quarantine.is_fit(verdict, validation),
+        awaited=validation.awaited or validation.check,
+        failed_command=failed_command,
+        failed_command_on=validation.failed_commands,
+        in_maintenance=verdict.maintenance is not None,
+        is_paused=memory.pause is not None,
+        quarantine=state.quarantine,
+        reset=memory.own_reset,
+    )
+
+
+def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
+    """None for what only needs inspecting, and for what a switch outside the node may cause."""
+    failures = [
+        fault
+        for fault in incident.faults
+        if fault.severity is Severity.FAILED
+        and fault.action in _RUNGS
+        and not (fault.drill or fault.from_outside)
+    ]
+    if not failures:
+        return None
+    boot_id, doubted = state.health.memory.boot_id, state.health.verdict.doubted
+    standing = [fault for fault in failures if not fault.is_repaired(boot_id)]
+    lesser = [fault for fault in incident.faults if not fault.is_repaired(boot_id)]
+    action = max((fault.action for fault in (lesser if standing else failures)), key=rank)
+    subjects = _to_reset(incident, standing or failures)
+    devices = [device for device in state.devices if device.key in subjects]
+    return Trouble(
+        incident=incident.id,
+        reason=incident.reason,
+        subject=incident.subject,
+        part=incident.uuid or incident.subject,
+        rung=_RUNGS[action],
+        faults=frozenset(_mark(fault) for fault in standing),
+        cards=tuple(Card(one.key, one.vendor, one.uuid, one.pci) for one in devices),
+        no_reset=_why_no_reset(state, subjects, devices),
+        no_own_reset=next(filter(None, (_why_not_alone(state, one) for one in devices)), ""),
+        is_mending=not standing,
+        is_doubted=all(fault.key in doubted for fault in standing or failures),
+    )
+
+
+def _mark(fault: Fault) -> str:
+    """A fault of an earlier boot that is seen again keeps its `since`, and takes the new boot."""
+    return _digest(f"{fault.reason} {fault.uuid or fault.subject} {fault.since} {fault.boot_id}")
+
+
+def _digest(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
+    """A peer whose link has merely gone down with the card is left alone: it comes back."""
+    subjects = {fault.subject for fault in failures}
+    needed = {fault.subject for fault in failures if Clears.RECOVERY not in fault.clears}
+    return needed | (subjects & {incident.subject}) or subjects
+
+
+def _why_no_reset(state: NodeState, subjects: set[str], devices: list[Device]) -> str:
+    health = state.health
+    for subject in sorted(subjects):
+        is_lost = any(fault_key(subject, why) in health.memory.faults for why in (LOST, MISSING))
+        if is_lost or subject in health.absent:
+            return f"{subject} is off the bus"
+        if all(device.key != subject for device in devices):
+            return f"{subject} is not a card that the driver lists"
+    return ""
+
+
+def _why_not_alone(state: NodeState, device: Device) -> str:
+    """Why the vendor's own command cannot reset this card by itself."""
+    memory, spec = state.health.memory, device.vendor.spec
+    if not spec.reset_command:
+        return f"a {spec.noun} is reset only by a repair.reset_command"
+    if device.needs_licence and device.mig_devices:
+        return "a vGPU guest cannot reset a GPU in MIG mode"
+    baseline = memory.baselines.get(device.key)
+    if not (baseline and baseline.links):
+        return ""
+    if _BEFORE_AMPERE.search(device.model):
+        return f"a {device.model} with NVLinks cannot be reset without its peers"
+    lacks_manager = any(fault.reason == _FABRIC_MANAGER_DOWN for fault in memory.faults.values())
+    if lacks_manager and _AMPERE_SXM.search(device.model):
+        return f"a {device.model} cannot be reset alone while Fabric Manager is down"
+    return ""
