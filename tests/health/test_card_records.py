@@ -101,6 +101,18 @@ def test_healthy_cards_drills_and_silenced_faults_leave_no_record(records, first
     assert (records.all, first.state.errands.lookups, first.stage) == ([], set(), "passed")
 
 
+def test_a_full_disk_does_not_pardon_a_card_that_was_only_taken_out(records, first):
+    card, spare = first.condemn(1), later("second", records).cards[0]
+    saved = first.state.memory
+    first.insert(1, spare)
+    assert first.boot().incidents == []
+    clearings = first.state.memory.clearings.values()
+    start = saved, "next boot", first.policy, first.now, clearings
+    memory = machine.start(*start, has_a_node=True).state.memory
+    assert not memory.faults
+    assert memory.cards[card.device.uuid].condemnations
+
+
 def test_a_condemned_card_is_condemned_where_it_turns_up_until_it_is_cleared(records, first):
     card, second = first.condemn(1), later("second", records)
     second.insert(2, card)

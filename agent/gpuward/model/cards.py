@@ -56,6 +56,7 @@ class Clearing(Struct, frozen=True, omit_defaults=True):
     by_operator: bool = False
     uncorrected: float | None = None  # The card's ECC count at the time.
     card_was_here: bool = False  # If not, the card was not what an operator has judged.
+    card_has_left: bool = False  # It ended only because its condemned card was taken out.
 
     @property
     def key(self) -> str:

@@ -53,6 +53,7 @@ def _follow_card(transition: Transition, uuid: str, *, is_awaited: bool) -> None
     cards, node = transition.memory.cards, transition.policy.node
     record, faults = cards.get(uuid, CardRecord()), faults_of(transition, uuid)
     if not faults:
+        _note_if_it_left(transition, uuid, record.shown_since)
         if record.shown_since is not None and _was_pardoned(transition, uuid, record.shown_since):
             cleared = (*record.cleared, *(one.id for one in record.condemnations))
             record = replace(record, condemnations=(), cleared=cleared[-MOST_CLEARED:])
@@ -71,13 +72,22 @@ def _follow_card(transition: Transition, uuid: str, *, is_awaited: bool) -> None
     cards[uuid] = replace(record, shown_since=first.since)
 
 
+def _note_if_it_left(transition: Transition, uuid: str, since: float | None) -> None:
+    """The clearing may be applied again to an older state, in which the card is still here."""
+    memory = transition.memory
+    if since is None or any(card.uuid == uuid for card in memory.inventory.values()):
+        return
+    for key, clearing in memory.clearings.items():
+        if (clearing.uuid, clearing.since) == (uuid, since):
+            memory.clearings[key] = replace(clearing, card_has_left=True)
+
+
 def _was_pardoned(transition: Transition, uuid: str, since: float) -> bool:
     """Whether its fault has ended on a person's word or by the settings, and not by its leaving."""
     memory = transition.memory
     for clearing in memory.clearings.values():
         if (clearing.uuid, clearing.since) == (uuid, since):
-            is_known = any(card.uuid == uuid for card in memory.inventory.values())
-            return clearing.card_was_here if clearing.by_operator else is_known
+            return clearing.card_was_here if clearing.by_operator else not clearing.card_has_left
     return any(
         (fault.uuid, fault.since) == (uuid, since) and not condemns(fault)
         for fault in transition.faults.values()
