@@ -113,6 +113,18 @@ def test_a_full_disk_does_not_pardon_a_card_that_was_only_taken_out(records, fir
     assert memory.cards[card.device.uuid].condemnations
 
 
+def test_a_clear_elsewhere_reaches_a_node_that_could_not_save_the_condemnation(records, first):
+    card, second = first.condemn(1), later("second", records)
+    saved = second.state.memory
+    second.insert(2, card)
+    assert second.boot().incidents == CONDEMNED
+    records.clear_elsewhere(card.device.uuid)
+    faults, record = second.on_the_node
+    second.on_the_node = faults, replace(record, unsaved=True)
+    second.state = replace(second.state, memory=saved)
+    assert second.boot(5).incidents == []
+
+
 def test_a_condemned_card_is_condemned_where_it_turns_up_until_it_is_cleared(records, first):
     card, second = first.condemn(1), later("second", records)
     second.insert(2, card)

@@ -63,13 +63,20 @@ def _follow_card(transition: Transition, uuid: str, *, is_awaited: bool) -> None
         return
     first = faults[0]
     # The Node may have kept the fault of a card whose condemnation is still to be read.
-    if not (record.condemnations or (is_awaited and first.reason == CONDEMNED)):
+    is_unread = is_awaited or _is_yet_to_be_read(transition, uuid)
+    if not (record.condemnations or (is_unread and first.reason == CONDEMNED)):
         found = Condemnation.of(first, node)
         if found.id in record.cleared:
             lift(transition, uuid)
             return
         record = replace(record, condemnations=(found,), serial=record.serial or first.serial)
     cards[uuid] = replace(record, shown_since=first.since)
+
+
+def _is_yet_to_be_read(transition: Transition, uuid: str) -> bool:
+    state = transition.state
+    is_given_up = uuid in transition.memory.gone_on_without
+    return state.keeps_records and not (is_given_up or (uuid, True) in state.looked_up)
 
 
 def _note_if_it_left(transition: Transition, uuid: str, since: float | None) -> None:

@@ -128,11 +128,13 @@ def take(transition: Transition, asked: frozenset[Lookup], found: Sequence[Share
             memory.cards[uuid] = _with_own(before, own[uuid])
         elif before.condemnations and uuid in here:  # It has been deleted, and is still needed.
             memory.cards[uuid] = replace(before, published="")
+        # The state file may have missed a condemnation that this node has written down.
+        was_condemned = bool(before.condemnations or _record(transition, uuid).condemnations)
         if uuid in here and (uuid, True) in asked:
             its = [record for record in found if record.is_of(uuid, before.serial)]
             _take_others(transition, here[uuid], its)
         if uuid in here:
-            _act_on_news(transition, uuid, before)
+            _act_on_news(transition, uuid, before, was_condemned=was_condemned)
     transition.state.looked_up |= asked
     memory.gone_on_without -= {lookup.uuid for lookup in asked}
 
@@ -201,9 +203,11 @@ def _history_in(record: SharedRecord) -> SharedRecord:
     return SharedRecord(record.uuid, record.writer, failures=record.failures, incidents=latest)
 
 
-def _act_on_news(transition: Transition, uuid: str, before: CardRecord) -> None:
+def _act_on_news(
+    transition: Transition, uuid: str, before: CardRecord, *, was_condemned: bool
+) -> None:
     after = _record(transition, uuid)
-    if before.condemnations and not after.condemnations:
+    if was_condemned and not after.condemnations:
         condemnation.lift(transition, uuid)
     faults = [fault for fault in transition.faults.values() if fault.uuid == uuid]
     known = {one.id for one in before.condemnations}
