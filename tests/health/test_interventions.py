@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from gpuward.cluster import node_view
 from gpuward.health import handover, machine, silences
 from gpuward.model.drivers import DriverState
 from gpuward.model.interventions import Intervention
@@ -281,6 +282,18 @@ def test_a_silenced_incident_that_only_the_node_knows_is_not_counted_again(
     assert [one.id for one in restarted.run(3).verdict.incidents] == [incident.id]
     assert list(restarted.state.memory.tallied) == [incident.id]
     assert restarted.state.memory.totals == (bench.state.memory.totals if unsaved else {})
+
+
+def test_the_node_learns_of_a_silenced_fault_while_no_card_answers(bench):
+    bench.xid(0, 79)
+    [incident] = bench.verdict.incidents
+    bench.silence("xid-79", 0)
+    node = {"metadata": {"uid": "1"}}
+    record = node_view.record_for(node, node_view.Desired(bench.verdict, bench.progress.record))
+    assert [fault.incident for fault in record.silenced] == [incident.id]
+    assert record.silences == bench.verdict.silences
+    later = replace(bench.progress.record, boot_id="another")  # This may be a cloned disk.
+    assert node_view.record_for(node, node_view.Desired(bench.verdict, later)) is None
 
 
 def test_a_fault_that_grows_graver_in_maintenance_is_raised_only_at_its_end():

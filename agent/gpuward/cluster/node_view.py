@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
+from gpuward.health import handover
 from gpuward.health.quarantine import is_fit
 from gpuward.model.cards import NodeRecord
 from gpuward.model.events import timestamp
@@ -57,14 +58,30 @@ def record_for(node: Json, desired: Desired) -> NodeRecord | None:
     While no card answers, as often in maintenance, health has none, since this may be another
     machine. What an operator asks for meanwhile goes into the record that is there.
     """
-    if desired.record is not None or (record := record_on(node)) is None:
+    if desired.record is not None:
         return desired.record
-    verdict = desired.verdict
-    asked = replace(record, silences=verdict.silences, maintenance=verdict.maintenance)
+    verdict, record = desired.verdict, record_on(node)
+    silenced = _silenced_here(desired, record or NodeRecord())
+    if record is None and all(fault.component for fault in silenced):
+        return None  # A record would be taken for a sign that the node has had cards.
+    record = record or NodeRecord()
+    asked = replace(
+        record, silences=verdict.silences, maintenance=verdict.maintenance, silenced=silenced
+    )
     if record.unsaved:  # The next run goes on from these counts.
         totals = Counter(record.incident_totals) | Counter(verdict.incident_totals)
         asked = replace(asked, incident_totals=dict(totals))
     return None if asked == record else asked
+
+
+def _silenced_here(desired: Desired, record: NodeRecord) -> tuple[Fault, ...]:
+    """One from an earlier boot may be another machine's, unless the Node has it already."""
+    recorded = {(fault.reason, fault.since) for fault in record.silenced}
+    return handover.silenced_among(
+        fault
+        for fault in desired.verdict.notices
+        if fault.boot_id == desired.validation.boot_id or (fault.reason, fault.since) in recorded
+    )
 
 
 def record_patch(node: Json, record: NodeRecord) -> Json | None:

@@ -50,13 +50,15 @@ def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) ->
         None if validation.stage is Stage.PASSED else validation.had,
         memory.silences,
         memory.maintenance,
-        tuple(
-            replace(fault, workloads=(), way_out="")
-            for fault in memory.faults.values()
-            if fault.silenced_severity
-        )[:MOST_SILENCED],
+        silenced_among(memory.faults.values()),
         incident_totals=memory.totals if unsaved else {},
     )
+
+
+def silenced_among(faults: Iterable[Fault]) -> tuple[Fault, ...]:
+    """As the Node's record holds them."""
+    silenced = (fault for fault in faults if fault.silenced_severity)
+    return tuple(replace(fault, workloads=(), way_out="") for fault in silenced)[:MOST_SILENCED]
 
 
 def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, again: bool) -> None:
