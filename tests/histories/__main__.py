@@ -1,7 +1,9 @@
 """`make histories`."""
 
 import argparse
+import gc
 import multiprocessing
+import os
 import sys
 import time
 
@@ -11,10 +13,13 @@ parser = argparse.ArgumentParser(description="Hold the verdicts against generate
 parser.add_argument("--count", type=int, default=20_000)
 parser.add_argument("--seed", type=int, default=0, help="the first history's")
 parser.add_argument("--most-failures", type=int, default=5, help="stop after this many")
+parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes play")
 options = parser.parse_args()
 
+gc.freeze()  # The collector need not look through the modules again and again.
+gc.set_threshold(100_000)
 began, played, failures = time.monotonic(), 0, 0
-with multiprocessing.Pool() as pool:
+with multiprocessing.Pool(options.jobs) as pool:
     for failure in pool.imap(failure_of, range(options.seed, options.seed + options.count), 5):
         played += 1
         if failure:

@@ -48,7 +48,7 @@ class Agent:
         self._reported, self._last_surroundings = Quarantine(), (None, None)
         self._takes_shortcuts = takes_shortcuts
         self.sources, self._samples, self._asked = Sources(machine), [], None
-        self._policy = self._policy_in_force()
+        self._uuids, self._policy = [], self._policy_in_force()
         memory, record, self._read = disk.saved or (None, None, 0)
         self._backlog = 0 if memory else len(machine.log)
         if memory:
@@ -84,7 +84,7 @@ class Agent:
                 sample for sample in samples if (sample.device.pci, sample.status) not in placed
             ]
             scene = health.scene_of(samples, bus, drivers, self._now)
-        self._samples = samples
+        self._samples, self._uuids = samples, [sample.device.uuid for sample in samples]
         if not self._takes_shortcuts:
             self.state = msgspec.structs.replace(self.state, calm=None)
         self._adopt(health.on_samples(self.state, scene, self._policy, self._now))
@@ -143,8 +143,8 @@ class Agent:
             self.reconcile()
 
     def _surroundings(self):
-        cluster, uuids = self._cluster, tuple(sample.device.uuid for sample in self._samples)
-        if (inputs := (cluster.outline, uuids)) != self._last_surroundings[0]:
+        cluster = self._cluster
+        if (inputs := (cluster.outline, self._uuids)) != self._last_surroundings[0]:
             self._last_surroundings = (
                 inputs,
                 cluster.surroundings([sample.device for sample in self._samples]),

@@ -3,7 +3,7 @@
 from itertools import count
 from typing import NamedTuple
 
-from gpuward.cluster import gpu_stack, survey, taints
+from gpuward.cluster import gpu_stack, names, survey, taints
 from gpuward.cluster.dra import GPU_DRIVER, Offer
 from gpuward.cluster.gpu_stack import StackPart
 from gpuward.model.quarantine import DEFAULT_KEYS, Mode, Role
@@ -44,6 +44,7 @@ class Cluster:
         self.answers = True  # Whether the switch and the budget can be read.
         self.others = 0  # The slots that other nodes hold.
         self._session, self._starts_at, self._cards = None, None, None
+        self._last_taints = None, None
         self.register()
 
     def register(self):
@@ -58,12 +59,17 @@ class Cluster:
 
     @property
     def taints(self):
-        return taints.present(self.node, self.keys, self.rules.values())
+        # Each of these is replaced when it changes, and never changed in place.
+        listed = self.node["metadata"]["annotations"].get(names.KEYS_ANNOTATION)
+        inputs = self.node["spec"].get("taints"), listed, self.keys, self.rules
+        if inputs != self._last_taints[0]:
+            self._last_taints = inputs, taints.present(self.node, self.keys, self.rules.values())
+        return self._last_taints[1]
 
     @property
     def outline(self):
         """While this is the same, so is what validation sees."""
-        node = self.node["metadata"]["uid"], str(self.node["spec"]), self.resource
+        node = self.node["metadata"]["uid"], self.node["spec"].get("taints"), self.resource
         return node, self.offered, self.offers, self.offering, self.operator, self.keys
 
     @property

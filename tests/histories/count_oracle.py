@@ -21,7 +21,9 @@ class CountOracle:
         is_misled = is_behind and not (state.awaits_node or state.on_the_node.unsaved)
         if is_misled or (is_without_the_node and self._may_reset):
             self._is_exact = False  # It has neither its state nor its Node to go by.
-        self._ever_listed |= {name for name, one in state.memory.tallied.items() if one.is_listed}
+        if state.memory.tallied:
+            tallied = state.memory.tallied.items()
+            self._ever_listed |= {name for name, one in tallied if one.is_listed}
         if not self._is_exact:
             return
         totals = incident_series.totals_of(state)
@@ -38,6 +40,8 @@ class CountOracle:
         self._may_reset = True
 
     def _see(self, totals):
+        if totals == self._last:
+            return
         if Counter(self._last) - Counter(totals) and (totals or not self._may_reset):
             raise WrongVerdictError("a count of incidents fell", (self._last, totals))
         self._increase += (Counter(totals) - Counter(self._last)).total()

@@ -102,6 +102,13 @@ class Machine:
     def boot_id(self):
         return f"{self.name}-boot-{self.boots}"
 
+    @property
+    def outline(self):
+        """While this is the same, so is all that its cards say."""
+        cards = [(*vars(card).values(), self.uptime >= card.trained_at) for card in self.cards]
+        driver = self.new_driver, self.version, self.loads
+        return cards, driver, self.asks_for_reboot, self.switch_is_dead
+
     def boot(self):
         self.boots, self.uptime, self.log = self.boots + 1, 30.0, []
         self.asks_for_reboot = self.switch_is_dead = False

@@ -39,6 +39,7 @@ class Sources:
         self._named = {}  # By address, the devices that have said who they are.
         self._session, self._openings, self._streak = None, 0, 0
         self._all_stalled_since = None
+        self._outline, self._answers = None, {}  # By card, while the machine is as it was.
 
     def look(self):
         machine, self._streak = self.machine, self._streak + 1
@@ -65,6 +66,8 @@ class Sources:
         if refusal := self._refusal(listed):
             self._session = self._all_stalled_since = None
             return self._unlisted(set(), SampleStatus.UNWATCHED), refusal
+        if (outline := machine.outline) != self._outline:
+            self._outline, self._answers = outline, {}
         report = DriverReport(DriverState.OPEN, listed=len(listed))
         is_opening = self._session != (machine.loads, len(listed))
         if is_opening:
@@ -104,10 +107,13 @@ class Sources:
         if status is not SampleStatus.ANSWERING:
             device = self._named.get(address) or Device(self.vendor, index)
             return Sample(replace(device, index=index), BLANK, status, self._streak, code)
-        values = BLANK[:]
-        for name, value in machine.readings(card).items():
-            values[_slot(name)] = value
-        device = self._named[address] = self._device(index, card)
+        if card not in self._answers:
+            values = BLANK[:]
+            for name, value in machine.readings(card).items():
+                values[_slot(name)] = value
+            self._answers[card] = self._device(index, card), values
+        device, values = self._answers[card]
+        self._named[address] = device
         return Sample(device, values, status, self._streak, read_at=machine.uptime)
 
     def _answer_of(self, card):

@@ -41,8 +41,9 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
         findings |= {reason: straggling.get((key, reason), False) for reason in stragglers.REASONS}
         findings |= by_rules
         findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
+        timing = Timing(watch.cycles, grace_from=watch.since)
         for reason, finding in findings.items():
-            observe(transition, key, reason, finding, Timing(watch.cycles, grace_from=watch.since))
+            observe(transition, key, reason, finding, timing)
 
 
 def _neighbours(transition: Transition, scene: Scene, vendor: Vendor) -> Neighbours:
