@@ -296,6 +296,18 @@ def test_the_node_learns_of_a_silenced_fault_while_no_card_answers(bench):
     assert node_view.record_for(node, node_view.Desired(bench.verdict, later)) is None
 
 
+def test_the_end_of_a_silence_does_not_revive_what_was_cleared_while_the_disk_was_full(bench):
+    bench.xid(0, 48)
+    bench.silence("xid-48", 0)
+    saved = replace(bench.state.memory, silences=())
+    bench.clear()
+    record = handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=True)
+    record = replace(record, silences=())
+    state = machine.start(saved, saved.boot_id, bench.policy, bench.now, has_a_node=True).state
+    assert state.verdict.failed
+    assert not machine.recall(state, [], record, bench.policy, bench.now).state.verdict.faults
+
+
 def test_a_fault_that_grows_graver_in_maintenance_is_raised_only_at_its_end():
     bench = Bench(overrides={"xid-48": {"severity": "degraded"}}).run(3)
     bench.xid(0, 48)

@@ -124,7 +124,8 @@ def _is_of(clearing: Clearing, fault: Fault) -> bool:
 
 def _is_newer(transition: Transition, fault: Fault, clearing: Clearing) -> bool:
     """Is it a new occurrence, and not the cleared one found again?"""
-    if fault.key not in transition.state.raised:
+    # The end of a silence raises a stored fault too, which keeps its time.
+    if fault.key not in transition.state.raised or fault.since == clearing.since:
         return fault.since > clearing.since
     if clearing.boot_id != transition.boot_id:
         return True
