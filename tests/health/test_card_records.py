@@ -125,6 +125,21 @@ def test_a_clear_elsewhere_reaches_a_node_that_could_not_save_the_condemnation(r
     assert second.boot(5).incidents == []
 
 
+@pytest.mark.parametrize("fails_again", [False, True])
+def test_a_state_file_that_is_behind_repeats_no_repair_and_no_incident(first, fails_again):
+    first.xid(1, 79)
+    saved = first.run(1).state.memory
+    assert first.boot(10).incidents == []
+    if fails_again:
+        first.xid(1, 79)
+    incidents, memory = first.run(1).verdict.incidents, first.state.memory
+    record = handover.record_for_node(memory, first.progress.record, unsaved=True)
+    first.on_the_node = list(first.verdict.faults), record
+    first._start(saved)
+    assert [one.id for one in first.run(10).verdict.incidents] == [one.id for one in incidents]
+    assert len(first.record(1).repairs) == 1
+
+
 def test_a_condemned_card_is_condemned_where_it_turns_up_until_it_is_cleared(records, first):
     card, second = first.condemn(1), later("second", records)
     second.insert(2, card)

@@ -151,6 +151,9 @@ def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -
         elif _is_read_again(transition, active, fault):
             incidents.withdraw(transition, transition.faults.pop(fault.key))
             adopted.append(fault)
+        elif _is_outdated(transition, active, fault):
+            lifecycle.remove(transition, active)
+            adopted.append(fault)
         elif not counted:
             incidents.rejoin(transition, active, fault.incident)
     for fault in incidents.adopt(transition, adopted, counted=counted):
@@ -174,6 +177,13 @@ def _take_up_notice(transition: Transition, fault: Fault, *, counted: bool) -> N
         )
         incidents.adopt(transition, [audible], counted=counted)
         lifecycle.put(transition, replace(active, incident=fault.incident))
+
+
+def _is_outdated(transition: Transition, stored: Fault, on_the_node: Fault) -> bool:
+    """While the disk was full it cleared, and came again as another incident."""
+    state = transition.state
+    is_unknown = on_the_node.incident not in transition.memory.tallied
+    return state.on_the_node.unsaved and is_unknown and stored.key not in state.raised
 
 
 def _is_read_again(transition: Transition, active: Fault, earlier: Fault) -> bool:

@@ -291,10 +291,11 @@ def note_clear(transition: Transition, fault: Fault) -> None:
 
 def note_repair(transition: Transition, case: Case) -> None:
     if case.charged and not (case.mended or case.only_cleared):
-        repairs = (
-            *_recent_repairs(transition, case.charged),
-            Repair(case.cause.reason, transition.now.wall),
-        )
+        cause, now = case.cause, transition.now.wall
+        repairs = tuple(_recent_repairs(transition, case.charged))
+        # After a full disk the case may be an old one, whose repair the cluster's record has kept.
+        if not any(one.reason == cause.reason and cause.since < one.at <= now for one in repairs):
+            repairs += (Repair(cause.reason, now),)
         record = transition.memory.cards.get(case.charged, CardRecord())
         transition.memory.cards[case.charged] = replace(record, repairs=repairs)
 
