@@ -16,6 +16,7 @@ from gpuward.health import (
     incidents,
     inventory,
     lifecycle,
+    own_resets,
     polling,
     presence,
     recovery,
@@ -277,7 +278,7 @@ def set_pause(state: HealthState, pause: Intervention | None, policy: Policy, no
 def note_reset(state: HealthState, reset: OwnReset, policy: Policy, now: Moment) -> Step:
     """The agent is about to reset cards, or has done so."""
     transition = Transition(state, policy, now)
-    transition.memory.own_reset = reset
+    own_resets.note(transition, reset)
     return _finish(transition)
 
 

@@ -73,6 +73,9 @@ def _noting_if_unverifiable(transition: Transition, scene: Scene, fault: Fault) 
 
 def clear_repaired(transition: Transition, fault: Fault) -> None:
     why = "the driver shows a reset" if fault.was_reset else "the node rebooted"
+    ours = transition.memory.own_reset
+    if fault.was_reset and ours and ours.has_succeeded and fault.subject in ours.subjects:
+        why = "gpuward has reset its card, whose readings are clean"
     lifecycle.clear(transition, fault, why)
 
 

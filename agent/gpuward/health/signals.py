@@ -6,7 +6,7 @@ from before the agent began watching stays unconfirmed until a live reading agre
 
 from msgspec.structs import replace
 
-from gpuward.health import clearing, lifecycle, recovery, xid_rules
+from gpuward.health import clearing, lifecycle, own_resets, recovery, xid_rules
 from gpuward.health.catalogue import INIT_FAILED, FaultSpec
 from gpuward.health.debounce import Evidence, limited_by
 from gpuward.health.host import lines
@@ -115,10 +115,22 @@ def _evaluate(transition: Transition, signal: Signal) -> None:
     elif signal.historic or awaits_listing:
         note = UNLESS_LISTED if awaits_listing else HISTORIC
         lifecycle.notice(transition, subject, entry, evidence, note)
-        if transition.has_room(transition.memory.unconfirmed, key, subject, MOST_COUNTERS):
-            transition.memory.unconfirmed[key] = signal
+        _await_a_reading(transition, key, signal)
+    elif own_resets.may_have_caused(transition, subject, entry):
+        lifecycle.notice(transition, subject, entry, evidence, own_resets.DURING_A_RESET)
+        if _await_a_reading(transition, key, signal):
+            transition.memory.reset_lines |= {key}
     elif signal.kind is not Kind.OFF_BUS or not _is_off_the_bus(transition, subject):
         _raise(transition, signal, entry, evidence)
+
+
+def _await_a_reading(transition: Transition, key: str, signal: Signal) -> bool:
+    has_room = transition.has_room(
+        transition.memory.unconfirmed, key, signal.subject, MOST_COUNTERS
+    )
+    if has_room:
+        transition.memory.unconfirmed[key] = signal
+    return has_room
 
 
 def _raise(transition: Transition, signal: Signal, entry: FaultSpec, evidence: str) -> None:
@@ -129,6 +141,7 @@ def _raise(transition: Transition, signal: Signal, entry: FaultSpec, evidence: s
         # That card may have left with its faults, and this line be another's.
         transition.memory.deferred[count_key(signal)] = signal, transition.now.uptime
         return
+    own_resets.note_repeat(transition, key)
     is_new = lifecycle.raise_fault(transition, signal.subject, entry, evidence)
     if is_new and signal.from_driver:
         transition.memory.without_line |= {key}
@@ -195,8 +208,10 @@ def follow_up(transition: Transition) -> None:
     for key, signal in list(memory.unconfirmed.items()):
         if signal.kind in (Kind.HOST, Kind.RULE):
             lines.settle_old(transition, key, signal)
-        else:
+        elif not own_resets.is_disturbing_links(transition):
             _confirm_or_drop(transition, key, signal)
+    if memory.reset_lines:
+        memory.reset_lines = memory.reset_lines.intersection(memory.unconfirmed)
 
 
 def _confirm_or_drop(transition: Transition, key: str, signal: Signal) -> None:
@@ -210,6 +225,8 @@ def _confirm_or_drop(transition: Transition, key: str, signal: Signal) -> None:
         if watch is None and signal.subject in transition.state.vendors:
             return  # It is on the bus, and has yet to answer.
         del transition.memory.unconfirmed[key]
+        if key in transition.memory.reset_lines:
+            return
         if why := _why_it_may_still_hold(transition, signal, entry):
             text = f"{signal.text} (earlier in this boot, and {why})"
             _raise(transition, signal, limited_by(entry, Evidence(text, guess=True)), text)

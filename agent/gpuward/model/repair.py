@@ -50,3 +50,4 @@ class OwnReset(Struct, frozen=True):
     subjects: tuple[str, ...]
     is_over: bool = False
     has_succeeded: bool = False  # Its command exited 0.
+    faults: tuple[str, ...] = ()  # The marks of the failures that it is for.

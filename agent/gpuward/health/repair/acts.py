@@ -140,3 +140,4 @@ class Outcome(Struct, frozen=True):
     act: Act
     result: Result = Result.DONE
     detail: str = ""  # Why it was not done, for people.
+    evicted: frozenset[str] = frozenset()  # Of an `Evict` that was done in part: those pods' UIDs.

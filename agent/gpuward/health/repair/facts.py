@@ -35,6 +35,7 @@ class Trouble(Struct, frozen=True, kw_only=True):
     cards: tuple[Card, ...] = ()  # Those that a reset would be of.
     no_reset: str = ""  # Why no command could reset them.
     no_own_reset: str = ""  # Why only a `repair.reset_command` could.
+    is_still_gone: bool = False  # Its card is certain not to be on the bus in this boot.
     is_mending: bool = False  # It has had its reset or reboot, and only waits for the checks.
     is_doubted: bool = False  # It is from an earlier boot, perhaps of another machine.
 

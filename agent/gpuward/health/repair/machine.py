@@ -1,13 +1,29 @@
-"""The ladder's steps."""
+"""The ladder's steps: how a repair begins, is proved and ends. `__init__` has the theory."""
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from gpuward.health.repair import attempts, guards, moves, planning, reports, rungs, tidying
 from gpuward.health.repair.acts import Act
-from gpuward.health.repair.facts import Facts, RepairPolicy
+from gpuward.health.repair.causes import BY_A_PERSON, WAYS_OUT, Cause, Obstacle
+from gpuward.health.repair.facts import Facts, RepairPolicy, Trouble
 from gpuward.health.repair.reports import Plan, RepairEvent
-from gpuward.health.repair.state import Ladder
+from gpuward.health.repair.rungs import Target
+from gpuward.health.repair.state import Attempt, Ladder, Repair, Stage
+from gpuward.health.repair.turn import Move, Turn
+from gpuward.model.events import EventType
 from gpuward.model.moments import Moment
-from gpuward.model.repair import Rung
+from gpuward.model.quarantine import Mode
+from gpuward.model.repair import Phase, Rung
+
+# While anything is timed, the clock is saved this often, so that a reboot loses little of it.
+CLOCK_SAVE_SECONDS = 3600.0
+NOTHING_TO_REPAIR = (
+    "the node has no failed incident that a reset, a reboot or a new part is meant for "
+    "(drills, notices and silenced faults do not count)"
+)
+_AFTER_HANDING_OVER = "Replace the card or the node. The condition goes once the node is well."
 
 
 class Step(NamedTuple):
@@ -23,18 +39,265 @@ class RefusedError(Exception):
 
 
 def advance(ladder: Ladder, facts: Facts, policy: RepairPolicy, now: Moment) -> Step:
-    raise NotImplementedError
+    turn = Turn(ladder, facts, policy, now)
+    attempts.follow(turn)
+    move = None
+    if facts.health.is_ready:
+        troubles = _troubles(turn)
+        if turn.ladder.repair is None and troubles and policy.up_to is not Rung.NONE:
+            _begin(turn, troubles[0])
+        if turn.ladder.repair and (move := _next_move(turn)):
+            _enter(turn, move)
+    act = tidying.next_act(turn, move) or (move.act if move else None)
+    if act:
+        turn.note_try(act)
+    return _finish(turn, ladder, act)
 
 
 def ask(
     ladder: Ladder, facts: Facts, policy: RepairPolicy, now: Moment, up_to: Rung | None = None
 ) -> Step:
     """`gpuward repair`. Its step has no act, so `advance` is to follow. Raises RefusedError."""
-    raise NotImplementedError
+    turn = Turn(ladder, facts, policy, now)
+    if not (ladder.repair or _troubles(turn)):
+        raise RefusedError(NOTHING_TO_REPAIR)
+    if facts.cluster is None:
+        why = facts.why_unknown or "there is none, or it cannot be reached"
+        raise RefusedError(f"no repair is made without the API server: {why}")
+    # It is not kept for later, when it would come as a surprise.
+    if obstacle := next((one for one in guards.hands_off(turn) if one.cause in BY_A_PERSON), None):
+        raise RefusedError(str(obstacle))
+    _take_request(turn, up_to)
+    return _finish(turn, ladder, None)
 
 
 def plan(
     ladder: Ladder, facts: Facts, policy: RepairPolicy, now: Moment, up_to: Rung | None = None
 ) -> Plan:
-    """`gpuward repair --dry-run`."""
-    raise NotImplementedError
+    """`gpuward repair --dry-run`: what `ask` would lead to."""
+    turn = Turn(ladder, facts, policy, now)
+    if not (ladder.repair or _troubles(turn)):
+        return Plan(up_to=_asked_limit(policy, up_to), summary=f"nothing: {NOTHING_TO_REPAIR}")
+    _take_request(turn, up_to)
+    target = None if attempts.under_way(turn) else rungs.choose(turn)
+    if target:
+        _aim_at(turn, target)
+    repair = turn.repair
+    return Plan(
+        up_to=_asked_limit(policy, up_to),
+        incident=repair.incident,
+        reason=repair.reason,
+        subjects=repair.subjects,
+        rung=repair.rung,
+        steps=tuple(planning.steps(turn, target)) if target else (),
+        blockers=tuple(map(str, planning.blockers(turn, target))) if target else (),
+        summary=planning.summary(turn, target) if target else f"nothing more: {repair.detail}",
+    )
+
+
+def _troubles(turn: Turn) -> list[Trouble]:
+    """Those that a repair can begin for."""
+    return [one for one in turn.health.troubles if not (one.is_mending or one.is_doubted)]
+
+
+def _asked_limit(policy: RepairPolicy, up_to: Rung | None) -> Rung:
+    return up_to or (Rung.RESET if policy.up_to is Rung.NONE else policy.up_to)
+
+
+def _take_request(turn: Turn, up_to: Rung | None) -> None:
+    """Every wait begins anew. What has been tried stays tried."""
+    if turn.ladder.repair is None:
+        _begin(turn, _troubles(turn)[0])
+    names = {name for one in turn.health.troubles for name in (one.incident, one.part)}
+    turn.change_repair(
+        asked_up_to=_asked_limit(turn.policy, up_to),
+        asked_at=turn.time,
+        asked_for=tuple(sorted(names.union(turn.repair.asked_for, [turn.repair.incident]))),
+        timers={},
+        stops=(),
+    )
+    if turn.repair.phase is Phase.STOPPED:  # Or whoever waits for its end would see the old one.
+        detail = "taken up again"
+        turn.change_repair(phase=Phase.WAITING, cause="", detail=detail, way_out="", deadline=None)
+
+
+def _is_observing(turn: Turn) -> bool:
+    if turn.facts.cluster:
+        return turn.facts.cluster.mode is Mode.OBSERVE
+    return turn.health.quarantine is not None and turn.health.quarantine.dry_run
+
+
+def _begin(turn: Turn, trouble: Trouble) -> None:
+    repair = Repair(
+        id=f"{trouble.incident}-{turn.ladder.revision}",
+        incident=trouble.incident,
+        reason=trouble.reason,
+        subjects=(trouble.subject,),
+        since=turn.now.wall,
+        began=turn.time,
+        rung=trouble.rung,
+        detail="beginning",
+        dry_run=_is_observing(turn),
+    )
+    turn.change(repair=repair)
+
+
+def _next_move(turn: Turn) -> Move | None:
+    """None once the repair has ended."""
+    is_off = turn.policy.up_to is Rung.NONE and turn.repair.asked_up_to is None
+    if (attempt := attempts.under_way(turn)) and not _call_off(turn, attempt, is_off=is_off):
+        return moves.in_progress(turn, attempt)
+    if is_off:
+        _end(turn, "called-off", "repairs have been turned off")
+        return None
+    target = rungs.choose(turn)
+    if target is None or target.rung is not Rung.REBOOT or target.halt:
+        turn.change_repair(needs_whole_node=False)
+    if target is None and _has_ended(turn):
+        return None
+    if turn.repair.is_handed_over and _stays_handed_over(turn):
+        return Move(Phase.HANDED_OVER, turn.repair.detail)
+    turn.change_repair(is_handed_over=False)
+    if target is None:
+        return _prove(turn)
+    _aim_at(turn, target)
+    if _is_observing(turn):
+        turn.change_repair(dry_run=True, needs_whole_node=False, timers={})
+        return Move(Phase.WAITING, planning.summary(turn, target), Cause.SWITCH)
+    turn.change_repair(dry_run=False)
+    return moves.towards(turn, target)
+
+
+def _aim_at(turn: Turn, target: Target) -> None:
+    subjects = {*(one.subject for one in target.troubles), *(one.subject for one in target.cards)}
+    subjects.update(turn.repair.subjects)
+    if target.rung is not turn.repair.rung:
+        turn.drop_timers("evict", "operands")
+    turn.drop_timers("prove")
+    turn.change_repair(rung=target.rung, subjects=tuple(sorted(subjects)), is_own_work=False)
+
+
+def _call_off(turn: Turn, attempt: Attempt, *, is_off: bool) -> bool:
+    """A reboot that was left to kured can be taken back, as a command cannot."""
+    if attempt.rung is not Rung.REBOOT or not turn.ladder.reboot_file:
+        return False
+    limits = [turn.limit_for(trouble) for trouble in turn.health.troubles]
+    if obstacle := next(guards.hands_off(turn), None):
+        why = obstacle.detail
+    elif not (limits or turn.health.failed_command):
+        why = "no failure is left"
+    elif is_off or (limits and {Rung.REBOOT, Rung.REPLACE}.isdisjoint(limits)):
+        why = "it is no longer allowed"
+    else:
+        return False
+    attempts.move_to(turn, attempt, Stage.OVERDUE, f"the reboot was called off, as {why}")
+    return True
+
+
+def _stays_handed_over(turn: Turn) -> bool:
+    """Whatever faults come and go: those who act on the condition time it from its last change."""
+    if turn.facts.cluster and turn.facts.cluster.is_overridden:
+        return False
+    return (turn.repair.asked_up_to or turn.policy.up_to) is Rung.REPLACE or any(
+        turn.limit_for(trouble) is Rung.REPLACE for trouble in turn.health.troubles
+    )
+
+
+def _has_ended(turn: Turn) -> bool:
+    health, repair = turn.health, turn.repair
+    if health.troubles:
+        return False
+    if not (turn.attempts or repair.is_handed_over):
+        _end(turn, "called-off", "the failure has ended by other means")
+        return True
+    was_only_reset = all(one.rung is Rung.RESET for one in turn.attempts)
+    is_of_cards = was_only_reset and health.devices.issuperset(repair.subjects)
+    to_pass = frozenset(repair.subjects) if is_of_cards else health.devices
+    if not (health.is_fit or (to_pass and to_pass <= health.passed)):
+        return False
+    if repair.is_own_work and health.silenced.isdisjoint(repair.subjects):
+        turn.count_outcome("repaired")
+        _end(turn, "repaired", f"validation has passed after the {turn.attempts[-1].rung}")
+    else:
+        _end(turn, "called-off", "the failure has ended by other means")
+    return True
+
+
+def _prove(turn: Turn) -> Move:
+    """A wait that runs out here climbs no rung: nothing shows that the hardware has failed."""
+    if turn.health.in_maintenance or turn.health.is_paused:  # Validation waits for their end.
+        turn.drop_timers("prove")
+        return moves.wait(turn, next(guards.hands_off(turn)))
+    deadline = turn.timer("prove") + turn.policy.prove_timeout
+    awaited = "the fault to clear" if turn.health.troubles else turn.health.awaited or "validation"
+    if turn.time >= deadline and not turn.repair.dry_run:
+        late = f"the node is not proved well after {turn.policy.prove_timeout:g} s"
+        return moves.wait(turn, Obstacle(Cause.NOT_PROVEN, f"{late}: waiting for {awaited}"))
+    is_ours = turn.repair.is_own_work
+    return Move(Phase.PROVING, f"waiting for {awaited}", deadline=deadline, keeps_lease=is_ours)
+
+
+def _enter(turn: Turn, move: Move) -> None:
+    was_handed_over = turn.repair.phase is Phase.HANDED_OVER
+    way_out = WAYS_OUT[move.cause] if move.cause else ""
+    turn.change_repair(
+        phase=move.phase,
+        cause=str(move.cause or ""),
+        detail=move.detail,
+        way_out=_AFTER_HANDING_OVER if move.phase is Phase.HANDED_OVER else way_out,
+        deadline=move.deadline,
+    )
+    _announce(turn)
+    repair = turn.repair
+    if move.phase is Phase.HANDED_OVER and not was_handed_over:
+        turn.count_outcome("handed-over")
+        _report(turn, EventType.REPAIR_FINISHED, "has handed the node over", "handed-over")
+    elif move.phase is Phase.STOPPED and repair.cause not in repair.stops:
+        turn.change_repair(stops=(*repair.stops, repair.cause))
+        turn.count_outcome("stopped")
+        _report(turn, EventType.REPAIR_STOPPED, "has stopped")
+
+
+def _announce(turn: Turn) -> None:
+    """Once, and once more if a repair that was only observed becomes real."""
+    repair = turn.repair
+    if repair.dry_run and not repair.announced:
+        turn.change_repair(announced="dry-run")
+        _report(turn, EventType.REPAIR_STARTED, "is only observed")
+    elif not repair.dry_run and repair.announced != "real":
+        turn.change_repair(announced="real")
+        _report(turn, EventType.REPAIR_STARTED, "has started")
+
+
+def _end(turn: Turn, outcome: str, why: str) -> None:
+    turn.change_repair(detail=why, cause="", way_out="", deadline=None)
+    if turn.repair.announced:
+        verb = "has succeeded" if outcome == "repaired" else "is called off"
+        _report(turn, EventType.REPAIR_FINISHED, verb, outcome)
+    turn.change(repair=None)
+
+
+def _report(turn: Turn, kind: EventType, verb: str, outcome: str = "") -> None:
+    status = reports.status(turn.ladder, turn.now)
+    assert status is not None
+    message = f"The repair of {status.reason} {verb}: {status.detail}."
+    if kind is not EventType.REPAIR_STARTED and status.way_out:
+        message += f" {status.way_out}"
+    turn.events.append(RepairEvent(kind, status, message, outcome))
+
+
+def _finish(turn: Turn, before: Ladder, act: Act | None) -> Step:
+    """The revision rises only for a change that is worth a write."""
+    after = turn.ladder
+    unchanged = replace(before, tries=after.tries)
+    is_timed = after.repair is not None or bool(after.attempts)
+    is_clock_behind = (
+        after.clock.offset != before.clock.offset
+        or after.clock.boot_id != before.clock.boot_id
+        or after.clock.time - before.clock.time >= CLOCK_SAVE_SECONDS
+    )
+    if replace(after, clock=before.clock) != unchanged or (is_timed and is_clock_behind):
+        return Step(replace(after, revision=before.revision + 1), act, turn.events)
+    return Step(
+        replace(unchanged, clock=after.clock) if not is_timed else unchanged, act, turn.events
+    )

@@ -36,6 +36,7 @@ class Stage(StrEnum):
 
     COUNTED = "counted"  # It is being saved, and has not been begun.
     BEGUN = "begun"  # The reset is running, or the reboot has been asked for.
+    INTERRUPTED = "interrupted"  # An earlier run counted it, and may have begun it.
     DONE = "done"  # The reset exited 0, or the node has booted.
     FAILED = "failed"
     UNKNOWN = "unknown"  # The agent ended during the reset.
@@ -56,6 +57,11 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cards: tuple[Card, ...] = ()
     faults: tuple[str, ...] = ()  # The marks of the faults that it is to mend.
     detail: str = ""  # Why it failed.
+    is_in_totals: bool = False  # For one that was interrupted: `Ladder.acts` has it already.
+
+    @property
+    def parts(self) -> set[str]:
+        return {*(part for part, _ in self.causes), *(card.id for card in self.cards)}
 
 
 class Repair(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -76,11 +82,15 @@ class Repair(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dry_run: bool = False
     asked_up_to: Rung | None = None  # A person's word, which takes the place of `repair.up_to`.
     asked_at: float | None = None
+    asked_for: tuple[str, ...] = ()  # The incidents that there were then, and their parts.
     # When each wait began, by its name. A wait that is over is dropped.
     timers: dict[str, float] = {}
     evicted: tuple[str, ...] = ()  # The UIDs of the last pods that were counted as evicted.
     needs_whole_node: bool = False
     is_handed_over: bool = False
+    is_own_work: bool = False  # If the node turns out well now, our last act has made it so.
+    announced: str = ""  # "dry-run" or "real", once its start has had an event.
+    stops: tuple[str, ...] = ()  # The causes that have had an event since the last act.
 
 
 class Try(Struct, frozen=True):
@@ -114,6 +124,11 @@ class Ladder(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def needs_whole_node(self) -> bool:
         """The whole Node is to be tainted, even under DRA, and to stay so even if it is well."""
         return self.repair is not None and self.repair.needs_whole_node
+
+    @property
+    def keeps_taint(self) -> bool:
+        """No taint may lift, since a reset or a reboot is about to be made or under way."""
+        return any(one.stage in (Stage.COUNTED, Stage.BEGUN) for one in self.attempts)
 
     @property
     def replacement_needed(self) -> bool:
@@ -163,9 +178,11 @@ def _is_news(earlier: Ladder, latest: Ladder) -> bool:
 
 
 def _after_a_restart(attempt: Attempt) -> Attempt:
-    if attempt.stage not in (Stage.COUNTED, Stage.BEGUN):
-        return attempt
-    return replace(attempt, stage=Stage.UNKNOWN if attempt.rung is Rung.RESET else Stage.BEGUN)
+    if attempt.stage is Stage.COUNTED:
+        return replace(attempt, stage=Stage.INTERRUPTED)
+    if attempt.stage is Stage.BEGUN and attempt.rung is Rung.RESET:
+        return replace(attempt, stage=Stage.INTERRUPTED, is_in_totals=True)
+    return attempt
 
 
 def _greatest(totals: list[dict[str, int]]) -> dict[str, int]:

@@ -1,12 +1,12 @@
 """Health's part of the facts: which incidents the ladder is for, and what can be reset."""
 
 import re
-import zlib
 from collections.abc import Iterable
 
 from gpuward.health import quarantine
 from gpuward.health.catalogue import COMMAND_FAILED, LOST, MISSING
 from gpuward.health.node_state import NodeState
+from gpuward.health.own_resets import digest, mark_of
 from gpuward.health.repair.acts import Card
 from gpuward.health.repair.facts import HealthFacts, Trouble
 from gpuward.model.devices import Device
@@ -27,7 +27,7 @@ def health_facts(state: NodeState) -> HealthFacts:
     command = memory.faults.get(fault_key(NODE, COMMAND_FAILED))
     failed_command = ""
     if command and command.severity is not Severity.NOTICE and validation.failed_commands:
-        failed_command = _digest(f"{command.key} {command.since} {memory.boot_id}")
+        failed_command = digest(f"{command.key} {command.since} {memory.boot_id}")
     return HealthFacts(
         boot_id=memory.boot_id,
         node=memory.node,
@@ -73,22 +73,14 @@ def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
         subject=incident.subject,
         part=incident.uuid or incident.subject,
         rung=_RUNGS[action],
-        faults=frozenset(_mark(fault) for fault in standing),
+        faults=frozenset(mark_of(fault) for fault in standing),
         cards=tuple(Card(one.key, one.vendor, one.uuid, one.pci) for one in devices),
         no_reset=_why_no_reset(state, subjects, devices),
         no_own_reset=next(filter(None, (_why_not_alone(state, one) for one in devices)), ""),
+        is_still_gone=any(fault.subject in state.health.missing for fault in standing),
         is_mending=not standing,
         is_doubted=all(fault.key in doubted for fault in standing or failures),
     )
-
-
-def _mark(fault: Fault) -> str:
-    """A fault of an earlier boot that is seen again keeps its `since`, and takes the new boot."""
-    return _digest(f"{fault.reason} {fault.uuid or fault.subject} {fault.since} {fault.boot_id}")
-
-
-def _digest(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
