@@ -12,7 +12,7 @@ from collections.abc import Callable
 from itertools import permutations
 from typing import Any
 
-from gpuward.config import outputs, overrides, pools, values
+from gpuward.config import outputs, overrides, pools, repair, values
 from gpuward.config import rules as site_rules
 from gpuward.config.values import Key
 from gpuward.health import catalogue
@@ -199,7 +199,7 @@ def rule_for(read: Reader) -> Rule:
         return {"kind": "expressions"}
     if read is values.commands:
         return commands()
-    if read is values.command:
+    if read in (values.command, repair.reset_command):
         return commands() | {"isOne": True}
     if read is values.port_names:
         return {"kind": "words", "word": text((values.PORT_NAMES, error_message(read, [[]])))}

@@ -25,6 +25,7 @@ COMMANDS = {
     "inject": "gpuward.cli.inject:inject",
     "maintenance": "gpuward.cli.maintenance:maintenance",
     "pause": "gpuward.cli.pause:pause",
+    "repair": "gpuward.cli.repair:repair",
     "replay": "gpuward.cli.replay.command:replay",
     "report": "gpuward.cli.report.command:report",
     "resume": "gpuward.cli.resume:resume",

@@ -21,7 +21,7 @@ from gpuward.model.events import CloudEvent
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.vendors import Vendor
-from gpuward.model.workloads import Holding
+from gpuward.model.workloads import Holding, Tenancy
 from gpuward.util.service import Service
 
 if TYPE_CHECKING:
@@ -161,6 +161,21 @@ class Cluster(Service):
     def repairs(self) -> "RepairCluster | None":
         """None for an agent that writes to no Node. Nothing is imported until it is called."""
         return None
+
+    @property
+    def has_repair_record(self) -> bool:
+        node = self._mirror.node if self._mirror else None
+        return node is not None and "gpuward.io/repair" in names.annotations_of(node)
+
+    async def ask_kubelet(self) -> Tenancy:
+        """Afresh. Where its socket is not set, no pod is known to hold a device."""
+        return await self._tracker.ask_now() if self._tracker else Tenancy()
+
+    def ending_pods(self) -> frozenset[str]:
+        """Those that have finished or are terminating, as NAMESPACE/NAME."""
+        pods = self._mirror.pods() if self._mirror else []
+        ending = (pod["metadata"] for pod in pods if pod["is_ending"])
+        return frozenset(f"{pod['namespace']}/{pod['name']}" for pod in ending)
 
     def can_taint(self) -> bool:
         return self._sync is not None and not self._sync.is_switched_off

@@ -19,6 +19,7 @@ from gpuward.config import given
 from gpuward.config.given import LONGEST_SHOWN, GivenSetting
 from gpuward.config.overrides import read_overrides
 from gpuward.config.pools import Pool, can_be_a_pools, is_policy
+from gpuward.config.repair import BOTH_REBOOTS
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import PartError
 from gpuward.model.secrets import HIDDEN
@@ -70,6 +71,7 @@ def _load(
     found["node"] = found["node"] or environment.get("NODE_NAME") or socket.gethostname().lower()
     found["state_dir"] = found["state_dir"] or _default_state_dir(environment)
     settings: Settings = _build(Settings, "", found)
+    _check_reboot(settings, merged)
     return settings, {key: setting.origin for key, setting in merged.items()}
 
 
@@ -108,6 +110,16 @@ def _read_all(merged: Mapping[str, GivenSetting], keys: Iterable[str]) -> dict[s
             read = partial(read_overrides, rules=[rule.reason for rule in found[RULES] or ()])
         found[key] = _read(key, merged.get(key), read)
     return found
+
+
+def _check_reboot(settings: Settings, merged: Mapping[str, GivenSetting]) -> None:
+    command, file = "repair.reboot_command", "repair.reboot_file"
+    fleet = {command: settings.repair.reboot_command, file: settings.repair.reboot_file}
+    if all(fleet.values()):
+        raise SettingError(merged[file].origin, BOTH_REBOOTS)
+    for pool in settings.pools or ():
+        if all(pool.changes.get(key, value) for key, value in fleet.items()):
+            raise SettingError(merged["pools"].origin, f"in the pool {pool.name}, {BOTH_REBOOTS}")
 
 
 def _with_changes(pool: Pool, position: int, fleet: dict[str, GivenSetting]) -> Pool:

@@ -1,5 +1,6 @@
 """The settings of the load test and of the repair ladder."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,20 @@ from msgspec import Struct
 from gpuward.config import values
 from gpuward.config.values import Key, choice, duration
 from gpuward.model.repair import Rung
+
+PLACEHOLDERS = ("{uuid}", "{pci}")
+# Not a shell's ${NAME}, nor curl's %{name}.
+UNKNOWN_PLACEHOLDER = r"(?<![$%])\{\w+\}"
+BOTH_REBOOTS = "repair.reboot_command and repair.reboot_file are both set: keep one"
+
+
+def reset_command(given: object) -> list[str]:
+    """A misspelt placeholder would reach the command as it is, and only when a card has failed."""
+    words = values.command(given)
+    for found in re.findall(UNKNOWN_PLACEHOLDER, " ".join(words)):
+        if found not in PLACEHOLDERS:
+            raise ValueError(f"there is no placeholder {found}, but only {{uuid}} and {{pci}}")
+    return words
 
 
 class LoadTestSettings(Struct, frozen=True):
@@ -70,7 +85,7 @@ class RepairSettings(Struct, frozen=True):
         list[str] | None,
         Key(
             None,
-            values.command,
+            reset_command,
             "The command that resets one card, for which `{uuid}` and `{pci}` stand. If unset, "
             "the driver's own nvidia-smi, and DCUs are not reset.",
             nested=True,

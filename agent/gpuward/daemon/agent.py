@@ -26,6 +26,7 @@ from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
 from gpuward.daemon.live_settings import LiveSettings
 from gpuward.daemon.live_view import LiveView
+from gpuward.daemon.repair_gate import NodeParts, RepairGate
 from gpuward.daemon.store.state_store import StateStore
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import DiscoveryEnded, Observation
@@ -84,7 +85,7 @@ class Agent:
         has_a_node = writes_to_cluster and settings.kubernetes.is_in_cluster
         live.start(saved.memory.pool if saved else None, has_a_node=has_a_node)
         self._live_settings, in_force = live, live.in_force
-        settings = in_force.settings
+        settings = self._settings = in_force.settings
         outbox = next(filter(None, (output.durable_outbox for output in self._outputs)), None)
         loop = self._loop = HealthLoop(
             boot_id,
@@ -113,8 +114,13 @@ class Agent:
         self._runner = runner = CommandRunner(commands.commands or [], commands.command_timeout)
         self._tester = CommandTester(runner, self._cluster.poll_kubelet_fast, loop.observe)
 
+        parts = NodeParts(
+            lambda: self._settings, loop, self._device_source, self._cluster, self._tester.idle
+        )
+        self.repairs = RepairGate(parts, acts_unasked=writes_to_cluster)
+
         sources = [self._device_source, *self._other_sources]
-        services = [*sources, store, live, self._cluster, *self._outputs]
+        services = [*sources, store, live, self._cluster, self.repairs, *self._outputs]
         self._view = LiveView(
             settings, loop, devices, self._cluster, services, banner, command_options
         )
@@ -123,6 +129,7 @@ class Agent:
             self._device_source,
             self._other_sources,
             self._tester,
+            self.repairs,
             self._view,
             self._cluster.can_taint,
             settings_words,
@@ -133,17 +140,18 @@ class Agent:
             self._cluster.take_requests(settings, boot_id, RemoteCommands(admin.obey))
             loop.events.takes_requests = True
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
-        loop.start([*self._outputs, self._cluster, self._tester])
+        loop.start([*self._outputs, self._cluster, self._tester, self.repairs])
         live.subscribe(self._reconfigure)
 
     def _reconfigure(self, in_force: InForce) -> None:
-        settings = in_force.settings
+        settings = self._settings = in_force.settings
         validation = settings.validation
         self._runner.reconfigure(validation.commands or [], validation.command_timeout)
         self._cluster.reconfigure(in_force)
         self._loop.reconfigure(in_force.policy(), _validation_policy(settings))
         for source in (self._device_source, *self._other_sources):
             source.reconfigure(settings)
+        self.repairs.wake()
 
     @property
     def state(self) -> NodeState:
@@ -172,6 +180,7 @@ class Agent:
         work: list[Work] = [
             *(partial(output.run, self._view) for output in self._outputs),
             *(part.run for part in parts if part),
+            self.repairs.run,
             self._live_settings.run,
             self._await_discovery,
             _trim_memory,
@@ -184,6 +193,7 @@ class Agent:
                 samplers = [group.create_task(self._device_source.run())]
                 await self._stop.wait()
                 log.info("Stopping")
+                await self.repairs.finish()
                 await _cancel(samplers)  # The vendors' libraries close first.
                 await self._loop.published()
                 await self._cluster.finish()

@@ -84,6 +84,9 @@ class EventLog:
             data = {**asdict(before.maintenance), "message": "Maintenance has ended"}
             self._add(EventType.MAINTENANCE_ENDED, self._node, data)
 
+    def add_repair(self, kind: EventType, data: dict[str, Any]) -> None:
+        self._add(kind, self._node, data)
+
     def add_request(self, command: str, asked: Intervention) -> None:
         message = f"Asked for `{command}`{asked.signature}"
         data = {"command": command, "by": asked.by, "why": asked.why, "message": message}

@@ -11,7 +11,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, assert_never
+from typing import Any, Protocol, assert_never
 
 from msgspec.structs import replace
 
@@ -35,6 +35,7 @@ from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.rdma import RdmaScan
 from gpuward.model.readings import Sample
+from gpuward.model.repair import RepairStatus
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Tenancy
 from gpuward.outputs.outbox import DurableOutbox
@@ -96,6 +97,8 @@ class HealthLoop:
         self._devices: tuple[Device, ...] = ()
         self._surroundings: Callable[[tuple[Device, ...]], Surroundings] = lambda _: Surroundings()
         self._quarantine: Quarantine | None = None
+        self.ladder = saved.repair if saved else None  # As it is stored.
+        self._repair: RepairStatus | None = None
         self._is_ready = False
         self.cycles = 0
         self._unseen_since: float | None = None
@@ -217,6 +220,20 @@ class HealthLoop:
             self._progress = validation.restart(self._progress, None, now().uptime)
         self._revalidate()
 
+    def keep_ladder(self, ladder: dict[str, Any]) -> None:
+        self.ladder = ladder
+        self._saves.within(0)
+
+    def show_repair(self, status: RepairStatus | None) -> None:
+        if status != self._repair:
+            self._repair, self.state = status, replace(self.state, repair=status)
+            self._tell_subscribers()
+
+    async def confirm_saved(self) -> bool:
+        """Whether all that is known now, the recordings included, has reached the disk."""
+        await self._saves.now()
+        return self._store.is_saving
+
     async def published(self) -> None:
         """Returns once `state` is the newest."""
         if self._save_deadline is not None:
@@ -311,6 +328,7 @@ class HealthLoop:
             self._quarantine,
             self._is_ready,
             self._store.is_saving,
+            repair=self._repair,
         )
 
     def _publish_once_saved(self) -> None:
@@ -342,6 +360,7 @@ class HealthLoop:
             dict(history.recordings),
             self._progress.record,
             dict(self._undelivered),
+            self.ladder,
         )
         is_done = await asyncio.to_thread(self._store.save, state)
         if self._outbox:

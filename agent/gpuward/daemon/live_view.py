@@ -27,6 +27,7 @@ from gpuward.model.status import (
     NodeSummary,
     NodeVerdict,
     Recording,
+    with_repair_advice,
 )
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Holding
@@ -141,7 +142,9 @@ class LiveView:
             silences=verdict.silences,
             maintenance=verdict.maintenance,
             pool=self._loop.policy.pool or None,
+            repair=state.repair,
         )
+        found = with_repair_advice(found)
         return verdict_for_node(found) if self._loop.events.takes_requests else found
 
     def _health_of(self, sample: Sample) -> Health:

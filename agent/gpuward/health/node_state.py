@@ -8,6 +8,7 @@ from gpuward.health.state import HealthState
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Device
 from gpuward.model.quarantine import Quarantine
+from gpuward.model.repair import RepairStatus
 from gpuward.model.validation import Validation
 
 
@@ -21,6 +22,7 @@ class NodeState(Struct, frozen=True):
     quarantine: Quarantine | None = None  # None outside a cluster, and until the Node is read.
     is_ready: bool = False  # Discovery has ended.
     is_saved: bool = True  # False while the state file cannot be written.
+    repair: RepairStatus | None = None
 
     @property
     def record(self) -> NodeRecord | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpuward.model.components import Component
 from gpuward.model.faults import NODE, Fault, Health, Incident, Severity
+from gpuward.model.repair import RepairStatus
 from gpuward.model.status import DeviceStatus, NodeStatus, RuleStatus
 from gpuward.model.workloads import Workload
 
@@ -132,6 +133,11 @@ def standing_of(rule: RuleStatus, status: NodeStatus) -> str:
     """Its health, or `silenced` if it is healthy only for that."""
     is_silenced = any(one.silenced_severity and one.reason == rule.reason for one in status.notices)
     return "silenced" if is_silenced and rule.health is Health.HEALTHY else rule.health
+
+
+def repair_purpose(repair: RepairStatus, status: NodeStatus) -> str:
+    cards = device_names(repair.subjects, status.devices)
+    return f"{repair.reason} on {cards}" if cards else repair.reason
 
 
 def validation_way_out(status: NodeStatus) -> str:

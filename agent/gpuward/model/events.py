@@ -80,6 +80,10 @@ class CloudEvent(Struct, frozen=True, kw_only=True):
 
     @property
     def level(self) -> Level:
+        if self.kind == EventType.REPAIR_STOPPED:
+            return Level.ERROR
+        if self.data.get("outcome") == "handed-over":
+            return Level.WARNING
         if self.kind == EventType.RAISED and self.data.get("severity") == Severity.FAILED:
             return Level.ERROR
         return Level.WARNING if self.kind in _WARNINGS else Level.INFO

@@ -524,12 +524,30 @@ RULE_UP = Metric("rule_up", "0 while a rule's command hangs, floods or cannot te
                  labels=_open("reason"))
 POOL_INFO = Metric("pool_info", "The entry of `pools` that is in force.", labels=_open("pool"))
 SETTINGS_UP = Metric("settings_up", "0 while the settings file has an edit that is not in force.")
+REPAIR_PHASE = Metric("repair_phase", "1 for the phase and the rung that a repair is at.",
+                      labels=_open("phase", "rung"))
+REPAIR_WAITING = Metric("repair_waiting", "1 while a repair waits, with what for.",
+                        labels=_open("cause"))
+REPAIR_STOPPED = Metric("repair_stopped", "1 while a repair has stopped and needs a person.",
+                        labels=_open("cause"))
+REPAIR_START = Metric("repair_start_timestamp_seconds", "When the present repair began.",
+                      ANY, UNIX_TIME)
+REPAIR_DRY_RUN = Metric("repair_dry_run", "1 while a repair only says what it would do.")
+REPLACEMENT_NEEDED = Metric("repair_replacement_needed",
+                            "1 once nothing on the node can mend it, else 0.")
+REPAIR_ACTS = Metric("repair_acts_total",
+                     "Pods evicted, resets and reboots. It is kept across reboots.",
+                     labels={"act": ("evict", "reset", "reboot")})
+REPAIR_OUTCOMES = Metric("repair_outcomes_total", "How repairs ended. It is kept across reboots.",
+                         labels={"outcome": ("repaired", "handed-over", "stopped")})
+REPAIR_METRICS = (REPAIR_PHASE, REPAIR_WAITING, REPAIR_STOPPED, REPAIR_START, REPAIR_DRY_RUN,
+                  REPLACEMENT_NEEDED, REPAIR_ACTS, REPAIR_OUTCOMES)
 NODE_METRICS = (MAINTENANCE, SILENCE_ACTIVE, SILENCE_END, RULE_UP, POOL_INFO, SETTINGS_UP,
                 VALIDATION_STATE, VALIDATION_AWAITED, UNKNOWN_OVERDUE, QUARANTINE_MODE,
                 QUARANTINE_APPLIED, QUARANTINE_BY_DEVICE,
                 QUARANTINE_WITHHELD, QUARANTINE_CAP, POOL_CAP, POOL_FULL,
                 OPERATOR_READY, OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES,
-                NODE_CAPACITY, PCI_DEVICES)
+                NODE_CAPACITY, PCI_DEVICES, *REPAIR_METRICS)
 
 # An RDMA port's series have the labels `device` and `port`, and a bond's members `member` too.
 RDMA_INFO = Metric("rdma_port_info", "An RDMA port. A `rail` carries the accelerators' traffic.",
@@ -589,7 +607,7 @@ KUBELET_UP = Metric("kubelet_up", "1 while the kubelet says who holds the device
 STATE_UP = Metric("state_up", "1 while health state is being saved to disk.")
 STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait in `state_dir`.")
 PAUSED = Metric("paused", "1 while the agent has closed a driver's library, at the request of "
-                          "an admin, the GPU Operator or a GPU passthrough.")
+                          "an admin, a repair, the GPU Operator or a GPU passthrough.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
                  KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
                  SINK_DROPPED, SINK_DROPPED_POINTS, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)

@@ -42,6 +42,16 @@ class RepairStatus(Struct, frozen=True, kw_only=True):
     deadline: float | None = None  # Of this phase, in Unix time.
     dry_run: bool = False  # Nothing is done: this is what would be.
 
+    @property
+    def is_halted(self) -> bool:
+        """The agent does no more by itself."""
+        return self.phase in (Phase.STOPPED, Phase.HANDED_OVER)
+
+    @property
+    def summary(self) -> str:
+        phase = self.phase.replace("-", " ")
+        return f"{phase}{' (only observed)' if self.dry_run else ''}: {self.detail}"
+
 
 class OwnReset(Struct, frozen=True):
     """A reset that the agent itself makes, as health is told of it before and after."""

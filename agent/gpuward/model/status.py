@@ -8,26 +8,29 @@ from math import isnan
 from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gpuward.model.card_records import CardIncident, Condemnation, Suspicion
 from gpuward.model.cards import Repair
 from gpuward.model.devices import NO_INDEX, Device, MigDevice
 from gpuward.model.events import CloudEvent
-from gpuward.model.faults import Fault, Health, Incident
+from gpuward.model.faults import Fault, Health, Incident, Severity
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.metrics import named_slots, slot
 from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.rdma import LinkState
 from gpuward.model.readings import Sample, SampleStatus
-from gpuward.model.repair import RepairStatus
+from gpuward.model.repair import Phase, RepairStatus, Rung
 from gpuward.model.validation import Stage, ValidationStatus
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Workload
 
 # By a reading's key, (age in seconds, value) pairs, oldest first.
 Trends = dict[str, list[tuple[float, float]]]
+LEAVE_IT = (
+    "Nothing: the agent is repairing it. To take over, run `gpuward maintenance start --why TEXT`."
+)
 _REFUSING = (SampleStatus.LOST, SampleStatus.VANISHED, SampleStatus.ERRORING)
 
 
@@ -187,6 +190,31 @@ class NodeVerdict(Struct, frozen=True, kw_only=True):
     maintenance: Intervention | None = None
     pool: str | None = None  # The entry of `pools` that is in force.
     repair: RepairStatus | None = None
+
+
+def with_repair_advice(verdict: NodeVerdict) -> NodeVerdict:
+    """Nobody is told to reset a card, or to reboot a node, that the agent is repairing."""
+    repair = verdict.repair
+    if repair is None or repair.dry_run or repair.phase is Phase.STOPPED:
+        return verdict
+    advice = repair.way_out if repair.is_halted else LEAVE_IT
+
+    def is_its(one: Fault | Incident) -> bool:
+        is_real_failure = one.severity is Severity.FAILED and not one.drill
+        return is_real_failure and (one.subject in repair.subjects or repair.rung is not Rung.RESET)
+
+    def advised(faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
+        return tuple(replace(one, way_out=advice) if is_its(one) else one for one in faults)
+
+    incidents = tuple(
+        replace(one, way_out=advice, faults=advised(one.faults)) if is_its(one) else one
+        for one in verdict.incidents
+    )
+    validation = verdict.validation
+    if validation.way_out and not repair.is_halted:
+        validation = replace(validation, way_out="")
+    faults = advised(verdict.faults)
+    return replace(verdict, faults=faults, incidents=incidents, validation=validation)
 
 
 class NodeSummary(NodeVerdict, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from gpuward.model.status import NodeStatus, NodeVerdict
 # The commands that take `--node`.
 NODE_COMMANDS = (
     *("status", "events", "doctor", "report", "validate"),
-    *("clear", "inject", "pause", "resume", "silence", "maintenance"),
+    *("clear", "inject", "pause", "resume", "silence", "maintenance", "repair"),
 )
 _OURS = re.compile(rf"`(gpuward (?:{'|'.join(NODE_COMMANDS)})(?: [^`]*)?)`")
 # A vendor's own tool, which only the host has.
@@ -53,8 +53,10 @@ def verdict_for_node(verdict: NodeVerdict) -> NodeVerdict:
         replace(one, way_out=for_node(one.way_out, node), faults=all_for_node(one.faults, node))
         for one in verdict.incidents
     )
+    repair = verdict.repair
     return replace(
         verdict,
+        repair=repair and replace(repair, way_out=for_node(repair.way_out, node)),
         faults=all_for_node(verdict.faults, node),
         incidents=incidents,
         validation=replace(validation, way_out=for_node(validation.way_out, node)),

@@ -26,4 +26,5 @@ def send_to_agent(command: Unsigned, settings: Settings, why: str = "") -> Reply
     if remote := node_option.remote_agent(settings):
         return remote.send(command, why or getattr(command, "why", ""))
     is_signed = why and not command.only_reads
-    return send(settings.state_dir, Signed(command, operator_name(), why) if is_signed else command)
+    sent = Signed(command, operator_name(), why) if is_signed else command
+    return send(settings.state_dir, sent, command.longest)

@@ -34,8 +34,8 @@ def events(
 ) -> None:
     """Show the node's health history, oldest first.
 
-    It lists faults as they were raised and cleared, taints, silences, maintenance, and the results
-    of validation. If no agent is running, it reads them from the agent's state file.
+    It lists faults as they were raised and cleared, taints, silences, maintenance, repairs, and the
+    results of validation. If no agent is running, it reads them from the agent's state file.
     """
     from gpuward import config
     from gpuward.cli import layout

@@ -8,11 +8,12 @@ from gpuward.cli.layout import GAP, cell, paragraph
 from gpuward.model.events import CloudEvent, EventType
 
 STYLES: dict[str, str] = {
-    **dict.fromkeys((EventType.RAISED, EventType.FAILED), "red"),
+    **dict.fromkeys((EventType.RAISED, EventType.FAILED, EventType.REPAIR_STOPPED), "red"),
     **dict.fromkeys((EventType.APPLIED, EventType.WITHHELD), "yellow"),
     **dict.fromkeys((EventType.CLEARED, EventType.LIFTED, EventType.PASSED), "green"),
     **dict.fromkeys((EventType.SILENCE_STARTED, EventType.SILENCE_ENDED), "cyan"),
     **dict.fromkeys((EventType.MAINTENANCE_STARTED, EventType.MAINTENANCE_ENDED), "cyan"),
+    **dict.fromkeys((EventType.REPAIR_STARTED, EventType.REPAIR_FINISHED), "cyan"),
 }
 
 

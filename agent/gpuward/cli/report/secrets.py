@@ -20,6 +20,9 @@ def without_arguments(settings: Settings) -> Settings:
     changes: dict[str, object] = {}
     if commands := settings.validation.commands:
         changes["validation.commands"] = [list(_program_only(words)) for words in commands]
+    for name in ("reset_command", "reboot_command"):
+        if words := getattr(settings.repair, name):
+            changes[f"repair.{name}"] = list(_program_only(words))
     if rules := settings.health.rules:
         changes["health.rules"] = [
             replace(one, command=_program_only(one.command)) for one in rules

@@ -20,7 +20,7 @@ from gpuward.model.workstation import for_agent
 
 MOST_ROWS_BEFORE_FAULTS = 16
 NO_AGENT = "unknown: `gpuward fleet status` reads it from the Node"
-PAUSED = "The agent has closed its devices, for `gpuward pause` or the GPU Operator."
+PAUSED = "The agent has closed its devices, for `gpuward pause`, a reset or the GPU Operator."
 
 
 def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Text]:
@@ -36,6 +36,7 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
         since = describe_since(status.maintenance, status.time)
         yield from paragraph(layout.label("MAINTENANCE", "bold cyan"), since, width)
         yield BLANK
+    yield from _repair_lines(status, width)
     yield from _unread_lines(status, width)
     incidents = [
         list(incident_lines(incident, status, width))
@@ -65,6 +66,22 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
 def _runnable(text: str, status: NodeStatus) -> str:
     """An agent that does not answer, or an older one, cannot say which options reach it."""
     return runnable(for_agent(text, status))
+
+
+def _repair_lines(status: NodeStatus, width: int) -> Iterator[Text]:
+    if not (repair := status.repair):
+        return
+    label = layout.label("REPAIR", layout.STYLES["failed"] if repair.is_halted else "bold cyan")
+    yield from paragraph(label, repair.summary, width, "bold")
+    rows = [
+        ("For", descriptions.repair_purpose(repair, status)),
+        ("Since", f"{timestamp(repair.since)[:19]}Z, {layout.age(status.time - repair.since)} ago"),
+        ("Rung", repair.rung),
+        ("Deadline", f"{timestamp(repair.deadline)[:19]}Z" if repair.deadline else ""),
+        ("Next step", _runnable(repair.way_out, status)),
+    ]
+    yield from labelled(rows, width, GAP)
+    yield BLANK
 
 
 def _unread_lines(status: NodeStatus, width: int) -> Iterator[Text]:

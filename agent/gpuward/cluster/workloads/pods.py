@@ -83,6 +83,12 @@ def hami_choices(pods: Iterable[Json]) -> dict[Workload, list[str]]:
     return choices
 
 
+def pod_uid_in(cgroups: str) -> str:
+    """That of the pod which a process's `cgroup` file names, or else empty."""
+    found = _POD_UID.search(cgroups)
+    return found[1].replace("_", "-") if found else ""
+
+
 def owners_of(pids: Iterable[int], pods: list[Json], procfs: Path) -> dict[int, Workload | None]:
     """Each process's workload, or None if it is in no pod. Unknown ones are left out. Blocks."""
     by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
@@ -92,11 +98,11 @@ def owners_of(pids: Iterable[int], pods: list[Json], procfs: Path) -> dict[int, 
         path = f"{procfs}/{pid}/cgroup"
         with contextlib.suppress(OSError), open(path, errors="replace") as file:  # noqa: PTH123
             groups = file.read()
-            uid, container_id = _POD_UID.search(groups), _CONTAINER_ID.search(groups)
-            if uid is None and container_id is None:
+            uid, container_id = pod_uid_in(groups), _CONTAINER_ID.search(groups)
+            if not uid and container_id is None:
                 owners[pid] = None
                 continue
-            pod = by_uid.get(uid[1].replace("_", "-")) if uid else None
+            pod = by_uid.get(uid)
             if pod and (name := _container_name(pod, container_id[0] if container_id else None)):
                 owners[pid] = _workload(pod, name)
     return owners

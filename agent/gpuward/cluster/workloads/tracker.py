@@ -81,6 +81,7 @@ class Tracker(Service):
         self._is_kubelet_up: bool | None = None  # None while its socket has never been there.
         self._polls_fast = False
         self._wake = asyncio.Event()
+        self._askers: list[asyncio.Future[Tenancy]] = []
         # Both are replaced at every round, and are empty while no kubelet answers.
         self.series: list[Measurement] = []
         self.holdings: list[Holding] = []
@@ -99,6 +100,13 @@ class Tracker(Service):
             self._wake.set()
         self._polls_fast = on
 
+    async def ask_now(self) -> Tenancy:
+        """The answer to a question that is put after this call. With none, it is not `known`."""
+        answer: asyncio.Future[Tenancy] = asyncio.Future()
+        self._askers.append(answer)
+        self._wake.set()
+        return await answer
+
     def start(self) -> None:
         """Until the kubelet has been asked, health must not take any device for idle."""
         self._report(Tenancy(known=False))
@@ -107,16 +115,20 @@ class Tracker(Service):
         pause = min(self._period, FIRST_PAUSE)
         while True:
             await wait_for_event(self._wake, FAST_PAUSE if self._polls_fast else pause)
-            asked_at = time.monotonic()
+            asked_at, tenancy = time.monotonic(), Tenancy(known=False)
+            askers, self._askers = self._askers, []
             try:
                 granted = await asyncio.to_thread(_ask_kubelet, self._socket)
-                await self._account(granted, asked_at)
+                tenancy = await self._account(granted, asked_at)
             except OSError as error:
                 pause = self._note_failure(error, asked_at)
             else:
                 pause = self._period
                 self._is_kubelet_up = True
                 self._problems.resolve("The kubelet answers, so workloads are known")
+            for answer in askers:
+                if not answer.cancelled():
+                    answer.set_result(tenancy)
 
     def _note_failure(self, error: OSError, asked_at: float) -> float:
         """Returns how long to wait before asking again."""
@@ -137,7 +149,7 @@ class Tracker(Service):
         self._report(Tenancy(known=False, asked_at=asked_at))
         return self._period
 
-    async def _account(self, granted: list[grants.Grant], asked_at: float) -> None:
+    async def _account(self, granted: list[grants.Grant], asked_at: float) -> Tenancy:
         cluster = self._cluster
         known_pods = cluster.pods() if cluster and granted else []
         offers = cluster.offers if cluster else []
@@ -159,7 +171,8 @@ class Tracker(Service):
         )
         self.series = self._ledger.account(samples, allocations, owners, now)
         self.holdings = list(self._holdings(allocations, named_pods))
-        self._report(_tenancy(samples, allocations, offers, owners, asked_at))
+        self._report(tenancy := _tenancy(samples, allocations, offers, owners, asked_at))
+        return tenancy
 
     async def _without_admin_access(
         self, granted: list[grants.Grant], offers: list[Offer], known: dict[pods.PodName, Json]

@@ -16,6 +16,7 @@ from gpuward.daemon.admin.interventions import Interventions, who_and_why
 from gpuward.daemon.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
 from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
+from gpuward.daemon.repair_gate import RepairGate
 from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device
@@ -47,6 +48,7 @@ class AdminCommands:
         source: DeviceSource,
         other_sources: Sequence[Source],
         tester: CommandTester,
+        repairs: RepairGate,
         view: NodeView,
         can_taint: Callable[[], bool],
         settings_words: Sequence[str],
@@ -54,6 +56,7 @@ class AdminCommands:
         """`settings_words` are the `--config` and `--set` options that the agent was run with."""
         self._settings_words = settings_words
         self._tools: Tools | None = None
+        self._repairs = repairs
         self._loop, self._source, self._tester, self._view = loop, source, tester, view
         self._interventions = Interventions(loop, self._devices, can_taint, other_sources)
         if loop.memory().pause:
@@ -72,6 +75,8 @@ class AdminCommands:
                 return await self._obey_signed(command)
             case protocol.RunTool():
                 return await self._run_tool(command)
+            case protocol.Repair():
+                return await self._repair(command)
             case Clear():
                 reply = Reply(faults=self._clear(command))
             case Inject():
@@ -122,6 +127,11 @@ class AdminCommands:
 
         self._tools = self._tools or Tools(self._settings_words)
         return await self._tools.run(command)
+
+    async def _repair(self, command: protocol.Repair) -> Reply:
+        executor, up_to = self._repairs.open(), command.up_to
+        found = await executor.plan(up_to) if command.dry_run else await executor.ask(up_to)
+        return Reply(msgspec.json.encode(found).decode())
 
     def _get(self, command: Get) -> Reply:
         found = api.answer(self._view, command.path, command.query, is_local=True)

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct, field
 
 from gpuward.model.faults import Fault
 from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.repair import Rung
 from gpuward.model.rules import Rule
 from gpuward.model.validation import Validation, ValidationStatus
 from gpuward.outputs.http.paths import RECORDING
@@ -107,6 +108,25 @@ class Validate(Command):
     @property
     def as_typed(self) -> str:
         return "validate --again" if self.again else "validate"
+
+
+class Repair(Command):
+    """Start the repair ladder, and ask how it stands. A `dry_run` asks only for its plan."""
+
+    up_to: Rung | None = None
+    dry_run: bool = False
+
+    @property
+    def only_reads(self) -> bool:
+        return self.dry_run
+
+    @property
+    def longest(self) -> float:
+        return 2 * TIMEOUT
+
+    @property
+    def as_typed(self) -> str:
+        return f"repair --up-to {self.up_to}" if self.up_to else "repair"
 
 
 class StartSilence(Command):
@@ -205,6 +225,7 @@ Unsigned = (
     | Inject
     | Pause
     | Resume
+    | Repair
     | Validate
     | StartSilence
     | ListSilences

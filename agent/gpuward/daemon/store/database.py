@@ -60,6 +60,8 @@ class Saved(Struct, frozen=True):
     recordings: dict[int, bytes] = {}  # By the sequence number of their event.
     validation: Validation | None = None
     outbox: dict[int, bytes] = {}  # The events that the MQTT broker has not yet taken.
+    # The repair ladder, as decoded JSON, so that an agent that never repairs need not import it.
+    repair: dict[str, Any] | None = None
 
 
 def _json(value: object) -> str:
@@ -185,6 +187,7 @@ class Database:
                 sequence: msgspec.json.encode(event)
                 for sequence, event in salvage(outbox, dict[int, CloudEvent]).items()
             },
+            repair if isinstance(repair := named.get("repair"), dict) else None,
         )
 
     @staticmethod
@@ -210,7 +213,10 @@ class Database:
 
         memory = state.memory
         rest = replace(memory, faults={}, cards={})
-        named = {"health": rest, "log_position": state.position, "validation": state.validation}
+        named: dict[str, object] = {"health": rest}
+        named |= {"log_position": state.position, "validation": state.validation}
+        if state.repair is not None:  # An earlier release passes over this row.
+            named["repair"] = state.repair
         refill("memory", ((name, _json(value)) for name, value in named.items()))
         if before is None or before.memory.faults != memory.faults:
             refill("faults", enumerate(map(_json, memory.faults.values())))

@@ -20,6 +20,7 @@ class SaveSchedule:
         self._deadline: float | None = None
         self._wake = asyncio.Event()
         self._saving: asyncio.Task[bool] | None = None
+        self._next_began = asyncio.Event()
 
     def within(self, seconds: float) -> None:
         """Ask for a save to begin no later than this."""
@@ -27,6 +28,13 @@ class SaveSchedule:
         if self._deadline is None or deadline < self._deadline:
             self._deadline = deadline
             self._wake.set()
+
+    async def now(self) -> None:
+        """Returns once a save that began after this call has ended, well or not."""
+        self.within(0)
+        await self._next_began.wait()
+        assert self._saving
+        await asyncio.shield(self._saving)
 
     async def run(self) -> None:
         """When it is cancelled, it first saves whatever is still unsaved."""
@@ -49,4 +57,6 @@ class SaveSchedule:
         self._deadline = None
         # Shielded, so that the last save can wait for this one and never runs beside it.
         self._saving = asyncio.create_task(self._save())
+        self._next_began.set()
+        self._next_began = asyncio.Event()
         return await asyncio.shield(self._saving)

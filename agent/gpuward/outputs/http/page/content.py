@@ -15,6 +15,7 @@ from gpuward.model.interventions import Intervention
 from gpuward.model.problems import ProblemCode
 from gpuward.model.quarantine import Cause, QuarantineState
 from gpuward.model.rdma import rate_text
+from gpuward.model.repair import Phase
 from gpuward.model.status import NodeStatus
 from gpuward.model.workstation import for_agent
 from gpuward.outputs.http.page.devices import Json, device_rows
@@ -56,6 +57,14 @@ def _banners(status: NodeStatus) -> Iterator[Json]:
     """What must be read first, besides the incidents."""
     if status.banner:
         yield {"state": "notice", "title": status.banner}
+    if repair := status.repair:
+        yield {
+            "state": "failed" if repair.is_halted else "silenced",
+            "title": f"Repair of {descriptions.repair_purpose(repair, status)}",
+            "since": repair.since,
+            "text": repair.summary,
+            "advice": repair.way_out,
+        }
     for unread in descriptions.unread_devices(status):
         yield {
             "state": "unknown",
@@ -71,7 +80,9 @@ def _banners(status: NodeStatus) -> Iterator[Json]:
         yield _asked_for(status.pause, "unknown", "Paused", advice)
     elif status.paused:
         advice = "The agent has closed its devices, and opens them again by itself."
-        yield {"state": "unknown", "title": "Paused for the GPU Operator", "advice": advice}
+        is_resetting = status.repair and status.repair.phase is Phase.RESETTING
+        title = "Paused for the reset" if is_resetting else "Paused for the GPU Operator"
+        yield {"state": "unknown", "title": title, "advice": advice}
     elif not status.devices:
         advice = descriptions.NO_DEVICE if status.ready else "The agent is still looking for them."
         yield {"state": "unknown", "title": "No devices", "advice": advice}

@@ -1,0 +1,152 @@
+"""Resets cards, with the library closed and persistence mode off for as long as that takes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Sequence
+
+from gpuward.daemon.repair.commands import Command, Ended, filled_in
+from gpuward.daemon.repair.gathering import Use, cards_of, find_use, holders_in
+from gpuward.daemon.repair.holders import Role
+from gpuward.daemon.repair_gate import NodeParts
+from gpuward.health.repair.acts import Card, Result
+from gpuward.model.vendors import Vendor
+from gpuward.sources.nvidia import smi
+from gpuward.util.errors import UserError
+
+log = logging.getLogger(__name__)
+
+WHO = "a repair"  # As `Devices.set_pause` knows it.
+CHILDREN_TIMEOUT, POLL_SECONDS = 25.0, 0.2
+PERSISTENCE_TIMEOUT = 20.0
+NO_SMI = "nvidia-smi is not where the driver is: set repair.reset_command"
+
+
+class Resetter:
+    """The node's side of a reset."""
+
+    def __init__(self, parts: NodeParts) -> None:
+        self._parts = parts
+        self._modes: dict[str, bool] = {}  # Whether a card is in persistence mode, by its id.
+
+    async def persistent(self, cards: Sequence[Card], use: Use, *, asks: bool) -> frozenset[str]:
+        """The subjects of those whose persistence mode must be off for their reset.
+
+        The daemon's are known from its open files. nvidia-smi knows the rest, if it `asks`.
+        With a site's own command it is not asked, since the node may have none.
+        """
+        daemons = (one for one in use.processes if one.role is Role.PERSISTENCE_DAEMON)
+        found = {subject for daemon in daemons for subject in daemon.subjects}
+        if not asks or self._parts.settings().repair.reset_command:
+            self._modes.clear()
+            return frozenset(found)
+        for card in cards:
+            if card.vendor is Vendor.NVIDIA and card.id not in self._modes:
+                query = ("--query-gpu=persistence_mode", "--format=csv,noheader")
+                answer = await self._smi(["-i", _name_of(card), *query], PERSISTENCE_TIMEOUT)
+                self._modes[card.id] = answer.status == 0 and answer.output.endswith("Enabled")
+        return frozenset(found | {card.subject for card in cards if self._modes.get(card.id)})
+
+    async def reset(
+        self, cards: Sequence[Card], persistent: Collection[Card], why_not: Callable[[], str]
+    ) -> tuple[Result, str]:
+        """`why_not` is asked at the last moment. However it ends, all is restored."""
+        source, turned_off = self._parts.source, []
+        log.info("Repair: closing the library, so that the agent holds no card")
+        source.devices.set_pause(WHO, {card.vendor for card in cards})
+        source.devices_changed()
+        try:
+            await source.devices.released(WHO)
+            for card in (card for card in cards if card in persistent):
+                turned_off.append(card)
+                await self._set_persistence(card, "0")
+            if obstacle := await self._last_look(cards) or why_not():
+                return Result.NOT_DONE, obstacle
+            for card in cards:
+                if failure := await self._reset(card):
+                    return Result.FAILED, failure
+        except UserError:
+            return Result.FAILED, "a process of the agent's is stuck in the driver"
+        else:
+            return Result.DONE, ""
+        finally:
+            try:
+                await self.restore_persistence(turned_off)
+            finally:
+                log.info("Repair: opening the library again")
+                source.devices.set_pause(WHO, set())
+                source.devices_changed()
+
+    async def restore_persistence(self, cards: Sequence[Card]) -> str:
+        """Why it could not, or else empty."""
+        failures = [await self._set_persistence(card, "1") for card in cards]
+        return next(filter(None, failures), "")
+
+    async def _last_look(self, cards: Sequence[Card]) -> str:
+        """Who holds a card, once the agent's own children have gone. Raises UserError."""
+        subjects, deadline = {card.subject for card in cards}, time.monotonic() + CHILDREN_TIMEOUT
+        try:
+            await asyncio.wait_for(self._parts.tests_ended(), CHILDREN_TIMEOUT)
+        except TimeoutError:
+            raise UserError("a test does not end") from None
+        while not (use := await find_use(self._parts)).why_unknown:
+            for holder in holders_in(use, (), cards_of(self._parts)):
+                if holder.subject in subjects:
+                    return f"{holder.name or holder.pod} has the card"
+            children = (one for one in use.processes if one.role is Role.CHILD)
+            child = next((one for one in children if one.subjects & subjects), None)
+            if child is None:
+                return ""
+            if time.monotonic() > deadline:
+                return f"the agent's own {child} has the card"
+            await asyncio.sleep(POLL_SECONDS)
+        return use.why_unknown
+
+    async def _reset(self, card: Card) -> str:
+        settings = self._parts.settings().repair
+        log.info("Repair: resetting %s %s", card.vendor.spec.noun, _name_of(card))
+        if given := settings.reset_command:
+            values = {"{uuid}": card.uuid, "{pci}": card.pci}
+            for placeholder, value in values.items():
+                # Without its argument, a command might reset every card.
+                if not value and any(placeholder in word for word in given):
+                    return f"repair.reset_command needs {placeholder}, which the card has not told"
+            words = filled_in(given, values)
+            secrets = [word for word in words[1:] if word not in values.values()]
+            ended = await _run(Command(words, secrets=secrets), settings.reset_timeout)
+        elif card.vendor is Vendor.NVIDIA and _name_of(card):
+            ended = await self._smi(["--gpu-reset", "-i", _name_of(card)], settings.reset_timeout)
+        else:
+            return f"this {card.vendor.spec.noun} is reset only by a repair.reset_command"
+        return ended.failure
+
+    async def _set_persistence(self, card: Card, mode: str) -> str:
+        how = "off" if mode == "0" else "back on"
+        log.info("Repair: turning persistence mode %s for %s", how, _name_of(card))
+        ended = await self._smi(["-i", _name_of(card), "-pm", mode], PERSISTENCE_TIMEOUT)
+        if ended.failure:
+            log.warning("Repair: cannot turn persistence mode %s: %s", how, ended.failure)
+        return ended.failure
+
+    async def _smi(self, arguments: list[str], seconds: float) -> Ended:
+        settings = self._parts.settings()
+        where = settings.nvidia.library, settings.host.root, settings.host.validations
+        program = await asyncio.to_thread(smi.locate, *where)
+        if program is None:
+            return Ended(None, "", NO_SMI)
+        ended = await _run(Command([*program, *arguments], smi.NAME), seconds)
+        if meaning := smi.EXIT_STATUSES.get(ended.status or 0):
+            return ended._replace(failure=f"{ended.failure} ({meaning})")
+        return ended
+
+
+def _name_of(card: Card) -> str:
+    return card.uuid or card.pci
+
+
+async def _run(command: Command, seconds: float) -> Ended:
+    try:
+        return await command.run(seconds)
+    except asyncio.CancelledError:
+        await command.end()
+        raise
