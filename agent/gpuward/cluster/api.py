@@ -164,12 +164,13 @@ class Api:
         if response.status < 300:
             return response
         right = api_failures.right_for(method, path, is_watch="watch" in (query or {}))
-        message = api_failures.refusal(self._server, response.status, response.read(), right)
+        said = response.read()
+        message = api_failures.refusal(self._server, response.status, said, right)
         if response.status == UNAUTHORIZED:
             self._reload_credentials()
         wait = response.headers.get("Retry-After", "")
         seconds = min(int(wait), LONGEST_RETRY_AFTER) if wait.isdigit() else 0
-        raise ApiError(response.status, message, seconds)
+        raise ApiError(response.status, message, seconds, api_failures.causes(said))
 
     def _reload_credentials(self) -> None:
         """The client would go on with a rotated token for up to a minute."""

@@ -49,6 +49,15 @@ def refusal(server: str, status: int, body: bytes, right: str) -> str:
     return f"{said} (HTTP {status})"
 
 
+def causes(body: bytes) -> dict[str, str]:
+    """The details of a refusal, by their reason. Only these name the budget that keeps a pod."""
+    try:
+        listed = json.loads(body)["details"]["causes"]
+        return {str(cause["reason"]): one_line(str(cause["message"])) for cause in listed}
+    except (ValueError, LookupError, TypeError):
+        return {}
+
+
 def no_answer(server: str, error: BaseException) -> str:
     """The client's own text differs in each attempt, and has the cause at its far end."""
     causes = list(_chain(error))

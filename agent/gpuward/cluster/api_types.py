@@ -24,10 +24,13 @@ TIMEOUT = 504
 class ApiError(Exception):
     """A request to the API server that has failed."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+    def __init__(
+        self, status: int, message: str, retry_after: float = 0, causes: Json | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status  # HTTP's, or NO_ANSWER.
         self.retry_after = retry_after  # The seconds that the server asks us to wait first.
+        self.causes = causes or {}  # The server's further messages, each by its reason.
 
     @property
     def affects_every_request(self) -> bool:

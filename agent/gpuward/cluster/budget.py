@@ -8,8 +8,11 @@ by its network competes for the same Leases as all others, but under a lower cap
 to exchange when it later loses a GPU too.
 """
 
+import math
 import random
 import time
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuward.cluster import names
@@ -27,6 +30,7 @@ UNWATCHED_SECONDS = 20.0
 # While a watch shows no room, it still asks again after a random time in this range: the cap grows
 # with the DaemonSet, which is not watched.
 WATCHED_SECONDS = (300.0, 600.0)
+LARGEST_HERD, HERD_SECONDS = 5000, 3.0
 
 
 class Need(NamedTuple):
@@ -59,6 +63,24 @@ def _counted(budget: BudgetId, kind: Mode, leases: list[Json]) -> set[str]:
         for lease in leases
         if budget_of(lease) == budget and kind_of(lease) in (Mode.ENFORCE, kind)
     }
+
+
+def free_names(taken: Collection[str], room: int, name_of: Callable[[int], str]) -> list[str]:
+    """The names to compete for. Leases above a lowered cap still count, so only `room` are offered.
+
+    They are the lowest, so that racing agents all try the same ones.
+    """
+    room = max(min(room, MOST_CANDIDATES), 0)
+    return [name for name in map(name_of, range(len(taken) + room)) if name not in taken][:room]
+
+
+def herd_delay(herd: int = LARGEST_HERD) -> float:
+    """How long to wait before asking for a free Lease, which every waiting agent sees at once.
+
+    Short delays are exponentially rare. So among up to `herd` agents a few ask first, and the rest
+    see the Lease taken before they would ask.
+    """
+    return HERD_SECONDS * math.log(random.uniform(1, max(herd, 1)), LARGEST_HERD)
 
 
 class Budget:
@@ -190,10 +212,8 @@ class Budget:
         lost: set[str] = set()
         while not self._slot(budget, kind):
             counted = _counted(budget, kind, slots)
-            # Slots above a lowered cap still count, so no more names are offered than fit.
-            room = len(lost) + 1 if cap is None else min(cap - len(counted), MOST_CANDIDATES)
-            numbered = (budget.lease_name(kind, number) for number in range(len(counted) + room))
-            free = [name for name in numbered if name not in counted][: max(room, 0)]
+            room = len(lost) + 1 if cap is None else cap - len(counted)
+            free = free_names(counted, room, partial(budget.lease_name, kind))
             untried = [name for name in free if name not in lost]
             if not untried:
                 return False

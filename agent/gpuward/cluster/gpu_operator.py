@@ -1,4 +1,4 @@
-"""What NVIDIA's GPU Operator says about the node. Its labels and files are only ever read."""
+"""What NVIDIA's GPU Operator says about the node. Only `repair.operands` writes a label."""
 
 import contextlib
 from pathlib import Path
@@ -15,6 +15,7 @@ UPGRADE_LABEL, MIG_LABEL = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mi
 # The one state in which the old driver is unloaded. Before it, jobs may run on for days, and the
 # driver manager asks the driver's clients to leave by pausing their labels.
 REPLACING_THE_DRIVER = "pod-restart-required"
+PAUSED_BY_US = "paused-for-gpuward"  # The value of a deploy label while a card is being reset.
 
 
 def maintenance(labels: dict[str, str]) -> str | None:
@@ -24,6 +25,18 @@ def maintenance(labels: dict[str, str]) -> str | None:
         return "the GPU Operator is upgrading the driver"
     if labels.get(MIG_LABEL) in ("pending", "rebooting") or "paused-for-mig-change" in paused:
         return "the GPU Operator is changing the MIG layout"
+    return None
+
+
+def change_under_way(labels: dict[str, str]) -> str | None:
+    """Why no repair may act now. It covers every stage of an upgrade, which drains the node too."""
+    if reason := maintenance(labels):
+        return reason
+    if (state := labels.get(UPGRADE_LABEL)) not in (None, "", "upgrade-done"):
+        return f"the GPU Operator's upgrade of the driver is at {state}"
+    for name, value in labels.items():
+        if name.startswith(DEPLOY) and "paused-for-" in value.replace(PAUSED_BY_US, ""):
+            return f"the GPU Operator has set {name}={value}"
     return None
 
 

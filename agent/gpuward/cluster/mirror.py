@@ -34,6 +34,7 @@ class Mirror:
         self._watches = WatchSet(self._watch_changed)
         self._discovery = DraDiscovery()
         self._connected = asyncio.Event()
+        self._has_node = asyncio.Event()
         self.api: Api | None = None  # None until it has connected.
         self.has_read_node = False  # True once `read_node` has succeeded.
 
@@ -63,6 +64,13 @@ class Mirror:
     @property
     def node(self) -> Json | None:
         return next(iter(self._watches.values(Topic.NODE)), None)
+
+    async def watched_node(self) -> Json:
+        """Waits until the watch has the Node."""
+        while (node := self.node) is None:
+            self._has_node.clear()
+            await self._has_node.wait()
+        return node
 
     async def read_node(self) -> Json:
         """The watched Node. Without one, a plain request either gets it or raises the reason."""
@@ -177,6 +185,8 @@ class Mirror:
         self._tell_listeners(Topic.SLICES)
 
     def _watch_changed(self, topic: Topic) -> None:
+        if topic is Topic.NODE:
+            self._has_node.set()
         watch = self._watches.get(topic)
         error = watch.error if watch else None
         if topic in (Topic.SLICES, Topic.RULES) and error and error.status == NOT_FOUND:

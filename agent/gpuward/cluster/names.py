@@ -11,7 +11,7 @@ UNHEALTHY_TAINT = "gpuward.io/unhealthy"
 DEGRADED_TAINT = "gpuward.io/degraded"
 UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user adds it, and the agent lifts it.
 MAINTENANCE_TAINT = MAINTENANCE_KEY
-CONDITION = "GPUUnhealthy"
+CONDITION, REPLACEMENT_CONDITION = "GPUUnhealthy", "GPUReplacementNeeded"
 WITHHELD_REASON = "QuarantineWithheld"  # The condition's, while a failed node goes untainted.
 HEALTH_LABEL, VALIDATION_LABEL = "gpuward.io/health", "gpuward.io/validation"
 INVENTORY_LABELS = {
@@ -19,7 +19,15 @@ INVENTORY_LABELS = {
 }
 FAULTS_ANNOTATION, RECORD_ANNOTATION = "gpuward.io/faults", "gpuward.io/record"
 WRITER_ANNOTATION, KEYS_ANNOTATION = "gpuward.io/writer", "gpuward.io/taint-keys"
-OUR_ANNOTATIONS = (FAULTS_ANNOTATION, RECORD_ANNOTATION, WRITER_ANNOTATION, KEYS_ANNOTATION)
+REPAIR_ANNOTATION = "gpuward.io/repair"
+OUR_ANNOTATIONS = (
+    FAULTS_ANNOTATION,
+    RECORD_ANNOTATION,
+    WRITER_ANNOTATION,
+    KEYS_ANNOTATION,
+    REPAIR_ANNOTATION,
+)
+DO_NOT_EVICT_ANNOTATION = "gpuward.io/do-not-evict"  # On a pod.
 OVERRIDE_ANNOTATION = "gpuward.io/override"  # Only an admin sets it.
 FLEET_CONFIG_MAP = "gpuward-fleet"
 COMPONENT = "gpuward"
@@ -28,6 +36,8 @@ BUDGET_LABEL, POOL_LABEL, NODE_LABEL = "gpuward.io/budget", "gpuward.io/pool", "
 WHOLE_FLEET_POOL = "all"  # The value of `POOL_LABEL` where there are no pools.
 SUBJECT_ANNOTATION, UUID_ANNOTATION = "gpuward.io/subject", "gpuward.io/uuid"
 SLOTS_QUERY = {"labelSelector": BUDGET_LABEL}
+REPAIR_LABEL, REPAIR_LEASE_PREFIX = "gpuward.io/repair", "gpuward-repair-"
+REPAIR_LEASES_QUERY = {"labelSelector": REPAIR_LABEL}
 # On the Lease of a card's record: a digest of the card's UUID, and the record.
 CARD_LABEL, CARD_ANNOTATION = "gpuward.io/card", "gpuward.io/card-record"
 NODES_PATH, PODS_PATH = "/api/v1/nodes", "/api/v1/pods"
@@ -70,10 +80,13 @@ def taints_of(node: Json) -> list[Json]:
     return node.get("spec", {}).get("taints") or []
 
 
+def conditions_of(node: Json) -> list[Json]:
+    return node.get("status", {}).get("conditions") or []
+
+
 def condition_of(node: Json) -> Json:
-    """Our condition, or an empty one."""
-    conditions = node.get("status", {}).get("conditions") or []
-    return next((found for found in conditions if found["type"] == CONDITION), {})
+    """Our condition `GPUUnhealthy`, or an empty one."""
+    return next((found for found in conditions_of(node) if found["type"] == CONDITION), {})
 
 
 def named(name: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from gpuward.cluster import names, node_view, sync_status, taint_keys, taints
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json, api_backoff
+from gpuward.cluster.budget import herd_delay
 from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_events import NodeEvents
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 RESYNC_SECONDS = 60.0  # The longest time between two reconciles.
 SHORTEST_ELECTION_PAUSE = 1.0
-LARGEST_HERD, HERD_SECONDS = 5000, 3.0
 # How long the first reconcile waits for DRA's objects. Without them it taints the whole node.
 DRA_GRACE = 3.0
 
@@ -49,16 +48,8 @@ def options_of(in_force: InForce, claim: WriterClaim | None) -> ReconcileOptions
         BudgetLimits.of(in_force),
         quarantine.keys.by_role,
         replace(claim, mode=quarantine.mode) if claim else None,
+        settings.repair.karpenter,
     )
-
-
-def _herd_delay() -> float:
-    """How long to wait before asking for a free slot, which every waiting agent sees at once.
-
-    Short delays are exponentially rare. So in a fleet of any size a few agents ask first, and the
-    rest see the slot taken before they would ask.
-    """
-    return HERD_SECONDS * math.log(random.uniform(1, LARGEST_HERD), LARGEST_HERD)
 
 
 class NodeSync(Service):
@@ -79,13 +70,14 @@ class NodeSync(Service):
         self._wake = asyncio.Event()
         self.reconfigure(in_force)
         self._events = NodeEvents()
-        self.pod_events = PodEvents(self._options.node, mirror.pods)
+        self.pod_events = PodEvents(self.options.node, mirror.pods)
         self._problems = ProblemLog(log)
-        self._reconciler: Reconciler | None = None
+        self.reconciler: Reconciler | None = None
         self._quarantine: Quarantine | None = None  # As the health loop was last told.
         self._has_reported_annotations = False
         self._may_write = False
         self.on_becoming_writer: Callable[[], None] = lambda: None
+        self.on_reconciled: Callable[[], None] = lambda: None
         self._waits_for_dra = True
         self._error: ApiError | None = None  # Of the last reconcile.
         self._failures = 0
@@ -94,12 +86,19 @@ class NodeSync(Service):
 
     @property
     def is_switched_off(self) -> bool:
-        return self._reconciler is not None and self._reconciler.mode is Mode.OFF
+        return self.reconciler is not None and self.reconciler.mode is Mode.OFF
 
     def reconfigure(self, in_force: InForce) -> None:
-        self._options = options_of(in_force, self._claim)
+        self.options = options_of(in_force, self._claim)
+        self.repair_cap = in_force.fleet.repair.max_nodes
         self._is_settled = in_force.is_settled
         self.wake()
+
+    def standing(self, node: Json) -> object:
+        """It changes when the agent's role, its quarantine or its slot does."""
+        reconciler = self.reconciler
+        held = reconciler.budget.kinds_held(node) if reconciler else None
+        return self._may_write, self._quarantine, held
 
     def may_write(self) -> bool:
         """False while the fleet is off, or another agent is the Node's writer."""
@@ -127,7 +126,7 @@ class NodeSync(Service):
         return self._problems.current
 
     def measurements(self) -> Iterator[Measurement]:
-        mirror, reconciler = self._mirror, self._reconciler
+        mirror, reconciler = self._mirror, self.reconciler
         is_up = mirror.follows_node_and_switch and not (self._error or self._rival)
         failures = self._failures + mirror.failures
         yield from sync_status.sink_series(failures, self._events.dropped, is_up=is_up)
@@ -138,13 +137,13 @@ class NodeSync(Service):
     def _as_found(self) -> Quarantine:
         """Before the first decision, the Node may still have the taint of an earlier run."""
         node = self._mirror.node
-        present = taints.present(node, self._options.keys) if node else None
+        present = taints.present(node, self.options.keys) if node else None
         return present.report() if present and present.quarantines else Quarantine()
 
     async def run(self) -> None:
         """The mirror must be running too."""
         api = await self._mirror.connected()
-        reconciler = self._reconciler = Reconciler(api, self._options)
+        reconciler = self.reconciler = Reconciler(api, self.options)
         asyncio.get_running_loop().call_later(DRA_GRACE, self._stop_waiting_for_dra)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._events.run(api, self._writable_node))
@@ -153,7 +152,7 @@ class NodeSync(Service):
 
     @property
     def _rival(self) -> WriterClaim | None:
-        return self._reconciler.role.rival if self._reconciler else None
+        return self.reconciler.role.rival if self.reconciler else None
 
     def _writable_node(self) -> Json | None:
         return self._mirror.node if self._may_write else None
@@ -170,7 +169,7 @@ class NodeSync(Service):
 
     def _mirror_changed(self, topic: Topic) -> None:
         if topic is Topic.SLOTS:
-            asyncio.get_running_loop().call_later(_herd_delay(), self.wake)
+            asyncio.get_running_loop().call_later(herd_delay(), self.wake)
         elif topic is Topic.PODS:  # They change no taint, but their watch may have failed.
             self._update_problems()
         else:
@@ -217,7 +216,7 @@ class NodeSync(Service):
         if self._waits_for_dra and not mirror.has_synced:
             return
         desired, view = self._desired(), mirror.view(node)
-        reconciler.reconfigure(self._options)
+        reconciler.reconfigure(self.options)
         if not self._has_something_to_write(view, desired):
             return
         try:
@@ -239,7 +238,7 @@ class NodeSync(Service):
         if taints.in_maintenance(view.node):
             return True
         # A node without accelerators is left alone, except to lift `unvalidated` on request.
-        is_new = taint_keys.is_unvalidated(view.node, self._options.keys)
+        is_new = taint_keys.is_unvalidated(view.node, self.options.keys)
         return is_new and desired.validation.may_be_empty
 
     def _follow_up(self, reconciler: Reconciler) -> None:
@@ -249,6 +248,7 @@ class NodeSync(Service):
         if self._may_write and not could_write:
             self.on_becoming_writer()
         self._report_quarantine(reconciler)
+        self.on_reconciled()
         if self._may_write:
             self._events.release()
         elif self._rival or is_off:
@@ -277,7 +277,7 @@ class NodeSync(Service):
         self._report(QuarantineChange(before if is_announced else None, after))
 
     def _update_problems(self) -> None:
-        mirror, name = self._mirror, self._options.node
+        mirror, name = self._mirror, self.options.node
         if not mirror.has_tried_node_and_switch:
             return
         problems = sync_status.api_problems(name, mirror.node, self._error, mirror.errors)

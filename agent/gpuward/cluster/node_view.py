@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
+from gpuward.cluster.gpu_operator import PAUSED_BY_US
 from gpuward.health import handover
 from gpuward.health.quarantine import is_fit
 from gpuward.model.cards import NodeRecord
@@ -33,6 +34,16 @@ class Desired(Struct, frozen=True):
     inventory: dict[str, str] | None = None  # None while some device does not answer.
     ready: bool = True  # Discovery has ended.
     record: NodeRecord | None = None  # None leaves the one on the Node as it is.
+
+
+def shows_repair(node: Json) -> bool:
+    """Whether a repair has left anything on the Node. Only then is `cluster.repair` imported."""
+    marks = {one.get(key) for one in names.conditions_of(node) for key in ("type", "reason")}
+    return (
+        names.REPAIR_ANNOTATION in names.annotations_of(node)
+        or names.REPLACEMENT_CONDITION in marks
+        or any(value.startswith(PAUSED_BY_US) for value in names.labels_of(node).values())
+    )
 
 
 def recorded_faults(node: Json) -> list[Fault]:

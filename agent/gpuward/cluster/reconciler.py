@@ -5,6 +5,7 @@ given back only after all is lifted. `health.quarantine` decides; this asks and 
 """
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -50,6 +51,7 @@ class ReconcileOptions(Struct, frozen=True):
     claim: writer.WriterClaim | None = (
         None  # With none, it never asks whether another agent writes.
     )
+    karpenter: str = "none"
 
 
 class WatchedState(Struct, frozen=True):
@@ -107,14 +109,16 @@ class Reconciler:
 
     def __init__(self, api: "Api", options: ReconcileOptions) -> None:
         self._options = options
-        self._client = NodeClient(api, options.node)
+        self.client = NodeClient(api, options.node)
         self._rules = DeviceRules(api, options.node)
         self._switch = fleet.Switch(api, options.namespace)
         self.budget = Budget(api, options.namespace, options.limits)
-        self.role = WriterRole(self._client, options.claim)
+        self.role = WriterRole(self.client, options.claim)
         self.mode = options.mode  # The more cautious of the setting and the fleet's switch.
         self.initial_quarantine: Quarantine | None = None  # As found before its first decision.
         self.quarantine = Quarantine()  # As last decided.
+        self.lock = threading.Lock()  # Held for each pass. A repair takes it to use `client`.
+        self.keeps_operands_paused = False  # A reset in this very process needs that.
 
     def reconfigure(self, options: ReconcileOptions) -> None:
         """Only between two passes. The Node, the namespace and the agent stay the same."""
@@ -124,7 +128,11 @@ class Reconciler:
 
     def reconcile(self, view: WatchedState, desired: Desired) -> None:
         """Blocks, and raises ApiError."""
-        node = self._client.newest(view.node)
+        with self.lock:
+            self._reconcile(view, desired)
+
+    def _reconcile(self, view: WatchedState, desired: Desired) -> None:
+        node = self.client.newest(view.node)
         work = _Work(view, self._options.keys)
         for _ in range(CONFLICT_RETRIES):
             try:
@@ -133,7 +141,7 @@ class Reconciler:
             except ApiError as error:
                 if error.status != CONFLICT and not work.asks_for_less(error):
                     raise
-            node = self._client.get()
+            node = self.client.get()
         else:
             raise ApiError(CONFLICT, "others keep changing it first")
         if work.error:
@@ -147,7 +155,7 @@ class Reconciler:
             return
         if self.budget.may_hold_any:
             # A slot must never be given back because of a watched Node, which may be outdated.
-            node = self._client.get()
+            node = self.client.get()
         if self._options.limits.pool_for(node) != self._options.limits.pool:
             return  # It has just moved. When the watch shows that, its new settings come too.
         desired = node_view.for_this_node(node, desired)
@@ -212,13 +220,18 @@ class Reconciler:
         # The admission policy allows rules only in the pool that is named after the node.
         offers = [offer for offer in work.view.offers if offer.pool == self._options.node]
         devices = tuple(DraDevice(offer.gpu, offer.driver, offer.name) for offer in offers)
-        return TaintOptions(
+        options = TaintOptions(
             self._options.effect,
             work.keys,
             taints.is_overridden(node),
             devices if work.view.rules_path else (),
             has_device_plugin=bool(capacity.accelerators_of(node)),
         )
+        if not node_view.shows_repair(node):
+            return options
+        from gpuward.cluster.repair import upkeep
+
+        return upkeep.with_hold(options, node)
 
     def _would_write(self, node: Json, work: _Work, desired: Desired) -> bool:
         """Whether this agent would change anything, if it were the writer and got a slot."""
@@ -290,13 +303,24 @@ class Reconciler:
             slot = slot or Mode.ENFORCE
         self.quarantine = report
         if patch := node_view.status_patch(node, desired, report, time.time()):
-            node = self._client.patch_status(node, patch)
+            node = self.client.patch_status(node, patch)
         self.budget.give_back(node, keep=slot)
         if slot and not self.budget.caps:  # After a restart, or a change of the limits.
             with contextlib.suppress(ApiError):  # Only a metric depends on it.
                 self.budget.read_caps(node)
+        if node_view.shows_repair(node):
+            self._keep_up_repair(node, work)
         if (record := node_view.record_for(node, desired)) is not None:
-            self._client.write_record(node, record)
+            self.client.write_record(node, record)
+
+    def _keep_up_repair(self, node: Json, work: _Work) -> None:
+        from gpuward.cluster.repair import upkeep
+
+        with work.deferring_errors():
+            if not self.keeps_operands_paused:
+                node = upkeep.restore_operands(self.client, node)
+        with work.deferring_errors():
+            upkeep.write_conditions(self.client, node, self.mode, self._options.karpenter)
 
     def _write_taints(self, node: Json, work: _Work, desired: Desired, wanted: Taints) -> Json:
         """Rules are added first and deleted last, so a failed GPU is never open in between."""
@@ -308,7 +332,7 @@ class Reconciler:
                 work.do_without_rules(error)
                 raise ApiError(CONFLICT, "decide again, and taint the node instead") from None
         if patch := node_view.node_patch(node, desired, *taints.for_node(node, work.keys, wanted)):
-            node = self._client.patch(node, patch)
+            node = self.client.patch(node, patch)
         if rules_path:
             with work.deferring_errors():
                 self._rules.delete_unwanted(rules_path, wanted_rules)

@@ -76,6 +76,7 @@ class Cluster(Service):
         self._mirror: Mirror | None = None
         self._sync: NodeSync | None = None
         self._cards: CardSync | None = None
+        self._repairs: RepairCluster | None = None
         if writes and settings.kubernetes.is_in_cluster:
             self._mirror, self._sync = self._join(in_force, boot_id, report)
             self._cards = _card_sync(settings, self._mirror, self._sync, report)
@@ -160,7 +161,17 @@ class Cluster(Service):
 
     def repairs(self) -> "RepairCluster | None":
         """None for an agent that writes to no Node. Nothing is imported until it is called."""
-        return None
+        if self._repairs is None and self._mirror and self._sync:
+            from gpuward.cluster.repair.service import Repairs
+
+            self._repairs = Repairs(self._mirror, self._sync)
+        return self._repairs
+
+    async def has_repair_record(self) -> bool:
+        """Whether the Node has one, once it has been read. It imports and requests nothing."""
+        if self._mirror is None:
+            return False
+        return names.REPAIR_ANNOTATION in names.annotations_of(await self._mirror.watched_node())
 
     @property
     def has_repair_record(self) -> bool:

@@ -92,6 +92,14 @@ class Election:
         claim = claim_on(node)
         return claim is not None and claim.identity == self._own.identity
 
+    def is_anothers(self, node: Json) -> bool:
+        claim = claim_on(node)
+        if claim is None or self.is_ours(node):
+            return False
+        # A claim from our state folder is our own from before a reboot. But if it has replaced
+        # the one that this process made, it is that of a live machine with a cloned disk.
+        return claim.agent != self._own.agent or self._has_claimed
+
     def move(self, node: Json, now: float, *, wants_to_write: bool) -> WriterClaim | None:
         """What the annotation should become, or None if it should stay as it is."""
         claim = claim_on(node)
@@ -102,9 +110,7 @@ class Election:
             if claim.question:
                 return replace(self._own, host=socket.gethostname())
             return None if replace(claim, host="") == self._own else self._own
-        # A claim from our state folder is our own from before a reboot. But if it has replaced
-        # the one that this process made, it is that of a live machine with a cloned disk.
-        if claim is None or (claim.agent == self._own.agent and not self._has_claimed):
+        if claim is None or not self.is_anothers(node):
             return self._own
         return self._challenge(claim, now, wants_to_write=wants_to_write)
 

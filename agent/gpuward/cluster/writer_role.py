@@ -45,6 +45,16 @@ class WriterRole:
         """After a takeover, nothing is decided until health has the last writer's faults."""
         return self.is_writer and self._inherited_node is None
 
+    def writes_to(self, node: Json) -> bool:
+        """Whether a Node that is newer than the last `update`'s still names this agent."""
+        if self._election is None or time.monotonic() < self._claim_again_at:
+            return self.may_decide
+        return self.may_decide and self._election.is_ours(node)
+
+    def is_anothers(self, node: Json) -> bool:
+        """Unlike `not writes_to`, it does not hold against an agent that it has just started."""
+        return self._election is not None and self._election.is_anothers(node)
+
     def take_inherited_node(self) -> Json | None:
         """The Node as another writer left it, once. It may name faults that only that one saw."""
         node, self._inherited_node = self._inherited_node, None

@@ -108,6 +108,15 @@ class RepairSettings(Struct, frozen=True):
     reboot_timeout: Annotated[
         float, Key("25m", duration("1s"), "How long after it is asked for a reboot may begin.")
     ]
+    karpenter: Annotated[
+        str,
+        Key(
+            "none",
+            choice("none", "aws", "azure"),
+            "At a hand-over, also set the condition on which Karpenter replaces a node in this "
+            "cloud: `none`, `aws` or `azure`.",
+        ),
+    ]
     prove_timeout: Annotated[
         float,
         Key("30m", duration("1s"), "How long validation may take after a reset or a reboot."),

@@ -81,6 +81,8 @@ class TaintOptions(Struct, frozen=True):
     is_overridden: bool = False  # An admin has set gpuward.io/override.
     dra_devices: tuple[DraDevice, ...] = ()  # Those that can be tainted singly.
     has_device_plugin: bool = False  # It would ignore the taint of a single device.
+    is_held: bool = False  # A reset or a reboot is under way, so no taint may lift.
+    whole_node: bool = False  # A reboot is coming, so tainting single devices is not enough.
 
 
 class Answer(Enum):
@@ -220,9 +222,9 @@ def _wanted(
     present: Taints, verdict: Verdict, validation: Validation, options: TaintOptions
 ) -> Taints:
     """As if enforcing, and with room in the budget."""
-    is_well = is_fit(verdict, validation)
+    is_well = is_fit(verdict, validation) and not options.is_held
     # The node can never pass while our taint is on. Nor can it take GPU work without a driver.
-    is_deadlocked = validation.driver_kept_out and not verdict.failed
+    is_deadlocked = validation.driver_kept_out and not (verdict.failed or options.is_held)
     is_let_in = is_well or (is_deadlocked and validation.excused)
     # After maintenance the taint stays until the node has passed.
     is_returning = present.in_maintenance and not (
@@ -245,8 +247,10 @@ def _wanted(
         fault.scope is Scope.DEVICE and fault.uuid in uuids for fault in failed
     )
     key, taint = options.keys[Role.UNHEALTHY], present.unhealthy
-    if failed and (taint or not singly):
-        taint = _taint_for(key, failed, options.effect, taint)
+    if failed and (taint or not singly or options.whole_node):
+        # One that is added for a reboot must keep work off, and evict none from the good GPUs.
+        is_for_reboot = singly and present.devices and (taint is None or taint.effect == HARD)
+        taint = _taint_for(key, failed, HARD if is_for_reboot else options.effect, taint)
     elif taint:
         taint = None if is_deadlocked else taint._replace(key=key)
     tainted = _device_taints(present, verdict, validation, options, failed if singly else [])
@@ -282,7 +286,7 @@ def _device_taints(
     gpus = {
         old.device.uuid: (subject, old.taint._replace(key=key))
         for old, subject in present.devices.items()
-        if subject not in validation.passed
+        if options.is_held or subject not in validation.passed
     }
     for fault in verdict.failed:
         if fault.uuid in gpus or fault in new:

@@ -57,7 +57,7 @@ class PoolCount(Struct, frozen=True):
     """How many nodes of this one's pool have failed, apart from drills. Both include this node."""
 
     failed: int
-    nodes: int
+    nodes: int  # Counted only until it is clear that under half have failed.
     name: str = ""  # Empty for the whole fleet.
 
 
@@ -72,6 +72,7 @@ class Look(Struct, frozen=True, kw_only=True):
     tainted_cards: frozenset[str] = frozenset()  # The UUIDs of those with DeviceTaintRules.
     has_slot: bool = False
     has_lease: bool = False
+    is_lease_free: bool = True  # False while a watch shows that other nodes have them all.
     is_control_plane: bool = False
     in_maintenance: bool = False  # The Node has that taint.
     upgrade: str = ""  # What the GPU Operator is doing to the driver or to MIG, if anything.
