@@ -327,7 +327,7 @@ spec:
             periodSeconds: 10
           resources:
             limits:
-              memory: 512Mi
+              memory: 4Gi
             requests:
               cpu: 100m
               memory: 128Mi
@@ -432,6 +432,10 @@ spec:
           'spec': variables.versions.map(n, dyn(n.?spec.orValue({}))),
           'status': variables.versions.map(n, dyn(n.?status.orValue({})))
         }
+    # The labels that a reset may pause. agent/gpuward/cluster/repair/operands.py has the same.
+    - name: operands
+      expression: >-
+        ["nvidia.com/gpu.deploy.device-plugin","nvidia.com/gpu.deploy.dcgm","nvidia.com/gpu.deploy.dcgm-exporter","nvidia.com/gpu.deploy.gpu-feature-discovery","nvidia.com/gpu.deploy.dcgm-dra","nvidia.com/gpu.deploy.dcgm-exporter-dra","nvidia.com/gpu.deploy.client"]
     - name: ours
       expression: >-
         {
@@ -439,9 +443,10 @@ spec:
           'labels': [
             'gpuward.io/health', 'gpuward.io/validation', 'gpuward.io/vendor', 'gpuward.io/model',
             'gpuward.io/count', 'gpuward.io/memory-mib', 'gpuward.io/driver'
-          ],
+          ] + variables.operands,
           'annotations': [
-            'gpuward.io/faults', 'gpuward.io/record', 'gpuward.io/writer', 'gpuward.io/taint-keys'
+            'gpuward.io/faults', 'gpuward.io/record', 'gpuward.io/writer', 'gpuward.io/taint-keys',
+            'gpuward.io/repair'
           ],
           'spec': ['taints'],
           'status': ['conditions']
@@ -471,8 +476,16 @@ spec:
     - name: theirConditions
       expression: >-
         variables.parts.status.map(status,
-          status.?conditions.orValue([]).filter(condition, condition.type != 'GPUUnhealthy')
+          status.?conditions.orValue([]).filter(condition,
+            !(condition.type in ['GPUUnhealthy', 'GPUReplacementNeeded']) && !(
+              condition.type in ["AcceleratedHardwareReady","kubernetes.azure.com/NodeHealthy"]
+              && condition.?reason.orValue('') == 'GPUReplacementNeeded'
+            )
+          )
         )
+    - name: conditionTypes
+      expression: >-
+        variables.parts.status.map(status, status.?conditions.orValue([]).map(condition, condition.type))
   validations:
     - expression: variables.node != ''
       message: an agent needs a token that is bound to its pod
@@ -501,6 +514,21 @@ spec:
     - expression: variables.theirConditions[0] == variables.theirConditions[1]
       message: an agent may change only its own condition
       reason: Forbidden
+    # It may remove Karpenter's after the setting has changed, but add only what the setting names.
+    - expression: >-
+        variables.conditionTypes[1].all(kind, kind in variables.conditionTypes[0] || kind in ["GPUUnhealthy","GPUReplacementNeeded"])
+      message: an agent may add only its own conditions, and Karpenter's only with repair.karpenter
+      reason: Forbidden
+    - expression: >-
+        variables.operands.all(key, variables.parts.labels[0][?key] == variables.parts.labels[1][?key]
+          || variables.parts.labels.map(labels, labels[?key].orValue('')) in [
+            ['true', 'paused-for-gpuward'],
+            ['paused-for-gpuward', 'true'],
+            ['paused-for-gpuward_paused-for-driver-upgrade', 'paused-for-driver-upgrade']
+          ]
+        )
+      message: an agent may only pause an operand of the GPU Operator, and undo its own pause
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -525,6 +553,8 @@ spec:
       expression: "!(object == null ? oldObject : object).metadata.name.startsWith('gpuward-answer-')"
     - name: narrowed-1
       expression: "!(object == null ? oldObject : object).metadata.name.startsWith('gpuward-card-')"
+    - name: narrowed-2
+      expression: "!(object == null ? oldObject : object).metadata.name.startsWith('gpuward-repair-')"
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
@@ -654,6 +684,48 @@ spec:
             && !has(event.metadata.finalizers)
         )
       message: an agent's Event on a pod must be a short GPUIncident that names the agent's Node
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuward-repair
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["coordination.k8s.io"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["leases"]
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpuward:gpuward'
+    - name: narrowed-0
+      expression: "(object == null ? oldObject : object).metadata.name.startsWith('gpuward-repair-')"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
+  validations:
+    - expression: variables.node != ''
+      message: an agent needs a token that is bound to its pod
+      reason: Forbidden
+    - expression: variables.versions.all(lease, lease.?spec.?holderIdentity.orValue('') == variables.node)
+      message: an agent may take and give back only its own repair Lease
+      reason: Forbidden
+    # Any other Lease could block a repair without being counted, pass for a slot, or outlive its Node.
+    - expression: >-
+        object == null || !has(object.metadata.finalizers)
+          && object.metadata.name.matches('^gpuward-repair-[0-9]+$')
+          && object.metadata.?labels.orValue({}).filter(key, key.startsWith('gpuward.io/')) == ['gpuward.io/repair']
+          && object.metadata.?ownerReferences.orValue([]).map(o, [o.apiVersion, o.kind, o.name]) == [['v1', 'Node', variables.node]]
+      message: a repair Lease must be numbered and labelled as one, and be owned by its Node alone
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -824,6 +896,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: gpuward-events
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuward-repair
+  labels:
+    app.kubernetes.io/name: gpuward
+    app.kubernetes.io/instance: "gpuward"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: gpuward-repair
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -130,6 +130,11 @@ def schema() -> str:
         image=object_of(repository=NAME, tag=tag, digest=digest, pullPolicy=pull_policy),
         imagePullSecrets={"type": "array", "items": object_of(name=NAME)},
         settings=nested({name: setting(name) for name in SETTINGS}),
+        repair=object_of(
+            reboot={"enum": ["auto", "systemctl", "kured", "none"]},
+            # Its folder is mounted writable, so that must not be the host's root.
+            kuredSentinel=TEXT | {"pattern": r"^(/[-\w][-\w.]*){2,}$"},
+        ),
         scripts={
             "type": "object",
             # A ConfigMap's key. The settings are in the same one.

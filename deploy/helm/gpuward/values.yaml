@@ -11,8 +11,19 @@ imagePullSecrets: []
 # The agent's own settings, as in docs/settings.md. For example:
 #   quarantine: {mode: observe, max_nodes: 5}
 #   compat: {dcgm: {enabled: true}, dcu: {enabled: true}}
-# A change of health, rdma, validation, pools or quarantine, except its keys, restarts no agent.
+# A change of health, rdma, validation, load_test, repair, pools or quarantine, except its keys,
+# restarts no agent.
 settings: {}
+
+# How a repair reboots a node. docs/repair.md says how to turn repairs on, with settings.repair.
+repair:
+  # systemctl: the agent runs the host's own `systemctl reboot`.
+  # kured:     it creates kured's sentinel file, whose folder on the host is mounted writable.
+  # none:      it cannot reboot, unless settings.repair gives it a way.
+  # auto:      systemctl, if settings.repair.up_to reaches `reboot` and gives no other way.
+  reboot: auto
+  # As in kured's --reboot-sentinel.
+  kuredSentinel: /var/run/reboot-required
 
 # Scripts for `health.rules` and `validation.commands`. Each becomes the executable file
 # /etc/gpuward/policy/NAME, and a change restarts no agent. As in --set-file scripts.scratch=scratch.sh
@@ -72,10 +83,10 @@ tolerations:
   - operator: Exists
 
 # Sized for 8 devices with every output on, as docs/install.md explains. The memory limit leaves room
-# for validation commands and `kubectl exec`. A CPU limit would only delay readings and taints.
+# for load tests, validation commands and `kubectl exec`. A CPU limit would only delay readings and taints.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 512Mi}
+  limits: {memory: 4Gi}
 
 host:
   stateDir: /var/lib/gpuward

@@ -18,6 +18,7 @@ from gpuward.cluster.api_types import (
     ApiError,
     Json,
 )
+from gpuward.cluster.repair import operands, replacement
 from gpuward.cluster.requests import objects
 from gpuward.model.quarantine import Role
 from gpuward.util.errors import UserError
@@ -123,9 +124,10 @@ def _our_objects(
     # Only agents that share our namespace use its Leases. Others have Leases in their own.
     leases = names.leases_path(scope.namespace)
     in_use = their_nodes if ownership.sharers else set()
-    for lease in api.list(leases, names.SLOTS_QUERY):
-        if lease["spec"].get("holderIdentity") not in in_use:
-            yield "Lease", leases, lease
+    for query in (names.SLOTS_QUERY, names.REPAIR_LEASES_QUERY):
+        for lease in api.list(leases, query):
+            if lease["spec"].get("holderIdentity") not in in_use:
+                yield "Lease", leases, lease
     yield from _requests_and_answers(api, scope.namespace, in_use)
     if scope.forgets_cards:
         for lease in api.list(leases, card_leases.ALL_QUERY):
@@ -178,9 +180,15 @@ def _written_on(node: Json, keys: list[str]) -> list[str]:
         written.append("labels")
     if names.annotations_of(node).keys() & names.OUR_ANNOTATIONS:
         written.append("annotation")
-    if names.condition_of(node):
+    if _conditions_on(node):
         written.append("condition")
+    if operands.paused(node):
+        written.append("paused operands")
     return written
+
+
+def _conditions_on(node: Json) -> list[str]:
+    return [*([names.CONDITION] if names.condition_of(node) else []), *replacement.ours_on(node)]
 
 
 def _clean_node(api: "Api", node: Json, keys: list[str]) -> None:
@@ -188,14 +196,13 @@ def _clean_node(api: "Api", node: Json, keys: list[str]) -> None:
     taints = [taint for taint in names.taints_of(node) if taint["key"] not in keys]
     metadata = {
         "resourceVersion": node["metadata"]["resourceVersion"],
-        "labels": dict.fromkeys(OUR_LABELS),
+        "labels": dict.fromkeys(OUR_LABELS) | operands.restoring(node),
         "annotations": dict.fromkeys(names.OUR_ANNOTATIONS),
     }
     with _unless_changed():
         api.patch(path, {"metadata": metadata, "spec": {"taints": taints}}, MERGE_PATCH)
-        if names.condition_of(node):
-            removal = {"status": {"conditions": [{"type": names.CONDITION, "$patch": "delete"}]}}
-            api.patch(f"{path}/status", removal, STRATEGIC_PATCH)
+        if removals := [{"type": kind, "$patch": "delete"} for kind in _conditions_on(node)]:
+            api.patch(f"{path}/status", {"status": {"conditions": removals}}, STRATEGIC_PATCH)
 
 
 def _remove_writer_annotation(api: "Api", node: Json) -> None:

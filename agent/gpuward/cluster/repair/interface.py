@@ -32,6 +32,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     ladder: Any = None  # The stored state, as `msgspec.to_builtins` gives it.
     status: RepairStatus | None = None  # For `fleet status`, and for `GPUReplacementNeeded`.
     hold: Hold = Hold.NONE
+    needs_replacement: bool = False  # It stays handed over, whatever phase it has moved on to.
 
 
 class Pod(Struct, frozen=True):

@@ -16,8 +16,10 @@ LONGEST_MESSAGE = 1024
 
 def handed_over(node: Json) -> RepairStatus | None:
     found = record.record_on(node)
-    status = found.status if found else None
-    return status if status and status.phase is Phase.HANDED_OVER and not status.dry_run else None
+    if found is None or found.status is None or found.status.dry_run:
+        return None
+    is_needed = found.needs_replacement or found.status.phase is Phase.HANDED_OVER
+    return found.status if is_needed else None
 
 
 def ours_on(node: Json) -> dict[str, Json]:

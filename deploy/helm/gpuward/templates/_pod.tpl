@@ -60,6 +60,9 @@ containers:
       - {name: state, mountPath: /var/lib/gpuward}
       - {name: tmp, mountPath: /tmp}
       - {name: policy, mountPath: {{ include "gpuward.policyFolder" . }}, readOnly: true}
+      {{- if eq (include "gpuward.reboot" .) "kured" }}
+      - {name: kured, mountPath: {{ include "gpuward.kuredFolder" . }}}
+      {{- end }}
       {{- if .Values.secretFiles }}
       - {name: secrets, mountPath: /etc/gpuward/secrets, readOnly: true}
       {{- end }}
@@ -84,6 +87,10 @@ volumes:
   # It lists no items, so that a new script changes nothing here. The mode is r-xr-xr-x.
   - name: policy
     configMap: {name: {{ include "gpuward.name" . }}-policy, defaultMode: 365}
+  {{- if eq (include "gpuward.reboot" .) "kured" }}
+  - name: kured
+    hostPath: {path: {{ include "gpuward.kuredSentinel" . | dir | quote }}, type: DirectoryOrCreate}
+  {{- end }}
   {{- with .Values.secretFiles }}
   - name: secrets
     projected:

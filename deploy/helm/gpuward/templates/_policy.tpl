@@ -38,16 +38,24 @@ and after the request.
 {{- include "gpuward.policyStart" . }}
   matchConditions:
     - name: by-an-agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ $root.Release.Namespace }}:{{ include "gpuward.name" $root }}'
+      expression: {{ include "gpuward.isAnAgent" $root }}
     {{- range $number, $expression := slice . 4 }}
     - name: narrowed-{{ $number }}
       expression: {{ quote $expression }}
     {{- end }}
   variables:
     - name: node
-      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+      expression: {{ include "gpuward.nodeOfToken" $root }}
     - name: versions
       expression: "[dyn(oldObject), dyn(object)].filter(version, version != null)"
+{{- end }}
+
+{{- define "gpuward.isAnAgent" -}}
+request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "gpuward.name" . }}'
+{{- end }}
+
+{{- define "gpuward.nodeOfToken" -}}
+request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
 {{- end }}
 
 {{- define "gpuward.isAnswer" -}}

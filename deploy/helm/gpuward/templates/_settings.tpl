@@ -9,6 +9,7 @@ value's last newline. */}}
 {{- end }}
 {{- $given := deepCopy (.Values.settings | default dict) }}
 {{- include "gpuward.dropUnset" $given }}
+{{- with include "gpuward.rebootSettings" . | fromYaml }}{{ $_ := set $ours "repair" . }}{{ end }}
 {{- mergeOverwrite $ours $given | toJson }}
 {{- end }}
 

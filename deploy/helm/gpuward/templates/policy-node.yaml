@@ -13,6 +13,10 @@
           'spec': variables.versions.map(n, dyn(n.?spec.orValue({}))),
           'status': variables.versions.map(n, dyn(n.?status.orValue({})))
         }
+    # The labels that a reset may pause. agent/gpuward/cluster/repair/operands.py has the same.
+    - name: operands
+      expression: >-
+        {{ include "gpuward.operandLabels" . }}
     - name: ours
       expression: >-
         {
@@ -20,9 +24,10 @@
           'labels': [
             'gpuward.io/health', 'gpuward.io/validation', 'gpuward.io/vendor', 'gpuward.io/model',
             'gpuward.io/count', 'gpuward.io/memory-mib', 'gpuward.io/driver'
-          ],
+          ] + variables.operands,
           'annotations': [
-            'gpuward.io/faults', 'gpuward.io/record', 'gpuward.io/writer', 'gpuward.io/taint-keys'
+            'gpuward.io/faults', 'gpuward.io/record', 'gpuward.io/writer', 'gpuward.io/taint-keys',
+            'gpuward.io/repair'
           ],
           'spec': ['taints'],
           'status': ['conditions']
@@ -52,8 +57,16 @@
     - name: theirConditions
       expression: >-
         variables.parts.status.map(status,
-          status.?conditions.orValue([]).filter(condition, condition.type != 'GPUUnhealthy')
+          status.?conditions.orValue([]).filter(condition,
+            !(condition.type in ['GPUUnhealthy', 'GPUReplacementNeeded']) && !(
+              condition.type in {{ include "gpuward.karpenterConditions" . | fromYaml | values | sortAlpha | toJson }}
+              && condition.?reason.orValue('') == 'GPUReplacementNeeded'
+            )
+          )
         )
+    - name: conditionTypes
+      expression: >-
+        variables.parts.status.map(status, status.?conditions.orValue([]).map(condition, condition.type))
   validations:
     {{- include "gpuward.boundToken" . | nindent 4 }}
     - expression: request.operation == 'UPDATE' && request.name == variables.node
@@ -79,5 +92,20 @@
       reason: Forbidden
     - expression: variables.theirConditions[0] == variables.theirConditions[1]
       message: an agent may change only its own condition
+      reason: Forbidden
+    # It may remove Karpenter's after the setting has changed, but add only what the setting names.
+    - expression: >-
+        variables.conditionTypes[1].all(kind, kind in variables.conditionTypes[0] || kind in {{ include "gpuward.conditions" . }})
+      message: an agent may add only its own conditions, and Karpenter's only with repair.karpenter
+      reason: Forbidden
+    - expression: >-
+        variables.operands.all(key, variables.parts.labels[0][?key] == variables.parts.labels[1][?key]
+          || variables.parts.labels.map(labels, labels[?key].orValue('')) in [
+            ['true', 'paused-for-gpuward'],
+            ['paused-for-gpuward', 'true'],
+            ['paused-for-gpuward_paused-for-driver-upgrade', 'paused-for-driver-upgrade']
+          ]
+        )
+      message: an agent may only pause an operand of the GPU Operator, and undo its own pause
       reason: Forbidden
 {{- end }}

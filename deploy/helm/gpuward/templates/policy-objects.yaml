@@ -1,5 +1,5 @@
 {{- if .Values.admissionPolicy.enabled }}
-{{- include "gpuward.policy" (list . "slot" "coordination.k8s.io" (list "leases") (printf "!%s" (include "gpuward.isAnswer" .)) (printf "!%s" (include "gpuward.isCardRecord" .))) }}
+{{- include "gpuward.policy" (list . "slot" "coordination.k8s.io" (list "leases") (printf "!%s" (include "gpuward.isAnswer" .)) (printf "!%s" (include "gpuward.isCardRecord" .)) (printf "!%s" (include "gpuward.isRepairLease" .))) }}
   validations:
     {{- include "gpuward.boundToken" . | nindent 4 }}
     # By name and not by uid: an agent frees the slot of a deleted Node that had its name.

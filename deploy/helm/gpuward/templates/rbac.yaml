@@ -16,6 +16,9 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch, create, delete]}
+  {{- if include "gpuward.evicts" . }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
 
 {{- include "gpuward.grant" (merge (dict "name" $name "namespace" .Release.Namespace) $agent) }}
 rules:

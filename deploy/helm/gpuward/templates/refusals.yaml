@@ -2,6 +2,9 @@
 {{- with print (include "gpuward.badSettings" .) (include "gpuward.conflicts" .) (include "gpuward.badCounters" .) (include "gpuward.badScripts" .) }}
 {{- fail (printf "the agents would not start with these settings:%s" .) }}
 {{- end }}
+{{- with include "gpuward.badRepair" . }}
+{{- fail (printf "repairs would not work safely with these values:%s" .) }}
+{{- end }}
 
 {{- /*
 Two releases would put two agents on a node, and count two budgets. A release that already has its
