@@ -1,4 +1,4 @@
-"""Builds the Cython modules and the simulated libraries. All else is in pyproject.toml."""
+"""Builds the Cython modules and the C libraries. All else is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -27,17 +27,26 @@ fast_path = [
 ]
 
 # Plain shared libraries, never imported: they are built as extensions to get into the wheel.
-simulator = [
+PLAIN = {
+    "sources.load_test.libkernels": ["kernels/*.c"],
+    "sim.libcuda": ["sim/cuda.c", "sim/compute.c", "sim/sim.c", "kernels/*.c"],
+    "sim.libhip": ["sim/hip.c", "sim/compute.c", "sim/sim.c"],
+    **{
+        f"sim.lib{name}": [f"sim/{name}*.c", "sim/sim.c"]
+        for name in ("nvml", "rsmi_v2", "rsmi_v7", "hydmi")
+    },
+}
+plain = [
     Extension(
-        f"gpuward.sim.lib{name}",
-        files(f"ext/sim/{name}*.c", "ext/sim/sim.c"),
-        include_dirs=["ext/include", "agent/gpuward/sim"],
+        f"gpuward.{name}",
+        files(*(f"ext/{source}" for source in sources)),
+        include_dirs=["ext/include", "ext/kernels", "agent/gpuward/sim"],
         depends=HEADERS,
-        libraries=["dl", "pthread"],
-        extra_compile_args=[*OPTIMIZED, "-Wall", "-Wextra", "-Wconversion"],
+        libraries=["dl", "m", "pthread"],
+        extra_compile_args=[*OPTIMIZED, "-Wall", "-Wextra", "-Wconversion", "-ffp-contract=off"],
         extra_link_args=["-Wl,-Bsymbolic"],
     )
-    for name in ("nvml", "rsmi_v2", "rsmi_v7", "hydmi")
+    for name, sources in PLAIN.items()
 ]
 
-setup(ext_modules=cythonize(fast_path, include_path=["ext"], build_dir="build") + simulator)
+setup(ext_modules=cythonize(fast_path, include_path=["ext"], build_dir="build") + plain)

@@ -18,7 +18,7 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, unsigned kind, unsigned l
     ENTER(device);
     REQUIRE(kind <= UTILIZATION_SAMPLES);
     bool is_power = kind == POWER_SAMPLES;
-    int64_t value = is_power ? sim_gauge(gpu, gpu->power) : unless_mig(gpu, gpu->utilization);
+    int64_t value = is_power ? sim_gauge(gpu, gpu->power) : unless_mig(gpu, sim_utilization(gpu));
     REQUIRE(value != ABSENT);
     int64_t spike = value + value / 10, rate = is_power ? 50 : 6, step = 1000000 / rate;
     if (!is_power && value <= 100 && spike > 100) spike = 100;
@@ -57,7 +57,7 @@ nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
     ENTER(device);
     REQUIRE(gpu->has_gpm);
     if (gpu->gpm_fails == 1) return NVML_ERROR_UNKNOWN;
-    *sample = (struct nvmlGpmSample_st){sim_wall_us(), sim_gauge(gpu, gpu->utilization)};
+    *sample = (struct nvmlGpmSample_st){sim_wall_us(), sim_gauge(gpu, sim_utilization(gpu))};
     return NVML_SUCCESS;
 }
 
@@ -99,7 +99,7 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, const sim_device *gpu, i
     unsigned room = *count;
     size_t stride = sizeof *processes + (nvml_node()->long_process_records ? 8 : 0);
     *count = 0;
-    for (sim_process *found = gpu->processes; found < gpu->processes + gpu->process_count; found++) {
+    EACH_PROCESS(found, gpu) {
         if (device->instance && device->instance->id != found->instance) continue;
         if (found->is_mps_client != mps_clients) continue;
         nvmlProcessInfo_v2_t record = {
@@ -153,7 +153,7 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
     unsigned long long now = (unsigned long long)sim_wall_us();
     unsigned room = samples ? *count : 0;
     *count = 0;
-    for (sim_process *found = gpu->processes; found < gpu->processes + gpu->process_count; found++) {
+    EACH_PROCESS(found, gpu) {
         if (found->utilization == 0 || now <= since) continue;
         if (*count < room)
             samples[*count] = (nvmlProcessUtilizationSample_t){

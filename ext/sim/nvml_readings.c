@@ -39,7 +39,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
     ENTER(device);
     gpu->cycles++; /* The agent asks this once in every cycle. */
     rates->memory = (unsigned)unless_mig(gpu, gpu->memory_utilization);
-    ANSWER(&rates->gpu, unless_mig(gpu, gpu->utilization));
+    ANSWER(&rates->gpu, unless_mig(gpu, sim_utilization(gpu)));
 }
 
 static nvmlReturn_t read_memory(nvmlDevice_t device, nvmlMemory_v2_t *memory) {

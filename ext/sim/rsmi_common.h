@@ -139,7 +139,7 @@ uint32_t rsmi_dev_xgmi_error_status(uint32_t index, uint32_t *status) {
 
 uint32_t rsmi_dev_busy_percent_get(uint32_t index, uint32_t *percent) {
     ENTER_BLOCKING(index);
-    ANSWER(percent, sim_gauge(card, card->utilization));
+    ANSWER(percent, sim_gauge(card, sim_utilization(card)));
 }
 
 uint32_t rsmi_dev_pci_throughput_get(uint32_t index, uint64_t *sent, uint64_t *received,
@@ -218,9 +218,8 @@ uint32_t rsmi_dev_memory_reserved_pages_get(uint32_t index, uint32_t *count, rsm
 }
 
 static const sim_process *process_on(uint32_t index, uint32_t pid) {
-    const sim_device *card = &node->devices[index];
-    for (int64_t position = 0; position < card->process_count; position++)
-        if (card->processes[position].pid == pid) return &card->processes[position];
+    EACH_PROCESS(found, &node->devices[index])
+        if (found->pid == pid) return found;
     return NULL;
 }
 
@@ -237,8 +236,8 @@ uint32_t rsmi_compute_process_info_get(rsmi_process *processes, uint32_t *count)
     uint32_t room = processes ? *count : 0;
     *count = 0;
     for (uint32_t index = 0; index < card_count; index++)
-        for (int64_t position = 0; position < node->devices[index].process_count; position++) {
-            uint32_t pid = (uint32_t)node->devices[index].processes[position].pid, first = 0, one = 1;
+        EACH_PROCESS(found, &node->devices[index]) {
+            uint32_t pid = (uint32_t)found->pid, first = 0, one = 1;
             rsmi_compute_process_gpus_get(pid, &first, &one);
             if (first == index && ++*count <= room)
                 processes[*count - 1] = (rsmi_process){.process_id = pid, .pasid = 32768 + *count};

@@ -2,6 +2,7 @@
 #include "sim.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
@@ -61,6 +62,27 @@ unsigned sim_error_code(const sim_device *device, const char *function, bool bas
     if (device->error_code > 0 && device->failing_field <= 0 && (named || !device->failing_call[0]))
         return (unsigned)device->error_code;
     return device->partial_error_code > 0 && !basic ? (unsigned)device->partial_error_code : 0;
+}
+
+bool sim_is_alive(int64_t pid) { return pid > 0 && (kill((pid_t)pid, 0) == 0 || errno == EPERM); }
+
+static const sim_process *live_tester(const sim_device *device, const sim_process *from) {
+    for (; from < device->testers + MAX_TESTERS; from++)
+        if (sim_is_alive(from->pid)) return from;
+    return NULL;
+}
+
+const sim_process *sim_next_process(const sim_device *device, const sim_process *previous) {
+    if (previous && previous < device->processes) return live_tester(device, previous + 1);
+    const sim_process *next = previous ? previous + 1 : device->processes;
+    if (next < device->processes + device->process_count) return next;
+    return live_tester(device, device->testers);
+}
+
+int64_t sim_utilization(const sim_device *device) {
+    for (const sim_process *at = device->testers; (at = live_tester(device, at)); at++)
+        if (at->utilization && device->utilization != ABSENT) return 100;
+    return device->utilization;
 }
 
 int64_t sim_wall_us(void) {

@@ -31,6 +31,17 @@ int sim_enter(sim_device *device);
  * memory, which `partial_error_code` does not affect. Waits out that function's own latency. */
 unsigned sim_error_code(const sim_device *device, const char *function, bool basic);
 
+enum { MAX_TESTERS = sizeof((sim_device *)0)->testers / sizeof(sim_process) };
+bool sim_is_alive(int64_t pid);
+
+/* The made-up processes, then the live testers. It starts from NULL, and ends with it. */
+const sim_process *sim_next_process(const sim_device *device, const sim_process *previous);
+#define EACH_PROCESS(name, device)                                                                 \
+    for (const sim_process *name = NULL; (name = sim_next_process(device, name));)
+
+/* The device's utilisation, which is 100 while a tester gives it work. */
+int64_t sim_utilization(const sim_device *device);
+
 int64_t sim_wall_us(void);
 void sim_sleep_us(int64_t microseconds);
 void sim_copy_text(char *out, size_t size, const char *text);

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from gpuward.model.devices import MAX_DEVICES, pci_address, slot_of
 from gpuward.model.vendors import Vendor
 from gpuward.sim.host import SimulatedHost
+from gpuward.sim.load import LoadTroubles
 from gpuward.sim.pcie import PcieTree, Switch
 from gpuward.sim.profiles import PROFILES, Part, Profile
 from gpuward.sim.rdma import Nic, NicKind
@@ -30,14 +31,22 @@ class Platform(NamedTuple):
     file_name: str
     first_bus: int
     pci_class: str
+    runtime: tuple[str, str]  # The library that load tests use: its name here, and its file's.
     companions: tuple[str, ...] = ()  # Further libraries that are installed beside it.
     part_ids_per_card: int = 0  # Set if the ids of parts are node-wide, as those of vDCUs are.
 
 
-_ROCM_SMI = Platform("librocm_smi64.so", 0xA1, "0x0b4000", ("hydmi",), part_ids_per_card=4)
+_ROCM_SMI = Platform(
+    "librocm_smi64.so",
+    0xA1,
+    "0x0b4000",
+    ("hip", "libgalaxyhip.so"),
+    ("hydmi",),
+    part_ids_per_card=4,
+)
 # By `Profile.library`.
 PLATFORMS = {
-    "nvml": Platform("libnvidia-ml.so.1", 0x3B, "0x030200"),
+    "nvml": Platform("libnvidia-ml.so.1", 0x3B, "0x030200", ("cuda", "libcuda.so.1")),
     "rsmi_v2": _ROCM_SMI,
     "rsmi_v7": _ROCM_SMI,
 }
@@ -63,6 +72,7 @@ class Driver:
         self.profile = profile
         self.platform = PLATFORMS[profile.library]
         self.library = folder / self.platform.file_name
+        self.runtime = folder / self.platform.runtime[1]
         self._events = folder / f"{profile.vendor}.events"
         self._events.touch()
         with (folder / f"{profile.vendor}.state").open("w+b") as file:
@@ -73,6 +83,7 @@ class Driver:
         self.state.driver_loaded = 1
         self.state.blocking_us = 1_000_000
         _install(profile.library, self.library, without)
+        _install(self.platform.runtime[0], self.runtime, without)
         for name in self.platform.companions:
             _install(name, folder / f"lib{name}.so", without)
 
@@ -94,6 +105,7 @@ class Driver:
             if kind is c_int64:
                 setattr(device, member, profile.readings.get(member, ABSENT))
         device.fault = device.calls = device.cycles = device.part_count = device.process_count = 0
+        device.launches = 0
         device.name = profile.name.encode()
         device.pci_bus = self.platform.first_bus + index
         self.replace_card(index, generation=0)
@@ -154,6 +166,10 @@ class Driver:
     def set_fault(self, index: int, fault: Fault) -> None:
         self.state.devices[index].fault = fault
 
+    def under_load(self, index: int) -> LoadTroubles:
+        """The ways to make this device misbehave in a load test."""
+        return LoadTroubles(self.state.devices[index])
+
     def send_event(self, index: int, kind: int, data: int = 0, instance: int | None = None) -> None:
         with self._events.open("ab") as events:
             events.write(Event(index, kind, data, -1 if instance is None else instance))
@@ -211,7 +227,10 @@ class SimulatedNode:
     def assignments(self, kubelet_socket: str = "none") -> list[str]:
         """The settings that point an agent at this node, as for `--set`."""
         paths = {vendor: str(driver.library) for vendor, driver in self.drivers.items()}
+        runtimes = {vendor: str(driver.runtime) for vendor, driver in self.drivers.items()}
         return [
+            f"load_test.library={runtimes.get(Vendor.NVIDIA, 'none')}",
+            f"load_test.hip_library={runtimes.get(Vendor.HYGON, 'none')}",
             *(
                 f"{vendor.spec.library_setting}={paths.get(vendor, 'none')}"
                 for vendor in Vendor

@@ -58,6 +58,11 @@ typedef struct {
     char failing_call[64];
     int64_t failing_field;
     int64_t failing_call_latency_us; /* That one function also takes this long. */
+    /* Troubles that only libcuda and HIP meet: see load.py. `launches` counts kernels and copies. */
+    int64_t flipped_byte, lying_sms, host_link_fault, peer_link_fault, speed_percent;
+    int64_t free_memory_percent, load_fault, load_error_code, troubled_instance, launches;
+    char troubled_work[32];
+    sim_process testers[16]; /* Those that have it open through either. Some may have ended. */
     sim_link links[18];
     sim_part parts[8];
     sim_process processes[2048];
@@ -70,7 +75,7 @@ typedef struct {
     int64_t latency_us, blocking_us, moving_since_us, device_count;
     int64_t init_code, count_code; /* Return codes of those two calls. */
     int64_t confidential_compute, confidential_compute_ready, long_process_records;
-    int64_t cuda_version;
+    int64_t cuda_version, runtime_init_code; /* The second is what cuInit or hipInit returns. */
     sim_device devices[64];
 } sim_node;
 
