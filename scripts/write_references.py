@@ -42,6 +42,7 @@ METRIC_GROUPS = {
     "Processes": metrics.PROCESS_METRICS,
     "Health": metrics.HEALTH_METRICS,
     "Incidents": metrics.INCIDENT_METRICS,
+    "[Load tests](load-test.md)": metrics.LOAD_TEST_METRICS,
     "Workloads": metrics.WORKLOAD_METRICS,
     "The node": metrics.NODE_METRICS,
     "RDMA and the host": metrics.HOST_METRICS,

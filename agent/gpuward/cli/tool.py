@@ -23,6 +23,7 @@ COMMANDS = {
     "explain": "gpuward.cli.explain:explain",
     "fleet": "gpuward.cli.fleet.command:fleet",
     "inject": "gpuward.cli.inject:inject",
+    "loadtest": "gpuward.cli.loadtest:loadtest",
     "maintenance": "gpuward.cli.maintenance:maintenance",
     "pause": "gpuward.cli.pause:pause",
     "repair": "gpuward.cli.repair:repair",

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuward.cli.client.remote import RemoteAgent
     from gpuward.config import Settings
     from gpuward.model.interventions import Silence
-    from gpuward.model.validation import ValidationStatus
+    from gpuward.model.validation import Validation, ValidationStatus
 
     # With the silences, since a node can pass with a fault that one of them covers.
     Result = tuple[ValidationStatus, Sequence[Silence]]
@@ -52,7 +52,7 @@ def validate(
     """Check that this node is fit for work.
 
     Exits with 0 if the node passes validation, and with 1 if it does not. It asks the running
-    agent. If there is none, it checks the devices and runs validation.commands itself.
+    agent. If there is none, it checks the devices and runs its tests itself.
     """
     from gpuward import config
     from gpuward.cli.client.admin import send_to_agent
@@ -74,6 +74,8 @@ def validate(
     else:
         result, silences = _validate_without_agent(settings, deadline)
     why = f": {result.check}: {result.detail}" if result.check else "."
+    if result.detail and not result.check:
+        why = f": {result.detail}"
     advice = f"\n{node_option.runnable(result.way_out)}" if result.way_out else ""
     state = "is pending" if result.state is Stage.PENDING else result.state
     silenced = [f"\nSilenced: {silence.what}{silence.signature}" for silence in silences]
@@ -124,7 +126,6 @@ def _asker_over_socket(state_dir: Path) -> Callable[[], "Result"]:
 def _asker_through_cluster(agent: "RemoteAgent", *, again: bool) -> Callable[[], "Result"]:
     """To retry a failed command is an order, so it is given only if one has failed."""
     from gpuward.daemon.admin.protocol import Validate
-    from gpuward.model.validation import Stage
 
     why, may_retry = node_option.why(), not again
     if again:
@@ -134,12 +135,20 @@ def _asker_through_cluster(agent: "RemoteAgent", *, again: bool) -> Callable[[],
         nonlocal may_retry
         reply = agent.send(Validate())
         should_retry, may_retry = may_retry, False
-        if should_retry and (reply.record.stage, reply.record.check) == (Stage.FAILED, "commands"):
+        if should_retry and _can_be_retried(reply.record):
             with contextlib.suppress(RefusedError):  # A viewer only sees how it stands.
                 reply = agent.send(Validate(retry=True), why)
         return reply.validation, reply.silences
 
     return ask
+
+
+def _can_be_retried(record: "Validation") -> bool:
+    from gpuward.model.validation import LOAD_TEST_CHECK, Stage
+
+    if record.check == LOAD_TEST_CHECK:
+        return bool(record.way_out)  # One that is running has none.
+    return (record.stage, record.check) == (Stage.FAILED, "commands")
 
 
 def _carry_over_interventions(settings: "Settings", folder: Path) -> None:
@@ -190,11 +199,11 @@ def _validate_without_agent(settings: "Settings", deadline: float) -> "Result":
         async def until_decided() -> None:
             while not agent.state.is_ready:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
-            # It takes two more cycles to confirm a latched error flag. A command that is running
+            # It takes two more cycles to confirm a latched error flag. A command or a load test
             # has a timeout of its own, so it is waited for beyond the end.
             end = max(deadline, time.monotonic() + 2.5 * temporary.sampling.interval)
             while agent.state.validation.stage is not Stage.PASSED and (  # noqa: ASYNC110
-                time.monotonic() < end or agent.state.test_run
+                time.monotonic() < end or agent.state.test_run or agent.state.load_run.subjects
             ):
                 await asyncio.sleep(0.05)
             agent.stop()

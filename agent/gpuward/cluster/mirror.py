@@ -93,6 +93,11 @@ class Mirror:
     def offers(self) -> list[dra.Offer]:
         return dra.offers_in(self._watches.values(Topic.SLICES))
 
+    @property
+    def rules(self) -> list[Json]:
+        """Our DeviceTaintRules for the node, or none while they cannot be followed."""
+        return self._watches.values(Topic.RULES) if self._watches.is_current(Topic.RULES) else []
+
     def pods(self) -> list[Json]:
         """The node's pods, as `slim_pod` keeps them. They are watched only once somebody asks."""
         if self.api and self.has_read_node:

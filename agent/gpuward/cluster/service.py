@@ -71,6 +71,7 @@ class Cluster(Service):
         settings = in_force.settings
         self._devices, self._writes, self._report_labels = devices, writes, report_labels
         self._state: NodeState | None = None
+        self._pollers: frozenset[str] = frozenset()
         self._maintenance: str | None = None  # Why the GPU Operator needs NVML closed.
 
         self._mirror: Mirror | None = None
@@ -197,9 +198,11 @@ class Cluster(Service):
         if self._sync:
             self._sync.reconfigure(in_force)
 
-    def poll_kubelet_fast(self, on: bool) -> None:
+    def poll_kubelet_fast(self, on: bool, who: str = "") -> None:
+        """It is polled fast while anyone wants that."""
+        self._pollers = self._pollers | {who} if on else self._pollers - {who}
         if self._tracker:
-            self._tracker.poll_fast(on)
+            self._tracker.poll_fast(bool(self._pollers))
 
     # From the health loop to the Node.
 

@@ -89,14 +89,14 @@ class SurroundingsWatch(Service):
             self._report(ClusterScan(lambda _: Surroundings(unread=_NODE_UNREAD)))
             return
         # The scan is a snapshot, so everything that it needs is read now.
-        keys, offers = self._keys, mirror.offers
+        keys, offers, rules = self._keys, mirror.offers, mirror.rules
         stack, files = self._lister.stack, tuple(self._files.ready_since)
         is_read = mirror.has_synced and mirror.is_node_fresh
         has_listed = self._lister.has_tried
 
         @lru_cache(maxsize=1)  # Validation asks in every cycle, and the devices seldom change.
         def surroundings(devices: tuple[Device, ...]) -> Surroundings:
-            found = survey.surroundings_of(node, keys, offers, stack, files, list(devices))
+            found = survey.surroundings_of(node, keys, offers, stack, files, list(devices), rules)
             is_complete = is_read and (has_listed or not found.is_new)
             return found if is_complete else replace(found, unread=_NODE_UNREAD)
 

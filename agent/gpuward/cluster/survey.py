@@ -1,14 +1,15 @@
 """Turns what the cluster shows of a node into the `Surroundings` that validation needs. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from gpuward.cluster import capacity, gpu_operator, gpu_stack, names, node_view, taint_keys
+from gpuward.cluster import capacity, gpu_operator, gpu_stack, names, node_view, taint_keys, taints
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
 from gpuward.cluster.gpu_stack import DaemonSet, StackPart
 from gpuward.health.provisions import Surroundings
+from gpuward.health.quarantine import EVICTING, HARD
 from gpuward.model.devices import Device
 from gpuward.model.quarantine import Role
 from gpuward.model.validation import Provisions
@@ -49,8 +50,9 @@ def surroundings_of(
     stack: Stack | None,
     files: tuple[str, ...],
     devices: list[Device],
+    rules: Iterable[Json] = (),
 ) -> Surroundings:
-    """`files` are the Operator's components that have a readiness file."""
+    """`files` are the Operator's components that have a readiness file, and `rules` are ours."""
     members = stack.members if stack else []
     record = node_view.record_on(node)
     uuids = frozenset(device.uuid for device in devices if device.uuid)
@@ -78,4 +80,22 @@ def surroundings_of(
         promised_files=gpu_stack.promised_files(members),
         is_stack_kept_out=bool(absent),
         is_driver_kept_out=any(member.part is StackPart.DRIVER for member in absent),
+        is_closed=_is_closed(node, keys),
+        # A device plugin would ignore the rules.
+        closed_cards=frozenset() if offered else _closed_cards(node, keys, offers, rules),
     )
+
+
+def _is_closed(node: Json, keys: Mapping[Role, str]) -> bool:
+    """Others' taints do not count: on GPU nodes they are mostly ones that GPU pods tolerate."""
+    is_tainted = any(taint["effect"] in (HARD, EVICTING) for taint in blocking_taints(node, keys))
+    return is_tainted or bool(node.get("spec", {}).get("unschedulable"))
+
+
+def _closed_cards(
+    node: Json, keys: Mapping[Role, str], offers: list[Offer], rules: Iterable[Json]
+) -> frozenset[str]:
+    tainted = taints.present(node, keys, rules).devices
+    closed = {device for device, taint in tainted if taint.effect in (HARD, EVICTING)}
+    still_open = {one.gpu for one in offers if (one.gpu, one.driver, one.name) not in closed}
+    return frozenset({device.uuid for device in closed} - still_open)

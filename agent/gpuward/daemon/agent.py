@@ -26,6 +26,7 @@ from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
 from gpuward.daemon.live_settings import LiveSettings
 from gpuward.daemon.live_view import LiveView
+from gpuward.daemon.load_tests.service import LoadTests
 from gpuward.daemon.repair_gate import NodeParts, RepairGate
 from gpuward.daemon.store.state_store import StateStore
 from gpuward.health.node_state import NodeState
@@ -113,9 +114,11 @@ class Agent:
         commands = settings.validation
         self._runner = runner = CommandRunner(commands.commands or [], commands.command_timeout)
         self._tester = CommandTester(runner, self._cluster.poll_kubelet_fast, loop.observe)
+        poll_fast = partial(self._cluster.poll_kubelet_fast, who="load test")
+        self._load_tests = LoadTests(loop, settings, poll_fast)
 
         parts = NodeParts(
-            lambda: self._settings, loop, self._device_source, self._cluster, self._tester.idle
+            lambda: self._settings, loop, self._device_source, self._cluster, self._tests_ended
         )
         self.repairs = RepairGate(parts, acts_unasked=writes_to_cluster)
 
@@ -129,6 +132,7 @@ class Agent:
             self._device_source,
             self._other_sources,
             self._tester,
+            self._load_tests,
             self.repairs,
             self._view,
             self._cluster.can_taint,
@@ -140,7 +144,7 @@ class Agent:
             self._cluster.take_requests(settings, boot_id, RemoteCommands(admin.obey))
             loop.events.takes_requests = True
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
-        loop.start([*self._outputs, self._cluster, self._tester, self.repairs])
+        loop.start([*self._outputs, self._cluster, self._tester, self._load_tests, self.repairs])
         live.subscribe(self._reconfigure)
 
     def _reconfigure(self, in_force: InForce) -> None:
@@ -148,10 +152,15 @@ class Agent:
         validation = settings.validation
         self._runner.reconfigure(validation.commands or [], validation.command_timeout)
         self._cluster.reconfigure(in_force)
+        self._load_tests.reconfigure(settings)
         self._loop.reconfigure(in_force.policy(), _validation_policy(settings))
         for source in (self._device_source, *self._other_sources):
             source.reconfigure(settings)
         self.repairs.wake()
+
+    async def _tests_ended(self) -> None:
+        await self._tester.idle()
+        await self._load_tests.idle()
 
     @property
     def state(self) -> NodeState:
@@ -181,6 +190,7 @@ class Agent:
             *(partial(output.run, self._view) for output in self._outputs),
             *(part.run for part in parts if part),
             self.repairs.run,
+            self._load_tests.run,
             self._live_settings.run,
             self._await_discovery,
             _trim_memory,
@@ -194,6 +204,7 @@ class Agent:
                 await self._stop.wait()
                 log.info("Stopping")
                 await self.repairs.finish()
+                await self._load_tests.finish()
                 await _cancel(samplers)  # The vendors' libraries close first.
                 await self._loop.published()
                 await self._cluster.finish()
@@ -230,6 +241,7 @@ def _validation_policy(settings: Settings) -> ValidationPolicy:
         frozenset(settings.validation.skip or ()),
         # Digests, since these are stored, and a command may hold a secret.
         frozenset(digest(*words) for words in settings.validation.commands or ()),
+        settings.validation.load_test,
     )
 
 

@@ -17,10 +17,12 @@ from gpuward.model.events import (
     HealthEvent,
     cloud_event,
     fault_data,
+    identity,
     timestamp,
 )
 from gpuward.model.faults import Verdict
 from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.load_test import Outcome
 from gpuward.model.quarantine import Quarantine, describe_change
 from gpuward.model.validation import Stage, Validation
 from gpuward.model.workstation import event_data_for_node
@@ -55,9 +57,21 @@ class EventLog:
         """For one that has just passed or failed."""
         if result.stage is Stage.PASSED:
             kind, message = EventType.PASSED, "Validation passed"
+            if result.load_tests and result.detail:
+                message += f", but {result.detail}"
         else:
             kind, message = EventType.FAILED, f"Validation failed: {result.check}: {result.detail}"
         self._add(kind, self._node, {**result.status.as_dict(), "message": message})
+
+    def add_load_test(self, outcome: Outcome, here: tuple[Device, ...], *, is_asked: bool) -> None:
+        its_card = (one for one in here if (one.key, one.uuid) == (outcome.subject, outcome.card))
+        data = {
+            **asdict(outcome),
+            "message": f"Load test of {outcome.name}: {outcome.summary}",
+            "device": next(map(identity, its_card), None),
+            "for": "operator" if is_asked else "validation",
+        }
+        self._add(EventType.LOAD_TEST_FINISHED, outcome.card or outcome.subject, data)
 
     def add_quarantine(self, before: Quarantine, after: Quarantine, verdict: Verdict) -> None:
         if change := describe_change(before, after, verdict):

@@ -11,7 +11,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, assert_never
+from typing import TYPE_CHECKING, Any, Protocol, assert_never
 
 from msgspec.structs import replace
 
@@ -31,6 +31,7 @@ from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, EventType, HealthEvent
 from gpuward.model.faults import Fault, Health, Severity, Verdict, fault_key
 from gpuward.model.host import HostScan
+from gpuward.model.load_test import Result
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.rdma import RdmaScan
@@ -40,6 +41,10 @@ from gpuward.model.validation import Stage
 from gpuward.model.workloads import Tenancy
 from gpuward.outputs.outbox import DurableOutbox
 from gpuward.util.clock import now
+
+if TYPE_CHECKING:
+    from gpuward.health.load_tests.access import Scene
+    from gpuward.health.load_tests.judging import Judged
 
 SAVE_TIMEOUT = 0.25
 # Lesser changes wait this long to be saved, so that a storm of them does not hammer the disk.
@@ -214,8 +219,9 @@ class HealthLoop:
         return [step.state.memory.faults[fault_key(subject, reason, drill=True)]]
 
     def retry_validation(self, *, from_scratch: bool) -> None:
-        """Retry a failed command at once. `from_scratch`: every device must pass anew."""
+        """Retry a failed command or test at once. `from_scratch`: every device must pass anew."""
         self._progress = validation.retry_commands(self._progress)
+        self._progress = validation.retry_load_tests(self._progress, *Result)
         if from_scratch:
             self._progress = validation.restart(self._progress, None, now().uptime)
         self._revalidate()
@@ -233,6 +239,39 @@ class HealthLoop:
         """Whether all that is known now, the recordings included, has reached the disk."""
         await self._saves.now()
         return self._store.is_saving
+
+    def retry_load_tests(self) -> None:
+        """Something has changed that may let them run."""
+        self._progress = validation.retry_load_tests(self._progress, Result.COULD_NOT_TEST)
+        self._revalidate()
+
+    def load_scene(self) -> "Scene":
+        """The newest of all that decides whether a device may be under load."""
+        from gpuward.health.load_tests.access import Scene
+
+        return Scene(self._health, self._samples, self._surroundings(self._devices))
+
+    def set_load(self, subjects: frozenset[str]) -> None:
+        if subjects != self._health.under_load:
+            self._advance(machine.set_load(self._health, subjects))
+
+    def end_load_tests(self, judged: "list[Judged]", run: int | None) -> None:
+        """`run` is the number of validation's run, or None for an operator's test."""
+        from gpuward.health.load_tests.access import units_of
+        from gpuward.health.validation import load_tests
+
+        moment = now()
+        if run is not None:
+            self._progress = load_tests.ended(
+                self._progress, run, judged, self._validation_policy, moment.uptime
+            )
+        elif any(one.outcome.result is Result.PASSED for one in judged):
+            self._progress = validation.retry_load_tests(self._progress, Result.COULD_NOT_TEST)
+        for one in judged:
+            self.events.add_load_test(one.outcome, self._devices, is_asked=run is None)
+        present = frozenset(unit.uuid for unit in units_of(self._devices))
+        self._publish_once_saved()
+        self._advance(machine.on_load_tests(self._health, judged, present, self.policy, moment))
 
     async def published(self) -> None:
         """Returns once `state` is the newest."""
@@ -329,6 +368,7 @@ class HealthLoop:
             self._is_ready,
             self._store.is_saving,
             repair=self._repair,
+            load_run=self._progress.load_run,
         )
 
     def _publish_once_saved(self) -> None:

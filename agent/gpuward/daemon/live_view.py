@@ -160,5 +160,6 @@ class LiveView:
             sample_age_seconds=sample.read_at and round(max(uptime - sample.read_at, 0), 3),
             record=history.summary(card) if card else None,
             workloads=health.tenancy.holders.get(key, ()),
+            under_load_test=key in health.under_load,
             trends=self._loop.events.recorder.trends(key, uptime) if with_trends else UNSET,
         )

@@ -42,6 +42,8 @@ picks the cause, counts it against that card alone, and gives up on a card that 
 `tally` counts each incident once, for the metrics.
 `card_records` keeps each card's incidents and its condemnation, which follow it to other nodes.
 
+`load_tests` says when a device may be put under our own load, and judges what that has shown.
+
 `silences` turns the faults that an operator has silenced into notices, and `rerating` applies a
 change of settings to those that are active. `verdicts` sums it all up.
 

@@ -89,6 +89,9 @@ def learn(transition: Transition, key: str, sample: Sample) -> None:
     if last is None or values[ENERGY] < last.energy:  # It counts from the driver's start.
         last = Watch(now)
     watch = transition.state.watches[key] = _next_watch(last, baseline, sample, now)
+    if key in transition.state.under_load:  # Its clock under our load is no measure for a job's.
+        watch = transition.state.watches[key] = replace(watch, busy_clock=nan)
+        last = replace(last, busy_clock=nan)
     learnt = _next_baseline(transition, baseline, sample, last, watch)
     if learnt != baseline:
         transition.memory.baselines[key] = learnt

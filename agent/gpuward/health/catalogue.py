@@ -20,6 +20,7 @@ MISSING = "device-missing"
 CONDEMNED = "card-condemned"
 INIT_FAILED = "gpu-init-failed"
 COMMAND_FAILED = "validation-command-failed"
+LOAD_TEST_FAILED, LOAD_TEST_SLOW = "load-test-failed", "load-test-slow"
 MOST_CACHED_ENTRIES = 2000  # A kernel line can carry any code.
 
 CODED_REASON = re.compile(r"(xid|sxid|dcu-xid)-(0|[1-9]\d{0,5})")

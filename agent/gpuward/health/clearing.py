@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpuward.health import components, incidents, inventory, lifecycle, tally
 from gpuward.health.baselines import ECC_REASONS
-from gpuward.health.catalogue import INIT_FAILED, MISSING
+from gpuward.health.catalogue import INIT_FAILED, LOAD_TEST_SLOW, MISSING
 from gpuward.health.host import pcie_paths, ports
 from gpuward.health.state import Baseline
 from gpuward.health.transition import Transition
@@ -71,6 +71,9 @@ def _accept_present(transition: Transition, subject: str, reason: str) -> None:
         if not transition.state.answering.get(subject):
             inventory.forget(transition, subject)
         return
+    if reason == LOAD_TEST_SLOW:
+        _forget_speeds(transition, subject)
+        return
     if reason in LINK_REASONS:
         baseline = replace(baseline, links=0, links_this_boot=0)
     elif reason in WIDTH_REASONS:
@@ -82,6 +85,12 @@ def _accept_present(transition: Transition, subject: str, reason: str) -> None:
     else:
         return
     transition.memory.baselines[subject] = baseline
+
+
+def _forget_speeds(transition: Transition, subject: str) -> None:
+    cards, card = transition.memory.cards, transition.memory.inventory.get(subject)
+    if card and (record := cards.get(card.id)) and record.load:
+        cards[card.id] = replace(record, load=replace(record.load, speeds={}, slow=frozenset()))
 
 
 def take_up(transition: Transition, clearings: Iterable[Clearing]) -> None:

@@ -64,7 +64,7 @@ def plan(runs: Runs, due: set[str], health: HealthState, samples: list[Sample], 
     free = set() if health.is_paused else due - allocated(health)
     if runs.current and runs.current.subjects <= free:  # Its own processes do not end it.
         return runs
-    idle = free - in_use(samples)
+    idle = free - in_use(samples) - health.under_load
     for vendor in Vendor:
         subjects = frozenset(key for key in idle if health.vendors.get(key) is vendor)
         failure = runs.failures.get(vendor)

@@ -65,6 +65,8 @@ def _workloads_hit(
     transition: Transition, subject: str, entry: FaultSpec, evidence: str
 ) -> tuple[Workload, ...]:
     tenancy = transition.state.tenancy
+    if subject in transition.state.under_load and not tenancy.holders.get(subject):
+        return ()  # The process is our own, whichever pod the agent runs in.
     hits_one_process = entry.blame == "application" or entry.severity is Severity.NOTICE
     pid = _PID.search(evidence) if hits_one_process else None
     if pid and int(pid[1]) in tenancy.owners:

@@ -1,6 +1,7 @@
 """The health machine: each function maps (state, what happened, time) to (state, events)."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -45,6 +46,9 @@ from gpuward.model.repair import OwnReset
 from gpuward.model.signals import Signal
 from gpuward.model.vendors import Vendor
 
+if TYPE_CHECKING:
+    from gpuward.health.load_tests.judging import Judged
+
 __all__ = [
     "Step",
     "assume_checks_pass",
@@ -56,12 +60,14 @@ __all__ = [
     "on_command_result",
     "on_findings",
     "on_host",
+    "on_load_tests",
     "on_policy",
     "on_rdma",
     "on_samples",
     "on_signals",
     "recall",
     "scene_of",
+    "set_load",
     "set_maintenance",
     "set_pause",
     "silence",
@@ -289,6 +295,23 @@ def on_command_result(state: HealthState, error: str | None, policy: Policy, now
         lifecycle.raise_fault(transition, NODE, policy.catalogue[COMMAND_FAILED], error)
     elif fault := transition.faults.get(fault_key(NODE, COMMAND_FAILED)):
         lifecycle.clear(transition, fault, "its devices have passed validation")
+    return _finish(transition)
+
+
+def set_load(state: HealthState, subjects: frozenset[str]) -> Step:
+    """Our own load test is now on these devices, and on no other."""
+    return Step(replace(state, under_load=subjects, calm=None), [])
+
+
+def on_load_tests(
+    state: HealthState, judged: "list[Judged]", present: frozenset[str], policy: Policy, now: Moment
+) -> Step:
+    """A round of load tests has ended. `present` are the UUIDs that the node has now."""
+    from gpuward.health.load_tests import recording
+
+    transition = Transition(state, policy, now)
+    recording.record(transition, judged, present)
+    transition.state.under_load = frozenset()
     return _finish(transition)
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gpuward.health import handover
 from gpuward.health.command_runs import Run
 from gpuward.health.state import HealthState
+from gpuward.health.validation import LoadRun
 from gpuward.model.cards import NodeRecord
 from gpuward.model.devices import Device
 from gpuward.model.quarantine import Quarantine
@@ -23,6 +24,7 @@ class NodeState(Struct, frozen=True):
     is_ready: bool = False  # Discovery has ended.
     is_saved: bool = True  # False while the state file cannot be written.
     repair: RepairStatus | None = None
+    load_run: LoadRun = LoadRun()  # The load test that validation wants under way.
 
     @property
     def record(self) -> NodeRecord | None:
@@ -44,6 +46,8 @@ class NodeState(Struct, frozen=True):
             self.health.errands,
             self.validation,
             self.test_run,
+            self.load_run,
+            self.health.under_load,
             self.is_ready,
             self.is_saved,
             self.health.memory.pool,

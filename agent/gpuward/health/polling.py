@@ -16,7 +16,10 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
     baselines.note_unlinked(transition, scene)
     for key, sample in answering.items():
         baselines.learn(transition, key, sample)
-    straggling = stragglers.find(answering.values(), memory.baselines)
+    # Our own load is unlike any job's, so a device under it is compared with no other.
+    ours = transition.state.under_load
+    at_work = [sample for key, sample in answering.items() if key not in ours]
+    straggling = stragglers.find(at_work, memory.baselines)
     troubled = {fault.subject for fault in transition.faults.values()} | {
         key for key, _ in straggling
     }
@@ -40,6 +43,9 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
         findings = {check.reason: result for check, result in zip(checks, results, strict=True)}
         findings |= {reason: straggling.get((key, reason), False) for reason in stragglers.REASONS}
         findings |= by_rules
+        if key in ours:
+            rules = transition.policy.catalogue.thresholds
+            findings |= dict.fromkeys((*stragglers.REASONS, *thresholds.about_use(rules)))
         findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
         timing = Timing(watch.cycles, grace_from=watch.since)
         for reason, finding in findings.items():

@@ -51,6 +51,8 @@ class Surroundings(Struct, frozen=True):
     promised_files: frozenset[str] | None = frozenset()
     is_stack_kept_out: bool = False  # Our taint keeps out a pod that pods with GPUs depend on.
     is_driver_kept_out: bool = False
+    is_closed: bool = False  # It is cordoned, or a taint of ours keeps new pods off it.
+    closed_cards: frozenset[str] = frozenset()  # The UUIDs that a rule of ours keeps claims off.
 
 
 def layout_of(devices: list[Device]) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from gpuward.model.drivers import DriverReport
 from gpuward.model.faults import Action, Fault, IncidentClass, Severity, Verdict
 from gpuward.model.host import HostRecord, HostScan
 from gpuward.model.interventions import Intervention, Part, Silence
+from gpuward.model.load_test import LoadRecord
 from gpuward.model.rdma import KnownPort, RdmaScan
 from gpuward.model.readings import Sample
 from gpuward.model.repair import OwnReset
@@ -73,6 +74,7 @@ class CardRecord(Struct, frozen=True, omit_defaults=True):
     cleared: tuple[str, ...] = ()  # The ids of those that do not.
     shown_since: float | None = None  # The `since` of the active fault that stands for them.
     published: str = ""  # A digest of this node's record of it in the cluster, if there is one.
+    load: LoadRecord | None = None
 
 
 class Lookup(NamedTuple):
@@ -371,6 +373,7 @@ class HealthState(Struct):
     host: HostScan | None = None
     is_reading_backlog: bool = False  # The kernel log has more lines from before the agent watched.
     tenancy: Tenancy = Tenancy()
+    under_load: frozenset[str] = frozenset()  # The devices that a load test works on, or copies to.
     verdict: Verdict = Verdict()
 
     @property

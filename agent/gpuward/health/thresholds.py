@@ -1,5 +1,6 @@
 """The site's rules that set a limit on one of a device's readings."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from math import isnan
@@ -9,6 +10,14 @@ from gpuward.model.devices import MAX_DEVICES, Device
 from gpuward.model.metrics import SLOTS, named_slots
 from gpuward.model.readings import Sample
 from gpuward.model.rules import Rule
+
+# The readings that tell how hard a device is used, rather than how well it is.
+_OF_USE = re.compile(r"utilization|activity|memory_(used|free)|^power_watts|^clock_|sw_power_cap")
+
+
+def about_use(rules: Iterable[Rule]) -> list[str]:
+    """The reasons of the rules that any heavy load can set off."""
+    return [rule.reason for rule in rules if _OF_USE.search(rule.reading)]
 
 
 @lru_cache(maxsize=MAX_DEVICES * 16)

@@ -86,6 +86,8 @@ class CloudEvent(Struct, frozen=True, kw_only=True):
             return Level.WARNING
         if self.kind == EventType.RAISED and self.data.get("severity") == Severity.FAILED:
             return Level.ERROR
+        if self.kind == EventType.LOAD_TEST_FINISHED and self.data.get("result") != "passed":
+            return Level.WARNING
         return Level.WARNING if self.kind in _WARNINGS else Level.INFO
 
 

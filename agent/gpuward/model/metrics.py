@@ -549,6 +549,29 @@ NODE_METRICS = (MAINTENANCE, SILENCE_ACTIVE, SILENCE_END, RULE_UP, POOL_INFO, SE
                 OPERATOR_READY, OPERATOR_ENABLED, OPERATOR_READY_TIME, DRIVER_TOLERATES,
                 NODE_CAPACITY, PCI_DEVICES, *REPAIR_METRICS)
 
+# A MIG instance's results have the label `mig_uuid` beside its GPU's.
+_TESTED = _open("mig_uuid")
+LOAD_TEST_RUNNING = Metric("load_test_running", "1 while the agent's own load test is on the "
+                           "device, or copies to it. Its readings are then no job's.")
+LOAD_TEST_RESULT = Metric("load_test_result", "1 for the result of the last load test, else 0.",
+                          labels={**_TESTED,
+                                  "result": ("passed", "slow", "failed", "could-not-test")})
+LOAD_TEST_TIME = Metric("load_test_timestamp_seconds", "When that test ended.",
+                        ANY, UNIX_TIME, _TESTED)
+LOAD_TEST_WRONG = Metric("load_test_wrong_results", "How many of its words and results were "
+                         "wrong. Absent if it checked none.", labels=_TESTED)
+LOAD_TEST_MEMORY = Metric("load_test_memory_covered_bytes", "The memory that it covered.",
+                          ANY, BYTES, _TESTED)
+LOAD_TEST_SMS = Metric("load_test_sms_covered", "The SMs that it covered.", NVIDIA, labels=_TESTED)
+LOAD_TEST_BANDWIDTH = Metric("load_test_bandwidth_bytes_per_second",
+                             "Its speed in the parts `memory`, `host-link` and `peer`.",
+                             ANY, NVLINK_RATE, _open("mig_uuid", "part", "peer"))
+LOAD_TEST_OPERATIONS = Metric("load_test_operations_per_second",
+                              "Its speed in each number format. It is not the device's peak.",
+                              NVIDIA, labels=_open("mig_uuid", "part"))
+LOAD_TEST_METRICS = (LOAD_TEST_RUNNING, LOAD_TEST_RESULT, LOAD_TEST_TIME, LOAD_TEST_WRONG,
+                     LOAD_TEST_MEMORY, LOAD_TEST_SMS, LOAD_TEST_BANDWIDTH, LOAD_TEST_OPERATIONS)
+
 # An RDMA port's series have the labels `device` and `port`, and a bond's members `member` too.
 RDMA_INFO = Metric("rdma_port_info", "An RDMA port. A `rail` carries the accelerators' traffic.",
                    labels=_open("device", "port", "member", "pci", "link_layer", "rail"))

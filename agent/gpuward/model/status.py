@@ -16,6 +16,7 @@ from gpuward.model.devices import NO_INDEX, Device, MigDevice
 from gpuward.model.events import CloudEvent
 from gpuward.model.faults import Fault, Health, Incident, Severity
 from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.load_test import Outcome, latest_of
 from gpuward.model.metrics import named_slots, slot
 from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Quarantine
@@ -60,6 +61,7 @@ class CardHistory(Struct, frozen=True):
     repairs: tuple[Repair, ...] = ()
     incidents: tuple[CardIncident, ...] = ()  # The latest, oldest first.
     condemnation: Condemnation | None = None
+    load_tests: tuple[Outcome, ...] = ()  # In this node: the last with each result, oldest first.
 
 
 class DeviceSummary(Struct, frozen=True, kw_only=True):
@@ -113,6 +115,14 @@ class DeviceStatus(DeviceSummary, frozen=True, kw_only=True):
     record: CardHistory | None = None
     workloads: tuple[Workload, ...] = ()
     trends: Trends | UnsetType = UNSET  # Only where they were asked for.
+    under_load_test: bool = False
+
+    @property
+    def last_load_tests(self) -> list[Outcome]:
+        """Its own, or that of each of its MIG instances."""
+        here = {mig.uuid for mig in self.mig_devices} or {self.uuid, self.pci}
+        outcomes = latest_of(self.record.load_tests) if self.record else []
+        return [outcome for outcome in outcomes if outcome.uuid in here]
 
     @classmethod
     def from_sample(cls, sample: Sample) -> "DeviceStatus":

@@ -6,8 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gpuward.model.load_test import Proof, Result
+
 # The checks of the devices themselves cannot be left out.
 SKIPPABLE_CHECKS = ("settle", "confidential-computing", "operator", "capacity", "commands")
+LOAD_TEST_CHECK = "load-test"  # `Validation.check` while a load test runs, waits or has failed.
 
 
 class Stage(StrEnum):
@@ -68,6 +71,13 @@ class Validation(Struct, frozen=True):
     driver_kept_out: bool = False  # No device can answer, as our taint keeps the driver's pod out.
     commands: frozenset[str] | None = None  # A digest of each of `validation.commands`.
     untested: frozenset[str] = frozenset()  # The devices that passed before one was added.
+    load_tests: dict[str, Proof] = {}  # By subject, since the last reason to doubt it.
+
+    @property
+    def failed_load_tests(self) -> frozenset[str]:
+        """The devices that have not passed, and whose load test has failed."""
+        failed = {key for key, proof in self.load_tests.items() if proof.result is Result.FAILED}
+        return frozenset(failed - self.passed)
 
     @property
     def status(self) -> ValidationStatus:

@@ -32,6 +32,8 @@ class Tenancy(Struct, frozen=True):
     known: bool = True
     unplaced: frozenset[Vendor] = frozenset()  # Those with an allocation that fits no known device.
     asked_at: float | None = None  # Monotonic, just before the kubelet was asked. None without one.
+    # The GPU instances that are held, of each device that is held only in parts.
+    parts: dict[str, frozenset[int | None]] = {}
 
 
 class Holding(Struct, frozen=True):

@@ -96,6 +96,12 @@ def groups(view: NodeView, samples: list[Sample], *, is_first: bool = False) -> 
         yield Group("processes", running, _of_processes(running), is_per_device=True)
     yield Group("workloads", view.workload_series, view.workload_series, is_per_device=True)
     yield from _groups_of_the_host(health, devices)
+    tested = {name: card.load for name, card in health.memory.cards.items() if card.load}
+    if tested or health.under_load:
+        from gpuward.outputs.load_test_series import of_load_tests
+
+        shown = devices, tested, health.under_load, health.memory.inventory
+        yield Group("load tests", shown, of_load_tests(devices, health), is_per_device=True)
     agent = [*_of_this_build(), *view.measurements()]
     yield Group("agent", agent, agent, is_per_device=False)
     # Apart from the agent's other series, since these change at every scrape.

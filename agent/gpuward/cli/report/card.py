@@ -156,6 +156,8 @@ class CardReport(Contents):
         ]
         for repair in record.repairs if record else ():
             rows.append(("Repaired", f"{to_the_second(repair.at)}, after {repair.reason}"))
+        for test in record.load_tests if record else ():
+            rows.append(("Load test", f"{to_the_second(test.time)}, {test.name}: {test.summary}"))
         for fault in faults:
             since = to_the_second(fault.since)
             rows.append(("Fault", f"{fault.reason} since {since}: {fault.summary}"))

@@ -142,6 +142,21 @@ def _as_of(status: NodeStatus) -> str:
     return f"{timestamp(status.recorded_at)[:19]}Z, {ago} ago, when its agent last changed the Node"
 
 
+def _load_test_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    """One for all the devices that have the same to say."""
+    names: dict[str, list[str]] = {}
+    for device in status.devices:
+        if device.under_load_test:
+            names.setdefault("running", []).append(device.name)
+            continue
+        for outcome in device.last_load_tests:
+            text = f"{outcome.result}, {layout.age(max(status.time - outcome.time, 0))} ago"
+            name = device.name if outcome.uuid in (device.uuid, device.pci) else outcome.name
+            names.setdefault(f"{text}: {outcome.detail}".removesuffix(": "), []).append(name)
+    for text, devices in names.items():
+        yield "Load test", f"{', '.join(devices)}: {text}"
+
+
 def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     validation = status.validation
     yield "As of", _as_of(status)
@@ -157,6 +172,7 @@ def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     yield "Way out", descriptions.validation_way_out(status)
     if untested := descriptions.device_names(validation.untested, status.devices):
         yield "Untested", f"{untested}: {descriptions.UNTESTED}"
+    yield from _load_test_rows(status)
     if status.pause:
         yield "Paused", f"{describe_since(status.pause, status.time)}. `gpuward resume` ends it."
     elif status.paused:

@@ -222,4 +222,9 @@ def _tenancy(
         if (owner := owner_of(process, holders.get(sample.device.key, set()), owners))
     }
     unplaced = grants.unplaced(allocations, offers)
-    return Tenancy(by_device, by_pid, unplaced=unplaced, asked_at=asked_at)
+    parts = {
+        key: frozenset(part for _, part in held)
+        for key, held in holders.items()
+        if all(part is not None for _, part in held)
+    }
+    return Tenancy(by_device, by_pid, unplaced=unplaced, asked_at=asked_at, parts=parts)

@@ -16,6 +16,7 @@ from gpuward.daemon.admin.interventions import Interventions, who_and_why
 from gpuward.daemon.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
 from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
+from gpuward.daemon.load_tests.service import LoadTests
 from gpuward.daemon.repair_gate import RepairGate
 from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
@@ -48,13 +49,14 @@ class AdminCommands:
         source: DeviceSource,
         other_sources: Sequence[Source],
         tester: CommandTester,
+        load_tests: LoadTests,
         repairs: RepairGate,
         view: NodeView,
         can_taint: Callable[[], bool],
         settings_words: Sequence[str],
     ) -> None:
         """`settings_words` are the `--config` and `--set` options that the agent was run with."""
-        self._settings_words = settings_words
+        self._settings_words, self._load_tests = settings_words, load_tests
         self._tools: Tools | None = None
         self._repairs = repairs
         self._loop, self._source, self._tester, self._view = loop, source, tester, view
@@ -77,6 +79,12 @@ class AdminCommands:
                 return await self._run_tool(command)
             case protocol.Repair():
                 return await self._repair(command)
+            case protocol.StartLoadTest(device, duration):
+                reply = _json_reply(self._load_tests.tester.start(device, duration))
+            case protocol.GetLoadTest(name):
+                reply = _json_reply(self._load_tests.tester.progress(name))
+            case protocol.StopLoadTest(name):
+                reply = _json_reply(self._load_tests.tester.stop(name))
             case Clear():
                 reply = Reply(faults=self._clear(command))
             case Inject():
@@ -175,14 +183,15 @@ class AdminCommands:
         self._loop.intervene(partial(machine.set_pause, pause=who_and_why(by, why or None)))
         self._source.devices.set_pause(OPERATOR, set(Vendor))
         self._source.devices_changed()
-        await self._loop.published()  # That ends any validation command.
+        await self._loop.published()  # That ends any validation command or load test.
         try:
             async with asyncio.timeout(PAUSE_TIMEOUT):
                 await self._source.devices.released(OPERATOR)
                 await self._tester.idle()
+                await self._load_tests.idle()
         except TimeoutError:
             raise UserError(
-                "a validation command is stuck in the driver: reboot the node"
+                "a validation command or a load test is stuck in the driver: reboot the node"
             ) from None
         self._source.devices_changed()
 
@@ -192,3 +201,7 @@ class AdminCommands:
 
     def _devices(self) -> list[Device]:
         return [sample.device for sample in self._view.samples(time.monotonic())]
+
+
+def _json_reply(answer: object) -> Reply:
+    return Reply(msgspec.json.encode(answer).decode())

@@ -175,6 +175,35 @@ class EndMaintenance(Command):
     name = "maintenance end"
 
 
+class StartLoadTest(Command):
+    """Start a load test. This and the next two are answered with the JSON of its `Request`."""
+
+    name = "loadtest"
+    device: str | None = None
+    duration: Annotated[float, Meta(ge=0.1, le=86400)] | None = None
+
+    @property
+    def as_typed(self) -> str:
+        return super().as_typed + (f" --duration {self.duration:g}s" if self.duration else "")
+
+
+class GetLoadTest(Command):
+    """Ask how far it has come."""
+
+    id: str
+
+    @property
+    def only_reads(self) -> bool:
+        return True
+
+
+class StopLoadTest(Command):
+    """Call it off or, with no `id`, whichever is under way."""
+
+    name = "loadtest --stop"
+    id: str | None = None
+
+
 class GetCatalogue(Command):
     """Ask for the overrides and the rules in force, as the JSON of a `SiteCatalogue`."""
 
@@ -233,6 +262,9 @@ Unsigned = (
     | StartMaintenance
     | EndMaintenance
     | RunTool
+    | StartLoadTest
+    | GetLoadTest
+    | StopLoadTest
 )
 
 

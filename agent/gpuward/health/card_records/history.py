@@ -78,6 +78,7 @@ def summary(record: CardRecord) -> CardHistory:
         record.repairs,
         incidents_in(everywhere),
         next(iter(record.condemnations), None),
+        record.load.outcomes if record.load else (),
     )
 
 

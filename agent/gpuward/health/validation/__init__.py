@@ -1,8 +1,8 @@
 """The validation state machine: a device must pass anew after each reason to doubt it.
 
 A device passes when it has stayed well for a while, the node has all that it had before
-(`provisions`), and the site's commands have succeeded on it (`command_runs`). The node passes when
-every device has.
+(`provisions`), it has had its load test (`load_tests`), and the site's commands have succeeded on
+it (`command_runs`). The node passes when every device has.
 
 `advance` is one step: `restarts` withdraws passes, `passing` grants them, `awaited` explains what
 is left, and once the node has passed, `expectations` notes what it has. `new_commands` runs
@@ -15,6 +15,7 @@ from gpuward.health.provisions import Surroundings
 from gpuward.health.state import HealthState
 from gpuward.health.validation import awaited, expectations, new_commands, passing, restarts
 from gpuward.health.validation.progress import (
+    LoadRun,
     Progress,
     ValidationPolicy,
     commands_ended,
@@ -22,6 +23,7 @@ from gpuward.health.validation.progress import (
     note_clear,
     restart,
     retry_commands,
+    retry_load_tests,
     start,
 )
 from gpuward.model.events import HealthEvent
@@ -29,6 +31,7 @@ from gpuward.model.readings import Sample
 from gpuward.model.validation import Stage
 
 __all__ = [
+    "LoadRun",
     "Progress",
     "ValidationPolicy",
     "advance",
@@ -37,6 +40,7 @@ __all__ = [
     "note_clear",
     "restart",
     "retry_commands",
+    "retry_load_tests",
     "start",
 ]
 

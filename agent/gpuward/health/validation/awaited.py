@@ -11,6 +11,7 @@ from gpuward.health.validation.progress import (
     with_record,
 )
 from gpuward.model.faults import Fault
+from gpuward.model.load_test import Result
 from gpuward.model.validation import Stage, Validation
 
 _LOCKED = UnmetCheck(
@@ -81,6 +82,9 @@ def explain(
         stage, unmet = Stage.PENDING, _LOCKED
     elif blockers.unmet:
         stage, unmet = overdue_or_not, blockers.unmet[0]
+    elif blockers.load_test:
+        has_failed = progress.record.failed_load_tests and not progress.load_run.subjects
+        stage, unmet = Stage.FAILED if has_failed else Stage.PENDING, blockers.load_test
     else:
         stage, unmet = _with_all_else_met(progress, health, blockers, policy)
     return with_record(
@@ -125,7 +129,7 @@ def _with_all_else_met(
     """Only the time to settle and the commands can be left."""
     waiting = health.verdict.devices.keys() - progress.record.passed
     if not waiting:
-        return Stage.PASSED, UnmetCheck("", "", "")
+        return Stage.PASSED, UnmetCheck("", "", _what_was_not_proved(progress.record))
     vendors = {health.vendors.get(key) for key in waiting}
     for vendor, failure in progress.runs.failures.items():
         if vendor in vendors:
@@ -135,6 +139,16 @@ def _with_all_else_met(
         return Stage.PENDING, command_runs.why_waiting(progress.runs, blockers.untested, health)
     detail = f"the devices must stay well for {policy.settle_seconds:g} s"
     return Stage.PENDING, UnmetCheck("settle", "validation.settle", detail)
+
+
+def _what_was_not_proved(record: Validation) -> str:
+    subjects: dict[str, list[str]] = {}
+    for key, proof in sorted(record.load_tests.items()):
+        if proof.detail and proof.result not in (Result.PASSED, Result.SLOW):
+            subjects.setdefault(proof.detail, []).append(key)
+    return "; ".join(
+        f"no load test has passed on {', '.join(keys)}: {why}" for why, keys in subjects.items()
+    )
 
 
 def _as_unmet_check(fault: Fault, *, driver_kept_out: bool) -> UnmetCheck:

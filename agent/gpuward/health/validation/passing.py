@@ -36,6 +36,7 @@ class Blockers(NamedTuple):
     is_locked: bool  # Confidential computing is on, and the GPUs are not set ready.
     unmet: list[UnmetCheck]  # The unmet checks outside the devices.
     untested: set[str]  # The devices that wait for nothing but the commands.
+    load_test: UnmetCheck | None = None  # What a load test keeps devices waiting for.
 
 
 def is_locked(samples: list[Sample], policy: ValidationPolicy) -> bool:
@@ -72,13 +73,20 @@ def decide(
     if not (unmet or locked):
         due = {key for key, since in well_since.items() if now - since >= policy.settle_seconds}
         due -= passed
+    load_test = None
+    if policy.load_test != "none" or progress.load_run.subjects or health.under_load:
+        from gpuward.health.validation import load_tests
+
+        progress, due, load_test = load_tests.plan(
+            progress, due, health, samples, surroundings, policy, now
+        )
     untested: set[str] = set()
     if policy.has_commands and "commands" not in policy.skip:
         untested = due - _excused(progress, health, samples)
         runs = command_runs.plan(progress.runs, untested, health, samples, now)
         progress = replace(progress, runs=runs)
     progress = with_record(progress, passed=passed | (due - untested))
-    return progress, Blockers(faults, unwell, locked, unmet, untested)
+    return progress, Blockers(faults, unwell, locked, unmet, untested, load_test)
 
 
 def _excused(progress: Progress, health: HealthState, samples: list[Sample]) -> set[str]:

@@ -7,6 +7,7 @@ from gpuward.health.catalogue import COMMAND_FAILED
 from gpuward.health.command_runs import Failure, Run, Runs
 from gpuward.health.state import HealthState
 from gpuward.model.faults import NODE, fault_key
+from gpuward.model.load_test import Result
 from gpuward.model.validation import Provisions, Stage, Validation
 
 
@@ -19,6 +20,7 @@ class ValidationPolicy(Struct, frozen=True):
     unseen_timeout: float = 120  # How long a device may be silent before its pass is withdrawn.
     skip: frozenset[str] = frozenset()
     commands: frozenset[str] = frozenset()  # A digest of each, which shows when one is added.
+    load_test: str = "none"
 
     @property
     def settle_seconds(self) -> float:
@@ -27,6 +29,13 @@ class ValidationPolicy(Struct, frozen=True):
     @property
     def commands_in_force(self) -> frozenset[str]:
         return frozenset() if "commands" in self.skip else self.commands
+
+
+class LoadRun(Struct, frozen=True):
+    """The load test that validation wants. A device that leaves `subjects` is called off."""
+
+    number: int = 0
+    subjects: frozenset[str] = frozenset()
 
 
 class Progress(Struct, frozen=True):
@@ -41,6 +50,7 @@ class Progress(Struct, frozen=True):
     last_cleared: frozenset[str] = frozenset()  # The keys of the faults that the last `clear` met.
     # What a node has that has long been taking work, though it lacks some of `record.had`.
     in_service_with: Provisions | None = None
+    load_run: LoadRun = LoadRun()
 
 
 def start(record: Validation | None, boot_id: str, now: float) -> Progress:
@@ -51,18 +61,32 @@ def start(record: Validation | None, boot_id: str, now: float) -> Progress:
             node_uid=record.node_uid,
             had=record.had,
             may_be_empty=record.may_be_empty,
+            # A test that takes the machine down must not be tried at every boot.
+            load_tests={key: one for key, one in record.load_tests.items() if one.result is None},
         )
-    return Progress(record, now)
+    return retry_load_tests(Progress(record, now), Result.COULD_NOT_TEST)
 
 
 def with_record(progress: Progress, **changes: object) -> Progress:
     return replace(progress, record=replace(progress.record, **changes))
 
 
-def restart(progress: Progress, subjects: frozenset[str] | None, now: float) -> Progress:
+def restart(
+    progress: Progress,
+    subjects: frozenset[str] | None,
+    now: float,
+    *,
+    keeps_load_tests_of: frozenset[str] = frozenset(),
+) -> Progress:
     """Withdraw these devices' passes, or with None every device's."""
     record, run = progress.record, progress.runs.current
     doubted = subjects if subjects is not None else {*record.passed, *progress.well_since}
+    load_tests = {
+        key: proof
+        for key, proof in record.load_tests.items()
+        if key in keeps_load_tests_of or (subjects is not None and key not in subjects)
+    }
+    load_run = progress.load_run
     return Progress(
         replace(
             record,
@@ -70,13 +94,24 @@ def restart(progress: Progress, subjects: frozenset[str] | None, now: float) -> 
             passed=record.passed - doubted,
             untested=record.untested - doubted,
             excused=False,
+            load_tests=load_tests,
         ),
         now,
         {key: since for key, since in progress.well_since.items() if key not in doubted},
         Runs(run if run and run.subjects.isdisjoint(doubted) else None, progress.runs.started),
         progress.unseen_since,
         last_cleared=progress.last_cleared,
+        load_run=replace(load_run, subjects=load_run.subjects.intersection(load_tests)),
     )
+
+
+def retry_load_tests(progress: Progress, *results: Result) -> Progress:
+    """Those that ended in one of these ways are tried again, where they hold a device up."""
+    proofs = {
+        key: replace(proof, tries=0) if proof.result in results else proof
+        for key, proof in progress.record.load_tests.items()
+    }
+    return with_record(progress, load_tests=proofs)
 
 
 def retry_commands(progress: Progress) -> Progress:

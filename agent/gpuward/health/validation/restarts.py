@@ -29,7 +29,7 @@ def apply(
 ) -> Progress:
     """A reboot is a reason too, which `progress.start` sees to."""
     progress = _on_new_node(progress, surroundings, now)
-    progress = _on_cleared_faults(progress, health, events, surroundings, now)
+    progress = _on_cleared_faults(progress, health, events, surroundings, policy, now)
     progress = _on_new_driver(progress, samples, now)
     if newcomers := health.errands.held & progress.record.passed:  # It took a passed card's slot.
         progress = restart(progress, newcomers, now)
@@ -51,6 +51,7 @@ def _on_cleared_faults(
     health: HealthState,
     events: list[HealthEvent],
     surroundings: Surroundings,
+    policy: ValidationPolicy,
     now: float,
 ) -> Progress:
     for fault in (event.fault for event in events if event.type is EventType.CLEARED):
@@ -62,9 +63,13 @@ def _on_cleared_faults(
             progress = with_record(retry_commands(progress), failed_commands=frozenset())
         else:
             excused = progress.record.excused and fault.severity is not Severity.FAILED
-            progress = with_record(
-                restart(progress, devices_in_doubt(fault, health), now), excused=excused
-            )
+            doubted, kept = devices_in_doubt(fault, health), frozenset[str]()
+            if policy.load_test != "none":
+                from gpuward.health.validation import load_tests
+
+                progress, kept = load_tests.outlasting(progress, fault, doubted, health)
+            progress = restart(progress, doubted, now, keeps_load_tests_of=kept)
+            progress = with_record(progress, excused=excused)
         if fault.drill and fault.subject == NODE and not health.answering:
             progress = with_record(
                 progress, may_be_empty=True

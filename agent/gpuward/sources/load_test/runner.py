@@ -50,18 +50,20 @@ async def measure(
     seconds: float,
     settings: Settings,
     on_start: Callable[[int], None] | None = None,
+    on_progress: Callable[[Measured], None] | None = None,
 ) -> Measured:
     """Test one device for about `seconds`. It never raises, and cancelling it ends the child.
 
     `on_start` gets the pid of the child, which also opens each of the target's peers. It is called
-    again if another copy of the library has to be tried.
+    again if another copy of the library has to be tried. `on_progress` gets what has been found
+    so far, which a cancelled call would lose.
     """
     if target.uuid in _running:
         return Measured(target=target, error="a load test of it is already running")
     if (earlier := _children.get(target.uuid)) and not earlier.has_ended():
         error = f"its last load test, process {earlier.pid}, is still stuck in the driver"
         return Measured(target=target, error=error)
-    run = _Run(target, seconds, settings, on_start)
+    run = _Run(target, seconds, settings, on_start, on_progress)
     _running.add(target.uuid)
     try:
         error = await run.try_runtimes()
@@ -86,9 +88,10 @@ class _Run:
         seconds: float,
         settings: Settings,
         on_start: Callable[[int], None] | None,
+        on_progress: Callable[[Measured], None] | None,
     ) -> None:
         self._target, self._seconds, self._settings = target, seconds, settings
-        self._on_start = on_start
+        self._on_start, self._on_progress = on_start, on_progress
         self._began = time.monotonic()
         self._opened = protocol.Opened(memory_bytes=0, sms=0)
         self._parts: dict[tuple[str, str], Part] = {}
@@ -159,6 +162,8 @@ class _Run:
                         continue
                     self._parts[message.part.name, message.part.peer] = message.part
                     self._stage = f"in the part {message.part.name}"
+                    if self._on_progress:
+                        self._on_progress(self.measured(protocol.UNFINISHED))
                     if len(self._parts) >= MOST_PARTS:
                         return protocol.Ended("its process reported more parts than there are")
         except TimeoutError:

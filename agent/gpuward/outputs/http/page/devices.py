@@ -59,6 +59,7 @@ def _row(device: DeviceStatus, holdings: list[Holding], *, is_silenced: bool) ->
         "health": device.health,
         "status": "" if device.up else device.status,
         "silenced": is_silenced,
+        "load_test": _load_test(device),
         "age": age,
         "is_old": device.up and age >= OLD_READING_SECONDS,
         "values": [_rounded(device.readings.get(one.reading), one.unit) for one in COLUMNS],
@@ -69,6 +70,13 @@ def _row(device: DeviceStatus, holdings: list[Holding], *, is_silenced: bool) ->
     if isinstance(device.trends, dict):
         row["trends"] = [_trend(device.trends.get(one.reading, []), one.unit) for one in COLUMNS]
     return row
+
+
+def _load_test(device: DeviceStatus) -> str:
+    if device.under_load_test:
+        return "load test running"
+    results = dict.fromkeys(outcome.result.replace("-", " ") for outcome in device.last_load_tests)
+    return f"last load test: {', '.join(results)}" if results else ""
 
 
 def _parts(device: DeviceStatus, holdings: list[Holding]) -> Iterator[Json]:

@@ -64,6 +64,7 @@ function deviceRow(device, { time, now, isLive }, showsModel) {
     html("td", { class: "health" }, badge(isLive ? device.health : "unknown"), isLive && [
       small(device.status),
       device.silenced && small("silenced"),
+      Boolean(device.load_test) && small(device.load_test),
       device.is_old && small(`read ${duration(device.age + now - time)} ago`),
     ]),
     cells,
