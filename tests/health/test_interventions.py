@@ -308,6 +308,18 @@ def test_the_end_of_a_silence_does_not_revive_what_was_cleared_while_the_disk_wa
     assert not machine.recall(state, [], record, bench.policy, bench.now).state.verdict.faults
 
 
+def test_an_incident_that_awaits_its_cause_is_counted_after_a_restart_on_a_full_disk(bench):
+    class Restarted(Bench):
+        has_a_node = True
+
+    bench.xid(0, 154, "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)")
+    assert bench.verdict.failed and not bench.state.memory.totals
+    record = handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=True)
+    restarted = Restarted()
+    restarted.change(machine.recall, list(bench.verdict.faults), record)
+    assert restarted.run(15).state.memory.totals == {"other": 1}
+
+
 def test_a_fault_that_grows_graver_in_maintenance_is_raised_only_at_its_end():
     bench = Bench(overrides={"xid-48": {"severity": "degraded"}}).run(3)
     bench.xid(0, 48)

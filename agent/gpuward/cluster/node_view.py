@@ -81,7 +81,8 @@ def record_for(node: Json, desired: Desired) -> NodeRecord | None:
     )
     if record.unsaved:  # The next run goes on from these counts.
         totals = Counter(record.incident_totals) | Counter(verdict.incident_totals)
-        asked = replace(asked, incident_totals=dict(totals))
+        if totals != Counter(record.incident_totals):
+            asked = replace(asked, incident_totals=dict(totals), uncounted=())
     return None if asked == record else asked
 
 

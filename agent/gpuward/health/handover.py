@@ -52,6 +52,7 @@ def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) ->
         memory.maintenance,
         silenced_among(memory.faults.values()),
         incident_totals=memory.totals if unsaved else {},
+        uncounted=tally.uncounted(memory) if unsaved else (),
     )
 
 
@@ -98,6 +99,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     ]
     take_up(transition, (one for one in not_cleared if one.uuid not in departed), counted=False)
     clearing.take_up(transition, record.clearings)
+    tally.count_later(transition, record.uncounted)
 
 
 def _recall_interventions(

@@ -9,7 +9,7 @@ which. For most incidents both happen in the step that raises them.
 from msgspec.structs import replace
 
 from gpuward.health import incidents, lifecycle
-from gpuward.health.state import Case, HealthState, Tallied
+from gpuward.health.state import Case, HealthState, Memory, Tallied
 from gpuward.health.transition import Transition
 from gpuward.model.faults import Incident, IncidentClass, rank
 from gpuward.model.moments import Moment
@@ -130,6 +130,17 @@ def catch_up(transition: Transition, totals: dict[str, int]) -> None:
     for ours in (transition.memory.totals, transition.state.totals_at_start):
         for kind, total in totals.items():
             ours[kind] = max(total, ours.get(kind, 0))
+
+
+def uncounted(memory: Memory) -> tuple[str, ...]:
+    return tuple(name for name, entry in memory.tallied.items() if not entry.is_counted)
+
+
+def count_later(transition: Transition, names: tuple[str, ...]) -> None:
+    """An earlier run has put these on the Node, and ended while they waited to be counted."""
+    cases = transition.memory.cases
+    for name in cases.keys() & names:
+        cases[name] = replace(cases[name], is_inherited=False)
 
 
 def start_afresh(transition: Transition) -> None:

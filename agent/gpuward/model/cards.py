@@ -76,3 +76,4 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     maintenance: Intervention | None = None
     silenced: tuple[Fault, ...] = ()  # The faults that those two cover.
     incident_totals: dict[str, int] = {}  # Only while `unsaved`, so that no counter falls back.
+    uncounted: tuple[str, ...] = ()  # The incidents that those totals are yet to take in.
