@@ -15,8 +15,9 @@ ANY_PORT = "http.listen=127.0.0.1:0"
 def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     """Try the agent on a simulated node.
 
-    It needs no GPU, no cluster and no root. A GPU fails under a job, the node is tainted, and it
-    returns to service. You can follow that on the page whose address it prints.
+    It needs no GPU, no cluster and no root. A GPU fails under a job, and the node is tainted. The
+    agent evicts the job, resets the GPU and tests it, and the node returns to service. You can
+    follow that on the page whose address it prints.
     """
     import contextlib
     import os
@@ -41,7 +42,7 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
         def start(address: str) -> tuple[Agent, SimulatedCluster]:
             settings = config.load(
                 config_file,
-                (*assignments, *simulated),
+                (*assignments, *simulated, *story.harmless_repairs(node)),
                 environment,
                 defaults=(*story.DEFAULTS, address),
             )
@@ -51,7 +52,9 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
             agent = Agent(
                 settings, writes_to_cluster=False, banner=story.BANNER, command_options=options
             )
-            return agent, SimulatedCluster(settings, lambda: agent.state, agent.observe)
+            cluster = SimulatedCluster(settings, kubelet, lambda: agent.state, agent.observe)
+            agent.repairs.open(cluster)
+            return agent, cluster
 
         try:
             agent, cluster = start(USUAL_ADDRESS)
@@ -60,4 +63,5 @@ def demo(config_file: Path | None, assignments: tuple[str, ...]) -> None:
         except UserError:  # The usual port is taken.
             agent, cluster = start(ANY_PORT)
         click.echo(story.introduction(agent.url))
-        tasks.run(agent.run(cluster.run, story.Story(node, kubelet, cluster, click.echo).play))
+        told = story.Story(node, kubelet, cluster, lambda: agent.state, click.echo)
+        tasks.run(agent.run(cluster.run, told.play))

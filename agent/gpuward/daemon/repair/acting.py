@@ -33,9 +33,11 @@ class Actor:
     ) -> None:
         self._parts, self._cluster, self._seen, self._keeper = parts, cluster, seen, keeper
         self.resetter = Resetter(parts)
+        self._evicted: set[str] = set()  # The UIDs of the pods that the present act has evicted.
         self._last_failure: tuple[type, str] | None = None
 
     async def perform(self, act: Act, ladder: Ladder) -> Outcome:
+        self._evicted.clear()
         try:
             result, detail = await self._perform(act, ladder)
         except ClusterError as error:
@@ -43,7 +45,7 @@ class Actor:
         if detail and self._last_failure != (type(act), detail):  # Not again at every retry.
             log.warning("Repair: %s", detail)
             self._last_failure = type(act), detail
-        return Outcome(act, result, detail)
+        return Outcome(act, result, detail, frozenset(self._evicted))
 
     async def _perform(self, act: Act, ladder: Ladder) -> tuple[Result, str]:
         match act:
@@ -121,6 +123,7 @@ class Actor:
         for answer in answers:
             if answer.outcome is interface.Outcome.EVICTED:
                 log.info("Repair: evicted %s", answer.pod)
+                self._evicted.add(answer.pod.uid)
             if not answer.detail:
                 self._seen.cluster_changed()
         return _done_unless(" ".join(answer.detail for answer in answers if answer.detail))

@@ -157,12 +157,15 @@ class Executor:
         on_node = decoded(record.ladder) if record else None
         merged = repair.merge(stored, on_node, self._parts.settings().node)
         self._adopt(Step(merged, None, []))
+        self._follow(record is not None)
         self._started.set()
 
     async def _facts(self, outcome: Outcome | None) -> Facts:
         health, status = repair.health_facts(self._loop.state), self._loop.state.repair
-        is_wanted = bool(health.troubles) and (self._policy.up_to != Rung.NONE or bool(status))
-        self._follow(is_wanted or not self._ladder.is_idle)
+        has_failed = bool(health.troubles or (status and health.failed_command))
+        is_wanted = has_failed and (self._policy.up_to != Rung.NONE or status is not None)
+        is_untidy = self._is_following and self._seen.may_have_leftovers
+        self._follow(is_wanted or is_untidy or not self._ladder.is_idle)
         if self._is_stopping:  # With no cluster, the ladder takes the outcome and begins nothing.
             return Facts(health=health, why_unknown="the agent is stopping", outcome=outcome)
         if self._quarantine != health.quarantine:
@@ -192,7 +195,7 @@ class Executor:
 
     def _pause(self) -> float:
         status = self._loop.state.repair
-        if status and status.is_halted and not self._keeper.why_behind:
+        if status and (status.is_halted or status.dry_run) and not self._keeper.why_behind:
             return HALTED_SECONDS
         return BUSY_SECONDS if self._is_following or self._keeper.why_behind else IDLE_SECONDS
 

@@ -22,10 +22,8 @@ NO_CLUSTER = "the agent is in no cluster, and nothing is done without an API ser
 LOOK_TIMEOUT = 20.0
 # Watches tell of changes, so these only bound the harm of one that is missed.
 LOOK_SECONDS, RETRY_SECONDS = 30.0, 2.0
-# Counting lists the fleet's Nodes. It is done anew before each act, and else seldom.
-COUNT_SECONDS, COUNT_SECONDS_WHILE_MOST_FAIL = 300.0, 10.0
 # No watch tells of a process's end. Looking for one may take a twentieth of the time.
-SCAN_SECONDS, SCAN_SHARE = 0.5, 0.05
+SCAN_SECONDS, SCAN_SHARE = 1.0, 0.05
 
 
 class Use(NamedTuple):
@@ -118,19 +116,29 @@ class Gatherer:
         self.use = Use(why_unknown="it has not looked yet")
         self._why_no_look = ""
         self._count = PoolCount(0, 1)
-        self._look_due = self._count_due = self._use_due = -math.inf
+        self._is_counted = False  # Counting lists the fleet's Nodes, so it is not done unasked.
+        self._look_due = self._use_due = -math.inf
+
+    @property
+    def may_have_leftovers(self) -> bool:
+        """Whether the node may still have a Lease, or paused operands."""
+        if self.look is None:
+            return self._cluster is not None
+        return self.look.has_lease or bool(self.look.paused_operands)
 
     def cluster_changed(self) -> None:
         self._look_due = self._use_due = -math.inf
 
     def forget(self) -> None:
         """The next `refresh` reads everything anew."""
-        self._look_due = self._count_due = self._use_due = -math.inf
+        self._is_counted = False
+        self.cluster_changed()
 
     async def refresh(self, *, may_act: bool) -> None:
         """The pool and the holders are looked at only for a repair that `may_act`."""
-        if time.monotonic() >= self._look_due or (may_act and time.monotonic() >= self._count_due):
-            await self._look(counts=may_act)
+        counts = may_act and not self._is_counted
+        if time.monotonic() >= self._look_due or (counts and self.look):
+            await self._look(counts=counts)
         if may_act and (began := time.monotonic()) >= self._use_due:
             self._use_due = math.inf
             self.use = await find_use(self._parts)
@@ -138,26 +146,19 @@ class Gatherer:
             self._use_due = min(self._use_due, began + pause)
 
     async def _look(self, *, counts: bool) -> None:
-        now = time.monotonic()
-        self._look_due = now + LOOK_SECONDS  # First, so that a change in the meantime is not lost.
+        # First, so that a change in the meantime is not lost.
+        self._look_due = time.monotonic() + LOOK_SECONDS
         if self._cluster is None:
             self._why_no_look = NO_CLUSTER
             return
         try:
             async with asyncio.timeout(LOOK_TIMEOUT):
-                if counts and now >= self._count_due:
-                    self._count_due = now + RETRY_SECONDS
-                    self._count = count = await self._cluster.count_failed()
-                    most_fail = 2 * count.failed > count.nodes > 2
-                    self._count_due = now + (
-                        COUNT_SECONDS_WHILE_MOST_FAIL if most_fail else COUNT_SECONDS
-                    )
+                if counts:
+                    self._count, self._is_counted = await self._cluster.count_failed(), True
                 self.look = await self._cluster.look()
         except (ClusterError, TimeoutError) as error:
             self.look, self._why_no_look = None, str(error) or "the API server does not answer"
             self._look_due = time.monotonic() + RETRY_SECONDS
-            if counts:
-                self._count_due = self._look_due
 
     def facts(self, health: HealthFacts) -> Facts:
         look, use = self.look, self.use

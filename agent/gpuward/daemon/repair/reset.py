@@ -28,6 +28,7 @@ class Resetter:
     def __init__(self, parts: NodeParts) -> None:
         self._parts = parts
         self._modes: dict[str, bool] = {}  # Whether a card is in persistence mode, by its id.
+        self._restored: set[Card] = set()  # Those whose mode is known to be back on.
 
     async def persistent(self, cards: Sequence[Card], use: Use, *, asks: bool) -> frozenset[str]:
         """The subjects of those whose persistence mode must be off for their reset.
@@ -59,6 +60,7 @@ class Resetter:
             await source.devices.released(WHO)
             for card in (card for card in cards if card in persistent):
                 turned_off.append(card)
+                self._restored.discard(card)
                 await self._set_persistence(card, "0")
             if obstacle := await self._last_look(cards) or why_not():
                 return Result.NOT_DONE, obstacle
@@ -79,8 +81,13 @@ class Resetter:
 
     async def restore_persistence(self, cards: Sequence[Card]) -> str:
         """Why it could not, or else empty."""
-        failures = [await self._set_persistence(card, "1") for card in cards]
-        return next(filter(None, failures), "")
+        why = ""
+        for card in (card for card in cards if card not in self._restored):
+            if failure := await self._set_persistence(card, "1"):
+                why = failure
+            else:
+                self._restored.add(card)
+        return why
 
     async def _last_look(self, cards: Sequence[Card]) -> str:
         """Who holds a card, once the agent's own children have gone. Raises UserError."""
