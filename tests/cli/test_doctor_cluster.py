@@ -92,6 +92,7 @@ def test_a_healthy_node_under_the_operator(member, start_agent, in_cluster):
     assert found.of("not-needed") == {
         *("mig", "vdcu-label", "dra-driver", "offered-twice", "slices", "rules", "pool"),
         *("imex", "rdma-ports", "rdma-counters", "uverbs", "peermem", "acs"),
+        *("repair", "load-test"),
     }
     result = on_node(member.node, "doctor", also=member.settings)
     assert (result.returncode, result.stdout.splitlines()[0]) == (
@@ -369,6 +370,32 @@ def test_permissions_are_those_of_the_manifest(member, cluster, tmp_path):
     )
     found.says("permissions", "problem", "patch nodes/status")
     found.says("allocatable", "skipped", "forbidden")
+
+
+def test_what_repairs_and_load_tests_lack(member, cluster, tmp_path):
+    member.under_operator().label({f"{DEPLOY}dcgm": "paused-for-gpuward"})
+    harmless = ("repair.reset_command=true", "repair.up_to=reboot", "repair.evict_after=1m")
+    found = member.examine(*harmless, "repair.reboot_command=true")
+    found.says("repair", "ok", "up to reboot")
+    found.says("operator-components", "warning", "gpuward has paused dcgm")
+
+    cluster.create(f"/api/v1/namespaces/{member.name}/serviceaccounts", {"metadata": {"name": "a"}})
+    cluster.kubectl("create", "clusterrole", member.name, "--verb=get", "--resource=nodes")
+    account = f"--serviceaccount={member.name}:a"
+    cluster.kubectl(
+        "create", "clusterrolebinding", member.name, account, "--clusterrole", member.name
+    )
+    reader = cluster.kubeconfig_with(cluster.token_for(member.name, "a"), tmp_path / "reader")
+    found = member.examine(
+        *harmless,
+        f"kubernetes.kubeconfig={reader}",
+        f"repair.reset_command={tmp_path}/absent",
+        "validation.load_test=required",
+        "load_test.library=none",
+    )
+    for words in ("there is no", "no way to reboot", "pods/eviction", "gpuward.io/repair cannot"):
+        assert any(words in one.detail for one in found if one.check == "repair"), words
+    found.says("load-test", "problem", "No GPU can be tested", "load_test.library is none")
 
 
 def test_a_cluster_that_cannot_be_read(member, tmp_path):

@@ -17,4 +17,5 @@ def _desired(*xids, is_port_down=False):
 
 
 FAILED, WELL = _desired(79), _desired()
+ONE_CARD_FAILED = _desired(48)
 CUT_OFF, CUT_OFF_AND_FAILED = _desired(is_port_down=True), _desired(79, is_port_down=True)

@@ -168,16 +168,10 @@ class Cluster(Service):
             self._repairs = Repairs(self._mirror, self._sync)
         return self._repairs
 
-    async def has_repair_record(self) -> bool:
-        """Whether the Node has one, once it has been read. It imports and requests nothing."""
-        if self._mirror is None:
-            return False
-        return names.REPAIR_ANNOTATION in names.annotations_of(await self._mirror.watched_node())
-
     @property
     def has_repair_record(self) -> bool:
         node = self._mirror.node if self._mirror else None
-        return node is not None and "gpuward.io/repair" in names.annotations_of(node)
+        return node is not None and names.REPAIR_ANNOTATION in names.annotations_of(node)
 
     async def ask_kubelet(self) -> Tenancy:
         """Afresh. Where its socket is not set, no pod is known to hold a device."""

@@ -81,7 +81,7 @@ def permissions(facts: Facts) -> Iterator[Finding]:
         namespace = need.namespace
         if namespace == OURS:
             namespace = facts.settings.kubernetes.namespace
-        denied = [verb for verb in need.verbs.split() if not _may(facts, need, verb, namespace)]
+        denied = [verb for verb in need.verbs.split() if not may(facts, need, verb, namespace)]
         if denied:
             where = f" in {namespace}" if namespace else ""
             lacking.append(f"{', '.join(denied)} {need.resource}{where}")
@@ -97,7 +97,7 @@ def permissions(facts: Facts) -> Iterator[Finding]:
         yield ok("These credentials may do all that the agent does.")
 
 
-def _may(facts: Facts, need: Need, verb: str, namespace: str) -> bool:
+def may(facts: Facts, need: Need, verb: str, namespace: str) -> bool:
     resource, _, subresource = need.resource.partition("/")
     asked = {"group": need.group, "resource": resource, "subresource": subresource, "verb": verb}
     name = facts.settings.node if resource == "nodes" else need.name

@@ -23,6 +23,7 @@ from gpuward.cli.doctor import (
     operator,
     policy,
     rdma,
+    repair,
     vdcu,
 )
 from gpuward.cli.doctor.facts import Facts
@@ -54,6 +55,8 @@ CHECKS: dict[str, Check] = {
     "node": access.node,
     "pool": policy.pool,
     "permissions": access.permissions,
+    "repair": repair.repair,
+    "load-test": repair.load_test,
     "discovery-labels": operator.discovery_labels,
     "operator-components": operator.components,
     "tolerations": operator.tolerations,

@@ -9,6 +9,7 @@ from gpuward.cli.doctor.findings import CannotRunError, Finding, listed, ok, pro
 from gpuward.cluster import gpu_operator, gpu_stack, survey
 from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.gpu_operator import DEPLOY
+from gpuward.cluster.repair import operands
 from gpuward.model.quarantine import Role
 from gpuward.model.vendors import Vendor
 
@@ -99,6 +100,12 @@ def components(facts: Facts) -> Iterator[Finding]:
         yield problem(f"The GPU Operator has set {listed(failed)}.", read_logs.capitalize())
     elif reason := gpu_operator.maintenance(labels):
         yield warning(f"Its pods are paused, since {reason}.", f"If this lasts, {read_logs}")
+    elif paused := operands.paused(facts.node()):
+        yield warning(
+            f"gpuward has paused {listed(sorted(paused))}, to reset a GPU.",
+            "The agent undoes that after the reset, or when it next starts. "
+            "So does `gpuward fleet cleanup`.",
+        )
     elif off and not lacking:
         yield ok(f"Switched off, and not missed: {listed(off)}.")
     elif switches and not off:

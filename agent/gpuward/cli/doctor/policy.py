@@ -66,7 +66,7 @@ def rules(facts: Facts) -> Iterator[Finding]:
         for rule in facts.in_force().health.rules or ()
         if rule.command
     }
-    obstacles = each_in_time(_obstacle, programs.values())
+    obstacles = each_in_time(obstacle_to, programs.values())
     status = facts.agent()
     unknown = {
         rule.reason: rule.detail
@@ -91,7 +91,7 @@ def rules(facts: Facts) -> Iterator[Finding]:
         yield ok(f"The command of {listed(fine)} can be run.")
 
 
-def _obstacle(program: str) -> str:
+def obstacle_to(program: str) -> str:
     """Why the program cannot be started, or "" if it can."""
     path = shutil.which(program)
     if path is None:

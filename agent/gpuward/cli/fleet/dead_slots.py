@@ -11,11 +11,12 @@ from gpuward.model.quarantine import Mode
 
 
 class Death(StrEnum):
-    """What has become of a slot's holder."""
+    """What has become of a Lease's holder."""
 
     GONE = "gone"  # Its Node is deleted, or has registered anew.
     NOT_READY = "not ready"
     NO_AGENT = "no agent"
+    NO_REPAIR = "no repair"  # It holds a repair Lease, and its record has been removed.
 
 
 class DeadSlot(Struct, frozen=True, kw_only=True):
@@ -34,20 +35,20 @@ def find(leases: list[Json], nodes: list[Json], agents: Agents) -> list[DeadSlot
     held: dict[tuple[str, Death], list[Json]] = {}
     for lease in leases:
         name = lease["spec"].get("holderIdentity") or ""
-        if cause := _death(lease, by_name.get(name), agents):
+        if cause := death(lease, by_name.get(name), agents):
             held.setdefault((name, cause), []).append(lease)
     found = []
     for (name, cause), its in sorted(held.items()):
         slots = [lease["metadata"]["name"] for lease in its]
-        way_out = _way_out(cause, by_name.get(name), slots, agents)
+        advice = way_out(cause, by_name.get(name), slots, agents)
         observed = all(map(budgets.is_observed, its))
         found.append(
-            DeadSlot(node=name, cause=cause, leases=slots, observed=observed, way_out=way_out)
+            DeadSlot(node=name, cause=cause, leases=slots, observed=observed, way_out=advice)
         )
     return found
 
 
-def _death(lease: Json, node: Json | None, agents: Agents) -> Death | None:
+def death(lease: Json, node: Json | None, agents: Agents) -> Death | None:
     owners = [owner["uid"] for owner in lease["metadata"].get("ownerReferences", [])]
     if node is None or (owners and node["metadata"]["uid"] not in owners):
         return Death.GONE
@@ -56,9 +57,9 @@ def _death(lease: Json, node: Json | None, agents: Agents) -> Death | None:
     return None if agents.is_running(node) else Death.NO_AGENT
 
 
-def _way_out(cause: Death, node: Json | None, slots: list[str], agents: Agents) -> str:
+def way_out(cause: Death, node: Json | None, slots: list[str], agents: Agents) -> str:
     namespace = agents.namespace
-    if node is None or cause is Death.GONE:
+    if node is None or cause in (Death.GONE, Death.NO_REPAIR):
         return f"Free it with `kubectl delete lease -n {namespace} {' '.join(slots)}`."
     if cause is Death.NOT_READY:
         return (

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
-from gpuward.cli.fleet import agents_settings, budgets, dead_slots
+from gpuward.cli.fleet import agents_settings, budgets, dead_slots, repairs
 from gpuward.cli.fleet.agents import Agents, NodeAgent, is_ready
 from gpuward.cli.fleet.budgets import FleetBudget, PoolBudget
 from gpuward.cli.fleet.dead_slots import DeadSlot, Death
+from gpuward.cli.fleet.repairs import RepairLease
 from gpuward.cluster import capacity, dra, fleet, names, node_view, taint_keys
 from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
 from gpuward.cluster.budget_limits import BudgetLimits, agents_daemon_sets
@@ -24,6 +25,7 @@ from gpuward.model.cards import NodeRecord
 from gpuward.model.faults import Fault, Health, rank, worst
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.quarantine import Mode, Role
+from gpuward.model.repair import RepairStatus
 from gpuward.model.validation import Stage
 from gpuward.model.vendors import Vendor
 from gpuward.util.errors import InputError
@@ -78,6 +80,8 @@ class Row(Struct, frozen=True, kw_only=True):
     silences: list[Silence]
     cordoned: bool
     agent: NodeAgent | None  # None if the row is `stale`.
+    repair: RepairStatus | None = None  # As the agent last saved it.
+    needs_replacement: bool = False  # It has the condition `GPUReplacementNeeded`.
 
     @property
     def is_well(self) -> bool:
@@ -93,6 +97,7 @@ class Row(Struct, frozen=True, kw_only=True):
             self.health is Health.HEALTHY
             and self.validation != Stage.FAILED
             and self.quarantine is QuarantineKind.NONE
+            and not self.needs_replacement
         )
 
 
@@ -111,11 +116,15 @@ class Overview(Struct, frozen=True, kw_only=True):
     modes: dict[str, int]  # How many running agents have each in effect.
     versions: dict[str, int]
     stragglers: list[str]
+    repair_cap: int | None = None
+    repair_leases: list[RepairLease] | None = None  # Of the whole fleet, as `dead_slots` are.
 
     @property
     def is_well(self) -> bool:
         """A dead slot's holder that still has a Node is judged by its own row."""
-        is_slot_lost = any(slot.cause is Death.GONE for slot in self.dead_slots or ())
+        deaths = [slot.cause for slot in self.dead_slots or ()]
+        deaths += [lease.dead for lease in self.repair_leases or () if lease.dead]
+        is_slot_lost = Death.GONE in deaths or Death.NO_REPAIR in deaths
         return bool(self.nodes) and all(row.is_well for row in self.nodes) and not is_slot_lost
 
 
@@ -137,6 +146,9 @@ def read_overview(api: "Api", namespace: str, selector: str, assumed: Settings |
 
     # The slots come first, so that a node which joins meanwhile cannot pass for one that is gone.
     leases = listed(names.leases_path(namespace), names.SLOTS_QUERY)
+    in_repair = None
+    if leases is not None:  # Otherwise the same right is missing.
+        in_repair = listed(names.leases_path(namespace), names.REPAIR_LEASES_QUERY)
     query = {"labelSelector": selector} if selector else None
     listing = in_background(lambda: list(api.list(names.NODES_PATH, query)))
     mode = if_allowed(lambda: fleet.read_mode(api, namespace))
@@ -152,7 +164,8 @@ def read_overview(api: "Api", namespace: str, selector: str, assumed: Settings |
     limits = BudgetLimits.of(InForce(settings)) if settings else None
     nodes = listing.result()
     # A pool's size, and what has become of a slot's holder, do not depend on which are shown.
-    needs_everyone = selector and ((limits and limits.pools) or _has_other_holders(leases, nodes))
+    held = [*(leases or ()), *(in_repair or ())]
+    needs_everyone = selector and ((limits and limits.pools) or _has_other_holders(held, nodes))
     everyone = (listed(names.NODES_PATH) if needs_everyone else None) or nodes
 
     agents = Agents(
@@ -180,6 +193,8 @@ def read_overview(api: "Api", namespace: str, selector: str, assumed: Settings |
         modes=_tally(agent.mode for agent in running),
         versions=_tally(agent.version for agent in running),
         stragglers=sorted(row.node for row in rows if row.agent and row.agent.straggler),
+        repair_cap=settings.repair.max_nodes if settings else None,
+        repair_leases=None if in_repair is None else repairs.leases_in(in_repair, everyone, agents),
     )
 
 
@@ -187,9 +202,9 @@ def _tally(values: Iterable[str | None]) -> dict[str, int]:
     return dict(Counter(str(value or UNKNOWN) for value in values).most_common())
 
 
-def _has_other_holders(leases: list[Json] | None, nodes: list[Json]) -> bool:
+def _has_other_holders(leases: list[Json], nodes: list[Json]) -> bool:
     known = {node["metadata"]["name"] for node in nodes}
-    return any(lease["spec"].get("holderIdentity") not in known for lease in leases or ())
+    return any(lease["spec"].get("holderIdentity") not in known for lease in leases)
 
 
 def _settings_reader(
@@ -283,6 +298,8 @@ def _row(
         silences=[silence for silence in record.silences if time.time() < silence.until],
         cordoned=bool(node.get("spec", {}).get("unschedulable")),
         agent=agent,
+        repair=repairs.status_on(node),
+        needs_replacement=repairs.needs_replacement(node),
     )
 
 

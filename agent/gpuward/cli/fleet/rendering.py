@@ -14,6 +14,7 @@ from gpuward.cluster import names
 from gpuward.model.faults import Health
 from gpuward.model.interventions import Intervention
 from gpuward.model.quarantine import Mode
+from gpuward.model.repair import Phase
 
 TITLES = ("NODE", "HEALTH", "REASON", "AGE", "ACTION", "VALIDATION", "QUARANTINE")
 EFFECTS = {
@@ -28,6 +29,7 @@ DEATHS = {
     Death.GONE: "that Node is gone",
     Death.NOT_READY: "is not ready",
     Death.NO_AGENT: "its agent is not running",
+    Death.NO_REPAIR: "it has no repair",
 }
 MOST_NAMED = 5
 NO_CAP = (
@@ -46,7 +48,13 @@ def overview_lines(overview: Overview, rows: list[Row], now: float, width: int) 
         yield from layout.table(titles, cells, right_aligned=["AGE"])
         yield BLANK
     yield from layout.labelled(
-        [*_interventions(overview.nodes, now), *_cordons(overview.nodes), *_totals(overview)], width
+        [
+            *_interventions(overview.nodes, now),
+            *_repairs(overview, now),
+            *_cordons(overview.nodes),
+            *_totals(overview),
+        ],
+        width,
     )
 
 
@@ -58,6 +66,36 @@ def _interventions(rows: list[Row], now: float) -> Iterator[tuple[str, str]]:
         for silence in row.silences:
             left = layout.age(silence.until - now)
             yield "Silence", f"{row.node}, {silence.what}, {left} left{_why(silence)}"
+
+
+def _repairs(overview: Overview, now: float) -> Iterator[tuple[str, str]]:
+    queued = []
+    for row in overview.nodes:
+        repair = row.repair
+        if row.needs_replacement:
+            yield "Replace", row.node + (f", {repair.reason}: {repair.detail}" if repair else "")
+        elif repair and repair.phase is Phase.QUEUED and not repair.dry_run:
+            queued.append(row.node)
+        elif repair:
+            what = f"{row.node}, {repair.reason}, begun {layout.age(now - repair.since)} ago"
+            notes = [*(["dry run"] if repair.dry_run else []), *([row.stale] if row.stale else [])]
+            step = f"{repair.phase} ({', '.join([repair.rung, *notes])})"
+            text = f"{what}, {step}: {repair.detail.rstrip('.')}. {repair.way_out}".rstrip()
+            yield "Stopped" if repair.phase is Phase.STOPPED else "Repair", text
+    if queued:
+        yield "Queued", f"{_named(queued)}: waiting for a repair Lease."
+    leases = overview.repair_leases or []
+    if leases or queued:
+        cap = "" if overview.repair_cap is None else f" of {overview.repair_cap}"
+        held = [
+            lease.node + (f" for {layout.age(now - lease.since)}" if lease.since else "")
+            for lease in leases
+        ]
+        yield "Repairs", f"{len(leases)}{cap} Leases held{': ' if held else ''}{_named(held)}"
+    for lease in leases:
+        if lease.dead:
+            why = f"{lease.node} holds {lease.name}, but {DEATHS[lease.dead]}"
+            yield "Dead Lease", f"{why}. {lease.way_out}"
 
 
 def _named(nodes: list[str]) -> str:

@@ -25,10 +25,10 @@ def status(
 ) -> None:
     """Show the health of every accelerator node, worst first.
 
-    It also shows the agents' modes and versions, cordons, maintenance, silences, pools and the
-    budgets: how many nodes may be tainted at once, and how many are. Exits with 1 if a node is
-    unhealthy or out of service, unless it is in maintenance, or if a deleted Node still holds a
-    slot of the budget.
+    It also shows the agents' modes and versions, cordons, maintenance, silences, repairs, pools
+    and the budgets: how many nodes may be tainted at once, and how many are. Exits with 1 if a node
+    is unhealthy or out of service, unless it is in maintenance, or if a deleted Node still holds a
+    slot of the budget or a repair Lease.
     """
     gc.disable()  # Looking for cycles in a fleet's worth of JSON would take a third of the time.
     from msgspec.structs import replace
@@ -41,7 +41,9 @@ def status(
 
     settings, origins = load_with_origins(config_file, assignments)
     # Our defaults might not be what the agents use.
-    is_given = config_file or any(key.startswith(("quarantine.", "pools")) for key in origins)
+    is_given = config_file or any(
+        key.startswith(("quarantine.", "repair.", "pools")) for key in origins
+    )
     with connected(settings) as api:
         overview = read_overview(
             api, settings.kubernetes.namespace, selector, settings if is_given else None

@@ -31,7 +31,7 @@ def _record_of(ladder: Ladder) -> Record | None:
         hold = Hold.WHOLE_NODE
     elif status and status.phase is Phase.RESETTING and not status.dry_run:
         hold = Hold.KEEP
-    return Record(msgspec.to_builtins(kept), status, hold)
+    return Record(msgspec.to_builtins(kept), status, hold, ladder.replacement_needed)
 
 
 class Keeper:

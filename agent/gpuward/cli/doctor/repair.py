@@ -1,0 +1,153 @@
+"""Checks that repairs and load tests have the rights, commands and room that they need.
+
+No command is run: each would reset or reboot.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuward.cli.doctor import access
+from gpuward.cli.doctor.facts import Facts
+from gpuward.cli.doctor.findings import CannotRunError, Finding, listed, ok, problem, warning
+from gpuward.cli.doctor.policy import COMMAND_FIX, obstacle_to
+from gpuward.cluster import names
+from gpuward.cluster.api_types import FORBIDDEN, MERGE_PATCH, ApiError
+from gpuward.cluster.repair import record
+from gpuward.cluster.repair.interface import Record
+from gpuward.health.quarantine import SOFT
+from gpuward.model.repair import Rung
+from gpuward.model.secrets import program_of
+from gpuward.model.vendors import Vendor
+from gpuward.sources.libraries import NotFoundError
+from gpuward.sources.load_test import runtimes
+from gpuward.sources.nvidia import smi
+
+EVICTION = access.Need("", "pods/eviction", "create", "evict")
+MEMORY_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# An allowance for the agent, and for each test's CUDA context, compiler and pinned buffer.
+AGENT_BYTES, BYTES_PER_TEST = 256 * 2**20, 384 * 2**20
+
+
+def repair(facts: Facts) -> Iterator[Finding]:
+    settings = facts.in_force()
+    up_to = Rung(settings.repair.up_to)
+    if up_to is Rung.NONE:
+        return
+    found = [*_reset(facts), *(_reboot(facts) if up_to is not Rung.RESET else ())]
+    if settings.quarantine.effect == SOFT:
+        text = f"quarantine.effect is {SOFT}, and no repair begins while work can still arrive."
+        found.append(warning(text, "Set quarantine.effect to NoSchedule."))
+    if settings.repair.max_nodes == 0:
+        found.append(warning("repair.max_nodes is 0, so no repair begins.", "Raise it."))
+    yield from found
+    if not settings.kubernetes.is_in_cluster:
+        text = f"repair.up_to is {up_to}, but nothing is repaired without an API server."
+        yield problem(text, "Set kubernetes.kubeconfig.")
+    elif refusals := list(_rights(facts)):
+        yield from refusals
+    elif not found:
+        yield ok(f"Repairs up to {up_to} have their commands and their rights.")
+
+
+def _command(key: str, command: list[str]) -> Iterator[Finding]:
+    if obstacle := obstacle_to(program_of(command)):
+        yield problem(f"repair.{key} cannot run: {obstacle}.", COMMAND_FIX)
+
+
+def _reset(facts: Facts) -> Iterator[Finding]:
+    settings = facts.in_force()
+    if command := settings.repair.reset_command:
+        yield from _command("reset_command", command)
+        return
+    where = settings.nvidia.library, settings.host.root, settings.host.validations
+    for vendor in facts.vendors():
+        if vendor is not Vendor.NVIDIA:
+            text = f"{vendor.spec.noun}s have no built-in reset, so a repair skips that rung."
+            yield warning(text, "Set repair.reset_command, if you have a safe one.")
+        elif smi.locate(*where) is None:
+            text = "No GPU can be reset: nvidia-smi is not where the driver is."
+            yield problem(text, "Install it with the driver, or set repair.reset_command.")
+
+
+def _reboot(facts: Facts) -> Iterator[Finding]:
+    settings = facts.in_force().repair
+    if file := settings.reboot_file:
+        if not os.access(file.parent, os.W_OK | os.X_OK):
+            yield problem(
+                f"repair.reboot_file cannot be created: {file.parent} is missing or read-only.",
+                "Set the chart's repair.reboot to kured, or add the folder to the unit's "
+                "ReadWritePaths.",
+            )
+    elif settings.reboot_command:
+        yield from _command("reboot_command", settings.reboot_command)
+    else:
+        finding = problem if settings.up_to == Rung.REBOOT else warning
+        yield finding(
+            f"repair.up_to is {settings.up_to}, but the agent has no way to reboot.",
+            "Set the chart's repair.reboot, or repair.reboot_command or repair.reboot_file.",
+        )
+
+
+def _rights(facts: Facts) -> Iterator[Finding]:
+    """The check `permissions` covers the Leases and the Node."""
+    evicts = facts.in_force().repair.evict_after is not None
+    if evicts and not access.may(facts, EVICTION, "create", ""):
+        yield problem(
+            "repair.evict_after is set, but these credentials may not create pods/eviction.",
+            "Set it in the chart's `settings`, which then grants that for the agent's own node.",
+        )
+    if record.text_on(facts.node()) is not None:
+        return
+    # RBAC knows nothing of admission, so only a dry run shows an outdated policy.
+    patch = {"metadata": {"annotations": {names.REPAIR_ANNOTATION: record.text_of(Record())}}}
+    try:
+        facts.api().patch(f"{names.node_path(facts.settings.node)}?dryRun=All", patch, MERGE_PATCH)
+    except ApiError as error:
+        if error.status != FORBIDDEN:
+            raise
+        text = f"No repair can begin, since {names.REPAIR_ANNOTATION} cannot be written: {error}."
+        yield problem(text, "Upgrade the chart or the manifest, with its admission policy.")
+
+
+def load_test(facts: Facts) -> Iterator[Finding]:
+    settings = facts.in_force()
+    if settings.validation.load_test == "none":
+        return
+    # Only `required` holds a node that cannot be tested.
+    finding = problem if settings.validation.load_test == "required" else warning
+    found = []
+    for vendor in facts.vendors():
+        cannot = f"No {vendor.spec.noun} can be tested"
+        try:
+            runtimes.find(vendor, settings)
+        except NotFoundError as error:
+            found.append(finding(f"{cannot}: {error}.", "Install it, or give its path."))
+            continue
+        modules = settings.host.sysfs / "module"
+        is_loaded = vendor is Vendor.NVIDIA and (modules / "nvidia").is_dir()
+        if is_loaded and not (modules / "nvidia_uvm").is_dir():
+            text = "CUDA needs the nvidia-uvm module, which is not loaded. A pod cannot load it."
+            found.append(warning(text, "Run `nvidia-modprobe -u -c 0` on the host at each boot."))
+    yield from found
+    cards = 0
+    with contextlib.suppress(CannotRunError):
+        cards = sum(map(facts.device_count, facts.vendors()))
+    needed, limit = AGENT_BYTES + cards * BYTES_PER_TEST, _memory_limit()
+    if limit is not None and limit < needed:
+        yield warning(
+            f"The memory limit of {limit >> 20} MiB may be too low to test {cards} devices.",
+            f"Raise the chart's resources.limits.memory to {needed >> 20}Mi or more.",
+        )
+    elif facts.vendors() and not found:
+        nouns = listed(f"{vendor.spec.noun}s" for vendor in facts.vendors())
+        yield ok(f"The load test has its library for {nouns}.")
+
+
+def _memory_limit() -> int | None:
+    """That of this container, by cgroup v2 or v1."""
+    for path in MEMORY_LIMIT_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            return int(Path(path).read_text())
+    return None
