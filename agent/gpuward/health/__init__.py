@@ -51,6 +51,9 @@ A device that cannot be seen is `unknown`, which neither adds nor lifts a taint.
 follows each step (see `node_step`): after each reason for doubt, a device must stay well for a
 while before its node takes work again. `quarantine` turns verdict and validation into taints.
 
+`repair` is a machine of its own, which reads the verdict and decides on resets and reboots. It
+tells this one only of its resets, and `own_resets` then marks the faults that they mend.
+
 `state` lists all that is remembered: `Memory` is stored, and the rest is learnt again at a restart.
 Where the state file is lost or behind, `handover` takes up what an earlier run left on the Node.
 
@@ -59,7 +62,7 @@ What other rooms import
 - To report: `observations`, with `debounce.Evidence`, `provisions.Surroundings`, `patterns` and
   `identity.locate_silent`.
 - To run it: `machine`, `validation`, `node_step`, `command_runs.Run` and `state`.
-- To act on it: `node_state` and `quarantine`.
+- To act on it: `node_state`, `quarantine` and `repair`.
 - To explain it: `catalogue`, `remedies`, `coverage`, `xid_rules` and `baselines.has_joined_fabric`.
 - To show a card's past: `card_records.history`.
 """

@@ -20,6 +20,8 @@ from gpuward.model.repair import OwnReset
 
 # How long after a reset its links may still be complained of.
 AFTERMATH_SECONDS = 10.0
+# Lines are excused for no longer than this, should health never be told of a reset's end.
+LONGEST_RESET = 1800.0
 DURING_A_RESET = "gpuward was resetting a card, so it is a fault only if a live reading agrees"
 _LINK_DOWN = "nvlink-down"
 
@@ -45,6 +47,7 @@ def note(transition: Transition, reset: OwnReset) -> None:
     ]
     if not reset.is_over:
         memory.before_reset = frozenset(fault.key for fault in mendable)
+        memory.reset_aftermath = transition.now.uptime + LONGEST_RESET
         return
     saw_it_begin = known is not None and known.id == reset.id  # Not if the state file was lost.
     for fault in mendable:
@@ -67,10 +70,7 @@ def _is_mended_by_a_reset(fault: Fault) -> bool:
 
 
 def is_disturbing_links(transition: Transition) -> bool:
-    reset = transition.memory.own_reset
-    return reset is not None and (
-        not reset.is_over or transition.now.uptime < transition.memory.reset_aftermath
-    )
+    return transition.now.uptime < transition.memory.reset_aftermath
 
 
 def may_have_caused(transition: Transition, subject: str, entry: FaultSpec) -> bool:

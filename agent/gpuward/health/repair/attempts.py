@@ -46,7 +46,7 @@ def move_to(turn: Turn, attempt: Attempt, stage: Stage, detail: str = "") -> Non
     turn.change(
         attempts=tuple(moved if one.id == moved.id else one for one in turn.ladder.attempts)
     )
-    if turn.ladder.repair and stage in (Stage.DONE, Stage.UNKNOWN):
+    if moved in turn.attempts and stage in (Stage.DONE, Stage.UNKNOWN):
         turn.change_repair(is_own_work=True, timers={}, stops=())
 
 
@@ -71,7 +71,8 @@ def _take(turn: Turn, outcome: Outcome) -> None:
             if new := sorted(evicted.difference(turn.repair.evicted)):
                 turn.count_act("evict", len(new))
                 turn.change_repair(evicted=(*turn.repair.evicted, *new)[-MOST_EVICTED:])
-        case acts.RestorePersistence() if outcome.result is Result.DONE:
+        # With the repair over, a card that still refuses has left or has no such mode.
+        case acts.RestorePersistence() if outcome.result is Result.DONE or not turn.ladder.repair:
             turn.change(persistence_off=())
         case acts.RemoveRebootFile() if outcome.result is Result.DONE:
             turn.change(reboot_file="")
@@ -103,7 +104,7 @@ def _follow_in_time(turn: Turn, attempt: Attempt) -> None:
     elif attempt.rung is Rung.RESET:
         if attempt.stage is Stage.BEGUN and (is_late or has_booted):
             move_to(turn, attempt, Stage.UNKNOWN, "it gave no result in time")
-    elif has_booted and attempt.stage is not Stage.DONE:
+    elif has_booted and attempt.stage in (Stage.BEGUN, Stage.OVERDUE):
         move_to(turn, attempt, Stage.DONE)
     elif is_late:
         late = (

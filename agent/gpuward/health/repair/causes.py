@@ -13,6 +13,7 @@ class Cause(StrEnum):
     MAINTENANCE = "maintenance"
     PAUSE = "pause"
     UPGRADE = "upgrade"
+    UNKNOWN = "unknown"
     NO_TAINT = "no-taint"
     POOL = "pool-failing"
     NOT_SAVED = "not-saved"
@@ -44,6 +45,7 @@ WAYS_OUT = {
     Cause.MAINTENANCE: "End the maintenance.",
     Cause.PAUSE: "Run `gpuward resume`.",
     Cause.UPGRADE: "Let the GPU Operator finish.",
+    Cause.UNKNOWN: "See the problems in `gpuward status`: the driver must be readable.",
     Cause.NO_TAINT: "See the quarantine in `gpuward status`. A full budget frees as nodes return.",
     Cause.POOL: "Look for a shared cause. `gpuward repair` repairs this node all the same.",
     Cause.NOT_SAVED: "Mend `state_dir`, or the agent's right to patch its Node.",

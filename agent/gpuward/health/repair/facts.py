@@ -35,8 +35,10 @@ class Trouble(Struct, frozen=True, kw_only=True):
     cards: tuple[Card, ...] = ()  # Those that a reset would be of.
     no_reset: str = ""  # Why no command could reset them.
     no_own_reset: str = ""  # Why only a `repair.reset_command` could.
+    is_unread: bool = False  # The cards are only just being read, and may turn out to be well.
+    is_out_of_sight: bool = False  # A card to reset cannot be seen, and nothing shows why.
     is_still_gone: bool = False  # Its card is certain not to be on the bus in this boot.
-    is_mending: bool = False  # It has had its reset or reboot, and only waits for the checks.
+    is_mending: bool = False  # It was reset, rebooted or reads well, and waits for the checks.
     is_doubted: bool = False  # It is from an earlier boot, perhaps of another machine.
 
 
@@ -68,6 +70,8 @@ class ClusterFacts(Struct, frozen=True, kw_only=True):
     is_overridden: bool = False
     has_slot: bool = False  # Our taint is on the Node or its devices, and holds a slot.
     is_node_tainted: bool = False  # It is on the whole Node, and keeps new pods off.
+    # The UUIDs of the cards that are tainted singly. None if `has_slot` is all that is known.
+    tainted_cards: frozenset[str] | None = None
     has_lease: bool = False
     is_lease_free: bool = True  # False only if all are known to be taken.
     is_control_plane: bool = False

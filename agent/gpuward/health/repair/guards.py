@@ -38,12 +38,14 @@ def obstacles(turn: Turn, target: Target) -> Iterator[Obstacle]:
     if target.halt:
         yield target.halt
         return
+    if target.troubles[0].is_unread:
+        yield Obstacle(Cause.UNKNOWN, "waiting for fresh readings")
     if cluster is None:
         yield Obstacle(Cause.NO_API, turn.facts.why_unknown or "the API server cannot be reached")
     else:
         yield from _in_the_fleet(turn, target, cluster)
     for kind, cause in ((acts.Save, Cause.NOT_SAVED), (acts.Look, Cause.NO_API)):
-        if (why := turn.failure_of(kind)) and not turn.is_due(kind):
+        if why := turn.failure_of(kind):
             yield Obstacle(cause, why)
     if target.rung is Rung.REPLACE:
         return
@@ -65,7 +67,9 @@ def _in_the_fleet(turn: Turn, target: Target, cluster: ClusterFacts) -> Iterator
     is_applied = quarantine is not None and quarantine.standing is QuarantineState.APPLIED
     if cluster.mode is Mode.OBSERVE and is_applied:
         return  # It would be tainted.
-    if not cluster.has_slot:
+    singly = None if cluster.is_node_tainted else cluster.tainted_cards
+    is_open = singly is not None and not singly.issuperset(card.uuid for card in target.cards)
+    if is_open or not cluster.has_slot:
         why = quarantine.summary if quarantine and quarantine.cause else ""
         yield Obstacle(Cause.NO_TAINT, why or "no taint that holds a slot keeps new work off")
 

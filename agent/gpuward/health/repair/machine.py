@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuward.health.repair import attempts, guards, moves, planning, reports, rungs, tidying
-from gpuward.health.repair.acts import Act
+from gpuward.health.repair.acts import Act, Reboot, Reset
 from gpuward.health.repair.causes import BY_A_PERSON, WAYS_OUT, Cause, Obstacle
 from gpuward.health.repair.facts import Facts, RepairPolicy, Trouble
 from gpuward.health.repair.reports import Plan, RepairEvent
@@ -48,7 +48,9 @@ def advance(ladder: Ladder, facts: Facts, policy: RepairPolicy, now: Moment) -> 
             _begin(turn, troubles[0])
         if turn.ladder.repair and (move := _next_move(turn)):
             _enter(turn, move)
-    act = tidying.next_act(turn, move) or (move.act if move else None)
+    act = move.act if move else None
+    if not isinstance(act, Reset | Reboot):  # Those are marked as begun, and so cannot wait.
+        act = tidying.next_act(turn, move) or act
     if act:
         turn.note_try(act)
     return _finish(turn, ladder, act)

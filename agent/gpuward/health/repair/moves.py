@@ -13,8 +13,8 @@ from gpuward.model.repair import Phase, Rung
 
 # Counting a pool's failed nodes lists them all, so it is not done often.
 RECOUNT_SECONDS = 30.0
-# After a failed reset the Lease is kept for this long while the taint is widened.
-WIDENING_SECONDS = 30.0
+# Between a failed reset and the reboot, the Lease is kept through a wait as short as this.
+BRIEF_SECONDS = 30.0
 
 
 def towards(turn: Turn, target: Target) -> Move:
@@ -22,8 +22,11 @@ def towards(turn: Turn, target: Target) -> Move:
     if obstacle := next(guards.obstacles(turn, target), None):
         return _held_back(turn, obstacle)
     assert cluster is not None  # Or that was an obstacle.
+    turn.drop_timers(f"wait/{Cause.UNKNOWN}")
     if target.rung is Rung.REPLACE:
         return _hand_over(turn, target)
+    if cluster.has_lease:
+        turn.drop_timers(f"wait/{Cause.LEASE}")
     if target.rung is Rung.REBOOT and (move := _taint_whole_node(turn, cluster)):
         return move
     work = guards.work_in_the_way(turn, target)
@@ -53,10 +56,24 @@ def wait(turn: Turn, obstacle: Obstacle, phase: Phase = Phase.WAITING) -> Move:
 def _held_back(turn: Turn, obstacle: Obstacle) -> Move:
     if obstacle.cause not in (Cause.NO_API, Cause.HOLDERS_UNKNOWN, Cause.NOT_SAVED):
         turn.drop_timers("evict", "operands")  # They begin again with their whole time.
-    move, last = wait(turn, obstacle), turn.last_try(acts.Look)
-    if obstacle.cause is Cause.POOL and (not last or turn.time - last.at >= RECOUNT_SECONDS):
-        return move._replace(act=acts.Look("recount"))
+    move = wait(turn, obstacle)._replace(act=_probe(turn, obstacle))
+    if obstacle.cause is Cause.UNKNOWN:  # As it is for a moment after each reset.
+        return move._replace(keeps_lease=_is_brief(turn, f"wait/{Cause.UNKNOWN}"))
     return move
+
+
+def _is_brief(turn: Turn, timer: str) -> bool:
+    return turn.time - turn.timer(timer) < BRIEF_SECONDS
+
+
+def _probe(turn: Turn, obstacle: Obstacle) -> acts.Act | None:
+    """The end of these obstacles shows only to one who tries again."""
+    if obstacle.cause is Cause.NOT_SAVED and turn.is_due(acts.Save):
+        return acts.Save("retry")
+    last = turn.last_try(acts.Look)
+    is_stale = last is None or turn.time - last.at >= RECOUNT_SECONDS
+    has_failed = turn.failure_of(acts.Look) and turn.is_due(acts.Look)
+    return acts.Look("retry") if has_failed or (obstacle.cause is Cause.POOL and is_stale) else None
 
 
 def _hand_over(turn: Turn, target: Target) -> Move:
@@ -76,9 +93,8 @@ def _taint_whole_node(turn: Turn, cluster: ClusterFacts) -> Move | None:
     if cluster.is_node_tainted:
         return None
     turn.drop_timers("work")  # The other cards' work has had no warning yet.
-    is_brief = turn.time - turn.timer("widen") < WIDENING_SECONDS
     move = wait(turn, Obstacle(Cause.NO_TAINT, "the whole Node is not tainted yet"))
-    return move._replace(keeps_lease=is_brief)
+    return move._replace(keeps_lease=_is_brief(turn, "widen"))
 
 
 def eviction_delay(turn: Turn) -> float | None:

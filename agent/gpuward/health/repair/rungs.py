@@ -15,7 +15,7 @@ RECURRENCES = 2
 # How long the driver has to show a reset whose result the agent did not see.
 UNKNOWN_RESET_SECONDS = 30.0
 # These say nothing against the hardware, so they are no reason to climb.
-_NOT_SKIPPED = (Cause.CONTROL_PLANE, Cause.REBOOT_OVERDUE)
+_NOT_SKIPPED = (Cause.CONTROL_PLANE, Cause.REBOOT_OVERDUE, Cause.UNKNOWN)
 
 
 class Target(NamedTuple):
@@ -116,6 +116,8 @@ def _why_no_reset(turn: Turn, trouble: Trouble) -> Obstacle | None:
         is_its_own = trouble.incident in reboot.incidents or trouble.part in reboot.parts
         if is_its_own and reboot.stage is Stage.DONE:
             return Obstacle(Cause.RESET_FAILED, "a reset does less than the reboot did")
+    if trouble.is_out_of_sight:
+        return Obstacle(Cause.UNKNOWN, "the card to reset cannot be read")
     own = "" if turn.policy.has_reset_command else trouble.no_own_reset
     if why := trouble.no_reset or own or ("" if trouble.cards else "there is no card to reset"):
         return Obstacle(Cause.CANNOT_RESET, why)

@@ -158,7 +158,7 @@ def merge(stored: Ladder | None, on_node: Ladder | None, node: str) -> Ladder:
         attempt.id: replace(attempt, at=latest.clock.time)
         for one in copies
         for attempt in one.attempts
-        if one is not latest and one.clock.time - attempt.at < DAY and _is_news(one, latest)
+        if one is not latest and not _was_dropped(attempt, one, latest)
     }
     attempts |= {attempt.id: attempt for attempt in latest.attempts}
     return replace(
@@ -172,9 +172,11 @@ def merge(stored: Ladder | None, on_node: Ladder | None, node: str) -> Ladder:
     )
 
 
-def _is_news(earlier: Ladder, latest: Ladder) -> bool:
-    """A copy that is a day behind holds only what the latest has rightly forgotten."""
-    return latest.clock.time - earlier.clock.time < DAY
+def _was_dropped(attempt: Attempt, earlier: Ladder, latest: Ladder) -> bool:
+    """Whether the latest copy lacks it rightly: it has aged out, or was never made."""
+    if latest.repair and latest.repair.id == attempt.repair:
+        return True
+    return max(earlier.clock.time, latest.clock.time) - attempt.at >= DAY
 
 
 def _after_a_restart(attempt: Attempt) -> Attempt:

@@ -37,7 +37,7 @@ def _after_a_reset(turn: Turn) -> Iterator[Act]:
     resets = [one for one in turn.attempts if one.rung is Rung.RESET and one.boot_id == boot_id]
     if known and not known.is_over and all(one.id != known.id for one in resets):
         yield acts.NoteReset(replace(known, is_over=True))  # It was called off.
-    elif resets and (known is None or not known.is_over):
+    elif resets and known != attempts.as_health_knows_it(resets[-1]):
         yield acts.NoteReset(attempts.as_health_knows_it(resets[-1]))
     if turn.ladder.persistence_off:
         yield acts.RestorePersistence(turn.ladder.persistence_off)

@@ -9,6 +9,7 @@ from gpuward.health.node_state import NodeState
 from gpuward.health.own_resets import digest, mark_of
 from gpuward.health.repair.acts import Card
 from gpuward.health.repair.facts import HealthFacts, Trouble
+from gpuward.health.state import HealthState
 from gpuward.model.devices import Device
 from gpuward.model.faults import NODE, Action, Clears, Fault, Incident, Severity, fault_key, rank
 from gpuward.model.repair import Rung
@@ -61,10 +62,10 @@ def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
     ]
     if not failures:
         return None
-    boot_id, doubted = state.health.memory.boot_id, state.health.verdict.doubted
-    standing = [fault for fault in failures if not fault.is_repaired(boot_id)]
-    lesser = [fault for fault in incident.faults if not fault.is_repaired(boot_id)]
-    action = max((fault.action for fault in (lesser if standing else failures)), key=rank)
+    health = state.health
+    lasting = [fault for fault in incident.faults if not _is_mending(health, fault)]
+    standing = [fault for fault in failures if fault in lasting]
+    action = max((fault.action for fault in (lasting if standing else failures)), key=rank)
     subjects = _to_reset(incident, standing or failures)
     devices = [device for device in state.devices if device.key in subjects]
     return Trouble(
@@ -77,10 +78,48 @@ def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
         cards=tuple(Card(one.key, one.vendor, one.uuid, one.pci) for one in devices),
         no_reset=_why_no_reset(state, subjects, devices),
         no_own_reset=next(filter(None, (_why_not_alone(state, one) for one in devices)), ""),
-        is_still_gone=any(fault.subject in state.health.missing for fault in standing),
+        is_unread=bool(standing) and all(_is_unread(health, fault) for fault in standing),
+        is_out_of_sight=any(_is_out_of_sight(health, subject) for subject in subjects),
+        is_still_gone=any(fault.subject in health.missing for fault in standing),
         is_mending=not standing,
-        is_doubted=all(fault.key in doubted for fault in standing or failures),
+        is_doubted=all(fault.key in health.verdict.doubted for fault in standing or failures),
     )
+
+
+def _is_mending(health: HealthState, fault: Fault) -> bool:
+    """It has had its reset or reboot, or its check finds all well and will clear it in time."""
+    if fault.is_repaired(health.memory.boot_id):
+        return True
+    all_tracks = (health.tracks, *(source.tracks for source in health.sources.values()))
+    return any(fault.key in tracks and not tracks[fault.key].bad for tracks in all_tracks)
+
+
+def _is_unread(health: HealthState, fault: Fault) -> bool:
+    """A person may have mended it during a pause, or while the agent was not running."""
+    is_old = fault.boot_id != health.memory.boot_id
+    if not is_old and {Clears.RECOVERY, Clears.RESET}.isdisjoint(fault.clears):
+        return False  # Nothing ends it within a boot.
+    if fault.component:
+        return is_old and all(one.subject != fault.subject for one in health.components)
+    if health.is_opening or health.is_paused or health.starting:
+        return True
+    watch = health.watches.get(fault.subject)
+    return health.answering.get(fault.subject, False) and (watch is None or watch.cycles < 2)
+
+
+def _is_lost(health: HealthState, subject: str) -> bool:
+    return any(fault_key(subject, reason) in health.memory.faults for reason in (LOST, MISSING))
+
+
+def _is_out_of_sight(health: HealthState, subject: str) -> bool:
+    """As with the driver unloaded, or the card in a virtual machine. That calls for no reboot."""
+    card = health.memory.inventory.get(subject)
+    if card is None or _is_lost(health, subject):
+        return False
+    is_seen = card.vendor in health.stuck_since or any(
+        is_up and health.vendors.get(key) is card.vendor for key, is_up in health.answering.items()
+    )
+    return not (is_seen and subject in health.answering)
 
 
 def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
@@ -91,10 +130,8 @@ def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
 
 
 def _why_no_reset(state: NodeState, subjects: set[str], devices: list[Device]) -> str:
-    health = state.health
     for subject in sorted(subjects):
-        is_lost = any(fault_key(subject, why) in health.memory.faults for why in (LOST, MISSING))
-        if is_lost or subject in health.absent:
+        if _is_lost(state.health, subject):
             return f"{subject} is off the bus"
         if all(device.key != subject for device in devices):
             return f"{subject} is not a card that the driver lists"
