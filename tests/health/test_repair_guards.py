@@ -117,8 +117,9 @@ def test_a_reset_that_met_a_holder_at_the_last_moment_is_not_counted():
     bench.results[acts.Reset] = Result.NOT_DONE
     bench.xid(0, 48)
     assert (bench.run(6).ladder.attempts, bench.is_tidy) == ((), True)
+    assert bench.acts.count(acts.TakeLease()) == 1
     bench.results.clear()
-    assert (bench.run(15).ladder.acts, bench.told[-1]) == ({"reset": 1}, "repaired")
+    assert (bench.run(25).ladder.acts, bench.told[-1]) == ({"reset": 1}, "repaired")
 
 
 def test_a_card_that_cannot_be_read_is_not_rebooted_for_want_of_a_reset():

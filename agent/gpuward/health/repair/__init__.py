@@ -36,7 +36,7 @@ An attempt's stages
     BEGUN        the agent restarts                      UNKNOWN      BEGUN
     BEGUN        the command exits 0                     DONE         BEGUN
     BEGUN        it fails                                FAILED       FAILED
-    BEGUN        it was not run after all                -            -
+    BEGUN        it was not run after all                -            FAILED
     BEGUN        its deadline passes                     UNKNOWN      OVERDUE
     BEGUN        a new boot id                           UNKNOWN      DONE
     OVERDUE      a new boot id                                        DONE

@@ -15,6 +15,7 @@ _STAGES = {
     (Rung.RESET, Result.UNKNOWN): Stage.UNKNOWN,
     (Rung.REBOOT, Result.DONE): Stage.BEGUN,
     (Rung.REBOOT, Result.FAILED): Stage.FAILED,
+    (Rung.REBOOT, Result.NOT_DONE): Stage.FAILED,
     (Rung.REBOOT, Result.UNKNOWN): Stage.BEGUN,
 }
 # Besides its command, a reset closes the library, changes persistence mode and opens it again.
@@ -84,7 +85,7 @@ def _end_act(turn: Turn, outcome: Outcome) -> None:
     attempt = under_way(turn)
     if attempt is None:
         return
-    if outcome.result is Result.NOT_DONE:
+    if attempt.rung is Rung.RESET and outcome.result is Result.NOT_DONE:
         turn.change(attempts=tuple(one for one in turn.ladder.attempts if one is not attempt))
         turn.count_act(attempt.rung, -1)
     else:

@@ -35,11 +35,19 @@ def towards(turn: Turn, target: Target) -> Move:
     turn.drop_timers("evict")
     if work.operands and (move := _given_up(turn, "operands", turn.policy.reset_timeout)):
         return move
+    if target.rung is Rung.RESET and _is_put_off(turn):
+        return wait(turn, Obstacle(Cause.HOST_PROCESS, turn.failure_of(acts.Reset)))
     if not cluster.has_lease:
         return _queue(turn, cluster)
     if work.operands:
         return _pause(turn, cluster, work)
     return _act(turn, target)
+
+
+def _is_put_off(turn: Turn) -> bool:
+    """The last reset met a holder at the last moment. Each try closes the library."""
+    last = turn.last_try(acts.Reset)
+    return last is not None and last.result is acts.Result.NOT_DONE and not turn.is_due(acts.Reset)
 
 
 def wait(turn: Turn, obstacle: Obstacle, phase: Phase = Phase.WAITING) -> Move:
@@ -169,10 +177,6 @@ def _pause(turn: Turn, cluster: ClusterFacts, work: Work) -> Move:
 def _act(turn: Turn, target: Target) -> Move:
     """Count the attempt, save it, look afresh, and only then make it."""
     is_reset = target.rung is Rung.RESET
-    kind = acts.Reset if is_reset else acts.Reboot
-    if not turn.is_due(kind):
-        why = turn.failure_of(kind) or "it was not made"
-        return wait(turn, Obstacle(Cause.HOST_PROCESS, f"the {target.rung} is put off: {why}"))
     attempt = _counted(turn, target)
     act = turn.check_before(attempt.id)
     turn.change(attempts=(*turn.ladder.attempts, attempt))

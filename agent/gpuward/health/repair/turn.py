@@ -24,9 +24,8 @@ RETRY: dict[type[Act], tuple[float, float]] = {
     acts.PauseOperands: (5, 10),
     acts.RestoreOperands: (1, 5),
     acts.NoteReset: (0, 1),
-    acts.Reset: (0, 10),
+    acts.Reset: (0, 20),
     acts.RestorePersistence: (0, 30),
-    acts.Reboot: (0, 10),
     acts.RemoveRebootFile: (0, 5),
 }
 FORGET_TRIES = 120.0
