@@ -83,7 +83,8 @@ tolerations:
   - operator: Exists
 
 # Sized for 8 devices with every output on, as docs/install.md explains. The memory limit leaves room
-# for load tests, validation commands and `kubectl exec`. A CPU limit would only delay readings and taints.
+# for load tests, validation commands and `kubectl exec`. A CPU limit would only delay readings and
+# taints.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 4Gi}
