@@ -51,6 +51,7 @@ def test_it_starts_at_the_incidents_rung_and_keeps_below_up_to(fail, up_to, made
     fail(bench)
     bench.run(20)
     assert (bench.made, bench.standing) == (made, standing)
+    assert bench.status is None or list(Rung).index(bench.status.rung) <= list(Rung).index(up_to)
     assert bench.ladder.replacement_needed == (standing == ("handed-over", ""))
     assert bench.is_tidy == (standing != ("rebooting", ""))
 

@@ -180,6 +180,7 @@ class Gatherer:
             is_overridden=look.is_overridden,
             has_slot=look.has_slot and look.is_writer and is_kept_idle,
             is_node_tainted=look.is_node_tainted,
+            tainted_cards=look.tainted_cards,
             has_lease=look.has_lease,
             is_control_plane=look.is_control_plane,
             upgrade=look.upgrade,

@@ -24,7 +24,8 @@ A node has one *repair* at a time, from its first failed incident until it is pr
 5. What is no longer needed? `tidying` gives back the Lease, the operands and kured's file, unless
    the step's `Move` keeps them. It does so first, and so on every path.
 
-`planning` runs 2 and 3 for `--dry-run` and observe mode, and acts on nothing.
+`phases` records the result and its events. `planning` runs 2 and 3 for `--dry-run` and observe
+mode, and acts on nothing.
 
 An attempt's stages
 -------------------

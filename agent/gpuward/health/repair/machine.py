@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuward.health.repair import attempts, guards, moves, planning, reports, rungs, tidying
+from gpuward.health.repair import attempts, guards, moves, phases, planning, rungs, tidying
 from gpuward.health.repair.acts import Act, Reboot, Reset
-from gpuward.health.repair.causes import BY_A_PERSON, WAYS_OUT, Cause, Obstacle
+from gpuward.health.repair.causes import BY_A_PERSON, Cause, Obstacle
 from gpuward.health.repair.facts import Facts, RepairPolicy, Trouble
 from gpuward.health.repair.reports import Plan, RepairEvent
 from gpuward.health.repair.rungs import Target
 from gpuward.health.repair.state import Attempt, Ladder, Repair, Stage
 from gpuward.health.repair.turn import Move, Turn
-from gpuward.model.events import EventType
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Mode
 from gpuward.model.repair import Phase, Rung
@@ -23,7 +22,6 @@ NOTHING_TO_REPAIR = (
     "the node has no failed incident that a reset, a reboot or a new part is meant for "
     "(drills, notices and silenced faults do not count)"
 )
-_AFTER_HANDING_OVER = "Replace the card or the node. The condition goes once the node is well."
 
 
 class Step(NamedTuple):
@@ -47,7 +45,7 @@ def advance(ladder: Ladder, facts: Facts, policy: RepairPolicy, now: Moment) -> 
         if turn.ladder.repair is None and troubles and policy.up_to is not Rung.NONE:
             _begin(turn, troubles[0])
         if turn.ladder.repair and (move := _next_move(turn)):
-            _enter(turn, move)
+            phases.enter(turn, move)
     act = move.act if move else None
     if not isinstance(act, Reset | Reboot):  # Those are marked as begun, and so cannot wait.
         act = tidying.next_act(turn, move) or act
@@ -90,7 +88,7 @@ def plan(
         incident=repair.incident,
         reason=repair.reason,
         subjects=repair.subjects,
-        rung=repair.rung,
+        rung=target.rung if target else repair.rung,
         steps=tuple(planning.steps(turn, target)) if target else (),
         blockers=tuple(map(str, planning.blockers(turn, target))) if target else (),
         summary=planning.summary(turn, target) if target else f"nothing more: {repair.detail}",
@@ -150,7 +148,7 @@ def _next_move(turn: Turn) -> Move | None:
     if (attempt := attempts.under_way(turn)) and not _call_off(turn, attempt, is_off=is_off):
         return moves.in_progress(turn, attempt)
     if is_off:
-        _end(turn, "called-off", "repairs have been turned off")
+        phases.end(turn, "called-off", "repairs have been turned off")
         return None
     target = rungs.choose(turn)
     if target is None or target.rung is not Rung.REBOOT or target.halt:
@@ -173,10 +171,11 @@ def _next_move(turn: Turn) -> Move | None:
 def _aim_at(turn: Turn, target: Target) -> None:
     subjects = {*(one.subject for one in target.troubles), *(one.subject for one in target.cards)}
     subjects.update(turn.repair.subjects)
-    if target.rung is not turn.repair.rung:
+    rung = min(target.rung, turn.limit_for(target.troubles[0]), key=rungs.height)
+    if rung is not turn.repair.rung:
         turn.drop_timers("evict", "operands")
     turn.drop_timers("prove")
-    turn.change_repair(rung=target.rung, subjects=tuple(sorted(subjects)), is_own_work=False)
+    turn.change_repair(rung=rung, subjects=tuple(sorted(subjects)), is_own_work=False)
 
 
 def _call_off(turn: Turn, attempt: Attempt, *, is_off: bool) -> bool:
@@ -210,7 +209,7 @@ def _has_ended(turn: Turn) -> bool:
     if health.troubles:
         return False
     if not (turn.attempts or repair.is_handed_over):
-        _end(turn, "called-off", "the failure has ended by other means")
+        phases.end(turn, "called-off", "the failure has ended by other means")
         return True
     was_only_reset = all(one.rung is Rung.RESET for one in turn.attempts)
     is_of_cards = was_only_reset and health.devices.issuperset(repair.subjects)
@@ -219,9 +218,9 @@ def _has_ended(turn: Turn) -> bool:
         return False
     if repair.is_own_work and health.silenced.isdisjoint(repair.subjects):
         turn.count_outcome("repaired")
-        _end(turn, "repaired", f"validation has passed after the {turn.attempts[-1].rung}")
+        phases.end(turn, "repaired", f"validation has passed after the {turn.attempts[-1].rung}")
     else:
-        _end(turn, "called-off", "the failure has ended by other means")
+        phases.end(turn, "called-off", "the failure has ended by other means")
     return True
 
 
@@ -237,55 +236,6 @@ def _prove(turn: Turn) -> Move:
         return moves.wait(turn, Obstacle(Cause.NOT_PROVEN, f"{late}: waiting for {awaited}"))
     is_ours = turn.repair.is_own_work
     return Move(Phase.PROVING, f"waiting for {awaited}", deadline=deadline, keeps_lease=is_ours)
-
-
-def _enter(turn: Turn, move: Move) -> None:
-    was_handed_over = turn.repair.phase is Phase.HANDED_OVER
-    way_out = WAYS_OUT[move.cause] if move.cause else ""
-    turn.change_repair(
-        phase=move.phase,
-        cause=str(move.cause or ""),
-        detail=move.detail,
-        way_out=_AFTER_HANDING_OVER if move.phase is Phase.HANDED_OVER else way_out,
-        deadline=move.deadline,
-    )
-    _announce(turn)
-    repair = turn.repair
-    if move.phase is Phase.HANDED_OVER and not was_handed_over:
-        turn.count_outcome("handed-over")
-        _report(turn, EventType.REPAIR_FINISHED, "has handed the node over", "handed-over")
-    elif move.phase is Phase.STOPPED and repair.cause not in repair.stops:
-        turn.change_repair(stops=(*repair.stops, repair.cause))
-        turn.count_outcome("stopped")
-        _report(turn, EventType.REPAIR_STOPPED, "has stopped")
-
-
-def _announce(turn: Turn) -> None:
-    """Once, and once more if a repair that was only observed becomes real."""
-    repair = turn.repair
-    if repair.dry_run and not repair.announced:
-        turn.change_repair(announced="dry-run")
-        _report(turn, EventType.REPAIR_STARTED, "is only observed")
-    elif not repair.dry_run and repair.announced != "real":
-        turn.change_repair(announced="real")
-        _report(turn, EventType.REPAIR_STARTED, "has started")
-
-
-def _end(turn: Turn, outcome: str, why: str) -> None:
-    turn.change_repair(detail=why, cause="", way_out="", deadline=None)
-    if turn.repair.announced:
-        verb = "has succeeded" if outcome == "repaired" else "is called off"
-        _report(turn, EventType.REPAIR_FINISHED, verb, outcome)
-    turn.change(repair=None)
-
-
-def _report(turn: Turn, kind: EventType, verb: str, outcome: str = "") -> None:
-    status = reports.status(turn.ladder, turn.now)
-    assert status is not None
-    message = f"The repair of {status.reason} {verb}: {status.detail}."
-    if kind is not EventType.REPAIR_STARTED and status.way_out:
-        message += f" {status.way_out}"
-    turn.events.append(RepairEvent(kind, status, message, outcome))
 
 
 def _finish(turn: Turn, before: Ladder, act: Act | None) -> Step:
