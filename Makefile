@@ -3,6 +3,7 @@ BIN := .venv/bin
 NATIVE := $(shell find ext -type f) agent/gpuward/sim/state.h setup.py pyproject.toml
 NATIVE_TESTS := tests/outputs/test_encoder.py tests/sources/test_snapshot.py \
 	tests/sources/test_nvidia_readings.py tests/sources/test_dcu_readings.py \
+	tests/sources/test_load_test.py::test_a_good_device_is_covered \
 	tests/sources/test_isolation.py::test_a_hang_piles_up_no_threads_or_processes \
 	tests/sources/test_isolation.py::test_a_lasting_crash_takes_the_sampler_down_once
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
@@ -23,6 +24,7 @@ lint: .venv/.built .venv/.dev .tools/.fetched
 	MYPYPATH=agent $(BIN)/python -m mypy.stubtest --concise gpuward._fast
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/write_protobuf.py --check
+	$(BIN)/python scripts/write_ptx.py --check
 	$(BIN)/python scripts/write_references.py --check
 	$(BIN)/python scripts/write_deploy.py --check
 	$(BIN)/python -m dashboards --check

@@ -33,6 +33,13 @@ def installed(tmp_path_factory):
     return work / "env/bin"
 
 
+def test_the_wheel_has_the_load_tests_kernels(installed):
+    (folder,) = installed.parent.glob("lib/python*/site-packages/gpuward/sources/load_test")
+    modules = {path.stem for path in (ROOT / "ext/kernels").glob("sm_*.c")}
+    assert {path.stem for path in folder.glob("*.ptx")} == modules
+    assert list(folder.glob("libkernels*.so"))
+
+
 def test_the_demo_runs_from_the_wheel(installed, tmp_path):
     (tmp_path / "temporary").mkdir()
     agent = RunningAgent(

@@ -58,6 +58,7 @@ class Measured(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     memory_bytes: int = 0  # What the device has, as are the SMs.
     sms: int = 0
+    shares_host_memory: bool = False  # It has no memory of its own, so only a little is tested.
 
 
 class Hindrance(StrEnum):

@@ -97,6 +97,7 @@ def joined(first: Measured, second: Measured) -> Measured:
         seconds=first.seconds + second.seconds,
         memory_bytes=first.memory_bytes or second.memory_bytes,
         sms=first.sms or second.sms,
+        shares_host_memory=first.shares_host_memory or second.shares_host_memory,
     )
 
 
@@ -173,7 +174,8 @@ def _gap(trial: Trial) -> str:
     own = [part for part in measured.parts if not (part.peer or part.is_inapplicable)]
     if skipped := [f"{part.name} was not tested: {part.skipped}" for part in own if part.skipped]:
         return _some_of(skipped)
-    if not 0 < LEAST_SHARE * measured.memory_bytes <= _memory_covered(measured):
+    least = 1 if measured.shares_host_memory else LEAST_SHARE * measured.memory_bytes
+    if not 0 < least <= _memory_covered(measured):
         return "too little of its memory was covered"
     if not any(part.name == HOST_LINK and part.bytes_covered for part in own):
         return "its host link was not covered"

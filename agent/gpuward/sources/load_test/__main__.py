@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from gpuward.model.load_test import Part
+from gpuward.model.load_test import Part, Stretch
 from gpuward.model.vendors import Vendor
 from gpuward.sources.child_channel import ParentChannel
 from gpuward.sources.load_test import arithmetic, cuda, errors, hip, links, memory, protocol
@@ -67,18 +67,28 @@ class LoadTest:
             device: Device = runtime.open_device(self._job.library, self._job.target)
         except errors.CallError as error:
             if error.code == errors.ECC_UNCORRECTABLE:
-                self._send(Part(name="memory", skipped=str(error), wrong=1, evidence=str(error)))
+                self._send(Part(name="memory", skipped=str(error), evidence=str(error)))
             raise
-        self._channel.send(protocol.Opened(device.memory_bytes, device.sms))
+        self._channel.send(
+            protocol.Opened(device.memory_bytes, device.sms, device.shares_host_memory)
+        )
         return device
 
     def _plan(self, device: Device) -> list[Planned]:
+        card, copies = self._plan_card(device), self._plan_links(device)
+        plans = {Stretch.ALL: card + copies, Stretch.CARD: card, Stretch.LINKS: copies}
+        return plans[self._job.target.stretch]
+
+    def _plan_card(self, device: Device) -> list[Planned]:
         plan = [Planned("memory", MEMORY_SHARE, partial(memory.run, device))]
         if isinstance(device, cuda.CudaDevice):
             for kind in FORMATS:
                 share = FORMAT_SHARE if device.capability >= kind.module else 0
                 plan.append(Planned(kind.name, share, partial(arithmetic.run, device, kind)))
-        plan.append(Planned("host-link", HOST_LINK_SHARE, partial(links.run_host_link, device)))
+        return plan
+
+    def _plan_links(self, device: Device) -> list[Planned]:
+        plan = [Planned("host-link", HOST_LINK_SHARE, partial(links.run_host_link, device))]
         target = self._job.target
         peers = {peer.uuid: peer for peer in target.peers if peer.uuid != target.uuid}
         for uuid, peer in peers.items():
@@ -89,7 +99,7 @@ class LoadTest:
     def _run_parts(self, device: Device) -> None:
         plan, until = self._plan(device), time.monotonic() + self._job.seconds
         for position, part in enumerate(plan):
-            share = part.share / sum(later.share for later in plan[position:])
+            share = part.share and part.share / sum(later.share for later in plan[position:])
             seconds = share * max(until - time.monotonic(), 0)
             self._run_part(part, Findings(part.name, part.peer, seconds, self._send))
 
@@ -101,7 +111,7 @@ class LoadTest:
             findings.send(str(error), is_inapplicable=isinstance(error, errors.InapplicableError))
         except errors.CallError as error:
             if error.code in errors.HARDWARE:
-                findings.add_wrong(1, str(error))
+                findings.evidence = findings.evidence or str(error)
             findings.send(str(error))
             if error.code not in errors.HARMLESS:
                 raise

@@ -112,12 +112,17 @@ class Device(ABC):
     def check(self, address: int, size: int, pattern: Pattern) -> tuple[Report, float]:
         total = Report()
         for offset, length in self._pieces(size):
-            self.download(address + offset, length)
-            report = reference.check(self.pinned, length, pattern.at(offset))
+            report, _ = self.check_on_host(address + offset, length, pattern.at(offset))
             if report.wrong and not total.wrong:
                 total.index, total.found = report.index + offset // WORD, report.found
             total.wrong += report.wrong
         return total, 0
+
+    def check_on_host(self, address: int, size: int, pattern: Pattern) -> tuple[Report, float]:
+        """Download at most `pinned_size` and have the CPU check it. The time is the copy's."""
+        ctypes.memset(self.pinned, 0, size)  # The pattern may still be there from an upload.
+        seconds = self.download(address, size)
+        return reference.check(self.pinned, size, pattern), seconds
 
     def _pieces(self, size: int) -> Iterator[tuple[int, int]]:
         for offset in range(0, size, self.pinned_size):

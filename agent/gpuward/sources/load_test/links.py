@@ -6,7 +6,6 @@ from gpuward.sources.load_test.device import Device, whole_pages
 from gpuward.sources.load_test.errors import (
     NVLINK_UNCORRECTABLE,
     CallError,
-    InapplicableError,
     UntestableError,
 )
 from gpuward.sources.load_test.findings import Findings, is_mostly_wrong
@@ -29,15 +28,15 @@ def run_host_link(device: Device, findings: Findings) -> None:
 
             pattern = pattern.inverse()
             device.fill(address, size, pattern)
-            findings.add_speed(size, device.download(address, size), "down")
-            report = reference.check(device.pinned, size, pattern)
+            report, seconds = device.check_on_host(address, size, pattern)
+            findings.add_speed(size, seconds, "down")
             _require_arrival(report, size)
             findings.add_report(report, pattern, "of a copy to the host")
             findings.bytes_covered += 2 * size
 
 
 def run_peer(device: Device, target: Target, findings: Findings) -> None:
-    """A peer that cannot take part is no gap in this device's test, and no mark against it."""
+    """A peer that cannot take part is no mark against this device, and does not end its test."""
     try:
         with device.open_peer(target) as peer:
             smaller = min(device.memory_bytes, peer.memory_bytes)
@@ -45,12 +44,11 @@ def run_peer(device: Device, target: Target, findings: Findings) -> None:
             with device.buffer(size) as ours, peer.buffer(size) as theirs:
                 for _ in findings.rounds(LEAST_ROUNDS):
                     _there_and_back((device, ours), (peer, theirs), size, findings)
-    except (CallError, UntestableError) as error:
-        if isinstance(error, CallError) and error.code == NVLINK_UNCORRECTABLE:
+    except CallError as error:
+        if error.code == NVLINK_UNCORRECTABLE:
             raise
-        # Even an ECC error may be the peer's. The usual checks will say whose it was.
-        _require_life(device)
-        raise InapplicableError(str(error)) from None
+        device.free_bytes()  # If the error was this device's own, every call gives it again.
+        raise UntestableError(str(error)) from None
 
 
 def _there_and_back(
@@ -78,11 +76,3 @@ def _require_arrival(report: Report, size: int) -> None:
         raise UntestableError(
             "copies do not arrive at all: check the host's IOMMU and ACS settings"
         )
-
-
-def _require_life(device: Device) -> None:
-    """An error that broke this device's own context ends the test."""
-    try:
-        device.free_bytes()
-    except CallError as error:
-        raise UntestableError(f"after copies with the peer, {error}") from None

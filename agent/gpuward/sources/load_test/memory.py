@@ -3,14 +3,13 @@
 import contextlib
 from typing import NamedTuple
 
-from gpuward.sources.load_test import reference
 from gpuward.sources.load_test.device import Device, whole_pages
 from gpuward.sources.load_test.errors import OUT_OF_MEMORY, CallError, UntestableError
 from gpuward.sources.load_test.findings import Findings, is_mostly_wrong
 from gpuward.sources.load_test.reference import Pattern
 
 SHARE = 0.9
-LARGEST_CHUNK = 2**30  # One launch. It takes a T4 about 4 ms, by its data sheet.
+LARGEST_CHUNK = 2**30  # One launch: 10 ms at 100 GB/s.
 MOST_OF_THE_HOST = 64 * 2**20  # Where the GPU has no memory of its own, more could starve the node.
 LEAST_COVERED = 0.5  # Of all that the device has.
 
@@ -46,8 +45,7 @@ def _check_the_test(device: Device) -> None:
     size, pattern = whole_pages(device.pinned_size / 32), Pattern.fresh()
     with device.buffer(size) as address:
         device.fill(address, size, pattern)
-        device.download(address, size)
-        if is_mostly_wrong(reference.check(device.pinned, size, pattern), size):
+        if is_mostly_wrong(device.check_on_host(address, size, pattern)[0], size):
             raise UntestableError("what the device writes is nothing like what the CPU expects")
         if is_mostly_wrong(device.check(address, size, pattern)[0], size):
             raise UntestableError("the device's check rejects what the CPU's accepts")

@@ -25,6 +25,7 @@ class Opened(Message, frozen=True):
 
     memory_bytes: int
     sms: int
+    shares_host_memory: bool = False
 
 
 class Progress(Message, frozen=True):

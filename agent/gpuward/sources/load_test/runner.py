@@ -105,6 +105,7 @@ class _Run:
             seconds=time.monotonic() - self._began,
             memory_bytes=self._opened.memory_bytes,
             sms=self._opened.sms,
+            shares_host_memory=self._opened.shares_host_memory,
         )
 
     async def try_runtimes(self) -> str:
