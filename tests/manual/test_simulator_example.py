@@ -11,9 +11,9 @@ from tests.support.tools import ROOT
 
 def test_it_runs_and_an_agent_sees_its_node(tmp_path):
     section = (ROOT / "docs/testing.md").read_text("utf-8").partition("## The simulator")[2]
-    first, second = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     printed = subprocess.check_output(
-        [sys.executable, "-c", first + second],
+        [sys.executable, "-c", "".join(examples)],
         env=clean_environment(TMPDIR=str(tmp_path)),
         text=True,
     )
