@@ -14,7 +14,7 @@ from gpuward.health.load_tests import pairs, speeds
 from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.speeds import HOST_LINK, Figure
 from gpuward.health.state import Policy
-from gpuward.model.faults import NODE, Action, Clears, Fault, Origin, Scope, Severity
+from gpuward.model.faults import NODE, Action, Fault, Origin, Scope, Severity
 from gpuward.model.load_test import Measured, Outcome, Part, Result
 from gpuward.model.vendors import Vendor
 
@@ -88,7 +88,7 @@ def joined(first: Measured, second: Measured) -> Measured:
     parts = {(part.name, part.peer): part for part in first.parts}
     for part in second.parts:
         earlier = parts.get((part.name, part.peer))
-        if not (earlier and (earlier.wrong or earlier.evidence)):
+        if not (earlier and earlier.wrong):
             parts[part.name, part.peer] = part
     return Measured(
         target=first.target,
@@ -115,7 +115,7 @@ def untested_suspects(trials: list[Trial]) -> set[str]:
 
 def _wrong_parts(trial: Trial, *, of_peers: bool) -> list[Part]:
     parts = trial.measured.parts
-    return [one for one in parts if (one.wrong or one.evidence) and bool(one.peer) == of_peers]
+    return [one for one in parts if one.wrong and bool(one.peer) == of_peers]
 
 
 def _charges(trials: list[Trial], policy: Policy) -> dict[str, Charge]:
@@ -133,20 +133,24 @@ def _charges(trials: list[Trial], policy: Policy) -> dict[str, Charge]:
     }
     culprits, unexplained = pairs.blame(copies, known)
     charges = {}
-    for unit in (trial.unit for trial in trials):
+    for trial in trials:
+        unit = trial.unit
         entry, parts = _entry_for(unit, policy), own[unit.uuid]
+        doubtful = [
+            part
+            for part in _wrong_parts(trial, of_peers=True)
+            if frozenset([unit.uuid, part.peer]) in unexplained
+        ]
         if parts or unit.uuid in culprits:
             parts = parts or [part for pair, part in copies.items() if unit.uuid in pair]
-            if not any(part.wrong for part in parts):  # The driver's report, which a reset may end.
-                entry = replace(entry, action=Action.RESET, clears=(Clears.RESET, Clears.REBOOT))
             where = f"{unit.uuid}: " if unit.mig else ""
             evidence = where + _some_of([_what_was_wrong(part) for part in parts])
             charges[unit.uuid] = Charge(unit.subject, entry, evidence)
-        elif pair := next((one for one in copies if one in unexplained and unit.uuid in one), None):
+        elif doubtful:
             entry = replace(entry, action=Action.INSPECT, scope=Scope.NODE, origin=Origin.NODE)
             evidence = (
-                f"copies between {' and '.join(sorted(pair))} went wrong, and either card or the "
-                f"link may be the cause ({_what_was_wrong(copies[pair])})"
+                f"copies between {unit.uuid} and {doubtful[0].peer} went wrong, and either card or the "
+                f"link may be the cause ({_what_was_wrong(doubtful[0])})"
             )
             charges[unit.uuid] = Charge(NODE, entry, evidence)
     return charges
@@ -161,9 +165,8 @@ def _entry_for(unit: Unit, policy: Policy) -> FaultSpec:
 
 
 def _what_was_wrong(part: Part) -> str:
-    count = f"{part.wrong} wrong" if part.wrong else "a hardware error"
     sms = f" from SM {', '.join(map(str, part.bad_sms))}" if part.bad_sms else ""
-    return f"{part.name}: {count}{sms}" + (f", {part.evidence}" if part.evidence else "")
+    return f"{part.name}: {part.wrong} wrong{sms}" + (f", {part.evidence}" if part.evidence else "")
 
 
 def _gap(trial: Trial) -> str:
@@ -195,11 +198,11 @@ def _sms_covered(measured: Measured) -> int:
 
 def _left_out(trial: Trial) -> list[str]:
     parts = trial.measured.parts
-    skipped = [part for part in parts if part.skipped and not part.is_inapplicable]
+    skipped = [part for part in parts if part.skipped and part.peer]
     return [
         *(f"no copies to {part.peer}: {part.skipped}" for part in skipped),
         *(
-            f"copies to {part.peer} went wrong, for which that card is to blame"
+            f"copies to {part.peer} went wrong, and that card is the likely cause"
             for part in _wrong_parts(trial, of_peers=True)
         ),
     ]
