@@ -1,0 +1,177 @@
+"""Load tests by a real agent and its real children, on the simulated libcuda."""
+
+import pytest
+
+from gpuward.cluster import names
+from gpuward.model import metrics
+from gpuward.sim.profiles import Part
+from tests.support import kubelet
+from tests.support.cluster import wait_for_label
+from tests.support.commands import Running, in_process, settings_of
+from tests.support.requests import workstation
+from tests.support.tools import eventually
+
+SHORT, LONG = "load_test.duration=100ms", "load_test.duration=10m"
+
+
+def idle_gpus(node, count, profile="a100"):
+    driver = node.add(profile, count)
+    for device in driver.devices:
+        device.process_count = 0
+    return driver
+
+
+def uuids(driver):
+    return [device.uuid.decode() for device in driver.devices]
+
+
+def loadtest(node, *words):
+    """The exit status, and each device's result."""
+    status, answer = in_process(node, "loadtest --json", *words)
+    return status, [device["result"] for device in answer["devices"]]
+
+
+def wait_for_load(device):
+    before = device.launches
+    eventually(lambda: device.launches > before, "the load")
+
+
+def finished(agent, count):
+    eventually(lambda: len(agent.events("loadtest.")) >= count, f"{count} results")
+    return [data for _, data in agent.events("loadtest.")]
+
+
+def test_each_result_reaches_the_status_the_metrics_and_the_events(node, start_agent):
+    driver = idle_gpus(node, 4)
+    driver.under_load(1).lie(3)
+    driver.under_load(2).slow_down(30)
+    driver.under_load(3).crash()
+    agent = start_agent(SHORT)
+    assert "load_test" not in agent.scrape().text
+    results = ["passed", "failed", "slow", "could-not-test"]
+    assert loadtest(node) == (1, results)
+
+    page = agent.scrape()
+    assert page.faults() == [("1", "load-test-failed"), ("2", "load-test-slow")]
+    assert [one["result"] for one, value in page.select("load_test_result") if value] == results
+    assert all(page.select(metric.name) for metric in metrics.LOAD_TEST_METRICS)
+    assert page.values("load_test_running") == [0] * 4
+    assert page.value("load_test_wrong_results", gpu=3) is None
+    events = finished(agent, 4)
+    assert [event["result"] for event in events] == results
+    assert "from SM 3" in events[1]["message"]
+    assert [part["peer"] for part in events[0]["parts"] if "peer" in part] == uuids(driver)[2:3]
+    devices = agent.json("/api/v1/status")["devices"]
+    assert [device["record"]["load_tests"][0]["result"] for device in devices] == results
+    assert "GPU 2: slow" in in_process(node, "status")[1]
+
+    driver.under_load(2).mend()
+    status, text = in_process(node, "loadtest --device 2")
+    assert (status, "passed. Covered" in text) == (0, True)
+    assert agent.scrape().faults() == [("1", "load-test-failed")]
+    for words in ("--device 9", "--device node", "--duration 0s", "--stop --device 0"):
+        assert in_process(node, f"loadtest {words}")[0] == 2
+
+
+def test_what_calls_a_test_off(node, start_agent, kubelet_says):
+    driver, answers = idle_gpus(node, 3), {"List": b""}
+    agent = start_agent(LONG, kubelet_says(answers))
+    status, text = in_process(node, "loadtest")
+    assert (status, "gpuward maintenance start" in text) == (1, True)
+    assert not any(device.launches for device in driver.devices)
+
+    in_process(node, "maintenance start --why test")
+    with Running("loadtest", *settings_of(node)) as command:
+        for device in driver.devices:
+            wait_for_load(device)
+        assert "already under way" in in_process(node, "loadtest")[1]
+        held = kubelet.devices("nvidia.com/gpu", uuids(driver)[0])
+        answers["List"] = kubelet.message(kubelet.pod("job", held))
+        node.xid(1, 48)
+        agent.until(lambda page: page.values("load_test_running") == [0, 0, 1])
+        wait_for_load(driver.devices[2])
+        assert command.finish(interrupt=True) == 1
+    assert [(one["result"], one["hindrance"]) for one in finished(agent, 6)[3:]] == [
+        ("could-not-test", "held"),
+        ("failed", None),
+        ("could-not-test", "stopped"),
+    ]
+    assert "the pod default/job holds it" in command.text
+
+
+def test_a_pause_or_a_stop_ends_the_children_and_loses_no_wrong_bit(node, start_agent):
+    driver = idle_gpus(node, 1)
+    agent = start_agent(LONG, "validation.load_test=auto")
+    wait_for_load(driver.devices[0])
+    assert in_process(node, "pause")[0] == 0
+    assert agent.children() == []
+    driver.under_load(0).flip_bit()
+    in_process(node, "resume")
+    before = driver.devices[0].launches
+    eventually(lambda: driver.devices[0].launches > before + 200, "some passes over its memory")
+    assert agent.stop() == 0
+    again = start_agent(LONG, "validation.load_test=auto")
+    assert again.scrape().faults() == [("0", "load-test-failed")]
+
+
+def test_mig_instances_are_tested_one_by_one(node, start_agent):
+    driver = idle_gpus(node, 1)
+    driver.devices[0].mig_mode = 1
+    driver.slice(0, [Part(number, "3g.40gb", 40 * 2**30) for number in (1, 2)])
+    driver.under_load(0).flip_bit(2**19)
+    driver.under_load(0).only_on(2)
+    agent = start_agent(SHORT)
+    assert loadtest(node) == (1, ["passed", "failed"])
+    first = driver.devices[0].parts[0].uuid.decode()
+    assert agent.scrape().value("load_test_result", mig_uuid=first, result="passed") == 1
+    assert loadtest(node, "--device", first) == (0, ["passed"])
+
+
+@pytest.mark.parametrize(("mode", "stage"), [("auto", "passed"), ("required", "pending")])
+def test_validation_with_no_library(node, start_agent, mode, stage):
+    idle_gpus(node, 1)
+    agent = start_agent(f"validation.load_test={mode}", "load_test.library=none")
+    (event,) = finished(agent, 1)
+    eventually(lambda: event["detail"] in agent.json("/api/v1/status")["validation"]["detail"])
+    assert agent.json("/api/v1/status")["validation"]["state"] == stage
+    assert (event["result"], agent.scrape().faults()) == ("could-not-test", [])
+
+
+def test_a_new_node_is_tested_under_its_taint_and_later_only_when_cordoned(
+    node, join, cluster, name
+):
+    driver = idle_gpus(node, 1)
+    taint = {"key": "gpuward.io/unvalidated", "effect": "NoSchedule"}
+    cluster.patch_node(name, {"spec": {"taints": [taint]}})
+    cluster.set_capacity(name, {"nvidia.com/gpu": 1})
+    agent = join(SHORT, "validation.load_test=required")
+    eventually(lambda: cluster.taints(name) == [], "the taint to lift")
+    assert [event["result"] for event in finished(agent, 1)] == ["passed"]
+
+    ask, launches = workstation(cluster.kubeconfig), driver.devices[0].launches
+    outcome = ask("loadtest --json --node", name)
+    assert (outcome[0], outcome.json["devices"][0]["hindrance"]) == (1, "schedulable")
+    assert driver.devices[0].launches == launches
+    cluster.patch_node(name, {"spec": {"unschedulable": True}})
+    with Running("loadtest", "--duration", "10m", *settings_of(node)) as command:
+        wait_for_load(driver.devices[0])
+        cluster.patch_node(name, {"spec": {"unschedulable": False}})
+        assert command.finish() == 1
+    assert "a pod could be given it" in command.text
+
+
+def test_a_returning_gpu_is_tested_while_its_neighbour_takes_work(node, join, cluster, name):
+    driver = idle_gpus(node, 2)
+    offered = {f"gpu-{n}": {"type": "gpu", "uuid": uuid} for n, uuid in enumerate(uuids(driver))}
+    cluster.offer(name, offered)
+    agent = join(SHORT, "validation.load_test=auto")
+    wait_for_label(cluster, name, names.VALIDATION_LABEL, "passed")
+    assert [event["hindrance"] for event in finished(agent, 2)] == ["schedulable"] * 2
+    node.xid(1, 48)
+    agent.until(lambda page: page.value("quarantine_by_device") == 1)
+    in_process(node, "clear")
+    agent.until(lambda page: page.value("quarantine_applied") == 0)
+    assert [(one["uuid"], one["result"]) for one in finished(agent, 3)[2:]] == [
+        (uuids(driver)[1], "passed")
+    ]
+    assert driver.devices[0].launches == 0
