@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpuward.cluster import names
 from gpuward.model import metrics
 from gpuward.sim.profiles import Part
 from tests.support import kubelet
@@ -165,7 +164,7 @@ def test_a_returning_gpu_is_tested_while_its_neighbour_takes_work(node, join, cl
     offered = {f"gpu-{n}": {"type": "gpu", "uuid": uuid} for n, uuid in enumerate(uuids(driver))}
     cluster.offer(name, offered)
     agent = join(SHORT, "validation.load_test=auto")
-    wait_for_label(cluster, name, names.VALIDATION_LABEL, "passed")
+    wait_for_label(cluster, name, "validation", "passed")
     assert [event["hindrance"] for event in finished(agent, 2)] == ["schedulable"] * 2
     node.xid(1, 48)
     agent.until(lambda page: page.value("quarantine_by_device") == 1)

@@ -236,6 +236,13 @@ def test_a_peer_that_may_have_spoilt_a_copy_is_tested_too(bench):
     assert bench.outcomes[0].wrong_results == 0
 
 
+def test_a_peer_that_fails_meanwhile_explains_a_wrong_copy(bench):
+    bench.xid(1, 48)
+    assert bench.finish(bench.trial(0, peers={1: {"wrong": 1}})) == ["passed"]
+    assert bench.finish(bench.trial(1, peers={0: {"wrong": 1}})) == ["failed"]
+    assert bench.health[0] == "healthy"
+
+
 def test_our_load_makes_no_straggler_and_sets_no_record_but_faults_still_show():
     bench = LoadBench(4)
     rules = [Rule("greedy", reading="utilization_ratio", above=0.95)]

@@ -68,6 +68,7 @@ class Round:
         self._seconds, self._is_wanted = seconds, is_wanted
         self._asked_for = units
         self._members = [_Member(unit, is_tested=True) for unit in units]
+        self._admitted: list[_Member] = []
         self._old_faults: set[tuple[str, float]] = set()
         self._is_stopped = False
         self.step = "seeing that the devices are free"
@@ -90,6 +91,7 @@ class Round:
         if not self._usable():
             return self.trials
         self._invite_peers()
+        self._admitted = self._usable()
         self._old_faults = {(key, one.since) for key, one in self._loop.memory().faults.items()}
         self._guard()
         async with asyncio.TaskGroup() as tasks:
@@ -166,7 +168,7 @@ class Round:
 
     def _guard(self) -> None:
         scene = self._loop.load_scene()
-        for member in [member for member in self._members if not member.obstacle]:
+        for member in [member for member in self._admitted if not member.obstacle]:
             for fault in access.faults_of(member.unit, scene.health):
                 if (fault.key, fault.since) not in self._old_faults:
                     member.faults[fault.key] = fault
@@ -176,7 +178,7 @@ class Round:
                 member.call_off(found)
             elif self._has_a_stranger(member.unit, scene):
                 member.call_off(access.BUSY._replace(detail="a process has started on it"))
-        loaded = (member for member in self._members if member.tasks or not member.obstacle)
+        loaded = (member for member in self._admitted if member.tasks or not member.obstacle)
         self._loop.set_load(frozenset(member.unit.subject for member in loaded))
 
     def _has_a_stranger(self, unit: Unit, scene: Scene) -> bool:
@@ -200,7 +202,8 @@ class Round:
         for member in members:
             while member in self._usable() and not member.is_done:  # Again, if a peer has left.
                 self.step = f"testing the links of {member.unit.name}"
-                peers = [one for one in self._usable() if _may_copy(member, one)]
+                scene = self._loop.load_scene()
+                peers = [one for one in self._usable() if _may_copy(member, one, scene)]
                 member.is_done = await self._measure(member, peers, Stretch.LINKS, links)
 
     async def _measure(
@@ -221,7 +224,8 @@ class Round:
         try:
             await asyncio.wait([task])
         finally:
-            task.cancel()
+            if not task.cancelling():
+                task.cancel()
             for one in (member, *peers):
                 one.tasks.discard(task)
         if not task.cancelled():
@@ -237,7 +241,7 @@ class Round:
 
         def unchecked(scene: Scene) -> Iterable[_Member]:
             suspects = suspects_in(scene.health.tracks)
-            for member in self._members:
+            for member in self._admitted:
                 sample = scene.sample_of(member.unit)
                 is_read = sample and sample.up and (sample.read_at or 0) > ended
                 if not member.obstacle and (member.unit.subject in suspects or not is_read):
@@ -256,8 +260,9 @@ class Round:
                 member.call_off(access.SILENT)
 
 
-def _may_copy(member: _Member, peer: _Member) -> bool:
-    return access.can_be_peers(member.unit, peer.unit) and not judging.has_erred(peer.trial)
+def _may_copy(member: _Member, peer: _Member, scene: Scene) -> bool:
+    is_sound = access.is_fit_peer(peer.unit, scene) and not judging.has_erred(peer.trial)
+    return is_sound and access.can_be_peers(member.unit, peer.unit)
 
 
 def _is_anothers(pid: int, procfs: Path) -> bool:

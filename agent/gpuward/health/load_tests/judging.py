@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuward.health.catalogue import LOAD_TEST_FAILED, FaultSpec
-from gpuward.health.load_tests import pairs, speeds
+from gpuward.health.load_tests import access, pairs, speeds
 from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.speeds import HOST_LINK, Figure
 from gpuward.health.state import Policy
@@ -52,7 +52,7 @@ class Judged(Struct, frozen=True):
 
 
 def judge(trials: list[Trial], scene: Scene, policy: Policy, wall: float) -> list[Judged]:
-    charges = _charges(trials, policy)
+    charges = _charges(trials, scene, policy)
     sound = [
         trial
         for trial in trials
@@ -118,7 +118,7 @@ def _wrong_parts(trial: Trial, *, of_peers: bool) -> list[Part]:
     return [one for one in parts if one.wrong and bool(one.peer) == of_peers]
 
 
-def _charges(trials: list[Trial], policy: Policy) -> dict[str, Charge]:
+def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Charge]:
     """By UUID. A wrong copy that points to neither end is the node's fault, and no card's."""
     own = {trial.unit.uuid: _wrong_parts(trial, of_peers=False) for trial in trials}
     copies = {
@@ -126,11 +126,9 @@ def _charges(trials: list[Trial], policy: Policy) -> dict[str, Charge]:
         for trial in trials
         for part in _wrong_parts(trial, of_peers=True)
     }
-    known = {
-        trial.unit.uuid
-        for trial in trials
-        if own[trial.unit.uuid] or any(one.own_severity is Severity.FAILED for one in trial.faults)
-    }
+    everyone = access.units_of(sample.device for sample in scene.samples)
+    known = {uuid for uuid, parts in own.items() if parts}
+    known |= {unit.uuid for unit in everyone if not access.is_fit_peer(unit, scene)}
     culprits, unexplained = pairs.blame(copies, known)
     charges = {}
     for trial in trials:
@@ -141,7 +139,9 @@ def _charges(trials: list[Trial], policy: Policy) -> dict[str, Charge]:
             for part in _wrong_parts(trial, of_peers=True)
             if frozenset([unit.uuid, part.peer]) in unexplained
         ]
-        if parts or unit.uuid in culprits:
+        # A card that has failed before explains a wrong copy, and so must not pass with one.
+        explains = unit.uuid in known and _wrong_parts(trial, of_peers=True)
+        if parts or unit.uuid in culprits or explains:
             parts = parts or [part for pair, part in copies.items() if unit.uuid in pair]
             where = f"{unit.uuid}: " if unit.mig else ""
             evidence = where + _some_of([_what_was_wrong(part) for part in parts])
