@@ -124,7 +124,8 @@ class Gatherer:
         """Whether the node may still have a Lease, or paused operands."""
         if self.look is None:
             return self._cluster is not None
-        return self.look.has_lease or bool(self.look.paused_operands)
+        # An agent is shown no Lease until it is the Node's writer, which takes a while at a start.
+        return self.look.has_lease or bool(self.look.paused_operands) or not self.look.is_writer
 
     def cluster_changed(self) -> None:
         self._look_due = self._use_due = -math.inf
