@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More than there are cores: the end-to-end tests mostly wait for the agent's own timers.
+WORKERS ?= 6
 NATIVE := $(shell find ext -type f) agent/gpuward/sim/state.h setup.py pyproject.toml
 NATIVE_TESTS := tests/outputs/test_encoder.py tests/sources/test_snapshot.py \
 	tests/sources/test_nvidia_readings.py tests/sources/test_dcu_readings.py \
@@ -15,7 +17,7 @@ run: .venv/.built
 	@$(BIN)/python scripts/run_or_demo.py $(ARGS)
 
 test: .venv/.built .venv/.dev .tools/.fetched
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.built .venv/.dev .tools/.fetched
 	$(BIN)/ruff check

@@ -17,6 +17,24 @@ from tests.support.tools import eventually, processes_marked
 
 # Quick, yet three of them outlast the pauses of a busy test machine.
 INTERVAL = "sampling.interval=250ms"
+# A worker takes one whole file at a time. So that none is left alone with a long one at the end,
+# the files that take minutes come first, and those that start no process last.
+LONG = (
+    *("daemon/test_verdicts.py", "deploy/test_install.py", "repair/", "daemon/", "monitoring/"),
+    *("deploy/", "cluster/", "health/test_histories.py", "manual/", "sources/"),
+)
+SHORT = ("health/", "config/", "util/")
+# The real servers are Go programs, which start with a third less CPU if they collect less often.
+os.environ.setdefault("GOGC", "400")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        path = item.nodeid.removeprefix("tests/")
+        among_the_long = (number for number, start in enumerate(LONG) if path.startswith(start))
+        return next(among_the_long, len(LONG) + path.startswith(SHORT))
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session", autouse=True)

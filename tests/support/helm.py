@@ -25,6 +25,7 @@ def run(*words, cluster=None, values=None):
     command = [tools.require("helm"), *map(str, words), *(["--values=-"] if values else [])]
     with tempfile.TemporaryDirectory() as home:
         environment = {"HOME": home, "KUBECONFIG": cluster.kubeconfig if cluster else os.devnull}
+        environment["GOGC"] = os.environ.get("GOGC", "100")
         done = subprocess.run(
             command, input=json.dumps(values), env=environment, capture_output=True, text=True
         )
