@@ -54,20 +54,24 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path):
         assert {labels["vendor"] for labels, _ in page.select("device_up")} == {"nvidia", "hygon"}
         for pid in (agent.process.pid, *agent.children()):
             assert str(ROOT / "agent") not in Path(f"/proc/{pid}/maps").read_text()
-        agent.until(lambda page: page.faults() == [("2", "device-lost")])
+        agent.until(lambda page: page.faults() == [("2", "xid-119")])
         eventually(lambda: agent.events("quarantine.applied"), "the taint")
-        clear = agent.json("/page.json")["incidents"][0]["advice"].split("`")[1]
+        advised = agent.json("/page.json")["incidents"][0]["advice"].split("`")[1]
         shown = prose(gpuward("status", "--url", f"127.0.0.1:{agent.port}").stdout)
-        assert "its devices, its jobs and its taint are all simulated" in shown
+        assert "its devices, its jobs, its taint and its repairs are all simulated" in shown
         assert "Workloads simulated/trainer-1" in shown
-        assert "is applied: gpuward.io/unhealthy=device-lost:NoSchedule" in shown
+        assert "is applied: gpuward.io/unhealthy=xid-119:NoSchedule" in shown
         assert "all simulated" in agent.json("/page.json")["banners"][0]["title"]
-        assert f"`{clear}`" in shown
-        # With another reason it finds the demo's agent just the same, and leaves the story alone.
-        assert "No such fault" in gpuward(*shlex.split(clear)[1:], "xid-48").stdout
+        assert f"`{advised}`" in shown
+        # Its last option finds the demo's agent for a command that leaves the story alone.
+        assert "No such fault" in gpuward("clear", "xid-48", *shlex.split(advised)[-2:]).stdout
         assert agent.request("/")[0] == agent.request("/page.js")[0] == 200
         eventually(lambda: "simulated/trainer-2 starts" in agent.log, "the next job", timeout=90)
         assert agent.events("quarantine.lifted")
+        assert agent.scrape().values("repair_acts_total") == [1, 1, 0]
+        assert [data["outcome"] for _, data in agent.events("repair.finished")] == ["repaired"]
+        kinds = [kind for kind, _ in agent.events()]
+        assert "loadtest.finished" in kinds[kinds.index("fault.cleared") :]
         agent.until(lambda page: page.health() == ["healthy"] * 6)
     finally:
         status = agent.stop()

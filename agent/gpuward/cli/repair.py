@@ -101,7 +101,7 @@ def _follow(
             continue
         heard = time.time()
         # An agent that has lost its state file knows of the repair only once it has read its Node.
-        if found.repair or (found.ready and found.reconciles):
+        if found.repair or (found.ready and found.quarantine):
             status = found.repair
     return status
 

@@ -50,7 +50,9 @@ class RepairStatus(Struct, frozen=True, kw_only=True):
     @property
     def summary(self) -> str:
         phase = self.phase.replace("-", " ")
-        return f"{phase}{' (only observed)' if self.dry_run else ''}: {self.detail}"
+        if self.dry_run:
+            return f"only observed: {self.detail}"
+        return self.detail if self.detail.startswith(phase) else f"{phase}: {self.detail}"
 
 
 class OwnReset(Struct, frozen=True):

@@ -13,11 +13,13 @@ from gpuward.cli.printing import echo_text
 from gpuward.config import Settings
 from gpuward.config.schema import InForce
 from gpuward.daemon.store.database import FILE_NAME, CorruptError, Database, Saved
-from gpuward.health import machine
+from gpuward.health import machine, repair
 from gpuward.health.card_records import history
 from gpuward.health.state import HealthState
 from gpuward.model.faults import Health, worst
+from gpuward.model.repair import RepairStatus
 from gpuward.model.status import NodeStatus
+from gpuward.model.tolerant import salvage
 from gpuward.model.validation import Stage, ValidationStatus
 from gpuward.sources.host.boot import read_boot_id
 from gpuward.util import clock
@@ -65,6 +67,7 @@ def status_of(settings: Settings, saved: Saved) -> NodeStatus:
         silences=verdict.silences,
         maintenance=verdict.maintenance,
         pool=memory.pool or None,
+        repair=_repair_in(saved),
         version=__version__,
         time=round(time.time(), 3),
         boot_id=memory.boot_id,
@@ -78,6 +81,14 @@ def status_of(settings: Settings, saved: Saved) -> NodeStatus:
         suspect=history.suspicion(memory, time.time()),
         from_state_file=True,
     )
+
+
+def _repair_in(saved: Saved) -> RepairStatus | None:
+    """With no agent, nothing keeps its deadline."""
+    if saved.repair is None:
+        return None
+    status = repair.status(salvage(saved.repair, repair.Ladder), clock.now())
+    return status and replace(status, deadline=None)
 
 
 def instead_of_agent(settings: Settings, error: UserError) -> Saved:

@@ -9,6 +9,7 @@ from gpuward.cli.fleet import releases
 from gpuward.cli.fleet.agents import is_ready
 from gpuward.cluster import names, node_view, writer
 from gpuward.cluster.api_types import ApiError, Json
+from gpuward.cluster.repair.record import record_on
 from gpuward.daemon.admin.protocol import AnyCommand
 from gpuward.model.cards import NodeRecord
 from gpuward.model.faults import Health, worst
@@ -69,6 +70,7 @@ def _likeliest_cause(api: "Api", node: Json, namespace: str) -> str:
 def status_on(node: Json) -> NodeStatus:
     """What the Node records. That outlives its agent, so nothing good in it is believed."""
     labels, record = names.labels_of(node), node_view.record_on(node) or NodeRecord()
+    repair = record_on(node)
     now, reported = time.time(), labels.get(names.HEALTH_LABEL)
     health = Health(reported) if reported in list(Health) else Health.UNKNOWN
     stage = labels.get(names.VALIDATION_LABEL)
@@ -83,6 +85,7 @@ def status_on(node: Json) -> NodeStatus:
         ),
         silences=tuple(silence for silence in record.silences if silence.until > now),
         maintenance=record.maintenance,
+        repair=repair.status if repair else None,
         version="",
         time=round(now, 3),
         boot_id="",

@@ -176,7 +176,7 @@ class Executor:
         await self._seen.refresh(may_act=is_wanted)
         look, cards = self._seen.look, [card for one in health.troubles for card in one.cards]
         may_reset = bool(look and look.has_lease and status and status.rung is Rung.RESET)
-        persistent = await self._actor.resetter.persistent(cards, self._seen.use, asks=may_reset)
+        persistent = await self._actor.resetter.persistent(cards, self._seen.use, is_due=may_reset)
         newest = repair.health_facts(self._loop.state)  # Looking has taken time.
         facts = replace(self._seen.facts(newest), persistent=persistent, outcome=outcome)
         return facts if is_wanted else replace(facts, holders=None)

@@ -183,6 +183,7 @@ class Gatherer:
             is_node_tainted=look.is_node_tainted,
             tainted_cards=look.tainted_cards,
             has_lease=look.has_lease,
+            is_lease_free=look.is_lease_free,
             is_control_plane=look.is_control_plane,
             upgrade=look.upgrade,
             pool_size=self._count.nodes,

@@ -1,6 +1,7 @@
 """Resets cards, with the library closed and persistence mode off for as long as that takes."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -17,7 +18,8 @@ from gpuward.util.errors import UserError
 log = logging.getLogger(__name__)
 
 WHO = "a repair"  # As `Devices.set_pause` knows it.
-CHILDREN_TIMEOUT, POLL_SECONDS = 25.0, 0.2
+# A validation command that is asked to end is given 20 s.
+TESTS_TIMEOUT, CHILDREN_TIMEOUT, POLL_SECONDS = 22.0, 40.0, 0.2
 PERSISTENCE_TIMEOUT = 20.0
 NO_SMI = "nvidia-smi is not where the driver is: set repair.reset_command"
 
@@ -30,23 +32,24 @@ class Resetter:
         self._modes: dict[str, bool] = {}  # Whether a card is in persistence mode, by its id.
         self._restored: set[Card] = set()  # Those whose mode is known to be back on.
 
-    async def persistent(self, cards: Sequence[Card], use: Use, *, asks: bool) -> frozenset[str]:
-        """The subjects of those whose persistence mode must be off for their reset.
+    async def persistent(self, cards: Sequence[Card], use: Use, *, is_due: bool) -> frozenset[str]:
+        """The subjects of those whose persistence mode is to be off for a reset that `is_due`.
 
-        The daemon's are known from its open files. nvidia-smi knows the rest, if it `asks`.
-        With a site's own command it is not asked, since the node may have none.
+        The daemon's show in its open files. Only before our own reset is nvidia-smi asked too.
         """
-        daemons = (one for one in use.processes if one.role is Role.PERSISTENCE_DAEMON)
-        found = {subject for daemon in daemons for subject in daemon.subjects}
-        if not asks or self._parts.settings().repair.reset_command:
+        if not is_due:
             self._modes.clear()
-            return frozenset(found)
+            return frozenset()
+        daemons = (one for one in use.processes if one.role is Role.PERSISTENCE_DAEMON)
+        found = frozenset(subject for daemon in daemons for subject in daemon.subjects)
+        if self._parts.settings().repair.reset_command:
+            return found if found and await self._locate() else frozenset()
         for card in cards:
             if card.vendor is Vendor.NVIDIA and card.id not in self._modes:
                 query = ("--query-gpu=persistence_mode", "--format=csv,noheader")
                 answer = await self._smi(["-i", _name_of(card), *query], PERSISTENCE_TIMEOUT)
                 self._modes[card.id] = answer.status == 0 and answer.output.endswith("Enabled")
-        return frozenset(found | {card.subject for card in cards if self._modes.get(card.id)})
+        return found | {card.subject for card in cards if self._modes.get(card.id)}
 
     async def reset(
         self, cards: Sequence[Card], persistent: Collection[Card], why_not: Callable[[], str]
@@ -61,13 +64,15 @@ class Resetter:
             for card in (card for card in cards if card in persistent):
                 turned_off.append(card)
                 self._restored.discard(card)
-                await self._set_persistence(card, "0")
+                if (await self._set_persistence(card, "0")).status:  # Refused, so it is still on.
+                    self._restored.add(card)
             if obstacle := await self._last_look(cards) or why_not():
                 return Result.NOT_DONE, obstacle
             for card in cards:
                 if failure := await self._reset(card):
                     return Result.FAILED, failure
-        except UserError:
+        except UserError as error:
+            log.warning("Repair: %s", error)
             return Result.FAILED, "a process of the agent's is stuck in the driver"
         else:
             return Result.DONE, ""
@@ -83,35 +88,39 @@ class Resetter:
         """Why it could not, or else empty."""
         why = ""
         for card in (card for card in cards if card not in self._restored):
-            if failure := await self._set_persistence(card, "1"):
-                why = failure
-            else:
+            ended = await self._set_persistence(card, "1")
+            is_gone = all(one.uuid != card.uuid for one in cards_of(self._parts))
+            if ended.status == 0 or (ended.status and card.uuid and is_gone):
                 self._restored.add(card)
+            else:
+                why = ended.failure
         return why
 
     async def _last_look(self, cards: Sequence[Card]) -> str:
         """Who holds a card, once the agent's own children have gone. Raises UserError."""
         subjects, deadline = {card.subject for card in cards}, time.monotonic() + CHILDREN_TIMEOUT
-        try:
-            await asyncio.wait_for(self._parts.tests_ended(), CHILDREN_TIMEOUT)
-        except TimeoutError:
-            raise UserError("a test does not end") from None
+        with contextlib.suppress(TimeoutError):  # One on another vendor's card may go on.
+            await asyncio.wait_for(self._parts.tests_ended(), TESTS_TIMEOUT)
+        lingering: set[int] | None = None
         while not (use := await find_use(self._parts)).why_unknown:
             for holder in holders_in(use, (), cards_of(self._parts)):
                 if holder.subject in subjects:
                     return f"{holder.name or holder.pod} has the card"
-            children = (one for one in use.processes if one.role is Role.CHILD)
-            child = next((one for one in children if one.subjects & subjects), None)
-            if child is None:
+            own = (one for one in use.processes if one.role is Role.CHILD)
+            children = {one.pid for one in own if one.subjects & subjects}
+            lingering = children if lingering is None else lingering & children
+            if not children:
                 return ""
             if time.monotonic() > deadline:
-                return f"the agent's own {child} has the card"
+                if lingering:
+                    raise UserError(f"process {min(lingering)} does not end")
+                return "the commands of the site's rules keep opening the card"
             await asyncio.sleep(POLL_SECONDS)
         return use.why_unknown
 
     async def _reset(self, card: Card) -> str:
         settings = self._parts.settings().repair
-        log.info("Repair: resetting %s %s", card.vendor.spec.noun, _name_of(card))
+        log.info("Repair: running the reset of %s", _name_of(card))
         if given := settings.reset_command:
             values = {"{uuid}": card.uuid, "{pci}": card.pci}
             for placeholder, value in values.items():
@@ -127,18 +136,21 @@ class Resetter:
             return f"this {card.vendor.spec.noun} is reset only by a repair.reset_command"
         return ended.failure
 
-    async def _set_persistence(self, card: Card, mode: str) -> str:
+    async def _set_persistence(self, card: Card, mode: str) -> Ended:
         how = "off" if mode == "0" else "back on"
         log.info("Repair: turning persistence mode %s for %s", how, _name_of(card))
         ended = await self._smi(["-i", _name_of(card), "-pm", mode], PERSISTENCE_TIMEOUT)
         if ended.failure:
             log.warning("Repair: cannot turn persistence mode %s: %s", how, ended.failure)
-        return ended.failure
+        return ended
 
-    async def _smi(self, arguments: list[str], seconds: float) -> Ended:
+    async def _locate(self) -> list[str] | None:
         settings = self._parts.settings()
         where = settings.nvidia.library, settings.host.root, settings.host.validations
-        program = await asyncio.to_thread(smi.locate, *where)
+        return await asyncio.to_thread(smi.locate, *where)
+
+    async def _smi(self, arguments: list[str], seconds: float) -> Ended:
+        program = await self._locate()
         if program is None:
             return Ended(None, "", NO_SMI)
         ended = await _run(Command([*program, *arguments], smi.NAME), seconds)
