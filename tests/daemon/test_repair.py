@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 from gpuward.daemon.store.database import Database
@@ -12,7 +13,7 @@ from gpuward.model.status import LEAVE_IT
 from tests.support.cluster import CONTAINERS, LEASES
 from tests.support.commands import in_process, prose
 from tests.support.kubelet import devices, message, pod
-from tests.support.tools import eventually
+from tests.support.tools import ROOT, eventually
 
 RESETS, REBOOTS = "repair.up_to=reset", "repair.up_to=reboot"
 
@@ -92,6 +93,8 @@ def test_a_card_is_reset_once_its_holders_have_gone(node, gpus, join, cluster, n
     assert page.value("repair_outcomes_total", outcome="repaired") == 1
     assert not page.select("repair_phase")
     assert [kind for kind, _ in agent.events("repair")] == ["repair.started", "repair.finished"]
+    for event in agent.json("/api/v1/events")["events"]:
+        jsonschema.validate(event, json.loads((ROOT / "docs/event.schema.json").read_text()))
     assert Database(node.folder / "state").load().recordings
     assert "repair.finished The repair of xid-119 has succeeded" in in_process(node, "events")[1]
 
@@ -105,7 +108,7 @@ def test_nothing_is_loaded_or_done_until_a_person_asks(node, gpus, join, command
 
     status, plan = in_process(node, "repair --dry-run --json")
     assert (status, plan["rung"], plan["blockers"]) == (0, "reset", [])
-    assert f"1. reset {gpus.devices[0].uuid.decode()}" in in_process(node, "repair --dry-run")[1]
+    assert f"would reset {gpus.devices[0].uuid.decode()}" in in_process(node, "repair --dry-run")[1]
     agent.let_pass(cycles=2)
     assert (repair_of(agent), node.repairs.calls()) == (None, [])
     assert not agent.scrape().select("repair_acts_total")
@@ -133,7 +136,7 @@ def test_a_standalone_agent_only_says_what_it_would_do(node, gpus, start_agent):
     status, error = in_process(node, "repair")
     assert (status, "no cluster" in error) == (1, True)
     status, text = in_process(node, "repair --dry-run")
-    assert (status, "1. reset GPU-" in text, "without an API server" in text) == (0, True, True)
+    assert (status, "would reset GPU-" in text, "without an API server" in text) == (0, True, True)
     assert in_process(node, "repair --dry-run --wait")[0] == 2
     assert node.repairs.calls() == []
 

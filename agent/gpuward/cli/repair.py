@@ -77,11 +77,11 @@ def repair(
 
 
 def _plan_text(plan: dict[str, Any]) -> str:
-    steps = [f"  {number}. {step}" for number, step in enumerate(plan["steps"], 1)]
+    summary = f"Repair up to {plan['up_to']}: {plan['summary']}."
     blockers = [f"  - {blocker}" for blocker in plan["blockers"]]
     if blockers:
         blockers.insert(0, "What holds it up now:")
-    return "\n".join([plan["summary"], *steps, *blockers, "This is a dry run: nothing was done."])
+    return "\n".join([summary, *blockers, "This is a dry run: nothing was done."])
 
 
 def _follow(

@@ -7,7 +7,8 @@ from gpuward.cluster.repair.interface import Eviction, Look, Outcome, Pod, PoolC
 from gpuward.config import Settings
 from gpuward.health import quarantine
 from gpuward.health.node_state import NodeState
-from gpuward.health.observations import QuarantineChange, Report
+from gpuward.health.observations import ClusterScan, QuarantineChange, Report
+from gpuward.health.provisions import Surroundings
 from gpuward.health.quarantine import Answer, Decision, Fleet, TaintOptions, Taints
 from gpuward.model.quarantine import Mode, Quarantine
 from gpuward.sim.kubelet import NAMESPACE, SimulatedKubelet
@@ -30,6 +31,7 @@ class SimulatedCluster:
         self._terminating: set[str] = set()
         self._record: Record | None = None
         self._has_lease = False
+        self._is_cordoned = True  # Until the story begins, so that the new node can be tested.
         self._wake: Callable[[], None] | None = None
         self._mode = Mode(settings.quarantine.mode)
         self._options = TaintOptions(settings.quarantine.effect, settings.quarantine.keys.by_role)
@@ -40,7 +42,12 @@ class SimulatedCluster:
     def quarantine(self) -> Quarantine:
         return self._decision.report
 
+    def uncordon(self) -> None:
+        self._is_cordoned = False
+        self._report_node()
+
     async def run(self) -> None:
+        self._report_node()
         self._report(QuarantineChange(None, self.quarantine))
         while True:
             await asyncio.sleep(POLL_SECONDS)
@@ -56,6 +63,14 @@ class SimulatedCluster:
         self._decision = decision
         if decision.report != before:
             self._report(QuarantineChange(before, decision.report))
+            self._report_node()
+
+    def _report_node(self) -> None:
+        """A load test runs only where a taint keeps new pods off."""
+        is_tainted = self._decision.taints.quarantines
+        is_closed = is_tainted or self._is_cordoned
+        node = Surroundings("simulated", is_tainted=is_tainted, is_closed=is_closed)
+        self._report(ClusterScan(lambda _: node))
 
     # What a repair asks of a cluster: see `RepairCluster`.
 

@@ -138,7 +138,7 @@ def _is_named(device: Any, card: str) -> bool:
 
 
 def _mend(device: Any) -> None:
-    device.fault = Fault.NONE
+    device.fault, device.process_count = Fault.NONE, 0
     for reading in VOLATILE:
         if getattr(device, reading) != ABSENT:
             setattr(device, reading, 0)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuward.health.node_state import NodeState
 from gpuward.model.repair import Phase
+from gpuward.model.validation import Stage
 from gpuward.model.vendors import Vendor
 from gpuward.sim.cluster import POLL_SECONDS, SimulatedCluster
 from gpuward.sim.kubelet import NAMESPACE, SimulatedKubelet
@@ -35,6 +36,7 @@ def build_node(folder: Path) -> SimulatedNode:
     node = SimulatedNode(folder)
     node.add("h100", GPUS)
     node.add("k100-vdcu", DCUS)
+    node.repairs.mend_all()  # No job runs yet.
     node.set_in_motion()
     return node
 
@@ -49,7 +51,7 @@ touched, and the state is thrown away. Ctrl-C stops it.
   Metrics:  {url}/metrics
   Try:      gpuward status --watch --url {url}
 
-In 10 s GPU {VICTIM} fails under a job, and the node is tainted. The agent evicts the job,
+In 15 s GPU {VICTIM} fails under a job, and the node is tainted. The agent evicts the job,
 resets the GPU and proves it under load, and the node returns to service. That repeats
 about every minute. A card that keeps failing is handed over for replacement.
 """
@@ -71,15 +73,19 @@ class Story:
         self._state = state
 
     async def play(self) -> None:
-        await _until(lambda: self._state().is_ready)
+        self._say("the node is new, so each device is first proved under load.")
+        with contextlib.suppress(TimeoutError):
+            passed = _until(lambda: self._state().validation.stage is Stage.PASSED)
+            await asyncio.wait_for(passed, LONGEST_ROUND)
+        self._cluster.uncordon()
         self._start("experiment", CRASHING_JOB)
         self._start("trainer-1", VICTIM, VICTIM + 1)
         for round_number in itertools.count(1):
             job = f"trainer-{round_number}"
-            await asyncio.sleep(5)
+            await asyncio.sleep(3)
             self._say(f"the experiment crashes on GPU {CRASHING_JOB} (Xid 31). That is no fault.")
             self._node.xid(CRASHING_JOB, 31)
-            await asyncio.sleep(5)
+            await asyncio.sleep(3)
             await self._fail(job)
             await self._repair(job, round_number)
             self._start(f"trainer-{round_number + 1}", VICTIM, VICTIM + 1)
@@ -106,6 +112,7 @@ class Story:
             self._say(f"a technician ends the job, and puts a new card in GPU {VICTIM}'s slot.")
             self._gpus.replace_card(VICTIM, generation=round_number)
         self._pods.pop(job, None)
+        self._gpus.devices[VICTIM].process_count = 0
         await _until(lambda: not self._cluster.quarantine.what)
         if was.what and not was.dry_run:
             self._say("validation has passed and the taint is lifted. The node is back in service.")
@@ -131,6 +138,9 @@ class Story:
 
     def _start(self, pod: str, *indexes: int) -> None:
         self._pods[pod] = [self._gpus.devices[index].uuid.decode() for index in indexes]
+        for index in indexes:
+            self._gpus.devices[index].process_count = 0
+            self._gpus.start_process(index, 40_000 + index, 2**31, 70)
         where = " and ".join(f"GPU {index}" for index in indexes)
         self._say(f"the job {NAMESPACE}/{pod} starts on {where}.")
 
