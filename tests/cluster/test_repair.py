@@ -178,6 +178,7 @@ async def test_a_soft_taint_is_no_taint_and_a_standby_changes_nothing(cluster, n
 @story
 async def test_pods_are_told_apart_and_their_cards_found_with_no_kubelet(cluster, name):
     cluster.offer(name, {"gpu-0": {"uuid": UUID}, "gpu-1": {"uuid": "GPU-other"}})
+    cluster.set_capacity(name, {"nvidia.com/gpu": 2})
     cluster.allocate(name, name, work=["gpu-0"], admin=["gpu-1"])
     owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1"}
     gpu = [{**CONTAINERS[0], "resources": {"limits": {"nvidia.com/gpu": "1"}}}]
@@ -185,6 +186,7 @@ async def test_pods_are_told_apart_and_their_cards_found_with_no_kubelet(cluster
     for pod, claim in (("claim", name), ("lost-claim", "none")):
         add_pod(cluster, name, pod, resourceClaims=[{"name": "c", "resourceClaimName": claim}])
     add_pod(cluster, name, "plugin", containers=gpu)
+    add_pod(cluster, name, "greedy", containers=[*gpu, {**gpu[0], "name": "second"}])
     add_pod(cluster, name, "hami", {"annotations": hami}, containers=gpu)
     add_pod(cluster, name, "mirror", {"annotations": {"kubernetes.io/config.mirror": "1"}})
     add_pod(cluster, name, "precious", {"annotations": {names.DO_NOT_EVICT_ANNOTATION: "yes"}})
@@ -206,7 +208,8 @@ async def test_pods_are_told_apart_and_their_cards_found_with_no_kubelet(cluster
 
     assert "done" not in pods
     assert those("cards") == {"claim": {UUID}, "hami": {"GPU-shared"}}
-    assert those("may_use_any_card").keys() == {"plugin", "lost-claim"}
+    assert those("may_use_any_card").keys() == {"plugin", "greedy", "lost-claim"}
+    assert those("uses_every_card").keys() == {"greedy"}
     assert those("stays").keys() == {"mirror", "dcgm", "driver", "client", "agent"}
     assert those("operand") == {"dcgm": "dcgm"}  # Pausing `client` would end the agent.
     assert (*those("is_terminating"), *those("opts_out")) == ("leaving", "precious")
@@ -291,9 +294,8 @@ async def test_a_waiting_node_is_woken_when_a_lease_is_free(cluster, name):
     assert others.take(other, 1)
     async with running(cluster, name) as side:
         side.repairs.follow(side.wake)
+        assert not (await side.repairs.look()).is_lease_free
         assert not await side.repairs.take_lease()
-        while (await side.repairs.look()).is_lease_free:  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
         await side.reconcile()
         assert (await side.is_woken_by(lambda: others.give_back(other))).is_lease_free
         assert await side.repairs.take_lease()
@@ -321,7 +323,7 @@ def test_a_node_that_has_registered_anew_does_not_inherit_the_lease(cluster, nam
     leases = RepairLeases(Api(cluster.kubeconfig), name)
     assert leases.take(cluster.node(name), 1)
     cluster.request("DELETE", f"/api/v1/nodes/{name}")
-    assert not leases.holds(cluster.create_node(name))
+    assert (leases.count(cluster.create_node(name)), leases.is_held) == (0, False)
     assert lease_holders(cluster, name) == []
 
 

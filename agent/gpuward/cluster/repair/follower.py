@@ -38,7 +38,7 @@ class Follower:
             self._watch_pods()
 
     def queue(self, rivals: int) -> None:
-        """Watches the Leases, after one has been refused."""
+        """Watches the Leases, once none has been found free."""
         self._rivals = rivals
         if self._wake and (api := self._mirror.api):
             path = names.leases_path(self._sync.options.namespace)
@@ -115,4 +115,5 @@ class Follower:
             mirror.view(node).fleet_mode,
             mirror.follows_node_and_switch,
             self._sync.standing(node),
+            self._sync.repair_cap,
         )

@@ -45,6 +45,7 @@ class Pod(Struct, frozen=True):
     cards: frozenset[str] = frozenset()
     # It asks a device plugin for an accelerator, and only the kubelet knows which it has.
     may_use_any_card: bool = False
+    uses_every_card: bool = False  # It has asked for all that the device plugin offers.
     stays: bool = False  # A DaemonSet's or a mirror pod: never evicted, nor awaited for a reboot.
     is_terminating: bool = False
     opts_out: bool = False  # It has the annotation `gpuward.io/do-not-evict`.
@@ -73,7 +74,7 @@ class Look(Struct, frozen=True, kw_only=True):
     tainted_cards: frozenset[str] = frozenset()  # The UUIDs of those with DeviceTaintRules.
     has_slot: bool = False
     has_lease: bool = False
-    is_lease_free: bool = True  # False while a watch shows that other nodes have them all.
+    is_lease_free: bool = True  # False while other nodes have them all.
     is_control_plane: bool = False
     in_maintenance: bool = False  # The Node has that taint.
     upgrade: str = ""  # What the GPU Operator is doing to the driver or to MIG, if anything.
@@ -105,7 +106,7 @@ class RepairCluster(Protocol):
         """Calls `wake` when a new `look` or `take_lease` may give something else. None ends that.
 
         Follow only while a repair is wanted: it watches the node's pods, and the Leases while
-        `take_lease` is being refused.
+        none is free.
         """
 
     async def record(self) -> Record | None:

@@ -45,9 +45,9 @@ class RepairLeases:
         self.path = names.leases_path(namespace)
         self.is_held: bool | None = None  # None while that is not known.
 
-    def holds(self, node: Json) -> bool:
-        self._list(node)
-        return bool(self.is_held)
+    def count(self, node: Json) -> int:
+        """How many are taken. It also finds out `is_held`."""
+        return len(self._list(node))
 
     def take(self, node: Json, cap: int) -> bool:
         """Tries free names at random. After a lost race it lists again: others have gone too."""

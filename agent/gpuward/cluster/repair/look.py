@@ -52,7 +52,7 @@ class Looker:
         self._pods = PodReader(api, namespace)
         self.tainted_nodes = 1  # How many slots were in use at the last look.
 
-    def look(self, options: ReconcileOptions, view: WatchedState) -> Look:
+    def look(self, options: ReconcileOptions, view: WatchedState, cap: int) -> Look:
         """Blocks. A whole fleet may have failed, so a node that has no taint asks for less."""
         name = options.node
         # No pass of the reconciler is half done, and the next will see the record's hold.
@@ -66,7 +66,9 @@ class Looker:
         pods = list(self._api.list(names.PODS_PATH, query))
         gpus = {(one.driver, name, one.name): one.uuid for one, _ in present.devices}
         gpus |= {offer.device_id: offer.gpu for offer in view.offers}
-        may_have_lease = is_writer and (self._leases.is_held or record.text_on(node) is not None)
+        may_have_lease = self._leases.is_held or record.text_on(node) is not None
+        asks = is_writer and bool(may_have_lease or present.quarantines)
+        taken = self._leases.count(node) if asks else 0
         taint = present.unhealthy
         return Look(
             is_overridden=taints.is_overridden(node),
@@ -75,7 +77,8 @@ class Looker:
             is_node_tainted=taint is not None and taint.effect in (HARD, EVICTING),
             tainted_cards=_tainted_cards(node, present, view.offers),
             has_slot=present.quarantines and self._has_slot(node, options),
-            has_lease=bool(may_have_lease) and self._leases.holds(node),
+            has_lease=asks and bool(self._leases.is_held),
+            is_lease_free=taken < cap,
             is_control_plane=_is_control_plane(node, pods),
             in_maintenance=present.in_maintenance,
             upgrade=gpu_operator.change_under_way(names.labels_of(node)) or "",

@@ -60,6 +60,15 @@ def _asks_a_plugin(pod: Json, offered: frozenset[str]) -> bool:
     return False
 
 
+def _asks_for_all(pod: Json, offered: Mapping[str, int]) -> bool:
+    """With several resources, as under MIG, all of one need not be on every card."""
+    if len(offered) != 1:
+        return False
+    [(name, count)] = offered.items()
+    limits = (one.get("resources", {}).get("limits") or {} for one in pod["spec"]["containers"])
+    return sum(int(one[name]) for one in limits if one.get(name, "").isdigit()) >= count
+
+
 def describe(pod: Json, namespace: str, resources: frozenset[str] = frozenset()) -> Pod:
     """All but what its claims hold. `resources` are those that count this node's accelerators."""
     metadata = pod["metadata"]
@@ -96,18 +105,19 @@ class PodReader:
         live = [pod for pod in pods if not has_finished(pod)]
         uids = {pod["metadata"]["uid"] for pod in live}
         self._results = {key: found for key, found in self._results.items() if key[0] in uids}
-        resources = frozenset(capacity.accelerators_of(node))
+        offered = capacity.accelerators_of(node)
         # To pause the label that the agent's own pod needs would end the agent in mid-repair.
         own = {_operand_of(pod) for pod in live if _is_an_agents(pod, self._namespace)}
         described = []
         for pod in live:
-            found = describe(pod, self._namespace, resources)
+            found = describe(pod, self._namespace, frozenset(offered))
             claimed = set(self._claimed(pod, gpus))
             described.append(
                 replace(
                     found,
                     cards=found.cards | {uuid for uuid in claimed if uuid},
                     may_use_any_card=found.may_use_any_card or None in claimed,
+                    uses_every_card=found.may_use_any_card and _asks_for_all(pod, offered),
                     operand="" if found.operand in own else found.operand,
                 )
             )

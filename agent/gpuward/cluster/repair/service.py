@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
-from msgspec.structs import replace
-
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_sync import NodeSync
@@ -77,10 +75,15 @@ class Repairs:
 
     async def look(self) -> Look:
         options, view = self._sync.options, self._mirror.view(self._watched_node())
-        look = await self._call("read the cluster", lambda parts: parts.looker.look(options, view))
+        cap = self._sync.repair_cap
+        look = await self._call(
+            "read the cluster", lambda parts: parts.looker.look(options, view, cap)
+        )
+        if look.has_slot and not (look.has_lease or look.is_lease_free):
+            self._follower.queue(self._parts().looker.tainted_nodes)
         if (look.is_node_tainted or look.tainted_cards) and not look.has_slot:
             self._sync.wake()  # Someone has deleted the slot, and the reconciler takes a new one.
-        return replace(look, is_lease_free=not self._follower.shows_no_room())
+        return look
 
     async def count_failed(self) -> PoolCount:
         if self._count and time.monotonic() < self._count[0]:

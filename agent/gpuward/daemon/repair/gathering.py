@@ -103,7 +103,9 @@ def holders_in(
         names = {card.uuid, *(part.uuid for part in card.parts)}
         may_be_given = card.vendor in use.tenancy.unplaced
         for key, pod in by_key.items():
-            if names & pod.cards or (may_be_given and pod.may_use_any_card and key not in placed):
+            may_have_it = may_be_given and pod.may_use_any_card and key not in placed
+            has_all = pod.uses_every_card and use.tenancy.asked_at is None  # There is no kubelet.
+            if names & pod.cards or may_have_it or has_all:
                 yield Holder(card.key, pod=key)
 
 
