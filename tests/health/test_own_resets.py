@@ -5,6 +5,7 @@ from math import nan
 import pytest
 
 from gpuward.health import machine
+from gpuward.model.metrics import slot
 from gpuward.model.repair import OwnReset
 from tests.support.bench import Bench
 
@@ -96,3 +97,16 @@ def test_a_peers_own_trouble_during_the_reset_and_link_errors_after_it_are_fault
     reset(bench, lambda: bench.xid(1, 48))
     bench.run(15).xid(2, 74, LINK_ERROR)
     assert bench.health == ["healthy", "failed", "failed"]
+
+
+@pytest.mark.parametrize("reading", [("row_remap_pending",), ("ecc_errors_total", "uncorrected")])
+def test_a_reset_that_only_says_so_does_not_clear_a_memory_error(reading):
+    bench = Bench()
+    bench.cards[0]["recovery_action"] = nan
+    bench.cards[0].sample.values[slot(*reading)] = 1
+    bench.run(3).xid(0, 48)
+    [incident] = bench.verdict.incidents
+    reset(bench)
+    assert {bench.run(1).health[0] for _ in range(10)} == {"failed"}
+    assert [one.id for one in bench.verdict.incidents] == [incident.id]
+    assert "after the reset" in bench.verdict.failed[0].evidence

@@ -7,8 +7,9 @@ from gpuward.health.catalogue import INIT_FAILED, MISSING
 from gpuward.health.state import Scene
 from gpuward.health.transition import Transition
 from gpuward.health.xid_rules import ACTIONS_THAT_MEAN_A_RESET, RECOVERY_REASONS
-from gpuward.model.faults import NODE, Clears, Fault, fault_key
+from gpuward.model.faults import NODE, Clears, Fault, Severity, fault_key
 from gpuward.model.metrics import slot
+from gpuward.model.vendors import Vendor
 
 REMAP_RECORDED = "xid-63"
 REMAP_NOT_RECORDED = "xid-64"
@@ -58,7 +59,30 @@ def settle(transition: Transition, scene: Scene) -> None:
             and transition.has_passed(fault.subject)
             and not _is_still_absent(transition, fault)
         ):
-            clear_repaired(transition, fault)
+            if why := _why_our_reset_has_failed(transition, scene, fault):
+                _raise_anew(transition, fault, why)
+            else:
+                clear_repaired(transition, fault)
+
+
+def _why_our_reset_has_failed(transition: Transition, scene: Scene, fault: Fault) -> str:
+    """A command's exit status is only its word. These readings never outlast a real reset."""
+    ours, watch = transition.memory.own_reset, transition.state.watches.get(fault.subject)
+    is_ours = fault.was_reset and ours is not None and fault.subject in ours.subjects
+    if not (is_ours and watch and fault.own_severity is Severity.FAILED):
+        return ""
+    if watch.repair_pending == 1:
+        return "a repair of its memory is still pending"
+    if watch.uncorrected > 0 and scene.samples[fault.subject].device.vendor is Vendor.NVIDIA:
+        return "its count of uncorrected ECC errors has not gone back to zero"
+    return ""
+
+
+def _raise_anew(transition: Transition, fault: Fault, why: str) -> None:
+    lifecycle.clear(transition, fault, "its card was reset, but that has not mended it")
+    evidence = f"{fault.evidence}; after the reset, {why}"
+    again = replace(fault, was_reset=False, since=transition.now.wall, evidence=evidence)
+    lifecycle.add(transition, replace(again, severity=fault.own_severity, silenced_severity=None))
 
 
 def _noting_if_unverifiable(transition: Transition, scene: Scene, fault: Fault) -> Fault:
