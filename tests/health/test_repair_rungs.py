@@ -341,3 +341,22 @@ def test_a_ladder_from_another_nodes_disk_is_dropped():
     bench = RepairBench()
     needs_reboot(bench)
     assert repair.merge(bench.run(3).ladder, None, "n2") == repair.Ladder(node="n2")
+
+
+def test_a_card_whose_uuid_is_not_its_own_is_reset_by_its_address():
+    bench = RepairBench("reset")
+    for card in bench.cards:
+        card.become(uuid="GPU-twin")
+    needs_reset(bench.run(3))
+    [reset] = [act for act in bench.run(5).acts if isinstance(act, acts.Reset)]
+    assert [(card.uuid, card.pci) for card in reset.cards] == [("", bench.cards[0].device.pci)]
+
+
+def test_a_card_that_has_never_said_who_it_is_is_not_reset():
+    bench = RepairBench("reset")
+    bench.cards[0].become(uuid="", pci="")
+    bench.cards[0].status = SampleStatus.STALLED
+    bench.run(200)
+    troubles = [one for one in bench.facts().health.troubles if one.subject == bench.cards[0].key]
+    assert ["neither its UUID nor its address" in one.no_reset for one in troubles] == [True]
+    assert "Reset" not in bench.made

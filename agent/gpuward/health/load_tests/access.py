@@ -1,5 +1,6 @@
 """Whether a device may be put under load: nothing holds it, and nothing can be given it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Unit(NamedTuple):
 
     device: Device
     mig: MigDevice | None = None
+    shares_uuid: bool = False  # It goes by its address, or a test could land on the other card.
 
     @property
     def subject(self) -> str:
@@ -24,7 +26,9 @@ class Unit(NamedTuple):
 
     @property
     def uuid(self) -> str:
-        return self.mig.uuid if self.mig else self.device.uuid or self.device.pci
+        if self.mig:
+            return self.mig.uuid
+        return self.device.pci if self.shares_uuid else self.device.uuid or self.device.pci
 
     @property
     def name(self) -> str:
@@ -94,7 +98,14 @@ _NO_CLUSTER = _SCHEDULABLE._replace(
 
 
 def units_of(devices: Iterable[Device]) -> list[Unit]:
-    return [Unit(device, mig) for device in devices for mig in device.mig_devices or (None,)]
+    """`devices` are all of the node's."""
+    devices = list(devices)
+    uuids = Counter(device.uuid for device in devices)
+    return [
+        Unit(device, mig, shares_uuid=uuids[device.uuid] > 1)
+        for device in devices
+        for mig in device.mig_devices or (None,)
+    ]
 
 
 def obstacle(unit: Unit, scene: Scene, *, has_begun: bool = False) -> Obstacle | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gpuward.health import quarantine
+from gpuward.health import identity, quarantine
 from gpuward.health.catalogue import COMMAND_FAILED, LOST, MISSING
 from gpuward.health.node_state import NodeState
 from gpuward.health.own_resets import digest, mark_of
@@ -75,7 +75,7 @@ def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
         part=incident.uuid or incident.subject,
         rung=_RUNGS[action],
         faults=frozenset(mark_of(fault) for fault in standing),
-        cards=tuple(Card(one.key, one.vendor, one.uuid, one.pci) for one in devices),
+        cards=tuple(_card(state, device) for device in devices),
         no_reset=_why_no_reset(state, subjects, devices),
         no_own_reset=next(filter(None, (_why_not_alone(state, one) for one in devices)), ""),
         is_unread=bool(standing) and all(_is_unread(health, fault) for fault in standing),
@@ -129,12 +129,20 @@ def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
     return needed | (subjects & {incident.subject}) or subjects
 
 
+def _card(state: NodeState, device: Device) -> Card:
+    """By a UUID that is not its own, a reset could strike another card."""
+    uuid = identity.own_uuid(device.uuid, state.health.memory.shared_uuids)
+    return Card(device.key, device.vendor, uuid, device.pci)
+
+
 def _why_no_reset(state: NodeState, subjects: set[str], devices: list[Device]) -> str:
     for subject in sorted(subjects):
         if _is_lost(state.health, subject):
             return f"{subject} is off the bus"
         if all(device.key != subject for device in devices):
             return f"{subject} is not a card that the driver lists"
+    if nameless := [device.key for device in devices if not (device.uuid or device.pci)]:
+        return f"{nameless[0]} has given neither its UUID nor its address"
     return ""
 
 
