@@ -106,7 +106,7 @@ def test_an_old_mistake_is_caught_and_shrunk(monkeypatch, mistake):
     monkeypatch.setattr(*where)
     is_of_records = where[0] is sharing  # Only every third history can show those.
     for seed in range(2, HISTORIES, 3) if is_of_records else range(HISTORIES):
-        history = run.generate(seed, with_records=is_of_records)
+        history = run.generate(seed, with_records=is_of_records, with_repairs=False)
         if not NEEDED_STEPS.get(mistake, set()) <= {step.name for step in history.steps}:
             continue
         if (error := run.broken_rule(history)) and rule in error.rule:

@@ -313,7 +313,7 @@ def test_an_incident_that_awaits_its_cause_is_counted_after_a_restart_on_a_full_
         has_a_node = True
 
     bench.xid(0, 154, "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)")
-    assert bench.verdict.failed and not bench.state.memory.totals
+    assert (len(bench.verdict.incidents), bench.state.memory.totals) == (1, {})
     record = handover.record_for_node(bench.state.memory, bench.progress.record, unsaved=True)
     restarted = Restarted()
     restarted.change(machine.recall, list(bench.verdict.faults), record)

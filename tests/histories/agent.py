@@ -8,15 +8,22 @@ from gpuward.cluster import capacity, node_view, taints
 from gpuward.health import handover, identity, node_step, quarantine, validation
 from gpuward.health import machine as health
 from gpuward.health.catalogue import Catalogue
+from gpuward.health.load_tests import access
+from gpuward.health.node_state import NodeState
 from gpuward.health.quarantine import Answer, DraDevice, Fleet, Question, TaintOptions
 from gpuward.health.state import Memory, Policy
 from gpuward.model.interventions import Intervention, Silence
+from gpuward.model.load_test import Result
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
-from gpuward.model.readings import SampleStatus
+from gpuward.model.readings import Process, SampleStatus
+from gpuward.model.workloads import Tenancy, Workload
 from gpuward.sources.kernel_log.parser import Parser
 from tests.histories.host import SCRATCH
 from tests.histories.host_oracle import STARRED
+from tests.histories.repairs.executor import Executor
+from tests.histories.repairs.load_tester import LoadTester
+from tests.histories.repairs.site import SERVICE
 from tests.histories.sources import HANG_TIMEOUT, Sources
 
 GRACE = 600
@@ -37,6 +44,7 @@ class Disk:
     def __init__(self):
         self.saved = None  # Memory, validation, and how many of that boot's lines have been read.
         self.reserve, self.is_full, self.is_behind = [], False, False
+        self.ladder = None
 
 
 class Agent:
@@ -48,7 +56,7 @@ class Agent:
         self._reported, self._last_surroundings = Quarantine(), (None, None)
         self._takes_shortcuts = takes_shortcuts
         self.sources, self._samples, self._asked = Sources(machine), [], None
-        self._uuids, self._policy = [], self._policy_in_force()
+        self.cycles, self._uuids, self.policy = 0, [], self._policy_in_force()
         memory, record, self._read = disk.saved or (None, None, 0)
         self._backlog = 0 if memory else len(machine.log)
         if memory:
@@ -57,8 +65,13 @@ class Agent:
             memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         self.progress = validation.start(record, machine.boot_id, machine.uptime)
         self._has_recalled, self._may_be_behind = False, disk.is_behind
-        start = memory, machine.boot_id, self._policy, self._now, disk.reserve
-        self._adopt(health.start(*start, has_a_node=True))
+        start = memory, machine.boot_id, self.policy, self.now, disk.reserve
+        self.validation_policy = VALIDATION_POLICY
+        if world.site:
+            self.executor, self.load_tester = Executor(world, self), LoadTester(world, self)
+            load_test = world.site.repairs.load_test
+            self.validation_policy = msgspec.structs.replace(VALIDATION_POLICY, load_test=load_test)
+        self.adopt(health.start(*start, has_a_node=True))
 
     def _policy_in_force(self):
         world = self._world
@@ -66,16 +79,37 @@ class Agent:
         return Policy(catalogue, GRACE, HANG_TIMEOUT, node=self.machine.node_name)
 
     @property
-    def _now(self):
+    def now(self):
         return Moment(self.machine.uptime, self.machine.wall)
 
     @property
     def verdict(self):
         return self.state.verdict
 
+    @property
+    def node_state(self):
+        devices = tuple(sample.device for sample in self._samples)
+        return NodeState(
+            self.state,
+            self.progress.record,
+            devices,
+            quarantine=self._reported,
+            is_ready=self._has_recalled and not self.state.is_opening,
+            is_saved=not self.disk.is_full,
+        )
+
+    @property
+    def load_scene(self):
+        return access.Scene(self.state, self._samples, self._surroundings())
+
+    @property
+    def _hold(self):
+        return self._world.site.hold if self._world.site else "none"
+
     def cycle(self):
+        self.cycles += 1
         samples, bus, drivers = self.sources.look()
-        scene = health.scene_of(samples, bus, drivers, self._now)
+        scene = health.scene_of(samples, bus, drivers, self.now)
         if located := identity.locate_silent(self.state.memory, scene):
             for sample, address in located:
                 self.sources.place(sample, address)
@@ -83,38 +117,55 @@ class Agent:
             samples = [
                 sample for sample in samples if (sample.device.pci, sample.status) not in placed
             ]
-            scene = health.scene_of(samples, bus, drivers, self._now)
+            scene = health.scene_of(samples, bus, drivers, self.now)
         self._samples, self._uuids = samples, [sample.device.uuid for sample in samples]
+        if self._world.site:
+            self.see_the_work()
         if not self._takes_shortcuts:
             self.state = msgspec.structs.replace(self.state, calm=None)
-        self._adopt(health.on_samples(self.state, scene, self._policy, self._now))
+        self.adopt(health.on_samples(self.state, scene, self.policy, self.now))
         self.sources.forget_missing(samples, self.state.memory.inventory)
         self._read_log()
         if self.machine.design.rails:
-            self._take(health.on_rdma, self.machine.host.rdma_scan())
-            self._take(health.on_host, self.machine.host.host_scan())
+            self.take(health.on_rdma, self.machine.host.rdma_scan())
+            self.take(health.on_host, self.machine.host.host_scan())
         if self._world.has_rules:
-            self._take(health.on_findings, self.machine.host.scratch_check())
+            self.take(health.on_findings, self.machine.host.scratch_check())
         self.reconcile()
 
-    def _take(self, step, *given):
-        self._adopt(step(self.state, *given, self._policy, self._now))
+    def see_the_work(self):
+        """The kubelet knows of the pods, and the driver of the processes that compute."""
+        site, holders = self._world.site, {}
+        for pod in site.pods:
+            if pod.card:
+                holders[pod.card.slot] = (Workload("a", pod.name, "main"),)
+        self.state = msgspec.structs.replace(self.state, tenancy=Tenancy(holders))
+        busy = {card.slot for name, card in site.processes if name != SERVICE}
+        for sample in self._samples:
+            if sample.up and sample.device.key in busy:
+                sample.processes = (Process(7, -1, 1, 1, 1),)
+
+    def validate(self):
+        self.progress = validation.retry_load_tests(self.progress, *Result)
+
+    def take(self, step, *given):
+        self.adopt(step(self.state, *given, self.policy, self.now))
 
     def reconfigure(self):
-        self._policy = self._policy_in_force()
-        self._take(health.on_policy)
+        self.policy = self._policy_in_force()
+        self.take(health.on_policy)
         self.reconcile()
 
     def silence(self, subject, seconds):
         now, card = self.machine.wall, self.state.memory.inventory.get(subject)
         uuid = card.uuid if card else ""
-        self._take(
+        self.take(
             health.silence, Silence(since=now, until=now + seconds, subject=subject, uuid=uuid)
         )
         self.reconcile()
 
     def set_maintenance(self, is_on):
-        self._take(health.set_maintenance, Intervention(since=self.machine.wall) if is_on else None)
+        self.take(health.set_maintenance, Intervention(since=self.machine.wall) if is_on else None)
         self.reconcile()
 
     def _read_log(self):
@@ -124,22 +175,21 @@ class Agent:
                 signals.append(msgspec.structs.replace(signal, place=(0, number)))
         self._read = len(log)
         if signals:
-            self._adopt(health.on_signals(self.state, signals, self._policy, self._now))
+            self.adopt(health.on_signals(self.state, signals, self.policy, self.now))
 
     def clear(self, subject=None):
-        step = health.clear(self.state, None, subject, self._policy, self._now)
+        step = health.clear(self.state, None, subject, self.policy, self.now)
         self.progress = validation.note_clear(self.progress, self.state, step.state)
         if subject is None:
             self._world.host_oracle.lose_evidence()
+        self._world.load_oracle.excuse()
         self._world.taint_oracle.note_clear(had_no_fault=not self.verdict.failed)
-        self._adopt(step)
+        self.adopt(step)
         self.reconcile()
 
     def inject(self, reason, subject, seconds):
         if subject in self.verdict.devices:
-            self._adopt(
-                health.inject(self.state, reason, subject, seconds, self._policy, self._now)
-            )
+            self.adopt(health.inject(self.state, reason, subject, seconds, self.policy, self.now))
             self.reconcile()
 
     def _surroundings(self):
@@ -151,15 +201,15 @@ class Agent:
             )
         return self._last_surroundings[1]
 
-    def _adopt(self, step):
+    def adopt(self, step):
         self.state, self.progress, events = node_step.complete(
             step,
             self.progress,
             self._samples,
             self._surroundings(),
-            self._policy,
-            VALIDATION_POLICY,
-            self._now,
+            self.policy,
+            self.validation_policy,
+            self.now,
         )
         is_without_the_node = not (self._has_recalled or self.state.awaits_node)
         self._world.count_oracle.look(self.state, is_without_the_node, self._may_be_behind)
@@ -179,12 +229,12 @@ class Agent:
         if not self._has_recalled:
             self._has_recalled = True
             left = node_view.recorded_faults(node), node_view.record_on(node)
-            self._adopt(health.recall(self.state, *left, self._policy, self._now, again=is_full))
-        while result := self._world.records.run(self.state.errands, self._policy.node):
-            self._take(health.on_card_records, result)
+            self.adopt(health.recall(self.state, *left, self.policy, self.now, again=is_full))
+        while result := self._world.records.run(self.state.errands, self.policy.node):
+            self.take(health.on_card_records, result)
         checked = self.progress.record
         record = handover.record_for_node(self.state.memory, checked, unsaved=is_full)
-        asked = self.verdict, checked, record, cluster.outline, cluster.fleet
+        asked = self.verdict, checked, record, cluster.outline, cluster.fleet, self._hold
         if asked == self._asked:
             return
         self._asked = asked
@@ -212,6 +262,8 @@ class Agent:
                 DraDevice(offer.gpu, offer.driver, offer.name) for offer in cluster.offers
             ),
             has_device_plugin=bool(capacity.accelerators_of(cluster.node)),
+            is_held=self._hold != "none",
+            whole_node=self._hold == "whole-node",
         )
         mode, switch, slot = cluster.watched_switch, Answer.UNASKED, Answer.UNASKED
         while True:

@@ -69,7 +69,12 @@ class Cluster:
     @property
     def outline(self):
         """While this is the same, so is what validation sees."""
-        node = self.node["metadata"]["uid"], self.node["spec"].get("taints"), self.resource
+        node = (
+            self.node["metadata"]["uid"],
+            self.rules,
+            self.node["spec"].get("taints"),
+            self.resource,
+        )
         return node, self.offered, self.offers, self.offering, self.operator, self.keys
 
     @property
@@ -123,5 +128,11 @@ class Cluster:
             )
         stack = survey.Stack(members)
         return survey.surroundings_of(
-            self.node, self.keys, self.offers, stack, self.offered.files, devices
+            self.node,
+            self.keys,
+            self.offers,
+            stack,
+            self.offered.files,
+            devices,
+            self.rules.values(),
         )

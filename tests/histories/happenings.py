@@ -341,6 +341,7 @@ def become_another_machine(world, size):
     fresh = Machine(design, name=chr(ord("a") + world.machines))
     fresh.wall = world.machine.wall + 300
     world.machine = fresh
+    world.repair_oracle.forget()
     world.host_oracle.machine_replaced()
     for cause in world.oracle.causes:
         cause.is_mended, cause.card = True, None

@@ -30,6 +30,7 @@ class Card:
     remap_failed: bool = False
     broken_link: int | None = None
     cannot_start: str = ""  # Whether the driver says so, in a line, or is silent.
+    flaw: str = ""  # What only a load test shows: wrong bits, or slow.
     # These last until a reset or a reboot.
     fell: str = ""  # How the driver then answers for it: lost, error, or lost and off the bus.
     hung: bool = False

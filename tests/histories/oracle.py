@@ -159,11 +159,16 @@ class Oracle:
         is_told = self._world.machine.design.identity == "unique" and cause.charged
         return cause.card in self.silences if is_told else bool(self.silences)
 
+    def is_surely_silenced(self, cause):
+        is_timed = self._silenced_in.get(cause.card) and cause.charged
+        return bool(is_timed) and self._world.machine.wall < self.silences.get(cause.card, 0)
+
     def _can_be_seen(self, cause):
         machine = self._world.machine
         if self._world.is_in_maintenance:
             return False
-        if self._world.agent.sources.is_paused or machine.driver in ("unloaded", "denied"):
+        sources = self._world.agent.sources
+        if sources.is_paused or sources.is_closed or machine.driver in ("unloaded", "denied"):
             return False
         # One cause can hide another, and the node has then failed for the first.
         return not (len(self.recent) > 1 and self._world.agent.is_tainted)
@@ -171,7 +176,8 @@ class Oracle:
     def check_back_at_work(self):
         """For a node whose only broken card has long been silenced."""
         agent = self._world.agent
-        if agent.is_tainted and not agent.verdict.failed:
+        is_held = agent.progress.record.check == "load-test"
+        if agent.is_tainted and not (agent.verdict.failed or is_held):
             raise WrongVerdictError("a silenced card kept its taint", agent.progress.record)
 
     def check_returned(self):

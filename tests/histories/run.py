@@ -11,9 +11,13 @@ from tests.histories.happenings import HAPPENINGS
 from tests.histories.hardware import Design
 from tests.histories.host_happenings import HOST_HAPPENINGS, host_is_mended
 from tests.histories.oracle import WrongVerdictError
+from tests.histories.repairs import ending
+from tests.histories.repairs.happenings import HARMLESS, REPAIR_HAPPENINGS
+from tests.histories.repairs.site import Repairs
 from tests.histories.world import LONG_ENOUGH, World
 
 TOPOLOGIES = ("none", "switch", "fabric", "partitioned", "mesh", "pairs", "half-board")
+WITH_TWO_NUMBERS = HAPPENINGS | HOST_HAPPENINGS | CARD_HAPPENINGS | REPAIR_HAPPENINGS
 PAUSES = (0, 1, 5, 30, 30, 130, LONG_ENOUGH)
 
 
@@ -29,13 +33,15 @@ class History(NamedTuple):
     design: Design
     setup: Setup
     steps: tuple[Step, ...]
+    repairs: Repairs | None = None
 
     def __str__(self):
         steps = (f"  {name}({a}, {b}), then {pause} s" for name, a, b, pause in self.steps)
-        return "\n".join([f"seed {self.seed}: {self.design}, {self.setup}", *steps])
+        parts = ", ".join(str(part) for part in (self.design, self.setup, self.repairs) if part)
+        return "\n".join([f"seed {self.seed}: {parts}", *steps])
 
 
-def generate(seed, *, with_records=True):
+def generate(seed, *, with_records=True, with_repairs=True):
     chance = random.Random(seed)
     vendor = chance.choice(["nvidia"] * 4 + ["hygon"])
     design = Design(
@@ -74,18 +80,50 @@ def generate(seed, *, with_records=True):
         for name in [chance.choice(["condemned_card_arrives", "neighbour_lies"]), *names]:
             steps.insert(at, Step(name, *chance.sample(range(24), 2), chance.choice(PAUSES)))
             at += chance.choice([1, 1, 2, 3])
-    return History(seed, design, setup, tuple(steps))
+    history = History(seed, design, setup, tuple(steps))
+    return _with_repairs(history, chance) if has_repairs(seed) and with_repairs else history
+
+
+def has_repairs(seed):
+    return seed % 5 >= 3
+
+
+def _with_repairs(history, chance):
+    """Half of them keep few other steps, since only then is it sure where a repair must lead."""
+    repairs = Repairs(
+        up_to=chance.choice(["none", "reset", "reset", "reboot", "reboot", "replace", "replace"]),
+        evict_after=chance.choice([None, 0, 0, 300]),
+        max_per_day=chance.choice([1, 2, 4, 4]),
+        load_test=chance.choice(["none", "auto", "auto", "required"]),
+        has_reset_command=chance.random() < 0.4,
+        reboot_by=chance.choice(["command"] * 4 + ["kured"] * 2 + ["nothing"]),
+        reset=chance.choice(["works"] * 3 + ["fails", "hangs", "lies"]),
+        reboot=chance.choice(["happens"] * 4 + ["is late", "never comes", "fails"]),
+        work=chance.choice(["none", "short jobs", "endless jobs"]),
+        is_control_plane=chance.random() < 0.07,
+    )
+    steps = list(history.steps)
+    if chance.random() < 0.5:
+        steps = [step for step in steps if chance.random() < 0.15]
+    at = chance.randint(0, len(steps) // 2)
+    steps.insert(at, Step("card_breaks", *chance.sample(range(120), 2), chance.choice(PAUSES[:4])))
+    weights = {name: weight for name, (_, weight) in REPAIR_HAPPENINGS.items()}
+    for name in chance.choices(list(weights), list(weights.values()), k=chance.randint(0, 5)):
+        step = Step(name, *chance.sample(range(24), 2), chance.choice(PAUSES))
+        steps.insert(min(at + chance.randint(0, 3), len(steps)), step)
+    return history._replace(steps=tuple(steps), repairs=repairs)
 
 
 def play(history, **options):
     """Returns what had happened, and the verdict on it, before everything was mended."""
-    world = World(history.design, history.setup, **options)
+    world = World(history.design, history.setup, history.repairs, **options)
     world.run((0, 30, 0, LONG_ENOUGH)[history.seed % 4])
     for name, first, second, pause in history.steps:
+        world.repair_oracle.was_hindered |= name not in HARMLESS
         if name in CLUSTER_HAPPENINGS:
             CLUSTER_HAPPENINGS[name][0](world, first)
         else:
-            (HAPPENINGS | HOST_HAPPENINGS | CARD_HAPPENINGS)[name][0](world, first, second)
+            WITH_TWO_NUMBERS[name][0](world, first, second)
         world.run(pause)
     world.run(LONG_ENOUGH)
     if world.oracle.unmended:
@@ -96,19 +134,25 @@ def play(history, **options):
         [(cause.kind, repr(cause.card), cause.is_mended) for cause in world.oracle.causes],
     )
     outcome = _outcome(world)
+    if history.repairs:
+        ending.let_it_finish(world)
     _mend_the_host(world)
     _mend_everything(world)
     _take_the_way_out(world)
+    if history.repairs:
+        ending.check_the_end(world)
     world.oracle.check_returned()
     world.taint_oracle.check_returned()
     world.oracle.check_incidents()
     world.count_oracle.check()
+    if history.repairs and world.site.record:
+        ending.check_a_day_later(world)
     return truth, outcome
 
 
 def _outcome(world):
     """None where it rightly depends on when the agent was looking."""
-    if world.host_oracle.has_lost_evidence:
+    if world.host_oracle.has_lost_evidence or world.site:
         return None
     verdict = world.agent.verdict
     ours = [fault for fault in verdict.faults if fault.key not in verdict.doubted]
@@ -189,6 +233,9 @@ def _simpler(history):
     for name in ("offering", "operator"):
         if getattr(history.setup, name) != "none":
             yield history._replace(setup=history.setup._replace(**{name: "none"}))
+    for name, value in Repairs._field_defaults.items() if history.repairs else ():
+        if getattr(history.repairs, name) != value:
+            yield history._replace(repairs=history.repairs._replace(**{name: value}))
 
 
 def failure_of(seed):

@@ -35,7 +35,7 @@ class Sources:
 
     def __init__(self, machine):
         self.machine, self.vendor = machine, Vendor(machine.design.vendor)
-        self.is_paused = False
+        self.is_paused = self.is_closed = False  # For a person's work, and for our own reset.
         self._named = {}  # By address, the devices that have said who they are.
         self._session, self._openings, self._streak = None, 0, 0
         self._all_stalled_since = None
@@ -90,7 +90,7 @@ class Sources:
         driver = self.machine.driver
         if self._streak == 1:  # The kernel log is read before the library has opened.
             return DriverReport(DriverState.OPENING)
-        if self.is_paused:
+        if self.is_paused or self.is_closed:
             return DriverReport(DriverState.PAUSED)
         if driver in ("unloaded", "denied"):
             code = NO_PERMISSION if driver == "denied" else NOT_LOADED[self.vendor]

@@ -10,18 +10,23 @@ from tests.histories.hardware import Machine
 from tests.histories.host_oracle import HostOracle
 from tests.histories.oracle import Oracle
 from tests.histories.records import Records
+from tests.histories.repairs.executor import KilledError
+from tests.histories.repairs.load_oracle import LoadOracle
+from tests.histories.repairs.oracle import RepairOracle
+from tests.histories.repairs.site import Site
 from tests.histories.taint_oracle import TaintOracle
 
 # The gaps between cycles after something has happened: short at first, since most is decided then.
 GAPS = (1, 1, 3, 6, 11, 12, 35, 60, 130, 130, 260, 35, 12, 12, 35, 35)
 LONG_ENOUGH = sum(GAPS)
+MOST_KILLS = 4
 
 
 class World:
     """Everything in one history, and the clock that it runs on."""
 
-    def __init__(self, design, setup, *, restarts_seed=None, takes_shortcuts=True):
-        """With `restarts_seed`, the agent is also restarted at random moments."""
+    def __init__(self, design, setup, repairs=None, *, restarts_seed=None, takes_shortcuts=True):
+        """With `restarts_seed`, the agent is also restarted, or killed, at random moments."""
         self.machine, self.disk, self.cluster = Machine(design), Disk(), Cluster(setup)
         self.records = Records()
         self.ideal, self.taint_oracle = Taints(), TaintOracle(self)
@@ -30,14 +35,18 @@ class World:
         self.is_in_training_pool = self.is_in_maintenance = False
         self.has_rules = bool(design.rails)
         self._restarts = None if restarts_seed is None else random.Random(restarts_seed)
-        self.elapsed = 0.0
-        self.machines = 1
+        self.elapsed = self.last_looked = 0.0
+        self.machines, self.kills = 1, []
+        self.site, self.repair_oracle = repairs and Site(self, repairs), RepairOracle(self)
+        self.load_oracle = LoadOracle(self)
         self.start_agent()
 
     def start_agent(self):
         if self.disk.saved is None and not self.cluster.node["metadata"]["annotations"]:
             self.records.drop_lies()  # Nothing is left to show that its cards are not new.
         self.host_oracle.agent_started()
+        if self.site:
+            self.repair_oracle.agent_started(has_booted=self.site.follow_boot())
         self.agent = Agent(self, takes_shortcuts=self._takes_shortcuts)
         self.oracle.agent_started()
 
@@ -52,7 +61,10 @@ class World:
 
     def register(self):
         self.cluster.register()
+        if self.site:
+            self.site.register()
         self.ideal = Taints()
+        self.load_oracle.excuse()
         self.taint_oracle.node_registered()
 
     def skip(self, seconds):
@@ -70,16 +82,47 @@ class World:
             if seconds <= 0:
                 break
             if number == restart_at:
-                was_paused = self.agent.sources.is_paused
-                self.start_agent()
-                self.agent.sources.is_paused = was_paused
+                self._restart_agent()
             self.skip(gap)
             seconds -= gap
             self.cluster.follow(self.machine)
+            if self.site:
+                self.site.follow()
             self.agent.cycle()
             self.oracle.check()
             self.host_oracle.check()
             self.taint_oracle.check()
+            if self.site:
+                self._repair()
+            self.last_looked = self.elapsed
+
+    def _restart_agent(self):
+        was_paused = self.agent.sources.is_paused
+        self.start_agent()
+        self.agent.sources.is_paused = was_paused
+
+    def _repair(self):
+        self.repair_oracle.note_causes()
+        self.load_oracle.check()
+        self.survive(self.agent.load_tester.cycle)
+        self.survive(self.agent.executor.cycle)
+        self.repair_oracle.check()
+        if self.site.is_rebooting_now():
+            was_paused = self.agent.sources.is_paused
+            self.reboot()
+            self.agent.sources.is_paused = was_paused
+
+    def survive(self, work, *given):
+        """Does some of the executor's work, in which the agent may be killed."""
+        try:
+            work(*given)
+        except KilledError:
+            self._restart_agent()
+
+    def may_kill(self, where):
+        if self._restarts and len(self.kills) < MOST_KILLS and self._restarts.random() < 0.03:
+            self.kills.append(where)
+            raise KilledError
 
     def reboot(self, *, while_off=lambda: None, driver_takes=0):
         cards = {card for card in self.machine.cards if card.is_listed}
