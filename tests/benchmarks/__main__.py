@@ -18,6 +18,7 @@ from tests.benchmarks import (
     logs,
     peer,
     reconcilers,
+    repair,
     requests,
     week,
 )
@@ -34,6 +35,9 @@ BENCHMARKS = {
     "everything": footprint.everything_on,
     "recovery": latency.recovery,
     "taint": latency.fault_to_taint,
+    "repair": repair.fault_to_return,
+    "repair-idle": repair.while_idle,
+    "load-test": repair.beside_a_load_test,
     "reconcilers": reconcilers.measure,
     "storm": logs.storm,
     "replay": logs.replay,
