@@ -1,16 +1,16 @@
 """Alerts about the agent itself: what it cannot read, save or deliver."""
 
-from alerts.fragments import DEVICE, FAILED, IN_MAINTENANCE, NODE, PAUSED, UP
+from alerts.fragments import BEING_REPAIRED, DEVICE, FAILED, IN_MAINTENANCE, NODE, PAUSED, UP
 from alerts.rule import Alert
 from alerts.silences import HUNG_DRIVER, WRITTEN_OFF
 
-_IN_SERVICE = f"(gpuward:agent:up unless {IN_MAINTENANCE})"
+_IN_SERVICE = f"(gpuward:agent:up unless on (node) ({IN_MAINTENANCE} or {BEING_REPAIRED}))"
 
 RULES = [
     Alert(
         name="GpuwardAgentDown",
         severity="warning",
-        expr="gpuward:agent:up == 0",
+        expr=f"gpuward:agent:up == 0 unless on (node) {BEING_REPAIRED}",
         after="10m",
         summary=f"{NODE}: the agent cannot be scraped, so none of its devices is watched",
         description="Its taints, and its alerts for faults, stay as they were.",
@@ -45,6 +45,7 @@ RULES = [
             ) == 0
             unless on (node) {HUNG_DRIVER}
             unless on (node) {PAUSED}
+            unless on (node) {BEING_REPAIRED}
             unless on (node, vendor) {FAILED}
             """,
         after="10m",
@@ -54,7 +55,7 @@ RULES = [
     Alert(
         name="GpuwardAgentPaused",
         severity="warning",
-        expr=f"group by (node) ({PAUSED})",
+        expr=f"group by (node) ({PAUSED}) unless on (node) {BEING_REPAIRED}",
         after="1h",
         summary=f"{NODE}: the agent has been paused for an hour, and reads no device",
         description="A `gpuward resume` was forgotten, or a driver upgrade or MIG change is stuck.",

@@ -45,6 +45,10 @@ route:
           routes:
             - matchers: ['alertname = "GpuwardManyFailed"']
               group_by: [cluster, alertname, wave, class]
+            - matchers: ['alertname =~ "GpuwardRepairStopped|GpuwardRepairLeaseHeld"']
+              group_by: [cluster, alertname, node]
+        - matchers: ['alertname = "GpuwardReplacementNeeded"']
+          group_by: [cluster, alertname, node]
         - matchers: ['alertname =~ "GpuwardDeviceDegraded|GpuwardNetworkDegraded"']
           group_by: [cluster, alertname, incident]
 
@@ -81,6 +85,12 @@ inhibit_rules:
   - source_matchers: ['alertname =~ "GpuwardAgentStale|GpuwardDeviceUnknown|GpuwardTaintHeld"']
     target_matchers: ['alertname =~ "GpuwardValidationFailed|GpuwardValidationStuck"']
     equal: [cluster, node]
+  - source_matchers: ['alertname = "GpuwardLoadTestCannotRun"']
+    target_matchers: ['alertname =~ "GpuwardTaintHeld|GpuwardValidationFailed|GpuwardValidationStuck"']
+    equal: [cluster, node]
+  - source_matchers: ['alertname = "GpuwardRepairLeaseHeld"']
+    target_matchers: ['alertname = "GpuwardRepairsHalted"']
+    equal: [cluster]
   - source_matchers: ['alertname = "GpuwardBudgetExhausted"']
     target_matchers: ['alertname = "GpuwardQuarantineWithheld"', 'cause = "budget"']
     equal: [cluster]

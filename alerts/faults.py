@@ -1,6 +1,7 @@
 """Alerts about what the agent has found and done: incidents and validation."""
 
 from alerts.fragments import (
+    BEING_REPAIRED,
     DEVICE,
     IN_MAINTENANCE,
     NODE,
@@ -152,6 +153,7 @@ RULES: list[Rule] = [
             {unless_silenced(_UNKNOWN_TOO_LONG)}
             unless on (node) {HUNG_DRIVER}
             unless on (node) {PAUSED}
+            unless on (node) {BEING_REPAIRED}
             """,
         after="5m",
         summary=f"{NODE_AND_DEVICE} has had unknown health for longer than the start-up grace",
@@ -164,6 +166,7 @@ RULES: list[Rule] = [
         expr=f"""
             group by (node) ({_UNMET_CHECKS % ""})
             unless on (node) {PAUSED}
+            unless on (node) {BEING_REPAIRED}
             unless on (node) {VALIDATION_EXPLAINED}
             """,
         after="20m",
@@ -193,6 +196,7 @@ RULES: list[Rule] = [
             max by (node) (gpuward_validation_state{{state="failed"}}) == 1
             unless on (node) gpuward:fault{{severity="failed"}}
             unless on (node) {PAUSED}
+            unless on (node) {BEING_REPAIRED}
             unless on (node) {VALIDATION_EXPLAINED}
             """,
         after="10m",
@@ -207,6 +211,7 @@ RULES: list[Rule] = [
             max by (node) (gpuward_validation_state{{state="pending"}}) == 1
             and on (node) gpuward_device_up
             unless on (node) {PAUSED}
+            unless on (node) {BEING_REPAIRED}
             unless on (node) {VALIDATION_EXPLAINED}
             """,
         after="1h",

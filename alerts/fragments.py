@@ -3,6 +3,7 @@
 from alerts.job import JOB
 from gpuward.health.catalogue import Catalogue, reasons
 from gpuward.model import components
+from gpuward.model.repair import Phase
 from gpuward.model.vendors import Vendor
 
 # Rules aggregate down to these labels, so that neither a new agent pod nor a second scrape of the
@@ -15,6 +16,9 @@ UP = f"up{{{JOB}}}"
 PAUSED = "gpuward_paused == 1"
 FAILED = 'gpuward:fault{severity="failed", drill=""}'
 IN_MAINTENANCE = "gpuward:node:maintenance"
+REPAIR = "gpuward:node:repair"
+# A repair closes the driver and takes the node down on purpose, and has deadlines of its own.
+BEING_REPAIRED = f'{REPAIR}{{phase=~"{Phase.RESETTING}|{Phase.REBOOTING}|{Phase.PROVING}"}}'
 TAINTED = 'gpuward_quarantine_applied{dry_run="false"} == 1'
 # 1 for a port that is expected and down, and 0 for one that is expected and up.
 PORTS_DOWN = f"(1 - gpuward_rdma_port_up and on ({PORT}) gpuward_rdma_port_expected == 1)"

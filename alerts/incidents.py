@@ -61,6 +61,9 @@ STORY = (
     "{{ with " + _PODS + " }} Job: " + listing(".", "workload_pod", _POD) + ".{{ end }}"
     "{{ with .Labels.evidence }} Evidence: [{{ . }}].{{ end }}"
 )
+_FAILURES = lookup(f'{INCIDENT}{{node=%q, severity="failed"}}', "node")
+# The same for each failure of the alert's node, with a space before each.
+FAILURE_STORIES = "{{ range " + _FAILURES + ' | sortByLabel "incident" }} ' + STORY + "{{ end }}"
 
 
 def of_its_incident(template: str, otherwise: str) -> str:

@@ -1,6 +1,6 @@
 """Sums for the dashboards, whose graphs then read as few series for 8,000 devices as for 8."""
 
-from alerts.fragments import DEVICE, PAUSED, PORT, PORTS_DOWN
+from alerts.fragments import DEVICE, PAUSED, PORT, PORTS_DOWN, REPAIR
 from alerts.rule import Record, Rule
 
 _PROBLEMS = {
@@ -74,6 +74,8 @@ RULES: list[Rule] = [
     _nodes("withheld", "sum", "gpuward_quarantine_withheld", "dry_run", "cause"),
     _nodes("budget_nodes", "max", "gpuward_quarantine_budget_nodes"),
     _nodes("modes", "sum", "gpuward_quarantine_mode", "mode"),
+    _nodes("repairs", "sum", REPAIR, "phase"),
+    _nodes("repair_acts:increase1h", "sum", "increase(gpuward_repair_acts_total[1h])", "act"),
     _nodes("agents_down", "sum", "1 - gpuward:agent:up"),
     _nodes("versions", "sum", "gpuward_build_info", "version"),
     _nodes("sinks_down", "sum", "1 - gpuward_sink_up", "sink"),

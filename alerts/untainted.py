@@ -11,7 +11,7 @@ from alerts.fragments import (
     part_name,
     previous,
 )
-from alerts.incidents import INCIDENT, STORY, many
+from alerts.incidents import FAILURE_STORIES, INCIDENT, many
 from alerts.network import NETWORK_WAVE, OUTAGE
 from alerts.rule import Alert, Record, Rule
 from alerts.waves import WAVE_LABEL
@@ -34,8 +34,6 @@ _FAILED_ON_NODE = lookup(
 )
 _FAILED_PARTS = listing(f'{_FAILED_ON_NODE} | sortByLabel "component"', "device", part_name())
 _SUMMARY = f"{NODE} is not tainted, though {_FAILED_PARTS} failed"
-_ITS_INCIDENTS = lookup(f'{INCIDENT}{{node=%q, severity="failed"}}', "node")
-_STORIES = "{{ range " + _ITS_INCIDENTS + ' | sortByLabel "incident" }} ' + STORY + "{{ end }}"
 # An agent that has restarted, and cannot read its Node, says nothing of the quarantine.
 _APPLIED = (
     "(gpuward_quarantine_applied or on (node) last_over_time(gpuward_quarantine_applied[1h]))"
@@ -72,7 +70,7 @@ RULES: list[Rule] = [
         labels=WAVE_LABEL,
         summary=_SUMMARY,
         description='The budget {{ if eq $labels.cause "budget" }}is used up{{ else }}could not '
-        "be checked{{ end }}, so new work can still land there." + _STORIES,
+        "be checked{{ end }}, so new work can still land there." + FAILURE_STORIES,
     ),
     Alert(
         name="GpuwardBudgetExhausted",
@@ -105,7 +103,7 @@ RULES: list[Rule] = [
         labels=WAVE_LABEL,
         summary=_SUMMARY,
         description="The agent cannot write the taint, or is in no cluster, so new work can still "
-        "land there." + _STORIES,
+        "land there." + FAILURE_STORIES,
     ),
     many(
         "GpuwardManyFailed",

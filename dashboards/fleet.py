@@ -5,7 +5,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
 from alerts.fragments import IN_MAINTENANCE, TAINTED
-from dashboards import fleet_host, incidents
+from dashboards import fleet_host, incidents, repairs
 from dashboards.board import Section, board
 from dashboards.panels import COLOURS, graph, number
 from dashboards.tables import Column, listing
@@ -215,6 +215,7 @@ def dashboard() -> Dashboard:
     sections = [
         _broken(),
         _quarantine(),
+        repairs.of_the_fleet(),
         fleet_host.operators_settings(),
         incidents.of_the_fleet(),
         _trends(),

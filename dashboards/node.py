@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models import units
 
-from dashboards import incidents, node_host, node_readings
+from dashboards import incidents, node_host, node_readings, repairs
 from dashboards.board import Section, board, variable
 from dashboards.node_queries import (
     LEGEND,
@@ -212,7 +212,13 @@ def dashboard() -> Dashboard:
         "Node",
         "One node's devices, with their fault timeline, load, throttling, memory and links; "
         "its RDMA ports and its host.",
-        [_overview(), _history(), *node_readings.sections(), *node_host.sections()],
+        [
+            _overview(),
+            _history(),
+            repairs.of_a_node(),
+            *node_readings.sections(),
+            *node_host.sections(),
+        ],
         [
             variable("node", "Node", "label_values(gpuward:agent:up, node)"),
             variable("gpu", "Index", f"label_values(gpuward_device_up{{{NODE}}}, gpu)", many=True),

@@ -23,6 +23,7 @@ _HEADINGS = {
     "rdma_port": "Port",
     "vdcu": "vDCU",
     "gpu_instance": "MIG instance",
+    "mig_uuid": "MIG UUID",
     "workload_namespace": "Namespace",
     "workload_pod": "Pod",
     "workload_container": "Container",

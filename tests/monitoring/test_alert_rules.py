@@ -22,6 +22,7 @@ FLEET_WIDE = {
     "GpuwardNetworkOutage",
     "GpuwardManyFailed",
     "GpuwardManyDegraded",
+    "GpuwardRepairsHalted",
 }
 NEVER_QUIETED = ("GpuwardAgentsAbsent", "GpuwardMaintenanceLong")
 

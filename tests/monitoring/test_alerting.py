@@ -29,6 +29,9 @@ RECEIVERS = {
     "ManyFailed": "platform-page",
     "NetworkFailed": "platform-page",
     "FleetUnwatched": "platform-page",
+    "RepairStopped": "platform-page",
+    "RepairLeaseHeld": "platform-page",
+    "RepairsHalted": "platform-page",
     "Drill": "drills",
     "ApplicationXid": "workload-owners",
     "DeviceIdle": "workload-owners",
@@ -115,6 +118,9 @@ LESSER = ["DeviceDegraded", "DeviceHot", "CorrectedEccRising", "DeviceIdle", "Ap
                 ("DeviceFailed", {"device": "0000:3d:00"}),
                 ("QuarantineWithheld", {}),
                 ("Drill", {}),
+                ("RepairStopped", {}),
+                ("RepairLeaseHeld", {}),
+                ("ReplacementNeeded", {}),
             ],
         ),
         (
@@ -145,6 +151,12 @@ LESSER = ["DeviceDegraded", "DeviceHot", "CorrectedEccRising", "DeviceIdle", "Ap
             [("QuarantineWithheld", {"cause": "budget"})],
             [("QuarantineWithheld", {"cause": "unchecked"}), ("DeviceFailed", {})],
         ),
+        (
+            ("LoadTestCannotRun", {}),
+            [("TaintHeld", {"node": "a"}), ("ValidationStuck", {"node": "a"})],
+            [("TaintHeld", {"node": "b"}), ("RepairStopped", {})],
+        ),
+        (("RepairLeaseHeld", {}), [("RepairsHalted", {})], [("RepairStopped", {})]),
         (("FleetUnwatched", {}), [("AgentDown", {})], [("DeviceFailed", {})]),
         (
             ("SinkFailing", {"sink": "otlp"}),

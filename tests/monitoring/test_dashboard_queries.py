@@ -71,7 +71,7 @@ def fleet(cluster, tmp_path_factory):
     slow.core_clock, slow.throttle_reasons = 1100, 0x4
     sliced.add("h100-mig", 1)
     observed.add("t4", 2)
-    serviced.add("t4", 1)
+    serviced.add("t4", 1).devices[0].process_count = 0
     rails, memory = mixed.add_rails(gpus), mixed.host.add_memory()
     rails[4].link.set_down()  # It was never cabled.
     mixed.host.add_nvswitches()
@@ -94,7 +94,9 @@ def fleet(cluster, tmp_path_factory):
             "mixed": [
                 f"kubernetes.pod_resources_socket={socket}",
                 "health.rules=[{reason: scratch-gone, command: sh -c 'exit 3', severity: failed}]",
+                *("repair.up_to=reset", mixed.repairs.reset_setting),  # It waits for the pods.
             ],
+            "sliced": ["repair.up_to=reset", sliced.repairs.reset_setting],  # It needs a reboot.
             "observed": [
                 "quarantine.mode=observe",
                 *(f"mqtt.url=mqtt://127.0.0.1:{refusing}", "mqtt.outbox_size=1"),
@@ -119,6 +121,9 @@ def fleet(cluster, tmp_path_factory):
         for words in ("maintenance start", "silence xid-48 --for 1h"):
             state = f"state_dir={serviced.folder / 'state'}"
             assert gpuward(*words.split(), "--why", "a test", "--set", state).returncode == 0
+        for node, status in ((serviced, 0), (observed, 1)):  # Only one is out of service.
+            state = f"state_dir={node.folder / 'state'}"
+            assert gpuward("loadtest", "--duration=100ms", "--set", state).returncode == status
         serviced.xid(0, 48)
         rails[1].link.set_down()
         (unreadable.port / "state").write_text("garbled\n")
@@ -199,6 +204,7 @@ def test_variables_have_values(fleet, uid):
         ("node", "Health", 3),
         ("node", "Quarantine", 2),
         ("node", "Maintenance", 0),
+        ("node", "Replacement", 0),
         ("node", "RDMA ports down", 1),
         ("node", "Fabric Manager", 0),
         ("agent", "Devices with no readings", 0),
@@ -224,6 +230,8 @@ def test_the_opening_numbers_are_right(fleet, uid, title, value):
         ("fleet", "Expected ports that are down", 0, "rdma_port", {"mlx5_1/1": 1}),
         ("fleet", "Nodes in maintenance", 0, "node", {"serviced": 1}),
         ("fleet", "Xids by code", 0, "xid", {"31": 1, "48": 3, "63": 1, "79": 1}),
+        ("fleet", "Repairs", 0, "phase", {"waiting": 1, "stopped": 1}),
+        ("fleet", "Devices that have not passed their load test", 0, "gpu", {"0": 1, "1": 1}),
         ("fleet", "Pools", 0, "pool", {"train": 3}),
         ("fleet", "Pools", 1, "pool", {"train": 1}),
     ],
@@ -250,6 +258,7 @@ def test_the_tables_are_right(fleet, uid, title, column, label, expected):
         'ALERTS{alertname="GpuwardCorrectedEccRising", node="mixed", gpu="1"}',
         'ALERTS{alertname="GpuwardQuarantineWithheld", node="sliced", cause="budget"}',
         'ALERTS{alertname="GpuwardBudgetExhausted"}',
+        'ALERTS{alertname="GpuwardRepairStopped", node="sliced", cause="up-to"}',
         'ALERTS{alertname="GpuwardDeviceIdle", namespace="default", workload_pod="one"}',
         'ALERTS{alertname="GpuwardAgentDown", node="dark"}',
         'ALERTS{alertname="GpuwardSinkFailing", node="observed", sink="otlp"}',

@@ -38,6 +38,14 @@ def test_a_second_incident_of_the_same_node_and_wave_is_told_at_once(managers, r
         eventually(lambda wanted=wanted: sorted(told()) == sorted(wanted))
 
 
+@pytest.mark.parametrize("routing", [BY_SEVERITY, BY_NEED])
+def test_each_stopped_repair_is_a_page_of_its_own(managers, routing):
+    manager, here = managers[routing], uuid.uuid4().hex
+    for count, node in enumerate("ab", 1):
+        manager.fire([alert("RepairStopped", here, node=node)])
+        eventually(lambda count=count: len(manager.sent(PAGE, cluster=here)) == count)
+
+
 def test_only_what_needs_a_person_pages(managers):
     manager, here = managers[BY_NEED], uuid.uuid4().hex
     manager.fire([alert(name, f"{here}-{name}") for name in SAMPLES])
@@ -46,7 +54,10 @@ def test_only_what_needs_a_person_pages(managers):
         for name in SAMPLES
         if manager.alerts(cluster=f"{here}-{name}")[0]["receivers"] == [{"name": PAGE}]
     }
-    assert paging == {"QuarantineWithheld", "BudgetExhausted", "TaintMissing", "FleetUnwatched"}
+    assert paging == {
+        *("QuarantineWithheld", "BudgetExhausted", "TaintMissing", "FleetUnwatched"),
+        *("RepairStopped", "RepairLeaseHeld", "RepairsHalted"),
+    }
     for name in paging:
         eventually(lambda name=name: manager.sent(PAGE, cluster=f"{here}-{name}"), name)
 

@@ -85,6 +85,27 @@ groups:
         or gpuward_validation_awaited{job="gpuward", check="commands"}
         and on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="validation-command-failed"}
       )
+  - record: gpuward:node:repair
+    expr: |-
+      group by (node, phase, rung) (gpuward_repair_phase{job="gpuward"} == 1 unless on (node) gpuward_repair_dry_run{job="gpuward"} == 1)
+      or (
+        (gpuward:node:repair unless on (node) gpuward_build_info{job="gpuward"})
+        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
+      )
+  - record: gpuward:node:repair_stopped
+    expr: |-
+      group by (node, cause) (gpuward_repair_stopped{job="gpuward"} == 1 unless on (node) gpuward_repair_dry_run{job="gpuward"} == 1)
+      or (
+        (gpuward:node:repair_stopped unless on (node) gpuward_build_info{job="gpuward"})
+        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
+      )
+  - record: gpuward:node:replacement_needed
+    expr: |-
+      group by (node) (gpuward_repair_replacement_needed{job="gpuward"} == 1 unless on (node) gpuward_repair_dry_run{job="gpuward"} == 1)
+      or (
+        (gpuward:node:replacement_needed unless on (node) gpuward_build_info{job="gpuward"})
+        and on (node) (gpuward:agent:up or last_over_time(gpuward_build_info{job="gpuward"}[15m]))
+      )
   - record: gpuward:node:network_wave
     expr: |-
       (last_over_time(gpuward:node:network_wave[1h]) and on (node) (group by (node) (gpuward:fault{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate", drill=""} or gpuward:incident{reason=~"rdma-fabric-down|rdma-flapping|rdma-link-errors|rdma-port-down|rdma-rate"}) unless gpuward:node:maintenance))
@@ -390,6 +411,7 @@ groups:
         unless on (node) gpuward_silence_active{job="gpuward", reason=~"", subject=""}
         unless on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="driver-unresponsive"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
       ) unless on (node) gpuward:node:maintenance
     for: 5m
     labels:
@@ -408,6 +430,7 @@ groups:
       (
         group by (node) (gpuward_validation_awaited{job="gpuward", taint!="", check!="faults"})
         unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
         unless on (node) gpuward:node:validation_explained
       ) unless on (node) gpuward:node:maintenance
     for: 20m
@@ -446,6 +469,7 @@ groups:
         max by (node) (gpuward_validation_state{job="gpuward", state="failed"}) == 1
         unless on (node) gpuward:fault{severity="failed"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
         unless on (node) gpuward:node:validation_explained
       ) unless on (node) gpuward:node:maintenance
     for: 10m
@@ -463,6 +487,7 @@ groups:
         max by (node) (gpuward_validation_state{job="gpuward", state="pending"}) == 1
         and on (node) gpuward_device_up{job="gpuward"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
         unless on (node) gpuward:node:validation_explained
       ) unless on (node) gpuward:node:maintenance
     for: 1h
@@ -592,10 +617,108 @@ groups:
         $labels.class) | sortByLabel "node" }}{{ if $n }}, {{ end }}{{ .Labels.node }}{{ end }}.
       runbook: docs/runbooks.md#gpuwardmanyfailed
       runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardmanyfailed
+  - alert: GpuwardRepairStopped
+    expr: |-
+      (
+        gpuward:node:repair_stopped
+      ) unless on (node) gpuward:node:maintenance
+    labels:
+      severity: critical
+      needs_person: 'true'
+    annotations:
+      summary: '{{ $labels.node }}: its repair has stopped: {{ $labels.cause }}'
+      description: >-
+        `gpuward status` says what is in the way, and `gpuward repair` takes it up again.{{ range query
+        (printf `gpuward:incident{node=%q, severity="failed"}` $labels.node) | sortByLabel "incident"
+        }} {{ .Labels.summary }}. Action: {{ .Labels.action }}.{{ if .Labels.common }} Several cards fell
+        together, so suspect their board.{{ else if .Labels.serial }} Card: serial {{ .Labels.serial }}{{
+        with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid }} Card: {{ .Labels.uuid }}.{{
+        end }}{{ with query (printf `topk(5, group by (workload_namespace, workload_pod) (last_over_time(gpuward_incident_workload_info{job="gpuward",
+        node=%q, incident=%q}[1d])))` .Labels.node .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel
+        "workload_pod" }}{{ if $n }}, {{ end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod
+        }}{{ end }}.{{ end }}{{ with .Labels.evidence }} Evidence: [{{ . }}].{{ end }}{{ end }} {{ if
+        query (printf `gpuward_quarantine_applied{job="gpuward", node=%q, dry_run="false"} == 1` $labels.node)
+        }}It is quarantined.{{ else }}No quarantine is reported, so new work may land on it.{{ end }}
+      runbook: docs/runbooks.md#gpuwardrepairstopped
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardrepairstopped
+  - alert: GpuwardReplacementNeeded
+    expr: |-
+      (
+        gpuward:node:replacement_needed
+      ) unless on (node) gpuward:node:maintenance
+    labels:
+      severity: warning
+      needs_person: 'false'
+    annotations:
+      summary: '{{ $labels.node }} needs a new card or machine'
+      description: >-
+        Nothing on the node can mend it.{{ range query (printf `gpuward:incident{node=%q, severity="failed"}`
+        $labels.node) | sortByLabel "incident" }} {{ .Labels.summary }}. Action: {{ .Labels.action }}.{{
+        if .Labels.common }} Several cards fell together, so suspect their board.{{ else if .Labels.serial
+        }} Card: serial {{ .Labels.serial }}{{ with .Labels.uuid }}, {{ . }}{{ end }}.{{ else if .Labels.uuid
+        }} Card: {{ .Labels.uuid }}.{{ end }}{{ with query (printf `topk(5, group by (workload_namespace,
+        workload_pod) (last_over_time(gpuward_incident_workload_info{job="gpuward", node=%q, incident=%q}[1d])))`
+        .Labels.node .Labels.incident) }} Job: {{ range $n, $_ := . | sortByLabel "workload_pod" }}{{
+        if $n }}, {{ end }}{{ .Labels.workload_namespace }}/{{ .Labels.workload_pod }}{{ end }}.{{ end
+        }}{{ with .Labels.evidence }} Evidence: [{{ . }}].{{ end }}{{ end }} {{ if query (printf `gpuward_quarantine_applied{job="gpuward",
+        node=%q, dry_run="false"} == 1` $labels.node) }}It is quarantined.{{ else }}No quarantine is reported,
+        so new work may land on it.{{ end }}
+      runbook: docs/runbooks.md#gpuwardreplacementneeded
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardreplacementneeded
+  - alert: GpuwardRepairLeaseHeld
+    expr: |-
+      (
+        group by (node) (gpuward:node:repair{phase=~"evicting|resetting|rebooting|proving"}) and on (node) gpuward:agent:up == 0
+      ) unless on (node) gpuward:node:maintenance
+    for: 45m
+    labels:
+      severity: critical
+      needs_person: 'true'
+    annotations:
+      summary: '{{ $labels.node }} has not come back from its repair'
+      description: It keeps its repair Lease, which other nodes' repairs may wait for, until it is back
+        or its Node is deleted.
+      runbook: docs/runbooks.md#gpuwardrepairleaseheld
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardrepairleaseheld
+  - alert: GpuwardRepairsHalted
+    expr: |-
+      count(group by (node) (gpuward:node:repair{phase="queued"}) unless gpuward:node:maintenance)
+      unless on () (gpuward:node:repair{phase=~"evicting|resetting|rebooting|proving"} and on (node) gpuward_build_info{job="gpuward"})
+      unless on () increase(gpuward_repair_outcomes_total{job="gpuward"}[5m]) > 0
+    for: 50m
+    labels:
+      severity: critical
+      needs_person: 'true'
+    annotations:
+      summary: '{{ $value }} node(s) wait for a repair Lease, and none is being repaired'
+      description: A node that has not come back may hold it. `gpuward fleet status` names the holder.
+      runbook: docs/runbooks.md#gpuwardrepairshalted
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardrepairshalted
+  - alert: GpuwardLoadTestCannotRun
+    expr: |-
+      (
+        group by (node) (gpuward_validation_awaited{job="gpuward", check="load-test", taint!=""})
+        and on (node) gpuward_load_test_result{job="gpuward", result="could-not-test"} == 1
+      ) unless on (node) gpuward:node:maintenance
+    for: 10m
+    labels:
+      severity: warning
+      needs_person: 'false'
+    annotations:
+      summary: >-
+        {{ $labels.node }}: the load test is required, and cannot run on {{ range $n, $_ := query (printf
+        `group by (vendor, gpu) (gpuward_load_test_result{job="gpuward", node=%q, result="could-not-test"}
+        == 1)` $labels.node) | sortByLabel "gpu" }}{{ if $n }}, {{ end }}{{ if .Labels.gpu }}{{ if eq
+        .Labels.vendor "hygon" }}DCU{{ else }}GPU{{ end }} {{ .Labels.gpu }}{{ else if .Labels.device
+        }}the device at {{ .Labels.device }}{{ else }}the node{{ end }}{{ end }}
+      description: That is no fault of the card, but the node's taints stay until it has passed. `gpuward
+        status` says why it cannot run.
+      runbook: docs/runbooks.md#gpuwardloadtestcannotrun
+      runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardloadtestcannotrun
   - alert: GpuwardAgentDown
     expr: |-
       (
-        gpuward:agent:up == 0
+        gpuward:agent:up == 0 unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
       ) unless on (node) gpuward:node:maintenance
     for: 10m
     labels:
@@ -608,8 +731,9 @@ groups:
       runbook: docs/runbooks.md#gpuwardagentdown
       runbook_url: http://gpuward.gpuward.svc:9400/runbooks#gpuwardagentdown
   - alert: GpuwardFleetUnwatched
-    expr: count((gpuward:agent:up unless gpuward:node:maintenance) == 0) >= 3 and avg((gpuward:agent:up
-      unless gpuward:node:maintenance)) < 0.5
+    expr: count((gpuward:agent:up unless on (node) (gpuward:node:maintenance or gpuward:node:repair{phase=~"resetting|rebooting|proving"}))
+      == 0) >= 3 and avg((gpuward:agent:up unless on (node) (gpuward:node:maintenance or gpuward:node:repair{phase=~"resetting|rebooting|proving"})))
+      < 0.5
     for: 8m
     labels:
       severity: critical
@@ -638,6 +762,7 @@ groups:
         ) == 0
         unless on (node) gpuward_fault_silenced{job="gpuward", severity="failed", reason="driver-unresponsive"}
         unless on (node) gpuward_paused{job="gpuward"} == 1
+        unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
         unless on (node, vendor) gpuward:fault{severity="failed", drill=""}
       ) unless on (node) gpuward:node:maintenance
     for: 10m
@@ -653,7 +778,7 @@ groups:
   - alert: GpuwardAgentPaused
     expr: |-
       (
-        group by (node) (gpuward_paused{job="gpuward"} == 1)
+        group by (node) (gpuward_paused{job="gpuward"} == 1) unless on (node) gpuward:node:repair{phase=~"resetting|rebooting|proving"}
       ) unless on (node) gpuward:node:maintenance
     for: 1h
     labels:

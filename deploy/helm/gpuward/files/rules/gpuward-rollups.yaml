@@ -52,6 +52,10 @@ groups:
     expr: max(max by (node) (gpuward_quarantine_budget_nodes{job="gpuward"}))
   - record: gpuward:fleet:modes
     expr: sum by (mode) (max by (node, mode) (gpuward_quarantine_mode{job="gpuward"}))
+  - record: gpuward:fleet:repairs
+    expr: sum by (phase) (max by (node, phase) (gpuward:node:repair))
+  - record: gpuward:fleet:repair_acts:increase1h
+    expr: sum by (act) (max by (node, act) (increase(gpuward_repair_acts_total{job="gpuward"}[1h])))
   - record: gpuward:fleet:agents_down
     expr: sum(max by (node) (1 - gpuward:agent:up))
   - record: gpuward:fleet:versions
