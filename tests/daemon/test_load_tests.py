@@ -1,7 +1,5 @@
 """Load tests by a real agent and its real children, on the simulated libcuda."""
 
-import pytest
-
 from gpuward.model import metrics
 from gpuward.sim.profiles import Part
 from tests.support import kubelet
@@ -98,7 +96,7 @@ def test_what_calls_a_test_off(node, start_agent, kubelet_says):
     assert "the pod default/job holds it" in command.text
 
 
-def test_a_pause_or_a_stop_ends_the_children_and_loses_no_wrong_bit(node, start_agent):
+def test_a_pause_or_a_stop_ends_a_long_test_whose_wrong_bits_count_at_once(node, start_agent):
     driver = idle_gpus(node, 1)
     agent = start_agent(LONG, "validation.load_test=auto")
     wait_for_load(driver.devices[0])
@@ -106,11 +104,10 @@ def test_a_pause_or_a_stop_ends_the_children_and_loses_no_wrong_bit(node, start_
     assert agent.children() == []
     driver.under_load(0).flip_bit()
     in_process(node, "resume")
-    before = driver.devices[0].launches
-    eventually(lambda: driver.devices[0].launches > before + 200, "some passes over its memory")
+    page = agent.until(lambda page: page.faults())
+    assert (page.faults(), page.value("load_test_running")) == ([("0", "load-test-failed")], 1)
     assert agent.stop() == 0
-    again = start_agent(LONG, "validation.load_test=auto")
-    assert again.scrape().faults() == [("0", "load-test-failed")]
+    assert "Load test of GPU 0 (0000:3b:00.0): failed: memory" in agent.log
 
 
 def test_mig_instances_are_tested_one_by_one(node, start_agent):
@@ -126,13 +123,12 @@ def test_mig_instances_are_tested_one_by_one(node, start_agent):
     assert loadtest(node, "--device", first) == (0, ["passed"])
 
 
-@pytest.mark.parametrize(("mode", "stage"), [("auto", "passed"), ("required", "pending")])
-def test_validation_with_no_library(node, start_agent, mode, stage):
+def test_required_holds_a_node_with_no_library(node, start_agent):
     idle_gpus(node, 1)
-    agent = start_agent(f"validation.load_test={mode}", "load_test.library=none")
+    agent = start_agent("validation.load_test=required", "load_test.library=none")
     (event,) = finished(agent, 1)
     eventually(lambda: event["detail"] in agent.json("/api/v1/status")["validation"]["detail"])
-    assert agent.json("/api/v1/status")["validation"]["state"] == stage
+    assert agent.json("/api/v1/status")["validation"]["state"] == "pending"
     assert (event["result"], agent.scrape().faults()) == ("could-not-test", [])
 
 

@@ -47,7 +47,7 @@ from gpuward.model.signals import Signal
 from gpuward.model.vendors import Vendor
 
 if TYPE_CHECKING:
-    from gpuward.health.load_tests.judging import Judged
+    from gpuward.health.load_tests.judging import Charge, Judged
 
 __all__ = [
     "Step",
@@ -65,6 +65,7 @@ __all__ = [
     "on_rdma",
     "on_samples",
     "on_signals",
+    "on_wrong_bits",
     "recall",
     "scene_of",
     "set_load",
@@ -301,6 +302,13 @@ def on_command_result(state: HealthState, error: str | None, policy: Policy, now
 def set_load(state: HealthState, subjects: frozenset[str]) -> Step:
     """Our own load test is now on these devices, and on no other."""
     return Step(replace(state, under_load=subjects, calm=None), [])
+
+
+def on_wrong_bits(state: HealthState, charge: "Charge", policy: Policy, now: Moment) -> Step:
+    """A load test that is still running has found some."""
+    transition = Transition(state, policy, now)
+    lifecycle.raise_fault(transition, *charge)
+    return _finish(transition)
 
 
 def on_load_tests(

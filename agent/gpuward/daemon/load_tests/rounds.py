@@ -6,15 +6,19 @@ longer be under load. What a device had found until then still counts.
 
 import asyncio
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpuward.config import Settings
 from gpuward.daemon.health_loop import HealthLoop
+from gpuward.health import machine
+from gpuward.health.catalogue import LOAD_TEST_FAILED
 from gpuward.health.load_tests import access, judging
 from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.judging import Trial
@@ -26,6 +30,7 @@ from gpuward.sources.load_test import runner
 
 GUARD_SECONDS = 0.1
 KUBELET_PATIENCE = 10.0
+EVIDENCE_SECONDS = 1.0  # After the first wrong bit, for the part to say how many and whose.
 LINKS_SHARE, LONGEST_LINKS = 0.1, 5.0  # Of the duration, and in seconds, for each device.
 _FAILED = access.STOPPED._replace(detail="it was called off, as the card has failed")
 
@@ -39,6 +44,7 @@ class _Member:
         self.obstacle: Obstacle | None = None
         self.faults: dict[str, Fault] = {}  # Those raised during the round.
         self.is_done = False  # Its own test has run to its end, so nothing can call that off.
+        self.charge_at: float | None = None  # When its wrong bits are to become a fault.
         self.tasks: set[asyncio.Task[Measured]] = set()  # Those that have it open.
 
     def call_off(self, obstacle: Obstacle) -> None:
@@ -165,12 +171,25 @@ class Round:
         while True:
             await asyncio.sleep(GUARD_SECONDS)
             self._guard()
+            self._charge_early()
+
+    def _charge_early(self) -> None:
+        """A round can last for hours, and a crash meanwhile must not lose a wrong bit."""
+        loop, now = self._loop, time.monotonic()
+        for member in self._admitted:
+            if member.charge_at is None and judging.has_erred(member.trial):
+                member.charge_at = now + EVIDENCE_SECONDS
+            elif member.charge_at is not None and now >= member.charge_at:
+                member.charge_at = math.inf
+                if charge := judging.early_charge(member.trial, loop.load_scene(), loop.policy):
+                    loop.intervene(partial(machine.on_wrong_bits, charge=charge))
 
     def _guard(self) -> None:
         scene = self._loop.load_scene()
         for member in [member for member in self._admitted if not member.obstacle]:
             for fault in access.faults_of(member.unit, scene.health):
-                if (fault.key, fault.since) not in self._old_faults:
+                is_new = (fault.key, fault.since) not in self._old_faults
+                if is_new and fault.reason != LOAD_TEST_FAILED:
                     member.faults[fault.key] = fault
             if any(fault.own_severity is Severity.FAILED for fault in member.faults.values()):
                 member.call_off(_FAILED)

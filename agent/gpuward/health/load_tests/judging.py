@@ -106,6 +106,13 @@ def has_erred(trial: Trial) -> bool:
     return bool(_wrong_parts(trial, of_peers=False))
 
 
+def early_charge(trial: Trial, scene: Scene, policy: Policy) -> Charge | None:
+    """The fault that a test has earned already, whatever its peers and the rest of it will show."""
+    if not has_erred(trial) or scene.sample_of(trial.unit) is None:
+        return None
+    return _charges([trial], scene, policy)[trial.unit.uuid]
+
+
 def untested_suspects(trials: list[Trial]) -> set[str]:
     """The peers to test too, since a copy to them went wrong and they may be the cause."""
     sound = [trial for trial in trials if not has_erred(trial)]
@@ -144,13 +151,14 @@ def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Cha
         if parts or unit.uuid in culprits or explains:
             parts = parts or [part for pair, part in copies.items() if unit.uuid in pair]
             where = f"{unit.uuid}: " if unit.mig else ""
-            evidence = where + _some_of([_what_was_wrong(part) for part in parts])
+            others = [_what_was_wrong(replace(part, evidence="")) for part in parts[1:]]
+            evidence = where + _some_of([_what_was_wrong(parts[0]), *others])
             charges[unit.uuid] = Charge(unit.subject, entry, evidence)
         elif doubtful:
             entry = replace(entry, action=Action.INSPECT, scope=Scope.NODE, origin=Origin.NODE)
             evidence = (
                 f"copies between {unit.uuid} and {doubtful[0].peer} went wrong, and either card or the "
-                f"link may be the cause ({_what_was_wrong(doubtful[0])})"
+                f"link may be the cause ({doubtful[0].evidence})"
             )
             charges[unit.uuid] = Charge(NODE, entry, evidence)
     return charges
@@ -166,7 +174,8 @@ def _entry_for(unit: Unit, policy: Policy) -> FaultSpec:
 
 def _what_was_wrong(part: Part) -> str:
     sms = f" from SM {', '.join(map(str, part.bad_sms))}" if part.bad_sms else ""
-    return f"{part.name}: {part.wrong} wrong{sms}" + (f", {part.evidence}" if part.evidence else "")
+    name = f"{part.name} {part.peer}".rstrip()
+    return f"{name}: {part.wrong} wrong{sms}" + (f", {part.evidence}" if part.evidence else "")
 
 
 def _gap(trial: Trial) -> str:
