@@ -157,8 +157,8 @@ def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Cha
         elif doubtful:
             entry = replace(entry, action=Action.INSPECT, scope=Scope.NODE, origin=Origin.NODE)
             evidence = (
-                f"copies between {unit.uuid} and {doubtful[0].peer} went wrong, and either card or the "
-                f"link may be the cause ({doubtful[0].evidence})"
+                f"copies between {unit.uuid} and {doubtful[0].peer} went wrong, and either "
+                f"card or the link may be the cause ({doubtful[0].evidence})"
             )
             charges[unit.uuid] = Charge(NODE, entry, evidence)
     return charges
