@@ -370,6 +370,9 @@ def state_is_wiped(world, *_):
     world.run(2)
     # A driver that cannot show a reset leaves only the operator's word, and that is lost.
     world.oracle.needs_clear |= bool(world.oracle.causes) and not world.machine.new_driver
+    # Nothing recalls a fault that has cleared, and another cause's readings may bear its line out.
+    for cause in world.oracle.causes:
+        cause.is_tangled |= cause.is_mended and bool(world.oracle.unmended)
     world.disk, world.oracle.records_are_whole = Disk(), False
     world.count_oracle.note_lost_state()
     world.start_agent()

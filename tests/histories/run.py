@@ -169,6 +169,13 @@ def _mend_the_host(world):
     if world.host_oracle.troubles:
         world.skip(3600)
         world.run(LONG_ENOUGH)
+    if world.disk.is_full and any(
+        one.reason == "rdma-flapping" for one in world.agent.verdict.faults
+    ):
+        world.disk.is_full = False  # Each restart had begun its quiet hour again.
+        world.run(LONG_ENOUGH)
+        world.skip(3600)
+        world.run(LONG_ENOUGH)
 
 
 def _mend_everything(world):
