@@ -128,7 +128,7 @@ class RepairCluster(Protocol):
         """True if the node has a repair Lease now. While the watch shows none free, it is cheap."""
 
     async def release_lease(self) -> None:
-        """It costs nothing if the node is known to have none."""
+        """Operands are restored first. It costs nothing if the node is known to have no Lease."""
 
     async def evict(self, pods: Collection[Pod]) -> list[Eviction]:
         """Asks once for each, and does not wait. A blocked pod is asked for at most every 5 s."""

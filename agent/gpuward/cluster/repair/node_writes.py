@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from gpuward.cluster import fleet, names
+from gpuward.cluster import fleet
 from gpuward.cluster.api_types import CONFLICT, ApiError, Json
 from gpuward.cluster.reconciler import CONFLICT_RETRIES, Reconciler
 from gpuward.cluster.repair import operands, record
@@ -12,6 +12,8 @@ from gpuward.model.quarantine import Mode
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
+
+SWITCHED_OFF = "the fleet is switched off, so nothing is written to the Node"
 
 
 class NodeWrites:
@@ -50,9 +52,7 @@ class NodeWrites:
             return None
         # `fleet cleanup` turns the switch off, and what it has removed must not come back.
         if old is None and fleet.read_mode(self._api, self._namespace) is Mode.OFF:
-            raise ClusterError(
-                f"the fleet is switched off, so {names.REPAIR_ANNOTATION} is unsaved"
-            )
+            raise ClusterError(SWITCHED_OFF)
         return record.patch(node, text)
 
     def _change(self, patch_for: Callable[[Json], Json | None]) -> Json:

@@ -17,7 +17,7 @@ from gpuward.cluster.repair.follower import Follower
 from gpuward.cluster.repair.interface import ClusterError, Eviction, Look, Pod, PoolCount, Record
 from gpuward.cluster.repair.leases import RepairLeases
 from gpuward.cluster.repair.look import Looker
-from gpuward.cluster.repair.node_writes import NodeWrites
+from gpuward.cluster.repair.node_writes import SWITCHED_OFF, NodeWrites
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -63,11 +63,12 @@ class Repairs:
     async def save(self, record: Record | None) -> None:
         text, node = annotation.text_of(record), self._watched_node()
         if record is None:
-            await self.restore_operands()
             await self.release_lease()
         # The watch trails our own writes, so both must agree.
         if annotation.text_on(node) == text and (not self._has_saved or self._saved == text):
             return
+        if text is not None and annotation.text_on(node) is None and self._sync.is_switched_off:
+            raise ClusterError(SWITCHED_OFF)  # With no request: this may go on for days.
         self._has_saved, self._saved = True, _UNCONFIRMED
         await self._call("save the repair on the Node", lambda parts: parts.writes.save(text))
         self._saved = text
@@ -114,6 +115,7 @@ class Repairs:
 
     async def release_lease(self) -> None:
         self._follower.leave_queue()
+        await self.restore_operands()
         if self._made and self._made.leases.is_held is False:
             return
         if self._has_saved or annotation.text_on(self._watched_node()) is not None or self._holds():
