@@ -118,15 +118,20 @@ def test_nothing_is_loaded_or_done_until_a_person_asks(node, gpus, join, command
     assert [call.act for call in node.repairs.calls()] == ["reset"]
 
 
-def test_an_agent_with_repair_off_imports_none_of_it(node, gpus, start_agent, in_cluster):
-    agent = start_agent(*in_cluster, env={"PYTHONPROFILEIMPORTTIME": "1"})
+def test_none_of_it_is_imported_until_a_pool_turns_it_on(
+    node, gpus, start_agent, in_cluster, cluster, name
+):
+    pools = "pools=[{name: mended, match: {pool: mended}, settings: {repair: {up_to: reset}}}]"
+    settings = (*in_cluster, pools, node.repairs.reset_setting)
+    agent = start_agent(*settings, env={"PYTHONPROFILEIMPORTTIME": "1"})
     node.xid(0, 119)
     eventually(lambda: agent.events("quarantine.applied"))
     imported = {line.rpartition("|")[2].strip() for line in agent.log.splitlines()}
     assert "gpuward.daemon.repair_gate" in imported
     assert not imported & {f"gpuward.{room}.repair" for room in ("daemon", "health", "cluster")}
-    agent.stop()
-    assert Database(node.folder / "state").load().repair is None
+    assert "repair" not in str(cluster.node(name)["metadata"]["annotations"].keys())
+    cluster.label(name, {"pool": "mended"})
+    assert outcome_of(agent) == "repaired"
 
 
 def test_a_standalone_agent_only_says_what_it_would_do(node, gpus, start_agent):

@@ -14,6 +14,7 @@ from gpuward.sim.cluster import POLL_SECONDS, SimulatedCluster
 from gpuward.sim.kubelet import NAMESPACE, SimulatedKubelet
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.repairs import Behaviour
+from gpuward.sim.state import Fault
 
 GPUS, DCUS = 4, 2
 CRASHING_JOB, VICTIM = 0, 2
@@ -51,7 +52,7 @@ touched, and the state is thrown away. Ctrl-C stops it.
   Metrics:  {url}/metrics
   Try:      gpuward status --watch --url {url}
 
-In 15 s GPU {VICTIM} fails under a job, and the node is tainted. The agent evicts the job,
+Soon GPU {VICTIM} fails under a job, and the node is tainted. The agent evicts the job,
 resets the GPU and proves it under load, and the node returns to service. That repeats
 about every minute. A card that keeps failing is handed over for replacement.
 """
@@ -110,9 +111,12 @@ class Story:
         if self._state().health.verdict.failed:
             await asyncio.sleep(10)
             self._say(f"a technician ends the job, and puts a new card in GPU {VICTIM}'s slot.")
+            self._end(job)
+            self._gpus.set_fault(VICTIM, Fault.LOST)  # While its slot is empty.
+            await asyncio.sleep(3)
             self._gpus.replace_card(VICTIM, generation=round_number)
-        self._pods.pop(job, None)
-        self._gpus.devices[VICTIM].process_count = 0
+            self._gpus.set_fault(VICTIM, Fault.NONE)
+        self._end(job)
         await _until(lambda: not self._cluster.quarantine.what)
         if was.what and not was.dry_run:
             self._say("validation has passed and the taint is lifted. The node is back in service.")
@@ -143,6 +147,11 @@ class Story:
             self._gpus.start_process(index, 40_000 + index, 2**31, 70)
         where = " and ".join(f"GPU {index}" for index in indexes)
         self._say(f"the job {NAMESPACE}/{pod} starts on {where}.")
+
+    def _end(self, job: str) -> None:
+        self._pods.pop(job, None)
+        for index in (VICTIM, VICTIM + 1):
+            self._gpus.devices[index].process_count = 0
 
     def _say(self, text: str) -> None:
         self._show(f"demo (simulated): {text}")

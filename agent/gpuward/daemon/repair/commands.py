@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
 import tempfile
@@ -42,7 +43,8 @@ class Command:
     async def run(self, seconds: float) -> Ended:
         try:
             # Not a pipe: a command that ends the agent would die of SIGPIPE at its next line.
-            with tempfile.TemporaryFile("a+b") as output:
+            with tempfile.TemporaryFile() as output:
+                fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)  # So that it can be emptied.
                 self._starting = starting = in_background(processes.start, self._words, output)
                 async with asyncio.timeout(seconds):
                     status = await asyncio.to_thread(_wait, starting, output)

@@ -77,9 +77,11 @@ class Resetter:
         else:
             return Result.DONE, ""
         finally:
+            restoring = asyncio.create_task(self.restore_persistence(turned_off))
             try:
-                await self.restore_persistence(turned_off)
+                await asyncio.shield(restoring)
             finally:
+                await restoring  # Even if the agent has begun to stop meanwhile.
                 log.info("Repair: opening the library again")
                 source.devices.set_pause(WHO, set())
                 source.devices_changed()

@@ -71,7 +71,9 @@ def _in_the_fleet(turn: Turn, target: Target, cluster: ClusterFacts) -> Iterator
     is_open = singly is not None and not singly.issuperset(card.uuid for card in target.cards)
     if is_open or not cluster.has_slot:
         why = quarantine.summary if quarantine and quarantine.cause else ""
-        yield Obstacle(Cause.NO_TAINT, why or "no taint that holds a slot keeps new work off")
+        yield Obstacle(
+            Cause.NO_TAINT, why or "waiting for a taint that holds a slot and keeps work off"
+        )
 
 
 class Work(NamedTuple):

@@ -1,7 +1,7 @@
 """Writes each step's phase into the repair, with an event for its start, its stops and its end."""
 
 from gpuward.health.repair import reports
-from gpuward.health.repair.causes import WAYS_OUT
+from gpuward.health.repair.causes import WAYS_OUT, Cause
 from gpuward.health.repair.reports import RepairEvent
 from gpuward.health.repair.turn import Move, Turn
 from gpuward.model.events import EventType
@@ -13,6 +13,8 @@ _AFTER_HANDING_OVER = "Replace the card or the node. The condition goes once the
 def enter(turn: Turn, move: Move) -> None:
     was_handed_over = turn.repair.phase is Phase.HANDED_OVER
     way_out = WAYS_OUT[move.cause] if move.cause else ""
+    if move.cause is Cause.WORK and turn.policy.evict_after is not None:
+        way_out = "Pods that have not ended by the deadline are evicted."
     turn.change_repair(
         phase=move.phase,
         cause=str(move.cause or ""),
