@@ -115,7 +115,7 @@ MISTAKES = {
     "a load test ignores pods": (
         (access, "_holder", nothing),
         "under a holder",
-        has("pod_will_not_go", "pod_tolerates_the_taint", load_test=TESTS),
+        lambda one: has("pod_will_not_go")(one) and has("person_asks_for_a_load_test")(one),
     ),
     "a test that cannot run has passed": (
         (judging, "_gap", lambda _: ""),
