@@ -236,6 +236,14 @@ def test_a_peer_that_may_have_spoilt_a_copy_is_tested_too(bench):
     assert bench.outcomes[0].wrong_results == 0
 
 
+def test_a_failed_card_is_not_condemned_for_a_peer_that_is_wrong_by_itself(bench):
+    bench.xid(0, 48)
+    failed = bench.trial(0, peers={1: {"wrong": 1}})
+    bench.finish(failed, bench.trial(1, Part(name="memory", bytes_covered=900, wrong=1)))
+    condemned = [one.subject for one in bench.verdict.failed if one.reason == "load-test-failed"]
+    assert condemned == [bench.cards[1].key]
+
+
 def test_a_peer_that_fails_meanwhile_explains_a_wrong_copy(bench):
     bench.xid(1, 48)
     assert bench.finish(bench.trial(0, peers={1: {"wrong": 1}})) == ["passed"]

@@ -146,8 +146,11 @@ def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Cha
             for part in _wrong_parts(trial, of_peers=True)
             if frozenset([unit.uuid, part.peer]) in unexplained
         ]
-        # A card that has failed before explains a wrong copy, and so must not pass with one.
-        explains = unit.uuid in known and _wrong_parts(trial, of_peers=True)
+        # A card that has failed before explains a wrong copy, and so must not pass with one,
+        # unless the other end is wrong by itself.
+        explains = unit.uuid in known and any(
+            not own.get(part.peer) for part in _wrong_parts(trial, of_peers=True)
+        )
         if parts or unit.uuid in culprits or explains:
             parts = parts or [part for pair, part in copies.items() if unit.uuid in pair]
             where = f"{unit.uuid}: " if unit.mig else ""
