@@ -360,3 +360,11 @@ def test_a_card_that_has_never_said_who_it_is_is_not_reset():
     troubles = [one for one in bench.facts().health.troubles if one.subject == bench.cards[0].key]
     assert ["neither its UUID nor its address" in one.no_reset for one in troubles] == [True]
     assert "Reset" not in bench.made
+
+
+def test_kureds_file_is_removed_from_a_disk_that_was_cloned_to_another_node():
+    bench = RepairBench("reboot")
+    bench.files = {"/reboot-required"}
+    cloned = repair.Ladder(node="other", reboot_file="/reboot-required")
+    bench.ladder = repair.merge(cloned, None, "n1")
+    assert (bench.run(2).files, bench.made) == (set(), [])

@@ -151,8 +151,8 @@ def merge(stored: Ladder | None, on_node: Ladder | None, node: str) -> Ladder:
     no outcome is taken to have been made.
     """
     copies = [one for one in (stored, on_node) if one and one.node in ("", node)]
-    if not copies:
-        return Ladder(node=node)
+    if not copies:  # A cloned disk may have brought kured's file along, which is ours to remove.
+        return Ladder(node=node, reboot_file=stored.reboot_file if stored else "")
     latest = max(copies, key=lambda one: one.revision)
     attempts = {
         attempt.id: replace(attempt, at=latest.clock.time)
