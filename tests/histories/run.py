@@ -169,12 +169,11 @@ def _mend_the_host(world):
     if world.host_oracle.troubles:
         world.skip(3600)
         world.run(LONG_ENOUGH)
-    if world.disk.is_full and any(
-        one.reason == "rdma-flapping" for one in world.agent.verdict.faults
-    ):
-        world.disk.is_full = False  # Each restart had begun its quiet hour again.
-        world.run(LONG_ENOUGH)
-        world.skip(3600)
+    is_flapping = any(fault.reason == "rdma-flapping" for fault in world.agent.verdict.faults)
+    if is_flapping and not world.oracle.records_are_whole:
+        world.disk.is_full = False
+        world.skip(3600)  # With its outages lost, each restart has begun its quiet hour again.
+        world.agent.cycle()
         world.run(LONG_ENOUGH)
 
 
