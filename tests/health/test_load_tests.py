@@ -109,6 +109,18 @@ def test_wrong_bits_condemn_a_card_whatever_follows(bench):
     assert [outcome.result for outcome in record.load.outcomes] == ["failed", "passed"]
 
 
+def test_a_hardware_error_fails_a_card_but_only_wrong_bits_condemn_it(bench):
+    ecc = Part(name="fp32", skipped="error 214", evidence="error 214")
+    assert bench.finish(bench.trial(0, ecc, error="error 214")) == ["failed"]
+    assert bench.run(3).incidents == [("load-test-failed", "reset")]
+    assert not bench.state.memory.cards["U-G0"].condemnations
+    bench.reboot()
+    assert bench.run(600).faults == []
+    bench.finish(bench.trial(0, ecc))
+    bench.finish(bench.trial(0, WRONG))
+    assert bench.run(3).incidents == [("load-test-failed", "replace")]
+
+
 @pytest.mark.parametrize(
     ("changed", "fields"),
     [

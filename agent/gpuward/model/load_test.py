@@ -48,6 +48,11 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sms_covered: int = 0
     speed: float | None = None  # Bytes or operations a second, the better of at least two tries.
 
+    @property
+    def has_failed(self) -> bool:
+        """It found wrong bits, or the driver reported a hardware error."""
+        return bool(self.wrong or self.evidence)
+
 
 class Measured(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that one run on one target found, before it is judged."""

@@ -14,7 +14,7 @@ from gpuward.health.load_tests import access, pairs, speeds
 from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.speeds import HOST_LINK, Figure
 from gpuward.health.state import Policy
-from gpuward.model.faults import NODE, Action, Fault, Origin, Scope, Severity
+from gpuward.model.faults import NODE, Action, Clears, Fault, Origin, Scope, Severity
 from gpuward.model.load_test import Measured, Outcome, Part, Result
 from gpuward.model.vendors import Vendor
 
@@ -88,7 +88,7 @@ def joined(first: Measured, second: Measured) -> Measured:
     parts = {(part.name, part.peer): part for part in first.parts}
     for part in second.parts:
         earlier = parts.get((part.name, part.peer))
-        if not (earlier and earlier.wrong):
+        if not (earlier and earlier.has_failed):
             parts[part.name, part.peer] = part
     return Measured(
         target=first.target,
@@ -122,7 +122,7 @@ def untested_suspects(trials: list[Trial]) -> set[str]:
 
 def _wrong_parts(trial: Trial, *, of_peers: bool) -> list[Part]:
     parts = trial.measured.parts
-    return [one for one in parts if one.wrong and bool(one.peer) == of_peers]
+    return [one for one in parts if one.has_failed and bool(one.peer) == of_peers]
 
 
 def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Charge]:
@@ -153,6 +153,8 @@ def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Cha
         )
         if parts or unit.uuid in culprits or explains:
             parts = parts or [part for pair, part in copies.items() if unit.uuid in pair]
+            if not any(part.wrong for part in parts):
+                entry = _for_a_hardware_error(entry)
             where = f"{unit.uuid}: " if unit.mig else ""
             others = [_what_was_wrong(replace(part, evidence="")) for part in parts[1:]]
             evidence = where + _some_of([_what_was_wrong(parts[0]), *others])
@@ -175,10 +177,18 @@ def _entry_for(unit: Unit, policy: Policy) -> FaultSpec:
     return replace(entry, severity=Severity.NOTICE, action=Action.INSPECT)
 
 
+def _for_a_hardware_error(entry: FaultSpec) -> FaultSpec:
+    """An error that the card itself has caught is no silent corruption, and a reset may mend it."""
+    if entry.action is not Action.REPLACE:
+        return entry
+    return replace(entry, action=Action.RESET, clears=(Clears.RESET, Clears.REBOOT))
+
+
 def _what_was_wrong(part: Part) -> str:
     sms = f" from SM {', '.join(map(str, part.bad_sms))}" if part.bad_sms else ""
     name = f"{part.name} {part.peer}".rstrip()
-    return f"{name}: {part.wrong} wrong{sms}" + (f", {part.evidence}" if part.evidence else "")
+    what = f"{part.wrong} wrong{sms}" if part.wrong else "a hardware error"
+    return f"{name}: {what}" + (f", {part.evidence}" if part.evidence else "")
 
 
 def _gap(trial: Trial) -> str:
