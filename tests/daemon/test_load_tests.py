@@ -96,6 +96,14 @@ def test_what_calls_a_test_off(node, start_agent, kubelet_says):
     assert "the pod default/job holds it" in command.text
 
 
+def test_a_neighbour_is_not_under_test_before_the_copies(node, start_agent):
+    driver = idle_gpus(node, 2)
+    agent = start_agent(LONG)
+    with Running("loadtest", "--device", "1", *settings_of(node)):
+        wait_for_load(driver.devices[1])
+        agent.until(lambda page: page.values("load_test_running") == [0, 1])
+
+
 def test_a_pause_or_a_stop_ends_a_long_test_whose_wrong_bits_count_at_once(node, start_agent):
     driver = idle_gpus(node, 1)
     agent = start_agent(LONG, "validation.load_test=auto")

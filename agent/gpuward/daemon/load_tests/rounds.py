@@ -43,6 +43,7 @@ class _Member:
         self.measured = Measured(target=unit.target())
         self.obstacle: Obstacle | None = None
         self.faults: dict[str, Fault] = {}  # Those raised during the round.
+        self.was_opened = False
         self.is_done = False  # Its own test has run to its end, so nothing can call that off.
         self.charge_at: float | None = None  # When its wrong bits are to become a fault.
         self.tasks: set[asyncio.Task[Measured]] = set()  # Those that have it open.
@@ -52,6 +53,11 @@ class _Member:
         for task in self.tasks:
             if not task.cancelling():  # A second cancel would cut short the end of its process.
                 task.cancel()
+
+    @property
+    def is_under_load(self) -> bool:
+        """One that is only copied to is not, until the first copy."""
+        return bool(self.tasks) or (not self.obstacle and (self.is_tested or self.was_opened))
 
     @property
     def trial(self) -> Trial:
@@ -197,7 +203,10 @@ class Round:
                 member.call_off(found)
             elif self._has_a_stranger(member.unit, scene):
                 member.call_off(access.BUSY._replace(detail="a process has started on it"))
-        loaded = (member for member in self._admitted if member.tasks or not member.obstacle)
+        self._report_load()
+
+    def _report_load(self) -> None:
+        loaded = (member for member in self._admitted if member.is_under_load)
         self._loop.set_load(frozenset(member.unit.subject for member in loaded))
 
     def _has_a_stranger(self, unit: Unit, scene: Scene) -> bool:
@@ -240,6 +249,8 @@ class Round:
         task = asyncio.create_task(runner.measure(target, seconds, self._settings, None, note))
         for one in (member, *peers):
             one.tasks.add(task)
+            one.was_opened = True
+        self._report_load()
         try:
             await asyncio.wait([task])
         finally:
