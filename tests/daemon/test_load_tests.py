@@ -126,6 +126,7 @@ def test_mig_instances_are_tested_one_by_one(node, start_agent):
     driver.under_load(0).only_on(2)
     agent = start_agent(SHORT)
     assert loadtest(node) == (1, ["passed", "failed"])
+    assert driver.devices[0].testers[1].pid <= 0  # No second process had the GPU open.
     first = driver.devices[0].parts[0].uuid.decode()
     assert agent.scrape().value("load_test_result", mig_uuid=first, result="passed") == 1
     assert loadtest(node, "--device", first) == (0, ["passed"])

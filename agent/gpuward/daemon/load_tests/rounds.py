@@ -82,6 +82,7 @@ class Round:
         self._members = [_Member(unit, is_tested=True) for unit in units]
         self._admitted: list[_Member] = []
         self._old_faults: set[tuple[str, float]] = set()
+        self._child_pids: set[int] = set()  # With the ended, which stay listed for a while.
         self._is_stopped = False
         self.step = "seeing that the devices are free"
 
@@ -210,29 +211,44 @@ class Round:
         self._loop.set_load(frozenset(member.unit.subject for member in loaded))
 
     def _has_a_stranger(self, unit: Unit, scene: Scene) -> bool:
-        """NVML's pids may be of a namespace that we cannot see, so they are counted too."""
+        """Newer drivers give pids as our namespace has them, and older ones as the host's has.
+
+        We may not be able to look those up, so they are counted too: one at a time is ours.
+        """
         sample = scene.sample_of(unit)
         pids = {process.pid for process in access.processes_on(unit, sample)} if sample else set()
-        ours = sum(member.unit.subject == unit.subject for member in self._members)
         procfs = self._settings.host.procfs
-        return len(pids) > ours or any(_is_anothers(pid, procfs) for pid in pids)
+        return len(pids) > 1 or any(_is_anothers(pid, procfs) for pid in pids - self._child_pids)
 
     async def _test(self, members: list[_Member]) -> None:
+        """The MIG instances of a GPU share its time.
+
+        Side by side they would contend for its power, compute instances for their memory too, and
+        a process for each could use up the agent's.
+        """
+        by_device: dict[str, list[_Member]] = {}
         for member in members:
             member.is_tested = True
+            by_device.setdefault(member.unit.subject, []).append(member)
         links = min(LINKS_SHARE * self._seconds, LONGEST_LINKS)
         if members:
             names = members[0].unit.name if len(members) == 1 else f"{len(members)} devices"
             self.step = f"testing the memory and arithmetic of {names}"
-        await asyncio.gather(
-            *(self._measure(member, [], Stretch.CARD, self._seconds - links) for member in members)
-        )
+        cards = (self._test_card(group, self._seconds - links) for group in by_device.values())
+        await asyncio.gather(*cards)
         for member in members:
-            while member in self._usable() and not member.is_done:  # Again, if a peer has left.
-                self.step = f"testing the links of {member.unit.name}"
-                scene = self._loop.load_scene()
-                peers = [one for one in self._usable() if _may_copy(member, one, scene)]
-                member.is_done = await self._measure(member, peers, Stretch.LINKS, links)
+            await self._test_links(member, links / len(by_device[member.unit.subject]))
+
+    async def _test_card(self, members: list[_Member], seconds: float) -> None:
+        for member in members:
+            await self._measure(member, [], Stretch.CARD, seconds / len(members))
+
+    async def _test_links(self, member: _Member, seconds: float) -> None:
+        while member in self._usable() and not member.is_done:  # Again, if a peer has left.
+            self.step = f"testing the links of {member.unit.name}"
+            scene = self._loop.load_scene()
+            peers = [one for one in self._usable() if _may_copy(member, one, scene)]
+            member.is_done = await self._measure(member, peers, Stretch.LINKS, seconds)
 
     async def _measure(
         self, member: _Member, peers: list[_Member], stretch: Stretch, seconds: float
@@ -246,7 +262,8 @@ class Round:
             member.measured = judging.joined(before, replace(found, error=""))
 
         target = member.unit.target((peer.unit for peer in peers), stretch)
-        task = asyncio.create_task(runner.measure(target, seconds, self._settings, None, note))
+        test = runner.measure(target, seconds, self._settings, self._child_pids.add, note)
+        task = asyncio.create_task(test)
         for one in (member, *peers):
             one.tasks.add(task)
             one.was_opened = True
