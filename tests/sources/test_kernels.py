@@ -144,12 +144,13 @@ def test_the_ptx_fills_and_checks_memory_as_the_cpu_does(pattern):
         ("aabb", None, (2, set())),
         ("aa-a", "a", (1, set())),  # A block that never ran does not say where it would have.
         ("bbbb", "a", "not with the CPU"),
-        ("----", None, "0 of each block's 128 threads ran"),
+        ("----", None, "no block has reported"),
+        ("?-??", "a", "no block has reported"),  # Memory that no kernel has written.
     ],
 )
 def test_the_vote(hashes, expected, verdict):
     ballots = [
-        Ballot() if letter == "-" else Ballot(ord(letter), THREADS, sm)
+        {"-": Ballot(), "?": Ballot(sm, 7, sm)}.get(letter, Ballot(ord(letter), THREADS, sm))
         for sm, letter in enumerate(hashes)
     ]
     if isinstance(verdict, str):

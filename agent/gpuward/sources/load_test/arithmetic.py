@@ -83,10 +83,10 @@ def count_votes(ballots: Sequence[Ballot], expected: int | None) -> tuple[int, s
     """
     votes = Counter((ballot.hash, ballot.threads) for ballot in ballots)
     ((winner, count),) = votes.most_common(1)
+    if all(threads != THREADS for _, threads in votes):  # What was read may not be ballots at all.
+        raise UntestableError(f"no block has reported the results of its {THREADS} threads")
     if expected is not None and (expected, THREADS) in votes:
         winner = expected, THREADS
-    elif len(votes) == 1 and winner[1] != THREADS:
-        raise UntestableError(f"{winner[1]} of each block's {THREADS} threads ran")
     elif len(votes) == 1 and expected is not None:
         raise UntestableError("all SMs agree with each other, but not with the CPU")
     elif 2 * count <= len(ballots):
