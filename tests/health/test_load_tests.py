@@ -10,7 +10,7 @@ from gpuward.health.provisions import Surroundings, UnmetCheck
 from gpuward.health.validation import ValidationPolicy, load_tests
 from gpuward.model.devices import MigDevice
 from gpuward.model.drivers import DriverState
-from gpuward.model.load_test import Measured, Part, Result
+from gpuward.model.load_test import LOST_COPIES, Measured, Part, Result
 from gpuward.model.readings import Process, SampleStatus
 from gpuward.model.rules import Rule
 from gpuward.model.vendors import Vendor
@@ -137,6 +137,12 @@ def test_a_test_with_gaps_is_neither_a_pass_nor_a_fault(bench, changed, fields):
     assert bench.finish(bench.trial(0, *changed, **fields)) == ["could-not-test"]
     assert bench.outcomes[0].detail
     assert (bench.faults, bench.notices) == ([], [])
+
+
+def test_a_card_whose_copies_reach_no_peer_does_not_pass(bench):
+    lost = {"skipped": LOST_COPIES}
+    results = bench.mesh(lambda a, b: lost if 0 in (a, b) else {})
+    assert (results, bench.faults) == (["could-not-test", "passed", "passed"], [])
 
 
 def test_a_result_is_not_held_against_the_next_card_in_the_slot(bench):

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.metadata
+import itertools
 import math
 import random
 import re
@@ -11,7 +12,9 @@ import sys
 import pytest
 
 from gpuward.sources.load_test import arithmetic, cuda, errors, reference
+from gpuward.sources.load_test import memory as memory_test
 from gpuward.sources.load_test.arithmetic import count_votes
+from gpuward.sources.load_test.device import Device
 from gpuward.sources.load_test.findings import Findings
 from gpuward.sources.load_test.formats import FORMATS, MEMORY_MODULE, THREADS
 from gpuward.sources.load_test.reference import Ballot, Pattern, Report
@@ -214,3 +217,47 @@ def test_our_calls_and_constants_are_those_of_cuda_h():
 def test_the_simulator_has_the_signatures_of_cuda_h():
     folders = [f"-I{ROOT / folder}" for folder in ("ext/kernels", "agent/gpuward/sim")]
     compile_against_cuda_h(*folders, "-DGPUWARD_CUDA_ABI_H", ROOT / "ext/sim/cuda.c")
+
+
+class HostMemory(Device):
+    """A device whose memory is the host's. `flip` spoils each word, and `stalls` the timings."""
+
+    memory_bytes = 2**16
+    upload = download = open_peer = copy = None
+
+    def __init__(self, flip=0, stalls=(0,)):
+        self._flip, self._stalls, self._buffers = flip, itertools.cycle(stalls), []
+
+    def free_bytes(self):
+        return self.memory_bytes
+
+    def allocate(self, size):
+        self._buffers.append(ctypes.create_string_buffer(size))
+        return ctypes.addressof(self._buffers[-1])
+
+    def free(self, address):
+        pass
+
+    def fill(self, address, size, pattern):
+        reference.fill(address, size, Pattern(pattern.key, pattern.invert ^ self._flip))
+        return size / 1000 + next(self._stalls)
+
+    def check(self, address, size, pattern):
+        return reference.check(address, size, pattern), size / 1000
+
+    allocate_pinned, check_on_host = allocate, check
+
+    def run_memory_test(self):
+        findings = Findings("memory", "", 0, send=lambda part: None)
+        memory_test.run(self, findings)
+        return findings
+
+
+def test_a_bit_that_is_wrong_in_every_word_is_the_cards_fault_and_other_data_is_not():
+    assert HostMemory(flip=0x10).run_memory_test().wrong
+    with pytest.raises(errors.UntestableError, match="nothing like"):
+        HostMemory(flip=0x5555555555555555).run_memory_test()
+
+
+def test_a_busy_host_does_not_make_memory_slow():
+    assert HostMemory(stalls=(0, 100)).run_memory_test().speed == pytest.approx(1000)

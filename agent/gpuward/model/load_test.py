@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from gpuward.model.vendors import Vendor
 
+LOST_COPIES = "copies do not arrive at all: check the host's IOMMU and ACS settings"
+
 
 class Result(StrEnum):
     """How a device's load test ended. One that could not run is neither a pass nor a fault."""

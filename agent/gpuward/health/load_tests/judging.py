@@ -15,7 +15,7 @@ from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.speeds import HOST_LINK, Figure
 from gpuward.health.state import Policy
 from gpuward.model.faults import NODE, Action, Clears, Fault, Origin, Scope, Severity
-from gpuward.model.load_test import Measured, Outcome, Part, Result
+from gpuward.model.load_test import LOST_COPIES, Measured, Outcome, Part, Result
 from gpuward.model.vendors import Vendor
 
 MEMORY = "memory"
@@ -204,6 +204,9 @@ def _gap(trial: Trial) -> str:
         return "too little of its memory was covered"
     if not any(part.name == HOST_LINK and part.bytes_covered for part in own):
         return "its host link was not covered"
+    copies = [part for part in measured.parts if part.peer]
+    if any(part.skipped == LOST_COPIES for part in copies) and all(part.skipped for part in copies):
+        return f"peer was not tested: {LOST_COPIES}"
     has_kernels = trial.unit.device.vendor is Vendor.NVIDIA
     if has_kernels and not 0 < LEAST_SHARE * measured.sms <= _sms_covered(measured):
         return "too few of its SMs were covered"

@@ -9,12 +9,18 @@ from gpuward.sources.load_test.reference import WORD, Pattern, Report
 
 HEARTBEAT = 0.1  # Seconds.
 LEAST_TRIES = 2
+MOST_FLIPPED_BITS = 8  # Of a word. Unrelated words are as alike once in three billion times.
 MOST_WRONG = 2**53  # A count read from broken memory can be anything.
 
 
 def is_mostly_wrong(report: Report, size: int) -> bool:
-    """Whether it is other data altogether. A stuck data line spoils only half of the words."""
     return bool(report.wrong > 0.9 * size / WORD)
+
+
+def is_other_data(report: Report, size: int, pattern: Pattern) -> bool:
+    """Whether it is not the pattern at all, which software can cause, unlike a few flipped bits."""
+    flipped = report.found ^ pattern.word(report.index)
+    return is_mostly_wrong(report, size) and flipped.bit_count() > MOST_FLIPPED_BITS
 
 
 class Findings:

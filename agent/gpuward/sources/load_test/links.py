@@ -1,6 +1,6 @@
 """The tests of the host link and of the links to peers: timed copies, each of them verified."""
 
-from gpuward.model.load_test import Target
+from gpuward.model.load_test import LOST_COPIES, Target
 from gpuward.sources.load_test import reference
 from gpuward.sources.load_test.device import Device, whole_pages
 from gpuward.sources.load_test.errors import (
@@ -8,7 +8,7 @@ from gpuward.sources.load_test.errors import (
     CallError,
     UntestableError,
 )
-from gpuward.sources.load_test.findings import Findings, is_mostly_wrong
+from gpuward.sources.load_test.findings import Findings, is_other_data
 from gpuward.sources.load_test.reference import Pattern, Report
 
 LARGEST_PEER_COPY = 256 * 2**20
@@ -23,14 +23,14 @@ def run_host_link(device: Device, findings: Findings) -> None:
             reference.fill(device.pinned, size, pattern)
             findings.add_speed(size, device.upload(address, size), "up")
             report, _ = device.check(address, size, pattern)
-            _require_arrival(report, size)
+            _require_arrival(report, size, pattern)
             findings.add_report(report, pattern, "of a copy to the device")
 
             pattern = pattern.inverse()
             device.fill(address, size, pattern)
             report, seconds = device.check_on_host(address, size, pattern)
             findings.add_speed(size, seconds, "down")
-            _require_arrival(report, size)
+            _require_arrival(report, size, pattern)
             findings.add_report(report, pattern, "of a copy to the host")
             findings.bytes_covered += 2 * size
 
@@ -62,17 +62,15 @@ def _there_and_back(
     findings.add_speed(size, device.copy(ours, theirs, size), "back")
     report, _ = device.check(address, size, pattern)
     if report.wrong:
-        _require_arrival(report, size)
         peer.fill(peer_address, size, pattern)
         if peer.check(peer_address, size, pattern)[0].wrong:
             raise UntestableError("the peer's own memory gives wrong bits")
+        _require_arrival(report, size, pattern)
         findings.add_report(report, pattern, "of a copy to the peer and back")
     findings.bytes_covered += 2 * size
 
 
-def _require_arrival(report: Report, size: int) -> None:
+def _require_arrival(report: Report, size: int, pattern: Pattern) -> None:
     """A host's IOMMU or ACS settings can send copies astray without an error, on good cards."""
-    if is_mostly_wrong(report, size):
-        raise UntestableError(
-            "copies do not arrive at all: check the host's IOMMU and ACS settings"
-        )
+    if is_other_data(report, size, pattern):
+        raise UntestableError(LOST_COPIES)

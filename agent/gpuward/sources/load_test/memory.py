@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuward.sources.load_test.device import Device, whole_pages
 from gpuward.sources.load_test.errors import OUT_OF_MEMORY, CallError, UntestableError
-from gpuward.sources.load_test.findings import Findings, is_mostly_wrong
+from gpuward.sources.load_test.findings import Findings, is_mostly_wrong, is_other_data
 from gpuward.sources.load_test.reference import Pattern
 
 SHARE = 0.9
@@ -30,7 +30,7 @@ def run(device: Device, findings: Findings) -> None:
         for _ in findings.rounds(least=1):
             pattern = Pattern.fresh()
             for each in (pattern, pattern.inverse()):  # So every bit has been both 0 and 1.
-                findings.add_speed(2 * total, _one_pass(device, chunks, each, findings))
+                _one_pass(device, chunks, each, findings)
             findings.bytes_covered = total
     if total < LEAST_COVERED * device.memory_bytes and not device.shares_host_memory:
         share = total / device.memory_bytes
@@ -45,9 +45,12 @@ def _check_the_test(device: Device) -> None:
     size, pattern = whole_pages(device.pinned_size / 32), Pattern.fresh()
     with device.buffer(size) as address:
         device.fill(address, size, pattern)
-        if is_mostly_wrong(device.check_on_host(address, size, pattern)[0], size):
+        if is_other_data(device.check_on_host(address, size, pattern)[0], size, pattern):
             raise UntestableError("what the device writes is nothing like what the CPU expects")
-        if is_mostly_wrong(device.check(address, size, pattern)[0], size):
+        report, _ = device.check(address, size, pattern)
+        # A check that rejects the right word is itself at fault.
+        is_unjust = report.wrong and report.found == pattern.word(report.index)
+        if is_other_data(report, size, pattern) or (is_unjust and is_mostly_wrong(report, size)):
             raise UntestableError("the device's check rejects what the CPU's accepts")
         if not is_mostly_wrong(device.check(address, size, pattern.inverse())[0], size):
             raise UntestableError("the device's check misses words that are known to be wrong")
@@ -76,15 +79,19 @@ def _allocate(device: Device, stack: contextlib.ExitStack, findings: Findings) -
     return chunks
 
 
-def _one_pass(device: Device, chunks: list[Chunk], pattern: Pattern, findings: Findings) -> float:
-    """All is written before any is read, so no cache can answer, and crossed addresses show."""
-    seconds = 0.0
+def _one_pass(device: Device, chunks: list[Chunk], pattern: Pattern, findings: Findings) -> None:
+    """All is written before any is read, so no cache can answer, and crossed addresses show.
+
+    Each of the largest chunks is timed by itself. A launch lasts under a millisecond, so on a busy
+    host the sum of them all would include the times at which this process waited for a CPU.
+    """
+    fill_seconds = []
     for address, size, offset in chunks:
-        seconds += device.fill(address, size, pattern.at(offset))
+        fill_seconds.append(device.fill(address, size, pattern.at(offset)))
         findings.heartbeat()
-    for address, size, offset in chunks:
-        report, taken = device.check(address, size, pattern.at(offset))
-        seconds += taken
+    for (address, size, offset), seconds in zip(chunks, fill_seconds, strict=True):
+        report, check_seconds = device.check(address, size, pattern.at(offset))
+        if size == chunks[0].size:
+            findings.add_speed(2 * size, seconds + check_seconds)
         findings.add_report(report, pattern.at(offset), "of the memory under test", offset)
         findings.heartbeat()
-    return seconds
