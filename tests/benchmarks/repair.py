@@ -107,7 +107,10 @@ def beside_a_load_test(folder):
         yield "No load test: oldest reading of 7 GPUs", oldest
         words = ("loadtest", "--device=3", f"--duration={LOAD_SECONDS}s", *settings_of(node))
         with subprocess.Popen(
-            [*GPUWARD, *words], env=clean_environment(), stdout=subprocess.DEVNULL
+            [*GPUWARD, *words],
+            env=clean_environment(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         ) as test:
             oldest = _oldest_reading(agent, lambda: test.poll() is None)
         assert test.returncode == 0, "the load test has not passed"

@@ -1,10 +1,8 @@
 """From a fault back to work with no person, under the chart's RBAC and admission policies."""
 
-import contextlib
-
 import pytest
 
-from tests.support.cluster import THEIR_TAINT
+from tests.support.cluster import LEASES, THEIR_TAINT
 from tests.support.fleet import for_each
 from tests.support.repairing import (
     ACTING,
@@ -33,17 +31,19 @@ def machine(cluster, tmp_path):
     """Makes machines. Afterwards the cluster is empty, and has refused the agents nothing."""
     set_fleet_size(cluster, 3)
     since = len(cluster.audited(NAMESPACE, "gpuward"))
-    with contextlib.ExitStack() as stack:
+    made = []
 
-        def make(name, *settings, **options):
-            return stack.enter_context(Machine(cluster, name, tmp_path, *settings, **options))
+    def make(name, *settings, **options):
+        made.append(Machine(cluster, name, tmp_path, *settings, **options))
+        return made[-1]
 
-        try:
-            yield make
-        finally:
-            stack.close()
-            cluster.request("DELETE", "/api/v1/nodes")
-            cluster.request("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")
+    yield make
+    try:
+        for_each(Machine.close, made)
+    finally:
+        print(*(one.log()[-8000:] for one in made), sep="\n")
+        for path in ("/api/v1/nodes", LEASES(NAMESPACE)):
+            cluster.request("DELETE", path)
     requests = cluster.audited(NAMESPACE, "gpuward")[since:]
     assert [
         one for one in requests if one.get("responseStatus", {}).get("code") in (403, 422)
@@ -88,8 +88,9 @@ def test_a_fault_goes_through_taint_eviction_reset_load_test_and_return(cluster,
     assert page.value("repair_outcomes_total", outcome="repaired") == 1
 
 
-def test_a_failed_reset_leads_to_exactly_one_reboot(cluster, machine):
-    one = machine("stubborn").switch_on().until_in_service()
+@pytest.mark.parametrize("loses_state", [False, True], ids=["state kept", "state lost"])
+def test_a_failed_reset_leads_to_exactly_one_reboot(cluster, machine, loses_state):
+    one = machine("diskless" if loses_state else "stubborn").switch_on().until_in_service()
     one.node.repairs.set_behaviour("reset", "fails")
     one.run_pod("cache")
     one.node.xid(0, 48)
@@ -98,8 +99,8 @@ def test_a_failed_reset_leads_to_exactly_one_reboot(cluster, machine):
     assert (one.calls("reset"), one.calls("reboot")) == ([one.uuid(0)], [])
     one.end_pod("cache")
     eventually(lambda: one.calls("reboot"), "the reboot command")
-    assert (cluster.taints("stubborn"), repair_leases(cluster)) == (TAINTED, ["stubborn"])
-    one.reboot()
+    assert (cluster.taints(one.name), repair_leases(cluster)) == (TAINTED, [one.name])
+    one.reboot(loses_state=loses_state)
 
     one.until_repaired().assert_nothing_is_left()
     assert (len(one.calls("reset")), len(one.calls("reboot"))) == (1, 1)
@@ -178,4 +179,3 @@ def test_when_20_of_50_nodes_fail_at_once_all_are_repaired_a_few_at_a_time(clust
         one.assert_nothing_is_left()
         assert (one.calls("reset"), one.calls("reboot")) == ([one.uuid(0)], [])
     assert cluster.leases(NAMESPACE) == []
-    for_each(Machine.switch_off, failing)

@@ -132,14 +132,19 @@ class Machine(contextlib.ExitStack):
         if agent := self.agent:
             self.agent = None
             agent.stop()
-            print(agent.log[-5000:])
-            assert "Traceback" not in agent.log
+            assert "Traceback" not in agent.log, agent.log
 
-    def reboot(self):
+    def log(self):
+        """Its agent's, of every boot."""
+        return "".join(path.read_text() for path in self._logs)
+
+    def reboot(self, *, loses_state=False):
         """The agent gets no time to save anything."""
         self.agent.kill()
         self.switch_off()
         self.node.power_cycle()
+        if loses_state:
+            (self.node.folder / "state").rename(self.node.folder / "lost")
         self.switch_on()
 
     def calls(self, act):
