@@ -7,10 +7,10 @@ reset and the reboot are the simulator's harmless commands.
 import contextlib
 import http.client
 import json
-import socket
 import ssl
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuward.sim.node import SimulatedNode
@@ -63,27 +63,35 @@ def phase_of(node):
 @contextlib.contextmanager
 def node_history(cluster):
     """Yields a list that grows by every version of every Node, in the API server's order."""
-    context = ssl.create_default_context(cafile=cluster.ca_file)
-    link = http.client.HTTPSConnection("127.0.0.1", cluster.port, context=context)
-    headers = {"Authorization": f"Bearer {cluster.token}"}
-    link.request("GET", "/api/v1/nodes?watch=1", headers=headers)
-    stream, versions = link.getresponse(), []
+    listed, has_ended = cluster.request("GET", "/api/v1/nodes")[1], threading.Event()
+    versions = listed["items"]
 
     def follow():
-        with contextlib.suppress(OSError, http.client.HTTPException):
-            for line in stream:
-                if line.endswith(b"\n"):
-                    versions.append(json.loads(line)["object"])
+        """In short rounds, since the server may end a watch at any time."""
+        since, is_last = listed["metadata"]["resourceVersion"], False
+        while not is_last:
+            is_last = has_ended.is_set()
+            for change in _watch_nodes(cluster, since):
+                assert change["type"] == "MODIFIED", change
+                versions.append(change["object"])
+                since = change["object"]["metadata"]["resourceVersion"]
 
-    reader = threading.Thread(target=follow, daemon=True)
-    reader.start()
-    try:
-        yield versions
-        assert reader.is_alive(), "the watch ended early"
-    finally:
-        link.sock.shutdown(socket.SHUT_RDWR)
-        reader.join()
-        link.close()
+    with ThreadPoolExecutor(1) as background:
+        following = background.submit(follow)
+        try:
+            yield versions
+        finally:
+            has_ended.set()
+        following.result()
+
+
+def _watch_nodes(cluster, since):
+    context = ssl.create_default_context(cafile=cluster.ca_file)
+    link = http.client.HTTPSConnection("127.0.0.1", cluster.port, context=context, timeout=60)
+    with contextlib.closing(link):
+        path = f"/api/v1/nodes?watch=1&timeoutSeconds=1&resourceVersion={since}"
+        link.request("GET", path, headers={"Authorization": f"Bearer {cluster.token}"})
+        return [json.loads(line) for line in link.getresponse()]
 
 
 class Machine(contextlib.ExitStack):
