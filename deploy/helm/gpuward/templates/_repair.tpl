@@ -99,6 +99,16 @@ azure: kubernetes.azure.com/NodeHealthy
   {{- if and (eq (toString $own.up_to) "reboot") (not $hasAWay) }}
 - settings.repair.up_to: with repair.reboot set to none, a node has no way to reboot. Choose systemctl or kured there
   {{- end }}
+  {{- $its := deepCopy $fleets }}
+  {{- range $key, $value := $own }}{{ $_ := set $its $key $value }}{{ end }}
+  {{- if and $its.reboot_command $its.reboot_file }}
+- settings.repair: a node would have both reboot_command and reboot_file. Keep one. A pool sets the other to null, also if repair.reboot has set it
+  {{- end }}
+  {{- range regexFindAll `[$%]?\{\w+\}` (toString $own.reset_command) -1 }}
+    {{- if and (hasPrefix "{" .) (not (has . (list "{uuid}" "{pci}"))) }}
+- settings.repair.reset_command: there is no placeholder {{ . }}, but only {uuid} and {pci}
+    {{- end }}
+  {{- end }}
   {{- if hasPrefix "/host/" (toString $own.reboot_file) }}
 - settings.repair.reboot_file: /host is read-only. Set repair.reboot to kured, and name the file in repair.kuredSentinel
   {{- end }}
