@@ -327,7 +327,7 @@ spec:
             periodSeconds: 10
           resources:
             limits:
-              memory: 4Gi
+              memory: 512Mi
             requests:
               cpu: 100m
               memory: 128Mi

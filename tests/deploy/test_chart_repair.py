@@ -13,6 +13,10 @@ def repair(**settings):
     return {"settings": {"repair": settings}}
 
 
+def with_a_pool(fleets, **its):
+    return {"settings": {"repair": fleets, "pools": [{"name": "a", "match": {}, **repair(**its)}]}}
+
+
 def rendered(values, folder):
     """The agents' repair settings, their writable folders of the host, and all of the text."""
     text = helm.template("--set=dashboards.enabled=false", values=values)
@@ -45,6 +49,7 @@ def rendered(values, folder):
         ),
         (repair(up_to="reboot", reboot_command=["mine"]), ["mine"]),
         (repair(up_to="replace") | {"repair": {"reboot": "none"}}, None),
+        (with_a_pool({"up_to": "reboot"}, reboot_command=None, reboot_file="/run/now"), SYSTEMCTL),
         ({"repair": {"reboot": "systemctl"}}, SYSTEMCTL),
     ],
 )
@@ -68,6 +73,9 @@ def test_kured_gets_its_file_in_the_one_folder_that_is_writable(tmp_path):
         (repair(up_to="reboot") | {"host": {"pid": False}}, "needs host.pid"),
         (repair(up_to="reboot") | {"repair": {"reboot": "none"}}, "no way to reboot"),
         (repair(reboot_command="mine") | {"repair": {"reboot": "kured"}}, "its own way"),
+        (repair(reboot_command="mine", reboot_file="/run/now"), "both reboot_command and"),
+        (with_a_pool({"up_to": "reboot"}, reboot_file="/run/now"), "both reboot_command and"),
+        (with_a_pool({}, reset_command=["mine", "${HOME}", "{id}"]), "no placeholder {id}"),
         (repair(reboot_file="/host/run/reboot-required"), "/host is read-only"),
         ({"repair": {"kuredSentinel": "/reboot-required"}}, "kuredSentinel"),
     ],
@@ -75,3 +83,21 @@ def test_kured_gets_its_file_in_the_one_folder_that_is_writable(tmp_path):
 def test_what_would_not_work_is_refused(values, words):
     with pytest.raises(helm.RefusedError, match=words):
         helm.template(values=values)
+
+
+LOAD_TESTS = {"settings": {"validation": {"load_test": "auto"}}}
+
+
+@pytest.mark.parametrize(
+    ("values", "limit"),
+    [
+        ({"settings": {"validation": {"load_test": "none"}}}, "512Mi"),
+        ({"settings": {"pools": [{"name": "a", "match": {}, **LOAD_TESTS}]}}, "4Gi"),
+        (LOAD_TESTS | {"resources": {"limits": {"memory": "1Gi"}}}, "1Gi"),
+        (LOAD_TESTS | {"resources": {"limits": None}}, None),
+    ],
+)
+def test_the_memory_limit_rises_only_for_load_tests_and_never_over_ones_own(values, limit):
+    (agents,) = helm.render("DaemonSet", values, "--show-only=templates/daemonset.yaml")
+    resources = agents["spec"]["template"]["spec"]["containers"][0]["resources"]
+    assert resources.get("limits", {}).get("memory") == limit

@@ -82,12 +82,13 @@ nodeSelector:
 tolerations:
   - operator: Exists
 
-# Sized for 8 devices with every output on, as docs/install.md explains. The memory limit leaves room
-# for load tests, validation commands and `kubectl exec`. A CPU limit would only delay readings and
-# taints.
+# Sized for 8 devices with every output on, as docs/install.md explains. A CPU limit would only delay
+# readings and taints.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 4Gi}
+  # `auto` is 512Mi, which leaves room for validation commands and `kubectl exec`. It is 4Gi if
+  # settings.validation.load_test is on, for the fleet or for any pool.
+  limits: {memory: auto}
 
 host:
   stateDir: /var/lib/gpuward

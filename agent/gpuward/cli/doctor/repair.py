@@ -6,7 +6,6 @@ No command is run: each would reset or reboot.
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from gpuward.cli.doctor import access
 from gpuward.cli.doctor.facts import Facts
@@ -21,13 +20,10 @@ from gpuward.model.repair import Rung
 from gpuward.model.secrets import program_of
 from gpuward.model.vendors import Vendor
 from gpuward.sources.libraries import NotFoundError
-from gpuward.sources.load_test import runtimes
+from gpuward.sources.load_test import room, runtimes
 from gpuward.sources.nvidia import smi
 
 EVICTION = access.Need("", "pods/eviction", "create", "evict")
-MEMORY_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-# An allowance for the agent, and for each test's CUDA context, compiler and pinned buffer.
-AGENT_BYTES, BYTES_PER_TEST = 256 * 2**20, 384 * 2**20
 
 
 def repair(facts: Facts) -> Iterator[Finding]:
@@ -134,20 +130,10 @@ def load_test(facts: Facts) -> Iterator[Finding]:
     cards = 0
     with contextlib.suppress(CannotRunError):
         cards = sum(map(facts.device_count, facts.vendors()))
-    needed, limit = AGENT_BYTES + cards * BYTES_PER_TEST, _memory_limit()
-    if limit is not None and limit < needed:
-        yield warning(
-            f"The memory limit of {limit >> 20} MiB may be too low to test {cards} devices.",
-            f"Raise the chart's resources.limits.memory to {needed >> 20}Mi or more.",
-        )
+    limit = room.memory_limit()
+    if limit is not None and (at_once := room.tests_within(limit, cards)) < cards:
+        text = f"The memory limit of {limit >> 20} MiB has room for {at_once} of {cards} tests."
+        yield (warning if at_once else finding)(text, f"{room.way_out(cards)}.")
     elif facts.vendors() and not found:
         nouns = listed(f"{vendor.spec.noun}s" for vendor in facts.vendors())
         yield ok(f"The load test has its library for {nouns}.")
-
-
-def _memory_limit() -> int | None:
-    """That of this container, by cgroup v2 or v1."""
-    for path in MEMORY_LIMIT_FILES:
-        with contextlib.suppress(OSError, ValueError):
-            return int(Path(path).read_text())
-    return None

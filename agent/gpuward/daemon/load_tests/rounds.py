@@ -26,7 +26,7 @@ from gpuward.health.state import suspects_in
 from gpuward.model.faults import Fault, Severity
 from gpuward.model.load_test import Measured, Stretch
 from gpuward.model.readings import Periods
-from gpuward.sources.load_test import runner
+from gpuward.sources.load_test import room, runner
 
 GUARD_SECONDS = 0.1
 KUBELET_PATIENCE = 10.0
@@ -234,14 +234,19 @@ class Round:
         if members:
             names = members[0].unit.name if len(members) == 1 else f"{len(members)} devices"
             self.step = f"testing the memory and arithmetic of {names}"
-        cards = (self._test_card(group, self._seconds - links) for group in by_device.values())
-        await asyncio.gather(*cards)
+        limit = await asyncio.to_thread(room.memory_limit)
+        turns = asyncio.Semaphore(max(1, room.tests_within(limit, len(by_device))))
+        seconds = self._seconds - links
+        await asyncio.gather(*(self._test_card(one, seconds, turns) for one in by_device.values()))
         for member in members:
             await self._test_links(member, links / len(by_device[member.unit.subject]))
 
-    async def _test_card(self, members: list[_Member], seconds: float) -> None:
-        for member in members:
-            await self._measure(member, [], Stretch.CARD, seconds / len(members))
+    async def _test_card(
+        self, members: list[_Member], seconds: float, turns: asyncio.Semaphore
+    ) -> None:
+        async with turns:
+            for member in members:
+                await self._measure(member, [], Stretch.CARD, seconds / len(members))
 
     async def _test_links(self, member: _Member, seconds: float) -> None:
         while member in self._usable() and not member.is_done:  # Again, if a peer has left.

@@ -47,8 +47,8 @@ containers:
     readinessProbe:
       {{- include "gpuward.probe" (list . "/readyz") | nindent 6 }}
       periodSeconds: 10
-    {{- with .Values.resources }}
-    resources: {{- toYaml . | nindent 6 }}
+    {{- with include "gpuward.resources" (list . (include "gpuward.loadTests" .)) }}
+    resources: {{- . | nindent 6 }}
     {{- end }}
     securityContext:
       privileged: true
@@ -122,6 +122,24 @@ volumes:
   {{- with .Values.extraVolumes }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{- /* Not empty if validation may run load tests on any node. */}}
+{{- define "gpuward.loadTests" -}}
+{{- range include "gpuward.allSettings" . | fromJsonArray }}
+{{- if has (.validation | default dict).load_test (list "auto" "required") }}yes{{ end }}
+{{- end }}
+{{- end }}
+
+{{- /* `resources`, with `auto` worked out. Takes the list (root, whether the pod runs load tests). */}}
+{{- define "gpuward.resources" -}}
+{{- with (first .).Values.resources }}
+{{- $resources := deepCopy . }}
+{{- if eq (toString (.limits | default dict).memory) "auto" }}
+{{- $_ := set $resources.limits "memory" (ternary "512Mi" "4Gi" (empty (last $))) }}
+{{- end }}
+{{- toYaml $resources }}
+{{- end }}
 {{- end }}
 
 {{- define "gpuward.scheme" -}}

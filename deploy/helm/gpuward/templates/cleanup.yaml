@@ -75,8 +75,8 @@ spec:
             - {name: GPUWARD_QUARANTINE__KEYS__{{ upper $role }}, value: {{ quote $key }}}
             {{- end }}
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
-          {{- with .Values.resources }}
-          resources: {{- toYaml . | nindent 12 }}
+          {{- with include "gpuward.resources" (list . false) }}
+          resources: {{- . | nindent 12 }}
           {{- end }}
           securityContext:
             runAsNonRoot: true
