@@ -1,10 +1,12 @@
 """Load tests by a real agent and its real children, on the simulated libcuda."""
 
+import json
+
 from gpuward.model import metrics
 from gpuward.sim.profiles import Part
 from tests.support import kubelet
 from tests.support.cluster import wait_for_label
-from tests.support.commands import Running, in_process, settings_of
+from tests.support.commands import Running, in_process, on_node, settings_of
 from tests.support.requests import workstation
 from tests.support.tools import eventually
 
@@ -179,3 +181,26 @@ def test_a_returning_gpu_is_tested_while_its_neighbour_takes_work(node, join, cl
         (uuids(driver)[1], "passed")
     ]
     assert driver.devices[0].launches == 0
+
+
+def test_with_no_agent_the_command_tests_by_itself(node, kubelet_says, tmp_path):
+    driver = idle_gpus(node, 2)
+    driver.under_load(1).flip_bit()
+
+    def run(*also):
+        return on_node(node, "loadtest", "--json", also=(SHORT, *also))
+
+    def results(field, *also):
+        return [device[field] for device in json.loads(run(*also).stdout)["devices"]]
+
+    assert results("hindrance", kubelet_says({"List": b""})) == ["schedulable"] * 2
+    assert "no agent answers" in run(f"kubernetes.kubeconfig={tmp_path / 'config'}").stderr
+    assert not any(device.launches for device in driver.devices)
+    assert results("result") == ["passed", "failed"]
+
+
+def test_a_running_agent_takes_the_commands_duration_but_not_its_library(node, start_agent):
+    idle_gpus(node, 1)
+    start_agent(LONG)
+    result = on_node(node, "loadtest", also=(SHORT, "load_test.library=none"))
+    assert (result.returncode, "load_test.library has no effect" in result.stderr) == (0, True)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.node_option import runnable, with_node_argument, with_why
+from gpuward.cli.node_option import node_name, runnable, with_node_argument, with_why
 from gpuward.cli.options import read_duration, with_json, with_settings
 from gpuward.cli.printing import echo, echo_text
 from gpuward.util.errors import InputError, RefusedError, UserError
 
 if TYPE_CHECKING:
+    from gpuward.config import Settings
     from gpuward.daemon.admin.protocol import Unsigned
     from gpuward.model.load_test import Outcome, Request
 
@@ -52,15 +53,13 @@ def loadtest(
 
     The running agent tests each device that nothing holds and that no pod can be given. So in a
     cluster, first cordon the node or run `gpuward maintenance start`. Wrong results fail a card.
+    Outside a cluster, if no agent is running, the command runs the test itself.
 
     Exits with 0 only if every device has passed. Ctrl-C calls the test off.
     """
-    import msgspec
-
     from gpuward import config
-    from gpuward.cli.client.admin import send_to_agent
-    from gpuward.daemon.admin.protocol import StartLoadTest, StopLoadTest
-    from gpuward.model.load_test import Request, Result
+    from gpuward.daemon.admin.protocol import StartLoadTest, StopLoadTest, is_listening
+    from gpuward.model.load_test import Result
 
     if stop and (device or duration):
         raise InputError("--stop calls off the whole test, and takes no --device or --duration")
@@ -68,26 +67,82 @@ def loadtest(
         raise InputError("--device is empty: name a device, or leave it out to test them all")
     seconds = None if duration is None else read_duration("--duration", duration, "100ms")
     settings = config.load_to_reach_agent(config_file, assignments)
-
-    def ask(command: "Unsigned") -> Request:
-        return msgspec.json.decode(send_to_agent(command, settings).text, type=Request)
-
-    request = ask(StopLoadTest() if stop else StartLoadTest(device, seconds))
-    try:
-        outcomes = _follow(ask, request, is_quiet=as_json or stop)
-    except (KeyboardInterrupt, SystemExit):
-        echo_text("Calling the test off.", err=True)
-        outcomes = _follow(ask, ask(StopLoadTest(request.id)), is_quiet=True)
+    given = {assignment.partition("=")[0].strip() for assignment in assignments}
+    if seconds is None and "load_test.duration" in given:
+        seconds = settings.load_test.duration
+    # In a cluster only the node's agent can tell that no pod will come.
+    has_agent = node_name() or settings.kubernetes.is_in_cluster or is_listening(settings.state_dir)
+    if has_agent or stop:
+        command = StopLoadTest() if stop else StartLoadTest(device, seconds)
+        outcomes = _test_by_agent(command, settings, given, is_quiet=as_json or stop)
+    else:
+        outcomes = _test_without_agent(config.load(config_file, assignments), device, seconds)
     lines = [f"{outcome.name}: {outcome.summary}" for outcome in outcomes]
-    if any(outcome.result in (Result.FAILED, Result.SLOW) for outcome in outcomes):
+    if has_agent and any(outcome.result in (Result.FAILED, Result.SLOW) for outcome in outcomes):
         lines.append("`gpuward status` says what to do.")
     echo(as_json, {"devices": outcomes}, runnable("\n".join(lines)))
     sys.exit(0 if stop or all(outcome.result is Result.PASSED for outcome in outcomes) else 1)
 
 
+def _test_by_agent(
+    command: "Unsigned", settings: "Settings", given: set[str], *, is_quiet: bool
+) -> "list[Outcome]":
+    """`given` are the keys of `--set`."""
+    import msgspec
+
+    from gpuward.cli.client.admin import send_to_agent
+    from gpuward.daemon.admin.protocol import StopLoadTest
+    from gpuward.model.load_test import Request
+
+    def ask(command: "Unsigned") -> Request:
+        return msgspec.json.decode(send_to_agent(command, settings).text, type=Request)
+
+    request = ask(command)
+    for key, ours in settings.load_test.libraries.items():
+        if key in given and (theirs := request.libraries.get(key, ours)) != ours:
+            echo_text(f"--set {key} has no effect: the running agent uses {theirs}.", err=True)
+    try:
+        return _follow(ask, request, is_quiet=is_quiet)
+    except (KeyboardInterrupt, SystemExit):
+        echo_text("Calling the test off.", err=True)
+        return _follow(ask, ask(StopLoadTest(request.id)), is_quiet=True)
+
+
+def _test_without_agent(
+    settings: "Settings", device: str | None, seconds: float | None
+) -> "list[Outcome]":
+    import asyncio
+
+    from msgspec.structs import replace
+
+    from gpuward.cli.client.temporary_agent import temporary_agent, until_ready
+    from gpuward.util import tasks
+
+    echo_text(
+        f"No agent is using {settings.state_dir}, so this command tests this machine by itself, "
+        "and the results are not recorded.",
+        err=True,
+    )
+    validation = replace(settings.validation, load_test="none", commands=None)
+    with temporary_agent(replace(settings, validation=validation)) as agent:
+        tester, name = agent.load_tests.tester, ""
+
+        async def until_tested() -> None:
+            nonlocal name
+            await until_ready(agent)
+            name = tester.start(device, seconds).id
+            while tester.progress(name).devices is None:  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
+            agent.stop()
+
+        tasks.run(agent.run(until_tested))  # Ctrl-C stops the agent, which calls the test off.
+        if (outcomes := tester.progress(name).devices) is None:
+            raise UserError("the load test was called off")
+        return outcomes
+
+
 def _follow(ask: "Ask", request: "Request", *, is_quiet: bool) -> "list[Outcome]":
     """A test can outlast any one request, so the agent is asked again until it has ended."""
-    from gpuward.cli.node_option import node_name
     from gpuward.daemon.admin.protocol import GetLoadTest
 
     began = heard = shown_at = time.monotonic()

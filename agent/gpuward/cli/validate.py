@@ -151,57 +151,24 @@ def _can_be_retried(record: "Validation") -> bool:
     return (record.stage, record.check) == (Stage.FAILED, "commands")
 
 
-def _carry_over_interventions(settings: "Settings", folder: Path) -> None:
-    """A temporary agent must not pass a node in maintenance, or open a driver that is paused."""
-    from gpuward.cli.client.saved import read_saved, restore
-    from gpuward.daemon.store.database import Database, Saved
-    from gpuward.health.state import Memory
-
-    with contextlib.suppress(UserError):  # As for a user who may not read the agent's files.
-        if saved := read_saved(settings.state_dir):
-            old = restore(settings, saved).memory
-            kept = Memory(
-                old.boot_id, silences=old.silences, maintenance=old.maintenance, pause=old.pause
-            )
-            Database(folder).save(Saved(kept))
-
-
 def _validate_without_agent(settings: "Settings", deadline: float) -> "Result":
-    """Run a temporary agent. It has no cluster, and knows of no earlier fault."""
     import asyncio
-    import tempfile
 
     from msgspec.structs import replace
 
-    from gpuward.config import load
-    from gpuward.config.values import Address
-    from gpuward.daemon.agent import Agent
+    from gpuward.cli.client.temporary_agent import temporary_agent, until_ready
     from gpuward.model.validation import Stage
-    from gpuward.util import logs, tasks
+    from gpuward.util import tasks
 
-    logs.configure("error", settings.log.format)
     settle = min(settings.validation.settle, max(deadline - time.monotonic(), 0) / 2)
-    defaults = load(environment={})
-    with tempfile.TemporaryDirectory(prefix="gpuward-validate-") as folder:
-        _carry_over_interventions(settings, Path(folder))
-        temporary = replace(
-            settings,
-            state_dir=Path(folder),
-            http=replace(settings.http, listen=Address("127.0.0.1", 0), web_config_file=None),
-            otlp=defaults.otlp,
-            mqtt=defaults.mqtt,
-            compat=defaults.compat,
-            kubernetes=replace(settings.kubernetes, kubeconfig=None),
-            validation=replace(settings.validation, settle=settle),
-        )
-        agent = Agent(temporary, writes_to_cluster=False)
+    settings = replace(settings, validation=replace(settings.validation, settle=settle))
+    with temporary_agent(settings) as agent:
 
         async def until_decided() -> None:
-            while not agent.state.is_ready:  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+            await until_ready(agent)
             # It takes two more cycles to confirm a latched error flag. A command or a load test
             # has a timeout of its own, so it is waited for beyond the end.
-            end = max(deadline, time.monotonic() + 2.5 * temporary.sampling.interval)
+            end = max(deadline, time.monotonic() + 2.5 * settings.sampling.interval)
             while agent.state.validation.stage is not Stage.PASSED and (  # noqa: ASYNC110
                 time.monotonic() < end or agent.state.test_run or agent.state.load_run.subjects
             ):

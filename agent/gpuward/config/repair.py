@@ -49,6 +49,10 @@ class LoadTestSettings(Struct, frozen=True):
         Key("auto", values.library, "The HIP runtime, for DCUs: a path, `auto` or `none`."),
     ]
 
+    @property
+    def libraries(self) -> dict[str, str]:
+        return {"load_test.library": self.library, "load_test.hip_library": self.hip_library}
+
 
 class RepairSettings(Struct, frozen=True):
     """The section `repair`: what the agent may do to mend a failed node."""

@@ -115,7 +115,7 @@ class Agent:
         self._runner = runner = CommandRunner(commands.commands or [], commands.command_timeout)
         self._tester = CommandTester(runner, self._cluster.poll_kubelet_fast, loop.observe)
         poll_fast = partial(self._cluster.poll_kubelet_fast, who="load test")
-        self._load_tests = LoadTests(loop, settings, poll_fast)
+        self.load_tests = LoadTests(loop, settings, poll_fast)
 
         parts = NodeParts(
             lambda: self._settings, loop, self._device_source, self._cluster, self._tests_ended
@@ -132,7 +132,7 @@ class Agent:
             self._device_source,
             self._other_sources,
             self._tester,
-            self._load_tests,
+            self.load_tests,
             self.repairs,
             self._view,
             self._cluster.can_taint,
@@ -144,7 +144,7 @@ class Agent:
             self._cluster.take_requests(settings, boot_id, RemoteCommands(admin.obey))
             loop.events.takes_requests = True
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
-        loop.start([*self._outputs, self._cluster, self._tester, self._load_tests, self.repairs])
+        loop.start([*self._outputs, self._cluster, self._tester, self.load_tests, self.repairs])
         live.subscribe(self._reconfigure)
 
     def _reconfigure(self, in_force: InForce) -> None:
@@ -152,7 +152,7 @@ class Agent:
         validation = settings.validation
         self._runner.reconfigure(validation.commands or [], validation.command_timeout)
         self._cluster.reconfigure(in_force)
-        self._load_tests.reconfigure(settings)
+        self.load_tests.reconfigure(settings)
         self._loop.reconfigure(in_force.policy(), _validation_policy(settings))
         for source in (self._device_source, *self._other_sources):
             source.reconfigure(settings)
@@ -160,7 +160,7 @@ class Agent:
 
     async def _tests_ended(self) -> None:
         await self._tester.idle()
-        await self._load_tests.idle()
+        await self.load_tests.idle()
 
     @property
     def state(self) -> NodeState:
@@ -190,7 +190,7 @@ class Agent:
             *(partial(output.run, self._view) for output in self._outputs),
             *(part.run for part in parts if part),
             self.repairs.run,
-            self._load_tests.run,
+            self.load_tests.run,
             self._live_settings.run,
             self._await_discovery,
             _trim_memory,
@@ -204,7 +204,7 @@ class Agent:
                 await self._stop.wait()
                 log.info("Stopping")
                 await self.repairs.finish()
-                await self._load_tests.finish()
+                await self.load_tests.finish()
                 await _cancel(samplers)  # The vendors' libraries close first.
                 await self._loop.published()
                 await self._cluster.finish()

@@ -131,6 +131,7 @@ class Request(Struct, frozen=True, kw_only=True):
     seconds: float
     step: str = "waiting for another load test to end"  # For people.
     devices: list[Outcome] | None = None  # None until it has ended.
+    libraries: dict[str, str] = {}  # The agent's settings that name them, by key.
     is_forgotten: bool = False  # The agent has restarted since it began.
 
 

@@ -50,8 +50,9 @@ class LoadTester:
             )
         if self._is_finishing or not self._loop.state.is_ready:
             raise UserError("the agent is starting or stopping: try again in a moment")
-        seconds = seconds or self._settings().load_test.duration
-        request = Request(id=secrets.token_hex(8), seconds=seconds)
+        settings = self._settings().load_test
+        seconds = seconds or settings.duration
+        request = Request(id=secrets.token_hex(8), seconds=seconds, libraries=settings.libraries)
         self._asked = request.id, self._round(self._units_named(device), seconds, lambda _: True)
         self._requests = dict([*self._requests.items(), (request.id, request)][-MOST_REQUESTS:])
         self.wake()
