@@ -16,6 +16,7 @@ from tests.support.kubelet import devices, message, pod
 from tests.support.tools import ROOT, eventually
 
 RESETS, REBOOTS = "repair.up_to=reset", "repair.up_to=reboot"
+DCGM, PODS = "nvidia.com/gpu.deploy.dcgm", "/api/v1/namespaces/default/pods"
 
 
 @pytest.fixture
@@ -49,6 +50,31 @@ def outcome_of(agent):
 def repair_leases(cluster, name):
     names = (lease["metadata"]["name"] for lease in cluster.items(LEASES(name)))
     return [found for found in names if "repair" in found]
+
+
+def start_a_reset_that_hangs(node, join, cluster, name):
+    """An operand holds the card first, and the test plays the GPU Operator."""
+    node.repairs.install_nvidia_smi()
+    node.repairs.set_behaviour("reset", "hangs")
+    cluster.label(name, {DCGM: "true"})
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "dcgm", "uid": "1"}
+    metadata = {"name": name, "ownerReferences": [{**owner, "controller": True}]}
+    spec = {"nodeName": name, "containers": CONTAINERS, "nodeSelector": {DCGM: "true"}}
+    operand = cluster.create(PODS, {"metadata": metadata, "spec": spec})
+    node.host.hold("nvidia0", "nvidia1", pod_uid=operand["metadata"]["uid"])
+    agent = join(RESETS)
+    node.xid(0, 119)
+    eventually(lambda: label_of_dcgm(cluster, name) == "paused-for-gpuward", "the pause")
+    assert node.repairs.calls() == []
+    node.host.end_holders()
+    cluster.request("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
+    eventually(lambda: node.repairs.calls("reset"), "the reset")
+    assert label_of_dcgm(cluster, name) == "paused-for-gpuward"
+    return agent
+
+
+def label_of_dcgm(cluster, name):
+    return cluster.node(name)["metadata"]["labels"][DCGM]
 
 
 def test_a_card_is_reset_once_its_holders_have_gone(node, gpus, join, cluster, name, kubelet_says):
@@ -178,7 +204,7 @@ def test_a_reboot_command_that_kills_the_agent_runs_once(node, gpus, join, clust
     script = f"kill -9 $PPID; echo going down; echo >> {shlex.quote(str(calls))}"
     settings = (REBOOTS, f"repair.reboot_command={shlex.join(['sh', '-c', script])}")
     spec = {"nodeName": name, "containers": CONTAINERS, "terminationGracePeriodSeconds": 0}
-    cluster.create("/api/v1/namespaces/default/pods", {"metadata": {"name": name}, "spec": spec})
+    cluster.create(PODS, {"metadata": {"name": name}, "spec": spec})
     agent = join(*settings, "repair.evict_after=0s")
     node.xid(0, 79)
     eventually(calls.exists, "the reboot command")
@@ -196,11 +222,7 @@ def test_a_reboot_command_that_kills_the_agent_runs_once(node, gpus, join, clust
 
 
 def test_what_a_killed_agent_paused_is_restored_with_repair_off(node, gpus, join, cluster, name):
-    node.repairs.install_nvidia_smi()
-    node.repairs.set_behaviour("reset", "hangs")
-    agent = join(RESETS)
-    node.xid(0, 119)
-    eventually(lambda: node.repairs.calls("reset"), "the reset")
+    agent = start_a_reset_that_hangs(node, join, cluster, name)
     agent.kill()
     node.repairs.set_behaviour("reset", "fails")
     assert (gpus.devices[0].persistence_mode, len(repair_leases(cluster, name))) == (0, 1)
@@ -209,17 +231,15 @@ def test_what_a_killed_agent_paused_is_restored_with_repair_off(node, gpus, join
     eventually(lambda: gpus.devices[0].persistence_mode == 1, "persistence mode")
     eventually(lambda: not repair_leases(cluster, name), "the Lease to be given back")
     assert outcome_of(agent) == "called-off"
+    assert label_of_dcgm(cluster, name) == "true"
     assert len(node.repairs.calls("reset")) == 1
 
 
-def test_a_stop_in_mid_reset_ends_the_command_and_restores(node, gpus, join):
-    node.repairs.install_nvidia_smi()
-    node.repairs.set_behaviour("reset", "hangs")
-    agent = join(RESETS)
-    node.xid(0, 119)
-    eventually(lambda: node.repairs.calls("reset"), "the reset")
+def test_a_stop_in_mid_reset_ends_the_command_and_restores(node, gpus, join, cluster, name):
+    agent = start_a_reset_that_hangs(node, join, cluster, name)
     assert "REPAIR resetting" in prose(in_process(node, "status")[1])
     (command,) = agent.children()
     assert agent.stop() == 0
     assert not Path(f"/proc/{command}").exists()
+    assert label_of_dcgm(cluster, name) == "true"
     assert gpus.devices[0].persistence_mode == 1

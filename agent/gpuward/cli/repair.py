@@ -42,7 +42,7 @@ def repair(
     config_file: Path | None,
     assignments: tuple[str, ...],
 ) -> None:
-    """Repair this failed node now: reset its card, reboot it, or hand it over.
+    """Repair this failed node now, by a reset or a reboot.
 
     It also takes up a repair that has stopped. The safety rules hold as they do for a repair that
     nobody has asked for: it never acts on a healthy node, or without the API server.
