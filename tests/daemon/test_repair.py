@@ -195,7 +195,7 @@ def test_a_failed_reset_stops_until_a_person_allows_the_reboot(node, gpus, join,
     (node.folder / "state/state.db").unlink()  # The Node remembers.
     agent = join(*settings, condition=None)
     assert outcome_of(agent) == "repaired"
-    assert not file.exists()
+    eventually(lambda: not file.exists(), "the file to go")
     assert agent.scrape().values("repair_acts_total") == [0, 1, 1]
 
 

@@ -30,6 +30,10 @@ START_TIMEOUT, ANSWER_TIMEOUT = 5.0, 2.0  # How long a person's command waits fo
 # When the agent stops. All together they fit into the 30 s that a pod has by default.
 SECONDS_TO_END_RESET, SECONDS_TO_END_STEP, SECONDS_TO_RESTORE = 8.0, 1.0, 6.0
 
+# A save tells it by itself. Nothing may come between the last look and a reset or a reboot, and a
+# slow API server must not leave kured's file lying.
+_BEFORE_THE_NODE_IS_TOLD = acts.Save | acts.Reset | acts.Reboot | acts.RemoveRebootFile
+
 
 class Executor:
     """The one owner of the node's `Ladder`."""
@@ -128,8 +132,7 @@ class Executor:
             facts = await self._facts(outcome)
             step = repair.advance(self._ladder, facts, self._policy, clock.now())
             self._adopt(step)
-            # Nothing may come between the ladder's last look and these two.
-            if not isinstance(step.act, acts.Save | acts.Reset | acts.Reboot):
+            if not isinstance(step.act, _BEFORE_THE_NODE_IS_TOLD):
                 await self._keeper.to_node(step.ladder)
             if step.act:
                 self._act = step.act
