@@ -249,3 +249,17 @@ def test_a_request_for_a_reboot_joins_this_boots_cause_before_a_doubted_one():
     bench.xid(0, 154, RECOVERY(2))
     incidents = {fault.reason: fault.incident for fault in bench.verdict.faults}
     assert incidents["xid-154"] == incidents["xid-79"] != incidents["gpu-init-failed"]
+
+
+@pytest.mark.parametrize(("has_restarted", "incidents"), [(True, 1), (False, 2)])
+def test_a_links_far_end_that_a_restart_has_put_off_joins_its_incident(has_restarted, incidents):
+    bench = Bench().run(5)
+    bench.cards[0]["nvlink_up 2"] = 0
+    assert bench.run(15).faults == ["nvlink-down"]
+    if has_restarted:
+        bench.restart()
+    else:
+        bench.run(600, 10)
+    bench.cards[1]["nvlink_up 3"] = 0
+    assert bench.run(640, 10).faults == ["nvlink-down"] * 2
+    assert len(bench.incidents) == incidents

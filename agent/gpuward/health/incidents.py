@@ -175,9 +175,22 @@ def _explains(transition: Transition, name: str, fault: Fault) -> bool:
         return False
     if case.is_common and transition.policy.catalogue[fault.reason].is_fall_off_the_bus:
         return True
+    if _is_the_far_end(transition, case, fault):
+        return True
     if fault.origin is cause.origin is Origin.CARD and fault.subject != cause.subject:
         return False
     return any(_are_related(old, fault, is_recent) for old in earlier if not old.component)
+
+
+def _is_the_far_end(transition: Transition, case: Case, fault: Fault) -> bool:
+    """A restart or a reset gives links their grace anew, so their ends can fail far apart."""
+    watch, cause = transition.state.watches.get(fault.subject), case.cause
+    is_alike = fault.reason == cause.reason and fault.origin is cause.origin is Origin.SHARED
+    if not (watch and is_alike and case.boot_id == transition.boot_id):
+        return False
+    watched = transition.now.uptime - watch.since
+    is_first_chance = watched < transition.policy.startup_grace + SYMPTOM_SECONDS
+    return is_first_chance and watch.since >= case.latest and cause.key in transition.faults
 
 
 def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:
