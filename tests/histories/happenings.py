@@ -332,6 +332,7 @@ def card_is_taken_out(world, which, _):
         world.reboot(while_off=lambda: machine.cards.remove(card))
         world.run(LONG_WAIT)
         removal.is_mended = True
+        world.oracle.needs_clear |= bool(world.kills)  # It may not have missed the card yet.
         world.agent.clear()
 
 

@@ -23,7 +23,9 @@ def let_it_finish(world):
         _check_outcome(world)
     elif _only_cause(world) and not oracle.was_cut_short:
         site.end_all_work()
-        world.survive(world.agent.executor.ask, "reboot")
+        agent = world.agent
+        world.survive(agent.executor.ask, "reboot")
+        oracle.was_cut_short |= world.agent is not agent  # The command has failed.
         _settle(world)
         if not oracle.was_cut_short:
             _check_outcome(world, asked="reboot")
