@@ -108,3 +108,13 @@ def test_which_nodes_it_is_meant_for():
 )
 def test_when_the_operator_needs_the_driver(label, value, pauses):
     assert bool(gpu_operator.maintenance({f"nvidia.com/{label}": value})) == pauses
+
+
+def test_an_upgrade_that_waits_its_turn_or_has_failed_holds_up_no_repair():
+    def blocks(state, operand="true"):
+        labels = {gpu_operator.UPGRADE_LABEL: state, f"{gpu_operator.DEPLOY}dcgm": operand}
+        return bool(gpu_operator.change_under_way(labels))
+
+    assert not any(map(blocks, ("", "upgrade-required", "upgrade-failed", "upgrade-done")))
+    assert all(map(blocks, ("cordon-required", "validation-required", "of-a-later-release")))
+    assert blocks("upgrade-failed", "paused-for-driver-upgrade")

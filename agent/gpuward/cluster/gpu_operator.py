@@ -15,6 +15,9 @@ UPGRADE_LABEL, MIG_LABEL = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mi
 # The one state in which the old driver is unloaded. Before it, jobs may run on for days, and the
 # driver manager asks the driver's clients to leave by pausing their labels.
 REPLACING_THE_DRIVER = "pod-restart-required"
+# In these the Operator does nothing to the node. It may wait days for its turn, and an upgrade that
+# a broken card has failed goes on only once that card is mended.
+AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 PAUSED_BY_US = "paused-for-gpuward"  # The value of a deploy label while a card is being reset.
 
 
@@ -29,10 +32,10 @@ def maintenance(labels: dict[str, str]) -> str | None:
 
 
 def change_under_way(labels: dict[str, str]) -> str | None:
-    """Why no repair may act now. It covers every stage of an upgrade, which drains the node too."""
+    """Why no repair may act now. An upgrade counts from its cordon on, since it drains too."""
     if reason := maintenance(labels):
         return reason
-    if (state := labels.get(UPGRADE_LABEL)) not in (None, "", "upgrade-done"):
+    if (state := labels.get(UPGRADE_LABEL, "")) not in AT_REST:
         return f"the GPU Operator's upgrade of the driver is at {state}"
     for name, value in labels.items():
         if name.startswith(DEPLOY) and "paused-for-" in value.replace(PAUSED_BY_US, ""):

@@ -44,7 +44,7 @@ WAYS_OUT = {
     Cause.OVERRIDE: "Remove gpuward.io/override from the Node.",
     Cause.MAINTENANCE: "End the maintenance.",
     Cause.PAUSE: "Run `gpuward resume`.",
-    Cause.UPGRADE: "Let the GPU Operator finish.",
+    Cause.UPGRADE: "Let the GPU Operator finish. Its pods must tolerate the taint.",
     Cause.UNKNOWN: "See the problems in `gpuward status`: the driver must be readable.",
     Cause.NO_TAINT: "See the quarantine in `gpuward status`. A full budget frees as nodes return.",
     Cause.POOL: "Look for a shared cause. `gpuward repair` repairs this node all the same.",
