@@ -60,11 +60,16 @@ def _asks_a_plugin(pod: Json, offered: frozenset[str]) -> bool:
     return False
 
 
-def _asks_for_all(pod: Json, offered: Mapping[str, int]) -> bool:
+def _asks_for_all(pod: Json, node: Json) -> bool:
     """With several resources, as under MIG, all of one need not be on every card."""
+    offered = capacity.accelerators_of(node)
     if len(offered) != 1:
         return False
     [(name, count)] = offered.items()
+    # A plugin may leave a card out, and most likely the one that has failed.
+    cards = names.labels_of(node).get(names.INVENTORY_LABELS["count"], "")
+    if cards.isdigit() and count < int(cards):
+        return False
     limits = (one.get("resources", {}).get("limits") or {} for one in pod["spec"]["containers"])
     return sum(int(one[name]) for one in limits if one.get(name, "").isdigit()) >= count
 
@@ -117,7 +122,7 @@ class PodReader:
                     found,
                     cards=found.cards | {uuid for uuid in claimed if uuid},
                     may_use_any_card=found.may_use_any_card or None in claimed,
-                    uses_every_card=found.may_use_any_card and _asks_for_all(pod, offered),
+                    uses_every_card=found.may_use_any_card and _asks_for_all(pod, node),
                     operand="" if found.operand in own else found.operand,
                 )
             )
