@@ -204,6 +204,15 @@ def test_a_reboot_that_never_comes_frees_the_lease_and_is_still_proved_if_it_doe
     assert (bench.run(10).made, bench.told) == (["Reboot"], ["started", "stopped", "repaired"])
 
 
+def test_a_lease_that_is_lost_before_the_reboot_is_taken_again_or_kured_is_called_off():
+    bench = RepairBench(reboot_file="/run/reboot")
+    needs_reboot(bench)
+    bench.run(10).set(has_lease=False)
+    assert (bench.run(2).cluster.has_lease, bench.files) == (True, {"/run/reboot"})
+    bench.set(has_lease=False, is_lease_free=False)
+    assert (bench.run(2).standing, bench.is_tidy) == (("stopped", "reboot-overdue"), True)
+
+
 def test_only_a_person_hands_over_a_node_whose_reboot_is_overdue():
     bench = RepairBench("reboot", reboot_timeout=5)
     needs_reboot(bench)

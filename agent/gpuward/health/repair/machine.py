@@ -146,7 +146,8 @@ def _next_move(turn: Turn) -> Move | None:
     """None once the repair has ended."""
     is_off = turn.policy.up_to is Rung.NONE and turn.repair.asked_up_to is None
     if (attempt := attempts.under_way(turn)) and not _call_off(turn, attempt, is_off=is_off):
-        return moves.in_progress(turn, attempt)
+        retaking = None if is_off else moves.retaking(turn, attempt)
+        return moves.in_progress(turn, attempt)._replace(act=retaking)
     if is_off:
         phases.end(turn, "called-off", "repairs have been turned off")
         return None
@@ -189,6 +190,8 @@ def _call_off(turn: Turn, attempt: Attempt, *, is_off: bool) -> bool:
         why = "no failure is left"
     elif is_off or (limits and {Rung.REBOOT, Rung.REPLACE}.isdisjoint(limits)):
         why = "it is no longer allowed"
+    elif (cluster := turn.facts.cluster) and not (cluster.has_lease or cluster.is_lease_free):
+        why = "its repair Lease has been deleted, and other nodes have them all"
     else:
         return False
     attempts.move_to(turn, attempt, Stage.OVERDUE, f"the reboot was called off, as {why}")

@@ -218,6 +218,16 @@ def _counted(turn: Turn, target: Target) -> Attempt:
     return attempt
 
 
+def retaking(turn: Turn, attempt: Attempt) -> acts.Act | None:
+    """A Lease goes with its Node. If that registers anew, a coming reboot must count again."""
+    cluster = turn.facts.cluster
+    if cluster is None or attempt.rung is not Rung.REBOOT or not turn.health.troubles:
+        return None
+    may_take = cluster.has_slot and cluster.is_lease_free and turn.is_due(acts.TakeLease)
+    is_wanted = not (cluster.has_lease or any(guards.hands_off(turn)))
+    return acts.TakeLease() if is_wanted and may_take else None
+
+
 def in_progress(turn: Turn, attempt: Attempt) -> Move:
     deadline = attempts.deadline_of(turn, attempt)
     if attempt.rung is Rung.REBOOT:
