@@ -20,7 +20,6 @@ from gpuward.cluster.node_sync import NodeSync
 from gpuward.cluster.repair import pool, record
 from gpuward.cluster.repair.interface import ClusterError, Hold, PoolCount, Record
 from gpuward.cluster.repair.leases import RepairLeases
-from gpuward.cluster.repair.pods import PodReader
 from gpuward.cluster.repair.service import Repairs
 from gpuward.cluster.writer import WriterClaim
 from gpuward.config import load
@@ -203,11 +202,6 @@ async def test_pods_are_told_apart_and_their_cards_found_with_no_kubelet(cluster
 
     async with running(cluster, name) as side:
         pods = {pod.name.removeprefix(f"{name}-"): pod for pod in (await side.repairs.look()).pods}
-        with_a_card_left_out = cluster.node(name)
-        with_a_card_left_out["metadata"]["labels"] = {names.INVENTORY_LABELS["count"]: "3"}
-        greedy = cluster.request("GET", f"{PODS}/{name}-greedy")[1]
-        (found,) = PodReader(side.mirror.api, name).read([greedy], with_a_card_left_out, {})
-        assert not found.uses_every_card
 
     def those(field):
         return {key: value for key, pod in pods.items() if (value := getattr(pod, field))}
@@ -215,7 +209,7 @@ async def test_pods_are_told_apart_and_their_cards_found_with_no_kubelet(cluster
     assert "done" not in pods
     assert those("cards") == {"claim": {UUID}, "hami": {"GPU-shared"}}
     assert those("may_use_any_card").keys() == {"plugin", "greedy", "lost-claim"}
-    assert those("uses_every_card").keys() == {"greedy"}
+    assert those("devices_asked") == {"plugin": 1, "hami": 1, "greedy": 2}
     assert those("stays").keys() == {"mirror", "dcgm", "driver", "client", "agent"}
     assert those("operand") == {"dcgm": "dcgm"}  # Pausing `client` would end the agent.
     assert (*those("is_terminating"), *those("opts_out")) == ("leaving", "precious")

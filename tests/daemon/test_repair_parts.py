@@ -16,6 +16,7 @@ from gpuward.daemon.repair import commands, holders, reboot
 from gpuward.daemon.repair.commands import Command
 from gpuward.daemon.repair.gathering import Use, holders_in
 from gpuward.daemon.repair.holders import CannotLookError, Role
+from gpuward.daemon.repair.placing import Placer
 from gpuward.health.repair.acts import Result
 from gpuward.model.devices import Device
 from gpuward.model.vendors import Vendor
@@ -109,6 +110,41 @@ def test_pods_hold_by_the_kubelets_word_or_by_a_claim():
         *((FIRST.key, name) for name in ("job", "forced-out", "unplaced")),
         *((SECOND.key, name) for name in ("claims", "unplaced")),
     }
+
+
+@pytest.mark.parametrize(
+    ("opened", "asked", "offered", "at_first", "with_the_job_gone"),
+    [
+        ((), 1, 2, {"job", "idle"}, {"idle"}),
+        (("nvidia1",), 1, 2, {"job"}, set()),
+        (("nvidia10",), 1, 2, {"idle"}, {"idle"}),
+        (("nvidia10",), 2, 2, {"job", "idle"}, {"idle"}),
+        (("nvidia1",), 1, 8, {"job", "idle"}, {"idle"}),
+        (("nvidia1", "nvidia10"), 1, 2, {"job", "idle"}, {"idle"}),
+    ],
+    ids=["none open", "this", "another", "one of two", "time slicing", "privileged"],
+)
+def test_with_no_kubelet_a_pod_may_have_any_card_until_open_files_say_which(
+    node, opened, asked, offered, at_first, with_the_job_gone
+):
+    asks = {"may_use_any_card": True, "devices_offered": offered}
+    pods = [
+        Pod("team", "job", UID, devices_asked=asked, **asks),
+        Pod("team", "idle", "2", devices_asked=1, **asks),
+        Pod("team", "daemon", "3", devices_asked=1, stays=True, **asks),
+        Pod("team", "web", "4"),
+    ]
+    placer, cards = Placer(), [FIRST, SECOND]
+
+    def of_the_first(pods):
+        found = placer.holders(find(node, cards), pods, cards)
+        return {one.pod.removeprefix("team/") for one in found if one.subject == FIRST.key}
+
+    node.host.hold(*opened, pod_uid=UID)
+    assert of_the_first(pods) == at_first
+    node.host.end_holders()
+    assert of_the_first(pods) == at_first
+    assert of_the_first(pods[1:]) == with_the_job_gone
 
 
 def test_not_being_able_to_look_is_not_idle(node):

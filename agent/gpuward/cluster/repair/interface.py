@@ -45,7 +45,8 @@ class Pod(Struct, frozen=True):
     cards: frozenset[str] = frozenset()
     # It asks a device plugin for an accelerator, and only the kubelet knows which it has.
     may_use_any_card: bool = False
-    uses_every_card: bool = False  # It has asked for all that the device plugin offers.
+    devices_asked: int = 0  # Of the device plugins.
+    devices_offered: int = 0  # By them, to all of the node's pods.
     stays: bool = False  # A DaemonSet's or a mirror pod: never evicted, nor awaited for a reboot.
     is_terminating: bool = False
     opts_out: bool = False  # It has the annotation `gpuward.io/do-not-evict`.

@@ -60,18 +60,15 @@ def _asks_a_plugin(pod: Json, offered: frozenset[str]) -> bool:
     return False
 
 
-def _asks_for_all(pod: Json, node: Json) -> bool:
-    """With several resources, as under MIG, all of one need not be on every card."""
-    offered = capacity.accelerators_of(node)
-    if len(offered) != 1:
-        return False
-    [(name, count)] = offered.items()
-    # A plugin may leave a card out, and most likely the one that has failed.
-    cards = names.labels_of(node).get(names.INVENTORY_LABELS["count"], "")
-    if cards.isdigit() and count < int(cards):
-        return False
+def _devices_asked(pod: Json, offered: Mapping[str, int]) -> int:
     limits = (one.get("resources", {}).get("limits") or {} for one in pod["spec"]["containers"])
-    return sum(int(one[name]) for one in limits if one.get(name, "").isdigit()) >= count
+    return sum(
+        int(count)
+        for one in limits
+        for name, count in one.items()
+        if count.isdigit()
+        and (name in offered or capacity.accelerators_of({"status": {"capacity": {name: "1"}}}))
+    )
 
 
 def describe(pod: Json, namespace: str, resources: frozenset[str] = frozenset()) -> Pod:
@@ -122,7 +119,8 @@ class PodReader:
                     found,
                     cards=found.cards | {uuid for uuid in claimed if uuid},
                     may_use_any_card=found.may_use_any_card or None in claimed,
-                    uses_every_card=found.may_use_any_card and _asks_for_all(pod, node),
+                    devices_asked=_devices_asked(pod, offered),
+                    devices_offered=sum(offered.values()),
                     operand="" if found.operand in own else found.operand,
                 )
             )

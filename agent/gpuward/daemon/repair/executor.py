@@ -11,6 +11,7 @@ from gpuward.cluster.repair.interface import ClusterError, RepairCluster
 from gpuward.daemon.repair.acting import Actor
 from gpuward.daemon.repair.gathering import NO_CLUSTER, Gatherer, policy_of
 from gpuward.daemon.repair.keeping import Keeper, decoded
+from gpuward.daemon.repair.placing import Placer
 from gpuward.daemon.repair.series import series_of
 from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health import repair
@@ -40,7 +41,8 @@ class Executor:
 
     def __init__(self, parts: NodeParts, cluster: RepairCluster | None) -> None:
         self._parts, self._loop, self._cluster = parts, parts.loop, cluster
-        self._seen, self._keeper = Gatherer(parts, cluster), Keeper(parts.loop, cluster)
+        self._placer, self._keeper = Placer(), Keeper(parts.loop, cluster)
+        self._seen = Gatherer(parts, cluster, self._placer)
         self._actor = Actor(parts, cluster, self._seen, self._keeper)
         self._stored = decoded(parts.loop.ladder)
         self._ladder = self._stored or Ladder()  # Only to be shown, until the Node has been read.
@@ -91,7 +93,7 @@ class Executor:
         """With a gatherer of its own, since the loop's may be in the middle of a look."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._started.wait(), START_TIMEOUT)
-        seen = Gatherer(self._parts, self._cluster)
+        seen = Gatherer(self._parts, self._cluster, self._placer)
         await seen.refresh(may_act=True)
         return seen.facts(repair.health_facts(self._loop.state))
 

@@ -11,6 +11,7 @@ from gpuward.cluster.repair.interface import ClusterError, Look, PoolCount, Repa
 from gpuward.config.repair import RepairSettings
 from gpuward.daemon.repair import holders
 from gpuward.daemon.repair.holders import CannotLookError, Process, Role
+from gpuward.daemon.repair.placing import Placer
 from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health.repair import ClusterFacts, Facts, HealthFacts, Holder, RepairPolicy
 from gpuward.health.repair.acts import Pod
@@ -104,16 +105,15 @@ def holders_in(
         may_be_given = card.vendor in use.tenancy.unplaced
         for key, pod in by_key.items():
             may_have_it = may_be_given and pod.may_use_any_card and key not in placed
-            has_all = pod.uses_every_card and use.tenancy.asked_at is None  # There is no kubelet.
-            if names & pod.cards or may_have_it or has_all:
+            if names & pod.cards or may_have_it:
                 yield Holder(card.key, pod=key)
 
 
 class Gatherer:
     """Keeps what it has last seen, and looks again when that is old or is said to be outdated."""
 
-    def __init__(self, parts: NodeParts, cluster: RepairCluster | None) -> None:
-        self._parts, self._cluster = parts, cluster
+    def __init__(self, parts: NodeParts, cluster: RepairCluster | None, placer: Placer) -> None:
+        self._parts, self._cluster, self._placer = parts, cluster, placer
         self.look: Look | None = None
         self.use = Use(why_unknown="it has not looked yet")
         self._why_no_look = ""
@@ -164,8 +164,10 @@ class Gatherer:
             self._look_due = time.monotonic() + RETRY_SECONDS
 
     def facts(self, health: HealthFacts) -> Facts:
-        look, use = self.look, self.use
-        found = holders_in(use, look.pods if look else (), cards_of(self._parts))
+        look, use, cards = self.look, self.use, cards_of(self._parts)
+        found = list(holders_in(use, look.pods if look else (), cards))
+        if look and not use.why_unknown and use.tenancy.asked_at is None:  # There is no kubelet.
+            found += self._placer.holders(use.processes, look.pods, cards)
         return Facts(
             health=health,
             cluster=self._cluster_facts(look, health) if look else None,
