@@ -5,6 +5,7 @@ import json
 from gpuward.model import metrics
 from gpuward.sim.profiles import Part
 from tests.support import kubelet
+from tests.support.agent import GPUWARD
 from tests.support.cluster import wait_for_label
 from tests.support.commands import Running, in_process, on_node, settings_of
 from tests.support.requests import workstation
@@ -106,6 +107,20 @@ def test_a_neighbour_is_not_under_test_before_the_copies(node, start_agent):
         agent.until(lambda page: page.values("load_test_running") == [0, 1])
 
 
+def test_its_own_pid_may_be_anothers_in_the_hosts_procfs(node, start_agent):
+    """As in a pod without hostPID, where a new driver gives the pids of the pod's namespace."""
+    (device,) = idle_gpus(node, 1).devices
+    agent = start_agent(LONG, "validation.load_test=auto")
+    wait_for_load(device)
+    procfs, pid = node.folder / "proc", device.testers[0].pid
+    (procfs / "self").symlink_to("4000000")
+    (procfs / str(pid)).mkdir()
+    (procfs / str(pid) / "stat").write_text(f"{pid} (kworker) I 2")
+    agent.let_pass(cycles=15)  # Processes are among the slow readings.
+    wait_for_load(device)
+    assert agent.events("loadtest.") == []
+
+
 def test_a_pause_or_a_stop_ends_a_long_test_whose_wrong_bits_count_at_once(node, start_agent):
     driver = idle_gpus(node, 1)
     agent = start_agent(LONG, "validation.load_test=auto")
@@ -118,6 +133,15 @@ def test_a_pause_or_a_stop_ends_a_long_test_whose_wrong_bits_count_at_once(node,
     assert (page.faults(), page.value("load_test_running")) == ([("0", "load-test-failed")], 1)
     assert agent.stop() == 0
     assert "Load test of GPU 0 (0000:3b:00.0): failed: memory" in agent.log
+
+
+def test_validations_test_starts_again_with_new_settings(node, start_agent, tmp_path):
+    driver, file = idle_gpus(node, 1), tmp_path / "gpuward.yaml"
+    file.write_text("load_test: {duration: 24h}")
+    agent = start_agent("validation.load_test=auto", command=(*GPUWARD, "run", "--config", file))
+    wait_for_load(driver.devices[0])
+    file.write_text("load_test: {duration: 100ms}")
+    assert [event["result"] for event in finished(agent, 2)] == ["could-not-test", "passed"]
 
 
 def test_mig_instances_are_tested_one_by_one(node, start_agent):

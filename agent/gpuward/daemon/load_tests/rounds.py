@@ -17,13 +17,14 @@ from msgspec.structs import replace
 
 from gpuward.config import Settings
 from gpuward.daemon.health_loop import HealthLoop
+from gpuward.daemon.load_tests.member import Member
 from gpuward.health import machine
 from gpuward.health.catalogue import LOAD_TEST_FAILED
 from gpuward.health.load_tests import access, judging
 from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.judging import Trial
 from gpuward.health.state import suspects_in
-from gpuward.model.faults import Fault, Severity
+from gpuward.model.faults import Severity
 from gpuward.model.load_test import Measured, Stretch
 from gpuward.model.readings import Periods
 from gpuward.sources.load_test import room, runner
@@ -33,36 +34,6 @@ KUBELET_PATIENCE = 10.0
 EVIDENCE_SECONDS = 1.0  # After the first wrong bit, for the part to say how many and whose.
 LINKS_SHARE, LONGEST_LINKS = 0.1, 5.0  # Of the duration, and in seconds, for each device.
 _FAILED = access.STOPPED._replace(detail="it was called off, as the card has failed")
-
-
-class _Member:
-    """A device in a round, which is tested or else only copied to."""
-
-    def __init__(self, unit: Unit, *, is_tested: bool) -> None:
-        self.unit, self.is_tested = unit, is_tested
-        self.measured = Measured(target=unit.target())
-        self.obstacle: Obstacle | None = None
-        self.faults: dict[str, Fault] = {}  # Those raised during the round.
-        self.was_opened = False
-        self.is_done = False  # Its own test has run to its end, so nothing can call that off.
-        self.charge_at: float | None = None  # When its wrong bits are to become a fault.
-        self.tasks: set[asyncio.Task[Measured]] = set()  # Those that have it open.
-
-    def call_off(self, obstacle: Obstacle) -> None:
-        self.obstacle = self.obstacle or obstacle
-        for task in self.tasks:
-            if not task.cancelling():  # A second cancel would cut short the end of its process.
-                task.cancel()
-
-    @property
-    def is_under_load(self) -> bool:
-        """One that is only copied to is not, until the first copy."""
-        return bool(self.tasks) or (not self.obstacle and (self.is_tested or self.was_opened))
-
-    @property
-    def trial(self) -> Trial:
-        obstacle = None if self.is_done else self.obstacle
-        return Trial(self.unit, self.measured, obstacle, tuple(self.faults.values()))
 
 
 class Round:
@@ -79,8 +50,8 @@ class Round:
         self._loop, self._settings = loop, settings
         self._seconds, self._is_wanted = seconds, is_wanted
         self._asked_for = units
-        self._members = [_Member(unit, is_tested=True) for unit in units]
-        self._admitted: list[_Member] = []
+        self._members = [Member(unit, is_tested=True) for unit in units]
+        self._admitted: list[Member] = []
         self._old_faults: set[tuple[str, float]] = set()
         self._child_pids: set[int] = set()  # With the ended, which stay listed for a while.
         self._is_stopped = False
@@ -117,7 +88,7 @@ class Round:
         self._guard()
         return self.trials
 
-    def _usable(self) -> list[_Member]:
+    def _usable(self) -> list[Member]:
         return [
             member for member in self._members if not (member.obstacle or member.measured.error)
         ]
@@ -162,7 +133,7 @@ class Round:
                 and access.is_fit_peer(unit, scene)
                 and not self._obstacle(unit, scene, has_begun=False)
             ):
-                self._members.append(_Member(unit, is_tested=False))
+                self._members.append(Member(unit, is_tested=False))
 
     def _obstacle(self, unit: Unit, scene: Scene, *, has_begun: bool) -> Obstacle | None:
         if self._is_stopped or (unit in self._asked_for and not self._is_wanted(unit)):
@@ -220,13 +191,13 @@ class Round:
         procfs = self._settings.host.procfs
         return len(pids) > 1 or any(_is_anothers(pid, procfs) for pid in pids - self._child_pids)
 
-    async def _test(self, members: list[_Member]) -> None:
+    async def _test(self, members: list[Member]) -> None:
         """The MIG instances of a GPU share its time.
 
         Side by side they would contend for its power, compute instances for their memory too, and
         a process for each could use up the agent's.
         """
-        by_device: dict[str, list[_Member]] = {}
+        by_device: dict[str, list[Member]] = {}
         for member in members:
             member.is_tested = True
             by_device.setdefault(member.unit.subject, []).append(member)
@@ -242,13 +213,13 @@ class Round:
             await self._test_links(member, links / len(by_device[member.unit.subject]))
 
     async def _test_card(
-        self, members: list[_Member], seconds: float, turns: asyncio.Semaphore
+        self, members: list[Member], seconds: float, turns: asyncio.Semaphore
     ) -> None:
         async with turns:
             for member in members:
                 await self._measure(member, [], Stretch.CARD, seconds / len(members))
 
-    async def _test_links(self, member: _Member, seconds: float) -> None:
+    async def _test_links(self, member: Member, seconds: float) -> None:
         while member in self._usable() and not member.is_done:  # Again, if a peer has left.
             self.step = f"testing the links of {member.unit.name}"
             scene = self._loop.load_scene()
@@ -256,7 +227,7 @@ class Round:
             member.is_done = await self._measure(member, peers, Stretch.LINKS, seconds)
 
     async def _measure(
-        self, member: _Member, peers: list[_Member], stretch: Stretch, seconds: float
+        self, member: Member, peers: list[Member], stretch: Stretch, seconds: float
     ) -> bool:
         """False if it was called off."""
         if member.obstacle:
@@ -291,7 +262,7 @@ class Round:
         self.step = "waiting for the checks"
         ended, interval = time.monotonic(), self._settings.sampling.interval
 
-        def unchecked(scene: Scene) -> Iterable[_Member]:
+        def unchecked(scene: Scene) -> Iterable[Member]:
             suspects = suspects_in(scene.health.tracks)
             for member in self._admitted:
                 sample = scene.sample_of(member.unit)
@@ -312,7 +283,7 @@ class Round:
                 member.call_off(access.SILENT)
 
 
-def _may_copy(member: _Member, peer: _Member, scene: Scene) -> bool:
+def _may_copy(member: Member, peer: Member, scene: Scene) -> bool:
     is_sound = access.is_fit_peer(peer.unit, scene) and not judging.has_erred(peer.trial)
     return is_sound and access.can_be_peers(member.unit, peer.unit)
 

@@ -111,14 +111,16 @@ class LoadTester:
             self._requests[name] = replace(self._requests[name], step="", devices=outcomes)
 
     def _round_for_validation(self) -> Round:
-        wanted = self._loop.state.load_run
+        """New settings call it off, and validation then asks for another."""
+        wanted, settings = self._loop.state.load_run, self._settings().load_test
 
         def is_wanted(unit: Unit) -> bool:
             now = self._loop.state.load_run
-            return now.number == wanted.number and unit.subject in now.subjects
+            is_current = now.number == wanted.number and self._settings().load_test == settings
+            return is_current and unit.subject in now.subjects
 
         units = list(filter(is_wanted, units_of(self._loop.state.devices)))
-        return self._round(units, self._settings().load_test.duration, is_wanted)
+        return self._round(units, settings.duration, is_wanted)
 
     def _round(self, units: list[Unit], seconds: float, is_wanted: Callable[[Unit], bool]) -> Round:
         return Round(self._loop, self._settings(), units, seconds, is_wanted)

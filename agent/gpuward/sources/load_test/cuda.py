@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gpuward.model.load_test import Target
 from gpuward.sources.load_test.device import Calls, Device
 from gpuward.sources.load_test.errors import (
     PEER_ACCESS_ALREADY_ENABLED,
+    UNEXPLAINED,
     WRONG_LIBRARY,
     CallError,
     InapplicableError,
@@ -62,6 +63,13 @@ CU_EVENT_BLOCKING_SYNC = 1  # Else each wait would spin on a CPU.
 MOST_BLOCKS_PER_SM = 32
 
 
+class Kernel(NamedTuple):
+    """A function that the driver has compiled."""
+
+    function: int
+    blocks: int  # As many as fill every SM, so that none is left out.
+
+
 def open_device(library: str, target: Target) -> "CudaDevice":
     calls = Calls(library, SIGNATURES)
     try:
@@ -70,8 +78,9 @@ def open_device(library: str, target: Target) -> "CudaDevice":
         if error.code in WRONG_LIBRARY:
             raise WrongLibraryError(str(error)) from None
         # Even an ECC error is no evidence here: it may be a peer's.
-        hint = "" if Path("/dev/nvidia-uvm").exists() else " (CUDA needs /dev/nvidia-uvm)"
-        raise UntestableError(f"{error}{hint if error.code in (304, 999) else ''}") from None
+        lacks_uvm = error.code in UNEXPLAINED and not Path("/dev/nvidia-uvm").exists()
+        hint = " (CUDA needs /dev/nvidia-uvm)" if lacks_uvm else ""
+        raise UntestableError(f"{error}{hint}") from None
     return CudaDevice(calls, _find(calls, target))
 
 
@@ -94,7 +103,7 @@ class CudaDevice(Device):
     def __init__(self, calls: Calls, handle: int) -> None:
         self._calls, self._handle = calls, handle
         self._modules: dict[int, int] = {}
-        self._kernels: dict[str, tuple[int, int]] = {}
+        self._kernels: dict[str, Kernel] = {}
         self.sms = self._attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self.shares_host_memory = bool(self._attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED))
         major = self._attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
@@ -173,14 +182,14 @@ class CudaDevice(Device):
         kernel, report = self._kernel(MEMORY_MODULE, "check"), Report()
         arguments = map(c_uint64, (address, size // WORD, *pattern, self._results))
         seconds = self._launch_for(report, kernel, *arguments)
-        if not report.wrong and report.blocks != kernel[1]:
-            raise UntestableError(f"{report.blocks} of the {kernel[1]} blocks of a check ran")
+        if not report.wrong and report.blocks != kernel.blocks:
+            raise UntestableError(f"{report.blocks} of the {kernel.blocks} blocks of a check ran")
         return report, seconds
 
     def compute(self, kind: Format, seed: int, steps: int) -> tuple[list[Ballot], float]:
         """Have every SM do the same work. Returns each block's ballot, and the seconds."""
         kernel = self._kernel(kind.module, kind.kernel)
-        ballots = (Ballot * kernel[1])()
+        ballots = (Ballot * kernel.blocks)()
         arguments = (c_uint64(self._results), c_uint64(seed), c_uint(steps))
         seconds = self._launch_for(ballots, kernel, *arguments)
         return list(ballots), seconds
@@ -190,8 +199,7 @@ class CudaDevice(Device):
         """Where on the device kernels write their report or their ballots."""
         return self.allocate(self.sms * MOST_BLOCKS_PER_SM * ctypes.sizeof(Ballot))
 
-    def _kernel(self, module: int, name: str) -> tuple[int, int]:
-        """The function, and how many blocks of it fill every SM, so that none is left out."""
+    def _kernel(self, module: int, name: str) -> Kernel:
         if name not in self._kernels:
             if self.capability < module:
                 raise UntestableError(f"it needs compute capability {module / 10}")
@@ -201,16 +209,17 @@ class CudaDevice(Device):
                 self._modules[module] = calls.get("cuModuleLoadData", text)
             function = calls.get("cuModuleGetFunction", self._modules[module], name.encode())
             room = calls.get("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, THREADS, 0)
-            self._kernels[name] = function, self.sms * min(max(room, 1), MOST_BLOCKS_PER_SM)
+            blocks = self.sms * min(max(room, 1), MOST_BLOCKS_PER_SM)
+            self._kernels[name] = Kernel(function, blocks)
         return self._kernels[name]
 
-    def _launch(self, kernel: tuple[int, int], *arguments: Any) -> float:
+    def _launch(self, kernel: Kernel, *arguments: Any) -> float:
         function, blocks = kernel
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         shape = (blocks, 1, 1, THREADS, 1, 1)
         return self._timed("cuLaunchKernel", function, *shape, 0, None, pointers, None)
 
-    def _launch_for(self, results: Any, kernel: tuple[int, int], *arguments: Any) -> float:
+    def _launch_for(self, results: Any, kernel: Kernel, *arguments: Any) -> float:
         """Launch a kernel that adds to `_results`, and read that into `results`."""
         size = ctypes.sizeof(results)
         self._here("cuMemsetD8_v2", self._results, 0, size)

@@ -12,6 +12,7 @@ HARDWARE = {ECC_UNCORRECTABLE, NVLINK_UNCORRECTABLE}
 # These leave the context usable, so the other parts can still run.
 HARMLESS = {OUT_OF_MEMORY, 200, 209, 218, 221, UNSUPPORTED_PTX_VERSION, 223}
 WRONG_LIBRARY = {34, 803, 804}
+UNEXPLAINED = {304, 999}  # All that cuInit says of a device file that it cannot open.
 MEANINGS = {
     OUT_OF_MEMORY: "out of memory",
     34: "the library is the toolkit's stub",
@@ -26,6 +27,7 @@ MEANINGS = {
     221: "the driver's PTX compiler was not found",
     UNSUPPORTED_PTX_VERSION: "the driver is too old for the kernels' PTX",
     223: "compiling PTX is turned off",
+    304: "a call of the operating system failed",
     700: "an illegal address",
     702: "a kernel timed out",
     715: "an illegal instruction",

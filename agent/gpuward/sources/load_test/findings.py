@@ -18,9 +18,9 @@ def is_mostly_wrong(report: Report, size: int) -> bool:
 
 
 def is_other_data(report: Report, size: int, pattern: Pattern) -> bool:
-    """Whether it is not the pattern at all, which software can cause, unlike a few flipped bits."""
+    """Whether software may be the cause: nearly all words differ, and not by a few flipped bits."""
     flipped = report.found ^ pattern.word(report.index)
-    return is_mostly_wrong(report, size) and flipped.bit_count() > MOST_FLIPPED_BITS
+    return is_mostly_wrong(report, size) and not 0 < flipped.bit_count() <= MOST_FLIPPED_BITS
 
 
 class Findings:

@@ -48,9 +48,7 @@ def _check_the_test(device: Device) -> None:
         if is_other_data(device.check_on_host(address, size, pattern)[0], size, pattern):
             raise UntestableError("what the device writes is nothing like what the CPU expects")
         report, _ = device.check(address, size, pattern)
-        # A check that rejects the right word is itself at fault.
-        is_unjust = report.wrong and report.found == pattern.word(report.index)
-        if is_other_data(report, size, pattern) or (is_unjust and is_mostly_wrong(report, size)):
+        if is_other_data(report, size, pattern):
             raise UntestableError("the device's check rejects what the CPU's accepts")
         if not is_mostly_wrong(device.check(address, size, pattern.inverse())[0], size):
             raise UntestableError("the device's check misses words that are known to be wrong")
