@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.agent import RunningAgent
 from tests.support.cluster import LEASES, THEIR_TAINT
 from tests.support.fleet import for_each
 from tests.support.repairing import (
@@ -105,6 +106,25 @@ def test_a_failed_reset_leads_to_exactly_one_reboot(cluster, machine, loses_stat
     one.until_repaired().assert_nothing_is_left()
     assert (len(one.calls("reset")), len(one.calls("reboot"))) == (1, 1)
     assert one.agent.scrape().value("repair_acts_total", act="reboot") == 1
+
+
+def test_a_standby_that_takes_over_repeats_no_act_of_the_last_writers(cluster, machine, tmp_path):
+    one = machine("shared").switch_on().until_in_service()
+    standby = RunningAgent(tmp_path / "standby.log", [*one.settings, f"state_dir={tmp_path}/other"])
+    one.callback(standby.stop)
+    standby.wait_until_ready()
+    one.node.repairs.set_behaviour("reset", "fails")
+    one.node.xid(0, 48)
+    eventually(lambda: one.calls("reboot"), "the reboot command")
+    assert standby.events("repair.") == []
+
+    one.switch_off()
+    # Removing the claim only saves the wait for its answer.
+    cluster.patch_node("shared", {"metadata": {"annotations": {"gpuward.io/writer": None}}})
+    eventually(lambda: standby.json("/api/v1/status")["repair"], "the takeover")
+    standby.let_pass(cycles=4)
+    assert (one.phase(), repair_leases(cluster)) == ("rebooting", ["shared"])
+    assert (len(one.calls("reset")), len(one.calls("reboot"))) == (1, 1)
 
 
 def test_a_card_that_fails_its_load_test_ends_at_the_hand_over(cluster, machine):

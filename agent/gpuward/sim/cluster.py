@@ -77,6 +77,9 @@ class SimulatedCluster:
     def follow(self, wake: Callable[[], None] | None) -> None:
         self._wake = wake
 
+    def is_standby(self) -> bool:
+        return False
+
     async def record(self) -> Record | None:
         return self._record
 

@@ -110,6 +110,9 @@ class RepairCluster(Protocol):
         none is free.
         """
 
+    def is_standby(self) -> bool:
+        """Whether the Node names another agent as its writer. It costs no request."""
+
     async def record(self) -> Record | None:
         """The Node's, from the watch, so it costs no request. Waits until the Node is read."""
 

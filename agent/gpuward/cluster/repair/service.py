@@ -57,6 +57,10 @@ class Repairs:
     def follow(self, wake: Callable[[], None] | None) -> None:
         self._follower.follow(wake)
 
+    def is_standby(self) -> bool:
+        node, reconciler = self._mirror.node, self._sync.reconciler
+        return bool(node and (reconciler is None or reconciler.role.is_anothers(node)))
+
     async def record(self) -> Record | None:
         return annotation.record_on(await self._mirror.watched_node())
 

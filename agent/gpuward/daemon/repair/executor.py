@@ -77,6 +77,8 @@ class Executor:
         if self._cluster is None:
             raise UserError(f"{NO_CLUSTER}. --dry-run says what a repair would do")
         facts = await self._facts_for_a_person()
+        if self._cluster.is_standby():
+            raise UserError("another agent writes to this Node, and only that one repairs it")
         if not self._started.is_set() or self._is_stopping:
             raise UserError("the agent has not read its Node, or is stopping: try again")
         try:
@@ -130,6 +132,8 @@ class Executor:
         await self._start()
         outcome = None
         while outcome or not self._is_stopping:
+            if not outcome and self._cluster and self._cluster.is_standby():
+                await self._stand_by()
             self._woken.clear()
             facts = await self._facts(outcome)
             step = repair.advance(self._ladder, facts, self._policy, clock.now())
@@ -153,12 +157,25 @@ class Executor:
         self._show()
         if stored and stored.clock.boot_id == state.health.memory.boot_id:
             await self._actor.resetter.restore_persistence(stored.persistence_off)
+        await self._take_up(stored)
+
+    async def _stand_by(self) -> None:
+        """Another agent has taken the Node over, and the repair with it."""
+        self._started.clear()
+        self._follow(False)
+        self._shown_revision = None
+        self._loop.show_repair(None)
+        await self._take_up(self._ladder)
+
+    async def _take_up(self, stored: Ladder | None) -> None:
+        """Only once no other agent writes to the Node, or that one's later acts would be missed."""
         record = None
         while self._cluster:
             with contextlib.suppress(ClusterError):
                 record = await self._cluster.record()
-                break
-            await asyncio.sleep(HALTED_SECONDS)
+                if not self._cluster.is_standby():
+                    break
+            await asyncio.sleep(BUSY_SECONDS)
         on_node = decoded(record.ladder) if record else None
         merged = repair.merge(stored, on_node, self._parts.settings().node)
         self._adopt(Step(merged, None, []))
