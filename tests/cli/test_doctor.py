@@ -46,7 +46,8 @@ def test_a_healthy_machine_has_no_finding_and_what_could_not_run_has_not_passed(
         "holders",
     }
     of_the_fabric = {"imex", "rdma-ports", "rdma-counters", "uverbs", "peermem", "acs"}
-    assert found.of("not-needed") == {"mig", "validation", "rules", "pool", *of_the_fabric}
+    unused = {"mig", "validation", "rules", "pool", "repair", "load-test"}
+    assert found.of("not-needed") == unused | of_the_fabric
     found.says("library", "ok", "580.105.08 matches the kernel module")
     assert f"{host.root}/lib/lib" not in Path("/proc/self/maps").read_text()
 
