@@ -377,3 +377,14 @@ def test_kureds_file_is_removed_from_a_disk_that_was_cloned_to_another_node():
     cloned = repair.Ladder(node="other", reboot_file="/reboot-required")
     bench.ladder = repair.merge(cloned, None, "n1")
     assert (bench.run(2).files, bench.made) == (set(), [])
+
+
+def test_a_card_that_has_hung_since_an_earlier_run_keeps_the_uuid_that_its_taint_has():
+    bench = RepairBench("none")
+    card, uuid = bench.cards[0], bench.cards[0].device.uuid
+    needs_reset(bench)
+    card.status = SampleStatus.STALLED
+    card.become(uuid="")
+    bench.restart()
+    troubles = bench.run(3).facts().health.troubles
+    assert [one.uuid for trouble in troubles for one in trouble.cards] == [uuid]

@@ -131,7 +131,11 @@ def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
 
 def _card(state: NodeState, device: Device) -> Card:
     """By a UUID that is not its own, a reset could strike another card."""
-    uuid = identity.own_uuid(device.uuid, state.health.memory.shared_uuids)
+    memory, uuid = state.health.memory, device.uuid
+    known = memory.inventory.get(device.key)
+    if not uuid and known and known.boot_id == memory.boot_id:  # It has hung since an earlier run.
+        uuid = known.uuid
+    uuid = identity.own_uuid(uuid, memory.shared_uuids)
     return Card(device.key, device.vendor, uuid, device.pci)
 
 
