@@ -263,3 +263,24 @@ def test_a_links_far_end_that_a_restart_has_put_off_joins_its_incident(has_resta
     bench.cards[1]["nvlink_up 3"] = 0
     assert bench.run(640, 10).faults == ["nvlink-down"] * 2
     assert len(bench.incidents) == incidents
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_both_ends_of_a_link_stay_one_incident_if_a_reboot_does_not_mend_it(order):
+    bench = Bench().run(5)
+    for index in order:
+        bench.cards[index]["nvlink_up 2"] = 0
+        bench.run(15)
+    [incident] = bench.verdict.incidents
+    bench.reboot()
+    assert [one.id for one in bench.run(700, 10).verdict.incidents] == [incident.id]
+
+
+def test_a_reboot_that_a_sibling_needs_does_not_bear_out_a_cards_old_line():
+    bench = Bench()
+    bench.xid(0, 119, historic=True)
+    bench.xid(1, 79)
+    for card in bench.cards:
+        card["recovery_action"] = 2
+    assert "recovery-reboot" in bench.run(5).faults
+    assert "xid-119" not in bench.faults

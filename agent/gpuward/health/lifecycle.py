@@ -102,12 +102,15 @@ def is_doubted(transition: Transition, fault: Fault) -> bool:
 def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence: str) -> bool:
     """Returns whether it was raised. It is not if it is active already, and no graver now."""
     key = fault_key(subject, entry.reason)
-    old = transition.faults.get(key)
+    old, incident = transition.faults.get(key), ""
     if old and has_been_repaired(transition, old):
         # It is back before the checks could pass. The taint stays on throughout.
         case = transition.memory.cases.get(old.incident)
         if case and case.cause.key == key:
             incidents.note_repair(transition, case)
+        elif case and old.origin is Origin.SHARED and entry.severity is Severity.FAILED:
+            # A link's other end, which nothing else would tie to the first one now.
+            incident = "" if case.mended else old.incident
         clear(transition, old, "repaired, but it has come back")
     elif old and not _is_graver(entry, old):
         if is_doubted(transition, old):  # Seen again, so it is this machine's.
@@ -115,7 +118,7 @@ def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence
         return False
     if key not in transition.faults and not _make_room(transition, subject, entry):
         return False
-    add(transition, describe(transition, subject, entry, evidence))
+    add(transition, replace(describe(transition, subject, entry, evidence), incident=incident))
     return True
 
 

@@ -12,7 +12,7 @@ from gpuward.health.debounce import Evidence, limited_by
 from gpuward.health.host import lines
 from gpuward.health.state import Baseline, Unpaired, count_key
 from gpuward.health.transition import Transition
-from gpuward.model.faults import Clears, Severity, fault_key
+from gpuward.model.faults import Clears, Fault, Origin, Severity, fault_key
 from gpuward.model.signals import Kind, Signal
 
 PAIRING_SECONDS = 10.0
@@ -256,6 +256,13 @@ def _is_confirmed(transition: Transition, signal: Signal, entry: FaultSpec) -> b
         and not fault.drill
         and fault.own_severity is transition.policy.catalogue[fault.reason].severity  # No guess.
         and fault.boot_id == transition.boot_id
-        and (fault.subject == signal.subject or signal.kind is Kind.SXID)
+        and (signal.kind is Kind.SXID or _speaks_of(transition, fault, signal.subject))
         for fault in transition.faults.values()
     )
+
+
+def _speaks_of(transition: Transition, fault: Fault, subject: str) -> bool:
+    """Every card asks for a reboot when one has failed, which says nothing of the others."""
+    case = transition.memory.cases.get(fault.incident)
+    is_anothers = case and case.cause.origin is Origin.CARD and case.cause.subject != subject
+    return fault.subject == subject and not (is_anothers and fault.origin is Origin.NODE)
