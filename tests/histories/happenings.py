@@ -65,7 +65,7 @@ def card_falls_off_the_bus(world, which, how):
             if other.is_listed:
                 machine.xid(other, 154, RECOVERY(2))
     # With the log's position lost, a sibling's silence is all there is to go by.
-    is_alone = sum(cause.kind == "fell" for cause in world.oracle.unmended) < 2
+    is_alone = sum(cause.kind in ("fell", "dead") for cause in world.oracle.unmended) < 2
     world.oracle.add(Cause("fell", card, GRACE + 10, ("reboot", "swap"), charged=is_alone))
 
 

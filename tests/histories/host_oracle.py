@@ -63,6 +63,9 @@ class HostOracle:
             raise WrongVerdictError("a component was failed unasked", fault)
         if fault.reason == "rdma-fabric-down" and not any(map(self._is_up, rails)):
             return
+        # A lone rail's outages cannot all be told from its switch's.
+        if fault.reason == "rdma-flapping" and len(rails) == 1 and rails[0].outages >= 3:
+            return
         if not any(self._is_about(fault, trouble) for trouble in self.troubles):
             raise WrongVerdictError("a healthy component got a fault", fault)
 

@@ -59,6 +59,8 @@ def _take_the_way_out(world):
     if world.agent.progress.record.check == "load-test":
         world.agent.validate()
         world.run(LONG_ENOUGH)
+    while world.agent.progress.record.check in ("devices", "settle") and world.agent.cycles < 8:
+        world.run(130)  # It has just been restarted.
     cannot_run = any(card.mig or site.is_open_to_work(card) for card in cards)
     if cannot_run and world.agent.progress.record.check == "load-test":
         world.agent.clear()

@@ -119,7 +119,7 @@ class RepairOracle:
         _require(not site.repairs.is_control_plane, "a control-plane node was rebooted")
         _require(site.repairs.reboot_by != "nothing", "a reboot was made with no way to")
         _require(self._world.cluster.taints.unhealthy, "a node that takes work was rebooted")
-        work = [pod.name for pod in site.pods if pod.card or not pod.is_daemon]
+        work = [pod.name for pod in site.pods if not pod.is_daemon]
         work += [name for name, _ in site.processes if name != SERVICE]
         _require(not work, "a node was rebooted under work", work)
         self._count("reboot", self._causes())
@@ -132,6 +132,8 @@ class RepairOracle:
         _require(unspent, f"one cause had a second {rung}", causes)
         self.spent[rung].append(unspent[0])
         self.acts.append(world.elapsed)
+        # Two repairs in vain condemn a card, and nothing shows that its successor is another.
+        world.oracle.needs_clear |= len(self.acts) > 1 and world.machine.design.identity != "unique"
         today = sum(world.elapsed - at < DAY for at in self.acts)
         _require(today <= self._site.repairs.max_per_day, "the daily cap was passed", self.acts)
 
