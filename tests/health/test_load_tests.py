@@ -437,3 +437,12 @@ def test_no_taint_is_lifted_under_an_operators_test(bench):
     assert (bench.run(5).stage, bench.record.check) == ("pending", "load-test")
     bench.finish(bench.trial(0))
     assert bench.stage == "passed"
+
+
+def test_a_new_card_does_not_inherit_the_pass_of_its_slot():
+    bench = validating("required")
+    bench.finish_all()
+    bench.replace_card(1)
+    assert (bench.run(15).wanted, bench.stage) == ([1], "pending")
+    bench.finish(bench.trial(1))
+    assert (bench.run(60).wanted, bench.stage) == ([], "passed")

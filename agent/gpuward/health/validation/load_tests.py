@@ -105,6 +105,17 @@ def outlasting(
     return progress, frozenset()
 
 
+def swapped(progress: Progress, health: HealthState) -> frozenset[str]:
+    """The devices that have passed on the strength of another card's test."""
+    return frozenset(
+        key
+        for key, proof in progress.record.load_tests.items()
+        if key in progress.record.passed
+        and proof.card
+        and _card_at(key, health) not in ("", proof.card)
+    )
+
+
 def _card_at(subject: str, health: HealthState) -> str:
     card = health.memory.inventory.get(subject)
     return card.uuid if card else ""

@@ -33,6 +33,11 @@ def apply(
     progress = _on_new_driver(progress, samples, now)
     if newcomers := health.errands.held & progress.record.passed:  # It took a passed card's slot.
         progress = restart(progress, newcomers, now)
+    if policy.load_test != "none":
+        from gpuward.health.validation import load_tests
+
+        if swapped := load_tests.swapped(progress, health):
+            progress = restart(progress, swapped, now)
     return _on_long_silence(progress, health, policy, now)
 
 
