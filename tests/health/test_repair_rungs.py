@@ -346,6 +346,19 @@ def test_a_proof_that_only_takes_too_long_stops_and_climbs_nothing():
     assert (bench.run(5).made, bench.told[-1]) == (["Reset"], "repaired")
 
 
+@pytest.mark.parametrize(
+    ("scope", "standing"), [("node", ("stopped", "not-proven")), ("device", None)]
+)
+def test_a_failure_to_inspect_stops_the_proof_at_once_if_it_bars_the_card(scope, standing):
+    to_inspect = {"severity": "failed", "action": "inspect", "scope": scope, "clears": ["reboot"]}
+    bench = RepairBench("replace", overrides={"xid-62": to_inspect})
+    bench.during[acts.Reset] = lambda: bench.xid(1, 62)
+    needs_reset(bench)
+    assert (bench.run(20).standing, bench.is_tidy, bench.made) == (standing, True, ["Reset"])
+    bench.clear()
+    assert bench.run(20).told[-1] == "repaired"
+
+
 def test_a_ladder_from_another_nodes_disk_is_dropped():
     bench = RepairBench()
     needs_reboot(bench)

@@ -55,6 +55,8 @@ class HealthFacts(Struct, frozen=True, kw_only=True):
     passed: frozenset[str] = frozenset()  # The devices that have passed validation.
     is_fit: bool = False  # The whole node has.
     awaited: str = ""  # What validation waits for, for people.
+    # The devices that cannot pass until a person has seen to a failure, with its reason.
+    to_inspect: dict[str, str] = {}
     failed_command: str = ""  # A mark of the failure of one of `validation.commands`.
     failed_command_on: frozenset[str] = frozenset()
     in_maintenance: bool = False

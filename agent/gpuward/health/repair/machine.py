@@ -11,7 +11,7 @@ from gpuward.health.repair.facts import Facts, RepairPolicy, Trouble
 from gpuward.health.repair.reports import Plan, RepairEvent
 from gpuward.health.repair.rungs import Target
 from gpuward.health.repair.state import Attempt, Ladder, Repair, Stage
-from gpuward.health.repair.turn import Move, Turn
+from gpuward.health.repair.turn import Move, Turn, listed
 from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Mode
 from gpuward.model.repair import Phase, Rung
@@ -207,6 +207,13 @@ def _stays_handed_over(turn: Turn) -> bool:
     )
 
 
+def _to_pass(turn: Turn) -> frozenset[str]:
+    """The devices whose validation ends the repair."""
+    devices, subjects = turn.health.devices, frozenset(turn.repair.subjects)
+    was_only_reset = all(one.rung is Rung.RESET for one in turn.attempts)
+    return subjects if was_only_reset and subjects <= devices else devices
+
+
 def _has_ended(turn: Turn) -> bool:
     health, repair = turn.health, turn.repair
     if health.troubles:
@@ -214,9 +221,7 @@ def _has_ended(turn: Turn) -> bool:
     if not (turn.attempts or repair.is_handed_over):
         phases.end(turn, "called-off", "the failure has ended by other means")
         return True
-    was_only_reset = all(one.rung is Rung.RESET for one in turn.attempts)
-    is_of_cards = was_only_reset and health.devices.issuperset(repair.subjects)
-    to_pass = frozenset(repair.subjects) if is_of_cards else health.devices
+    to_pass = _to_pass(turn)
     if not (health.is_fit or (to_pass and to_pass <= health.passed)):
         return False
     if repair.is_own_work and health.silenced.isdisjoint(repair.subjects):
@@ -232,6 +237,12 @@ def _prove(turn: Turn) -> Move:
     if turn.health.in_maintenance or turn.health.is_paused:  # Validation waits for their end.
         turn.drop_timers("prove")
         return moves.wait(turn, next(guards.hands_off(turn)))
+    to_inspect = turn.health.to_inspect
+    reasons = [to_inspect[subject] for subject in _to_pass(turn) if subject in to_inspect]
+    if reasons and not turn.repair.dry_run:  # To wait would only keep the Lease from others.
+        turn.drop_timers("prove")
+        why = f"validation cannot pass until a person has seen to {listed(reasons)}"
+        return moves.wait(turn, Obstacle(Cause.NOT_PROVEN, why))
     deadline = turn.timer("prove") + turn.policy.prove_timeout
     awaited = "the fault to clear" if turn.health.troubles else turn.health.awaited or "validation"
     if turn.time >= deadline and not turn.repair.dry_run:

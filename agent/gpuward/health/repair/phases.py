@@ -14,7 +14,7 @@ def enter(turn: Turn, move: Move) -> None:
     was_handed_over = turn.repair.phase is Phase.HANDED_OVER
     way_out = WAYS_OUT[move.cause] if move.cause else ""
     if move.cause is Cause.WORK and turn.policy.evict_after is not None:
-        way_out = "Pods that have not ended by the deadline are evicted."
+        way_out = "Pods that outlast `repair.evict_after` are evicted."
     turn.change_repair(
         phase=move.phase,
         cause=str(move.cause or ""),

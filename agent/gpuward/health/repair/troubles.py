@@ -10,6 +10,7 @@ from gpuward.health.own_resets import digest, mark_of
 from gpuward.health.repair.acts import Card
 from gpuward.health.repair.facts import HealthFacts, Trouble
 from gpuward.health.state import HealthState
+from gpuward.health.validation.devices import devices_in_doubt
 from gpuward.model.devices import Device
 from gpuward.model.faults import NODE, Action, Clears, Fault, Incident, Severity, fault_key, rank
 from gpuward.model.repair import Rung
@@ -42,6 +43,7 @@ def health_facts(state: NodeState) -> HealthFacts:
         passed=validation.passed,
         is_fit=quarantine.is_fit(verdict, validation),
         awaited=validation.awaited or validation.check,
+        to_inspect=_to_inspect(health),
         failed_command=failed_command,
         failed_command_on=validation.failed_commands,
         in_maintenance=verdict.maintenance is not None,
@@ -49,6 +51,18 @@ def health_facts(state: NodeState) -> HealthFacts:
         quarantine=state.quarantine,
         reset=memory.own_reset,
     )
+
+
+def _to_inspect(health: HealthState) -> dict[str, str]:
+    return {
+        subject: fault.reason
+        for fault in health.verdict.faults
+        if fault.severity is Severity.FAILED
+        and fault.action is Action.INSPECT
+        and fault.boot_id == health.memory.boot_id
+        and not (fault.drill or Clears.RECOVERY in fault.clears or _is_mending(health, fault))
+        for subject in devices_in_doubt(fault, health)
+    }
 
 
 def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
