@@ -115,6 +115,8 @@ def card_hangs(world, which, _):
         for earlier in world.oracle.unmended:
             if earlier.kind == "hang":  # With no sibling left to answer, it may be the driver.
                 earlier.deadline = max(earlier.deadline, deadline)
+            elif earlier.kind == "init" and is_alone:  # A list that nobody answers proves nothing.
+                earlier.deadline += deadline
         world.oracle.add(Cause("hang", card, deadline, ("reboot", "swap"), charged=not is_alone))
 
 

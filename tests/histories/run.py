@@ -10,7 +10,7 @@ from tests.histories.cluster_happenings import CLUSTER_HAPPENINGS
 from tests.histories.happenings import HAPPENINGS
 from tests.histories.hardware import Design
 from tests.histories.host_happenings import HOST_HAPPENINGS, host_is_mended
-from tests.histories.oracle import WrongVerdictError
+from tests.histories.oracle import SPARE_CYCLES, WrongVerdictError
 from tests.histories.repairs import ending
 from tests.histories.repairs.happenings import HARMLESS, REPAIR_HAPPENINGS
 from tests.histories.repairs.site import Repairs
@@ -194,6 +194,8 @@ def _mend_everything(world):
 def _take_the_way_out(world):
     """An operator does what `status` says, but runs `clear` only where nothing else can help."""
     cluster = world.cluster
+    while world.kills and world.agent.cycles <= SPARE_CYCLES:  # `status` is yet to say anything.
+        world.run(30)
     if world.agent.progress.record.check == "capacity":
         if world.taint_oracle.needs_clear:
             world.agent.clear()
