@@ -163,6 +163,8 @@ def dcu_memory_fails(world, which, _):
     # Errors that were there at the first reading that is remembered only degrade.
     if (card := sound_card(world, which)) and not world.disk.is_full:
         world.run(130)
+        if world.site and world.agent.cycles < 5:
+            return  # A repair may just have rebooted the node.
         card.uncorrected = 1
         world.oracle.add(Cause("ecc", card, 5, ("reboot", "swap")))
         world.run(130)

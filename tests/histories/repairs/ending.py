@@ -95,7 +95,7 @@ def _only_cause(world):
     """Of several, one may hide another, or use up the cap."""
     causes, host = world.oracle.causes, world.host_oracle
     is_plain = len(causes) == 1 and not (host.troubles or world.oracle.silences)
-    return causes[0] if is_plain and not causes[0].is_mended else None
+    return causes[0] if is_plain and causes[0].was_caught and not causes[0].is_mended else None
 
 
 def _check_return(world):
