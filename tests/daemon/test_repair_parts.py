@@ -233,6 +233,23 @@ def test_a_reboot_command_that_is_killed_may_have_worked(script, result):
     assert asyncio.run(reboot.run_command(settings.repair))[0] is result
 
 
+@pytest.mark.parametrize("theirs", ["", "*** System restart required ***\n"])
+def test_only_our_own_reboot_file_is_taken_back(tmp_path, theirs):
+    file = tmp_path / "reboot-required"
+
+    def is_there_after(*, exists):
+        assert asyncio.run(reboot.set_file(str(file), exists=exists)) == (Result.DONE, "")
+        return file.exists()
+
+    assert is_there_after(exists=True)
+    assert not is_there_after(exists=False)
+
+    file.write_text(theirs)
+    assert is_there_after(exists=True)
+    assert is_there_after(exists=False)
+    assert file.read_text() == theirs
+
+
 def test_a_reboot_file_that_cannot_be_made(tmp_path):
     file = str(tmp_path / "absent/reboot-required")
     result, why = asyncio.run(reboot.set_file(file, exists=True))

@@ -11,6 +11,8 @@ from gpuward.health.repair.acts import Result
 log = logging.getLogger(__name__)
 
 FILE_TIMEOUT = 10.0
+# The system's own updates ask kured through the same file, and their request must stay.
+OUR_REQUEST = b"gpuward asks for a reboot, to repair this node.\n"
 # A shell gives this plus the signal's number for a program that was killed.
 KILLED_STATUSES = (128 + 9, 128 + 15)
 
@@ -34,7 +36,7 @@ async def set_file(file: str, *, exists: bool) -> tuple[Result, str]:
     log.info("Repair: %s %s", "creating" if exists else "removing", file)
     try:
         async with asyncio.timeout(FILE_TIMEOUT):
-            await asyncio.to_thread(lambda: path.touch() if exists else _remove(path))
+            await asyncio.to_thread(_create if exists else _remove, path)
     except TimeoutError:
         return Result.UNKNOWN, f"cannot {verb} {file}: its disk does not answer"
     except OSError as error:
@@ -42,6 +44,19 @@ async def set_file(file: str, *, exists: bool) -> tuple[Result, str]:
     return Result.DONE, ""
 
 
+def _create(path: Path) -> None:
+    try:
+        file = path.open("xb", buffering=0)
+    except FileExistsError:
+        return
+    try:
+        with file:
+            file.write(OUR_REQUEST)
+    except OSError:
+        path.unlink()  # Left empty, it would bring a reboot that nobody takes back.
+        raise
+
+
 def _remove(path: Path) -> None:
-    if path.exists():  # On a read-only disk, even removing what is not there is an error.
+    if path.exists() and path.read_bytes() == OUR_REQUEST:
         path.unlink(missing_ok=True)
