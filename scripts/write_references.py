@@ -10,6 +10,7 @@ from gpuward.config.schema import KEYS
 from gpuward.health.catalogue import Catalogue, reasons
 from gpuward.health.coverage import CHECKED_BY, NOT_CHECKED
 from gpuward.model import metrics
+from gpuward.model.metric_types import Convention, Metric
 from gpuward.outputs.dcgm.fields import FIELDS, PREFIX
 from gpuward.outputs.otlp.names import ATTRIBUTES
 
@@ -22,7 +23,7 @@ def table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def labels_of(metric: metrics.Metric) -> str:
+def labels_of(metric: Metric) -> str:
     """Each label, with its values unless they are just numbers."""
     labels = []
     for name, values in metric.labels.items():
@@ -71,7 +72,7 @@ def coverage_table() -> str:
     return f"\n## What checks each reading\n\n{table(('Reading', '[Faults](faults.md)'), rows)}"
 
 
-def attributes_of(convention: metrics.Convention) -> str:
+def attributes_of(convention: Convention) -> str:
     attributes = [f"`{name}`: {value}" for name, value in convention.fixed.items()]
     if convention.label:
         values = ", ".join(dict.fromkeys(convention.values.values()))

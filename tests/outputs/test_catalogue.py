@@ -1,7 +1,7 @@
 """The metric catalogue agrees with itself."""
 
 from gpuward.model import metrics
-from gpuward.model.metrics import Metric, Unit
+from gpuward.model.metric_types import Metric, Unit
 
 GROUPS = [group for group in vars(metrics).values() if isinstance(group, tuple)]
 CATALOGUE = {metric for group in GROUPS for metric in group if isinstance(metric, Metric)}

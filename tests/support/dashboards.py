@@ -8,6 +8,7 @@ from string import Template
 import promql_parser
 
 from gpuward.model import metrics
+from gpuward.model.metric_types import Metric
 from tests.support.tools import ROOT
 
 BOARDS = {
@@ -19,7 +20,7 @@ _METRICS = {
     for group in vars(metrics).values()
     if isinstance(group, tuple)
     for metric in group
-    if isinstance(metric, metrics.Metric)
+    if isinstance(metric, Metric)
 }
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from gpuward.model import metrics
 from gpuward.model.devices import Device
 from gpuward.model.host import HostScan
-from gpuward.model.metrics import Measurement, Metric, device_labels
+from gpuward.model.metric_types import Metric
+from gpuward.model.metrics import Measurement, device_labels
 from gpuward.model.rdma import LinkState, Port, PortCounters, PortReading, RdmaScan
 
 

@@ -17,7 +17,8 @@ from gpuward.health.host.ports import expected_ports
 from gpuward.health.state import HealthState
 from gpuward.model import metrics
 from gpuward.model.devices import Device
-from gpuward.model.metrics import Measurement, Metric, device_labels
+from gpuward.model.metric_types import Metric
+from gpuward.model.metrics import Measurement, device_labels
 from gpuward.model.readings import Process, Sample
 from gpuward.outputs import host_series, incident_series
 from gpuward.outputs.health_series import of_health

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from gpuward.model.metrics import Metric, OtlpKind
+from gpuward.model.metric_types import Metric, OtlpKind
 
 
 class Instrument(NamedTuple):

@@ -7,7 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as MetricFamily
 from prometheus_client.registry import Collector
 
-from gpuward.model.metrics import PREFIX, Measurement, Metric
+from gpuward.model.metric_types import Metric
+from gpuward.model.metrics import PREFIX, Measurement
 
 _FAMILY_TYPES = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
 

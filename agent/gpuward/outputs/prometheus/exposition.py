@@ -7,7 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from gpuward._fast.encoder import Template
-from gpuward.model.metrics import PREFIX, Measurement, Metric
+from gpuward.model.metric_types import Metric
+from gpuward.model.metrics import PREFIX, Measurement
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
