@@ -5,7 +5,7 @@ from math import inf
 from gpuward.model.quarantine import Mode
 from tests.histories.oracle import SPARE_CYCLES, WrongVerdictError
 from tests.histories.repairs.oracle import DAY, HALTED
-from tests.histories.world import LONG_ENOUGH
+from tests.histories.world import LONG_ENOUGH, MOST_KILLS
 
 MOST_ROUNDS = 16  # Longer than all the deadlines of one repair together, but for `wait_timeout`.
 # By the kind of a cause, the rung that is sure to be tried first.
@@ -56,15 +56,17 @@ def _take_the_way_out(world):
     if any(fault.reason == "load-test-slow" for fault in world.agent.verdict.faults):
         world.agent.clear()
         world.run(LONG_ENOUGH)
-    if world.agent.progress.record.check == "load-test":
+    for _ in range(MOST_KILLS):  # A kill can undo each try.
+        while world.agent.progress.record.check in ("devices", "settle") and world.agent.cycles < 8:
+            world.run(130)  # It has just been restarted.
+        if world.agent.progress.record.check != "load-test":
+            break
         world.agent.validate()
         world.run(LONG_ENOUGH)
-    while world.agent.progress.record.check in ("devices", "settle") and world.agent.cycles < 8:
-        world.run(130)  # It has just been restarted.
-    cannot_run = any(card.mig or site.is_open_to_work(card) for card in cards)
-    if cannot_run and world.agent.progress.record.check == "load-test":
-        world.agent.clear()
-        world.run(LONG_ENOUGH)
+        cannot_run = any(card.mig or site.is_open_to_work(card) for card in cards)
+        if cannot_run and world.agent.progress.record.check == "load-test":
+            world.agent.clear()
+            world.run(LONG_ENOUGH)
     if world.agent.executor.status or world.agent.cycles <= SPARE_CYCLES:
         _settle(world)
 
@@ -83,6 +85,8 @@ def _settle(world):
     for _ in range(MOST_ROUNDS):
         status = world.agent.executor.status
         is_over = status is None or (status.phase in HALTED and not world.site.has_lease)
+        # One that was only observed has done nothing, and just follows validation.
+        is_over |= bool(status and status.dry_run and status.phase == "proving")
         is_over &= world.agent.cycles > SPARE_CYCLES  # It may just have been killed.
         if is_over and world.site.reboots_at == inf:
             return

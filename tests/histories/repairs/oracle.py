@@ -133,7 +133,8 @@ class RepairOracle:
         self.spent[rung].append(unspent[0])
         self.acts.append(world.elapsed)
         # Two repairs in vain condemn a card, and nothing shows that its successor is another.
-        world.oracle.needs_clear |= len(self.acts) > 1 and world.machine.design.identity != "unique"
+        is_in_vain = any(one.kind == "link" for one in world.oracle.unmended) or len(self.acts) > 1
+        world.oracle.needs_clear |= is_in_vain and world.machine.design.identity != "unique"
         today = sum(world.elapsed - at < DAY for at in self.acts)
         _require(today <= self._site.repairs.max_per_day, "the daily cap was passed", self.acts)
 
