@@ -276,11 +276,15 @@ def test_both_ends_of_a_link_stay_one_incident_if_a_reboot_does_not_mend_it(orde
     assert [one.id for one in bench.run(700, 10).verdict.incidents] == [incident.id]
 
 
-def test_a_reboot_that_a_sibling_needs_does_not_bear_out_a_cards_old_line():
+@pytest.mark.parametrize("in_maintenance", [False, True])
+def test_a_reboot_that_a_sibling_needs_does_not_bear_out_a_cards_old_line(in_maintenance):
     bench = Bench()
+    if in_maintenance:
+        bench.start_maintenance()
     bench.xid(0, 119, historic=True)
     bench.xid(1, 79)
     for card in bench.cards:
         card["recovery_action"] = 2
+    bench.run(5).end_maintenance()
     assert "recovery-reboot" in bench.run(5).faults
     assert "xid-119" not in bench.faults

@@ -12,7 +12,7 @@ from gpuward.health.debounce import Evidence, limited_by
 from gpuward.health.host import lines
 from gpuward.health.state import Baseline, Unpaired, count_key
 from gpuward.health.transition import Transition
-from gpuward.model.faults import Clears, Fault, Origin, Severity, fault_key
+from gpuward.model.faults import Action, Clears, Fault, Origin, Severity, fault_key
 from gpuward.model.signals import Kind, Signal
 
 PAIRING_SECONDS = 10.0
@@ -264,5 +264,8 @@ def _is_confirmed(transition: Transition, signal: Signal, entry: FaultSpec) -> b
 def _speaks_of(transition: Transition, fault: Fault, subject: str) -> bool:
     """Every card asks for a reboot when one has failed, which says nothing of the others."""
     case = transition.memory.cases.get(fault.incident)
-    is_anothers = case and case.cause.origin is Origin.CARD and case.cause.subject != subject
+    # Under a silence or in maintenance it has no incident, and so no known cause.
+    grave = (one for one in transition.faults.values() if one.action is Action.REBOOT)
+    causes = [case.cause] if case else grave
+    is_anothers = any(one.origin is Origin.CARD and one.subject != subject for one in causes)
     return fault.subject == subject and not (is_anothers and fault.origin is Origin.NODE)
