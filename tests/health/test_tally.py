@@ -149,6 +149,18 @@ def test_a_cloned_disk_brings_no_incidents_along():
     assert (series(bench.run(20), "incident_info"), totals(bench)) == ([], {})
 
 
+def test_a_clone_that_fails_before_any_card_answers_has_an_incident_of_its_own():
+    bench = Bench(2, node="theirs").run(3)
+    bench.xid(0, 79)
+    bench.policy = replace(bench.policy, node="ours")
+    bench.reboot()
+    bench.xid(1, 154, "GPU recovery action changed from 0x0 (None) to 0x2 (Required)")
+    assert len(bench.incidents) == 2
+    for index in range(2):
+        bench.replace_card(index)
+    assert sum(totals(bench.run(20)).values()) == 1
+
+
 def test_an_incident_keeps_its_device_while_a_new_card_takes_the_slot(bench):
     bench.cards[2]["row_remap_failed"] = 1
     slot = bench.run(3).cards[2].key

@@ -124,6 +124,7 @@ def _file(transition: Transition, fault: Fault) -> Fault:
         boot_id=transition.boot_id,
         latest=transition.now.uptime,
         only_cleared=False,
+        is_from_another_node=False,
     )
     return fault
 
@@ -151,6 +152,7 @@ def _case_for(transition: Transition, fault: Fault) -> str | None:
     cases = transition.memory.cases
     fitting = [name for name in cases if _explains(transition, name, fault)]
     if not transition.memory.identified:  # Those of an earlier boot may be another machine's.
+        fitting = [name for name in fitting if not cases[name].is_from_another_node]
         fitting = [name for name in fitting if cases[name].boot_id == transition.boot_id] or fitting
     own = [name for name in fitting if cases[name].cause.subject == fault.subject]
     return next(reversed(own or fitting), None)

@@ -126,6 +126,7 @@ class Case(Struct, frozen=True):
     only_cleared: bool = False  # An operator cleared it, and the card cannot have been reset.
     mended: bool = False  # Its failure is over, and only lesser faults are left.
     is_inherited: bool = False  # It began in a run whose state is lost, and was counted then.
+    is_from_another_node: bool = False  # It came with the state file, as on a cloned disk.
 
 
 class Tallied(Struct, frozen=True):

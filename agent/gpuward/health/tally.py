@@ -147,4 +147,7 @@ def start_afresh(transition: Transition) -> None:
     """The state is from another node, which has counted and shown all that is in it."""
     memory = transition.memory
     memory.totals, memory.tallied = {}, {}
-    memory.cases = {name: replace(case, is_inherited=True) for name, case in memory.cases.items()}
+    memory.cases = {
+        name: replace(case, is_inherited=True, is_from_another_node=True)
+        for name, case in memory.cases.items()
+    }
