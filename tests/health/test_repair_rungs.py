@@ -9,6 +9,7 @@ from gpuward.health.repair import acts
 from gpuward.health.repair.acts import Result
 from gpuward.model.components import Component
 from gpuward.model.moments import Moment
+from gpuward.model.quarantine import Mode
 from gpuward.model.readings import SampleStatus
 from gpuward.model.repair import Rung
 from tests.support.repair_bench import RepairBench, kill
@@ -344,6 +345,21 @@ def test_a_proof_that_only_takes_too_long_stops_and_climbs_nothing():
     assert (bench.run(30).standing, bench.is_tidy) == (("stopped", "not-proven"), True)
     bench.cards[0].heal()
     assert (bench.run(5).made, bench.told[-1]) == (["Reset"], "repaired")
+
+
+@pytest.mark.parametrize(("has_acted", "end"), [(True, ("stopped", "not-proven")), (False, None)])
+def test_the_proof_has_its_deadline_in_observe_mode_too(has_acted, end):
+    bench = RepairBench("reset", prove_timeout=20)
+    asks_for_a_reset_for_ever(bench)
+    if has_acted:
+        assert bench.run(60).standing == ("stopped", "reset-failed")
+    bench.set(mode=Mode.OBSERVE)
+    assert bench.run(20).status.dry_run
+    for card in bench.cards:
+        card.status = SampleStatus.UNWATCHED
+    bench.reboot()
+    assert bench.run(10).standing == ("proving", "")
+    assert bench.run(20).standing == end
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,6 @@ def _settle(world):
     for _ in range(MOST_ROUNDS):
         status = world.agent.executor.status
         is_over = status is None or (status.phase in HALTED and not world.site.has_lease)
-        # One that was only observed has done nothing, and just follows validation.
-        is_over |= bool(status and status.dry_run and status.phase == "proving")
         is_over &= world.agent.cycles > SPARE_CYCLES  # It may just have been killed.
         if is_over and world.site.reboots_at == inf:
             return

@@ -154,7 +154,7 @@ def _next_move(turn: Turn) -> Move | None:
     target = rungs.choose(turn)
     if target is None or target.rung is not Rung.REBOOT or target.halt:
         turn.change_repair(needs_whole_node=False)
-    if target is None and _has_ended(turn):
+    if target is None and (_has_ended(turn) or _ends_unproved(turn)):
         return None
     if turn.repair.is_handed_over and _stays_handed_over(turn):
         return Move(Phase.HANDED_OVER, turn.repair.detail)
@@ -232,8 +232,20 @@ def _has_ended(turn: Turn) -> bool:
     return True
 
 
+def _ends_unproved(turn: Turn) -> bool:
+    """A repair that was only observed never pages, so at the proof's deadline it ends."""
+    began = turn.repair.timers.get("prove")
+    is_late = began is not None and turn.time >= began + turn.policy.prove_timeout
+    if not (is_late and turn.repair.dry_run):
+        return False
+    phases.end(turn, "called-off", "no failure is left that it would act on")
+    return True
+
+
 def _prove(turn: Turn) -> Move:
     """A wait that runs out here climbs no rung: nothing shows that the hardware has failed."""
+    if turn.attempts:  # What was really done is really proved, whatever the mode has been since.
+        turn.change_repair(dry_run=False)
     if turn.health.in_maintenance or turn.health.is_paused:  # Validation waits for their end.
         turn.drop_timers("prove")
         return moves.wait(turn, next(guards.hands_off(turn)))
@@ -245,7 +257,7 @@ def _prove(turn: Turn) -> Move:
         return moves.wait(turn, Obstacle(Cause.NOT_PROVEN, why))
     deadline = turn.timer("prove") + turn.policy.prove_timeout
     awaited = "the fault to clear" if turn.health.troubles else turn.health.awaited or "validation"
-    if turn.time >= deadline and not turn.repair.dry_run:
+    if turn.time >= deadline:
         late = f"the node is not proved well after {turn.policy.prove_timeout:g} s"
         return moves.wait(turn, Obstacle(Cause.NOT_PROVEN, f"{late}: waiting for {awaited}"))
     is_ours = turn.repair.is_own_work
