@@ -265,6 +265,17 @@ def test_a_links_far_end_that_a_restart_has_put_off_joins_its_incident(has_resta
     assert len(bench.incidents) == incidents
 
 
+def test_a_links_far_end_whose_grace_ends_later_joins_its_incident():
+    bench = Bench().run(5)
+    bench.cards[0]["nvlink_up 2"] = bench.cards[1]["nvlink_up 3"] = 0
+    bench.cards[1].status = SampleStatus.UNWATCHED
+    bench.restart()
+    bench.run(400, 10).cards[1].status = SampleStatus.ANSWERING
+    assert bench.run(400, 10).faults == ["nvlink-down"]
+    assert bench.run(400, 10).faults == ["nvlink-down"] * 2
+    assert len(bench.incidents) == 1
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_both_ends_of_a_link_stay_one_incident_if_a_reboot_does_not_mend_it(order):
     bench = Bench().run(5)

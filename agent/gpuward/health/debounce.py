@@ -74,11 +74,11 @@ def observe_entry(
     tracks[key] = track
     if not (track.repeated and _has_lasted(transition, entry, finding, track, timing)):
         return
-    del tracks[key]
     if finding:
         lifecycle.raise_fault(transition, subject, limited_by(entry, finding), finding.text)
     elif fault:
         lifecycle.clear(transition, fault, _why_it_clears(fault))
+    tracks.pop(key, None)  # Only now, since `incidents` asks when the trouble began.
 
 
 def _makes_suspect(entry: FaultSpec) -> bool:

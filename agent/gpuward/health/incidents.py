@@ -192,7 +192,10 @@ def _is_the_far_end(transition: Transition, case: Case, fault: Fault) -> bool:
         return False
     watched = transition.now.uptime - watch.since
     is_first_chance = watched < transition.policy.startup_grace + SYMPTOM_SECONDS
-    return is_first_chance and watch.since >= case.latest and cause.key in transition.faults
+    was_unwatched = is_first_chance and watch.since >= case.latest
+    track = transition.tracks.get(fault.key)
+    was_down_already = track is not None and track.since <= case.latest
+    return (was_unwatched or was_down_already) and cause.key in transition.faults
 
 
 def _are_related(old: Fault, new: Fault, is_recent: bool) -> bool:

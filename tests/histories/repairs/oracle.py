@@ -111,11 +111,7 @@ class RepairOracle:
             holders = site.holders_of(card)
             _require(not holders, "a card was reset under a holder", holders)
             _require(not site.is_open_to_work(card), "a card that takes work was reset", card)
-        # Beside another cause, a link's two ends may be two incidents, with a reset for each.
-        causes = [(cause, card) for card in cards for cause in self._causes_on(card)]
-        self._count(
-            "reset", [(one, one.is_tangled and one.kind == "link" and card) for one, card in causes]
-        )
+        self._count("reset", [cause for card in cards for cause in self._causes_on(card)])
 
     def check_reboot(self):
         site = self._site
