@@ -182,6 +182,18 @@ def test_an_identity_that_is_shared_or_blank_is_none(uuid):
     assert (bench.faults, bench.state.memory.cards) == ([], {})
 
 
+def test_a_shared_identity_is_not_believed_again_when_the_state_is_lost():
+    bench = Bench()
+    for card in bench.cards:
+        card.become(uuid="GPU-1234", serial="")
+    record = handover.record_for_node(
+        bench.run(3).state.memory, bench.progress.record, unsaved=True
+    )
+    lose_the_state(bench, record)
+    bench.cards[1].listed = bench.cards[2].listed = False
+    assert [card.uuid for card in bench.run(1).state.memory.inventory.values()] == [""] * 3
+
+
 def test_a_vendor_that_is_no_longer_watched_is_not_missed():
     bench = Bench(1, 1).run(3)
     del bench.cards[1], bench.drivers[Vendor.HYGON]

@@ -53,6 +53,7 @@ def record_for_node(memory: Memory, validation: Validation, *, unsaved: bool) ->
         silenced_among(memory.faults.values()),
         incident_totals=memory.totals if unsaved else {},
         uncounted=tally.uncounted(memory) if unsaved else (),
+        shared_uuids=tuple(sorted(memory.shared_uuids)),
     )
 
 
@@ -72,6 +73,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     if memory.recalled and not (again or record.unsaved or is_a_clone):
         return
     memory.recalled = True
+    memory.shared_uuids |= frozenset(record.shared_uuids)
     if record.unsaved:
         _drop_cards_that_have_left(transition, record)
         tally.catch_up(transition, record.incident_totals)

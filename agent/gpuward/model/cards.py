@@ -77,3 +77,4 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     silenced: tuple[Fault, ...] = ()  # The faults that those two cover.
     incident_totals: dict[str, int] = {}  # Only while `unsaved`, so that no counter falls back.
     uncounted: tuple[str, ...] = ()  # The incidents that those totals are yet to take in.
+    shared_uuids: tuple[str, ...] = ()  # Those that several cards give, and so name none.
