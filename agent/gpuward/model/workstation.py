@@ -17,7 +17,7 @@ from gpuward.model.status import NodeStatus, NodeVerdict
 # The commands that take `--node`.
 NODE_COMMANDS = (
     *("status", "events", "doctor", "report", "validate"),
-    *("clear", "inject", "pause", "resume", "silence", "maintenance", "repair"),
+    *("clear", "inject", "pause", "resume", "silence", "maintenance", "loadtest", "repair"),
 )
 _OURS = re.compile(rf"`(gpuward (?:{'|'.join(NODE_COMMANDS)})(?: [^`]*)?)`")
 # A vendor's own tool, which only the host has.
