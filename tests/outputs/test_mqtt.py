@@ -138,8 +138,9 @@ def test_a_refused_login_is_explained_without_the_password(node, start_agent, tm
 
 
 def test_every_kind_of_event_fits_the_published_schema(node, join, broker, cluster, name):
-    node.add("a100", 2)
-    agent = join(f"mqtt.url={broker.url}")
+    for device in node.add("a100", 2).devices:
+        device.process_count = 0
+    agent = join(f"mqtt.url={broker.url}", "repair.up_to=reset", "repair.reset_command=false")
 
     def has_come(kind):
         return eventually(lambda: any(e["type"].endswith(kind) for e in broker.events()), kind)
@@ -147,7 +148,7 @@ def test_every_kind_of_event_fits_the_published_schema(node, join, broker, clust
     has_come("validation.passed")
     node.xid(0, 31, 'pid=1, name=a"\x1b[2J, Ch 8')
     node.xid(1, 48)
-    has_come("quarantine.applied")
+    has_come("repair.stopped")
     cluster.patch_node(name, {"metadata": {"annotations": {"gpuward.io/override": "true"}}})
     has_come("quarantine.withheld")
     cluster.patch_node(name, {"metadata": {"annotations": {"gpuward.io/override": None}}})
@@ -158,6 +159,7 @@ def test_every_kind_of_event_fits_the_published_schema(node, join, broker, clust
         "silence --device 0 --for 1h --why known",
         "silence --end",
         "maintenance start --why fans",
+        "loadtest --device 0 --duration 100ms",
         "maintenance end",
     ):
         assert gpuward(*words.split(), "--set", f"state_dir={node.folder}/state").returncode == 0
