@@ -57,5 +57,8 @@ class CountOracle:
             listed = cause.incidents & self._ever_listed
             if cause.incidents and not cause.is_tangled and len(listed) != 1:
                 raise WrongVerdictError("one cause was not counted once", (cause, self._listed))
-        if self._listed and not (self._world.oracle.causes or self._world.host_oracle.troubles):
+        reasons = set(self._listed.values())
+        if self._world.load_oracle.has_found_a_slow_card:  # It only degrades, so it is no `Cause`.
+            reasons.discard("load-test-slow")
+        if reasons and not (self._world.oracle.causes or self._world.host_oracle.troubles):
             raise WrongVerdictError("an incident was counted for nothing", self._listed)

@@ -10,6 +10,7 @@ class LoadOracle:
     def __init__(self, world):
         self._world = world
         self._unproved = set()  # The cards that have failed, and passed no test since.
+        self.has_found_a_slow_card = False  # One that really is.
 
     def check_load(self, card, *, has_begun):
         site = self._world.site
@@ -23,6 +24,7 @@ class LoadOracle:
         allowed = {"": ["passed"], "slow": ["passed", "slow"], "wrong bits": ["failed"]}[flaw]
         if outcome.result not in (allowed if has_run else ["could-not-test"]):
             raise WrongVerdictError("a load test was misjudged", (card, outcome))
+        self.has_found_a_slow_card |= outcome.result == "slow"
         if has_run and flaw != "wrong bits":
             self._unproved.discard(card)
         is_known = any(one.card is card and one.kind == "bits" for one in world.oracle.unmended)
