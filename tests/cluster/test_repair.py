@@ -397,8 +397,8 @@ def test_failed_nodes_are_counted_by_pool_without_drills_and_no_further_than_nee
         api, own = Api(cluster.kubeconfig), cluster.node(f"{name}-{node}")
         return pool.count_failed(api, BudgetLimits(**limits), own)
 
-    assert count("a0", pool_label=name) == PoolCount(3, 5, f"{name}=a")
-    assert count("b0", pool_label=name) == PoolCount(1, 3, f"{name}=b")
+    assert count("a0", pool_label=name) == PoolCount(3, 5)
+    assert count("b0", pool_label=name) == PoolCount(1, 3)
     train = Pool("train", {name: "a"}, {})
-    assert count("a0", pools=(train,), pool=train) == PoolCount(3, 5, "train")
+    assert count("a0", pools=(train,), pool=train) == PoolCount(3, 5)
     assert count("b0").failed >= 4

@@ -152,7 +152,8 @@ class RepairBench(Bench):
     @property
     def is_tidy(self):
         held = self.cluster.has_lease or self.cluster.paused_operands or self.files
-        return not (held or self.ladder.needs_whole_node or self.ladder.keeps_taint)
+        is_acting = any(attempt.is_pending for attempt in self.ladder.attempts)
+        return not (held or self.ladder.needs_whole_node or is_acting)
 
 
 class KilledError(Exception):

@@ -13,10 +13,6 @@ from gpuward.model.repair import RepairStatus
 class ClusterError(Exception):
     """A request that failed or was refused. Its text is for people, and names any missing right."""
 
-    def __init__(self, message: str, *, is_temporary: bool = True) -> None:
-        super().__init__(message)
-        self.is_temporary = is_temporary  # False where trying again will not help.
-
 
 class Hold(StrEnum):
     """What a repair needs of the node's taint. The override and observe mode still win."""
@@ -61,7 +57,6 @@ class PoolCount(Struct, frozen=True):
 
     failed: int
     nodes: int  # Counted only until it is clear that under half have failed.
-    name: str = ""  # Empty for the whole fleet.
 
 
 class Look(Struct, frozen=True, kw_only=True):
@@ -77,7 +72,6 @@ class Look(Struct, frozen=True, kw_only=True):
     has_lease: bool = False
     is_lease_free: bool = True  # False while other nodes have them all.
     is_control_plane: bool = False
-    in_maintenance: bool = False  # The Node has that taint.
     upgrade: str = ""  # What the GPU Operator is doing to the driver or to MIG, if anything.
     pods: tuple[Pod, ...] = ()
     paused_operands: frozenset[str] = frozenset()

@@ -80,7 +80,6 @@ class Looker:
             has_lease=asks and bool(self._leases.is_held),
             is_lease_free=taken < cap,
             is_control_plane=_is_control_plane(node, pods),
-            in_maintenance=present.in_maintenance,
             upgrade=gpu_operator.change_under_way(names.labels_of(node)) or "",
             pods=self._pods.read(pods, node, gpus),
             paused_operands=operands.paused(node),

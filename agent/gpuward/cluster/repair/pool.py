@@ -22,14 +22,13 @@ def _is_a_drill(node: Json) -> bool:
 def count_failed(api: "Api", limits: BudgetLimits, node: Json) -> PoolCount:
     """Of the nodes that an agent has reported on. Blocks."""
     pool, label = limits.pool, limits.pool_label
-    name, selector = "", []
+    selector = []
     if pool:
-        name, selector = pool.name, [f"{key}={value}" for key, value in pool.match.items()]
+        selector = [f"{key}={value}" for key, value in pool.match.items()]
     elif label and label in names.labels_of(node):
-        name = f"{label}={names.labels_of(node)[label]}"
-        selector = [name]
+        selector = [f"{label}={names.labels_of(node)[label]}"]
     elif label:
-        name, selector = f"without {label}", [f"!{label}"]
+        selector = [f"!{label}"]
 
     def others(*terms: str) -> Iterator[Json]:
         query = {"labelSelector": ",".join([*selector, *terms])}
@@ -42,4 +41,4 @@ def count_failed(api: "Api", limits: BudgetLimits, node: Json) -> PoolCount:
     failed = 1 + drills.count(False)
     rest = others(names.HEALTH_LABEL, f"{names.HEALTH_LABEL}!={Health.FAILED}")
     well = sum(1 for _ in islice(rest, failed + 1))
-    return PoolCount(failed, 1 + len(drills) + well, name)
+    return PoolCount(failed, 1 + len(drills) + well)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
-from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import FORBIDDEN, ApiError, Json
 from gpuward.cluster.mirror import Mirror
 from gpuward.cluster.node_sync import NodeSync
 from gpuward.cluster.reconciler import Reconciler
@@ -175,6 +175,4 @@ class Repairs:
             text = f"cannot {purpose}: {error}"
             if error.status == FORBIDDEN:
                 text += "; upgrade the chart or the manifest, whose rights docs/security.md lists"
-            # A Node that has been deleted usually registers again.
-            is_temporary = error.is_temporary or error.status == NOT_FOUND
-            raise ClusterError(text, is_temporary=is_temporary) from None
+            raise ClusterError(text) from None

@@ -55,7 +55,7 @@ def as_health_knows_it(attempt: Attempt) -> OwnReset:
     return OwnReset(
         attempt.id,
         tuple(card.subject for card in attempt.cards),
-        is_over=attempt.stage not in (Stage.COUNTED, Stage.BEGUN),
+        is_over=not attempt.is_pending,
         has_succeeded=attempt.stage is Stage.DONE,
         faults=attempt.faults,
     )

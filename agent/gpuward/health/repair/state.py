@@ -60,6 +60,11 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_in_totals: bool = False  # For one that was interrupted: `Ladder.acts` has it already.
 
     @property
+    def is_pending(self) -> bool:
+        """Whether it is about to be made, or is under way."""
+        return self.stage in (Stage.COUNTED, Stage.BEGUN)
+
+    @property
     def parts(self) -> set[str]:
         return {*(part for part, _ in self.causes), *(card.id for card in self.cards)}
 
@@ -124,11 +129,6 @@ class Ladder(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def needs_whole_node(self) -> bool:
         """The whole Node is to be tainted, even under DRA, and to stay so even if it is well."""
         return self.repair is not None and self.repair.needs_whole_node
-
-    @property
-    def keeps_taint(self) -> bool:
-        """No taint may lift, since a reset or a reboot is about to be made or under way."""
-        return any(one.stage in (Stage.COUNTED, Stage.BEGUN) for one in self.attempts)
 
     @property
     def replacement_needed(self) -> bool:

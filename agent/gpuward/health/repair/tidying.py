@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from gpuward.health.repair import acts, attempts
 from gpuward.health.repair.acts import Act
-from gpuward.health.repair.state import Stage
 from gpuward.health.repair.turn import Move, Turn
 from gpuward.model.repair import Rung
 
@@ -18,7 +17,7 @@ def next_act(turn: Turn, move: Move | None) -> Act | None:
 
 def _owed(turn: Turn, move: Move | None) -> Iterator[Act]:
     ladder, cluster = turn.ladder, turn.facts.cluster
-    pending = {one.rung for one in ladder.attempts if one.stage in (Stage.COUNTED, Stage.BEGUN)}
+    pending = {one.rung for one in ladder.attempts if one.is_pending}
     if ladder.reboot_file and Rung.REBOOT not in pending:
         yield acts.RemoveRebootFile(ladder.reboot_file)
     if not turn.health.is_ready:
