@@ -12,7 +12,8 @@ from gpuward import config
 from gpuward.cli.report.secrets import without_arguments
 from gpuward.cluster.repair.interface import Pod
 from gpuward.config.shown import as_yaml
-from gpuward.daemon.repair import commands, holders, reboot
+from gpuward.daemon import command_text
+from gpuward.daemon.repair import holders, reboot
 from gpuward.daemon.repair.commands import Command
 from gpuward.daemon.repair.gathering import Use, holders_in
 from gpuward.daemon.repair.holders import CannotLookError, Role
@@ -208,7 +209,7 @@ def run(*words, seconds=30):
 def test_a_command_is_bounded_and_says_why_it_failed(tmp_path):
     flood = run(sys.executable, "-c", "print('x' * 5_000_000, '\\x1b[2J'); exit(255)")
     assert flood.status == 255
-    assert len(flood.failure) < commands.SHOWN_CHARACTERS + 60
+    assert len(flood.failure) < command_text.SHOWN_CHARACTERS + 60
     assert "\x1b" not in flood.failure
     assert (
         run(str(tmp_path / "absent")).failure == "`absent` cannot start: No such file or directory"
@@ -220,7 +221,7 @@ def test_a_command_is_bounded_and_says_why_it_failed(tmp_path):
 
 
 def test_a_placeholders_value_stays_one_plain_word():
-    words = commands.filled_in(["echo", "id={uuid}"], {"{uuid}": "a; $(b) `c`"})
+    words = command_text.filled_in(["echo", "id={uuid}"], {"{uuid}": "a; $(b) `c`"})
     assert asyncio.run(Command(words).run(30)).output == "id=a; $(b) `c`"
 
 

@@ -122,7 +122,7 @@ class Budget:
         self.forget()
         leases = list(self._api.list(self._path, names.SLOTS_QUERY))
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        mine = [lease for lease in leases if lease["spec"].get("holderIdentity") == name]
+        mine = [lease for lease in leases if names.holder_of(lease) == name]
         for lease in mine:
             # From a deleted Node of our name: the garbage collector is about to take it.
             if all(owner["uid"] != uid for owner in lease["metadata"].get("ownerReferences", [])):

@@ -89,6 +89,10 @@ def condition_of(node: Json) -> Json:
     return next((found for found in conditions_of(node) if found["type"] == CONDITION), {})
 
 
+def holder_of(lease: Json) -> str:
+    return str(lease.get("spec", {}).get("holderIdentity") or "")
+
+
 def named(name: str) -> dict[str, str]:
     """The query for the one object of this name."""
     return {"fieldSelector": f"metadata.name={name}"}

@@ -1,19 +1,15 @@
 """Runs `validation.commands`: with no shell, one at a time, and never past their timeout."""
 
 import asyncio
-import os
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future
-from pathlib import PurePath
 
+from gpuward.daemon.command_text import filled_in, secret_arguments, shown_name, shown_output
 from gpuward.model.devices import Device
-from gpuward.model.secrets import program_of, without_arguments
 from gpuward.util import processes
-from gpuward.util.logs import printable
 from gpuward.util.tasks import in_background
 
-READ_BYTES, SHOWN_CHARACTERS = 2**16, 300
 # A process that is killed in the middle of a kernel can leave its GPU stuck.
 SECONDS_TO_END = 20.0
 
@@ -37,13 +33,9 @@ class CommandRunner:
             "{vendor}": devices[0].vendor.value,
         }
         for command in self._commands:
-            words = list(command)
-            for placeholder, value in values.items():
-                words = [word.replace(placeholder, value) for word in words]
-            # A placeholder that stands alone is no secret, and the output may well name the cards.
-            arguments = [word for word in words[1:] if word not in values.values()]
-            if failure := await self._run(words, arguments):
-                return f"`{printable(PurePath(program_of(words)).name)}` {failure}"
+            words = filled_in(command, values)
+            if failure := await self._run(words, secret_arguments(words, values)):
+                return f"`{shown_name(words)}` {failure}"
         return None
 
     async def ended(self) -> None:
@@ -51,7 +43,7 @@ class CommandRunner:
         if self._ending:
             await asyncio.shield(self._ending)
 
-    async def _run(self, words: list[str], arguments: list[str]) -> str | None:
+    async def _run(self, words: list[str], secrets: list[str]) -> str | None:
         with tempfile.TemporaryFile() as output:
             starting = in_background(processes.start, words, output)
             try:
@@ -65,9 +57,7 @@ class CommandRunner:
                 return f"did not end in {self._timeout:g} s"
             except OSError as error:
                 return f"cannot start: {error.strerror}"
-            output.seek(max(output.seek(0, os.SEEK_END) - READ_BYTES, 0))
-            text = without_arguments(output.read().decode(errors="replace"), arguments)
-        tail = printable(" ".join(text.split())[-SHOWN_CHARACTERS:])
+            tail = shown_output(output, secrets)
         return f"ended with status {status}: {tail}".removesuffix(": ") if status else None
 
     def _end(self, starting: "Future[processes.Process]") -> None:

@@ -3,7 +3,7 @@
 Commands are in backticks, and have no `--node` yet: see `workstation.for_node`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpuward.model.components import Component
@@ -43,6 +43,12 @@ class Unread(NamedTuple):
     next_step: str
 
 
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def unread_devices(status: NodeStatus) -> Iterator[Unread]:
     """Why a node is `unknown`, which has no incident to say so."""
     if status.paused or status.from_state_file or not status.ready:
@@ -57,9 +63,7 @@ def unread_devices(status: NodeStatus) -> Iterator[Unread]:
         if not device.up and device.subject not in explained:
             alike.setdefault(device.status, []).append(device)
     for word, devices in alike.items():
-        names = ", ".join(device.full_name for device in devices[:MOST_NAMED_DEVICES])
-        if len(devices) > MOST_NAMED_DEVICES:
-            names += f" and {len(devices) - MOST_NAMED_DEVICES} more"
+        names = first_few([device.full_name for device in devices], MOST_NAMED_DEVICES)
         ages = [one.sample_age_seconds for one in devices if one.sample_age_seconds is not None]
         next_step = f"{_WHY_UNREAD.get(word, '')} {_ASK_THE_DOCTOR}".lstrip()
         yield Unread(word, names, min(ages, default=None), next_step)

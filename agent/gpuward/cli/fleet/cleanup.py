@@ -126,12 +126,12 @@ def _our_objects(
     in_use = their_nodes if ownership.sharers else set()
     for query in (names.SLOTS_QUERY, names.REPAIR_LEASES_QUERY):
         for lease in api.list(leases, query):
-            if lease["spec"].get("holderIdentity") not in in_use:
+            if names.holder_of(lease) not in in_use:
                 yield "Lease", leases, lease
     yield from _requests_and_answers(api, scope.namespace, in_use)
     if scope.forgets_cards:
         for lease in api.list(leases, card_leases.ALL_QUERY):
-            if lease["spec"].get("holderIdentity") not in in_use:
+            if names.holder_of(lease) not in in_use:
                 yield "Lease", leases, lease
     # Nothing tells whose a deleted Node was. So if there are other agents, its Events just expire.
     is_alone = not (their_nodes or ownership.others)
@@ -154,7 +154,7 @@ def _requests_and_answers(
         if error.status != FORBIDDEN:
             raise
     for lease in api.list(leases, {"labelSelector": objects.CALLER_LABEL}):
-        if lease["spec"].get("holderIdentity") not in spared_nodes:
+        if names.holder_of(lease) not in spared_nodes:
             yield "Lease", leases, lease
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpuward.cli.fleet import budgets
 from gpuward.cli.fleet.agents import Agents, is_ready
+from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 from gpuward.model.quarantine import Mode
 
@@ -34,7 +35,7 @@ def find(leases: list[Json], nodes: list[Json], agents: Agents) -> list[DeadSlot
     by_name = {node["metadata"]["name"]: node for node in nodes}
     held: dict[tuple[str, Death], list[Json]] = {}
     for lease in leases:
-        name = lease["spec"].get("holderIdentity") or ""
+        name = names.holder_of(lease)
         if cause := death(lease, by_name.get(name), agents):
             held.setdefault((name, cause), []).append(lease)
     found = []

@@ -204,7 +204,7 @@ def _tally(values: Iterable[str | None]) -> dict[str, int]:
 
 def _has_other_holders(leases: list[Json], nodes: list[Json]) -> bool:
     known = {node["metadata"]["name"] for node in nodes}
-    return any(lease["spec"].get("holderIdentity") not in known for lease in leases)
+    return any(names.holder_of(lease) not in known for lease in leases)
 
 
 def _settings_reader(
@@ -234,7 +234,7 @@ def _rows(
     limits: BudgetLimits | None,
 ) -> list[Row]:
     with_rules = {names.labels_of(rule)[names.NODE_LABEL] for rule in rules}
-    observed = {one["spec"].get("holderIdentity") for one in leases if budgets.is_observed(one)}
+    observed = {names.holder_of(one) for one in leases if budgets.is_observed(one)}
     running = agents.on(node for node in nodes if not _staleness(node, agents))
     rows = []
     for node in nodes:

@@ -11,6 +11,7 @@ from gpuward.cli.fleet.dead_slots import Death
 from gpuward.cli.fleet.overview import UNKNOWN, Overview, QuarantineKind, Row
 from gpuward.cli.layout import BLANK, cell, state
 from gpuward.cluster import names
+from gpuward.model.descriptions import first_few
 from gpuward.model.faults import Health
 from gpuward.model.interventions import Intervention
 from gpuward.model.quarantine import Mode
@@ -99,8 +100,7 @@ def _repairs(overview: Overview, now: float) -> Iterator[tuple[str, str]]:
 
 
 def _named(nodes: list[str]) -> str:
-    more = f" and {len(nodes) - MOST_NAMED} more" if len(nodes) > MOST_NAMED else ""
-    return ", ".join(nodes[:MOST_NAMED]) + more
+    return first_few(nodes, MOST_NAMED)
 
 
 def _cordons(rows: list[Row]) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,6 @@ from gpuward.cli.fleet.dead_slots import Death
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.repair import record, replacement
-from gpuward.cluster.repair.leases import holder_of
 from gpuward.model.repair import Phase, RepairStatus
 
 
@@ -41,7 +40,7 @@ def leases_in(leases: list[Json], nodes: list[Json], agents: Agents) -> list[Rep
     by_name = {node["metadata"]["name"]: node for node in nodes}
     found = []
     for lease in leases:
-        name, holder = lease["metadata"]["name"], holder_of(lease)
+        name, holder = lease["metadata"]["name"], names.holder_of(lease)
         node = by_name.get(holder)
         dead = _death(lease, node, agents)
         way_out = dead_slots.way_out(dead, node, [name], agents) if dead else ""

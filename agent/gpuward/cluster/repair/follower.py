@@ -53,7 +53,7 @@ class Follower:
     def shows_no_room(self) -> bool:
         """Whether the watch shows that other nodes have all the Leases."""
         leases, options = self._watches.values(Topic.SLOTS), self._sync.options
-        holders = [lease.get("spec", {}).get("holderIdentity") for lease in leases]
+        holders = [names.holder_of(lease) for lease in leases]
         is_full = len(leases) >= self._sync.repair_cap and options.node not in holders
         return is_full and self._watches.is_current(Topic.SLOTS)
 

@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 
-def holder_of(lease: Json) -> str:
-    return str(lease.get("spec", {}).get("holderIdentity") or "")
-
-
 def is_owned_by(lease: Json, node: Json) -> bool:
     """False for that of a deleted Node of the same name."""
     owners = lease["metadata"].get("ownerReferences", [])
@@ -67,7 +63,7 @@ class RepairLeases:
 
     def give_back(self, node: Json) -> None:
         for lease in self._list(node):
-            if holder_of(lease) == node["metadata"]["name"]:
+            if names.holder_of(lease) == node["metadata"]["name"]:
                 self.is_held = None
                 self._api.delete(self.path, lease)
         self.is_held = False
@@ -76,7 +72,7 @@ class RepairLeases:
         """Every node's, after deleting those in our name that this Node has no use for."""
         self.is_held = None
         leases = list(self._api.list(self.path, names.REPAIR_LEASES_QUERY))
-        mine = [lease for lease in leases if holder_of(lease) == node["metadata"]["name"]]
+        mine = [lease for lease in leases if names.holder_of(lease) == node["metadata"]["name"]]
         kept = next((lease for lease in mine if is_owned_by(lease, node)), None)
         for lease in mine:
             if lease is not kept:

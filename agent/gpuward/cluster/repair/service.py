@@ -106,8 +106,7 @@ class Repairs:
         if self._follower.shows_no_room():
             return False
         cap = self._sync.repair_cap
-        if self._saved is None:  # An empty record is about to be added, if there is none.
-            self._has_saved, self._saved = True, _UNCONFIRMED
+        self._expect_a_record()
         is_taken = await self._call(
             "take a repair Lease", lambda parts: parts.leases.take(parts.writes.mark(), cap)
         )
@@ -122,7 +121,11 @@ class Repairs:
         await self.restore_operands()
         if self._made and self._made.leases.is_held is False:
             return
-        if self._has_saved or annotation.text_on(self._watched_node()) is not None or self._holds():
+        if (
+            self._has_saved
+            or annotation.text_on(self._watched_node()) is not None
+            or self._has_lease()
+        ):
             await self._call(
                 "give back the repair Lease",
                 lambda parts: parts.leases.give_back(parts.writes.own_node()),
@@ -133,8 +136,7 @@ class Repairs:
 
     async def pause_operands(self, operands: Collection[str]) -> None:
         self._may_have_paused = True
-        if self._saved is None:
-            self._has_saved, self._saved = True, _UNCONFIRMED
+        self._expect_a_record()
         await self._call(
             "pause the GPU Operator's pods", lambda parts: parts.writes.pause(operands)
         )
@@ -146,7 +148,12 @@ class Repairs:
             )
             self._may_have_paused = False
 
-    def _holds(self) -> bool:
+    def _expect_a_record(self) -> None:
+        """The next call adds an empty record if there is none, which `save` must later remove."""
+        if self._saved is None:
+            self._has_saved, self._saved = True, _UNCONFIRMED
+
+    def _has_lease(self) -> bool:
         return bool(self._made and self._made.leases.is_held)
 
     def _watched_node(self) -> Json:

@@ -27,6 +27,7 @@ from gpuward.health.state import suspects_in
 from gpuward.model.faults import Severity
 from gpuward.model.load_test import Measured, Stretch
 from gpuward.model.readings import Periods
+from gpuward.sources.host import processes
 from gpuward.sources.load_test import room, runner
 
 GUARD_SECONDS = 0.1
@@ -290,8 +291,5 @@ def _may_copy(member: Member, peer: Member, scene: Scene) -> bool:
 
 def _is_anothers(pid: int, procfs: Path) -> bool:
     """Whether that process is known not to be this agent's child."""
-    try:
-        parent = (procfs / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()[1]
-        return int(parent) not in (os.getpid(), int((procfs / "self").readlink().name))
-    except (OSError, ValueError, IndexError):
-        return False
+    parent, agent = processes.parent_of(f"{procfs}/{pid}"), processes.own_pid(procfs)
+    return None not in (parent, agent) and parent not in (os.getpid(), agent)

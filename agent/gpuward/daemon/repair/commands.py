@@ -9,15 +9,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
-from pathlib import PurePath
 from typing import IO, NamedTuple
 
-from gpuward.model.secrets import program_of, without_arguments
+from gpuward.daemon.command_text import shown_name, shown_output
 from gpuward.util import processes
-from gpuward.util.logs import printable
 from gpuward.util.tasks import in_background
 
-MOST_BYTES, READ_BYTES, SHOWN_CHARACTERS = 2**20, 2**16, 300
+MOST_BYTES = 2**20
 POLL_SECONDS = 0.02
 SECONDS_TO_END = 2.0
 
@@ -37,7 +35,7 @@ class Command:
     def __init__(self, words: Sequence[str], name: str = "", secrets: Sequence[str] = ()) -> None:
         """`secrets` are the arguments that its output must not repeat."""
         self._words, self._secrets = words, secrets
-        self._name = f"`{name or printable(PurePath(program_of(words)).name)}`"
+        self._name = f"`{name or shown_name(words)}`"
         self._starting: Future[processes.Process] | None = None
 
     async def run(self, seconds: float) -> Ended:
@@ -65,10 +63,7 @@ class Command:
             await asyncio.wait([ending], timeout=SECONDS_TO_END + 1)
 
     def _ended(self, status: int, output: IO[bytes]) -> Ended:
-        start = max(os.fstat(output.fileno()).st_size - READ_BYTES, 0)
-        text = os.pread(output.fileno(), READ_BYTES, start).decode(errors="replace")
-        words = without_arguments(text, self._secrets).split()
-        tail = printable(" ".join(words)[-SHOWN_CHARACTERS:])
+        tail = shown_output(output, self._secrets)
         how = f"ended with status {status}"
         if status < 0:
             how = f"was ended by a signal ({signal.strsignal(-status)})"
@@ -85,11 +80,3 @@ def _wait(starting: "Future[processes.Process]", output: IO[bytes]) -> int:
                 os.ftruncate(output.fileno(), 0)
         time.sleep(POLL_SECONDS)
     return status
-
-
-def filled_in(command: Sequence[str], values: dict[str, str]) -> list[str]:
-    """Each placeholder becomes its value, within the word that it stands in."""
-    words = list(command)
-    for placeholder, value in values.items():
-        words = [word.replace(placeholder, value) for word in words]
-    return words

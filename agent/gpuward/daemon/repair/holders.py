@@ -67,12 +67,12 @@ def find(
     for subject, pids in listed.items():
         # The driver's list is some seconds old, and stops changing when the card stops answering.
         for pid in pids:
-            if _is_running(f"{procfs}/{pid}"):
+            if processes.is_running(f"{procfs}/{pid}"):
                 direct[pid].add(subject)
     for pid, files, _ in opened:
         direct[pid].update(*map(card_files.subjects_of, files))
         shared[pid].update(one.key for one in cards if files & set(one.vendor.spec.shared_files))
-    agent = _own_pid(procfs)
+    agent = processes.own_pid(procfs)
     return [
         _described(pid, direct[pid], shared[pid], agent, procfs)
         for pid in sorted(direct)
@@ -109,35 +109,17 @@ def _described(
 ) -> Process:
     folder = f"{procfs}/{pid}"
     name, pod_uid = processes.command_of(folder), pod_uid_in(text_or_empty(f"{folder}/cgroup"))
-    role = _ROLES.get(processes.program_of(folder) or name, Role.WORK)
+    role = _ROLES.get(processes.executable_of(folder) or name, Role.WORK)
     if _descends_from(agent, pid, procfs):
         role = Role.CHILD
     return Process(pid, name, role, pod_uid, frozenset(direct | shared), frozenset(shared - direct))
-
-
-def _own_pid(procfs: Path) -> int | None:
-    """In a container it has another number on the host than `os.getpid` gives."""
-    try:
-        return int((procfs / "self").readlink().name)
-    except (OSError, ValueError):
-        return None
-
-
-def _stat(process: str) -> list[str]:
-    """The fields that follow its name: its state, its parent, and so on."""
-    return text_or_empty(f"{process}/stat").rpartition(") ")[2].split()
-
-
-def _is_running(process: str) -> bool:
-    return bool(names_in(process)) and _stat(process)[:1] != ["Z"]
 
 
 def _descends_from(ancestor: int | None, pid: int, procfs: Path) -> bool:
     seen = set()
     while pid != ancestor and pid not in seen:
         seen.add(pid)
-        fields = _stat(f"{procfs}/{pid}")
-        pid = int(fields[1]) if len(fields) > 1 else pid
+        pid = processes.parent_of(f"{procfs}/{pid}") or pid
     return pid == ancestor
 
 

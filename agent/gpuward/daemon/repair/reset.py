@@ -6,7 +6,8 @@ import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from gpuward.daemon.repair.commands import Command, Ended, filled_in
+from gpuward.daemon.command_text import filled_in, secret_arguments
+from gpuward.daemon.repair.commands import Command, Ended
 from gpuward.daemon.repair.gathering import Use, cards_of, find_use, holders_in
 from gpuward.daemon.repair.holders import Role
 from gpuward.daemon.repair_gate import NodeParts
@@ -130,7 +131,7 @@ class Resetter:
                 if not value and any(placeholder in word for word in given):
                     return f"repair.reset_command needs {placeholder}, which the card has not told"
             words = filled_in(given, values)
-            secrets = [word for word in words[1:] if word not in values.values()]
+            secrets = secret_arguments(words, values)
             ended = await _run(Command(words, secrets=secrets), settings.reset_timeout)
         elif card.vendor is Vendor.NVIDIA and _name_of(card):
             ended = await self._smi(["--gpu-reset", "-i", _name_of(card)], settings.reset_timeout)

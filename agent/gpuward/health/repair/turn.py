@@ -11,6 +11,7 @@ from gpuward.health.repair.causes import Cause
 from gpuward.health.repair.facts import Facts, RepairPolicy, Trouble
 from gpuward.health.repair.reports import RepairEvent
 from gpuward.health.repair.state import Attempt, Ladder, Repair, Stage, Try
+from gpuward.model.descriptions import first_few
 from gpuward.model.moments import Moment
 from gpuward.model.repair import Phase, Rung
 
@@ -136,6 +137,4 @@ class Turn:
 
 
 def listed(names: Iterable[str]) -> str:
-    ordered = sorted(set(names))
-    more = len(ordered) - MOST_NAMES
-    return ", ".join(ordered[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return first_few(sorted(set(names)), MOST_NAMES)

@@ -10,6 +10,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuward.sources.host.files import names_in, text_or_empty
+
 _DEVICE_FILE = re.compile(r".*/dev/((?:dri/|nvidia-caps/)?[\w-]+)(?: \(deleted\))?")
 _SAMPLER_MEMORY = "/memfd:gpuward"  # An open file by which an agent's sampler can be told.
 
@@ -67,12 +69,34 @@ def command_of(process: Path | str) -> str:
         return "?"
 
 
-def program_of(process: str) -> str:
+def executable_of(process: str) -> str:
     """The name of its program's file, which it cannot choose as it can its own. "" if unknown."""
     try:
         return os.readlink(f"{process}/exe").removesuffix(" (deleted)").rpartition("/")[2]
     except OSError:
         return ""
+
+
+def _stat(process: str) -> list[str]:
+    """The fields that follow its name: its state, its parent, and so on."""
+    return text_or_empty(f"{process}/stat").rpartition(") ")[2].split()
+
+
+def is_running(process: str) -> bool:
+    return bool(names_in(process)) and _stat(process)[:1] != ["Z"]
+
+
+def parent_of(process: str) -> int | None:
+    fields = _stat(process)
+    return int(fields[1]) if len(fields) > 1 and fields[1].isdecimal() else None
+
+
+def own_pid(procfs: Path) -> int | None:
+    """Our pid as that procfs has it. In a container, `os.getpid` gives another number."""
+    try:
+        return int((procfs / "self").readlink().name)
+    except (OSError, ValueError):
+        return None
 
 
 def shows_the_kernel(procfs: Path) -> bool:
