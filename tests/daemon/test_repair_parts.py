@@ -132,7 +132,7 @@ def test_with_no_kubelet_a_pod_may_have_any_card_until_open_files_say_which(
     pods = [
         Pod("team", "job", UID, devices_asked=asked, **asks),
         Pod("team", "idle", "2", devices_asked=1, **asks),
-        Pod("team", "daemon", "3", devices_asked=1, stays=True, **asks),
+        Pod("team", "daemon", "3", devices_asked=1, is_daemon=True, **asks),
         Pod("team", "web", "4"),
     ]
     placer, cards = Placer(), [FIRST, SECOND]

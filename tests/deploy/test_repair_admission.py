@@ -8,7 +8,7 @@ from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
 from gpuward.cluster.gpu_operator import DEPLOY
 from gpuward.cluster.repair import eviction, operands, pods, replacement
 from gpuward.cluster.repair.eviction import Evictor
-from gpuward.cluster.repair.interface import Outcome
+from gpuward.cluster.repair.interface import EvictionResult
 from gpuward.cluster.repair.leases import RepairLeases
 from tests.support import helm
 from tests.support.cluster import CONTAINERS, LEASES, start_cluster
@@ -77,7 +77,7 @@ def deletion_grace(cluster, name):
 
 def test_its_own_pod_is_evicted_with_the_pods_own_grace(cluster, api):
     [answer] = Evictor(api).evict([run_pod(cluster, "own")])
-    assert answer.outcome is Outcome.EVICTED
+    assert answer.result is EvictionResult.EVICTED
     assert deletion_grace(cluster, "own") == 77
 
 
@@ -85,14 +85,14 @@ def test_a_budget_keeps_its_pod_and_is_named(cluster, api):
     pod, evictor = run_pod(cluster, "guarded"), Evictor(api)
     protect(cluster, "keep-one", "guarded")
     [answer] = evictor.evict([pod])
-    assert answer.outcome is Outcome.BLOCKED
+    assert answer.result is EvictionResult.BLOCKED
     assert "default/guarded" in answer.detail
     assert "keep-one" in answer.detail
     assert evictor.evict([pod])[0] is answer  # It has not asked again so soon.
 
     protect(cluster, "keep-it-too", "guarded")
     [answer] = Evictor(api).evict([pod])
-    assert answer.outcome is Outcome.REFUSED
+    assert answer.result is EvictionResult.REFUSED
     assert "more than one PodDisruptionBudget" in answer.detail
     assert deletion_grace(cluster, "guarded") is None
 
@@ -100,9 +100,9 @@ def test_a_budget_keeps_its_pod_and_is_named(cluster, api):
 def test_a_pod_that_has_gone_is_not_mistaken_for_its_successor(cluster, api):
     first = run_pod(cluster, "trainer-0")
     cluster.request("DELETE", f"{PODS}/trainer-0?gracePeriodSeconds=0")
-    assert Evictor(api).evict([first])[0].outcome is Outcome.GONE
+    assert Evictor(api).evict([first])[0].result is EvictionResult.GONE
     run_pod(cluster, "trainer-0")
-    assert Evictor(api).evict([first])[0].outcome is Outcome.GONE
+    assert Evictor(api).evict([first])[0].result is EvictionResult.GONE
     assert deletion_grace(cluster, "trainer-0") is None
 
 
@@ -112,7 +112,7 @@ def test_only_the_agent_is_confined_and_only_to_its_own_node(cluster, token, api
     run_pod(cluster, "hurried")
     eventually(lambda: is_confined(cluster, token, "unscheduled"), "the server's cache of pods")
     [answer] = Evictor(api).evict([theirs])
-    assert answer.outcome is Outcome.REFUSED
+    assert answer.result is EvictionResult.REFUSED
     assert deletion_grace(cluster, "theirs") is None
     assert dry_eviction(cluster, token, "hurried")[0] == 201
     assert dry_eviction(cluster, token, "hurried", gracePeriodSeconds=0)[0] == 403
@@ -198,7 +198,7 @@ def test_the_right_goes_with_the_setting_and_a_new_policy_sees_new_pods(cluster,
     assert cluster.request("GET", f"{POLICIES}/gpuward-eviction")[0] == 404
     eventually(lambda: dry_eviction(cluster, token, "later")[0] == 403, "the right to go")
     [answer] = Evictor(api).evict([pod])
-    assert (answer.outcome, eviction.NO_RIGHT in answer.detail) == (Outcome.REFUSED, True)
+    assert (answer.result, eviction.NO_RIGHT in answer.detail) == (EvictionResult.REFUSED, True)
 
     pools = [{"name": "a", "match": {}, "settings": {"repair": {"evict_after": 0}}}]
     helm.install(cluster, {"settings": {"pools": pools}})

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuward import config
-from gpuward.model.load_test import Stretch, Target
+from gpuward.model.load_test import PartGroup, Target
 from gpuward.model.vendors import Vendor
 from gpuward.sim.load import DEVICE_MEMORY
 from gpuward.sim.node import SimulatedNode
@@ -24,13 +24,13 @@ from tests.support.tools import eventually
 SECONDS = 0.1
 
 
-def target_of(driver, index=0, peers=(), stretch=Stretch.ALL, uuid=None):
+def target_of(driver, index=0, peers=(), group=PartGroup.ALL, uuid=None):
     return Target(
         vendor=driver.profile.vendor,
         uuid=(uuid or driver.devices[index].uuid).decode(),
         pci=driver.address(index),
         peers=tuple(target_of(driver, peer) for peer in peers),
-        stretch=stretch,
+        group=group,
     )
 
 
@@ -86,7 +86,7 @@ def test_a_good_device_is_covered(node, profile, lacks):
 def test_a_v100_and_an_old_driver_run_what_they_can(node, gpus):
     gpus.devices[0].compute_capability = 70
     gpus.state.cuda_version = 12020
-    old, new = (measure(node, target_of(gpus, index, stretch=Stretch.CARD)) for index in (0, 1))
+    old, new = (measure(node, target_of(gpus, index, group=PartGroup.CARD)) for index in (0, 1))
     ran = [part.name for part in old.parts if not part.skipped]
     assert ran == ["memory", "int32", "fp32", "fp64", "fp16"]
     assert [part.name for part in new.parts if part.skipped] == ["tensor-fp8"]
@@ -152,7 +152,7 @@ def test_each_mig_instance_is_tested_apart(node):
 @pytest.mark.parametrize("profile", ["h100", "k100"])
 def test_wrong_copies_accuse_their_link_but_lost_ones_do_not(node, profile):
     driver = node.add(profile, 2)
-    target, troubles = target_of(driver, peers=[1], stretch=Stretch.LINKS), driver.under_load(0)
+    target, troubles = target_of(driver, peers=[1], group=PartGroup.LINKS), driver.under_load(0)
     troubles.spoil_peer_links()
     assert accused(measure(node, target)) == {"peer"}
     troubles.mend()
@@ -171,7 +171,7 @@ def test_a_peers_trouble_is_not_held_against_the_card(node):
     gpus.devices[2].compute_mode = 2  # Prohibited.
     gpus.devices[3].p2p_status = 1
     gpus.set_fault(5, Fault.LOST)
-    measured = measure(node, target_of(gpus, peers=range(1, 6), stretch=Stretch.LINKS))
+    measured = measure(node, target_of(gpus, peers=range(1, 6), group=PartGroup.LINKS))
     assert (measured.error, accused(measured)) == ("", set())
     expected = ["own memory", "error 46", "no direct path", "", "does not list"]
     for part, words in zip(measured.parts[1:], expected, strict=True):
@@ -284,7 +284,7 @@ def test_a_child_that_cannot_be_killed_gets_no_company(node, gpus, monkeypatch):
         child.close_channel()
 
     monkeypatch.setattr(runner, "REAP_SECONDS", 0)
-    target = target_of(gpus, stretch=Stretch.LINKS)
+    target = target_of(gpus, group=PartGroup.LINKS)
     with monkeypatch.context() as patched:
         patched.setattr(Child, "stop", survive)
         measure(node, target)
@@ -331,7 +331,7 @@ def test_libcuda_is_found_under_a_driver_root_with_only_its_compilers_linked(nod
     compiler = "libnvidia-ptxjitcompiler.so.1"
     (usual / compiler).symlink_to("/usr/lib64/nvidia/current/libnvidia-ptxjitcompiler.so.580.1")
     assignments = ("load_test.library=auto", f"host.root={host}")
-    target, settings = target_of(gpus, stretch=Stretch.LINKS), settings_of(node, *assignments)
+    target, settings = target_of(gpus, group=PartGroup.LINKS), settings_of(node, *assignments)
     assert measure(node, target, *assignments).error == ""
     assert gpus.devices[0].launches > 0
 

@@ -18,7 +18,7 @@ class Result(StrEnum):
     COULD_NOT_TEST = "could-not-test"
 
 
-class Stretch(StrEnum):
+class PartGroup(StrEnum):
     """Which parts to run. Cards share their links, so only the other parts can run side by side."""
 
     ALL = "all"
@@ -33,7 +33,7 @@ class Target(Struct, frozen=True, kw_only=True):
     uuid: str  # `GPU-…`, `MIG-…` or a DCU's.
     pci: str
     peers: tuple["Target", ...] = ()  # The idle devices that it may copy to.
-    stretch: Stretch = Stretch.ALL
+    group: PartGroup = PartGroup.ALL
 
 
 class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):

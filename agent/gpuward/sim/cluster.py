@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection
 
-from gpuward.cluster.repair.interface import Eviction, Look, Outcome, Pod, PoolCount, Record
+from gpuward.cluster.repair.interface import Eviction, EvictionResult, Look, Pod, PoolCount, Record
 from gpuward.config import Settings
 from gpuward.health import quarantine
 from gpuward.health.node_state import NodeState
@@ -112,7 +112,7 @@ class SimulatedCluster:
         for pod in pods:
             self._terminating.add(pod.name)
             asyncio.get_running_loop().call_later(GRACE_SECONDS, self._end, pod.name)
-        return [Eviction(pod, Outcome.EVICTED) for pod in pods]
+        return [Eviction(pod, EvictionResult.EVICTED) for pod in pods]
 
     async def pause_operands(self, operands: Collection[str]) -> None:
         """It has no GPU Operator."""

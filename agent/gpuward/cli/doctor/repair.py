@@ -20,7 +20,7 @@ from gpuward.model.repair import Rung
 from gpuward.model.secrets import program_of
 from gpuward.model.vendors import Vendor
 from gpuward.sources.libraries import NotFoundError
-from gpuward.sources.load_test import room, runtimes
+from gpuward.sources.load_test import memory_limit, runtimes
 from gpuward.sources.nvidia import smi
 
 EVICTION = access.Need("", "pods/eviction", "create", "evict")
@@ -130,10 +130,10 @@ def load_test(facts: Facts) -> Iterator[Finding]:
     cards = 0
     with contextlib.suppress(CannotRunError):
         cards = sum(map(facts.device_count, facts.vendors()))
-    limit = room.memory_limit()
-    if limit is not None and (at_once := room.tests_within(limit, cards)) < cards:
+    limit = memory_limit.read()
+    if limit is not None and (at_once := memory_limit.tests_within(limit, cards)) < cards:
         text = f"The memory limit of {limit >> 20} MiB has room for {at_once} of {cards} tests."
-        yield (warning if at_once else finding)(text, f"{room.way_out(cards)}.")
+        yield (warning if at_once else finding)(text, f"{memory_limit.way_out(cards)}.")
     elif facts.vendors() and not found:
         nouns = listed(f"{vendor.spec.noun}s" for vendor in facts.vendors())
         yield ok(f"The load test has its library for {nouns}.")

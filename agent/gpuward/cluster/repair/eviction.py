@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, FORBIDDEN, NOT_FOUND, ApiError
-from gpuward.cluster.repair.interface import Eviction, Outcome, Pod
+from gpuward.cluster.repair.interface import Eviction, EvictionResult, Pod
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
@@ -23,18 +23,18 @@ def _answer(pod: Pod, error: ApiError) -> Eviction:
     text = str(error)
     # Another conflict is between two evictions that count against one budget.
     if error.status == NOT_FOUND or (error.status == CONFLICT and "UID" in text):
-        return Eviction(pod, Outcome.GONE)
+        return Eviction(pod, EvictionResult.GONE)
     if budget := error.causes.get("DisruptionBudget"):
         why = budget[:1].lower() + budget[1:].rstrip(".")
-        return Eviction(pod, Outcome.BLOCKED, f"{pod} may not be evicted yet: {why}")
+        return Eviction(pod, EvictionResult.BLOCKED, f"{pod} may not be evicted yet: {why}")
     if "more than one PodDisruptionBudget" in text:
         why = "it has more than one PodDisruptionBudget, which Kubernetes does not support"
-        return Eviction(pod, Outcome.REFUSED, f"{pod} cannot be evicted: {why}")
+        return Eviction(pod, EvictionResult.REFUSED, f"{pod} cannot be evicted: {why}")
     if error.is_temporary or error.status == CONFLICT or "NamespaceTerminating" in error.causes:
-        return Eviction(pod, Outcome.BLOCKED, f"{pod} could not be evicted yet: {text}")
+        return Eviction(pod, EvictionResult.BLOCKED, f"{pod} could not be evicted yet: {text}")
     lacks_right = error.status == FORBIDDEN and "cannot create resource" in text
     why = NO_RIGHT if lacks_right else text
-    return Eviction(pod, Outcome.REFUSED, f"{pod} cannot be evicted: {why}")
+    return Eviction(pod, EvictionResult.REFUSED, f"{pod} cannot be evicted: {why}")
 
 
 class Evictor:
@@ -52,13 +52,13 @@ class Evictor:
 
     def _evict(self, pod: Pod) -> Eviction:
         if pod.is_terminating:
-            return Eviction(pod, Outcome.EVICTED)
-        if pod.stays:
+            return Eviction(pod, EvictionResult.EVICTED)
+        if pod.is_daemon:
             why = "it belongs to a DaemonSet or to the node itself"
-            return Eviction(pod, Outcome.REFUSED, f"{pod} is never evicted: {why}")
+            return Eviction(pod, EvictionResult.REFUSED, f"{pod} is never evicted: {why}")
         if pod.opts_out:
             why = f"it has the annotation {names.DO_NOT_EVICT_ANNOTATION}"
-            return Eviction(pod, Outcome.REFUSED, f"{pod} is never evicted: {why}")
+            return Eviction(pod, EvictionResult.REFUSED, f"{pod} is never evicted: {why}")
         if pod.uid in self._recent:
             return self._recent[pod.uid][1]
         body = {
@@ -76,4 +76,4 @@ class Evictor:
             answer = _answer(pod, error)
             self._recent[pod.uid] = time.monotonic() + RETRY_SECONDS, answer
             return answer
-        return Eviction(pod, Outcome.EVICTED)
+        return Eviction(pod, EvictionResult.EVICTED)

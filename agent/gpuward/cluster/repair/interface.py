@@ -43,7 +43,8 @@ class Pod(Struct, frozen=True):
     may_use_any_card: bool = False
     devices_asked: int = 0  # Of the device plugins.
     devices_offered: int = 0  # By them, to all of the node's pods.
-    stays: bool = False  # A DaemonSet's or a mirror pod: never evicted, nor awaited for a reboot.
+    # That of a DaemonSet, of the node or of an agent: never evicted, nor awaited for a reboot.
+    is_daemon: bool = False
     is_terminating: bool = False
     opts_out: bool = False  # It has the annotation `gpuward.io/do-not-evict`.
     operand: str = ""  # For a GPU Operator's pod that may be paused: "dcgm", "device-plugin"...
@@ -77,7 +78,7 @@ class Look(Struct, frozen=True, kw_only=True):
     paused_operands: frozenset[str] = frozenset()
 
 
-class Outcome(StrEnum):
+class EvictionResult(StrEnum):
     """What came of asking for one pod's eviction."""
 
     EVICTED = "evicted"  # It is terminating, in its own time.
@@ -90,7 +91,7 @@ class Eviction(Struct, frozen=True):
     """The answer for one pod."""
 
     pod: Pod
-    outcome: Outcome
+    result: EvictionResult
     detail: str = ""  # If it stays: a sentence that names the pod, and the budget or the right.
 
 

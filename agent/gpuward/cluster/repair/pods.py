@@ -84,7 +84,7 @@ def describe(pod: Json, namespace: str, resources: frozenset[str] = frozenset())
         metadata["uid"],
         cards,
         may_use_any_card=cards != ids if ids else _asks_a_plugin(pod, resources),
-        stays=_is_a_daemon_sets(pod) or is_mirror(pod) or _is_an_agents(pod, namespace),
+        is_daemon=_is_a_daemon_sets(pod) or is_mirror(pod) or _is_an_agents(pod, namespace),
         is_terminating="deletionTimestamp" in metadata,
         # Whoever has mistyped its value still wanted the pod left alone.
         opts_out=opt_out.strip().lower() != "false",

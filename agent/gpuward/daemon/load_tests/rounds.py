@@ -25,10 +25,10 @@ from gpuward.health.load_tests.access import Obstacle, Scene, Unit
 from gpuward.health.load_tests.judging import Trial
 from gpuward.health.state import suspects_in
 from gpuward.model.faults import Severity
-from gpuward.model.load_test import Measured, Stretch
+from gpuward.model.load_test import Measured, PartGroup
 from gpuward.model.readings import Periods
 from gpuward.sources.host import processes
-from gpuward.sources.load_test import room, runner
+from gpuward.sources.load_test import memory_limit, runner
 
 GUARD_SECONDS = 0.1
 KUBELET_PATIENCE = 10.0
@@ -206,8 +206,8 @@ class Round:
         if members:
             names = members[0].unit.name if len(members) == 1 else f"{len(members)} devices"
             self.step = f"testing the memory and arithmetic of {names}"
-        limit = await asyncio.to_thread(room.memory_limit)
-        turns = asyncio.Semaphore(max(1, room.tests_within(limit, len(by_device))))
+        limit = await asyncio.to_thread(memory_limit.read)
+        turns = asyncio.Semaphore(max(1, memory_limit.tests_within(limit, len(by_device))))
         seconds = self._seconds - links
         await asyncio.gather(*(self._test_card(one, seconds, turns) for one in by_device.values()))
         for member in members:
@@ -218,17 +218,17 @@ class Round:
     ) -> None:
         async with turns:
             for member in members:
-                await self._measure(member, [], Stretch.CARD, seconds / len(members))
+                await self._measure(member, [], PartGroup.CARD, seconds / len(members))
 
     async def _test_links(self, member: Member, seconds: float) -> None:
         while member in self._usable() and not member.is_done:  # Again, if a peer has left.
             self.step = f"testing the links of {member.unit.name}"
             scene = self._loop.load_scene()
             peers = [one for one in self._usable() if _may_copy(member, one, scene)]
-            member.is_done = await self._measure(member, peers, Stretch.LINKS, seconds)
+            member.is_done = await self._measure(member, peers, PartGroup.LINKS, seconds)
 
     async def _measure(
-        self, member: Member, peers: list[Member], stretch: Stretch, seconds: float
+        self, member: Member, peers: list[Member], group: PartGroup, seconds: float
     ) -> bool:
         """False if it was called off."""
         if member.obstacle:
@@ -238,7 +238,7 @@ class Round:
         def note(found: Measured) -> None:
             member.measured = judging.joined(before, replace(found, error=""))
 
-        target = member.unit.target((peer.unit for peer in peers), stretch)
+        target = member.unit.target((peer.unit for peer in peers), group)
         test = runner.measure(target, seconds, self._settings, self._child_pids.add, note)
         task = asyncio.create_task(test)
         for one in (member, *peers):

@@ -5,12 +5,11 @@ import logging
 from functools import partial
 from typing import assert_never
 
-from gpuward.cluster.repair import interface
-from gpuward.cluster.repair.interface import ClusterError, RepairCluster
+from gpuward.cluster.repair.interface import ClusterError, EvictionResult, RepairCluster
 from gpuward.daemon.repair import reboot
 from gpuward.daemon.repair.gathering import NO_CLUSTER, Gatherer
-from gpuward.daemon.repair.keeping import Keeper
 from gpuward.daemon.repair.reset import Resetter
+from gpuward.daemon.repair.saving import Saver
 from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health import machine
 from gpuward.health.repair import Ladder, acts, health_facts
@@ -29,9 +28,9 @@ class Actor:
     """The ladder's hands."""
 
     def __init__(
-        self, parts: NodeParts, cluster: RepairCluster | None, seen: Gatherer, keeper: Keeper
+        self, parts: NodeParts, cluster: RepairCluster | None, gatherer: Gatherer, saver: Saver
     ) -> None:
-        self._parts, self._cluster, self._seen, self._keeper = parts, cluster, seen, keeper
+        self._parts, self._cluster, self._gatherer, self._saver = parts, cluster, gatherer, saver
         self.resetter = Resetter(parts)
         self._evicted: set[str] = set()  # The UIDs of the pods that the present act has evicted.
         self._last_failure: tuple[type, str] | None = None
@@ -51,12 +50,12 @@ class Actor:
         match act:
             case acts.Save():
                 try:
-                    failure = await asyncio.wait_for(self._keeper.confirm(ladder), SAVE_TIMEOUT)
+                    failure = await asyncio.wait_for(self._saver.confirm(ladder), SAVE_TIMEOUT)
                 except TimeoutError:
                     failure = f"the repair was not saved in {SAVE_TIMEOUT:g} s"
                 return _done_unless(failure)
             case acts.Look():
-                self._seen.forget()
+                self._gatherer.forget()
                 return _DONE
             case acts.NoteReset(reset):
                 self._parts.loop.intervene(partial(machine.note_reset, reset=reset))
@@ -67,7 +66,7 @@ class Actor:
                 try:
                     return await self.resetter.reset(cards, ladder.persistence_off, why_not)
                 finally:
-                    self._seen.cluster_changed()
+                    self._gatherer.cluster_changed()
             case acts.RestorePersistence(cards):
                 return _done_unless(await self.resetter.restore_persistence(cards))
             case acts.Reboot(file) if file:
@@ -92,10 +91,10 @@ class Actor:
         if cluster is None:
             return Result.FAILED, NO_CLUSTER
         # A crash must never leave something in the cluster that no record points to.
-        if self._keeper.why_behind and not isinstance(
+        if self._saver.why_behind and not isinstance(
             act, acts.GiveBackLease | acts.RestoreOperands
         ):
-            return Result.FAILED, self._keeper.why_behind
+            return Result.FAILED, self._saver.why_behind
         match act:
             case acts.TakeLease():
                 if not await cluster.take_lease():
@@ -114,18 +113,18 @@ class Actor:
                 log.info("Repair: the GPU Operator's operands are restored")
             case _:
                 assert_never(act)
-        self._seen.cluster_changed()
+        self._gatherer.cluster_changed()
         return _DONE
 
     async def _evict(self, cluster: RepairCluster, uids: set[str]) -> tuple[Result, str]:
-        pods = self._seen.look.pods if self._seen.look else ()
+        pods = self._gatherer.look.pods if self._gatherer.look else ()
         answers = await cluster.evict([pod for pod in pods if pod.uid in uids])
         for answer in answers:
-            if answer.outcome is interface.Outcome.EVICTED:
+            if answer.result is EvictionResult.EVICTED:
                 log.info("Repair: evicted %s", answer.pod)
                 self._evicted.add(answer.pod.uid)
             if not answer.detail:
-                self._seen.cluster_changed()
+                self._gatherer.cluster_changed()
         return _done_unless(" ".join(answer.detail for answer in answers if answer.detail))
 
 

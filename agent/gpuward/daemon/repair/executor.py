@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gpuward.cluster.repair.interface import ClusterError, RepairCluster
 from gpuward.daemon.repair.acting import Actor
 from gpuward.daemon.repair.gathering import NO_CLUSTER, Gatherer, policy_of
-from gpuward.daemon.repair.keeping import Keeper, decoded
 from gpuward.daemon.repair.placing import Placer
+from gpuward.daemon.repair.saving import Saver, decoded
 from gpuward.daemon.repair.series import series_of
 from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health import repair
@@ -41,9 +41,9 @@ class Executor:
 
     def __init__(self, parts: NodeParts, cluster: RepairCluster | None) -> None:
         self._parts, self._loop, self._cluster = parts, parts.loop, cluster
-        self._placer, self._keeper = Placer(), Keeper(parts.loop, cluster)
-        self._seen = Gatherer(parts, cluster, self._placer)
-        self._actor = Actor(parts, cluster, self._seen, self._keeper)
+        self._placer, self._saver = Placer(), Saver(parts.loop, cluster)
+        self._gatherer = Gatherer(parts, cluster, self._placer)
+        self._actor = Actor(parts, cluster, self._gatherer, self._saver)
         self._stored = decoded(parts.loop.ladder)
         self._ladder = self._stored or Ladder()  # Only to be shown, until the Node has been read.
         self._woken, self._started, self._rested = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -95,9 +95,9 @@ class Executor:
         """With a gatherer of its own, since the loop's may be in the middle of a look."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._started.wait(), START_TIMEOUT)
-        seen = Gatherer(self._parts, self._cluster, self._placer)
-        await seen.refresh(may_act=True)
-        return seen.facts(repair.health_facts(self._loop.state))
+        gatherer = Gatherer(self._parts, self._cluster, self._placer)
+        await gatherer.refresh(may_act=True)
+        return gatherer.facts(repair.health_facts(self._loop.state))
 
     # The loop.
 
@@ -139,7 +139,7 @@ class Executor:
             step = repair.advance(self._ladder, facts, self._policy, clock.now())
             self._adopt(step)
             if not isinstance(step.act, _BEFORE_THE_NODE_IS_TOLD):
-                await self._keeper.to_node(step.ladder)
+                await self._saver.to_node(step.ladder)
             if step.act:
                 self._act = step.act
                 outcome, self._act = await self._actor.perform(step.act, step.ladder), None
@@ -186,44 +186,46 @@ class Executor:
         health, status = repair.health_facts(self._loop.state), self._loop.state.repair
         has_failed = bool(health.troubles or (status and health.failed_command))
         is_wanted = has_failed and (self._policy.up_to != Rung.NONE or status is not None)
-        is_untidy = self._is_following and self._seen.may_have_leftovers
+        is_untidy = self._is_following and self._gatherer.may_have_leftovers
         self._follow(is_wanted or is_untidy or not self._ladder.is_idle)
         if self._is_stopping:  # With no cluster, the ladder takes the outcome and begins nothing.
             return Facts(health=health, why_unknown="the agent is stopping", outcome=outcome)
         if self._quarantine != health.quarantine:
             self._quarantine = health.quarantine
-            self._seen.cluster_changed()
+            self._gatherer.cluster_changed()
         if not self._is_following:
             return Facts(health=health, outcome=outcome)
-        await self._seen.refresh(may_act=is_wanted)
-        look, cards = self._seen.look, [card for one in health.troubles for card in one.cards]
+        await self._gatherer.refresh(may_act=is_wanted)
+        look, cards = self._gatherer.look, [card for one in health.troubles for card in one.cards]
         may_reset = bool(look and look.has_lease and status and status.rung is Rung.RESET)
-        persistent = await self._actor.resetter.persistent(cards, self._seen.use, is_due=may_reset)
+        persistent = await self._actor.resetter.persistent(
+            cards, self._gatherer.use, is_due=may_reset
+        )
         newest = repair.health_facts(self._loop.state)  # Looking has taken time.
-        facts = replace(self._seen.facts(newest), persistent=persistent, outcome=outcome)
+        facts = replace(self._gatherer.facts(newest), persistent=persistent, outcome=outcome)
         return facts if is_wanted else replace(facts, holders=None)
 
     def _follow(self, is_wanted: bool) -> None:
         if is_wanted != self._is_following:
             self._is_following = is_wanted
-            self._seen.forget()
+            self._gatherer.forget()
             if self._cluster:
                 self._cluster.follow(self._cluster_changed if is_wanted else None)
 
     def _cluster_changed(self) -> None:
-        self._seen.cluster_changed()
-        self._keeper.node_may_have_lost_it()
+        self._gatherer.cluster_changed()
+        self._saver.node_may_have_lost_it()
         self.wake()
 
     def _pause(self) -> float:
         status = self._loop.state.repair
-        if status and (status.is_halted or status.dry_run) and not self._keeper.why_behind:
+        if status and (status.is_halted or status.dry_run) and not self._saver.why_behind:
             return HALTED_SECONDS
-        return BUSY_SECONDS if self._is_following or self._keeper.why_behind else IDLE_SECONDS
+        return BUSY_SECONDS if self._is_following or self._saver.why_behind else IDLE_SECONDS
 
     def _adopt(self, step: Step) -> None:
         self._ladder = step.ladder
-        self._keeper.to_file(step.ladder)
+        self._saver.to_file(step.ladder)
         self._show(is_logged=not step.events)
         for event in step.events:
             self._loop.events.add_repair(event.type, event.data)

@@ -194,7 +194,14 @@ class Gatherer:
             pool_failed=self._count.failed,
             paused_operands=look.paused_operands,
             pods=tuple(
-                Pod(pod.namespace, pod.name, pod.uid, pod.stays, pod.is_terminating, pod.opts_out)
+                Pod(
+                    pod.namespace,
+                    pod.name,
+                    pod.uid,
+                    pod.is_daemon,
+                    pod.is_terminating,
+                    pod.opts_out,
+                )
                 for pod in look.pods
             ),
         )

@@ -33,7 +33,7 @@ class Placer:
         self._of_others = {pod.uid: self._of_others.get(pod.uid, set()) for pod in askers}
         # A pod with more open than it has asked for, as a privileged one, shows nothing by that.
         owners = [pod for pod in askers if len(opened[pod.uid]) <= pod.devices_asked]
-        for pod in (pod for pod in askers if not pod.stays):
+        for pod in (pod for pod in askers if not pod.is_daemon):
             own, of_others = opened[pod.uid], self._of_others[pod.uid]
             are_shared = pod.devices_offered > len(cards)  # As by time slicing or MIG.
             if not are_shared:

@@ -9,7 +9,7 @@ from gpuward.health.provisions import Surroundings
 from gpuward.health.state import HealthState
 from gpuward.model.devices import Device, MigDevice
 from gpuward.model.faults import Fault, Severity
-from gpuward.model.load_test import Hindrance, Stretch, Target
+from gpuward.model.load_test import Hindrance, PartGroup, Target
 from gpuward.model.readings import Process, Sample
 
 
@@ -37,10 +37,10 @@ class Unit(NamedTuple):
         number = f"{self.mig.gpu_instance}/{self.mig.compute_instance}"
         return f"{self.device.name} MIG {number} ({self.mig.profile})"
 
-    def target(self, peers: Iterable["Unit"] = (), stretch: Stretch = Stretch.ALL) -> Target:
+    def target(self, peers: Iterable["Unit"] = (), group: PartGroup = PartGroup.ALL) -> Target:
         device, others = self.device, tuple(peer.target() for peer in peers)
         return Target(
-            vendor=device.vendor, uuid=self.uuid, pci=device.pci, peers=others, stretch=stretch
+            vendor=device.vendor, uuid=self.uuid, pci=device.pci, peers=others, group=group
         )
 
 

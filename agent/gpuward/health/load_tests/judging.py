@@ -84,7 +84,10 @@ def judge(trials: list[Trial], scene: Scene, policy: Policy, wall: float) -> lis
 
 
 def joined(first: Measured, second: Measured) -> Measured:
-    """Two stretches of one test. A part that ran twice counts once, but no wrong bit is lost."""
+    """What two groups of parts have found, as one test.
+
+    A part that ran twice counts once, but no wrong bit is lost.
+    """
     parts = {(part.name, part.peer): part for part in first.parts}
     for part in second.parts:
         earlier = parts.get((part.name, part.peer))

@@ -35,8 +35,8 @@ def obstacles(turn: Turn, target: Target) -> Iterator[Obstacle]:
     """All that forbids the target now, with what a person would most want to know first."""
     cluster = turn.facts.cluster
     yield from hands_off(turn)
-    if target.halt:
-        yield target.halt
+    if target.obstacle:
+        yield target.obstacle
         return
     if target.troubles[0].is_unread:
         yield Obstacle(Cause.UNKNOWN, "waiting for fresh readings")

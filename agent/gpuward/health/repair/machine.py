@@ -152,7 +152,7 @@ def _next_move(turn: Turn) -> Move | None:
         phases.end(turn, "called-off", "repairs have been turned off")
         return None
     target = rungs.choose(turn)
-    if target is None or target.rung is not Rung.REBOOT or target.halt:
+    if target is None or target.rung is not Rung.REBOOT or target.obstacle:
         turn.change_repair(needs_whole_node=False)
     if target is None and (_has_ended(turn) or _ends_unproved(turn)):
         return None

@@ -11,14 +11,14 @@ from gpuward.model.repair import Rung
 
 def steps(turn: Turn, target: Target) -> Iterator[str]:
     """To the target, and then up the ladder for as long as each rung fails."""
-    if target.halt:
+    if target.obstacle:
         return
     yield from _before(turn, target)
     yield target.what
     while target.rung is not Rung.REPLACE:
         yield "validate"
         target = rungs.climb(turn, target.troubles[0], RUNGS[height(target.rung) + 1])
-        if target.halt:
+        if target.obstacle:
             return
         yield f"if that fails, {target.what}"
 
@@ -40,7 +40,7 @@ def _before(turn: Turn, target: Target) -> Iterator[str]:
 
 def blockers(turn: Turn, target: Target) -> Iterator[Obstacle]:
     yield from guards.obstacles(turn, target)
-    if target.halt or target.rung is Rung.REPLACE:
+    if target.obstacle or target.rung is Rung.REPLACE:
         return
     work, cluster = guards.work_in_the_way(turn, target), turn.facts.cluster
     if work.obstacle and (work.foreign or moves.eviction_delay(turn) is None):
@@ -52,7 +52,7 @@ def blockers(turn: Turn, target: Target) -> Iterator[Obstacle]:
 
 
 def summary(turn: Turn, target: Target) -> str:
-    if target.halt:
-        return f"would stop: {target.halt.detail}"
+    if target.obstacle:
+        return f"would stop: {target.obstacle.detail}"
     skipped = "".join(f"{one.detail}, so it " for one in target.skipped[-1:])
     return f"{skipped}would {'; '.join(steps(turn, target))}"

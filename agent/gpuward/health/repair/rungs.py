@@ -24,7 +24,7 @@ class Target(NamedTuple):
     rung: Rung
     troubles: tuple[Trouble, ...]
     skipped: tuple[Obstacle, ...] = ()  # Why each lower rung is not.
-    halt: Obstacle | None = None  # Why the repair cannot go to this one either.
+    obstacle: Obstacle | None = None  # Why the repair cannot go to this one either.
 
     @property
     def cards(self) -> tuple[Card, ...]:
@@ -47,12 +47,12 @@ def choose(turn: Turn) -> Target | None:
     targets = [climb(turn, trouble, trouble.rung) for trouble in _standing(turn)]
     if not targets:
         return None
-    gravest = max(targets, key=lambda one: (height(one.rung), one.halt is None))
-    if gravest.halt is None and gravest.rung is not Rung.RESET:
+    gravest = max(targets, key=lambda one: (height(one.rung), one.obstacle is None))
+    if gravest.obstacle is None and gravest.rung is not Rung.RESET:
         others = (one.troubles[0] for one in targets if one is not gravest)
         return gravest._replace(troubles=(*gravest.troubles, *others))
     # A card can be mended beside one that needs a person. A reboot would not bring the node back.
-    resets = [one for one in targets if one.rung is Rung.RESET and one.halt is None]
+    resets = [one for one in targets if one.rung is Rung.RESET and one.obstacle is None]
     busy = {holder.subject for holder in turn.facts.holders or () if not holder.operand}
     return min(
         resets, key=lambda one: any(card.subject in busy for card in one.cards), default=gravest
@@ -64,8 +64,8 @@ def climb(turn: Turn, trouble: Trouble, start: Rung) -> Target:
     limit = turn.limit_for(trouble)
     for rung in RUNGS[height(start) :]:
         if height(rung) > height(limit):
-            halt = _past_the_limit(trouble, rung, limit, skipped)
-            return Target(rung, (trouble,), tuple(skipped), halt)
+            obstacle = _past_the_limit(trouble, rung, limit, skipped)
+            return Target(rung, (trouble,), tuple(skipped), obstacle)
         why = None
         if rung is not Rung.REPLACE:
             why = (_why_no_reset if rung is Rung.RESET else _why_no_reboot)(turn, trouble)

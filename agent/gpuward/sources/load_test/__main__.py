@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from gpuward.model.load_test import Part, Stretch
+from gpuward.model.load_test import Part, PartGroup
 from gpuward.model.vendors import Vendor
 from gpuward.sources.child_channel import ParentChannel
 from gpuward.sources.load_test import arithmetic, cuda, errors, hip, links, memory, protocol
@@ -76,8 +76,8 @@ class LoadTest:
 
     def _plan(self, device: Device) -> list[Planned]:
         card, copies = self._plan_card(device), self._plan_links(device)
-        plans = {Stretch.ALL: card + copies, Stretch.CARD: card, Stretch.LINKS: copies}
-        return plans[self._job.target.stretch]
+        plans = {PartGroup.ALL: card + copies, PartGroup.CARD: card, PartGroup.LINKS: copies}
+        return plans[self._job.target.group]
 
     def _plan_card(self, device: Device) -> list[Planned]:
         plan = [Planned("memory", MEMORY_SHARE, partial(memory.run, device))]

@@ -11,7 +11,7 @@ from gpuward.model.load_test import Measured, Part, Target
 from gpuward.model.vendors import Vendor
 from gpuward.sources.child import Child
 from gpuward.sources.libraries import NotFoundError
-from gpuward.sources.load_test import protocol, room, runtimes
+from gpuward.sources.load_test import memory_limit, protocol, runtimes
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def obstacle(vendor: Vendor, settings: Settings) -> str:
         runtimes.find(vendor, settings)
     except NotFoundError as error:
         return str(error)
-    return room.obstacle()
+    return memory_limit.obstacle()
 
 
 def deadline(seconds: float, settings: Settings) -> float:

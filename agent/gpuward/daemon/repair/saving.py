@@ -34,7 +34,7 @@ def _record_of(ladder: Ladder) -> Record | None:
     return Record(msgspec.to_builtins(kept), status, hold, ladder.replacement_needed)
 
 
-class Keeper:
+class Saver:
     """Writes each revision of the ladder to both places, and knows whether the Node has it."""
 
     def __init__(self, loop: HealthLoop, cluster: RepairCluster | None) -> None:

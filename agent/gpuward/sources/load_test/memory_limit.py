@@ -8,7 +8,7 @@ OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 AGENT_BYTES, BYTES_PER_TEST = 256 * 2**20, 384 * 2**20
 
 
-def memory_limit() -> int | None:
+def read() -> int | None:
     """The lowest of this process's cgroup and those above it, in version 2 or 1. Blocks.
 
     A privileged container sees the host's whole tree, and others see only their own cgroup.
@@ -43,7 +43,7 @@ def way_out(tests: int) -> str:
 
 def obstacle() -> str:
     """Why not even one test fits, or "". Blocks."""
-    limit = memory_limit()
+    limit = read()
     if limit is None or tests_within(limit, 1):
         return ""
     return f"the agent's memory limit of {limit >> 20} MiB leaves no room for a test. {way_out(1)}"

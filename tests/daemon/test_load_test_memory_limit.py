@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from gpuward.sim import files
-from gpuward.sources.load_test import room
+from gpuward.sources.load_test import memory_limit
 from tests.daemon.test_load_tests import SHORT, idle_gpus, loadtest
 from tests.support.commands import in_process
 
 MIB = 2**20
 WITH_OTHER_CGROUPS = """
 import pathlib, runpy, sys
-from gpuward.sources.load_test import room
-room.CGROUP_ROOT = pathlib.Path(sys.argv.pop(1))
-room.OWN_CGROUPS = room.CGROUP_ROOT / "own"
+from gpuward.sources.load_test import memory_limit
+memory_limit.CGROUP_ROOT = pathlib.Path(sys.argv.pop(1))
+memory_limit.OWN_CGROUPS = memory_limit.CGROUP_ROOT / "own"
 runpy.run_module("gpuward", run_name="__main__")
 """
 
@@ -33,9 +33,9 @@ runpy.run_module("gpuward", run_name="__main__")
 )
 def test_the_limit_is_found_in_each_layout_of_cgroups(tree, limit, tmp_path, monkeypatch):
     files.write(tmp_path, tree)
-    monkeypatch.setattr(room, "CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(room, "OWN_CGROUPS", tmp_path / "own")
-    assert room.memory_limit() == limit
+    monkeypatch.setattr(memory_limit, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(memory_limit, "OWN_CGROUPS", tmp_path / "own")
+    assert memory_limit.read() == limit
 
 
 def test_only_as_many_run_at_once_as_fit(node, start_agent, tmp_path):
