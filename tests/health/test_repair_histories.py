@@ -118,7 +118,7 @@ MISTAKES = {
         lambda one: has("pod_will_not_go")(one) and has("person_asks_for_a_load_test")(one),
     ),
     "a test that cannot run has passed": (
-        (judging, "_gap", lambda _: ""),
+        (judging, "_coverage_gap", lambda _: ""),
         "misjudged",
         has("load_test_breaks_or_is_mended", load_test=TESTS),
     ),

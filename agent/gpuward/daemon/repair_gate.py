@@ -26,11 +26,11 @@ class NodeParts(NamedTuple):
     loop: HealthLoop
     source: DeviceSource
     cluster: Cluster
-    tests_ended: Callable[[], Awaitable[None]]  # Those of the agent's own that were called off.
+    tests_ended: Callable[[], Awaitable[None]]  # Waits for our own called-off tests to end.
 
 
 class RepairGate(Service):
-    """It opens when repair is turned on, is asked for, or has left something behind."""
+    """Stands in for the executor until repair is turned on, asked for, or found unfinished."""
 
     def __init__(self, parts: NodeParts, *, acts_unasked: bool) -> None:
         self._parts, self._acts_unasked = parts, acts_unasked

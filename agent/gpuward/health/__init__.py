@@ -62,7 +62,7 @@ What other rooms import
 - To report: `observations`, with `debounce.Evidence`, `provisions.Surroundings`, `patterns` and
   `identity.locate_silent`.
 - To run it: `machine`, `validation`, `node_step`, `command_runs.Run` and `state`.
-- To act on it: `node_state`, `quarantine` and `repair`.
+- To act on it: `node_state`, `quarantine`, `repair`, and `load_tests.access` and `.judging`.
 - To explain it: `catalogue`, `remedies`, `coverage`, `xid_rules` and `baselines.has_joined_fabric`.
 - To show a card's past: `card_records.history`.
 """

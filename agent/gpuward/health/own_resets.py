@@ -18,7 +18,7 @@ from gpuward.health.transition import Transition
 from gpuward.model.faults import Action, Clears, Fault, fault_key, rank
 from gpuward.model.repair import OwnReset
 
-# How long after a reset its links may still be complained of.
+# For this long after a reset, link errors may still be its doing.
 AFTERMATH_SECONDS = 10.0
 # Lines are excused for no longer than this, should health never be told of a reset's end.
 LONGEST_RESET = 1800.0
@@ -27,7 +27,7 @@ _LINK_DOWN = "nvlink-down"
 
 
 def mark_of(fault: Fault) -> str:
-    """Tells this occurrence from the next. One that a later boot confirms gets a new mark too."""
+    """An id of this occurrence. It changes if the fault recurs, or a later boot confirms it."""
     return digest(f"{fault.reason} {fault.uuid or fault.subject} {fault.since} {fault.boot_id}")
 
 
@@ -74,7 +74,10 @@ def is_disturbing_links(transition: Transition) -> bool:
 
 
 def may_have_caused(transition: Transition, subject: str, entry: FaultSpec) -> bool:
-    """For a new line. On the card itself, not once it is reset, nor the same fault again."""
+    """Whether our reset may explain a new link error.
+
+    On the card itself it explains neither an error after its end nor the same fault again.
+    """
     reset = transition.memory.own_reset
     if not (reset and is_disturbing_links(transition) and _LINK_DOWN in entry.confirmed_by):
         return False

@@ -19,7 +19,7 @@ class Result(StrEnum):
 
 
 class PartGroup(StrEnum):
-    """Which parts to run. Cards share their links, so only the other parts can run side by side."""
+    """Which parts to run. Cards share their links, so only `CARD` can run on several at once."""
 
     ALL = "all"
     CARD = "card"  # Memory and arithmetic.
@@ -63,7 +63,7 @@ class Measured(Struct, frozen=True, kw_only=True, omit_defaults=True):
     parts: tuple[Part, ...] = ()
     error: str = ""  # Why it did not run to its end. The parts that it had finished still count.
     seconds: float = 0
-    memory_bytes: int = 0  # What the device has, as are the SMs.
+    memory_bytes: int = 0  # This and `sms` are what the device has, not what was covered.
     sms: int = 0
     shares_host_memory: bool = False  # It has no memory of its own, so only a little is tested.
 

@@ -37,7 +37,7 @@ class RepairStatus(Struct, frozen=True, kw_only=True):
     phase: Phase
     since: float  # When the repair began, in Unix time.
     detail: str  # What it is doing or waiting for, or why it stopped, for people.
-    cause: str = ""  # That of a wait or a stop in a word or two, for a metric's label.
+    cause: str = ""  # Why it waits or has stopped, as a metric's label.
     way_out: str = ""
     deadline: float | None = None  # Of this phase, in Unix time.
     dry_run: bool = False  # Nothing is done: this is what would be.
@@ -62,4 +62,4 @@ class OwnReset(Struct, frozen=True):
     subjects: tuple[str, ...]
     is_over: bool = False
     has_succeeded: bool = False  # Its command exited 0.
-    faults: tuple[str, ...] = ()  # The marks of the failures that it is for.
+    faults: tuple[str, ...] = ()  # The failures that it is for, by `own_resets.mark_of`.

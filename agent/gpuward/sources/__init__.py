@@ -8,7 +8,10 @@ Other rooms use:
 - `kernel_log.parser`, `.prefixes`, `.readers` and `.log_rules`: the kernel's log and its signals.
 - `host.pci` and `host.boot`: the PCI bus, and the boot id.
 - `host.files`, `.places` and `.rdma.nics`: reads that may block, the PCIe tree, and RDMA devices.
-- `load_test.runner`: one device's load test, in a child process.
+- `host.processes`: the host's processes, and the device files that each has open.
+- `load_test.runner`: one device's load test, in a child process. `.runtimes` and `.memory_limit`
+  say whether one can run.
+- `nvidia.smi`: where nvidia-smi is, for a reset.
 - `nvidia.driver_roots` and `nvidia.fabric_manager`: how NVIDIA's driver is installed.
 
 `sampler` is the child process that loads a vendor's library, through `nvidia` or `dcu`.

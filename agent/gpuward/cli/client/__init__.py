@@ -1,1 +1,4 @@
-"""How commands ask an agent: by its socket, HTTP or the API server, or from what it has left."""
+"""How commands ask an agent: by its socket, HTTP or the API server, or from what it has left.
+
+Where none is running, `temporary_agent` starts one inside the command.
+"""

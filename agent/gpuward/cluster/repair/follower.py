@@ -16,7 +16,7 @@ UNWATCHED_SECONDS = 20.0
 
 
 class Follower:
-    """The watches of the node's pods and of the repair Leases, and a filter of the mirror's."""
+    """Wakes the repair on a relevant change of the Node, its pods or the repair Leases."""
 
     def __init__(self, mirror: Mirror, sync: NodeSync) -> None:
         self._mirror, self._sync = mirror, sync

@@ -41,8 +41,8 @@ class Pod(Struct, frozen=True):
     cards: frozenset[str] = frozenset()
     # It asks a device plugin for an accelerator, and only the kubelet knows which it has.
     may_use_any_card: bool = False
-    devices_asked: int = 0  # Of the device plugins.
-    devices_offered: int = 0  # By them, to all of the node's pods.
+    devices_asked: int = 0  # How many it asks the device plugins for.
+    devices_offered: int = 0  # How many they offer on the whole node.
     # That of a DaemonSet, of the node or of an agent: never evicted, nor awaited for a reboot.
     is_daemon: bool = False
     is_terminating: bool = False
@@ -109,7 +109,7 @@ class RepairCluster(Protocol):
         """Whether the Node names another agent as its writer. It costs no request."""
 
     async def record(self) -> Record | None:
-        """The Node's, from the watch, so it costs no request. Waits until the Node is read."""
+        """The Node's record, from the watch and with no request. Waits until the Node is read."""
 
     async def save(self, record: Record | None) -> None:
         """Returns once the API server has it. It sends nothing if the Node has it already.
@@ -133,7 +133,7 @@ class RepairCluster(Protocol):
         """Asks once for each, and does not wait. A blocked pod is asked for at most every 5 s."""
 
     async def pause_operands(self, operands: Collection[str]) -> None:
-        """Those that `Pod.operand` names. Their pods then leave `Look.pods`."""
+        """Takes names as in `Pod.operand`. Their pods then leave `Look.pods`."""
 
     async def restore_operands(self) -> None:
-        """All that are paused, also by an earlier run. It costs nothing if none is."""
+        """Restores all that are paused, also by an earlier run. It is free if none is."""

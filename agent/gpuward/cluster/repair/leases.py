@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def is_owned_by(lease: Json, node: Json) -> bool:
-    """False for that of a deleted Node of the same name."""
+    """False for the Lease of an earlier Node that had the same name."""
     owners = lease["metadata"].get("ownerReferences", [])
     return any(owner["uid"] == node["metadata"]["uid"] for owner in owners)
 
@@ -46,7 +46,7 @@ class RepairLeases:
         return len(self._list(node))
 
     def take(self, node: Json, cap: int) -> bool:
-        """Tries free names at random. After a lost race it lists again: others have gone too."""
+        """Tries free names at random. After a lost race it lists again, as more may be taken."""
         lost: set[str] = set()
         while True:
             taken = {lease["metadata"]["name"] for lease in self._list(node)}
@@ -69,7 +69,7 @@ class RepairLeases:
         self.is_held = False
 
     def _list(self, node: Json) -> list[Json]:
-        """Every node's, after deleting those in our name that this Node has no use for."""
+        """All repair Leases, after deleting any in our name that are spare or an earlier Node's."""
         self.is_held = None
         leases = list(self._api.list(self.path, names.REPAIR_LEASES_QUERY))
         mine = [lease for lease in leases if names.holder_of(lease) == node["metadata"]["name"]]

@@ -53,7 +53,7 @@ class Looker:
         self.tainted_nodes = 1  # How many slots were in use at the last look.
 
     def look(self, options: ReconcileOptions, view: WatchedState, cap: int) -> Look:
-        """Blocks. A whole fleet may have failed, so a node that has no taint asks for less."""
+        """Blocks. An untainted node makes fewer requests, since a whole fleet may be asking."""
         name = options.node
         # No pass of the reconciler is half done, and the next will see the record's hold.
         with self._reconciler.lock:
@@ -83,7 +83,7 @@ class Looker:
             upgrade=gpu_operator.change_under_way(names.labels_of(node)) or "",
             pods=self._pods.read(pods, node, gpus),
             paused_operands=operands.paused(node),
-            # Last, since it is how people stop everything.
+            # Read last, so that `fleet observe` stops an act as late as possible.
             mode=fleet.most_cautious(options.mode, fleet.read_mode(self._api, self._namespace)),
         )
 

@@ -20,7 +20,7 @@ def _is_a_drill(node: Json) -> bool:
 
 
 def count_failed(api: "Api", limits: BudgetLimits, node: Json) -> PoolCount:
-    """Of the nodes that an agent has reported on. Blocks."""
+    """Only Nodes with our health label count, so those without accelerators do not. Blocks."""
     pool, label = limits.pool, limits.pool_label
     selector = []
     if pool:

@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A count that forbids repairs is kept for this long for each Node that it took, up to a minute.
+# While most of a pool has failed, all its agents keep counting. So such a count is reused: for this
+# long for each Node that it had to read, up to a minute.
 COUNT_SECONDS_PER_NODE, LONGEST_COUNT_SECONDS = 0.1, 60.0
 _UNCONFIRMED = "?"  # In place of the record's text, after a write that may or may not have arrived.
 
 
 class _Parts:
-    """The blocking halves, which can be made only once the mirror has connected."""
+    """The objects that send requests. They can be made only once the mirror has connected."""
 
     def __init__(self, api: "Api", namespace: str, reconciler: Reconciler) -> None:
         self.api, self.reconciler = api, reconciler

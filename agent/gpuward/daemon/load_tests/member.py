@@ -29,7 +29,7 @@ class Member:
 
     @property
     def is_under_load(self) -> bool:
-        """One that is only copied to is not, until the first copy."""
+        """A device that is only a peer counts from the first copy to it."""
         return bool(self.tasks) or (not self.obstacle and (self.is_tested or self.was_opened))
 
     @property

@@ -54,7 +54,7 @@ class Round:
         self._members = [Member(unit, is_tested=True) for unit in units]
         self._admitted: list[Member] = []
         self._old_faults: set[tuple[str, float]] = set()
-        self._child_pids: set[int] = set()  # With the ended, which stay listed for a while.
+        self._child_pids: set[int] = set()  # Ended ones too: the driver lists them a while.
         self._is_stopped = False
         self.step = "seeing that the devices are free"
 
@@ -174,7 +174,7 @@ class Round:
                 member.call_off(_FAILED)
             elif found := self._obstacle(member.unit, scene, has_begun=True):
                 member.call_off(found)
-            elif self._has_a_stranger(member.unit, scene):
+            elif self._has_foreign_process(member.unit, scene):
                 member.call_off(access.BUSY._replace(detail="a process has started on it"))
         self._report_load()
 
@@ -182,10 +182,11 @@ class Round:
         loaded = (member for member in self._admitted if member.is_under_load)
         self._loop.set_load(frozenset(member.unit.subject for member in loaded))
 
-    def _has_a_stranger(self, unit: Unit, scene: Scene) -> bool:
-        """Newer drivers give pids as our namespace has them, and older ones as the host's has.
+    def _has_foreign_process(self, unit: Unit, scene: Scene) -> bool:
+        """Whether a process that is not our test's runs on it.
 
-        We may not be able to look those up, so they are counted too: one at a time is ours.
+        Newer drivers give pids as our namespace has them, and older ones as the host's has. We may
+        not be able to look those up, so a second process counts too: only one at a time is ours.
         """
         sample = scene.sample_of(unit)
         pids = {process.pid for process in access.processes_on(unit, sample)} if sample else set()
@@ -193,7 +194,7 @@ class Round:
         return len(pids) > 1 or any(_is_anothers(pid, procfs) for pid in pids - self._child_pids)
 
     async def _test(self, members: list[Member]) -> None:
-        """The MIG instances of a GPU share its time.
+        """Tests the cards side by side. The MIG instances of one GPU take turns.
 
         Side by side they would contend for its power, compute instances for their memory too, and
         a process for each could use up the agent's.

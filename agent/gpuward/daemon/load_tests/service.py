@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class LoadTests:
-    """A subscriber of the health loop, and a part of the agent."""
+    """Stands in for the `LoadTester`, and makes it when a test is first wanted."""
 
     def __init__(
         self, loop: HealthLoop, settings: Settings, poll_kubelet_fast: Callable[[bool], None]

@@ -2,8 +2,9 @@
 
     health, cluster, procfs --gathering--> Facts --health.repair.advance--> an act --acting-->
 
-`executor` is that loop, and `saving` saves the ladder in the state file and on the Node. `holders`
-finds who has a card open, and `reset` and `reboot` run the commands, through `commands`.
+`executor` is that loop. `saving` keeps the ladder in the state file and on the Node, and `series`
+gives its metrics. `holders` finds the processes that have a card open, and `placing` guesses pods'
+cards where there is no kubelet. `reset` and `reboot` run the commands, through `commands`.
 
 Only `daemon.repair_gate` imports this package, and only once there is something for it to do.
 """

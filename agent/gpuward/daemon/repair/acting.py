@@ -25,7 +25,7 @@ _ClusterAct = (
 
 
 class Actor:
-    """The ladder's hands."""
+    """Performs the ladder's acts on the node and in the cluster, one at a time."""
 
     def __init__(
         self, parts: NodeParts, cluster: RepairCluster | None, gatherer: Gatherer, saver: Saver
@@ -41,7 +41,7 @@ class Actor:
             result, detail = await self._perform(act, ladder)
         except ClusterError as error:
             result, detail = Result.FAILED, str(error)
-        if detail and self._last_failure != (type(act), detail):  # Not again at every retry.
+        if detail and self._last_failure != (type(act), detail):  # Once, not at each retry.
             log.warning("Repair: %s", detail)
             self._last_failure = type(act), detail
         return Outcome(act, result, detail, frozenset(self._evicted))

@@ -31,9 +31,9 @@ START_TIMEOUT, ANSWER_TIMEOUT = 5.0, 2.0  # How long a person's command waits fo
 # When the agent stops. All together they fit into the 30 s that a pod has by default.
 SECONDS_TO_END_RESET, SECONDS_TO_END_STEP, SECONDS_TO_RESTORE = 8.0, 1.0, 6.0
 
-# A save tells it by itself. Nothing may come between the last look and a reset or a reboot, and a
-# slow API server must not leave kured's file lying.
-_BEFORE_THE_NODE_IS_TOLD = acts.Save | acts.Reset | acts.Reboot | acts.RemoveRebootFile
+# Before any other act, the ladder is written to the Node. A save does that itself, nothing may come
+# between the last look and a reset or a reboot, and kured's file must go even if the API is slow.
+_ACTS_WITH_NO_WRITE_FIRST = acts.Save | acts.Reset | acts.Reboot | acts.RemoveRebootFile
 
 
 class Executor:
@@ -106,7 +106,7 @@ class Executor:
             return
         self._task = asyncio.create_task(self._drive())
         try:
-            await asyncio.wait([self._task])  # Which `finish` may cancel.
+            await asyncio.wait([self._task])  # `finish` may cancel it, which is no error here.
         finally:
             self._task.cancel()
         if self._task.done() and not self._task.cancelled():
@@ -138,7 +138,7 @@ class Executor:
             facts = await self._facts(outcome)
             step = repair.advance(self._ladder, facts, self._policy, clock.now())
             self._adopt(step)
-            if not isinstance(step.act, _BEFORE_THE_NODE_IS_TOLD):
+            if not isinstance(step.act, _ACTS_WITH_NO_WRITE_FIRST):
                 await self._saver.to_node(step.ladder)
             if step.act:
                 self._act = step.act
@@ -147,7 +147,7 @@ class Executor:
             elif not self._is_stopping:
                 outcome = None
                 self._rested.set()
-                await wait_for_event(self._woken, self._pause())
+                await wait_for_event(self._woken, self._seconds_to_rest())
             else:
                 break
 
@@ -168,7 +168,7 @@ class Executor:
         await self._take_up(self._ladder)
 
     async def _take_up(self, stored: Ladder | None) -> None:
-        """Only once no other agent writes to the Node, or that one's later acts would be missed."""
+        """Merges the Node's copy, once no other agent can add acts to it."""
         record = None
         while self._cluster:
             with contextlib.suppress(ClusterError):
@@ -217,7 +217,7 @@ class Executor:
         self._saver.node_may_have_lost_it()
         self.wake()
 
-    def _pause(self) -> float:
+    def _seconds_to_rest(self) -> float:
         status = self._loop.state.repair
         if status and (status.is_halted or status.dry_run) and not self._saver.why_behind:
             return HALTED_SECONDS
@@ -231,7 +231,7 @@ class Executor:
             self._loop.events.add_repair(event.type, event.data)
 
     def _show(self, *, is_logged: bool = False) -> None:
-        if self._ladder.revision == self._shown_revision:  # Or rounding would move the deadline.
+        if self._ladder.revision == self._shown_revision:  # Rounding would jitter the deadline.
             return
         self._shown_revision = self._ladder.revision
         before, status = self._loop.state.repair, repair.status(self._ladder, clock.now())

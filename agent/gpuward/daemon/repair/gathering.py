@@ -53,7 +53,7 @@ def policy_of(settings: RepairSettings) -> RepairPolicy:
 
 
 def cards_of(parts: NodeParts) -> list[Device]:
-    """With those that the driver no longer lists, since a process may still have one open."""
+    """The node's cards, with those that the driver has dropped, which may still be open."""
     state = parts.loop.state
     known = state.health.memory.inventory.items()
     missing = {key: Device(card.vendor, NO_INDEX, card.uuid, pci=card.pci) for key, card in known}
@@ -61,7 +61,7 @@ def cards_of(parts: NodeParts) -> list[Device]:
 
 
 async def find_use(parts: NodeParts) -> Use:
-    """Afresh."""
+    """Asks the kubelet and reads procfs now, with no cache."""
     settings, samples = parts.settings(), parts.source.devices.samples(time.monotonic())
     listed = {one.device.key: [process.pid for process in one.processes] for one in samples}
     host, kubelet = settings.host, settings.kubernetes.pod_resources_socket
@@ -110,7 +110,7 @@ def holders_in(
 
 
 class Gatherer:
-    """Keeps what it has last seen, and looks again when that is old or is said to be outdated."""
+    """A cache of the cluster and the holders, which is refreshed when old or outdated."""
 
     def __init__(self, parts: NodeParts, cluster: RepairCluster | None, placer: Placer) -> None:
         self._parts, self._cluster, self._placer = parts, cluster, placer

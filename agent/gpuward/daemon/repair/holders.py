@@ -1,4 +1,4 @@
-"""Finds the processes that have a card open. Not being able to look never reads as "none"."""
+"""Finds the processes that have a card open. If it cannot look, it raises an error."""
 
 import os
 import re

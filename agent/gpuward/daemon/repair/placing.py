@@ -10,7 +10,7 @@ from gpuward.model.devices import Device
 
 
 class Placer:
-    """A pod that asks for a card may have any, until open files show otherwise.
+    """Takes a pod that asks for a card to hold every card, until open files show otherwise.
 
     It may open its card at any moment, in the middle of a reset too. What the files have shown is
     remembered, or the eviction of a card's owner would make its idle neighbours suspects again.
@@ -31,7 +31,7 @@ class Placer:
             opened[process.pod_uid] |= process.subjects - process.shared
         self._opened = {pod.uid: opened[pod.uid] for pod in askers}
         self._of_others = {pod.uid: self._of_others.get(pod.uid, set()) for pod in askers}
-        # A pod with more open than it has asked for, as a privileged one, shows nothing by that.
+        # A privileged pod can open more cards than it asked for, so its files prove no ownership.
         owners = [pod for pod in askers if len(opened[pod.uid]) <= pod.devices_asked]
         for pod in (pod for pod in askers if not pod.is_daemon):
             own, of_others = opened[pod.uid], self._of_others[pod.uid]

@@ -26,7 +26,7 @@ NO_SMI = "nvidia-smi is not where the driver is: set repair.reset_command"
 
 
 class Resetter:
-    """The node's side of a reset."""
+    """Runs the reset commands, and turns persistence mode off and on around them."""
 
     def __init__(self, parts: NodeParts) -> None:
         self._parts = parts
@@ -34,9 +34,10 @@ class Resetter:
         self._restored: set[Card] = set()  # Those whose mode is known to be back on.
 
     async def persistent(self, cards: Sequence[Card], use: Use, *, is_due: bool) -> frozenset[str]:
-        """The subjects of those whose persistence mode is to be off for a reset that `is_due`.
+        """The subjects of the cards in persistence mode, if a reset `is_due`.
 
-        The daemon's show in its open files. Only before our own reset is nvidia-smi asked too.
+        nvidia-persistenced's open files show its cards. nvidia-smi is asked too, unless the site
+        has its own `reset_command`.
         """
         if not is_due:
             self._modes.clear()

@@ -18,7 +18,7 @@ class Unit(NamedTuple):
 
     device: Device
     mig: MigDevice | None = None
-    shares_uuid: bool = False  # It goes by its address, or a test could land on the other card.
+    shares_uuid: bool = False  # With another card. Its PCI address then names it instead.
 
     @property
     def subject(self) -> str:
@@ -66,7 +66,7 @@ class Obstacle(NamedTuple):
     hindrance: Hindrance
     detail: str
     way_out: str = ""
-    may_pass_soon: bool = False  # It may only be that the news has not arrived yet.
+    may_pass_soon: bool = False  # It may rest on an old reading, so a round waits a little.
 
 
 _PAUSED = Obstacle(Hindrance.PAUSED, "the agent has closed the driver, for a pause or an upgrade")
@@ -109,13 +109,13 @@ def units_of(devices: Iterable[Device]) -> list[Unit]:
 
 
 def obstacle(unit: Unit, scene: Scene, *, has_begun: bool = False) -> Obstacle | None:
-    """Once a test `has_begun` its own process is on the device, whose readings may stall."""
+    """Once a test `has_begun`, our own process and stalled readings are no obstacle."""
     health, sample = scene.health, scene.sample_of(unit)
     if health.is_paused or health.memory.pause:
         return _PAUSED
     if sample is None:
         return _GONE
-    if found := _holder(unit, health) or _way_in(unit, scene):
+    if found := _holder(unit, health) or _if_schedulable(unit, scene):
         return found
     if has_begun:
         return None
@@ -148,7 +148,7 @@ def _holder(unit: Unit, health: HealthState) -> Obstacle | None:
     return None
 
 
-def _way_in(unit: Unit, scene: Scene) -> Obstacle | None:
+def _if_schedulable(unit: Unit, scene: Scene) -> Obstacle | None:
     """Whether a pod could still be given it. A taint counts once the API server shows it."""
     health, cluster = scene.health, scene.surroundings
     if cluster.unread:

@@ -1,7 +1,7 @@
 """From what a round of load tests has measured, to each device's result.
 
 In order: wrong bits fail a device, and so does a fault that the usual checks raised meanwhile. A
-test that did not cover what it should could not test. Only a whole, correct one can be slow.
+test that covered too little is `could-not-test`. Only a complete and correct one can be slow.
 """
 
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Judged(Struct, frozen=True):
     outcome: Outcome
     charge: Charge | None = None
     is_grave: bool = False  # It failed with a fault that takes a device out of use.
-    is_silenced: bool = False  # It failed, and an operator has said to bear with that.
+    is_silenced: bool = False  # It failed, and a silence covers that fault.
     good: tuple[Figure, ...] = ()  # The speeds to remember.
     slow: frozenset[str] = frozenset()  # The names of the parts that were slow.
 
@@ -56,7 +56,9 @@ def judge(trials: list[Trial], scene: Scene, policy: Policy, wall: float) -> lis
     sound = [
         trial
         for trial in trials
-        if not (trial.unit.uuid in charges or trial.faults or trial.obstacle or _gap(trial))
+        if not (
+            trial.unit.uuid in charges or trial.faults or trial.obstacle or _coverage_gap(trial)
+        )
     ]
     unsound = {trial.unit.uuid for trial in trials} - {trial.unit.uuid for trial in sound}
     figures = [
@@ -105,12 +107,12 @@ def joined(first: Measured, second: Measured) -> Measured:
 
 
 def has_erred(trial: Trial) -> bool:
-    """Whether it has gone wrong with no peer involved."""
+    """Whether a part that involves no peer has failed."""
     return bool(_wrong_parts(trial, of_peers=False))
 
 
 def early_charge(trial: Trial, scene: Scene, policy: Policy) -> Charge | None:
-    """The fault that a test has earned already, whatever its peers and the rest of it will show."""
+    """The fault to raise while a test still runs, if nothing later could excuse the card."""
     if not has_erred(trial) or scene.sample_of(trial.unit) is None:
         return None
     return _charges([trial], scene, policy)[trial.unit.uuid]
@@ -173,7 +175,7 @@ def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Cha
 
 
 def _entry_for(unit: Unit, policy: Policy) -> FaultSpec:
-    """The copies through HIP have met no real DCU, so they fail none unless the site says so."""
+    """The HIP test is untried on real DCUs, so its fault is a notice unless overridden."""
     entry = policy.catalogue[LOAD_TEST_FAILED]
     if unit.device.vendor is Vendor.NVIDIA or entry.is_pinned:
         return entry
@@ -194,7 +196,7 @@ def _what_was_wrong(part: Part) -> str:
     return f"{name}: {what}" + (f", {part.evidence}" if part.evidence else "")
 
 
-def _gap(trial: Trial) -> str:
+def _coverage_gap(trial: Trial) -> str:
     """Why the test covered too little to count, or ""."""
     measured = trial.measured
     if measured.error:
@@ -237,7 +239,7 @@ def _left_out(trial: Trial) -> list[str]:
 
 
 def _own_slowness(slow: dict[Figure, str], figures: list[Figure]) -> dict[Figure, str]:
-    """Without the slow copies that are the doing of the card at their other end, or may be."""
+    """The slow figures, less the copies that the card at their other end may have slowed."""
     known = {figure.unit.uuid for figure in slow if not figure.part.peer}
     copies = {figure: frozenset([figure.unit.uuid, figure.part.peer]) for figure in slow}
     bad = [pair for figure, pair in copies.items() if figure.part.peer]
@@ -274,7 +276,9 @@ def _failed(trial: Trial, charge: Charge | None, scene: Scene, wall: float) -> J
 
 def _untested(trial: Trial, wall: float) -> Judged:
     obstacle = trial.obstacle
-    detail = f"{obstacle.detail}. {obstacle.way_out}".rstrip(". ") if obstacle else _gap(trial)
+    detail = (
+        f"{obstacle.detail}. {obstacle.way_out}".rstrip(". ") if obstacle else _coverage_gap(trial)
+    )
     return Judged(_outcome(trial, Result.COULD_NOT_TEST, detail, wall))
 
 

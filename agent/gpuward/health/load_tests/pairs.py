@@ -9,8 +9,8 @@ Pair = frozenset[str]  # The UUIDs at both ends, whichever of them made the copy
 def blame(bad: Collection[Pair], known: Collection[str]) -> tuple[set[str], set[Pair]]:
     """The cards that the bad pairs point to, and the pairs that point to neither end.
 
-    The cards that are `known` to be bad explain all their pairs. Any other is to blame if it is
-    bad with two cards that are bad with no other.
+    The cards that are `known` to be bad explain all their pairs. Any other is to blame if its
+    copies fail with two cards whose copies fail with no other.
     """
     left = {pair for pair in bad if pair.isdisjoint(known)}
     counts = Counter(card for pair in left for card in pair)

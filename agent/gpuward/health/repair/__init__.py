@@ -6,17 +6,17 @@ Theory of operation
 the next ladder, at most one *act* for the caller to perform, and events. The act's outcome comes
 back with the next facts.
 
-The ladder remembers what it has done, and never what it meant to do. Each step works out afresh,
-from the faults that stand now, what comes next. So an old event cannot cause an act, a fault in
-mid-repair needs no case of its own, and a stop ends when its cause does.
+The ladder stores what it has done, but no plan. Each step works out what comes next from the faults
+that are active now. So an old event cannot cause an act, a fault in mid-repair needs no case of its
+own, and a stop ends when its cause does.
 
 A node has one *repair* at a time, from its first failed incident until it is proved well. The
 *rungs* are reset, reboot and replace. Each reset or reboot is an *attempt*. A step asks, in order:
 
 1. What came of the last act? `attempts` moves it on, by its outcome, a new boot id or a deadline.
-2. Which rung? `troubles` picks out the incidents that the ladder is for. For each, `rungs` starts
-   at the rung that its action names, and passes those that are used up or cannot work. With no
-   incident left, `machine` waits for validation, and ends the repair.
+2. Which rung? `troubles` picks out the incidents that a repair can mend, each as a `Trouble`. For
+   each, `rungs` starts at the rung that its action names, and skips those that are used up or
+   cannot work. With no incident left, `machine` waits for validation, and ends the repair.
 3. May it act? `guards` has the safety rules, and finds the work that is in the way. `causes` says
    which obstacles are waits and which are stops, and the way out of each.
 4. What is next on the way? `moves` widens the taint, waits for work, takes the Lease, evicts,
@@ -24,8 +24,11 @@ A node has one *repair* at a time, from its first failed incident until it is pr
 5. What is no longer needed? `tidying` gives back the Lease, the operands and kured's file, unless
    the step's `Move` keeps them. It does so first, and so on every path.
 
-`phases` records the result and its events. `planning` runs 2 and 3 for `--dry-run` and observe
-mode, and acts on nothing.
+All of these work on a `Turn`, the step in the making. `phases` records the result and its events.
+`planning` runs 2 and 3 for `--dry-run` and observe mode, and acts on nothing.
+
+The types are in `facts` (what goes in), `acts` and `reports` (what comes out) and `state` (what is
+stored). Other rooms import the names below, and `acts`.
 
 An attempt's stages
 -------------------
@@ -42,9 +45,9 @@ An attempt's stages
     BEGUN        a new boot id                           UNKNOWN      DONE
     OVERDUE      a new boot id                                        DONE
 
-At any stage past COUNTED it is used up. It is kept in the state file and on the Node, for as long
-as its repair or its incident lasts and for the daily cap, so that neither a crash nor a lost disk
-can bring a second one.
+A dash means that there is no attempt. At any stage past COUNTED it is used up. It is kept in the
+state file and on the Node, for as long as its repair or its incident lasts and for the daily cap,
+so that neither a crash nor a lost disk can bring a second one.
 
 How to drive it
 ---------------

@@ -1,4 +1,4 @@
-"""Follows each reset and reboot from its count to its end, and forgets it in time."""
+"""Moves each reset and reboot through its stages, and drops it once no rule needs it."""
 
 from msgspec.structs import replace
 
@@ -26,10 +26,10 @@ MOST_EVICTED = 256
 
 def follow(turn: Turn) -> None:
     if outcome := turn.facts.outcome:
-        _take(turn, outcome)
+        _take_outcome(turn, outcome)
     for attempt in turn.ladder.attempts:
         _follow_in_time(turn, attempt)
-    turn.change(attempts=tuple(one for one in turn.ladder.attempts if _matters(turn, one)))
+    turn.change(attempts=tuple(one for one in turn.ladder.attempts if _is_still_needed(turn, one)))
 
 
 def under_way(turn: Turn) -> Attempt | None:
@@ -51,7 +51,7 @@ def move_to(turn: Turn, attempt: Attempt, stage: Stage, detail: str = "") -> Non
         turn.change_repair(is_own_work=True, timers={}, stops=())
 
 
-def as_health_knows_it(attempt: Attempt) -> OwnReset:
+def own_reset_of(attempt: Attempt) -> OwnReset:
     return OwnReset(
         attempt.id,
         tuple(card.subject for card in attempt.cards),
@@ -61,7 +61,7 @@ def as_health_knows_it(attempt: Attempt) -> OwnReset:
     )
 
 
-def _take(turn: Turn, outcome: Outcome) -> None:
+def _take_outcome(turn: Turn, outcome: Outcome) -> None:
     turn.note_try(outcome.act, outcome.result, outcome.detail[:LONGEST_DETAIL])
     match outcome.act:
         case acts.Reset() | acts.Reboot():
@@ -72,7 +72,7 @@ def _take(turn: Turn, outcome: Outcome) -> None:
             if new := sorted(evicted.difference(turn.repair.evicted)):
                 turn.count_act("evict", len(new))
                 turn.change_repair(evicted=(*turn.repair.evicted, *new)[-MOST_EVICTED:])
-        # With the repair over, a card that still refuses has left or has no such mode.
+        # Once the repair is over a failure is not retried: the card has left, or has no such mode.
         case acts.RestorePersistence() if outcome.result is Result.DONE or not turn.ladder.repair:
             turn.change(persistence_off=())
         case acts.RemoveRebootFile() if outcome.result is Result.DONE:
@@ -114,8 +114,8 @@ def _follow_in_time(turn: Turn, attempt: Attempt) -> None:
         move_to(turn, attempt, Stage.OVERDUE, late)
 
 
-def _matters(turn: Turn, attempt: Attempt) -> bool:
-    """For the daily cap, to a repair that began within a day of it, or to its own incident."""
+def _is_still_needed(turn: Turn, attempt: Attempt) -> bool:
+    """It is kept for a day, through a repair begun in that day, and while its incident lasts."""
     repair, health = turn.ladder.repair, turn.health
     if (repair.began if repair else turn.time) - attempt.at < DAY or not health.is_ready:
         return True

@@ -1,4 +1,4 @@
-"""All that the ladder goes by: the settings, and what is so at this moment."""
+"""The ladder's inputs: the settings, and the present state of health, cluster and holders."""
 
 from msgspec import Struct
 
@@ -28,14 +28,14 @@ class Trouble(Struct, frozen=True, kw_only=True):
 
     incident: str
     reason: str
-    subject: str  # That of its cause.
-    part: str  # The same, by UUID where it has one.
+    subject: str  # The subject of the incident's cause.
+    part: str  # The same part, by its UUID where it has one, since a card can move.
     rung: Rung  # The one that its action names.
-    faults: frozenset[str]  # A mark for each of its failures. One that is raised anew has another.
-    cards: tuple[Card, ...] = ()  # Those that a reset would be of.
+    faults: frozenset[str]  # Its failures, as `own_resets.mark_of` names them.
+    cards: tuple[Card, ...] = ()  # The cards to reset.
     no_reset: str = ""  # Why no command could reset them.
     no_own_reset: str = ""  # Why only a `repair.reset_command` could.
-    is_unread: bool = False  # The cards are only just being read, and may turn out to be well.
+    is_unread: bool = False  # The cards have no fresh readings yet, and may turn out to be well.
     is_out_of_sight: bool = False  # A card to reset cannot be seen, and nothing shows why.
     is_still_gone: bool = False  # Its card is certain not to be on the bus in this boot.
     is_mending: bool = False  # It was reset, rebooted or reads well, and waits for the checks.
@@ -53,16 +53,16 @@ class HealthFacts(Struct, frozen=True, kw_only=True):
     silenced: frozenset[str] = frozenset()  # The subjects with a silenced failure.
     devices: frozenset[str] = frozenset()
     passed: frozenset[str] = frozenset()  # The devices that have passed validation.
-    is_fit: bool = False  # The whole node has.
+    is_fit: bool = False  # The whole node has passed it.
     awaited: str = ""  # What validation waits for, for people.
     # The devices that cannot pass until a person has seen to a failure, with its reason.
     to_inspect: dict[str, str] = {}
-    failed_command: str = ""  # A mark of the failure of one of `validation.commands`.
+    failed_command: str = ""  # Identifies the present failure of `validation.commands`, if any.
     failed_command_on: frozenset[str] = frozenset()
     in_maintenance: bool = False
     is_paused: bool = False  # By an operator.
     quarantine: Quarantine | None = None
-    reset: OwnReset | None = None  # The last that health was told of.
+    reset: OwnReset | None = None  # The last reset that health was told of.
 
 
 class ClusterFacts(Struct, frozen=True, kw_only=True):
@@ -98,7 +98,7 @@ class Holder(Struct, frozen=True):
 
 
 class Facts(Struct, frozen=True, kw_only=True):
-    """What is so now. The holders and the pods are needed only while there is a `Trouble`."""
+    """One step's input. The holders and the pods are needed only while there is a `Trouble`."""
 
     health: HealthFacts
     cluster: ClusterFacts | None = None  # None with no API server, or while it does not answer.

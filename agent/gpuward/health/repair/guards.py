@@ -17,7 +17,7 @@ FEWEST_FOR_A_SHARED_CAUSE = 3
 
 
 def hands_off(turn: Turn) -> Iterator[Obstacle]:
-    """What a person or the GPU Operator is doing, or has said."""
+    """The obstacles by which a person or the GPU Operator has claimed the node."""
     cluster, health = turn.facts.cluster, turn.health
     if cluster and cluster.mode is not Mode.ENFORCE:
         yield Obstacle(Cause.SWITCH, f"the mode is {cluster.mode}")
@@ -66,7 +66,7 @@ def _in_the_fleet(turn: Turn, target: Target, cluster: ClusterFacts) -> Iterator
     quarantine = turn.health.quarantine
     is_applied = quarantine is not None and quarantine.standing is QuarantineState.APPLIED
     if cluster.mode is Mode.OBSERVE and is_applied:
-        return  # It would be tainted.
+        return  # It would have its taint, were the mode enforce.
     singly = None if cluster.is_node_tainted else cluster.tainted_cards
     is_open = singly is not None and not singly.issuperset(card.uuid for card in target.cards)
     if is_open or not cluster.has_slot:
@@ -98,7 +98,7 @@ class Work(NamedTuple):
 
     @property
     def opting_out(self) -> Obstacle | None:
-        """Then nobody is evicted: the others would lose their work for nothing."""
+        """If one pod opts out, none is evicted: the others would lose their work for nothing."""
         names = [pod.key for pod in self.pods if pod.opts_out and not pod.is_terminating]
         return Obstacle(Cause.OPT_OUT, f"must not be evicted: {listed(names)}") if names else None
 

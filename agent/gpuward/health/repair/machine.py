@@ -47,7 +47,7 @@ def advance(ladder: Ladder, facts: Facts, policy: RepairPolicy, now: Moment) -> 
         if turn.ladder.repair and (move := _next_move(turn)):
             phases.enter(turn, move)
     act = move.act if move else None
-    if not isinstance(act, Reset | Reboot):  # Those are marked as begun, and so cannot wait.
+    if not isinstance(act, Reset | Reboot):  # These are marked as begun, so they go first.
         act = tidying.next_act(turn, move) or act
     if act:
         turn.note_try(act)
@@ -64,7 +64,7 @@ def ask(
     if facts.cluster is None:
         why = facts.why_unknown or "there is none, or it cannot be reached"
         raise RefusedError(f"no repair is made without the API server: {why}")
-    # It is not kept for later, when it would come as a surprise.
+    # Refused rather than queued, since a reset hours later would surprise whoever asked.
     if obstacle := next((one for one in guards.hands_off(turn) if one.cause in BY_A_PERSON), None):
         raise RefusedError(str(obstacle))
     _take_request(turn, up_to)
@@ -96,7 +96,7 @@ def plan(
 
 
 def _troubles(turn: Turn) -> list[Trouble]:
-    """Those that a repair can begin for."""
+    """The incidents for which a repair can begin."""
     return [one for one in turn.health.troubles if not (one.is_mending or one.is_doubted)]
 
 
@@ -105,7 +105,7 @@ def _asked_limit(policy: RepairPolicy, up_to: Rung | None) -> Rung:
 
 
 def _take_request(turn: Turn, up_to: Rung | None) -> None:
-    """Every wait begins anew. What has been tried stays tried."""
+    """A person's request starts every wait anew, but grants no second reset or reboot."""
     if turn.ladder.repair is None:
         _begin(turn, _troubles(turn)[0])
     names = {name for one in turn.health.troubles for name in (one.incident, one.part)}
@@ -116,7 +116,7 @@ def _take_request(turn: Turn, up_to: Rung | None) -> None:
         timers={},
         stops=(),
     )
-    if turn.repair.phase is Phase.STOPPED:  # Or whoever waits for its end would see the old one.
+    if turn.repair.phase is Phase.STOPPED:  # Or `repair --wait` would end on the old stop.
         detail = "taken up again"
         turn.change_repair(phase=Phase.WAITING, cause="", detail=detail, way_out="", deadline=None)
 
@@ -146,7 +146,7 @@ def _next_move(turn: Turn) -> Move | None:
     """None once the repair has ended."""
     is_off = turn.policy.up_to is Rung.NONE and turn.repair.asked_up_to is None
     if (attempt := attempts.under_way(turn)) and not _call_off(turn, attempt, is_off=is_off):
-        retaking = None if is_off else moves.retaking(turn, attempt)
+        retaking = None if is_off else moves.lease_to_retake(turn, attempt)
         return moves.in_progress(turn, attempt)._replace(act=retaking)
     if is_off:
         phases.end(turn, "called-off", "repairs have been turned off")
@@ -180,7 +180,7 @@ def _aim_at(turn: Turn, target: Target) -> None:
 
 
 def _call_off(turn: Turn, attempt: Attempt, *, is_off: bool) -> bool:
-    """A reboot that was left to kured can be taken back, as a command cannot."""
+    """Takes back a reboot that was left to kured, if it must. A command cannot be taken back."""
     if attempt.rung is not Rung.REBOOT or not turn.ladder.reboot_file:
         return False
     limits = [turn.limit_for(trouble) for trouble in turn.health.troubles]
@@ -199,7 +199,7 @@ def _call_off(turn: Turn, attempt: Attempt, *, is_off: bool) -> bool:
 
 
 def _stays_handed_over(turn: Turn) -> bool:
-    """Whatever faults come and go: those who act on the condition time it from its last change."""
+    """Faults that come and go do not end it, since its readers time the condition's last change."""
     if turn.facts.cluster and turn.facts.cluster.is_overridden:
         return False
     return (turn.repair.asked_up_to or turn.policy.up_to) is Rung.REPLACE or any(
@@ -243,7 +243,7 @@ def _ends_unproved(turn: Turn) -> bool:
 
 
 def _prove(turn: Turn) -> Move:
-    """A wait that runs out here climbs no rung: nothing shows that the hardware has failed."""
+    """Waits for validation. A timeout climbs no rung, since it shows no failure of hardware."""
     if turn.attempts:  # What was really done is really proved, whatever the mode has been since.
         turn.change_repair(dry_run=False)
     if turn.health.in_maintenance or turn.health.is_paused:  # Validation waits for their end.

@@ -21,7 +21,7 @@ def towards(turn: Turn, target: Target) -> Move:
     cluster = turn.facts.cluster
     if obstacle := next(guards.obstacles(turn, target), None):
         return _held_back(turn, obstacle)
-    assert cluster is not None  # Or that was an obstacle.
+    assert cluster is not None  # `guards.obstacles` has ruled that out.
     turn.drop_timers(f"wait/{Cause.UNKNOWN}")
     if target.rung is Rung.REPLACE:
         return _hand_over(turn, target)
@@ -31,21 +31,21 @@ def towards(turn: Turn, target: Target) -> Move:
         return move
     work = guards.work_in_the_way(turn, target)
     if work.obstacle:
-        return _clear_away(turn, cluster, work, work.obstacle)
+        return _wait_or_evict(turn, cluster, work, work.obstacle)
     turn.drop_timers("evict")
-    if work.operands and (move := _given_up(turn, "operands", turn.policy.reset_timeout)):
+    if work.operands and (move := _stop_if_overdue(turn, "operands", turn.policy.reset_timeout)):
         return move
     if target.rung is Rung.RESET and _is_put_off(turn):
         return wait(turn, Obstacle(Cause.HOST_PROCESS, turn.failure_of(acts.Reset)))
     if not cluster.has_lease:
         return _queue(turn, cluster)
     if work.operands:
-        return _pause(turn, cluster, work)
+        return _pause_operands(turn, cluster, work)
     return _act(turn, target)
 
 
 def _is_put_off(turn: Turn) -> bool:
-    """The last reset met a holder at the last moment. Each try closes the library."""
+    """Whether to wait after a reset that met a late holder, since each try closes the library."""
     last = turn.last_try(acts.Reset)
     return last is not None and last.result is acts.Result.NOT_DONE and not turn.is_due(acts.Reset)
 
@@ -63,9 +63,9 @@ def wait(turn: Turn, obstacle: Obstacle, phase: Phase = Phase.WAITING) -> Move:
 
 def _held_back(turn: Turn, obstacle: Obstacle) -> Move:
     if obstacle.cause not in (Cause.NO_API, Cause.HOLDERS_UNKNOWN, Cause.NOT_SAVED):
-        turn.drop_timers("evict", "operands")  # They begin again with their whole time.
-    move = wait(turn, obstacle)._replace(act=_probe(turn, obstacle))
-    if obstacle.cause is Cause.UNKNOWN:  # As it is for a moment after each reset.
+        turn.drop_timers("evict", "operands")  # Each later gets its whole timeout again.
+    move = wait(turn, obstacle)._replace(act=_retry_for(turn, obstacle))
+    if obstacle.cause is Cause.UNKNOWN:  # Readings are missing for a moment after each reset.
         return move._replace(keeps_lease=_is_brief(turn, f"wait/{Cause.UNKNOWN}"))
     return move
 
@@ -74,8 +74,8 @@ def _is_brief(turn: Turn, timer: str) -> bool:
     return turn.time - turn.timer(timer) < BRIEF_SECONDS
 
 
-def _probe(turn: Turn, obstacle: Obstacle) -> acts.Act | None:
-    """The end of these obstacles shows only to one who tries again."""
+def _retry_for(turn: Turn, obstacle: Obstacle) -> acts.Act | None:
+    """The save or look to repeat, for an obstacle whose end nothing else would show."""
     if obstacle.cause is Cause.NOT_SAVED and turn.is_due(acts.Save):
         return acts.Save("retry")
     last = turn.last_try(acts.Look)
@@ -93,7 +93,7 @@ def _hand_over(turn: Turn, target: Target) -> Move:
 
 
 def _taint_whole_node(turn: Turn, cluster: ClusterFacts) -> Move | None:
-    """None once it is."""
+    """None once the whole Node is tainted."""
     if not turn.repair.needs_whole_node:
         if not cluster.is_node_tainted and (check := turn.check_before("whole-node")):
             return Move(Phase.WAITING, "about to taint the whole Node", act=check, keeps_lease=True)
@@ -112,7 +112,7 @@ def eviction_delay(turn: Turn) -> float | None:
     return 0 if delay is not None and is_asked_for else delay
 
 
-def _clear_away(turn: Turn, cluster: ClusterFacts, work: Work, obstacle: Obstacle) -> Move:
+def _wait_or_evict(turn: Turn, cluster: ClusterFacts, work: Work, obstacle: Obstacle) -> Move:
     delay, began = eviction_delay(turn), turn.timer("work")
     if work.foreign or delay is None:
         return wait(turn, obstacle)
@@ -120,7 +120,7 @@ def _clear_away(turn: Turn, cluster: ClusterFacts, work: Work, obstacle: Obstacl
         return Move(Phase.WAITING, obstacle.detail, Cause.WORK, began + delay)
     if work.opting_out:
         return wait(turn, work.opting_out)
-    if move := _given_up(turn, "evict", turn.policy.evict_timeout, work.names):
+    if move := _stop_if_overdue(turn, "evict", turn.policy.evict_timeout, work.names):
         return move
     if not cluster.has_lease:
         return _queue(turn, cluster)
@@ -134,7 +134,7 @@ def _clear_away(turn: Turn, cluster: ClusterFacts, work: Work, obstacle: Obstacl
     return move
 
 
-def _given_up(turn: Turn, timer: str, timeout: float, names: str = "") -> Move | None:
+def _stop_if_overdue(turn: Turn, timer: str, timeout: float, names: str = "") -> Move | None:
     """Past its deadline a step stops, so that others get the Lease. It is tried again later."""
     began = turn.repair.timers.get(timer)
     if began is None or turn.time < began + timeout:
@@ -149,7 +149,7 @@ def _given_up(turn: Turn, timer: str, timeout: float, names: str = "") -> Move |
     else:
         cause, why = Cause.OPERANDS, turn.failure_of(acts.PauseOperands)
         detail = f"operands of the GPU Operator still hold the card after {timeout:g} s"
-    if turn.repair.cause == cause:  # The reason for a refusal is not kept for long.
+    if turn.repair.cause == cause:  # Keep the first text, since `tries` forgets the refusal.
         return Move(Phase.STOPPED, turn.repair.detail, cause, retry_at)
     return Move(Phase.STOPPED, f"{detail}: {why}" if why else detail, cause, retry_at)
 
@@ -163,7 +163,7 @@ def _queue(turn: Turn, cluster: ClusterFacts) -> Move:
     return move._replace(act=acts.TakeLease() if may_take else None, keeps_lease=True)
 
 
-def _pause(turn: Turn, cluster: ClusterFacts, work: Work) -> Move:
+def _pause_operands(turn: Turn, cluster: ClusterFacts, work: Work) -> Move:
     """Only now that the work has ended, since a pod cannot end while its plugin is down."""
     deadline = turn.timer("operands") + turn.policy.reset_timeout
     running = tuple(name for name in work.operands if name not in cluster.paused_operands)
@@ -185,7 +185,7 @@ def _act(turn: Turn, target: Target) -> Move:
         turn.change(
             persistence_off=tuple(dict.fromkeys([*turn.ladder.persistence_off, *persistent]))
         )
-        if turn.health.reset != (reset := attempts.as_health_knows_it(attempt)):
+        if turn.health.reset != (reset := attempts.own_reset_of(attempt)):
             act = acts.NoteReset(reset)
     elif turn.policy.reboot_file:
         turn.change(reboot_file=turn.policy.reboot_file)
@@ -218,8 +218,8 @@ def _counted(turn: Turn, target: Target) -> Attempt:
     return attempt
 
 
-def retaking(turn: Turn, attempt: Attempt) -> acts.Act | None:
-    """A Lease goes with its Node. If that registers anew, a coming reboot must count again."""
+def lease_to_retake(turn: Turn, attempt: Attempt) -> acts.Act | None:
+    """Takes the Lease again for a pending reboot, since it is deleted along with its Node."""
     cluster = turn.facts.cluster
     if cluster is None or attempt.rung is not Rung.REBOOT or not turn.health.troubles:
         return None

@@ -34,7 +34,7 @@ def enter(turn: Turn, move: Move) -> None:
 
 
 def _announce(turn: Turn) -> None:
-    """Once, and once more if a repair that was only observed becomes real."""
+    """Reports the start once, and again if a repair that was only observed becomes real."""
     repair = turn.repair
     if repair.dry_run and not repair.announced:
         turn.change_repair(announced="dry-run")

@@ -21,7 +21,7 @@ class RepairEvent(Struct, frozen=True):
 
     @property
     def data(self) -> dict[str, Any]:
-        """That of its CloudEvent."""
+        """The `data` of its CloudEvent."""
         status = msgspec.structs.asdict(self.status)
         return {**status, "message": self.message, "outcome": self.outcome}
 

@@ -1,4 +1,4 @@
-"""Which rung is next: the lowest that is left and can work, from that which an incident names."""
+"""Which rung is next: the lowest that is unused and can work, from the incident's action up."""
 
 from typing import NamedTuple
 
@@ -23,12 +23,12 @@ class Target(NamedTuple):
 
     rung: Rung
     troubles: tuple[Trouble, ...]
-    skipped: tuple[Obstacle, ...] = ()  # Why each lower rung is not.
+    skipped: tuple[Obstacle, ...] = ()  # Why each lower rung was skipped.
     obstacle: Obstacle | None = None  # Why the repair cannot go to this one either.
 
     @property
     def cards(self) -> tuple[Card, ...]:
-        """Those to reset."""
+        """The cards to reset."""
         return self.troubles[0].cards if self.rung is Rung.RESET else ()
 
     @property
@@ -43,15 +43,16 @@ def height(rung: Rung) -> int:
 
 
 def choose(turn: Turn) -> Target | None:
-    """None if no failure stands, other than those that an act may yet turn out to have mended."""
-    targets = [climb(turn, trouble, trouble.rung) for trouble in _standing(turn)]
+    """None if no failure is left, or the last act may yet turn out to have mended them all."""
+    targets = [climb(turn, trouble, trouble.rung) for trouble in _unmended(turn)]
     if not targets:
         return None
     gravest = max(targets, key=lambda one: (height(one.rung), one.obstacle is None))
     if gravest.obstacle is None and gravest.rung is not Rung.RESET:
         others = (one.troubles[0] for one in targets if one is not gravest)
         return gravest._replace(troubles=(*gravest.troubles, *others))
-    # A card can be mended beside one that needs a person. A reboot would not bring the node back.
+    # Beside a card that needs a person, others are still reset. A reboot is not made, since the
+    # node would stay out of use after it.
     resets = [one for one in targets if one.rung is Rung.RESET and one.obstacle is None]
     busy = {holder.subject for holder in turn.facts.holders or () if not holder.operand}
     return min(
@@ -83,7 +84,7 @@ def _past_the_limit(trouble: Trouble, rung: Rung, limit: Rung, skipped: list[Obs
 
 
 def _may_skip(turn: Turn, trouble: Trouble, why: Obstacle) -> bool:
-    if why.cause is Cause.REBOOT_OVERDUE:  # Only on the word of a person who has seen that.
+    if why.cause is Cause.REBOOT_OVERDUE:  # Only if a person has asked since it was overdue.
         asked_at, reboots = turn.repair.asked_at, _made_for(turn, trouble, Rung.REBOOT)
         is_since = asked_at is not None and asked_at >= reboots[-1].at
         return is_since and turn.limit_for(trouble) is Rung.REPLACE
@@ -91,8 +92,9 @@ def _may_skip(turn: Turn, trouble: Trouble, why: Obstacle) -> bool:
 
 
 def _made_for(turn: Turn, trouble: Trouble, rung: Rung) -> list[Attempt]:
-    """An incident may come back under another id, so within a repair its card counts too.
+    """The attempts at this rung that count against an incident.
 
+    It may come back under another id, so within a repair those on its card count too.
     A reboot is for the whole node, and so counts for every incident of its repair.
     """
     parts = {trouble.part, *(card.id for card in trouble.cards)}
@@ -139,7 +141,7 @@ def _why_no_reboot(turn: Turn, trouble: Trouble) -> Obstacle | None:
 
 
 def _if_recurring(turn: Turn, trouble: Trouble, rung: Rung) -> Obstacle | None:
-    """Health gives up on such a card too, but not if its record is lost or no card is to blame."""
+    """Stops a loop where health cannot: with the card's record lost, or no card to blame."""
     earlier = [
         one
         for one in turn.ladder.attempts
@@ -154,7 +156,7 @@ def _if_recurring(turn: Turn, trouble: Trouble, rung: Rung) -> Obstacle | None:
     )
 
 
-def _standing(turn: Turn) -> list[Trouble]:
+def _unmended(turn: Turn) -> list[Trouble]:
     if not turn.health.troubles:
         return _failed_proof(turn)
     return [
@@ -165,11 +167,11 @@ def _standing(turn: Turn) -> list[Trouble]:
 
 
 def _may_be_mended(turn: Turn, trouble: Trouble) -> bool:
-    """It has only the faults that it had before an act, and some take a while to clear."""
+    """Whether to keep waiting for the faults that a recent act was for, which clear slowly."""
     timeout = turn.policy.prove_timeout
-    patience = {Stage.DONE: timeout, Stage.UNKNOWN: min(timeout, UNKNOWN_RESET_SECONDS)}
+    waits = {Stage.DONE: timeout, Stage.UNKNOWN: min(timeout, UNKNOWN_RESET_SECONDS)}
     return any(
-        turn.time - one.at < patience.get(one.stage, 0)
+        turn.time - one.at < waits.get(one.stage, 0)
         and trouble.faults.issubset(one.faults)
         and not (trouble.is_still_gone and one.rung is Rung.REBOOT)
         for one in turn.attempts

@@ -22,7 +22,7 @@ class Clock(Struct, frozen=True, omit_defaults=True):
     """
 
     boot_id: str = ""
-    offset: float = 0  # From that boot's uptime.
+    offset: float = 0  # This clock's time, less that boot's uptime.
     time: float = 0  # At the last change that was stored.
 
     def at(self, boot_id: str, uptime: float) -> "Clock":
@@ -50,14 +50,14 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repair: str  # The `Repair.id` that it was part of.
     rung: Rung
     stage: Stage
-    at: float  # When it came to that stage.
+    at: float  # When it reached `stage`.
     boot_id: str
     incidents: tuple[str, ...] = ()
     causes: tuple[tuple[str, str], ...] = ()  # Each incident's `Trouble.part` and reason.
     cards: tuple[Card, ...] = ()
     faults: tuple[str, ...] = ()  # The marks of the faults that it is to mend.
     detail: str = ""  # Why it failed.
-    is_in_totals: bool = False  # For one that was interrupted: `Ladder.acts` has it already.
+    is_in_totals: bool = False  # If interrupted: whether `Ladder.acts` has counted it already.
 
     @property
     def is_pending(self) -> bool:
@@ -85,15 +85,15 @@ class Repair(Struct, frozen=True, kw_only=True, omit_defaults=True):
     way_out: str = ""
     deadline: float | None = None
     dry_run: bool = False
-    asked_up_to: Rung | None = None  # A person's word, which takes the place of `repair.up_to`.
+    asked_up_to: Rung | None = None  # From `gpuward repair`. It overrides `repair.up_to`.
     asked_at: float | None = None
-    asked_for: tuple[str, ...] = ()  # The incidents that there were then, and their parts.
+    asked_for: tuple[str, ...] = ()  # The incidents open at that request, and their parts.
     # When each wait began, by its name. A wait that is over is dropped.
     timers: dict[str, float] = {}
     evicted: tuple[str, ...] = ()  # The UIDs of the last pods that were counted as evicted.
     needs_whole_node: bool = False
     is_handed_over: bool = False
-    is_own_work: bool = False  # If the node turns out well now, our last act has made it so.
+    is_own_work: bool = False  # If the node is well now, our last act gets the credit.
     announced: str = ""  # "dry-run" or "real", once its start has had an event.
     stops: tuple[str, ...] = ()  # The causes that have had an event since the last act.
 
@@ -115,14 +115,14 @@ class Ladder(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repair: Repair | None = None
     attempts: tuple[Attempt, ...] = ()  # The last day's, and any of an incident that is still open.
     persistence_off: tuple[Card, ...] = ()  # A reset may have left their persistence mode off.
-    reboot_file: str = ""  # We may have created it.
+    reboot_file: str = ""  # kured's file, if we may have created it.
     acts: dict[str, int] = {}  # Totals of "evict" (pods), "reset" and "reboot".
     outcomes: dict[str, int] = {}  # Totals of "repaired", "handed-over" and "stopped".
-    tries: dict[str, Try] = {}  # By the act's class. They are for this run, and raise no revision.
+    tries: dict[str, Try] = {}  # By the act's class. Not stored, so they raise no revision.
 
     @property
     def is_idle(self) -> bool:
-        """Only a change of the facts can bring an act. An hourly step still ages the daily cap."""
+        """Whether only new facts can bring an act. The daily cap still needs an hourly step."""
         return not (self.repair or self.persistence_off or self.reboot_file or self.tries)
 
     @property
@@ -173,7 +173,7 @@ def merge(stored: Ladder | None, on_node: Ladder | None, node: str) -> Ladder:
 
 
 def _was_dropped(attempt: Attempt, earlier: Ladder, latest: Ladder) -> bool:
-    """Whether the latest copy lacks it rightly: it has aged out, or was never made."""
+    """Whether the latest copy left it out on purpose: it has aged out, or was never made."""
     if latest.repair and latest.repair.id == attempt.repair:
         return True
     return max(earlier.clock.time, latest.clock.time) - attempt.at >= DAY

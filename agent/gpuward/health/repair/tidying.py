@@ -11,7 +11,7 @@ from gpuward.model.repair import Rung
 
 
 def next_act(turn: Turn, move: Move | None) -> Act | None:
-    """One that keeps failing is retried slowly, and does not hold up the others."""
+    """The first clean-up that is due. One that keeps failing does not hold up the others."""
     return next((act for act in _owed(turn, move) if turn.is_due(type(act))), None)
 
 
@@ -31,12 +31,12 @@ def _owed(turn: Turn, move: Move | None) -> Iterator[Act]:
 
 
 def _after_a_reset(turn: Turn) -> Iterator[Act]:
-    """The ladder has the result before health does, so a kill in between loses nothing."""
+    """Tells health of a reset from the stored ladder, so that a kill in between loses nothing."""
     known, boot_id = turn.health.reset, turn.health.boot_id
     resets = [one for one in turn.attempts if one.rung is Rung.RESET and one.boot_id == boot_id]
     if known and not known.is_over and all(one.id != known.id for one in resets):
         yield acts.NoteReset(replace(known, is_over=True))  # It was called off.
-    elif resets and known != attempts.as_health_knows_it(resets[-1]):
-        yield acts.NoteReset(attempts.as_health_knows_it(resets[-1]))
+    elif resets and known != attempts.own_reset_of(resets[-1]):
+        yield acts.NoteReset(attempts.own_reset_of(resets[-1]))
     if turn.ladder.persistence_off:
         yield acts.RestorePersistence(turn.ladder.persistence_off)

@@ -109,7 +109,7 @@ def _is_mending(health: HealthState, fault: Fault) -> bool:
 
 
 def _is_unread(health: HealthState, fault: Fault) -> bool:
-    """A person may have mended it during a pause, or while the agent was not running."""
+    """Whether it needs fresh readings: it may have been mended during a pause or a restart."""
     is_old = fault.boot_id != health.memory.boot_id
     if not is_old and {Clears.RECOVERY, Clears.RESET}.isdisjoint(fault.clears):
         return False  # Nothing ends it within a boot.
@@ -126,7 +126,7 @@ def _is_lost(health: HealthState, subject: str) -> bool:
 
 
 def _is_out_of_sight(health: HealthState, subject: str) -> bool:
-    """As with the driver unloaded, or the card in a virtual machine. That calls for no reboot."""
+    """Whether it is hidden but not lost, as with the driver unloaded. That needs no reboot."""
     card = health.memory.inventory.get(subject)
     if card is None or _is_lost(health, subject):
         return False
@@ -144,7 +144,7 @@ def _to_reset(incident: Incident, failures: Iterable[Fault]) -> set[str]:
 
 
 def _card(state: NodeState, device: Device) -> Card:
-    """By a UUID that is not its own, a reset could strike another card."""
+    """It gets no UUID that other cards share, since a reset by that could hit one of them."""
     memory, uuid = state.health.memory, device.uuid
     known = memory.inventory.get(device.key)
     if not uuid and known and known.boot_id == memory.boot_id:  # It has hung since an earlier run.

@@ -42,7 +42,7 @@ class Move(NamedTuple):
     deadline: float | None = None
     act: Act | None = None
     keeps_lease: bool = False
-    keeps_operands: bool = False  # Paused.
+    keeps_operands: bool = False  # They stay paused.
 
 
 class Turn:
@@ -52,8 +52,8 @@ class Turn:
         self.facts, self.health, self.policy, self.now = facts, facts.health, policy, now
         clock = ladder.clock.at(facts.health.boot_id, now.uptime)
         self.time = clock.time
-        # An attempt that is only counted is taken out, and stays out unless this step still
-        # wants it. So whatever turns up before the act, the attempt is not used up.
+        # An attempt that has not begun is taken out, and `moves` puts it back only if it is still
+        # wanted. So an obstacle that turns up before the act does not use the attempt up.
         self.counted = next((one for one in ladder.attempts if one.stage is Stage.COUNTED), None)
         attempts = tuple(one for one in ladder.attempts if one is not self.counted)
         tries = {
@@ -69,7 +69,7 @@ class Turn:
 
     @property
     def attempts(self) -> list[Attempt]:
-        """Those of the present repair."""
+        """The attempts of the present repair."""
         repair = self.ladder.repair
         return [one for one in self.ladder.attempts if repair and one.repair == repair.id]
 
@@ -86,7 +86,7 @@ class Turn:
         self.change(outcomes={**self.ladder.outcomes, name: self.ladder.outcomes.get(name, 0) + 1})
 
     def timer(self, name: str) -> float:
-        """When that wait began, which is now if it had not."""
+        """When that wait began. The first call starts it."""
         if name not in self.repair.timers:
             self.change_repair(timers={**self.repair.timers, name: self.time})
         return self.repair.timers[name]

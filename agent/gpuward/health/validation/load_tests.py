@@ -93,7 +93,7 @@ def ended(
 def outlasting(
     progress: Progress, fault: Fault, doubted: frozenset[str], health: HealthState
 ) -> tuple[Progress, frozenset[str]]:
-    """The devices that need no new test now that this fault has cleared.
+    """Which devices keep their test, and so need no new one, now that this fault has cleared.
 
     A fault that our load brings on may clear as the load ends, and a new test would bring it back.
     """
@@ -106,7 +106,7 @@ def outlasting(
 
 
 def swapped(progress: Progress, health: HealthState) -> frozenset[str]:
-    """The devices that have passed on the strength of another card's test."""
+    """The devices that have passed, but whose card is no longer the one that was tested."""
     return frozenset(
         key
         for key, proof in progress.record.load_tests.items()

@@ -136,7 +136,7 @@ def main() -> NoReturn:
     channel = AgentChannel(receives=None)
     job = channel.job(protocol.Job)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(OSError):  # If memory runs out, this is to go and the agent to stay.
+    with contextlib.suppress(OSError):  # So the OOM killer takes the test, and not the agent.
         Path("/proc/self/oom_score_adj").write_text("1000")
     _stay_near_the_device(job.cpus)
     signal.signal(signal.SIGTERM, lambda *_: channel.stop_receiving())

@@ -9,7 +9,7 @@ from gpuward.sources.load_test.reference import WORD, Pattern, Report
 
 HEARTBEAT = 0.1  # Seconds.
 LEAST_TRIES = 2
-MOST_FLIPPED_BITS = 8  # Of a word. Unrelated words are as alike once in three billion times.
+MOST_FLIPPED_BITS = 8  # Two random words are this close only once in three billion times.
 MOST_WRONG = 2**53  # A count read from broken memory can be anything.
 
 

@@ -9,7 +9,7 @@ AGENT_BYTES, BYTES_PER_TEST = 256 * 2**20, 384 * 2**20
 
 
 def read() -> int | None:
-    """The lowest of this process's cgroup and those above it, in version 2 or 1. Blocks.
+    """The lowest limit of this process's cgroup and those above it, in version 2 or 1. Blocks.
 
     A privileged container sees the host's whole tree, and others see only their own cgroup.
     """
