@@ -114,6 +114,9 @@ def test_a_hardware_error_fails_a_card_but_only_wrong_bits_condemn_it(bench):
     assert bench.finish(bench.trial(0, ecc, error="error 214")) == ["failed"]
     assert bench.run(3).incidents == [("load-test-failed", "reset")]
     assert not bench.state.memory.cards["U-G0"].condemnations
+    (fault,) = bench.state.verdict.faults
+    assert "a hardware error" in fault.evidence
+    assert "wrong" not in fault.summary + fault.evidence
     bench.reboot()
     assert bench.run(600).faults == []
     bench.finish(bench.trial(0, ecc))
