@@ -98,6 +98,9 @@ def test_a_card_is_reset_once_its_holders_have_gone(node, gpus, join, cluster, n
     content = agent.json("/page.json")
     assert content["banners"][0]["title"] == "Repair of xid-119 on GPU 1"
     assert "nvidia-smi" not in shown + json.dumps(content)
+    ((_, raised),) = agent.events("fault.raised")
+    assert "The agent is set to repair it" in raised["message"]
+    assert "nvidia-smi" not in json.dumps(raised)
 
     node.host.end_holders(holder)
     assert "default/job" in until_repair(agent, cause="work")["detail"]
@@ -153,6 +156,7 @@ def test_none_of_it_is_imported_until_a_pool_turns_it_on(
     node.xid(0, 119)
     eventually(lambda: agent.events("quarantine.applied"))
     imported = {line.rpartition("|")[2].strip() for line in agent.log.splitlines()}
+    assert "nvidia-smi" in agent.events("fault.raised")[0][1]["message"]
     assert "gpuward.daemon.repair_gate" in imported
     assert not imported & {f"gpuward.{room}.repair" for room in ("daemon", "health", "cluster")}
     assert "repair" not in str(cluster.node(name)["metadata"]["annotations"].keys())

@@ -32,6 +32,9 @@ from gpuward.daemon.store.state_store import StateStore
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import DiscoveryEnded, Observation
 from gpuward.health.validation import ValidationPolicy
+from gpuward.model.faults import Action
+from gpuward.model.quarantine import Mode
+from gpuward.model.repair import Rung
 from gpuward.outputs.http.output import HttpOutput
 from gpuward.outputs.registry import create_outputs
 from gpuward.sources.device_source import DeviceSource
@@ -138,11 +141,13 @@ class Agent:
             self._cluster.can_taint,
             settings_words,
         )
+        self._has_a_node = has_a_node
         if has_a_node:
             from gpuward.daemon.admin.remote import RemoteCommands
 
             self._cluster.take_requests(settings, boot_id, RemoteCommands(admin.obey))
             loop.events.takes_requests = True
+            loop.events.repaired_actions = _repaired_actions(settings)
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
         loop.start([*self._outputs, self._cluster, self._tester, self.load_tests, self.repairs])
         live.subscribe(self._reconfigure)
@@ -153,6 +158,8 @@ class Agent:
         self._runner.reconfigure(validation.commands or [], validation.command_timeout)
         self._cluster.reconfigure(in_force)
         self.load_tests.reconfigure(settings)
+        if self._has_a_node:
+            self._loop.events.repaired_actions = _repaired_actions(settings)
         self._loop.reconfigure(in_force.policy(), _validation_policy(settings))
         for source in (self._device_source, *self._other_sources):
             source.reconfigure(settings)
@@ -230,6 +237,14 @@ async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
 def _first_in(error: BaseException) -> BaseException:
     """Each task group on the way up has wrapped it once more."""
     return _first_in(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _repaired_actions(settings: Settings) -> frozenset[Action]:
+    """`replace` is never among them, since a hand-over still needs someone to bring a new card."""
+    up_to = settings.repair.up_to
+    if up_to == Rung.NONE or settings.quarantine.mode != Mode.ENFORCE:
+        return frozenset()
+    return frozenset([Action.RESET] if up_to == Rung.RESET else [Action.RESET, Action.REBOOT])
 
 
 def _validation_policy(settings: Settings) -> ValidationPolicy:

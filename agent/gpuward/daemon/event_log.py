@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gpuward.daemon.history import MOST_RECORDINGS, History
 from gpuward.daemon.recorder import Recorder
@@ -20,7 +20,7 @@ from gpuward.model.events import (
     identity,
     timestamp,
 )
-from gpuward.model.faults import Verdict
+from gpuward.model.faults import Action, Severity, Verdict
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.load_test import Outcome
 from gpuward.model.quarantine import Quarantine, describe_change
@@ -31,6 +31,7 @@ from gpuward.util import clock
 log = logging.getLogger(__name__)
 
 LOGGED_FIELDS = ("reason", "drill", "dry_run")
+SET_TO_REPAIR = "The agent is set to repair it. See `gpuward status` before you act by hand."
 
 
 class EventLog:
@@ -40,6 +41,7 @@ class EventLog:
         self._node, self._deliver = node, deliver
         self.history, self.recorder = history, Recorder()
         self.takes_requests = False  # If so, the commands that events name get `--node`.
+        self.repaired_actions: frozenset[Action] = frozenset()  # Those the agent takes unasked.
 
     def add_faults(self, events: list[HealthEvent], devices: tuple[Device, ...]) -> None:
         by_key = {device.key: device for device in devices}
@@ -47,11 +49,27 @@ class EventLog:
             fault = event.fault
             device = by_key.get(fault.subject)
             is_its_card = device and fault.uuid in ("", device.uuid or fault.uuid)
-            data = fault_data(event, device if is_its_card else None)
+            data = fault_data(self._with_repair_advice(event), device if is_its_card else None)
             number = self._add(event.type, fault.uuid or fault.subject, data)
             would_be_kept = len(events) - position <= MOST_RECORDINGS
             if event.type is EventType.RAISED and would_be_kept:
                 self.history.attach(number, self.recorder.record(number, fault, clock.now()))
+
+    def _with_repair_advice(self, event: HealthEvent) -> HealthEvent:
+        """The event comes before the repair begins, and must not send a person to the same card."""
+        fault, incident = event.fault, event.incident
+        whole = incident or fault
+        is_real_failure = whole.severity is Severity.FAILED and not (
+            fault.drill or fault.from_outside
+        )
+        is_ours = is_real_failure and whole.action in self.repaired_actions
+        if event.type is not EventType.RAISED or not is_ours:
+            return event
+        return replace(
+            event,
+            fault=replace(fault, way_out=SET_TO_REPAIR),
+            incident=incident and replace(incident, way_out=SET_TO_REPAIR),
+        )
 
     def add_validation(self, result: Validation) -> None:
         """For one that has just passed or failed."""
