@@ -94,8 +94,8 @@ class NodeSync(Service):
         self._is_settled = in_force.is_settled
         self.wake()
 
-    def standing(self, node: Json) -> object:
-        """It changes when the agent's role, its quarantine or its slot does."""
+    def role_and_slot(self, node: Json) -> object:
+        """A value that changes when the agent's role, its quarantine or its slot does."""
         reconciler = self.reconciler
         held = reconciler.budget.kinds_held(node) if reconciler else None
         return self._may_write, self._quarantine, held

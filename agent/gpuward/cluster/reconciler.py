@@ -118,7 +118,7 @@ class Reconciler:
         self.initial_quarantine: Quarantine | None = None  # As found before its first decision.
         self.quarantine = Quarantine()  # As last decided.
         self.lock = threading.Lock()  # Held for each pass. A repair takes it to use `client`.
-        self.keeps_operands_paused = False  # A reset in this very process needs that.
+        self.keeps_operands_paused = False  # True during a reset by this process.
 
     def reconfigure(self, options: ReconcileOptions) -> None:
         """Only between two passes. The Node, the namespace and the agent stay the same."""

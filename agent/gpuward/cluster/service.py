@@ -174,11 +174,11 @@ class Cluster(Service):
         return node is not None and names.REPAIR_ANNOTATION in names.annotations_of(node)
 
     async def ask_kubelet(self) -> Tenancy:
-        """Afresh. Where its socket is not set, no pod is known to hold a device."""
+        """With no cache. Where its socket is not set, no pod is known to hold a device."""
         return await self._tracker.ask_now() if self._tracker else Tenancy()
 
     def ending_pods(self) -> frozenset[str]:
-        """Those that have finished or are terminating, as NAMESPACE/NAME."""
+        """The pods that have finished or are terminating, as NAMESPACE/NAME."""
         pods = self._mirror.pods() if self._mirror else []
         ending = (pod["metadata"] for pod in pods if pod["is_ending"])
         return frozenset(f"{pod['namespace']}/{pod['name']}" for pod in ending)

@@ -9,7 +9,7 @@ from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import Offer
 from gpuward.cluster.gpu_stack import DaemonSet, StackPart
 from gpuward.health.provisions import Surroundings
-from gpuward.health.quarantine import EVICTING, HARD
+from gpuward.health.quarantine import EVICTING, HARD, DraDevice, Taints
 from gpuward.model.devices import Device
 from gpuward.model.quarantine import Role
 from gpuward.model.validation import Provisions
@@ -82,7 +82,9 @@ def surroundings_of(
         is_driver_kept_out=any(member.part is StackPart.DRIVER for member in absent),
         is_closed=_is_closed(node, keys),
         # A device plugin would ignore the rules.
-        closed_cards=frozenset() if offered else _closed_cards(node, keys, offers, rules),
+        closed_cards=frozenset()
+        if offered
+        else closed_cards(taints.present(node, keys, rules), offers),
     )
 
 
@@ -92,10 +94,10 @@ def _is_closed(node: Json, keys: Mapping[Role, str]) -> bool:
     return is_tainted or bool(node.get("spec", {}).get("unschedulable"))
 
 
-def _closed_cards(
-    node: Json, keys: Mapping[Role, str], offers: list[Offer], rules: Iterable[Json]
-) -> frozenset[str]:
-    tainted = taints.present(node, keys, rules).devices
-    closed = {device for device, taint in tainted if taint.effect in (HARD, EVICTING)}
-    still_open = {one.gpu for one in offers if (one.gpu, one.driver, one.name) not in closed}
-    return frozenset({device.uuid for device in closed} - still_open)
+def closed_cards(present: Taints, offers: list[Offer]) -> frozenset[str]:
+    """The UUIDs of the cards of which every offered device has a taint that keeps claims off."""
+    closed = {device for device, taint in present.devices if taint.effect in (HARD, EVICTING)}
+    still_open = {
+        one.gpu for one in offers if DraDevice(one.gpu, one.driver, one.name) not in closed
+    }
+    return frozenset({device.uuid for device in closed if device.uuid} - still_open)

@@ -52,7 +52,7 @@ class WriterRole:
         return self.may_decide and self._election.is_ours(node)
 
     def is_anothers(self, node: Json) -> bool:
-        """Unlike `not writes_to`, it does not hold against an agent that it has just started."""
+        """Whether the Node names another agent. A Node that names none is not another's."""
         return self._election is not None and self._election.is_anothers(node)
 
     def take_inherited_node(self) -> Json | None:

@@ -80,7 +80,10 @@ class RepairSettings(Struct, frozen=True):
         ),
     ]
     wait_timeout: Annotated[
-        float, Key("24h", duration("1s"), "How long a repair waits for work to end, or its turn.")
+        float,
+        Key(
+            "24h", duration("1s"), "How long a repair may wait, as for work to end or for its turn."
+        ),
     ]
     evict_timeout: Annotated[
         float, Key("30m", duration("1s"), "How long the eviction of a node's pods may take.")
@@ -110,7 +113,7 @@ class RepairSettings(Struct, frozen=True):
         Key(None, values.path, "A file to create so that kured reboots the node, instead."),
     ]
     reboot_timeout: Annotated[
-        float, Key("25m", duration("1s"), "How long after it is asked for a reboot may begin.")
+        float, Key("25m", duration("1s"), "How long a reboot may take to begin, once asked for.")
     ]
     karpenter: Annotated[
         str,

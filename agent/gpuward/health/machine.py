@@ -305,7 +305,7 @@ def set_load(state: HealthState, subjects: frozenset[str]) -> Step:
 
 
 def on_wrong_bits(state: HealthState, charge: "Charge", policy: Policy, now: Moment) -> Step:
-    """A load test that is still running has found some."""
+    """A load test that is still running has already failed this card."""
     transition = Transition(state, policy, now)
     lifecycle.raise_fault(transition, *charge)
     return _finish(transition)

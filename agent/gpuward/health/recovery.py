@@ -66,7 +66,7 @@ def settle(transition: Transition, scene: Scene) -> None:
 
 
 def _why_our_reset_has_failed(transition: Transition, scene: Scene, fault: Fault) -> str:
-    """A command's exit status is only its word. These readings never outlast a real reset."""
+    """A command can exit 0 and do nothing. These readings never outlast a real reset."""
     ours, watch = transition.memory.own_reset, transition.state.watches.get(fault.subject)
     is_ours = fault.was_reset and ours is not None and fault.subject in ours.subjects
     if not (is_ours and watch and fault.own_severity is Severity.FAILED):

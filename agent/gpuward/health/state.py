@@ -191,7 +191,7 @@ class Memory(Struct):
     pause: Intervention | None = None
     own_reset: OwnReset | None = None  # The agent's last reset of a card. See `own_resets`.
     before_reset: frozenset[str] = frozenset()  # The keys of the faults that it is to mend.
-    reset_aftermath: float = 0  # Until this uptime, links may be complained of because of it.
+    reset_aftermath: float = 0  # Until this uptime, link errors may be its doing.
     reset_lines: frozenset[str] = frozenset()  # Such lines, by their key in `unconfirmed`.
     gone_on_without: frozenset[str] = frozenset()  # The UUIDs whose lookup has failed.
     occurrences: dict[str, Occurrences] = {}  # By fault key.

@@ -114,6 +114,6 @@ class Follower:
             names.REPAIR_ANNOTATION in annotations,
             mirror.view(node).fleet_mode,
             mirror.follows_node_and_switch,
-            self._sync.standing(node),
+            self._sync.role_and_slot(node),
             self._sync.repair_cap,
         )

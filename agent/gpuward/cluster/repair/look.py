@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from gpuward.cluster import capacity, dra, fleet, gpu_operator, names, taints
+from gpuward.cluster import capacity, dra, fleet, gpu_operator, names, survey, taints
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.budget import Budget
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
@@ -10,7 +10,7 @@ from gpuward.cluster.repair import operands, record
 from gpuward.cluster.repair.interface import Look
 from gpuward.cluster.repair.leases import RepairLeases
 from gpuward.cluster.repair.pods import PodReader, is_mirror
-from gpuward.health.quarantine import EVICTING, HARD, DraDevice, Taints
+from gpuward.health.quarantine import EVICTING, HARD
 from gpuward.model.quarantine import Mode
 
 if TYPE_CHECKING:
@@ -30,15 +30,6 @@ def _is_control_plane(node: Json, pods: list[Json]) -> bool:
     keys = {*names.labels_of(node), *(taint["key"] for taint in names.taints_of(node))}
     static = {names.labels_of(pod).get("component") for pod in pods if is_mirror(pod)}
     return bool(keys & CONTROL_PLANE_KEYS or static & {"kube-apiserver", "etcd"})
-
-
-def _tainted_cards(node: Json, present: Taints, offers: list[dra.Offer]) -> frozenset[str]:
-    """A card counts only if every device that is offered of it is tainted."""
-    if capacity.accelerators_of(node):  # A device plugin would still hand it out.
-        return frozenset()
-    shut = {one.device for one in present.devices if one.taint.effect in (HARD, EVICTING)}
-    still_open = {one.gpu for one in offers if DraDevice(one.gpu, one.driver, one.name) not in shut}
-    return frozenset(device.uuid for device in shut if device.uuid) - still_open
 
 
 class Looker:
@@ -70,12 +61,13 @@ class Looker:
         asks = is_writer and bool(may_have_lease or present.quarantines)
         taken = self._leases.count(node) if asks else 0
         taint = present.unhealthy
+        has_plugin = capacity.accelerators_of(node)  # It would still hand out a tainted device.
         return Look(
             is_overridden=taints.is_overridden(node),
             # In a pool that it has only just entered, the node's settings are yet to change.
             is_writer=is_writer and options.limits.pool_for(node) == options.limits.pool,
             is_node_tainted=taint is not None and taint.effect in (HARD, EVICTING),
-            tainted_cards=_tainted_cards(node, present, view.offers),
+            tainted_cards=frozenset() if has_plugin else survey.closed_cards(present, view.offers),
             has_slot=present.quarantines and self._has_slot(node, options),
             has_lease=asks and bool(self._leases.is_held),
             is_lease_free=taken < cap,

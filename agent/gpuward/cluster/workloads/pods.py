@@ -84,7 +84,7 @@ def hami_choices(pods: Iterable[Json]) -> dict[Workload, list[str]]:
 
 
 def pod_uid_in(cgroups: str) -> str:
-    """That of the pod which a process's `cgroup` file names, or else empty."""
+    """The UID of the pod which a process's `cgroup` file names, or else empty."""
     found = _POD_UID.search(cgroups)
     return found[1].replace("_", "-") if found else ""
 

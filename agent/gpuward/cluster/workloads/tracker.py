@@ -101,7 +101,7 @@ class Tracker(Service):
         self._polls_fast = on
 
     async def ask_now(self) -> Tenancy:
-        """The answer to a question that is put after this call. With none, it is not `known`."""
+        """Asks the kubelet anew. If it does not answer, the result is not `known`."""
         answer: asyncio.Future[Tenancy] = asyncio.Future()
         self._askers.append(answer)
         self._wake.set()

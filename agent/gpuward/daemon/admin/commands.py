@@ -139,7 +139,7 @@ class AdminCommands:
     async def _repair(self, command: protocol.Repair) -> Reply:
         executor, up_to = self._repairs.open(), command.up_to
         found = await executor.plan(up_to) if command.dry_run else await executor.ask(up_to)
-        return Reply(msgspec.json.encode(found).decode())
+        return _json_reply(found)
 
     def _get(self, command: Get) -> Reply:
         found = api.answer(self._view, command.path, command.query, is_local=True)

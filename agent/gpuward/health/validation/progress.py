@@ -106,7 +106,7 @@ def restart(
 
 
 def retry_load_tests(progress: Progress, *results: Result) -> Progress:
-    """Those that ended in one of these ways are tried again, where they hold a device up."""
+    """Tests with one of these results are tried again, where they hold a device up."""
     proofs = {
         key: replace(proof, tries=0) if proof.result in results else proof
         for key, proof in progress.record.load_tests.items()
