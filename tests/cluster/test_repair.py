@@ -210,7 +210,7 @@ async def test_pods_are_told_apart_and_their_cards_found_with_no_kubelet(cluster
     assert those("cards") == {"claim": {UUID}, "hami": {"GPU-shared"}}
     assert those("may_use_any_card").keys() == {"plugin", "greedy", "lost-claim"}
     assert those("devices_asked") == {"plugin": 1, "hami": 1, "greedy": 2}
-    assert those("stays").keys() == {"mirror", "dcgm", "driver", "client", "agent"}
+    assert those("is_daemon").keys() == {"mirror", "dcgm", "driver", "client", "agent"}
     assert those("operand") == {"dcgm": "dcgm"}  # Pausing `client` would end the agent.
     assert (*those("is_terminating"), *those("opts_out")) == ("leaving", "precious")
 
