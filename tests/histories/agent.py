@@ -64,7 +64,7 @@ class Agent:
                 self._read = 0
             memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         self.progress = validation.start(record, machine.boot_id, machine.uptime)
-        self._has_recalled, self._may_be_behind = False, disk.is_behind
+        self.has_recalled, self._may_be_behind = False, disk.is_behind
         start = memory, machine.boot_id, self.policy, self.now, disk.reserve
         self.validation_policy = VALIDATION_POLICY
         if world.site:
@@ -94,7 +94,7 @@ class Agent:
             self.progress.record,
             devices,
             quarantine=self._reported,
-            is_ready=self._has_recalled and not self.state.is_opening,
+            is_ready=self.has_recalled and not self.state.is_opening,
             is_saved=not self.disk.is_full,
         )
 
@@ -211,7 +211,7 @@ class Agent:
             self.validation_policy,
             self.now,
         )
-        is_without_the_node = not (self._has_recalled or self.state.awaits_node)
+        is_without_the_node = not (self.has_recalled or self.state.awaits_node)
         self._world.count_oracle.look(self.state, is_without_the_node, self._may_be_behind)
         self.disk.is_behind = self.disk.is_full
         if not self.disk.is_full:
@@ -220,14 +220,14 @@ class Agent:
             clearings = list(self.state.memory.clearings.values())
             self.disk.reserve = clearings if self.disk.is_full else []
         # Lines that were read again are evaluated again, until the Node says what has been cleared.
-        if events and (self._has_recalled or not self._may_be_behind):
+        if events and (self.has_recalled or not self._may_be_behind):
             self._world.oracle.check_events(events)
 
     def reconcile(self):
         cluster, is_full = self._cluster, self.disk.is_full
         node = cluster.node
-        if not self._has_recalled:
-            self._has_recalled = True
+        if not self.has_recalled:
+            self.has_recalled = True
             left = node_view.recorded_faults(node), node_view.record_on(node)
             self.adopt(health.recall(self.state, *left, self.policy, self.now, again=is_full))
         while result := self._world.records.run(self.state.errands, self.policy.node):

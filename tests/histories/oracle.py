@@ -93,7 +93,9 @@ class Oracle:
 
     def _check_not_hushed(self, fault):
         machine = self._world.machine
-        if self._world.is_in_maintenance and not self._has_older_faults:
+        # With the state lost, only the Node knows of a maintenance, and it is yet to be read.
+        can_know = self.records_are_whole or self._world.agent.has_recalled
+        if self._world.is_in_maintenance and can_know and not self._has_older_faults:
             raise WrongVerdictError("a fault was raised during maintenance", fault)
         for card, until in self.silences.items():
             is_its_own = card in machine.cards and fault.uuid == machine.uuid_of(card)
