@@ -322,6 +322,9 @@ def bus_is_renumbered(world, *_):
     if is_in_order(world) and not any(card.in_a_vm for card in world.machine.cards):
         for card in world.machine.cards:
             card.bus = 0x10 + (card.bus + 0x10) % 0x70
+        # Cards with no identity are known by their slots, so this looks like another machine.
+        if world.machine.design.identity != "unique":
+            world.host_oracle.lose_evidence()
         world.reboot()
 
 
