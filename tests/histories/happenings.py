@@ -56,6 +56,10 @@ def card_falls_off_the_bus(world, which, how):
     card.fell = pick(["lost", "off the bus", "error"], how)
     if not is_nvidia and not any(card.is_listed and not card.fell for card in machine.cards):
         card.fell = "off the bus"  # A lone DCU that refuses calls looks like lost access.
+    known = world.agent.state.memory.inventory.get(card.slot)
+    if card.fell == "off the bus" and known and known.boot_id != machine.boot_id:
+        # Not seen since the boot, it may have been in another node, whose record then counts.
+        world.records.drop_lie_about(machine.uuid_of(card))
     if is_nvidia:
         machine.xid(card, 79, "GPU has fallen off the bus.")
         machine.log.append(f"NVRM: GPU {card.slot}.0: GPU has fallen off the bus.")

@@ -43,6 +43,9 @@ class Records:
         leases = self._leases.items()
         self._leases = {name: one for name, one in leases if one["spec"]["holderIdentity"] != LIAR}
 
+    def drop_lie_about(self, uuid):
+        self._leases.pop(card_leases.name_of(uuid, LIAR), None)
+
     def run(self, errands, node):
         """The result of the next errand, or None if there is none for now."""
         if self.is_slow:
