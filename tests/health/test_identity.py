@@ -194,6 +194,19 @@ def test_a_shared_identity_is_not_believed_again_when_the_state_is_lost():
     assert [card.uuid for card in bench.run(1).state.memory.inventory.values()] == [""] * 3
 
 
+@pytest.mark.parametrize("is_another", [False, True])
+def test_a_silence_that_ends_over_a_reboot_raises_nothing_of_another_machine(is_another):
+    bench = Bench().run(3)
+    bench.silence(index=0, seconds=60)
+    bench.cards[0]["row_remap_failed"] = 1
+    bench.run(3)
+    if is_another:
+        bench.cards = other_cards(3)
+    bench.reboot()
+    assert bench.raised == []
+    assert bench.run(3).raised == ([] if is_another else ["row-remap-failed"])
+
+
 def test_a_vendor_that_is_no_longer_watched_is_not_missed():
     bench = Bench(1, 1).run(3)
     del bench.cards[1], bench.drivers[Vendor.HYGON]

@@ -102,6 +102,7 @@ def apply(transition: Transition) -> None:
     for fault in list(transition.faults.values()):
         silence = memory.silence_of(fault)
         is_put_off = memory.maintenance or _name_of(fault) in memory.left_by_maintenance
+        is_put_off = is_put_off or lifecycle.is_doubted(transition, fault)  # Another machine's?
         if silence and fault.severity is not Severity.NOTICE:
             _put_aside(transition, fault, silence)
         elif fault.silenced_severity and not (
