@@ -42,7 +42,9 @@ class Disk:
     """The state file, and the space that is set aside for clearings."""
 
     def __init__(self):
-        self.saved = None  # Memory, validation, and how many of that boot's lines have been read.
+        self.saved = (
+            None  # Memory, validation, and how many of that boot's lines are read, and old.
+        )
         self.reserve, self.is_full, self.is_behind = [], False, False
         self.ladder = None
 
@@ -57,11 +59,11 @@ class Agent:
         self._takes_shortcuts = takes_shortcuts
         self.sources, self._samples, self._asked = Sources(machine), [], None
         self.cycles, self._uuids, self.policy = 0, [], self._policy_in_force()
-        memory, record, self._read = disk.saved or (None, None, 0)
-        self._backlog = 0 if memory else len(machine.log)
+        # As in the daemon, the lines that a first run found stay old if it ends before their end.
+        memory, record, self._read, self._backlog = disk.saved or (None, None, 0, len(machine.log))
         if memory:
             if memory.boot_id != machine.boot_id:
-                self._read = 0
+                self._read = self._backlog = 0
             memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         self.progress = validation.start(record, machine.boot_id, machine.uptime)
         self.has_recalled, self._may_be_behind = False, disk.is_behind
@@ -215,7 +217,7 @@ class Agent:
         self._world.count_oracle.look(self.state, is_without_the_node, self._may_be_behind)
         self.disk.is_behind = self.disk.is_full
         if not self.disk.is_full:
-            self.disk.saved = self.state.memory, self.progress.record, self._read
+            self.disk.saved = self.state.memory, self.progress.record, self._read, self._backlog
         if self.machine.design.has_reserve:
             clearings = list(self.state.memory.clearings.values())
             self.disk.reserve = clearings if self.disk.is_full else []
