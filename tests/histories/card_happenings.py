@@ -71,6 +71,9 @@ def mended_card_arrives(world, which, was_condemned):
 def condemned_card_is_cleared(world, which, _):
     world.run(5)
     if cause := _condemned(world, which):
+        known = world.agent.state.memory.inventory.get(cause.card.slot)
+        if known and known.boot_id != world.machine.boot_id:
+            return  # Until it has answered in this boot, a `clear` may be meant for an empty slot.
         cause.is_mended = True
         world.agent.clear(cause.card.slot)
 
