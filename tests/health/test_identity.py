@@ -207,6 +207,16 @@ def test_a_silence_that_ends_over_a_reboot_raises_nothing_of_another_machine(is_
     assert bench.run(3).raised == ([] if is_another else ["row-remap-failed"])
 
 
+@pytest.mark.parametrize(("age", "faults"), [(0, []), (60, ["xid-119"])])
+def test_a_reset_that_only_the_node_recalls_clears_the_fault_that_it_was_for(age, faults):
+    bench = Bench().run(3)
+    bench.xid(0, 119)
+    on_node = [replace(one, was_reset=True, since=one.since - age) for one in bench.verdict.faults]
+    bench.restart()
+    bench.change(machine.recall, on_node, NodeRecord())
+    assert bench.run(5).faults == faults
+
+
 def test_a_vendor_that_is_no_longer_watched_is_not_missed():
     bench = Bench(1, 1).run(3)
     del bench.cards[1], bench.drivers[Vendor.HYGON]

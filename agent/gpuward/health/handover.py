@@ -159,6 +159,9 @@ def take_up(transition: Transition, faults: Iterable[Fault], *, counted: bool) -
             lifecycle.remove(transition, active)
             adopted.append(fault)
         elif not counted:
+            if fault.was_reset and (fault.since, fault.boot_id) == (active.since, active.boot_id):
+                # The reset showed while the disk was full, and will not show again.
+                transition.faults[active.key] = active = replace(active, was_reset=True)
             incidents.rejoin(transition, active, fault.incident)
     for fault in incidents.adopt(transition, adopted, counted=counted):
         lifecycle.put(transition, fault)
