@@ -138,6 +138,7 @@ def play(history, **options):
         ending.let_it_finish(world)
     _mend_the_host(world)
     _mend_everything(world)
+    _let_ports_settle(world)  # A reboot with a full disk can bring back a fault that had cleared.
     _take_the_way_out(world)
     if history.repairs:
         ending.check_the_end(world)
@@ -169,6 +170,10 @@ def _mend_the_host(world):
     if world.host_oracle.troubles:
         world.skip(3600)
         world.run(LONG_ENOUGH)
+    _let_ports_settle(world)
+
+
+def _let_ports_settle(world):
     is_flapping = any(fault.reason == "rdma-flapping" for fault in world.agent.verdict.faults)
     if is_flapping and not world.oracle.records_are_whole:
         world.disk.is_full = False
