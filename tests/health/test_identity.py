@@ -217,6 +217,19 @@ def test_a_reset_that_only_the_node_recalls_clears_the_fault_that_it_was_for(age
     assert bench.run(5).faults == faults
 
 
+def test_a_fault_that_was_reset_bears_out_no_old_line_when_the_state_is_lost():
+    bench = Bench().run(3)
+    bench.xid(0, 119)
+    bench.cards[0]["recovery_action"] = 1
+    bench.run(3).cards[0].heal()
+    on_node = [replace(fault, was_reset=True) for fault in bench.verdict.faults]
+    bench._start(None)
+    bench.xid(0, 119, historic=True)
+    bench.change(machine.recall, on_node, NodeRecord())
+    assert sorted(bench.faults) == ["recovery-reset", "xid-119"]
+    assert bench.run(10).faults == []
+
+
 def test_a_vendor_that_is_no_longer_watched_is_not_missed():
     bench = Bench(1, 1).run(3)
     del bench.cards[1], bench.drivers[Vendor.HYGON]

@@ -253,7 +253,7 @@ def _is_confirmed(transition: Transition, signal: Signal, entry: FaultSpec) -> b
         return True
     return any(
         fault.reason in entry.confirmed_by
-        and not fault.drill
+        and not (fault.drill or fault.was_reset)  # That one only waits for the checks.
         and fault.own_severity is transition.policy.catalogue[fault.reason].severity  # No guess.
         and fault.boot_id == transition.boot_id
         and (signal.kind is Kind.SXID or _speaks_of(transition, fault, signal.subject))
