@@ -61,7 +61,8 @@ class HostOracle:
         asked_for = (SCRATCH.reason, *(STARRED if world.is_in_training_pool else ()))
         if fault.severity == "failed" and fault.reason not in asked_for:
             raise WrongVerdictError("a component was failed unasked", fault)
-        if fault.reason == "rdma-fabric-down" and not any(map(self._is_up, rails)):
+        in_sight = [nic for nic in rails if nic.is_listed]  # One that a pod has shows nothing.
+        if fault.reason == "rdma-fabric-down" and not any(map(self._is_up, in_sight)):
             return
         # A lone rail's outages cannot all be told from its switch's.
         if fault.reason == "rdma-flapping" and len(rails) == 1 and rails[0].outages >= 3:
