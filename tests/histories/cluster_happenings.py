@@ -18,6 +18,8 @@ def happening(weight):
 def drill(world, which):
     if card := sound_card(world, which):
         world.oracle.has_drilled = True
+        if world.oracle.silences:
+            world.oracle.drills_until = world.elapsed + 20
         world.agent.inject("xid-48", card.slot, 20)
 
 

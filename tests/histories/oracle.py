@@ -22,6 +22,7 @@ class Oracle:
         self._world, self.causes = world, []
         self.needs_clear = False  # Something has happened that only an operator can close.
         self.records_are_whole, self.has_drilled = True, False
+        self.drills_until = 0  # A drill on a silenced card taints if the silence ends before it.
         self._was_tainted, self._cycles = False, Counter()
         self._has_older_faults = False
         self.silences = {}  # By card, when its silence ends.
@@ -120,6 +121,7 @@ class Oracle:
     def check(self):
         agent = self._world.agent
         has_reason = self.recent or self.needs_clear or self.has_drilled
+        has_reason = has_reason or self._world.elapsed < self.drills_until
         has_reason = has_reason or self._world.host_oracle.may_fail
         if agent.is_tainted and not self._was_tainted and not has_reason:
             raise WrongVerdictError("a healthy node was tainted", agent.verdict.faults)
