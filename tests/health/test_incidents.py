@@ -299,3 +299,14 @@ def test_a_reboot_that_a_sibling_needs_does_not_bear_out_a_cards_old_line(in_mai
     bench.run(5).end_maintenance()
     assert "recovery-reboot" in bench.run(5).faults
     assert "xid-119" not in bench.faults
+
+
+def test_a_failure_that_maintenance_hides_keeps_its_cards_incident_open(bench):
+    bench.xid(0, 64)
+    (first,) = bench.verdict.incidents
+    bench.start_maintenance()
+    bench.cards[0]["row_remap_failed"] = 1
+    bench.run(5).reboot()
+    bench.run(10).end_maintenance()
+    assert [one.id for one in bench.run(5).verdict.incidents] == [first.id]
+    assert (bench.failures[0], bench.state.memory.cards["U-G0"].repairs) == (1, ())

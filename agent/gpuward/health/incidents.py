@@ -333,6 +333,8 @@ def close_mended(transition: Transition, *, of_components: bool = False) -> None
         if not case.cause.drill and _is_coming_back(transition, case.cause):
             continue
         can_pass = transition.is_real(subject) and not (case.cause.drill or case.cause.component)
+        if can_pass and _has_failed_in_maintenance(transition, subject):
+            continue
         if can_pass and not (
             transition.has_passed(subject) and _has_been_checked(transition, subject)
         ):
@@ -345,6 +347,16 @@ def close_mended(transition: Transition, *, of_components: bool = False) -> None
             cases[name] = replace(case, cause=cause, mended=has_failed)
         else:
             del cases[name]
+
+
+def _has_failed_in_maintenance(transition: Transition, subject: str) -> bool:
+    """Such a failure is in no incident until the maintenance ends, but its card is not mended."""
+    return any(
+        fault.subject == subject
+        and fault.silenced_severity is Severity.FAILED
+        and not (fault.drill or transition.memory.silence_of(fault))
+        for fault in transition.faults.values()
+    )
 
 
 def _is_coming_back(transition: Transition, fault: Fault) -> bool:
