@@ -55,7 +55,8 @@ class CountOracle:
             raise WrongVerdictError("an incident was miscounted", (self._increase, self._listed))
         for cause in self._world.oracle.causes:
             listed = cause.incidents & self._ever_listed
-            if cause.incidents and not cause.is_tangled and len(listed) != 1:
+            is_plain = not (cause.is_tangled or cause.may_be_split)
+            if cause.incidents and is_plain and len(listed) != 1:
                 raise WrongVerdictError("one cause was not counted once", (cause, self._listed))
         reasons = set(self._listed.values())
         if self._world.load_oracle.has_found_a_slow_card:  # It only degrades, so it is no `Cause`.

@@ -78,6 +78,7 @@ class Cause:
     is_mended: bool = False
     is_over: bool = False  # The agent has had the time to see it mended.
     is_tangled: bool = False  # It overlapped another cause that looks related.
+    may_be_split: bool = False  # Its fault may have followed a UUID to another card.
     incidents: set = field(default_factory=set)
 
 

@@ -197,7 +197,7 @@ class Oracle:
         if not self.records_are_whole:
             return
         for cause in self.causes:
-            if len(cause.incidents) > 1 and not cause.is_tangled:
+            if len(cause.incidents) > 1 and not (cause.is_tangled or cause.may_be_split):
                 raise WrongVerdictError("one cause was several incidents", cause)
         if machine.design.identity != "unique" or any(cause.is_tangled for cause in self.causes):
             return

@@ -126,6 +126,11 @@ class World:
 
     def reboot(self, *, while_off=lambda: None, driver_takes=0):
         cards = {card for card in self.machine.cards if card.is_listed}
+        # A shared UUID that only one card has given is believed, and another may give it first.
+        if self.machine.design.identity == "shared":
+            named = {one.slot for one in self.agent.state.memory.inventory.values() if one.uuid}
+            for cause in self.oracle.unmended:
+                cause.may_be_split |= bool(cause.card) and cause.card.slot in named
         while_off()
         self.skip(300)
         self.machine.boot()
