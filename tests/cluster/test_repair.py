@@ -27,7 +27,7 @@ from gpuward.config.pools import Pool
 from gpuward.config.schema import InForce
 from gpuward.model.quarantine import DEFAULT_KEYS, Mode
 from gpuward.model.repair import Phase, RepairStatus, Rung
-from tests.support.cluster import CONTAINERS, LEASES, RULES, start_cluster
+from tests.support.cluster import CONTAINERS, LEASES, RULES
 from tests.support.verdicts import FAILED, ONE_CARD_FAILED, WELL
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -45,12 +45,6 @@ QUEUED = Record({"revision": 1}, STATUS)
 HANDED_OVER = Record({}, replace(STATUS, rung=Rung.REPLACE, phase=Phase.HANDED_OVER))
 PAUSED, UPGRADING = "paused-for-gpuward", "paused-for-driver-upgrade"
 NUMBERS = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with start_cluster() as running:
-        yield running
 
 
 @pytest.fixture
