@@ -17,7 +17,7 @@ static sim_node *node;
 static int users;
 static struct nvmlDevice_st gpus[MAX_DEVICES], instances[MAX_DEVICES][MAX_INSTANCES];
 
-const sim_node *nvml_node(void) { return users ? node : NULL; }
+sim_node *nvml_node(void) { return users ? node : NULL; }
 
 nvmlReturn_t nvml_enter(nvmlDevice_t device, const char *function, bool basic) {
     if (!users) return NVML_ERROR_UNINITIALIZED;

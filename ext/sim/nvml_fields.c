@@ -115,6 +115,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     for (nvmlFieldValue_t *out = values; out < values + count; out++) {
         reading found = field(gpu, out->fieldId, out->scopeId);
         out->timestamp = now;
+        out->latencyUsec = nvml_charge_field(device, out->fieldId) / 1000;
         out->valueType = found.type;
         out->nvmlReturn = found.value == ABSENT ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
         if (gpu->error_code > 0 && gpu->failing_field == out->fieldId)

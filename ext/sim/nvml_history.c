@@ -8,10 +8,11 @@ struct nvmlGpmSample_st {
     int64_t taken_us, percent;
 };
 
-enum { POWER_SAMPLES, UTILIZATION_SAMPLES, BUFFER_LENGTH = 120 };
-enum { MAX_PROCESSES = sizeof((sim_device *)0)->processes / sizeof(sim_process) };
+enum { POWER_SAMPLES, UTILIZATION_SAMPLES };
+enum { MAX_PROCESSES = LENGTH(((sim_device *)0)->processes) };
 
-/* Power is sampled at 50 Hz and utilisation at 6 Hz. Every second holds one spike of 10%, which
+/* Power is sampled at 50 Hz and utilisation at 6 Hz. As in dumps of real drivers, the buffers
+ * hold 119 and 71 samples, and older ones are lost. Every second holds one spike of 10%, which
  * polling the present value never sees. */
 nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, unsigned kind, unsigned long long since,
                                   unsigned *value_type, unsigned *count, nvmlSample_t *samples) {
@@ -21,16 +22,21 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, unsigned kind, unsigned l
     int64_t value = is_power ? sim_gauge(gpu, gpu->power) : unless_mig(gpu, sim_utilization(gpu));
     REQUIRE(value != ABSENT);
     int64_t spike = value + value / 10, rate = is_power ? 50 : 6, step = 1000000 / rate;
+    int64_t length = is_power ? 119 : 71;
     if (!is_power && value <= 100 && spike > 100) spike = 100;
     *value_type = NVML_VALUE_TYPE_UNSIGNED_INT;
     if (!samples) {
-        *count = BUFFER_LENGTH;
+        *count = (unsigned)length;
         return NVML_SUCCESS;
     }
     if (*count == 0) return NVML_ERROR_INVALID_ARGUMENT;
+    if (is_power)
+        CHARGE(device, "power samples");
+    else
+        CHARGE(device, "utilization samples");
     unsigned written = 0;
     int64_t newest = sim_wall_us() / step;
-    for (int64_t tick = newest - BUFFER_LENGTH + 1; tick <= newest && written < *count; tick++) {
+    for (int64_t tick = newest - length + 1; tick <= newest && written < *count; tick++) {
         unsigned long long taken = (unsigned long long)(tick * step);
         if (taken > since)
             samples[written++] = (nvmlSample_t){taken, {.uiVal = (unsigned)(tick % rate ? value : spike)}};
@@ -86,8 +92,7 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *query) {
         return NVML_ERROR_INVALID_ARGUMENT;
     for (unsigned position = 0; position < query->numMetrics; position++) {
         nvmlGpmMetric_t *metric = &query->metrics[position];
-        bool known = metric->metricId < sizeof GPM_SHARES / sizeof *GPM_SHARES &&
-                     GPM_SHARES[metric->metricId] > 0;
+        bool known = metric->metricId < LENGTH(GPM_SHARES) && GPM_SHARES[metric->metricId] > 0;
         metric->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
         metric->value = known ? GPM_SHARES[metric->metricId] * (double)query->sample2->percent / 100 : 0;
     }

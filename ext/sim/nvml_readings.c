@@ -43,7 +43,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 }
 
 static nvmlReturn_t read_memory(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-    ENTER_BASIC(device);
+    ENTER_AS("nvmlDeviceGetMemoryInfo", device, true);
     sim_part *part = device->instance;
     REQUIRE(gpu->memory_total != ABSENT);
     memory->total = (unsigned long long)(part ? part->memory_total : gpu->memory_total);
@@ -145,7 +145,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, unsign
 /* The real call counts for 20 ms. */
 nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, unsigned counter, unsigned *kib) {
     ENTER(device);
-    sim_sleep_us(20000);
+    sim_sleep_us(20100);
     ANSWER(kib, counter ? gpu->pcie_received : gpu->pcie_sent);
 }
 

@@ -12,18 +12,40 @@ struct nvmlDevice_st {
     unsigned index;
 };
 
+/* A call's hold on the driver's lock. It is all zeros where the driver has no such lock. */
+typedef struct {
+    sim_lock *lock;
+    int64_t *place_in_queue, since_ns;
+} nvml_hold;
+
 #pragma GCC visibility push(hidden)
+sim_node *nvml_node(void); /* NULL while the library is not open. */
 nvmlReturn_t nvml_enter(nvmlDevice_t device, const char *function, bool basic);
-const sim_node *nvml_node(void); /* NULL while the library is not open. */
+
+nvml_hold nvml_lock(void);
+void nvml_unlock(nvml_hold *hold);
+
+/* These count a call, and burn its cost. `*meter` keeps the result of looking up the name. */
+void nvml_charge(nvmlDevice_t device, const char *name, sim_meter **meter);
+int64_t nvml_charge_field(nvmlDevice_t device, unsigned id); /* Returns the cost, in ns. */
 #pragma GCC visibility pop
 
-/* The first line of every call on a device. It acts out the fault, and declares `gpu`. */
-#define ENTER_CALL(device, basic)                                                                  \
-    nvmlReturn_t entered = nvml_enter(device, __func__, basic);                                    \
+#define CHARGE(device, name)                                                                       \
+    do {                                                                                           \
+        static sim_meter *meter;                                                                   \
+        nvml_charge(device, name, &meter);                                                         \
+    } while (0)
+
+/* The first line of every call on a device. It holds the driver's lock until the call returns,
+ * charges the call, acts out the fault, and declares `gpu`. */
+#define ENTER_AS(function, device, basic)                                                          \
+    nvml_hold hold __attribute__((cleanup(nvml_unlock))) = nvml_lock();                            \
+    CHARGE(device, function);                                                                      \
+    nvmlReturn_t entered = nvml_enter(device, function, basic);                                    \
     if (entered != NVML_SUCCESS) return entered;                                                   \
     sim_device *gpu __attribute__((unused)) = (device)->gpu
-#define ENTER(device) ENTER_CALL(device, false)
-#define ENTER_BASIC(device) ENTER_CALL(device, true)
+#define ENTER(device) ENTER_AS(__func__, device, false)
+#define ENTER_BASIC(device) ENTER_AS(__func__, device, true)
 
 #define REQUIRE(supported)                                                                         \
     if (!(supported)) return NVML_ERROR_NOT_SUPPORTED

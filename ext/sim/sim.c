@@ -85,11 +85,13 @@ int64_t sim_utilization(const sim_device *device) {
     return device->utilization;
 }
 
-int64_t sim_wall_us(void) {
+int64_t sim_clock_ns(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
 }
+
+int64_t sim_wall_us(void) { return sim_clock_ns(CLOCK_REALTIME) / 1000; }
 
 void sim_sleep_us(int64_t microseconds) {
     struct timespec left = {microseconds / 1000000, microseconds % 1000000 * 1000};

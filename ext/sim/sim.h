@@ -4,12 +4,14 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <time.h>
 
 #include "state.h"
 
 #pragma GCC visibility push(hidden)
 
 #define ABSENT INT64_MIN
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
 
 /* The values of gpuward.sim.state.Fault. */
 enum { FAULT_NONE, FAULT_LOST, FAULT_HANG, FAULT_CRASH, FAULT_ERROR, FAULT_EXIT };
@@ -31,7 +33,7 @@ int sim_enter(sim_device *device);
  * memory, which `partial_error_code` does not affect. Waits out that function's own latency. */
 unsigned sim_error_code(const sim_device *device, const char *function, bool basic);
 
-enum { MAX_TESTERS = sizeof((sim_device *)0)->testers / sizeof(sim_process) };
+enum { MAX_TESTERS = LENGTH(((sim_device *)0)->testers) };
 bool sim_is_alive(int64_t pid);
 
 /* The made-up processes, then the live testers. It starts from NULL, and ends with it. */
@@ -42,6 +44,7 @@ const sim_process *sim_next_process(const sim_device *device, const sim_process 
 /* The device's utilisation, which is 100 while a tester gives it work. */
 int64_t sim_utilization(const sim_device *device);
 
+int64_t sim_clock_ns(clockid_t clock);
 int64_t sim_wall_us(void);
 void sim_sleep_us(int64_t microseconds);
 void sim_copy_text(char *out, size_t size, const char *text);

@@ -5,6 +5,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from ctypes import c_int64, sizeof
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
@@ -14,6 +15,8 @@ from gpuward.model.devices import MAX_DEVICES, pci_address, slot_of
 from gpuward.model.vendors import Vendor
 from gpuward.sim.host import SimulatedHost
 from gpuward.sim.load import LoadTroubles
+from gpuward.sim.lock import DriverLock
+from gpuward.sim.meters import ENERGY_FIELD, Meters
 from gpuward.sim.pcie import PcieTree, Switch
 from gpuward.sim.profiles import PROFILES, Part, Profile
 from gpuward.sim.rdma import Nic, NicKind
@@ -86,6 +89,8 @@ class Driver:
         _install(self.platform.runtime[0], self.runtime, without)
         for name in self.platform.companions:
             _install(name, folder / f"lib{name}.so", without)
+        self.meters = Meters(self.state, self.library.read_bytes())
+        self.lock = DriverLock(self.state.lock)
 
     @property
     def devices(self) -> list[Any]:
@@ -165,6 +170,26 @@ class Driver:
 
     def set_fault(self, index: int, fault: Fault) -> None:
         self.state.devices[index].fault = fault
+
+    def charge_real_costs(self, *, slow_field: int = ENERGY_FIELD) -> None:
+        """From now on each call of NVML costs its caller the CPU time that it did on an H100."""
+        self.meters.charge_real_costs(slow_field)
+
+    def set_cost(self, call: str | int, seconds: float) -> None:
+        """Set the CPU time of one of NVML's functions, or of one field id."""
+        self.meters.set_cost(call, seconds)
+
+    def calls_of(self, index: int, call: str | int) -> int:
+        """How often the device has been asked for one of NVML's functions, or for one field id."""
+        return self.meters.calls_of(index, call)
+
+    def lock_as_a_whole(self) -> None:
+        """From now on NVML serves one call at a time. `lock.figures` says how that went."""
+        self.lock.use()
+
+    def holding_the_lock(self) -> AbstractContextManager[None]:
+        """Block every call on every device, as a large pinned allocation does."""
+        return self.lock.held()
 
     def under_load(self, index: int) -> LoadTroubles:
         """The ways to make this device misbehave in a load test."""

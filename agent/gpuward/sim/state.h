@@ -68,6 +68,19 @@ typedef struct {
     sim_process processes[2048];
 } sim_device;
 
+/* What one of NVML's functions or fields costs, and how often each device was asked for it. */
+typedef struct {
+    char name[64]; /* Empty for a field, whose place in the table is its id. */
+    int64_t cpu_ns, calls[64];
+} sim_meter;
+
+/* The lock of a driver that locks as a whole: see lock.py. */
+typedef struct {
+    int64_t is_used, longest_queue, waits, held_ns;
+    int64_t mutex[8];   /* Room for a pthread_mutex_t. */
+    int64_t queue[256]; /* The pid of each thread that holds it or waits. The first is a test's. */
+} sim_lock;
+
 /* The whole file: the driver, and its devices. */
 typedef struct {
     char driver_version[32];
@@ -77,6 +90,8 @@ typedef struct {
     int64_t confidential_compute, confidential_compute_ready, long_process_records;
     int64_t cuda_version, runtime_init_code; /* The second is what cuInit or hipInit returns. */
     sim_device devices[64];
+    sim_meter functions[192], fields[320];
+    sim_lock lock;
 } sim_node;
 
 /* Appended to the vendor's events file. */
