@@ -198,3 +198,29 @@ def test_the_fleets_file_is_remembered_for_a_start_after_a_bad_edit(file, tmp_pa
     monkeypatch.delenv("GPUWARD_CONFIG")
     with pytest.raises(InputError, match="line 1"):
         start()
+
+
+class Edits:
+    """Stands in for a followed file, which changes to each of these settings in turn."""
+
+    def __init__(self, *edits):
+        self._edits = edits
+
+    async def run(self, adopt):
+        for edit in self._edits:
+            adopt(edit)
+
+    def problems(self):
+        return ()
+
+
+@pytest.mark.parametrize(
+    "setting", ["mqtt.url=mqtt://me:{}@127.0.0.1:1", "otlp.headers=authorization={}"]
+)
+@pytest.mark.parametrize(("password", "codes"), [("old", []), ("new", ["restart-needed"])])
+def test_a_secret_needs_a_restart_only_if_it_has_changed(setting, password, codes):
+    edit = load(None, [setting.format(password), "quarantine.mode=observe"], {})
+    live = LiveSettings(load(None, [setting.format("old")], {}), Edits(edit))
+    asyncio.run(live.run())
+    assert live.in_force.settings.quarantine.mode == "observe"
+    assert [problem.code for problem in live.problems()] == codes

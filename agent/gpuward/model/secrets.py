@@ -43,7 +43,17 @@ def _secrets_in(arguments: Sequence[str]) -> list[str]:
     return sorted(found, key=len, reverse=True)
 
 
-class Secret:
+class _ComparedByValue:
+    """So that settings which are read a second time equal those of the first."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+
+class Secret(_ComparedByValue):
     """Text, such as a password, that prints as `<hidden>`."""
 
     def __init__(self, text: str) -> None:
@@ -56,7 +66,7 @@ class Secret:
         return HIDDEN
 
 
-class Url:
+class Url(_ComparedByValue):
     """A URL that may hold a user and a password. `public` is the URL without them."""
 
     def __init__(self, text: str) -> None:
