@@ -20,6 +20,8 @@ from tests.support.cluster import (
 from tests.support.pod import project
 from tests.support.tools import eventually
 
+HALF_WRITTEN = "quarantine:\n  mode:\n"
+
 
 class SettingsFile:
     """As the kubelet keeps a ConfigMap's."""
@@ -36,6 +38,16 @@ class SettingsFile:
 @pytest.fixture
 def file(tmp_path):
     return SettingsFile(tmp_path / "policy")
+
+
+def poll_until(followed, adopt, is_done):
+    async def poll():
+        polling = asyncio.create_task(followed.run(adopt))
+        while not is_done():  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        polling.cancel()
+
+    asyncio.run(poll())
 
 
 def pool(name, **settings):
@@ -183,18 +195,12 @@ def test_the_fleets_file_is_remembered_for_a_start_after_a_bad_edit(file, tmp_pa
         start()
     file.write({"quarantine": {"mode": "observe"}})
     start()
-    for bad in ("", "quarantine: {mode: "):
+    for bad in ("", HALF_WRITTEN, "quarantine: {mode: "):
         file.write(bad)
         restarted = start()
         assert restarted.value.quarantine.mode == "observe"
 
-    async def until_reported():
-        polling = asyncio.create_task(restarted.run(pytest.fail))
-        while not restarted.problems():  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-        polling.cancel()
-
-    asyncio.run(until_reported())
+    poll_until(restarted, pytest.fail, restarted.problems)
     monkeypatch.delenv("GPUWARD_CONFIG")
     with pytest.raises(InputError, match="line 1"):
         start()
@@ -224,3 +230,23 @@ def test_a_secret_needs_a_restart_only_if_it_has_changed(setting, password, code
     asyncio.run(live.run())
     assert live.in_force.settings.quarantine.mode == "observe"
     assert [problem.code for problem in live.problems()] == codes
+
+
+def test_an_empty_mode_enforces_and_is_warned_of(node, start_agent, file):
+    file.write(HALF_WRITTEN)
+    warning = "line 2: quarantine.mode is empty, which means enforce"
+    assert load(file.path).quarantine.mode == "enforce"
+    done = gpuward("config", "check", f"--config={file.path}")
+    assert (done.returncode, warning in done.stderr) == (0, True)
+    assert warning in start_agent(command=file.command).log
+
+
+@pytest.mark.parametrize(("mode", "is_refused"), [("observe", True), ("enforce", False)])
+def test_an_edit_to_an_empty_mode_never_ends_observing(file, monkeypatch, mode, is_refused):
+    monkeypatch.setattr("gpuward.util.reload.POLL_SECONDS", 0)
+    file.write({"quarantine": {"mode": mode}})
+    followed, adopted = settings_file.follow(file.path, []), []
+    file.write(HALF_WRITTEN)
+    poll_until(followed, adopted.append, lambda: adopted or followed.problems())
+    assert followed.value.quarantine.mode == mode
+    assert any("is now empty" in problem.text for problem in followed.problems()) == is_refused

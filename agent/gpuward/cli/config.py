@@ -21,15 +21,15 @@ def check(as_json: bool, config_file: Path | None, assignments: tuple[str, ...])
 
     Exits with 0 if they are. Otherwise it names the line or variable to fix, and exits with 2.
     """
-    from gpuward.config.loader import load_with_origins
-    from gpuward.config.pools import unreachable
+    from gpuward.config.loader import load_as_given
     from gpuward.outputs.registry import check_outputs
 
-    settings, origins = load_with_origins(config_file, assignments)
-    check_outputs(settings)
+    loaded = load_as_given(config_file, assignments)
+    check_outputs(loaded.settings)
+    origins = loaded.origins
     text = f"The settings are valid: {len(origins)} given, and the rest at their defaults."
     echo(as_json, {"valid": True, "given": origins}, text)
-    for warning in unreachable(settings.pools or ()):
+    for warning in loaded.warnings():
         echo_text(f"Warning: {warning}", err=True)
 
 

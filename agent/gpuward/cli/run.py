@@ -23,6 +23,7 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     file = settings_file.follow(config_file, assignments) if config_file else None
     settings = file.value if file else config.load(None, assignments)
     logs.configure(settings.log.level, settings.log.format)
+    settings_file.log_warnings(config_file, assignments)
 
     from gpuward.daemon.agent import Agent
     from gpuward.util import tasks

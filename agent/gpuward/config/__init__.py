@@ -2,7 +2,7 @@
 
 Other rooms import:
 - `load`, `load_to_reach_agent` and `Settings`, from here
-- `loader.load_with_origins`, `loader.without_logins`, and its questions about a file
+- `loader`, for the settings with their origins and warnings, and for questions about a file
 - `schema.KEYS`, which describes every setting, and the sections in `schema` and `outputs`
 - `schema.InForce` and `pools`, for the settings of one node's pool
 - `values`, the readers of single values such as durations and addresses

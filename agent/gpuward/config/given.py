@@ -28,6 +28,10 @@ class GivenSetting(NamedTuple):
     # For a nested value: the origin of each part, by the names that lead to that part.
     part_origins: Mapping[tuple[str, ...], str] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return self.value in (None, "")
+
     def origin_of(self, names: tuple[str, ...]) -> str:
         """The origin of that part, or else of the nearest part that holds it."""
         while names and names not in self.part_origins:

@@ -8,17 +8,17 @@ never sees a float or a bool, whereas each key has its own reader and limits, as
 import os
 import re
 import socket
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from gpuward.config import given
 from gpuward.config.given import LONGEST_SHOWN, GivenSetting
 from gpuward.config.overrides import read_overrides
-from gpuward.config.pools import Pool, can_be_a_pools, is_policy
+from gpuward.config.pools import Pool, can_be_a_pools, is_policy, unreachable
 from gpuward.config.repair import BOTH_REBOOTS
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import PartError
@@ -29,6 +29,32 @@ FILE_VARIABLE = "GPUWARD_CONFIG"  # It stands in for `--config`.
 RULES, OVERRIDES = "health.rules", "health.overrides"
 
 
+class Loaded(NamedTuple):
+    """Checked settings, and by key what the user wrote for them."""
+
+    settings: Settings
+    given: dict[str, GivenSetting]
+
+    @property
+    def origins(self) -> dict[str, str]:
+        return {key: setting.origin for key, setting in self.given.items()}
+
+    @property
+    def empty_mode_at(self) -> str | None:
+        """Where `quarantine.mode` has no value. That means enforce, but may be half written."""
+        mode = self.given.get("quarantine.mode")
+        return mode.origin if mode and mode.is_empty else None
+
+    def warnings(self) -> Iterator[str]:
+        """A sentence for each thing that is valid, but unlikely to be meant."""
+        if origin := self.empty_mode_at:
+            yield (
+                f"{origin}: quarantine.mode is empty, which means enforce, so failed nodes are "
+                "tainted. Write enforce or observe."
+            )
+        yield from unreachable(self.settings.pools or ())
+
+
 def load(
     file: Path | None = None,
     assignments: Iterable[str] = (),
@@ -36,16 +62,24 @@ def load(
     defaults: Iterable[str] = (),
 ) -> Settings:
     """`assignments` are those of `--set`. `defaults` are alike, but all else overrides them."""
-    return load_with_origins(file, assignments, environment, defaults)[0]
+    return load_as_given(file, assignments, environment, defaults).settings
 
 
 def load_with_origins(
+    file: Path | None, assignments: Iterable[str]
+) -> tuple[Settings, dict[str, str]]:
+    """As `load`, and also tell where each key that was given came from."""
+    loaded = load_as_given(file, assignments)
+    return loaded.settings, loaded.origins
+
+
+def load_as_given(
     file: Path | None = None,
     assignments: Iterable[str] = (),
     environment: Mapping[str, str] = os.environ,
     defaults: Iterable[str] = (),
-) -> tuple[Settings, dict[str, str]]:
-    """As `load`, and also tell where each key that was given came from."""
+) -> Loaded:
+    """As `load`, with what the user wrote."""
     return _load(given.from_file(file) if file else [], assignments, environment, defaults)
 
 
@@ -54,7 +88,7 @@ def _load(
     assignments: Iterable[str],
     environment: Mapping[str, str],
     defaults: Iterable[str],
-) -> tuple[Settings, dict[str, str]]:
+) -> Loaded:
     ours = [*from_file, *given.from_environment(environment)]
     ours += map(given.from_assignment, assignments)
     merged = given.merge(
@@ -72,7 +106,7 @@ def _load(
     found["state_dir"] = found["state_dir"] or _default_state_dir(environment)
     settings: Settings = _build(Settings, "", found)
     _check_reboot(settings, merged)
-    return settings, {key: setting.origin for key, setting in merged.items()}
+    return Loaded(settings, merged)
 
 
 def load_to_reach_agent(file: Path | None, assignments: Iterable[str]) -> Settings:
@@ -91,7 +125,7 @@ def load_to_reach_agent(file: Path | None, assignments: Iterable[str]) -> Settin
         if not is_from_variable(file):
             raise
         usable = []  # In the chart's pods it has nothing but policy.
-    return _load(usable, assignments, os.environ, ())[0]
+    return _load(usable, assignments, os.environ, ()).settings
 
 
 def is_from_variable(file: Path) -> bool:
@@ -134,7 +168,7 @@ def _with_changes(pool: Pool, position: int, fleet: dict[str, GivenSetting]) -> 
     own = {
         key: setting
         for key, setting in own.items()
-        if setting.value not in (None, "") or KEYS[key].default is None
+        if not setting.is_empty or KEYS[key].default is None
     }
     rules = _read_all(fleet | own, [RULES])[RULES]
     changes = _read_all(own, [key for key in KEYS if key in own and key != OVERRIDES])
@@ -173,7 +207,7 @@ def _build(section: type, prefix: str, found: dict[str, object]) -> Any:
 def _read(key: str, setting: GivenSetting | None, read: Callable[[Any], object]) -> Any:
     """The key's typed value. One that is not given, null or empty is the default."""
     spec = KEYS[key]
-    if setting is None or setting.value in (None, ""):
+    if setting is None or setting.is_empty:
         return None if spec.default is None else read(spec.default)
     value = setting.value
     try:
