@@ -12,9 +12,7 @@ from gpuward import config
 from gpuward.cli.report.secrets import without_arguments
 from gpuward.cluster.repair.interface import Pod
 from gpuward.config.shown import as_yaml
-from gpuward.daemon import command_text
-from gpuward.daemon.repair import holders, reboot
-from gpuward.daemon.repair.commands import Command
+from gpuward.daemon.repair import commands, holders, reboot
 from gpuward.daemon.repair.gathering import Use, holders_in
 from gpuward.daemon.repair.holders import CannotLookError, Role
 from gpuward.daemon.repair.placing import Placer
@@ -24,6 +22,8 @@ from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy, Workload
 from gpuward.sim import files
 from gpuward.sources.nvidia import smi
+from gpuward.util import command_text
+from gpuward.util.command import Command
 from gpuward.util.errors import InputError
 
 # A GPU's minor number is not its index.
@@ -203,7 +203,7 @@ def test_no_nvidia_smi(tmp_path, monkeypatch):
 
 
 def run(*words, seconds=30):
-    return asyncio.run(Command(words, secrets=words[1:]).run(seconds))
+    return asyncio.run(commands.run(Command(words, secrets=words[1:]), seconds))
 
 
 def test_a_command_is_bounded_and_says_why_it_failed(tmp_path):

@@ -104,7 +104,7 @@ def test_a_failure_degrades_the_node_and_shows_no_argument(node, start_agent, ch
     ],
 )
 def test_a_secret_is_hidden_wherever_it_was_put(words):
-    error = asyncio.run(CommandRunner([words], 60).run([Device(Vendor.NVIDIA, 0)]))
+    error = failure_of(*words)
     assert HIDDEN in error
     assert "s3cr3t" not in error
 
@@ -145,3 +145,25 @@ def test_one_that_times_out_has_ended_before_the_next_starts(node, start_agent, 
     assert "did not end in 3 s" in agent.awaiting("commands")["detail"]
     on_node(node, "validate")
     check.wait_for("on nvidia:0", "asked", "ended", "on nvidia:0")
+
+
+def failure_of(*words):
+    return asyncio.run(CommandRunner([words], 60).run([Device(Vendor.NVIDIA, 0)]))
+
+
+def test_one_that_cannot_start_fails_and_does_not_end_the_agent(tmp_path, monkeypatch):
+    assert failure_of("true", "a\0b") == "`true` cannot start: embedded null byte"
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert failure_of("true") == "`true` cannot start: No such file or directory"
+
+
+def test_a_flood_of_output_is_dropped_but_for_its_end(tmp_path):
+    script = (
+        "import os, time\n"
+        "os.write(1, b' ' * 2**20)\n"
+        "os.write(1, b'bad card')\n"
+        "while os.fstat(1).st_size: time.sleep(0.01)\n"
+        "exit(1)"
+    )
+    (file := tmp_path / "flood.py").write_text(script)
+    assert failure_of(sys.executable, str(file)).endswith("ended with status 1: bad card")

@@ -1,14 +1,11 @@
 """Runs `validation.commands`: with no shell, one at a time, and never past their timeout."""
 
 import asyncio
-import tempfile
 from collections.abc import Sequence
-from concurrent.futures import Future
 
-from gpuward.daemon.command_text import filled_in, secret_arguments, shown_name, shown_output
 from gpuward.model.devices import Device
-from gpuward.util import processes
-from gpuward.util.tasks import in_background
+from gpuward.util.command import Command
+from gpuward.util.command_text import filled_in, secret_arguments
 
 # A process that is killed in the middle of a kernel can leave its GPU stuck.
 SECONDS_TO_END = 20.0
@@ -34,8 +31,8 @@ class CommandRunner:
         }
         for command in self._commands:
             words = filled_in(command, values)
-            if failure := await self._run(words, secret_arguments(words, values)):
-                return f"`{shown_name(words)}` {failure}"
+            if failure := await self._run(Command(words, secrets=secret_arguments(words, values))):
+                return failure
         return None
 
     async def ended(self) -> None:
@@ -43,22 +40,12 @@ class CommandRunner:
         if self._ending:
             await asyncio.shield(self._ending)
 
-    async def _run(self, words: list[str], secrets: list[str]) -> str | None:
-        with tempfile.TemporaryFile() as output:
-            starting = in_background(processes.start, words, output)
-            try:
-                async with asyncio.timeout(self._timeout):
-                    status = await asyncio.to_thread(lambda: starting.result().wait())
-            except asyncio.CancelledError:
-                self._end(starting)
-                raise
-            except TimeoutError:
-                self._end(starting)
-                return f"did not end in {self._timeout:g} s"
-            except OSError as error:
-                return f"cannot start: {error.strerror}"
-            tail = shown_output(output, secrets)
-        return f"ended with status {status}: {tail}".removesuffix(": ") if status else None
-
-    def _end(self, starting: "Future[processes.Process]") -> None:
-        self._ending = asyncio.wrap_future(in_background(processes.end, starting, SECONDS_TO_END))
+    async def _run(self, command: Command) -> str:
+        try:
+            ended = await command.run(self._timeout)
+        except asyncio.CancelledError:
+            self._ending = command.end(SECONDS_TO_END)
+            raise
+        if ended.timed_out:
+            self._ending = command.end(SECONDS_TO_END)
+        return ended.failure

@@ -7,6 +7,7 @@ Other rooms import:
 - `service`: the base class of the agent's running parts, and their list of problems
 - `tasks`, `clock` and `backoff`: threads, waiting, time, and pauses between retries
 - `linear_regex`: regular expressions that users write
+- `command` and `command_text`: running a site's command once, and what may be shown of it
 - `processes`: starting a command, and ending it with all that it has started
 - `logs` and `memory`: setting up the process's log and heap
 """

@@ -5,8 +5,9 @@ import logging
 from pathlib import Path
 
 from gpuward.config.repair import RepairSettings
-from gpuward.daemon.repair.commands import Command
+from gpuward.daemon.repair import commands
 from gpuward.health.repair.acts import Result
+from gpuward.util.command import Command
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ async def run_command(settings: RepairSettings) -> tuple[Result, str]:
         return Result.NOT_DONE, "repair.reboot_command is no longer set"
     log.warning("Repair: running repair.reboot_command")
     command = Command(words, secrets=words[1:])
-    ended = await command.run(settings.reboot_timeout)
+    ended = await commands.run(command, settings.reboot_timeout, outlives_the_agent=True)
     if ended.status == 0:
         return Result.DONE, ""
     was_killed = ended.status is not None and (ended.status < 0 or ended.status in KILLED_STATUSES)

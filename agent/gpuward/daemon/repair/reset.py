@@ -6,14 +6,15 @@ import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from gpuward.daemon.command_text import filled_in, secret_arguments
-from gpuward.daemon.repair.commands import Command, Ended
+from gpuward.daemon.repair import commands
 from gpuward.daemon.repair.gathering import Use, cards_of, find_use, holders_in
 from gpuward.daemon.repair.holders import Role
 from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health.repair.acts import Card, Result
 from gpuward.model.vendors import Vendor
 from gpuward.sources.nvidia import smi
+from gpuward.util.command import Command, Ended
+from gpuward.util.command_text import filled_in, secret_arguments
 from gpuward.util.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -133,7 +134,7 @@ class Resetter:
                     return f"repair.reset_command needs {placeholder}, which the card has not told"
             words = filled_in(given, values)
             secrets = secret_arguments(words, values)
-            ended = await _run(Command(words, secrets=secrets), settings.reset_timeout)
+            ended = await commands.run(Command(words, secrets=secrets), settings.reset_timeout)
         elif card.vendor is Vendor.NVIDIA and _name_of(card):
             ended = await self._smi(["--gpu-reset", "-i", _name_of(card)], settings.reset_timeout)
         else:
@@ -157,7 +158,7 @@ class Resetter:
         program = await self._locate()
         if program is None:
             return Ended(None, "", NO_SMI)
-        ended = await _run(Command([*program, *arguments], smi.NAME), seconds)
+        ended = await commands.run(Command([*program, *arguments], smi.NAME), seconds)
         if meaning := smi.EXIT_STATUSES.get(ended.status or 0):
             return ended._replace(failure=f"{ended.failure} ({meaning})")
         return ended
@@ -165,11 +166,3 @@ class Resetter:
 
 def _name_of(card: Card) -> str:
     return card.uuid or card.pci
-
-
-async def _run(command: Command, seconds: float) -> Ended:
-    try:
-        return await command.run(seconds)
-    except asyncio.CancelledError:
-        await command.end()
-        raise

@@ -1,20 +1,20 @@
-"""One run of a rule's command, bounded in time and in output."""
+"""One run of a rule's command, bounded in time and in output.
+
+It is not a `util.command.Command`, which shows the end of all output. A rule's evidence is the
+first line of its standard output, and whatever it has started is ended after every run.
+"""
 
 import asyncio
 import os
 import selectors
-import signal
 import subprocess
 from collections.abc import Sequence
-from pathlib import PurePath
 
-from gpuward.model.secrets import program_of, without_arguments
-from gpuward.util import processes
-from gpuward.util.logs import printable
+from gpuward.util import command_text, processes
 from gpuward.util.tasks import in_background
 
 WELL, NOT_WELL = 0, 1  # Exit statuses, as node-problem-detector's plugins have them.
-MOST_BYTES, KEPT_BYTES, SHOWN_CHARACTERS = 1 << 20, 1 << 13, 300
+MOST_BYTES, KEPT_BYTES = 1 << 20, 1 << 13
 SECONDS_TO_END = 2.0
 # What it has started may hold its pipes open, so their end does not show that it has exited.
 POLL_SECONDS = 0.2
@@ -42,20 +42,18 @@ class Command:
 
     async def run(self, words: Sequence[str], seconds: float) -> str | None:
         """The evidence if it finds something wrong, or else None. Raises UnknownError."""
-        name = f"`{printable(PurePath(program_of(words)).name)}`"
+        name = f"`{command_text.shown_name(words)}`"
         try:
             status, output = await self._run(words, seconds)
         except UnknownError as error:
             raise UnknownError(f"{name} {error}") from None
         if status == WELL:
             return None
-        line = _first_line(output, words[1:])
+        line = command_text.shown_first_line(output, words[1:])
+        failure = f"{name} {command_text.how_it_ended(status, line)}"
         if status == NOT_WELL:
-            return line or f"{name} ended with status {status}"
-        how = f"ended with status {status}"
-        if status < 0:
-            how = f"was ended by a signal ({signal.strsignal(-status)})"
-        raise UnknownError(f"{name} {how}: {line}".removesuffix(": "))
+            return line or failure
+        raise UnknownError(failure)
 
     async def _run(self, words: Sequence[str], seconds: float) -> tuple[int, bytes]:
         await self.ended()
@@ -68,10 +66,8 @@ class Command:
                 return await asyncio.to_thread(lambda: _collect(starting.result()))
         except TimeoutError:
             raise UnknownError(f"did not end in {seconds:g} s") from None
-        except OSError as error:
-            raise UnknownError(f"cannot start: {error.strerror}") from None
-        except ValueError as error:  # Such as a NUL in an argument.
-            raise UnknownError(f"cannot start: {error}") from None
+        except (OSError, ValueError) as error:
+            raise UnknownError(command_text.why_not_started(error)) from None
         finally:
             ending = in_background(processes.end, starting, SECONDS_TO_END)
             self._ending = asyncio.wrap_future(ending)
@@ -101,8 +97,3 @@ def _collect(process: processes.Process) -> tuple[int, bytes]:
             if total > MOST_BYTES:
                 raise UnknownError(f"printed more than {MOST_BYTES >> 20} MiB")
     return process.wait(), b"\n".join(kept.values())
-
-
-def _first_line(output: bytes, arguments: Sequence[str]) -> str:
-    text = without_arguments(output.decode(errors="replace"), arguments).strip()
-    return printable(text.partition("\n")[0].rstrip()[:SHOWN_CHARACTERS])
