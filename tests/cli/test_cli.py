@@ -150,7 +150,7 @@ def test_help_imports_nothing_heavy_and_the_agent_nothing_of_the_terminals():
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
     assert not imported("gpuward.cli") & {"asyncio", "msgspec", "rich", "ssl", "yaml"}
-    names = ("cli.client", "cli.layout", "cli.doctor.facts", "cli.report.evidence", "config.shown")
+    names = ("cli.client", "cli.layout", "cli.doctor.facts", "cli.report.node", "config.shown")
     ours = {f"gpuward.{name}" for name in names}
     assert all(map(importlib.util.find_spec, ours))
     assert not imported("gpuward.cli, gpuward.daemon.agent") & {"rich", *ours}

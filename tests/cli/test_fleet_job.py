@@ -16,9 +16,9 @@ import pytest
 
 from gpuward.cli.fleet.job import pod_names
 from gpuward.cli.fleet.job.command import read_time
-from gpuward.cli.fleet.job.facts import Span
 from gpuward.cli.fleet.job.timelines import Timelines
-from gpuward.cli.fleet.prometheus import Prometheus
+from gpuward.cli.fleet.prometheus.client import Prometheus
+from gpuward.cli.fleet.spans import Span
 from gpuward.cluster.api import Api
 from gpuward.cluster.pod_events import MOST_WAITING, PodEvents
 from gpuward.model.events import EventType, cloud_event, timestamp

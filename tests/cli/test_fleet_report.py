@@ -8,8 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from gpuward.cli import tool
-from gpuward.cli.fleet.card_overview import CardOverview, CardRow
-from gpuward.cli.fleet.report import progress, returns
+from gpuward.cli.fleet.cards.overview import CardOverview, CardRow
+from gpuward.cli.fleet.prometheus import progress
+from gpuward.cli.fleet.report import returns
 from gpuward.cli.fleet.report.model import CardToReturn
 from gpuward.model.card_records import Condemnation
 from gpuward.model.faults import Severity

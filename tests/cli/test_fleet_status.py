@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gpuward import __version__
-from gpuward.cli.fleet.overview import read_overview
+from gpuward.cli.fleet.status.overview import read_overview
 from gpuward.cluster.api import Api
 from gpuward.cluster.names import owned_by
 from tests.support import fleet

@@ -10,14 +10,9 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from gpuward.cli.fleet.prometheus import (
-    Prometheus,
-    PrometheusError,
-    TooManySamplesError,
-    any_of,
-    string,
-)
-from gpuward.cli.fleet.prometheus_options import with_prometheus
+from gpuward.cli.fleet.prometheus.client import Prometheus, PrometheusError, TooManySamplesError
+from gpuward.cli.fleet.prometheus.options import with_prometheus
+from gpuward.cli.fleet.prometheus.promql import any_of, string
 from gpuward.util.errors import InputError
 from tests.support import tools
 from tests.support.certificates import certificates

@@ -7,7 +7,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from gpuward.cli.fleet.card_overview import overview_of
+from gpuward.cli.fleet.cards.overview import overview_of
 from gpuward.cluster import card_leases, names
 from gpuward.cluster.api import Api
 from gpuward.cluster.card_store import CardStore

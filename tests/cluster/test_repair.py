@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpuward.cli.fleet import cleanup
+from gpuward.cli.fleet.cleanup.traces import CleanupScope, sweep
 from gpuward.cluster import fleet, names
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
@@ -367,7 +367,7 @@ async def test_a_clean_up_removes_all_of_a_repair_and_it_does_not_come_back(clus
         assert len(cluster.conditions(name)) == 4
         fleet.set_mode(api, name, Mode.OFF)
         await until(lambda: side.sync.is_switched_off)
-        for trace in cleanup.sweep(api, cleanup.CleanupScope(name, (), DEFAULT_KEYS, False)).traces:
+        for trace in sweep(api, CleanupScope(name, (), DEFAULT_KEYS, False)).traces:
             if trace.name == name or trace.kind == "Lease":
                 trace.remove()
         with pytest.raises(ClusterError, match="switched off"):

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from gpuward.cli.fleet import cleanup
+from gpuward.cli.fleet.cleanup.traces import OUR_LABELS
 from gpuward.cluster import card_leases, dra, names, pod_events
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import MERGE_PATCH, STRATEGIC_PATCH
@@ -124,7 +124,7 @@ def pod_event(**changes):
 @pytest.mark.parametrize(
     "patch",
     [
-        *(label(key, "x") for key in cleanup.OUR_LABELS),
+        *(label(key, "x") for key in OUR_LABELS),
         *(annotation(key, "") for key in names.OUR_ANNOTATIONS),
         taints(THEIRS, UNVALIDATED, UNHEALTHY, DEGRADED, MAINTENANCE),
         taints(

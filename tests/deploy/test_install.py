@@ -16,8 +16,8 @@ import bcrypt
 import pytest
 import yaml
 
-from gpuward.cli.fleet import cleanup
-from gpuward.cli.fleet.ownership import Ownership
+from gpuward.cli.fleet.cleanup.ownership import Ownership
+from gpuward.cli.fleet.cleanup.traces import CleanupScope, sweep
 from gpuward.cluster import dra, fleet, names, writer
 from gpuward.cluster.api import Api
 from gpuward.config import load
@@ -405,7 +405,7 @@ def add_agents(cluster, release, namespace, label):
 
 def test_whose_a_node_is_that_has_no_mark_or_no_pod(cluster):
     def left():
-        found = cleanup.sweep(api, cleanup.CleanupScope("gpuward", (), DEFAULT_KEYS, False))
+        found = sweep(api, CleanupScope("gpuward", (), DEFAULT_KEYS, False))
         cleaned = {trace.name for trace in found.traces if trace.kind == "Node"}
         assert cleaned == {node["metadata"]["name"] for node in nodes} - found.left.keys()
         return set(found.left)

@@ -8,13 +8,14 @@ Each command has a module or a folder of its own name, and one line in `tool`. T
 - `node_option`: `--node`, which sends a command to another node's agent;
 - `printing`: plain text and JSON output;
 - `layout`: tables and wrapped text for a terminal;
-- `subjects`: what a fault is on;
-- `client`: the ways to ask a running agent.
+- `phrases`: times, counts and lists in words;
+- `interventions` and `card_history`: silences, maintenance and a card's record, as text;
+- `client`: the ways to ask a running agent, and the connection to the API server.
 
 So that `--help` and shell completion start quickly, a module that defines a command imports only
 click at its top, and the rest when the command runs.
 
-Public face: `main`. No other room imports this one.
+Only `main` is public, and no other package imports this one.
 """
 
 from gpuward.cli.tool import main

@@ -5,12 +5,8 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from gpuward.cli import layout
+from gpuward.cli.phrases import to_the_second
 from gpuward.model.card_records import CardIncident, Condemnation
-from gpuward.model.events import timestamp
-
-
-def to_the_second(seconds: float) -> str:
-    return f"{timestamp(seconds)[:19]}Z"
 
 
 def condemnation_text(found: Condemnation | None) -> str:

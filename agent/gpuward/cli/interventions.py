@@ -1,22 +1,20 @@
 """Silences, maintenance and a pause in words, for every command that shows them."""
 
-from gpuward.cli.layout import age
 from gpuward.cli.node_option import runnable
+from gpuward.cli.phrases import age, time_and_age, to_the_second
 from gpuward.daemon.admin.protocol import Reply
-from gpuward.model.events import timestamp
 from gpuward.model.interventions import Intervention, Silence
 
 
 def describe_silence(silence: Silence, now: float) -> str:
     card = f", card {silence.uuid}" if silence.uuid else ""
     left = age(silence.until - now)
-    end = f"until {timestamp(silence.until)[:19]}Z, {left} from now"
+    end = f"until {to_the_second(silence.until)}, {left} from now"
     return f"{silence.what}{card}, {end}{silence.signature}"
 
 
 def describe_since(intervention: Intervention, now: float) -> str:
-    lasted = age(now - intervention.since)
-    return f"since {timestamp(intervention.since)[:19]}Z, {lasted} ago{intervention.signature}"
+    return f"since {time_and_age(intervention.since, now)}{intervention.signature}"
 
 
 def closing_lines(reply: Reply, about_faults: str = "") -> list[str]:

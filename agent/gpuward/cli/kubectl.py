@@ -1,7 +1,7 @@
 """kubectl's options for choosing a cluster, which may come before or after the command.
 
 No command takes them as arguments. `--kubeconfig` and `--namespace` reach it as settings, through
-`--set`, and `fleet.connection` asks for the context.
+`--set`, and `client.api_server` asks for the context.
 """
 
 from collections.abc import Callable

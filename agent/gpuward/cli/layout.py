@@ -93,15 +93,3 @@ def table(
         line.rstrip()
         lines.append(line)
     return lines
-
-
-def age(seconds: float) -> str:
-    """A short duration such as `90s` or `3h`, in the largest unit of which there are two."""
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f}{unit}"
-    return f"{max(seconds, 0):.0f}s"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -123,8 +123,8 @@ def remote_agent(settings: "Settings") -> "RemoteAgent | None":
 
 def _connect(settings: "Settings", name: str) -> "RemoteAgent":
     from gpuward.cli.client.admin import operator_name
+    from gpuward.cli.client.api_server import chosen_namespace
     from gpuward.cli.client.remote import RemoteAgent
-    from gpuward.cli.fleet.connection import chosen_namespace
 
     text = _given().get("request_timeout", DEFAULT_TIMEOUT)
     timeout = read_duration("--request-timeout", text, "1s", "5m")

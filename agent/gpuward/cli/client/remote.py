@@ -7,11 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from datetime import datetime
 from typing import TypeVar
 
 from gpuward.cli.client import silent_agent
-from gpuward.cli.fleet.connection import as_user_errors, open_api
+from gpuward.cli.client.api_objects import unix_time
+from gpuward.cli.client.api_server import as_user_errors, open_api
 from gpuward.cluster import names, writer
 from gpuward.cluster.api_types import FORBIDDEN, JSON_PATCH, NOT_FOUND, ApiError, Json, api_backoff
 from gpuward.cluster.requests import objects
@@ -193,7 +193,7 @@ class RemoteAgent:
         """Those of killed callers, with no agent to delete them. Both times are the server's."""
 
         def made(thing: Json) -> float:
-            return datetime.fromisoformat(thing["metadata"]["creationTimestamp"]).timestamp()
+            return unix_time(thing["metadata"]["creationTimestamp"])
 
         query = objects.for_node_query(self.name)
         self._delete_all(query, lambda other: made(asked) - made(other) > STALE_SECONDS)

@@ -2,11 +2,15 @@
 
 import contextlib
 import time
-from datetime import datetime
 from typing import TYPE_CHECKING
 
-from gpuward.cli.fleet import releases
-from gpuward.cli.fleet.agents import is_ready
+from gpuward.cli.client.api_objects import (
+    AGENT_PODS_QUERY,
+    is_ready,
+    labelled_health,
+    pods_path,
+    unix_time,
+)
 from gpuward.cluster import names, node_view, writer
 from gpuward.cluster.api_types import ApiError, Json
 from gpuward.cluster.repair.record import record_on
@@ -47,8 +51,8 @@ def _likeliest_cause(api: "Api", node: Json, namespace: str) -> str:
         return "the Node is not Ready"
     pods: list[Json] = []
     with contextlib.suppress(ApiError):
-        query = releases.PODS_QUERY | names.on_node(node["metadata"]["name"])
-        pods = list(api.list(f"/api/v1/namespaces/{namespace}/pods", query))
+        query = AGENT_PODS_QUERY | names.on_node(node["metadata"]["name"])
+        pods = list(api.list(pods_path(namespace), query))
     if pods:
         pod = max(pods, key=is_ready)
         name, image = pod["metadata"]["name"], pod["spec"]["containers"][0]["image"]
@@ -71,14 +75,13 @@ def status_on(node: Json) -> NodeStatus:
     """What the Node records. That outlives its agent, so nothing good in it is believed."""
     labels, record = names.labels_of(node), node_view.record_on(node) or NodeRecord()
     repair = record_on(node)
-    now, reported = time.time(), labels.get(names.HEALTH_LABEL)
-    health = Health(reported) if reported in list(Health) else Health.UNKNOWN
+    now = time.time()
     stage = labels.get(names.VALIDATION_LABEL)
     detail = f"no agent answers, and it was last {stage}" if stage else "no agent answers"
     taints = ", ".join(map(_as_kubectl_writes, names.taints_of(node)))
     return NodeStatus(
         node=node["metadata"]["name"],
-        health=worst([health, Health.UNKNOWN]),
+        health=worst([labelled_health(node), Health.UNKNOWN]),
         faults=all_for_node(node_view.recorded_faults(node), node["metadata"]["name"]),
         validation=ValidationStatus(
             Stage.FAILED if stage == Stage.FAILED else Stage.PENDING, "agent", detail
@@ -110,4 +113,4 @@ def _last_written(node: Json) -> float | None:
     entries = node["metadata"].get("managedFields", [])
     times = [one.get("time") for one in entries if one.get("manager") == names.COMPONENT]
     latest = max(filter(None, times), default=names.condition_of(node).get("lastHeartbeatTime"))
-    return datetime.fromisoformat(latest).timestamp() if latest else None
+    return unix_time(latest) if latest else None

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpuward.model.descriptions import first_few
+
 MOST_NAMED = 8
 
 
@@ -49,6 +51,4 @@ def ok(detail: str) -> Finding:
 
 def listed(things: Iterable[object]) -> str:
     """The distinct things, separated by commas, and cut short if there are many."""
-    texts = list(dict.fromkeys(map(str, things)))
-    named = ", ".join(texts[:MOST_NAMED])
-    return f"{named} and {len(texts) - MOST_NAMED} more" if len(texts) > MOST_NAMED else named
+    return first_few(list(dict.fromkeys(map(str, things))), MOST_NAMED)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli.doctor.findings import Finding, Outcome
-from gpuward.cli.layout import BLANK, GAP, STYLES, cell, counted, label, labelled, paragraph
+from gpuward.cli.layout import BLANK, GAP, STYLES, cell, label, labelled, paragraph
+from gpuward.cli.phrases import counted
 
 
 def doctor_lines(node: str, findings: list[Finding], width: int) -> Iterator[Text]:

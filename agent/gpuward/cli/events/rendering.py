@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli.layout import GAP, cell, paragraph
+from gpuward.cli.phrases import to_the_second
 from gpuward.model.events import CloudEvent, EventType
 
 STYLES: dict[str, str] = {
@@ -19,7 +20,7 @@ STYLES: dict[str, str] = {
 
 def event_lines(event: CloudEvent, width: int | None) -> Iterator[Text]:
     """With no width, the event stays on one line, for grep."""
-    when = cell(f"{event.time[:19]}Z  ", "dim")
+    when = cell(f"{to_the_second(event.time)}{GAP}", "dim")
     heading = Text.assemble(when, cell(event.kind, STYLES.get(event.kind, "")))
     if width is None:
         yield Text.assemble(heading, GAP, cell(event.message))

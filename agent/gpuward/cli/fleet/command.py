@@ -2,12 +2,12 @@
 
 import click
 
-from gpuward.cli.fleet.cards import cards
-from gpuward.cli.fleet.cleanup_command import cleanup
+from gpuward.cli.fleet.cards.command import cards
+from gpuward.cli.fleet.cleanup.command import cleanup
 from gpuward.cli.fleet.events.command import events
 from gpuward.cli.fleet.job.command import job
 from gpuward.cli.fleet.report.command import report
-from gpuward.cli.fleet.status import status
+from gpuward.cli.fleet.status.command import status
 from gpuward.cli.fleet.switch import enforce, observe
 from gpuward.cli.kubectl import ClusterGroup
 

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
+from gpuward.cli.client.api_objects import DEFAULT_NAMESPACE
 from gpuward.cluster import names, placement
 from gpuward.cluster.api_types import Json
-
-PODS_QUERY = {"labelSelector": f"app.kubernetes.io/name={names.COMPONENT}"}
-DEFAULT_NAMESPACE = "gpuward"
 
 
 class Release(NamedTuple):

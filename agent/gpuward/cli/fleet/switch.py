@@ -38,7 +38,7 @@ def _switch_to(
     mode: str, effect: str, as_json: bool, config_file: Path | None, assignments: tuple[str, ...]
 ) -> None:
     from gpuward import config
-    from gpuward.cli.fleet.connection import connected
+    from gpuward.cli.client.api_server import connected
     from gpuward.cluster.fleet import set_mode
     from gpuward.model.quarantine import Mode
 

@@ -31,7 +31,7 @@ def replay(
     otherwise with 0.
     """
     from gpuward import config
-    from gpuward.cli.replay.reports import JsonReport, TextReport
+    from gpuward.cli.replay.rendering import JsonReport, TextReport
     from gpuward.cli.replay.run import Replay
     from gpuward.cli.replay.saved_log import SavedLog
 

@@ -9,9 +9,10 @@ from rich.text import Text
 
 from gpuward import __version__
 from gpuward.cli import layout
-from gpuward.cli.card_history import condemnation_text, incident_table, to_the_second
+from gpuward.cli.card_history import condemnation_text, incident_table
 from gpuward.cli.client.saved import read_saved
 from gpuward.cli.layout import BLANK, cell
+from gpuward.cli.phrases import to_the_second
 from gpuward.cli.report import kernel
 from gpuward.cli.report.card_names import ReportedCard, card_named
 from gpuward.cli.report.contents import BUS_TIMEOUT, WIDTH, Contents, Recorded

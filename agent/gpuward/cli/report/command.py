@@ -59,7 +59,7 @@ def report(
     from gpuward.cli.doctor.facts import Facts
     from gpuward.cli.report import archive
     from gpuward.cli.report.card import CardReport
-    from gpuward.cli.report.evidence import ReportContents
+    from gpuward.cli.report.node import NodeReport
     from gpuward.config.loader import load_with_origins
 
     to_stdout = str(output) == "-"
@@ -73,9 +73,9 @@ def report(
     else:
         facts = Facts(settings, read_duration("--timeout", timeout, "1s", "1h"))
         agent = AgentClient.find(settings, url, ca_file)
-        evidence: CardReport | ReportContents
+        evidence: CardReport | NodeReport
         if device is None:
-            evidence = ReportContents(facts, agent)
+            evidence = NodeReport(facts, agent)
             evidence.gather(origins, needs_agent=bool(url))
             about = evidence.node
         else:

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.layout import GAP, cell
+from gpuward.cli.phrases import age, counted
 from gpuward.model.descriptions import OLD_READING_SECONDS, pod_names
 from gpuward.model.status import (
     MEMORY_USED,
@@ -116,8 +117,8 @@ def _workload(device: DeviceStatus, *, is_silenced: bool) -> str:
     parts = []
     if not device.up:
         parts.append(f"({device.status})")
-    elif (age := device.sample_age_seconds or 0) >= OLD_READING_SECONDS:
-        parts.append(f"(read {layout.age(age)} ago)")
+    elif (seconds := device.sample_age_seconds or 0) >= OLD_READING_SECONDS:
+        parts.append(f"(read {age(seconds)} ago)")
     if is_silenced:
         parts.append("(silenced)")
     if device.workloads:
@@ -125,15 +126,15 @@ def _workload(device: DeviceStatus, *, is_silenced: bool) -> str:
     if device.mig_devices:
         parts.append(f"({len(device.mig_devices)} MIG)")
     if device.vdcus:
-        parts.append(f"({layout.counted(len(device.vdcus), 'vDCU')})")
+        parts.append(f"({counted(len(device.vdcus), 'vDCU')})")
     return " ".join(parts) or "-"
 
 
 def graph(points: list[tuple[float, float]], top: float, length: int, bars: str) -> str:
     """Each bar is the peak of the seconds that it covers. With no reading there is no bar."""
     peaks: dict[int, float] = {}
-    for age, value in points:
-        position = length - 1 - int(age * length / TREND_SECONDS)
+    for seconds_ago, value in points:
+        position = length - 1 - int(seconds_ago * length / TREND_SECONDS)
         peaks[position] = max(peaks.get(position, 0), value)
     top = max(top, *peaks.values(), 1e-9)
     return "".join(

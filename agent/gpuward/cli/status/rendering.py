@@ -9,10 +9,10 @@ from gpuward.cli import layout
 from gpuward.cli.interventions import describe_silence, describe_since
 from gpuward.cli.layout import BLANK, GAP, cell, labelled, paragraph, state
 from gpuward.cli.node_option import node_name, runnable
+from gpuward.cli.phrases import age, time_and_age, to_the_second
 from gpuward.cli.status.components import port_lines, rule_rows
 from gpuward.cli.status.device_table import device_lines
 from gpuward.model import descriptions
-from gpuward.model.events import timestamp
 from gpuward.model.faults import Incident
 from gpuward.model.problems import ProblemCode
 from gpuward.model.status import NodeStatus
@@ -75,9 +75,9 @@ def _repair_lines(status: NodeStatus, width: int) -> Iterator[Text]:
     yield from paragraph(label, repair.summary, width, "bold")
     rows = [
         ("For", descriptions.repair_purpose(repair, status)),
-        ("Since", f"{timestamp(repair.since)[:19]}Z, {layout.age(status.time - repair.since)} ago"),
+        ("Since", time_and_age(repair.since, status.time)),
         ("Rung", repair.rung),
-        ("Deadline", f"{timestamp(repair.deadline)[:19]}Z" if repair.deadline else ""),
+        ("Deadline", to_the_second(repair.deadline) if repair.deadline else ""),
         ("Next step", _runnable(repair.way_out, status)),
     ]
     yield from labelled(rows, width, GAP)
@@ -86,7 +86,7 @@ def _repair_lines(status: NodeStatus, width: int) -> Iterator[Text]:
 
 def _unread_lines(status: NodeStatus, width: int) -> Iterator[Text]:
     for unread in descriptions.unread_devices(status):
-        lasted = "" if unread.seconds is None else f" for {layout.age(unread.seconds)}"
+        lasted = "" if unread.seconds is None else f" for {age(unread.seconds)}"
         title = f"No readings from {unread.names}{lasted}: {unread.status}"
         label = layout.label("UNKNOWN", layout.STYLES["unknown"])
         yield from paragraph(label, title, width, "bold")
@@ -114,7 +114,7 @@ def incident_lines(incident: Incident, status: NodeStatus, width: int) -> Iterat
     yield from paragraph(severity, title, width, "bold")
 
     rows = [
-        ("Since", f"{timestamp(incident.since)[:19]}Z, {layout.age(now - incident.since)} ago"),
+        ("Since", time_and_age(incident.since, now)),
         descriptions.hardware_of(incident, devices),
         ("Workloads", ", ".join(descriptions.pods_hit(incident))),
         ("Evidence", cause.evidence),
@@ -122,7 +122,7 @@ def incident_lines(incident: Incident, status: NodeStatus, width: int) -> Iterat
     if cause.silenced_severity:
         rows.append(("Severity", f"{cause.silenced_severity}, {descriptions.ONLY_A_NOTICE}"))
     if incident.drill:
-        remaining = layout.age((cause.until or now) - now)
+        remaining = age((cause.until or now) - now)
         rows.append(("Next step", f"Nothing: it ends by itself in {remaining}."))
     else:
         rows += [("Action", incident.action), ("Next step", _runnable(incident.way_out, status))]
@@ -134,12 +134,11 @@ def incident_lines(incident: Incident, status: NodeStatus, width: int) -> Iterat
 def _as_of(status: NodeStatus) -> str:
     """Only for `--node`, where it is not plain that the agent has just said so."""
     if not status.from_node:
-        now = f"{timestamp(status.time)[:19]}Z by the node's clock, when its agent answered"
+        now = f"{to_the_second(status.time)} by the node's clock, when its agent answered"
         return now if node_name() else ""
     if status.recorded_at is None:
         return "unknown: the Node does not say when an agent last wrote to it"
-    ago = layout.age(status.time - status.recorded_at)
-    return f"{timestamp(status.recorded_at)[:19]}Z, {ago} ago, when its agent last changed the Node"
+    return f"{time_and_age(status.recorded_at, status.time)}, when its agent last changed the Node"
 
 
 def _load_test_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
@@ -150,7 +149,7 @@ def _load_test_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
             names.setdefault("running", []).append(device.name)
             continue
         for outcome in device.last_load_tests:
-            text = f"{outcome.result}, {layout.age(max(status.time - outcome.time, 0))} ago"
+            text = f"{outcome.result}, {age(max(status.time - outcome.time, 0))} ago"
             name = device.name if outcome.uuid in (device.uuid, device.pci) else outcome.name
             names.setdefault(f"{text}: {outcome.detail}".removesuffix(": "), []).append(name)
     for text, devices in names.items():

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from gpuward.cli.compat.npd.conversion import Conversion, Converted
-from gpuward.cli.layout import counted
+from gpuward.cli.phrases import counted
 from gpuward.util.errors import InputError
 from gpuward.util.logs import printable
 from gpuward.util.text import LARGEST_FILE

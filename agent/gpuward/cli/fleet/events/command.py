@@ -49,7 +49,7 @@ def events(
     gc.disable()  # Looking for cycles in so much JSON would only take time.
     from gpuward import config
     from gpuward.cli import layout
-    from gpuward.cli.fleet.connection import connected
+    from gpuward.cli.client.api_server import connected
     from gpuward.cli.fleet.events.history import Wanted, read_history
     from gpuward.cli.fleet.events.rendering import history_lines
     from gpuward.cli.times import read_moment

@@ -2,11 +2,11 @@
 
 import math
 import re
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from gpuward.cli.client.api_objects import unix_time
 from gpuward.cluster import names, node_events
 from gpuward.cluster.api_types import FORBIDDEN, NOT_FOUND, ApiError, Json
 from gpuward.model.events import EventType
@@ -121,7 +121,7 @@ def _version_of(event: Json) -> tuple[int, str]:
 def _event(event: Json, now: float) -> FleetEvent:
     metadata = event["metadata"]
     time = event.get("lastTimestamp") or event.get("eventTime") or metadata["creationTimestamp"]
-    timestamp = datetime.fromisoformat(time).timestamp()
+    timestamp = unix_time(time)
     return FleetEvent(
         id=metadata["name"].removeprefix(f"{names.COMPONENT}-"),
         node=event["involvedObject"].get("name", ""),

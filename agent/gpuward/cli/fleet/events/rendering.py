@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
 
 from rich.text import Text
 
 from gpuward.cli import layout
+from gpuward.cli.client.api_objects import unix_time
 from gpuward.cli.events.rendering import STYLES
 from gpuward.cli.fleet.events.history import FleetEvent, History
 from gpuward.cli.layout import BLANK, cell
+from gpuward.cli.phrases import age, counted, to_the_second
 from gpuward.model.events import EventType
 
 # How many are shown of the types that come in floods: from a job that keeps crashing, from a
@@ -59,8 +60,8 @@ def _without_floods(events: list[FleetEvent]) -> tuple[list[FleetEvent], list[Fl
 def _cells(event: FleetEvent) -> list[Text]:
     is_ahead = event.age_seconds < -CLOCK_TOLERANCE  # Its node's clock is wrong, or ours.
     return [
-        cell(f"{event.time[:19]}Z", "dim"),
-        cell(f"in {layout.age(-event.age_seconds)}" if is_ahead else layout.age(event.age_seconds)),
+        cell(to_the_second(event.time), "dim"),
+        cell(f"in {age(-event.age_seconds)}" if is_ahead else age(event.age_seconds)),
         cell(event.node),
         cell(event.type, STYLES.get(event.type, "")),
     ]
@@ -71,7 +72,7 @@ def _left_out(events: list[FleetEvent]) -> Iterator[tuple[str, str]]:
         nodes = Counter(event.node for event in events if event.type == kind)
         if not nodes:
             continue
-        text = f"{nodes.total()} older of type {kind}, from {layout.counted(len(nodes), 'node')}"
+        text = f"{nodes.total()} older of type {kind}, from {counted(len(nodes), 'node')}"
         if kind == EventType.NOTICE:
             most = (f"{node} ({count})" for node, count in nodes.most_common(NOISIEST_NAMED))
             text += f", most from {', '.join(most)}"
@@ -81,8 +82,8 @@ def _left_out(events: list[FleetEvent]) -> Iterator[tuple[str, str]]:
 def _kept(history: History, now: float) -> str:
     oldest = "It has none now."
     if history.oldest_kept:
-        age = layout.age(now - datetime.fromisoformat(history.oldest_kept).timestamp())
-        oldest = f"The oldest that it still has came {age} ago, at {history.oldest_kept}."
+        ago = age(now - unix_time(history.oldest_kept))
+        oldest = f"The oldest that it still has came {ago} ago, at {history.oldest_kept}."
     return (
         f"The API server keeps Events for 1 hour, unless its --event-ttl is set. {oldest} "
         "For older ones, run `gpuward events --node NAME` or `gpuward fleet report`."

@@ -6,7 +6,7 @@
    the names in `pod_names`. `runs` sorts the holds into runs, and picks one.
 2. Collect what was seen on the run's nodes, from `records` and `from_prometheus`, and the times
    when nothing could be seen. `timelines` reads long series cheaply.
-3. `causes` weighs all that, and `speeds` compares the devices. `facts` has the types that go in,
+3. `judge` weighs all that, and `speeds` compares the devices. `facts` has the types that go in,
    and `answer` those that come out.
 
 `rendering` shows the answer, and `telling` puts it on the job's pods.

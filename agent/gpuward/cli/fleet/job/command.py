@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.fleet.prometheus_options import with_labels, with_optional_prometheus
+from gpuward.cli.fleet.prometheus.options import with_labels, with_optional_prometheus
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo_json
 from gpuward.cli.times import read_moment
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuward.cli.fleet.prometheus import Prometheus
+    from gpuward.cli.fleet.prometheus.client import Prometheus
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _JOB = re.compile(rf"(?=[^/]{{1,63}}/.{{1,253}}$)({_LABEL})/({_LABEL}(?:\.{_LABEL})*)")
@@ -59,7 +59,7 @@ def job(
 
     from gpuward import config
     from gpuward.cli import layout
-    from gpuward.cli.fleet.connection import connected
+    from gpuward.cli.client.api_server import connected
     from gpuward.cli.fleet.job.answer import Unseen
     from gpuward.cli.fleet.job.inquiry import Inquiry
     from gpuward.cli.fleet.job.rendering import answer_lines

@@ -1,28 +1,17 @@
 """What is known about a job, wherever it was read. All times are seconds since 1970."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuward.cli.fleet.spans import Span
 from gpuward.model.faults import Severity
 
 # How far the clocks of a node, the API server and Prometheus may differ, with rounding to seconds.
 CLOCK_SLACK = 2.0
 # A sighting is compared with only so many before it: an Xid can come at every scrape for weeks.
 MOST_COMPARED = 64
-
-
-class Span(NamedTuple):
-    start: float
-    end: float
-
-    def overlaps(self, other: "Span") -> bool:
-        return self.start <= other.end and other.start <= self.end
-
-    def widened(self, seconds: float) -> "Span":
-        return Span(self.start - seconds, self.end + seconds)
 
 
 class Hold(Struct, frozen=True, kw_only=True):

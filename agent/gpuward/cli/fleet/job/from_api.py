@@ -1,10 +1,11 @@
 """Finds the job's pods that still exist, by their owners and labels."""
 
 import re
-from datetime import datetime
 from typing import NamedTuple
 
-from gpuward.cli.fleet.job.facts import Hold, Span
+from gpuward.cli.client.api_objects import unix_time
+from gpuward.cli.fleet.job.facts import Hold
+from gpuward.cli.fleet.spans import Span
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 
@@ -29,11 +30,6 @@ class Owner(NamedTuple):
     kind: str
     name: str
     uid: str = ""
-
-
-def seconds(text: str) -> float:
-    """Of a time as the API server writes it."""
-    return datetime.fromisoformat(text).timestamp()
 
 
 def owners_of(pod: Json) -> list[Owner]:
@@ -91,13 +87,13 @@ def _end_of(pod: Json) -> float | None:
     times = [one.get("state", {}).get("terminated", {}).get("finishedAt") for one in containers]
     if not any(times):  # As when its node has gone.
         times = [one.get("lastTransitionTime") for one in status.get("conditions", [])]
-    return max(map(seconds, filter(None, times)), default=None)
+    return max(map(unix_time, filter(None, times)), default=None)
 
 
 def stay_of(pod: Json, owner: Owner | None, now: float) -> Hold:
     """The pod must have been given a node."""
     metadata = pod["metadata"]
-    start = seconds(pod.get("status", {}).get("startTime") or metadata["creationTimestamp"])
+    start = unix_time(pod.get("status", {}).get("startTime") or metadata["creationTimestamp"])
     end = _end_of(pod)
     return Hold(
         pod=metadata["name"],

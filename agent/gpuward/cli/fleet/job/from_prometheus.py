@@ -7,13 +7,14 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from gpuward.cli.fleet.job import pod_names, wording
-from gpuward.cli.fleet.job.facts import Gap, Hold, Sighting, Span
-from gpuward.cli.fleet.job.timelines import Stretch, Timelines, united
-from gpuward.cli.fleet.prometheus import Labels, Prometheus, any_of, duration, escaped, string
-from gpuward.cli.fleet.report import spans as report_spans
-from gpuward.cli.fleet.report.past import Past
-from gpuward.cli.fleet.report.progress import Progress
-from gpuward.cli.fleet.report.sources import keep_to_the_agents
+from gpuward.cli.fleet.job.facts import Gap, Hold, Sighting
+from gpuward.cli.fleet.job.timelines import Stretch, Timelines
+from gpuward.cli.fleet.prometheus.client import Prometheus
+from gpuward.cli.fleet.prometheus.labels import Labels, incident_of, pod_of
+from gpuward.cli.fleet.prometheus.past import Past
+from gpuward.cli.fleet.prometheus.promql import any_of, duration, escaped, string
+from gpuward.cli.fleet.prometheus.scrape_jobs import keep_to_the_agents
+from gpuward.cli.fleet.spans import HOUR, Span, joined
 from gpuward.model.faults import Severity
 from gpuward.model.vendors import Vendor
 from gpuward.util.errors import InputError
@@ -85,7 +86,7 @@ class History:
 
     def latest(self, selector: str, span: Span) -> list[tuple[Labels, float]]:
         """The last value of each series that had one in that time."""
-        query = f"last_over_time({selector}[{duration(span.end - span.start)}])"
+        query = f"last_over_time({selector}[{duration(span.seconds)}])"
         return list(self.prometheus.instant(query, span.end))
 
     def pods_like(self, job: str, span: Span) -> set[str]:
@@ -93,13 +94,13 @@ class History:
         selector = self._of_pods(
             "allocation_info", f"workload_pod=~{string(escaped(pod_names.prefix_of(job)) + '.*')}"
         )
-        within = f"{selector}[{duration(span.end - span.start)}]"
+        within = f"{selector}[{duration(span.seconds)}]"
         query = f"count by (workload_pod) (last_over_time({within}))"
         return {labels["workload_pod"] for labels, _ in self.prometheus.instant(query, span.end)}
 
     def pods_hit(self, pods: set[str], span: Span) -> set[str]:
         """Those that an incident names, or whose card had failed, at some time in the span."""
-        within = duration(span.end - span.start)
+        within = duration(span.seconds)
         faults = self._matching('severity="failed"', 'drill=""')
         named, held, failed = (
             f"last_over_time({selector}[{within}])"
@@ -159,7 +160,7 @@ class History:
         for stretch in self.timelines.read(f"gpuward_build_info{here}", span):
             spans[stretch.labels["node"]].append(stretch.span)
         for node, its in spans.items():
-            self._scraped[node] = united(its, self.timelines.longest_pause)
+            self._scraped[node] = joined(its, self.timelines.longest_pause)
         for name, bad, why in BLIND_SPOTS:
             stretches = self.timelines.read(name + here, span)
             self._blind += [
@@ -168,8 +169,9 @@ class History:
 
     def _keep_to_the_agents(self, nodes: set[str], span: Span) -> None:
         """The stand-in for dcgm-exporter has faults and blind spots that are not the agent's."""
-        past = Past(self.prometheus, report_spans.Span(*span), self._matchers, Progress(0))
-        self.doubts += [gap.message for gap in keep_to_the_agents(past, f"node=~{any_of(nodes)}")]
+        past = Past(self.prometheus, span, self._matchers)
+        doubts = keep_to_the_agents(past, f"node=~{any_of(nodes)}")
+        self.doubts += [doubt.message for doubt in doubts]
         self._matchers = past.matchers
 
     def scraped_part(self, nodes: Iterable[str], span: Span) -> Span:
@@ -181,7 +183,7 @@ class History:
 
     def around(self, span: Span) -> Span:
         """With enough before it to tell what is new, and after it for an agent to come back."""
-        return Span(span.start - 3600, min(span.end + 3600, self.now))
+        return Span(span.start - HOUR, min(span.end + HOUR, self.now))
 
     def _unscraped(self, node: str) -> list[Span]:
         edges = [Span(-math.inf, -math.inf), *self._scraped[node], Span(self.now, self.now)]
@@ -192,9 +194,9 @@ class History:
         """When something was there. It is taken to have stayed through a time that was not seen."""
         node, pause = group[0].labels.get("node", ""), self.timelines.longest_pause
         blind = [gap.span for gap in self._blind if gap.node == node and gap.why == NO_KUBELET]
-        unseen = united([*self._unscraped(node), *blind], pause)
+        unseen = joined([*self._unscraped(node), *blind], pause)
         found: list[Span] = []
-        for span in united((stretch.span for stretch in group), pause):
+        for span in joined((stretch.span for stretch in group), pause):
             if found and any(
                 gap.start - pause <= found[-1].end and span.start <= gap.end + pause
                 for gap in unseen
@@ -247,18 +249,14 @@ class History:
             yield from self._rises(group, span)
 
     def _incidents(self, here: str, span: Span) -> Iterator[Sighting]:
-        def identity(labels: Labels) -> tuple[str, str]:
-            return labels.get("node", ""), labels.get("incident", "")
-
         pods: dict[tuple[str, str], set[str]] = {}
         for labels, _ in self.latest(f"gpuward_incident_workload_info{here}", span):
-            pod = f"{labels.get('workload_namespace')}/{labels.get('workload_pod')}"
-            pods.setdefault(identity(labels), set()).add(pod)
+            pods.setdefault(incident_of(labels), set()).add(pod_of(labels))
 
         def by_incident(name: str) -> dict[tuple[str, str], list[Stretch]]:
             found: dict[tuple[str, str], list[Stretch]] = {}
             for stretch in self.timelines.read(name + here, span):
-                found.setdefault(identity(stretch.labels), []).append(stretch)
+                found.setdefault(incident_of(stretch.labels), []).append(stretch)
             return found
 
         words = by_incident("gpuward_incident_evidence_info")
@@ -306,4 +304,4 @@ class History:
         card = f"{self.on([sighting.node])}, uuid={string(sighting.uuid)}"
         span = Span(sighting.time - self.timelines.interval * 1.5, sighting.time)
         found = self.latest(f"gpuward_allocation_info{{{card}}}", span)
-        return {f"{its.get('workload_namespace')}/{its.get('workload_pod')}" for its, _ in found}
+        return {pod_of(labels) for labels, _ in found}

@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gpuward.cli.client.api_objects import pods_path
 from gpuward.cli.fleet.job import from_api, pod_names, records, runs, speeds, wording
 from gpuward.cli.fleet.job.answer import Answer, Unseen
-from gpuward.cli.fleet.job.causes import FALLOUT_SECONDS, Judge, Role, Weighed
-from gpuward.cli.fleet.job.facts import Gap, Hold, Sighting, Span, merged
+from gpuward.cli.fleet.job.facts import Gap, Hold, Sighting, merged
 from gpuward.cli.fleet.job.from_prometheus import History
+from gpuward.cli.fleet.job.judge import FALLOUT_SECONDS, Judge, Role, Weighed
 from gpuward.cli.fleet.job.runs import Run
-from gpuward.cli.fleet.prometheus import Labels, Prometheus, PrometheusError
+from gpuward.cli.fleet.prometheus.client import Prometheus, PrometheusError
+from gpuward.cli.fleet.prometheus.labels import Labels
+from gpuward.cli.fleet.spans import DAY, Span
 from gpuward.cluster import names, pod_events
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json
@@ -50,7 +53,7 @@ class Inquiry:
         self._now = self._history.now if self._history else time.time()
         self._pods = {
             pod["metadata"]["name"]: pod
-            for pod in self._list(f"/api/v1/namespaces/{namespace}/pods", {}, "the job's pods")
+            for pod in self._list(pods_path(namespace), {}, "the job's pods")
         }
         self._from_events = list(self._read_events())
         # Once `answer` has run, these are what `telling` needs.
@@ -160,7 +163,7 @@ class Inquiry:
 
         held: list[Hold] = []
         similar = {name for name in self._pods if name.startswith(job)}
-        reach, middle = SEARCHED_DAYS * 86400, self._now if at is None else at
+        reach, middle = SEARCHED_DAYS * DAY, self._now if at is None else at
         searched = Span(middle - reach, min(middle + reach, self._now))
         with self._or_without():
             if self._history:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from gpuward.cli.fleet.job.facts import Sighting, Span
-from gpuward.cli.fleet.job.from_api import seconds
+from gpuward.cli.client.api_objects import unix_time
+from gpuward.cli.fleet.job.facts import Sighting
+from gpuward.cli.fleet.spans import Span
 from gpuward.cluster import names, node_view, pod_events
 from gpuward.cluster.api_types import Json
 from gpuward.health.signals import HISTORIC
@@ -78,7 +79,7 @@ def in_node_event(event: Json) -> Sighting | None:
     device, is_slot = _DEVICE.fullmatch(where), _SLOT.fullmatch(where)
     # The last, since the kernel's line comes before it, and a process chooses its own name.
     listed = _WORKLOADS.findall(message)[-1:]
-    time = seconds(at)
+    time = unix_time(at)
     return Sighting(
         node=event["involvedObject"].get("name", ""),
         reason=opening["reason"],

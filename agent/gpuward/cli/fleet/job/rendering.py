@@ -6,8 +6,8 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.fleet.job.answer import Answer, Blame, Finding, Period, Speeds, Told, Unseen
-from gpuward.cli.fleet.job.wording import listed, moment
-from gpuward.cli.layout import counted
+from gpuward.cli.fleet.job.wording import listed
+from gpuward.cli.phrases import counted, to_the_second
 
 MOST_ROWS = 12
 STYLES = {
@@ -21,10 +21,10 @@ STYLES = {
 
 def _period(period: Period) -> str:
     if period.start and period.end:
-        return f"from {moment(period.start)} to {moment(period.end)}"
+        return f"from {to_the_second(period.start)} to {to_the_second(period.end)}"
     if period.start:
-        return f"since {moment(period.start)}"
-    return f"until {moment(period.end)}" if period.end else "all along"
+        return f"since {to_the_second(period.start)}"
+    return f"until {to_the_second(period.end)}" if period.end else "all along"
 
 
 def answer_lines(answer: Answer, width: int) -> Iterator[Text]:
@@ -57,7 +57,7 @@ def _rows(answer: Answer) -> Iterator[tuple[str, str]]:
         yield from _speed_rows(answer.speeds)
     yield from (("Not seen", text) for text in _unseen(answer.unseen))
     if answer.other_runs:
-        starts = [moment(run.start) for run in reversed(answer.other_runs) if run.start]
+        starts = [to_the_second(run.start) for run in reversed(answer.other_runs) if run.start]
         yield "Other runs", f"{listed(starts)}. `--at TIME` picks one."
     yield "Events", _told(answer.events)
 
@@ -108,7 +108,9 @@ def _table(findings: list[Finding]) -> list[Text]:
         parts = sorted({one.part or "node" for one in its})
         on = ", ".join(parts) if len(parts) <= 2 else f"{parts[0]} and {len(parts) - 1} more"
         reasons = ", ".join(dict.fromkeys(one.reason for one in its))
-        rows.append([layout.cell(text) for text in (moment(its[0].time), node, on, reasons, note)])
+        rows.append(
+            [layout.cell(text) for text in (to_the_second(its[0].time), node, on, reasons, note)]
+        )
     titles = ("TIME", "NODE", "ON", "REASON", "NOTE" if any(note for _, note in groups) else "")
     lines = layout.table(titles, rows)
     if len(groups) > MOST_ROWS:

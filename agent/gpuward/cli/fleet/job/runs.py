@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuward.cli.fleet.job.facts import CLOCK_SLACK, Hold, Span
+from gpuward.cli.fleet.job.facts import CLOCK_SLACK, Hold
+from gpuward.cli.fleet.spans import Span
 
 
 class Run(NamedTuple):

@@ -9,10 +9,11 @@ from statistics import median, median_high
 from typing import NamedTuple
 
 from gpuward.cli.fleet.job.answer import Slow, Speeds
-from gpuward.cli.fleet.job.facts import Span
 from gpuward.cli.fleet.job.from_prometheus import History
 from gpuward.cli.fleet.job.runs import Run
-from gpuward.cli.fleet.prometheus import Labels, duration
+from gpuward.cli.fleet.prometheus.labels import Labels
+from gpuward.cli.fleet.prometheus.promql import duration
+from gpuward.cli.fleet.spans import Span
 from gpuward.health.baselines import BUSY
 from gpuward.health.stragglers import SLOWER
 

@@ -10,8 +10,10 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from gpuward.cli.fleet.job.facts import Span
-from gpuward.cli.fleet.prometheus import Labels, Prometheus, duration
+from gpuward.cli.fleet.prometheus.client import Prometheus
+from gpuward.cli.fleet.prometheus.labels import Labels
+from gpuward.cli.fleet.prometheus.promql import duration
+from gpuward.cli.fleet.spans import Span
 
 MOST_BUCKETS, SHORTEST_BUCKET = 400, 600.0
 USUAL_INTERVAL = 30.0  # Until samples show the real one.
@@ -117,14 +119,3 @@ class Timelines:
             else:
                 joined.append(Stretch(labels, span, value))
         return joined
-
-
-def united(spans: Iterable[Span], longest_pause: float) -> list[Span]:
-    """The spans in order, with those that overlap or nearly do made into one."""
-    found: list[Span] = []
-    for span in sorted(spans):
-        if found and span.start - found[-1].end <= longest_pause:
-            found[-1] = Span(found[-1].start, max(found[-1].end, span.end))
-        else:
-            found.append(span)
-    return found

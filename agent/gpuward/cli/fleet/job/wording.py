@@ -4,9 +4,10 @@ import math
 from typing import TypedDict
 
 from gpuward.cli.fleet.job.answer import Blame, Finding, Member, Period, Speeds, Unseen
-from gpuward.cli.fleet.job.causes import Judgement, Role, Weighed
 from gpuward.cli.fleet.job.facts import Gap, Hold
+from gpuward.cli.fleet.job.judge import Judgement, Role, Weighed
 from gpuward.cli.fleet.job.runs import Run
+from gpuward.cli.phrases import to_the_second
 from gpuward.health.catalogue import Catalogue
 from gpuward.model.events import timestamp
 
@@ -21,11 +22,6 @@ class Findings(TypedDict):
     cause: Finding | None
     consequences: list[Finding]
     other_findings: list[Finding]
-
-
-def moment(time: str) -> str:
-    """An answer's time, to the second. `--at` takes it as it is."""
-    return f"{time[:19]}Z"
 
 
 def listed(words: list[str]) -> str:
@@ -111,7 +107,7 @@ def findings_in(judgement: Judgement, speeds: Speeds | None, catalogue: Catalogu
 
 
 def _when(finding: Finding) -> str:
-    return f"{'at' if finding.is_time_exact else 'by'} {moment(finding.time)}"
+    return f"{'at' if finding.is_time_exact else 'by'} {to_the_second(finding.time)}"
 
 
 def _with_a_cause(blame: Blame, cause: Finding, consequences: list[Finding]) -> str:

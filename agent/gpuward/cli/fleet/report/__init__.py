@@ -1,10 +1,9 @@
 """`gpuward fleet report`: what failed over a week or so, and what it cost.
 
 A week of a large fleet is hundreds of millions of samples, and only a few thousand of them matter.
-So `past` first asks Prometheus for a coarse view, and then for raw samples only where something
+So `prometheus.past` first asks for a coarse view, and then for raw samples only where something
 changed. No recording rule is read.
 
-- `sources` picks the series that are the agents'.
 - `coverage` finds when each node was watched, and `gaps` says where it was not.
 - `incidents` puts each incident together, and `losses` finds the device-hours that it cost.
 - `idleness` and `returns` find the idle devices and the cards to return.

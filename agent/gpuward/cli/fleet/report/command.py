@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuward.cli.fleet.prometheus_options import with_labels, with_prometheus
+from gpuward.cli.fleet.prometheus.options import with_labels, with_prometheus
 from gpuward.cli.options import with_json, with_settings
 from gpuward.cli.printing import echo_json, echo_text
 from gpuward.cli.times import read_moment
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuward.cli.fleet.card_overview import CardOverview
-    from gpuward.cli.fleet.prometheus import Prometheus
-    from gpuward.cli.fleet.report.spans import Span
+    from gpuward.cli.fleet.cards.overview import CardOverview
+    from gpuward.cli.fleet.prometheus.client import Prometheus
+    from gpuward.cli.fleet.spans import Span
     from gpuward.config import Settings
 
 LONGEST_DAYS = 366
@@ -103,7 +103,7 @@ def report(
 
 def _window(since: str, until: str | None, now: float) -> "Span":
     """`now` is by Prometheus's clock."""
-    from gpuward.cli.fleet.report.spans import DAY, Span
+    from gpuward.cli.fleet.spans import DAY, Span
 
     end = min(read_moment("--until", until, now), now) if until else now
     window = Span(round(read_moment("--since", since, end), 3), round(end, 3))
@@ -115,8 +115,8 @@ def _window(since: str, until: str | None, now: float) -> "Span":
 
 
 def _read_records(settings: "Settings", now: float) -> "CardOverview":
-    from gpuward.cli.fleet.card_overview import read_cards
-    from gpuward.cli.fleet.connection import agents_namespace, connected
+    from gpuward.cli.client.api_server import agents_namespace, connected
+    from gpuward.cli.fleet.cards.overview import read_cards
 
     with connected(settings) as api:
         return read_cards(api, agents_namespace(api, settings), now)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from gpuward.cli.fleet.prometheus import Series, duration
-from gpuward.cli.fleet.report.past import LOOKBACK, Grid, Past
-from gpuward.cli.fleet.report.spans import Span, united, without
+from gpuward.cli.fleet.prometheus.client import Series
+from gpuward.cli.fleet.prometheus.past import LOOKBACK, Grid, Past
+from gpuward.cli.fleet.prometheus.promql import duration
+from gpuward.cli.fleet.spans import Span, united, without
 from gpuward.health.tally import NODE_WAIT
 
 MOST_STEPS = 2016  # Five minutes each, for a week: as long as Prometheus shows a sample.

@@ -16,7 +16,7 @@ from gpuward.cli.fleet.report.model import (
     State,
     Totals,
 )
-from gpuward.cli.fleet.report.spans import DAY, HOUR, Span, seconds_in, without
+from gpuward.cli.fleet.spans import DAY, HOUR, Span, seconds_in, without
 from gpuward.health.catalogue import CONDEMNED, MISSING, Catalogue
 from gpuward.model.card_records import SUSPECT_CARDS
 from gpuward.model.faults import Action, Origin

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from gpuward.cli.fleet.prometheus import any_of
+from gpuward.cli.fleet.prometheus.past import LOOKBACK, Past
+from gpuward.cli.fleet.prometheus.promql import any_of
 from gpuward.cli.fleet.report import words
 from gpuward.cli.fleet.report.coverage import Coverage
 from gpuward.cli.fleet.report.incidents import Trace
 from gpuward.cli.fleet.report.losses import Failure
 from gpuward.cli.fleet.report.model import Gap, GapKind, Incident, State
-from gpuward.cli.fleet.report.past import LOOKBACK, Past
-from gpuward.cli.fleet.report.spans import Span, seconds_in, without
-from gpuward.cli.layout import counted
+from gpuward.cli.fleet.spans import Span, seconds_in, without
+from gpuward.cli.phrases import counted, some_of
 from gpuward.health.tally import CAUSE_WAIT
 
 
@@ -80,7 +80,7 @@ def of_nodes(coverage: Coverage, failures: list[Failure]) -> Iterator[Gap]:
 
 def _of_some(kind: GapKind, seconds: dict[str, float], what: str) -> Iterator[Gap]:
     if nodes := sorted(filter(seconds.get, seconds), key=lambda node: (-seconds[node], node)):
-        worst = words.some_of([f"{node} ({words.length(seconds[node])})" for node in nodes])
+        worst = some_of([f"{node} ({words.length(seconds[node])})" for node in nodes])
         yield Gap(kind, f"{counted(len(nodes), 'node')} {what}: {worst}.", nodes)
 
 
@@ -93,7 +93,7 @@ def of_targets(past: Past, coverage: Coverage) -> Iterator[Gap]:
     down = past.prometheus.instant(f"{up} == 0", at)
     if names := sorted({labels.get("node") or labels.get("instance", "") for labels, _ in down}):
         message = f"{counted(len(names), 'agent')} did not answer Prometheus at the end"
-        yield Gap(GapKind.TARGET_DOWN, f"{message}: {words.some_of(names)}.", names)
+        yield Gap(GapKind.TARGET_DOWN, f"{message}: {some_of(names)}.", names)
 
 
 def of_incidents(incidents: list[Incident]) -> Iterator[Gap]:
@@ -101,12 +101,12 @@ def of_incidents(incidents: list[Incident]) -> Iterator[Gap]:
         nodes = sorted({one.node for one in unended})
         message = (
             f"The end of {counted(len(unended), 'incident')} is unknown, on "
-            f"{words.some_of(nodes)}: the node is off or gone, or has lost its state. "
+            f"{some_of(nodes)}: the node is off or gone, or has lost its state. "
             "Hours count until it was last seen."
         )
         yield Gap(GapKind.END_UNKNOWN, message, nodes)
     if nodes := sorted({one.node for one in incidents if one.device_hours_lost is None}):
-        message = f"The hours lost on {words.some_of(nodes)} are left out: no device was listed."
+        message = f"The hours lost on {some_of(nodes)} are left out: no device was listed."
         yield Gap(GapKind.DEVICES_UNKNOWN, message, nodes)
 
 
@@ -138,6 +138,6 @@ def of_missed_incidents(past: Past, coverage: Coverage, traces: list[Trace]) -> 
         nodes = sorted(missed)
         message = (
             f"Agents counted {counted(missed.total(), 'more incident')} while they were not "
-            f"scraped, on {words.some_of(nodes)}. No figure here includes those."
+            f"scraped, on {some_of(nodes)}. No figure here includes those."
         )
         yield Gap(GapKind.INCIDENTS_MISSED, message, nodes)

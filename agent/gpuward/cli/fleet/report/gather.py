@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from gpuward.cli.fleet.card_overview import CardOverview
-from gpuward.cli.fleet.prometheus import Prometheus
+from gpuward.cli.fleet.cards.overview import CardOverview
+from gpuward.cli.fleet.prometheus.client import Prometheus
+from gpuward.cli.fleet.prometheus.past import Past
+from gpuward.cli.fleet.prometheus.progress import Progress
+from gpuward.cli.fleet.prometheus.scrape_jobs import keep_to_the_agents
 from gpuward.cli.fleet.report import figures, gaps, losses, returns
 from gpuward.cli.fleet.report.coverage import Coverage, read_coverage
 from gpuward.cli.fleet.report.idleness import read_idle
 from gpuward.cli.fleet.report.incidents import describe, read_traces
 from gpuward.cli.fleet.report.model import Gap, GapKind, Incident, Report
-from gpuward.cli.fleet.report.past import Past
-from gpuward.cli.fleet.report.progress import Progress
-from gpuward.cli.fleet.report.sources import keep_to_the_agents
-from gpuward.cli.fleet.report.spans import Span
+from gpuward.cli.fleet.spans import Span
 from gpuward.util.errors import UserError
 
 STAGES = 5
@@ -42,7 +42,7 @@ def gather(
 def _from_prometheus(past: Past, now: float) -> Report:
     window = past.window
     past.progress.begin("when each node was scraped")
-    found_gaps = keep_to_the_agents(past)
+    found_gaps = [Gap(GapKind.SEVERAL_SOURCES, *doubt) for doubt in keep_to_the_agents(past)]
     coverage = read_coverage(past)
     found_gaps += gaps.of_the_fleet(past, coverage)
     report = Report(

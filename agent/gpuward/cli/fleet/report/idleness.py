@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gpuward.cli.fleet.prometheus import Labels, duration
-from gpuward.cli.fleet.report import words
+from gpuward.cli.fleet.prometheus.labels import Labels
+from gpuward.cli.fleet.prometheus.past import Grid, Past
+from gpuward.cli.fleet.prometheus.promql import duration
 from gpuward.cli.fleet.report.coverage import Coverage
 from gpuward.cli.fleet.report.model import Gap, GapKind, Idle, IdlePod, UnusedDevice
-from gpuward.cli.fleet.report.past import Grid, Past
-from gpuward.cli.fleet.report.spans import DAY, HOUR, Span
-from gpuward.cli.layout import counted
+from gpuward.cli.fleet.spans import DAY, HOUR, Span
+from gpuward.cli.phrases import counted, some_of
 
 IDLE_BELOW = 0.01  # Of what is held, as for the alert GpuwardDeviceIdle.
 DEVICE = ("node", "vendor", "gpu", "uuid")
@@ -152,6 +152,6 @@ def _unmeasured(past: Past, at: float) -> Iterator[Gap]:
             nodes = sorted({sample.labels.get("node", "") for sample in found})
             message = (
                 f"The use of {counted(len(found), noun)} is not measured, on "
-                f"{words.some_of(nodes)}. Such a device is never listed as idle."
+                f"{some_of(nodes)}. Such a device is never listed as idle."
             )
             yield Gap(GapKind.USE_UNKNOWN, message, nodes)

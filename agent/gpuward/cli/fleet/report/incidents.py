@@ -9,10 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from gpuward.cli.fleet.prometheus import Labels, Series, any_of, duration
+from gpuward.cli.fleet.prometheus.client import Series
+from gpuward.cli.fleet.prometheus.labels import device_of, incident_of, pod_of
+from gpuward.cli.fleet.prometheus.past import Grid, Past
+from gpuward.cli.fleet.prometheus.promql import any_of, duration
 from gpuward.cli.fleet.report.model import Incident, State
-from gpuward.cli.fleet.report.past import Grid, Past, device_of
-from gpuward.cli.fleet.report.spans import DAY, Span
+from gpuward.cli.fleet.spans import DAY, Span
 from gpuward.model import metrics
 from gpuward.model.faults import Severity
 
@@ -71,34 +73,28 @@ def read_traces(past: Past, now: float) -> list[Trace]:
     """Oldest first. Some began after the window, or ended before it."""
     select = partial(past.select, "", f"__name__=~{any_of([INFO, ACTIVE, END])}")
     window = Span(past.window.start, min(now, past.window.end + LOOK_AHEAD))
-    by_identity: dict[tuple[str, str], list[Series]] = defaultdict(list)
+    by_incident: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in past.outline(select, None, window, is_flag=False):
-        by_identity[_identity(series.labels)].append(series)
+        by_incident[incident_of(series.labels)].append(series)
     described = (
         found
-        for found in by_identity.values()
+        for found in by_incident.values()
         if any(one.labels.get("__name__") == INFO for one in found)
     )
     traces = list(map(Trace, described))
     older = [one for one in traces if one.failed_at is not None and one.start < window.start]
     if older:
-        nodes, before = (
-            {one.node for one in older},
-            time_before(window, (one.start for one in older)),
-        )
+        nodes = {one.node for one in older}
+        before = time_before(window, (one.start for one in older))
         for series in past.outline(select, nodes, before, is_flag=False):
-            by_identity[_identity(series.labels)].append(series)
-        traces = [Trace(by_identity[_identity(one.labels)]) for one in traces]
+            by_incident[incident_of(series.labels)].append(series)
+        traces = [Trace(by_incident[incident_of(one.labels)]) for one in traces]
     return sorted(_across_renames(traces), key=lambda trace: (trace.start, trace.node))
 
 
 def time_before(window: Span, starts: Iterable[float]) -> Span:
     """The time from the earliest of these to the window."""
     return Span(max(min(starts), window.start - LOOK_BACK), window.start)
-
-
-def _identity(labels: Labels) -> tuple[str, str]:
-    return labels.get("node", ""), labels.get("incident", "")
 
 
 def _across_renames(traces: list[Trace]) -> list[Trace]:
@@ -117,12 +113,12 @@ def describe(past: Past, traces: list[Trace]) -> dict[Trace, Incident]:
     """Each incident that began before the window's end, as it stood then."""
     window = past.window
     shown_at_end = past.prometheus.instant(past.select("incident_info"), window.end)
-    shown = {_identity(labels) for labels, _ in shown_at_end}
+    shown = {incident_of(labels) for labels, _ in shown_at_end}
     pods = _read_pods(past)
     found = {}
     for trace in traces:
         if trace.start < window.end:
-            is_shown = trace.last_seen >= window.end or _identity(trace.labels) in shown
+            is_shown = trace.last_seen >= window.end or incident_of(trace.labels) in shown
             found[trace] = incident = _incident(trace, window.end, is_shown)
             incident.pods = sorted({pod for node in trace.nodes for pod in pods[node, incident.id]})
     return found
@@ -132,11 +128,8 @@ def _incident(trace: Trace, until: float, is_shown: bool) -> Incident:
     def so_far(moment: float | None) -> float | None:
         return moment if moment is not None and moment < until else None
 
-    labels, end, failed_at = (
-        defaultdict(str, trace.labels),
-        so_far(trace.end),
-        so_far(trace.failed_at),
-    )
+    labels = defaultdict(str, trace.labels)
+    end, failed_at = so_far(trace.end), so_far(trace.failed_at)
     unended = State.OPEN if is_shown else State.UNKNOWN
     return Incident(
         id=labels["incident"],
@@ -164,6 +157,5 @@ def _read_pods(past: Past) -> dict[tuple[str, str], set[str]]:
     query = f"group by (node, incident, workload_namespace, workload_pod) ({seen})"
     pods: dict[tuple[str, str], set[str]] = defaultdict(set)
     for labels, _ in past.by_day(query, grid):
-        name = f"{labels.get('workload_namespace')}/{labels.get('workload_pod')}"
-        pods[_identity(labels)].add(name)
+        pods[incident_of(labels)].add(pod_of(labels))
     return pods

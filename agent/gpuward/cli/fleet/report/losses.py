@@ -11,12 +11,13 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from gpuward.cli.fleet.prometheus import Series
+from gpuward.cli.fleet.prometheus.client import Series
+from gpuward.cli.fleet.prometheus.labels import device_of
+from gpuward.cli.fleet.prometheus.past import Past
 from gpuward.cli.fleet.report.coverage import Coverage
 from gpuward.cli.fleet.report.incidents import Trace, time_before
 from gpuward.cli.fleet.report.model import Incident, State
-from gpuward.cli.fleet.report.past import Past, device_of
-from gpuward.cli.fleet.report.spans import HOUR, Span, without
+from gpuward.cli.fleet.spans import HOUR, Span, without
 from gpuward.health.incidents import COMMON_FALL_CARDS
 
 Points = list[tuple[float, float]]

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from gpuward.cli.fleet.report import sections, words
 from gpuward.cli.fleet.report.model import Incident, Period, Report, State
-from gpuward.cli.fleet.report.spans import DAY, Span
-from gpuward.cli.layout import counted
+from gpuward.cli.fleet.spans import DAY, Span
+from gpuward.cli.phrases import counted
 from gpuward.util.logs import printable
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -4,10 +4,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpuward.cli.fleet.card_overview import CardOverview
+from gpuward.cli.fleet.cards.overview import CardOverview
+from gpuward.cli.fleet.prometheus.past import Past
 from gpuward.cli.fleet.report.figures import blames_its_card
 from gpuward.cli.fleet.report.model import CardToReturn, Incident
-from gpuward.cli.fleet.report.past import Past
 from gpuward.model.faults import Action
 
 PROMETHEUS, RECORDS = "prometheus", "records"

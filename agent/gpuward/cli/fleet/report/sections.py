@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuward.cli.fleet.report.model import Incident, Report, State, Totals
-from gpuward.cli.fleet.report.words import UNKNOWN, amount, length, moment, some_of
-from gpuward.cli.layout import counted
+from gpuward.cli.fleet.report.words import UNKNOWN, amount, length, moment
+from gpuward.cli.phrases import counted, some_of
 
 NUMBERS = ("Incidents", "Failures", "Device-hours lost", "Cards", "Devices", "Device-hours")
 CAUSES, INCIDENTS = "Incidents by cause", "Every incident"

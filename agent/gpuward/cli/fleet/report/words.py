@@ -1,12 +1,10 @@
-"""Times, amounts and lists, as the report writes them."""
+"""Times and amounts, as the report writes them."""
 
 import time
-from collections.abc import Sequence
 
-from gpuward.cli.fleet.report.spans import DAY, HOUR
+from gpuward.cli.fleet.spans import DAY, HOUR
 
 UNKNOWN = "unknown"
-MOST_NAMES = 5
 
 
 def moment(at: float) -> str:
@@ -36,8 +34,3 @@ def amount(value: float | None) -> str:
     if value >= 1 or not value:
         return f"{value:.1f}".removesuffix(".0")
     return f"{value:.2g}" if value >= 0.001 else "<0.001"
-
-
-def some_of(names: Sequence[str], most: int = MOST_NAMES) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuward.cli.fleet import releases
-from gpuward.cli.fleet.ownership import Ownership
+from gpuward.cli.fleet.cleanup.ownership import Ownership
 from gpuward.cluster import card_leases, dra, names, taint_keys, writer
 from gpuward.cluster.api_types import (
     CONFLICT,
@@ -56,9 +56,8 @@ class Sweep(NamedTuple):
 
     # In the order to remove them: taints go before the Leases that count them in the budget.
     traces: list[Trace]
-    left: dict[
-        str, str
-    ]  # For each Node that is left as it is, the other agents that it belongs to.
+    # For each Node that is left as it is, the other agents that it belongs to.
+    left: dict[str, str]
 
 
 def remove_all(api: "Api", scope: CleanupScope) -> Sweep:

@@ -1,4 +1,4 @@
-"""Connects a fleet command to the API server."""
+"""Connects to the API server, for the fleet commands and for `--node`."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from gpuward.cli import kubectl
-from gpuward.cli.fleet.releases import DEFAULT_NAMESPACE
+from gpuward.cli.client.api_objects import DEFAULT_NAMESPACE
 from gpuward.cluster import names, writer
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import FORBIDDEN, UNAUTHORIZED, ApiError

@@ -4,8 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gpuward.cli.fleet import budgets
-from gpuward.cli.fleet.agents import Agents, is_ready
+from gpuward.cli.client.api_objects import is_ready
+from gpuward.cli.fleet.status import budgets
+from gpuward.cli.fleet.status.agents import Agents
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 from gpuward.model.quarantine import Mode

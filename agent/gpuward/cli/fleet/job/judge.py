@@ -14,8 +14,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuward.cli.fleet.job.answer import Blame
-from gpuward.cli.fleet.job.facts import CLOCK_SLACK, Gap, Hold, Sighting, Span
+from gpuward.cli.fleet.job.facts import CLOCK_SLACK, Gap, Hold, Sighting
 from gpuward.cli.fleet.job.runs import Run
+from gpuward.cli.fleet.spans import Span
 from gpuward.health import stragglers
 from gpuward.health.catalogue import Catalogue, FaultSpec
 from gpuward.health.incidents import SYMPTOM_SECONDS

@@ -31,7 +31,7 @@ MOST_NAMED_FILES = 3
 NODE_STATUS = ("capacity", "allocatable", "conditions", "nodeInfo")
 
 
-class ReportContents(Contents):
+class NodeReport(Contents):
     """The contents of a report on the whole node, which `gather` fills in."""
 
     def gather(self, origins: dict[str, str], *, needs_agent: bool) -> None:

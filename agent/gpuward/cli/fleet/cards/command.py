@@ -40,9 +40,9 @@ def cards(
     gc.disable()  # As in `fleet status`.
     from gpuward import config
     from gpuward.cli import layout
-    from gpuward.cli.fleet.card_overview import read_cards
-    from gpuward.cli.fleet.card_rendering import card_lines, overview_lines
-    from gpuward.cli.fleet.connection import agents_namespace, connected
+    from gpuward.cli.client.api_server import agents_namespace, connected
+    from gpuward.cli.fleet.cards.overview import read_cards
+    from gpuward.cli.fleet.cards.rendering import card_lines, overview_lines
 
     if card is not None and not card.strip():
         raise click.UsageError("CARD is empty: give a UUID or a serial number")
@@ -69,8 +69,8 @@ def cards(
 
 
 def _forget(api: "Api", namespace: str, card: str, *, as_json: bool) -> None:
-    from gpuward.cli.fleet.card_overview import is_named, read_records
-    from gpuward.cli.layout import counted
+    from gpuward.cli.fleet.cards.overview import is_named, read_records
+    from gpuward.cli.phrases import counted
     from gpuward.cluster import names
     from gpuward.util.errors import InputError
 

@@ -6,17 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from gpuward.cli.fleet.prometheus import (
-    Labels,
-    Prometheus,
-    Sample,
-    Series,
-    TooManySamplesError,
-    any_of,
-    duration,
-)
-from gpuward.cli.fleet.report.progress import Progress
-from gpuward.cli.fleet.report.spans import DAY, Span
+from gpuward.cli.fleet.prometheus.client import Prometheus, Sample, Series, TooManySamplesError
+from gpuward.cli.fleet.prometheus.progress import Progress
+from gpuward.cli.fleet.prometheus.promql import any_of, duration
+from gpuward.cli.fleet.spans import DAY, Span
 from gpuward.model.metrics import PREFIX
 
 T = TypeVar("T")
@@ -64,9 +57,14 @@ class Past:
     """The agents' series in one Prometheus, over one window of time."""
 
     def __init__(
-        self, prometheus: Prometheus, window: Span, matchers: Sequence[str], progress: Progress
+        self,
+        prometheus: Prometheus,
+        window: Span,
+        matchers: Sequence[str],
+        progress: Progress | None = None,
     ) -> None:
-        self.prometheus, self.window, self.progress = prometheus, window, progress
+        self.prometheus, self.window = prometheus, window
+        self.progress = progress or Progress(stages=0)  # With no stage, it shows nothing.
         self.matchers = list(matchers)  # Every selector gets them.
 
     def select(self, metric: str, *matchers: str, **among: Iterable[str]) -> str:
@@ -160,9 +158,3 @@ def _joined(parts: Iterable[Series]) -> list[Series]:
     for labels, points in parts:
         whole.setdefault(frozenset(labels.items()), Series(labels, [])).points.extend(points)
     return list(whole.values())
-
-
-def device_of(labels: Labels) -> str:
-    """What tells a device from the others in its node. The driver may not list it any more."""
-    index = labels.get("gpu")
-    return f"{labels.get('vendor')} {index}" if index else labels.get("device", "")

@@ -6,17 +6,27 @@ agent it would show each incident a second time, under another id.
 
 from collections import defaultdict
 from itertools import permutations
+from typing import NamedTuple
 
-from gpuward.cli.fleet.prometheus import any_of
-from gpuward.cli.fleet.report import words
-from gpuward.cli.fleet.report.model import Gap, GapKind
-from gpuward.cli.fleet.report.past import LOOKBACK, OUTLINE_STEPS, Grid, Past
+from gpuward.cli.fleet.prometheus.past import LOOKBACK, OUTLINE_STEPS, Grid, Past
+from gpuward.cli.fleet.prometheus.promql import any_of
+from gpuward.cli.phrases import some_of
 
 USUAL_JOB = "gpuward"
 
 
-def keep_to_the_agents(past: Past, *only: str) -> list[Gap]:
-    """Leave the jobs of other processes out of all further queries. `only` narrows the search."""
+class Doubt(NamedTuple):
+    """A warning that these nodes' series may be missing, or mixed with another agent's."""
+
+    message: str
+    nodes: list[str]
+
+
+def keep_to_the_agents(past: Past, *only: str) -> list[Doubt]:
+    """Add a matcher to `past` that leaves other processes' scrape jobs out of all further queries.
+
+    `only` are matchers that narrow the search for those jobs.
+    """
     grid = Grid.over(past.window, max(past.window.seconds / OUTLINE_STEPS, 1))
     query = f"max by (cluster, job, node) ({past.select('agent_start_time_seconds', *only)})"
     # One agent that is scraped twice has one start time.
@@ -42,7 +52,7 @@ def keep_to_the_agents(past: Past, *only: str) -> list[Gap]:
     past.matchers.append(f"job!~{any_of(lesser)}")
     left_out = [node for node in started if all(job in lesser for _, job in started[node])]
     doubled = {node for node, (_, job), (_, other) in rivals if not {job, other} & lesser}
-    return _gaps(sorted(lesser), sorted(left_out), sorted(doubled))
+    return _doubts(sorted(lesser), sorted(left_out), sorted(doubled))
 
 
 def _ran_side_by_side(one: dict[float, float], other: dict[float, float]) -> bool:
@@ -52,18 +62,18 @@ def _ran_side_by_side(one: dict[float, float], other: dict[float, float]) -> boo
     return is_most_of_it or (bool(moments) and max(moments) - min(moments) > LOOKBACK)
 
 
-def _gaps(lesser_jobs: list[str], left_out: list[str], doubled: list[str]) -> list[Gap]:
-    gaps = []
+def _doubts(lesser_jobs: list[str], left_out: list[str], doubled: list[str]) -> list[Doubt]:
+    doubts = []
     if left_out:
         message = (
-            f"The job {words.some_of(lesser_jobs)} is left out, since it runs beside the agents. "
-            f"No other job has {words.some_of(left_out)}; to see those, give --label job=NAME."
+            f"The job {some_of(lesser_jobs)} is left out, since it runs beside the agents. "
+            f"No other job has {some_of(left_out)}; to see those, give --label job=NAME."
         )
-        gaps.append(Gap(GapKind.SEVERAL_SOURCES, message, left_out))
+        doubts.append(Doubt(message, left_out))
     if doubled:
         message = (
-            f"Two agents go by the name of {words.some_of(doubled)}, so figures may be mixed or "
+            f"Two agents go by the name of {some_of(doubled)}, so figures may be mixed or "
             "doubled. Choose with --label job=NAME or --label cluster=NAME."
         )
-        gaps.append(Gap(GapKind.SEVERAL_SOURCES, message, doubled))
-    return gaps
+        doubts.append(Doubt(message, doubled))
+    return doubts

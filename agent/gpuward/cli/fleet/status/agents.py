@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from gpuward.cli.fleet import agents_settings, releases
+from gpuward.cli.client.api_objects import is_ready
+from gpuward.cli.fleet import releases
+from gpuward.cli.fleet.status import agents_settings
 from gpuward.cluster import fleet, names, writer
 from gpuward.cluster.api_types import Json
 from gpuward.config import Settings
@@ -29,11 +31,6 @@ class NodeAgent(Struct, frozen=True, kw_only=True):
     mode: Mode | None  # In effect: the more cautious of its own setting and the fleet's switch.
     straggler: bool  # It has missed a rollout, or is older than other agents outside a DaemonSet.
     namespace: str  # Whose switch and budget it follows.
-
-
-def is_ready(node_or_pod: Json) -> bool:
-    conditions = node_or_pod.get("status", {}).get("conditions") or []
-    return any(entry["type"] == "Ready" and entry["status"] == "True" for entry in conditions)
 
 
 class Agents:

@@ -44,7 +44,7 @@ OPTIONS = [
 
 
 def _matcher(assignment: str) -> str:
-    from gpuward.cli.fleet.prometheus import string
+    from gpuward.cli.fleet.prometheus.promql import string
 
     name, equals, value = assignment.partition("=")
     if not (equals and re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII)):
@@ -82,7 +82,7 @@ def _with_client(command: Callable[..., None], *, is_optional: bool) -> Callable
         prometheus_timeout: str,
         **arguments: Any,
     ) -> None:
-        from gpuward.cli.fleet.prometheus import Prometheus
+        from gpuward.cli.fleet.prometheus.client import Prometheus
         from gpuward.cli.options import read_duration
 
         timeout = read_duration("--prometheus-timeout", prometheus_timeout, "1s", "1h")

@@ -6,8 +6,9 @@ from rich.text import Text
 
 from gpuward.cli import layout
 from gpuward.cli.card_history import condemnation_text, incident_table
-from gpuward.cli.fleet.card_overview import CardOverview, CardRow
-from gpuward.cli.layout import BLANK, cell, counted
+from gpuward.cli.fleet.cards.overview import CardOverview, CardRow
+from gpuward.cli.layout import BLANK, cell
+from gpuward.cli.phrases import age, counted
 
 TITLES = ("SERIAL", "UUID", "MODEL", "NODE", "FAILURES")
 _WHAT_NEXT = "`gpuward report --device SERIAL` collects what the vendor needs for a card's return."
@@ -55,14 +56,14 @@ def _identity(card: CardRow) -> list[Text]:
 def _condemned(card: CardRow, now: float) -> list[Text]:
     found = card.condemnation
     assert found is not None
-    return [cell(f"{layout.age(now - found.since)} ago"), cell(found.where), cell(found.reason)]
+    return [cell(f"{age(now - found.since)} ago"), cell(found.where), cell(found.reason)]
 
 
 def _latest(card: CardRow, now: float) -> list[Text]:
     if not card.incidents:
         return [cell("-"), cell("-")]
     latest = card.incidents[-1]
-    return [cell(f"{layout.age(now - latest.since)} ago"), cell(latest.reason)]
+    return [cell(f"{age(now - latest.since)} ago"), cell(latest.reason)]
 
 
 def card_lines(overview: CardOverview, name: str, width: int) -> Iterator[Text]:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
+from gpuward.cli.client.api_objects import AGENT_PODS_QUERY
 from gpuward.cli.fleet import releases
 from gpuward.cli.fleet.releases import Release
 from gpuward.cluster import fleet, names, writer
@@ -37,14 +38,14 @@ class Ownership:
         ]
         self.installed = {release for release, _ in self._daemon_sets}
         self._pods: dict[str, set[Release]] = defaultdict(set)  # By Node, whose pods it has.
-        for pod in self._everywhere("/api/v1", "pods", releases.PODS_QUERY):
+        for pod in self._everywhere("/api/v1", "pods", AGENT_PODS_QUERY):
             release = releases.release_of(pod)
             if release in self.installed or not _is_being_deleted(pod):
                 self._pods[pod["spec"].get("nodeName", "")].add(release)
         # By Node, the namespaces in whose budget it holds a slot.
         self._slots: dict[str, set[str]] = defaultdict(set)
         for lease in self._everywhere("/apis/coordination.k8s.io/v1", "leases", names.SLOTS_QUERY):
-            self._slots[lease["spec"].get("holderIdentity", "")].add(lease["metadata"]["namespace"])
+            self._slots[names.holder_of(lease)].add(lease["metadata"]["namespace"])
         elsewhere = {release.namespace for release in self.installed} - {namespace}
         self._switched_off = set(filter(self._is_switched_off, elsewhere))
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from datetime import datetime
 
 from msgspec import Struct
 
-from gpuward.cli.fleet import dead_slots
-from gpuward.cli.fleet.agents import Agents
-from gpuward.cli.fleet.dead_slots import Death
+from gpuward.cli.client.api_objects import unix_time
+from gpuward.cli.fleet.status import dead_slots
+from gpuward.cli.fleet.status.agents import Agents
+from gpuward.cli.fleet.status.dead_slots import Death
 from gpuward.cluster import names
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.repair import record, replacement
@@ -46,7 +46,7 @@ def leases_in(leases: list[Json], nodes: list[Json], agents: Agents) -> list[Rep
         way_out = dead_slots.way_out(dead, node, [name], agents) if dead else ""
         since = None
         with contextlib.suppress(KeyError):
-            since = datetime.fromisoformat(lease["spec"]["acquireTime"]).timestamp()
+            since = unix_time(lease["spec"]["acquireTime"])
         found.append(RepairLease(name=name, node=holder, since=since, dead=dead, way_out=way_out))
     return sorted(found, key=lambda lease: (lease.since or 0, lease.name))
 

@@ -10,8 +10,8 @@ from gpuward.cli.printing import echo, echo_text
 from gpuward.util.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuward.cli.fleet.cleanup import CleanupScope, Sweep
-    from gpuward.cli.fleet.ownership import Ownership
+    from gpuward.cli.fleet.cleanup.ownership import Ownership
+    from gpuward.cli.fleet.cleanup.traces import CleanupScope, Sweep
 
 
 @click.command()
@@ -53,9 +53,9 @@ def cleanup(
     agents with another kubernetes.namespace.
     """
     from gpuward import config
-    from gpuward.cli.fleet.cleanup import CleanupScope, remove_all, sweep
-    from gpuward.cli.fleet.connection import connected
-    from gpuward.cli.fleet.ownership import Ownership
+    from gpuward.cli.client.api_server import connected
+    from gpuward.cli.fleet.cleanup.ownership import Ownership
+    from gpuward.cli.fleet.cleanup.traces import CleanupScope, remove_all, sweep
     from gpuward.cluster.fleet import asks_to_lift_unvalidated, delete_switch, set_mode
     from gpuward.model.quarantine import Mode
 

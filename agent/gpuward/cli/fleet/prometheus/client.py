@@ -1,15 +1,14 @@
-"""A client of Prometheus's query API, and the quoting of text in queries.
+"""A client of Prometheus's query API.
 
-A command gets one from `prometheus_options.with_prometheus`. It uses only `query` and
+A command gets one from `options.with_prometheus`. It uses only `query` and
 `query_range`, which Thanos, Mimir and the like have too. All times are seconds since 1970.
 """
 
 import contextlib
-import json
 import math
 import re
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,6 +19,8 @@ import requests
 import urllib3
 
 from gpuward import __version__
+from gpuward.cli.fleet.prometheus.labels import Labels
+from gpuward.cli.fleet.prometheus.promql import duration
 from gpuward.model.secrets import HIDDEN, Url
 from gpuward.util.errors import InputError, UserError
 from gpuward.util.text import read_secret
@@ -31,8 +32,6 @@ LONGEST_QUOTE = 200  # Of the server's own words, in a message.
 # A URL that is pasted from a browser or from another tool may end with one of these.
 _PAGE = re.compile(r"(/(graph|query|alerts|targets|api/v1(/query(_range)?)?))?/*$")
 _TOO_MUCH = re.compile(r"too many samples|exceeded (the )?max|limit .*exceeded|maxSamples", re.I)
-
-Labels = dict[str, str]
 
 
 class Sample(NamedTuple):
@@ -55,30 +54,6 @@ class PrometheusError(UserError):
 
 class TooManySamplesError(PrometheusError):
     """The query is too large for the server. One for less time or fewer nodes may do."""
-
-
-def string(text: str) -> str:
-    """`text` as a PromQL string, with its quotes: `f"up{{node={string(name)}}}"`."""
-    # Go reads JSON's escapes, except for surrogates. A lone one, from an argument that is not
-    # UTF-8, is in no label.
-    return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
-
-
-def escaped(text: str) -> str:
-    """A regular expression that matches only `text`. Build on it, then quote it with `string`."""
-    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
-
-
-def any_of(texts: Iterable[str]) -> str:
-    """A quoted regular expression for just these texts: `f"up{{node=~{any_of(names)}}}"`."""
-    # With no texts it must match nothing. An empty expression would match an absent label.
-    choices = sorted(set(texts))
-    return string("|".join(map(escaped, choices)) if choices else r"[^\s\S]")
-
-
-def duration(seconds: float) -> str:
-    """A PromQL duration, such as `90000ms`. It is never 0, which PromQL refuses."""
-    return f"{max(round(seconds * 1000), 1)}ms"
 
 
 class _Row(msgspec.Struct, gc=False):

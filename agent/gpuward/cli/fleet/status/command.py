@@ -34,9 +34,9 @@ def status(
     from msgspec.structs import replace
 
     from gpuward.cli import layout
-    from gpuward.cli.fleet.connection import connected
-    from gpuward.cli.fleet.overview import read_overview
-    from gpuward.cli.fleet.rendering import overview_lines
+    from gpuward.cli.client.api_server import connected
+    from gpuward.cli.fleet.status.overview import read_overview
+    from gpuward.cli.fleet.status.rendering import overview_lines
     from gpuward.config.loader import load_with_origins
 
     settings, origins = load_with_origins(config_file, assignments)

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpuward.cli import layout
-from gpuward.cli.fleet.budgets import FleetBudget, PoolBudget
-from gpuward.cli.fleet.dead_slots import Death
-from gpuward.cli.fleet.overview import UNKNOWN, Overview, QuarantineKind, Row
+from gpuward.cli.fleet.status.budgets import FleetBudget, PoolBudget
+from gpuward.cli.fleet.status.dead_slots import Death
+from gpuward.cli.fleet.status.overview import UNKNOWN, Overview
+from gpuward.cli.fleet.status.rows import QuarantineKind, Row
 from gpuward.cli.layout import BLANK, cell, state
+from gpuward.cli.phrases import age, counted
 from gpuward.cluster import names
 from gpuward.model.descriptions import first_few
 from gpuward.model.faults import Health
@@ -62,10 +64,10 @@ def overview_lines(overview: Overview, rows: list[Row], now: float, width: int) 
 def _interventions(rows: list[Row], now: float) -> Iterator[tuple[str, str]]:
     for row in rows:
         if asked := row.maintenance:
-            yield "Maintenance", f"{row.node}, for {layout.age(now - asked.since)}{_why(asked)}"
+            yield "Maintenance", f"{row.node}, for {age(now - asked.since)}{_why(asked)}"
     for row in rows:
         for silence in row.silences:
-            left = layout.age(silence.until - now)
+            left = age(silence.until - now)
             yield "Silence", f"{row.node}, {silence.what}, {left} left{_why(silence)}"
 
 
@@ -78,7 +80,7 @@ def _repairs(overview: Overview, now: float) -> Iterator[tuple[str, str]]:
         elif repair and repair.phase is Phase.QUEUED and not repair.dry_run:
             queued.append(row.node)
         elif repair:
-            what = f"{row.node}, {repair.reason}, begun {layout.age(now - repair.since)} ago"
+            what = f"{row.node}, {repair.reason}, begun {age(now - repair.since)} ago"
             notes = [*(["dry run"] if repair.dry_run else []), *([row.stale] if row.stale else [])]
             step = f"{repair.phase} ({', '.join([repair.rung, *notes])})"
             text = f"{what}, {step}: {repair.detail.rstrip('.')}. {repair.way_out}".rstrip()
@@ -89,7 +91,7 @@ def _repairs(overview: Overview, now: float) -> Iterator[tuple[str, str]]:
     if leases or queued:
         cap = "" if overview.repair_cap is None else f" of {overview.repair_cap}"
         held = [
-            lease.node + (f" for {layout.age(now - lease.since)}" if lease.since else "")
+            lease.node + (f" for {age(now - lease.since)}" if lease.since else "")
             for lease in leases
         ]
         yield "Repairs", f"{len(leases)}{cap} Leases held{': ' if held else ''}{_named(held)}"
@@ -121,7 +123,7 @@ def _modes(overview: Overview) -> Iterator[tuple[str, str]]:
         if row.agent:
             by_mode.setdefault(row.agent.mode, []).append(row.node)
     for place, (mode, nodes) in enumerate(sorted(by_mode.items(), key=lambda one: -len(one[1]))):
-        text = f"{mode or UNKNOWN} on {layout.counted(len(nodes), 'node')}"
+        text = f"{mode or UNKNOWN} on {counted(len(nodes), 'node')}"
         if place:  # They differ from most.
             text += f" ({_named(nodes)})"
         if mode:
@@ -135,7 +137,7 @@ def _modes(overview: Overview) -> Iterator[tuple[str, str]]:
 
 def _versions(overview: Overview) -> Iterator[tuple[str, str]]:
     counts = overview.versions.items()
-    yield "Versions", ", ".join(f"{one} on {layout.counted(n, 'node')}" for one, n in counts)
+    yield "Versions", ", ".join(f"{one} on {counted(n, 'node')}" for one, n in counts)
     behind = [(row.node, row.agent) for row in overview.nodes if row.agent and row.agent.straggler]
     if behind:
         node, first = behind[0]
@@ -150,7 +152,7 @@ def _versions(overview: Overview) -> Iterator[tuple[str, str]]:
     elsewhere = Counter(row.agent.namespace for row in overview.nodes if row.agent)
     for namespace, count in elsewhere.items():
         if namespace != overview.namespace:
-            whose = f"The agents of {layout.counted(count, 'node')} use the namespace {namespace}"
+            whose = f"The agents of {counted(count, 'node')} use the namespace {namespace}"
             yield "Note", f"{whose}. Give that with -n, to see their switch and their budget."
 
 
@@ -167,7 +169,7 @@ def _pool(pool: PoolBudget) -> str:
     if pool.nodes is None:
         return f"{pool.name}: {_use(pool, None)}"
     use = "no budget of its own" if pool.cap is None else _use(pool, pool.cap)
-    return f"{pool.name}: {layout.counted(pool.nodes, 'node')}, {use}"
+    return f"{pool.name}: {counted(pool.nodes, 'node')}, {use}"
 
 
 def _reason(row: Row) -> str:
@@ -188,7 +190,7 @@ def _cells(row: Row, now: float) -> list[Text]:
         cell(row.node),
         state(row.health),
         cell(_reason(row)),
-        cell("-" if row.since is None else layout.age(now - row.since)),
+        cell("-" if row.since is None else age(now - row.since)),
         cell(row.action or "-"),
         state(row.validation or "-"),
         cell(", ".join(filter(None, (row.quarantine, cordon))) or "-"),
@@ -216,7 +218,7 @@ def _totals(overview: Overview) -> Iterator[tuple[str, str]]:
         yield "Dead slot", f"{slot.node} holds {kind}, but {DEATHS[slot.cause]}. {slot.way_out}"
     open_to_work = (row for row in overview.nodes if not row.cordoned)
     if withheld := sum(row.quarantine is QuarantineKind.WITHHELD for row in open_to_work):
-        yield "Withheld", f"{layout.counted(withheld, 'failed node')} can still be given work"
+        yield "Withheld", f"{counted(withheld, 'failed node')} can still be given work"
     if overview.cap is None and not overview.gaps:
         yield "Note", NO_CAP
     for gap in overview.gaps:

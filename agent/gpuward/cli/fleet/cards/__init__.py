@@ -1,0 +1,1 @@
+"""`gpuward fleet cards`: `overview` reads the cards' records, and `rendering` shows them."""
