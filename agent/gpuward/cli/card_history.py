@@ -29,4 +29,4 @@ def incident_table(incidents: Iterable[CardIncident]) -> list[Text]:
         )
         for incident in incidents
     ]
-    return layout.table(titles, [[layout.cell(text or "-") for text in row] for row in rows])
+    return layout.plain_table(titles, rows)

@@ -23,7 +23,7 @@ EFFECTS = {
 
 
 def _catalogue_in_force(settings: "Settings") -> "Catalogue":
-    """That of the settings. Unless they speak of a fault, it is as this machine's agent has it."""
+    """The rules and overrides of this machine's agent, with those of the settings on top."""
     import msgspec
 
     from gpuward.daemon.admin import protocol
@@ -50,7 +50,7 @@ def _watched(rule: "Rule") -> str:
     return f"{rule.reading} {' or '.join(given)}"
 
 
-def _fields(entry: "FaultSpec", rule: "Rule | None" = None) -> dict[str, object]:
+def _fields(entry: "FaultSpec", rule: "Rule | None") -> dict[str, object]:
     from gpuward.cli import causes
     from gpuward.health.remedies import general_remedy
 
@@ -97,6 +97,7 @@ def _explain_alert(name: str, *, as_json: bool) -> str:
 
 def _describe(entry: "FaultSpec", rule: "Rule | None", *, is_overridden: bool) -> str:
     from gpuward.cli import causes
+    from gpuward.health.remedies import general_remedy
 
     if entry.by_line:
         policy = "the text of the kernel's line decides the severity"
@@ -116,7 +117,7 @@ def _describe(entry: "FaultSpec", rule: "Rule | None", *, is_overridden: bool) -
         "Action": entry.action,
         "Raised": ", and ".join(raised),
         "Recovered": f"after {entry.clear_after:g} s {recovery}" if entry.clear_after else "",
-        "Remedy": _fields(entry)["remedy"],
+        "Remedy": general_remedy(entry),
     }
     lines = [_row(name, text) for name, text in rows.items() if text]
     lines += _to_check(causes.of_fault(entry))

@@ -27,7 +27,7 @@ def given() -> dict[str, str]:
 
 
 def as_assignments(others: tuple[str, ...]) -> tuple[str, ...]:
-    """The values of `--set`, with those that these options stand for in place of their like."""
+    """The values of `--set`, with `--kubeconfig` and `--namespace` overriding their settings."""
     ours = {_SETTINGS[name]: value for name, value in given().items() if name in _SETTINGS}
     kept = (one for one in others if one.partition("=")[0].strip() not in ours)
     return (*kept, *(f"{key}={value}" for key, value in ours.items()))
@@ -39,7 +39,7 @@ def _remember(context: click.Context, option: click.Parameter, value: str | None
 
 
 # Eager, so that `--set` comes after them.
-_HOW: dict[str, Any] = {"callback": _remember, "is_eager": True, "expose_value": False}
+_REMEMBERED: dict[str, Any] = {"callback": _remember, "is_eager": True, "expose_value": False}
 
 
 def with_cluster(command: Decorated) -> Decorated:
@@ -48,7 +48,7 @@ def with_cluster(command: Decorated) -> Decorated:
     taken = {name for parameter in has for name in parameter.opts}
     for names, (metavar, text) in _OPTIONS.items():
         if taken.isdisjoint(names):  # An option of the command's own keeps its name.
-            command = click.option(*names, metavar=metavar, help=text, **_HOW)(command)
+            command = click.option(*names, metavar=metavar, help=text, **_REMEMBERED)(command)
     return command
 
 

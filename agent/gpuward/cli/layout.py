@@ -93,3 +93,8 @@ def table(
         line.rstrip()
         lines.append(line)
     return lines
+
+
+def plain_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Text]:
+    """A table without colours, in which an empty text shows as `-`."""
+    return table(titles, [[cell(text or "-") for text in row] for row in rows])

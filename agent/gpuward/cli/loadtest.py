@@ -87,7 +87,7 @@ def loadtest(
 def _test_by_agent(
     command: "Unsigned", settings: "Settings", given: set[str], *, is_quiet: bool
 ) -> "list[Outcome]":
-    """`given` are the keys of `--set`."""
+    """Send the command, and follow the test to its end. `given` are the keys of `--set`."""
     import msgspec
 
     from gpuward.cli.client.admin import send_to_agent

@@ -63,14 +63,14 @@ def with_why(command: Command) -> Command:
 
 
 def why() -> str:
-    """Empty if none was given. Raises InputError."""
+    """The text of `--why`, or "" if none was given. Raises InputError."""
     from gpuward.daemon.admin.protocol import checked_why
 
     return checked_why(_given()["why"]) if "why" in _given() else ""
 
 
 def runnable(text: str) -> str:
-    """With this command's `--node` in each command that the text names."""
+    """Add this command's `--node` to each command in the text, so that it can be pasted."""
     from gpuward.model.workstation import for_node
 
     name = node_name()
@@ -78,12 +78,12 @@ def runnable(text: str) -> str:
 
 
 def node_name() -> str | None:
-    """Raises InputError."""
+    """The node that `--node` or NODE names, or None for this machine. Raises InputError."""
     found = {_given()[key].strip() for key in ("node", "node_argument") if key in _given()}
     if len(found) > 1:
         raise InputError(f"give one node, and not {' and '.join(sorted(found))}")
     if not found:
-        # Or `clear --context prod` would clear this machine's faults.
+        # Refused, since `clear --context prod` would otherwise clear this machine's faults.
         if options := [*kubectl.given(), *_given().keys() & {"request_timeout"}]:
             raise InputError(f"--{options[0].replace('_', '-')} needs --node NAME")
         return None

@@ -107,7 +107,7 @@ def _follow(
 
 
 def _outcome(agent: "AgentClient", status: "RepairStatus | None") -> tuple[str, str]:
-    """In a word, and for people."""
+    """How the repair stands: one word for `--json`, and a text."""
     from gpuward.model.events import EventType
 
     if status:

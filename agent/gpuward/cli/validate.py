@@ -124,7 +124,7 @@ def _asker_over_socket(state_dir: Path) -> Callable[[], "Result"]:
 
 
 def _asker_through_cluster(agent: "RemoteAgent", *, again: bool) -> Callable[[], "Result"]:
-    """To retry a failed command is an order, so it is given only if one has failed."""
+    """A retry needs the operator's role, so it is asked for only if something has failed."""
     from gpuward.daemon.admin.protocol import Validate
 
     why, may_retry = node_option.why(), not again

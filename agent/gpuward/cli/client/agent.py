@@ -38,7 +38,7 @@ class AgentClient:
 
     @property
     def is_local(self) -> bool:
-        """If so, this machine's state file is that agent's."""
+        """Whether it asks this machine's agent, whose state file can be read instead."""
         return isinstance(self._channel, _LocalChannel)
 
     def status(self, *, trends: bool = False) -> NodeStatus:

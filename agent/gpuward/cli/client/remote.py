@@ -39,7 +39,10 @@ class RemoteAgent:
     def __init__(
         self, settings: Settings, name: str, namespace: str | None, timeout: float, user: str
     ) -> None:
-        """With no `namespace` the Node is asked. `user` counts if the server will not name us."""
+        """With no `namespace`, the one that the Node names is used.
+
+        `user` is the name to sign requests with if the API server cannot say who we are.
+        """
         self.name, self.where, self._timeout = name, f"node {name}", timeout
         self._api = open_api(settings)
         with as_user_errors():
@@ -49,24 +52,26 @@ class RemoteAgent:
             namespace or writer.namespace_of(self._node) or settings.kubernetes.namespace
         )
         self._path = objects.requests_path(self._namespace)
-        self._caller, self._news = secrets.token_hex(8), threading.Event()
+        self._caller, self._answers_changed = secrets.token_hex(8), threading.Event()
         self._mine = {"labelSelector": f"{objects.CALLER_LABEL}={self._caller}"}
         leases = names.leases_path(self._namespace)
-        self._answers = WatchedList(self._api, leases, self._mine, self._news.set)
+        self._answers = WatchedList(self._api, leases, self._mine, self._answers_changed.set)
         self._last_read = ("", 0.0)  # Its command's name, and when it ended.
         self._has_failed = False
 
     def __enter__(self) -> "RemoteAgent":
         # Exiting in the usual way deletes the request that is under way.
         is_main = threading.current_thread() is threading.main_thread()
-        self._before = {number: signal.getsignal(number) for number in ENDING_SIGNALS if is_main}
-        for number, handler in self._before.items():
+        self._old_handlers = {
+            number: signal.getsignal(number) for number in ENDING_SIGNALS if is_main
+        }
+        for number, handler in self._old_handlers.items():
             if handler is signal.SIG_DFL:  # And not ignored, as under nohup.
                 signal.signal(number, lambda number, _: sys.exit(128 + number))
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
         self._answers.stop()
 
@@ -103,10 +108,10 @@ class RemoteAgent:
             self._delete_all(self._mine)
             raise
         try:
-            first = self._await(asked, _first_word, self._timeout)
+            first = self._await(asked, _first_answer, self._timeout)
             if first is None:
                 self._delete_stale(asked)
-                raise self._silence(command)
+                raise self._no_answer(command)
             seconds = command.longest
             if first.token:
                 self._confirm(asked, first.token)
@@ -126,7 +131,7 @@ class RemoteAgent:
             with contextlib.suppress(ApiError):  # Then the agent will.
                 self._api.delete(self._path, asked)
 
-    def _silence(self, command: AnyCommand) -> silent_agent.SilentAgentError:
+    def _no_answer(self, command: AnyCommand) -> silent_agent.SilentAgentError:
         node = self._read_node()
         return silent_agent.explain(self._api, node, self._namespace, self._timeout, command)
 
@@ -141,7 +146,7 @@ class RemoteAgent:
         deadline = time.monotonic() + self._timeout
         while (theirs := writer.namespace_of(self._node)) is None:
             if time.monotonic() > deadline:
-                raise self._silence(command)
+                raise self._no_answer(command)
             time.sleep(CLAIM_PAUSE)
             self._node = self._read_node()
         if theirs != self._namespace:
@@ -157,7 +162,7 @@ class RemoteAgent:
         """What `find` makes of the answers, or None if that is nothing until the time is up."""
         deadline = time.monotonic() + seconds
         while True:
-            self._news.clear()
+            self._answers_changed.clear()
             if found := find([*objects.answers_to(asked, self.name, self._answers.values)]):
                 return found
             error, left = self._answers.error, deadline - time.monotonic()
@@ -165,7 +170,7 @@ class RemoteAgent:
                 raise error
             if left <= 0:
                 return None
-            self._news.wait(left)
+            self._answers_changed.wait(left)
 
     def _confirm(self, asked: Json, token: str) -> None:
         """It is safe to repeat. If no try is answered, the agent's reply may still show it."""
@@ -190,7 +195,7 @@ class RemoteAgent:
                     ) from None
 
     def _delete_stale(self, asked: Json) -> None:
-        """Those of killed callers, with no agent to delete them. Both times are the server's."""
+        """Delete old requests whose callers were killed. Ages go by the server's clock."""
 
         def made(thing: Json) -> float:
             return unix_time(thing["metadata"]["creationTimestamp"])
@@ -221,5 +226,5 @@ class RemoteAgent:
             return ""
 
 
-def _first_word(answers: list[Answer]) -> Answer | None:
+def _first_answer(answers: list[Answer]) -> Answer | None:
     return answers[0] if answers else None

@@ -52,7 +52,7 @@ def restore(settings: Settings, saved: Saved) -> HealthState:
 
 
 def status_of(settings: Settings, saved: Saved) -> NodeStatus:
-    """It has no device, since nothing is read. So the node is never healthy."""
+    """The status that the state file gives. No device is read, so it is never healthy."""
     state = restore(settings, saved)
     memory, verdict = state.memory, state.verdict
     check, detail = "agent", "no agent answers"
@@ -84,7 +84,7 @@ def status_of(settings: Settings, saved: Saved) -> NodeStatus:
 
 
 def _repair_in(saved: Saved) -> RepairStatus | None:
-    """With no agent, nothing keeps its deadline."""
+    """The saved repair, without its deadline: no agent is running to enforce that."""
     if saved.repair is None:
         return None
     status = repair.status(salvage(saved.repair, repair.Ladder), clock.now())
@@ -92,7 +92,7 @@ def _repair_in(saved: Saved) -> RepairStatus | None:
 
 
 def instead_of_agent(settings: Settings, error: UserError) -> Saved:
-    """Says on stderr that the agent has failed with `error`. With no state file, raises that."""
+    """Read the state file, and say on stderr why. Raises `error` if there is no such file."""
     saved = read_saved(settings.state_dir)
     if saved is None:
         raise error

@@ -72,7 +72,7 @@ def _likeliest_cause(api: "Api", node: Json, namespace: str) -> str:
 
 
 def status_on(node: Json) -> NodeStatus:
-    """What the Node records. That outlives its agent, so nothing good in it is believed."""
+    """The status that the Node records. It may be old, so it is never healthy or validated."""
     labels, record = names.labels_of(node), node_view.record_on(node) or NodeRecord()
     repair = record_on(node)
     now = time.time()

@@ -23,7 +23,7 @@ POLL_SECONDS = 0.05
 
 @contextlib.contextmanager
 def temporary_agent(settings: Settings) -> Iterator[Agent]:
-    """It has no cluster and no outputs, knows of no earlier fault, and leaves no state."""
+    """An agent that has no cluster and no outputs, and neither loads faults nor saves them."""
     logs.configure("error", settings.log.format)
     defaults = config.load(environment={})
     with tempfile.TemporaryDirectory(prefix="gpuward-") as folder:

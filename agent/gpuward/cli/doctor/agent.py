@@ -15,7 +15,7 @@ def kernel_log(facts: Facts) -> Iterator[Finding]:
     if path is None:
         return
     cause = None
-    if status:  # Its word counts, since it may have permissions that the caller lacks.
+    if status:  # Believe the agent: it may have permissions that the caller lacks.
         causes = {found.code: found.cause for found in status.problem_details}
         cause = causes.get(ProblemCode.KERNEL_LOG_UNREADABLE)
     else:

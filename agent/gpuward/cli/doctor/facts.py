@@ -12,8 +12,9 @@ from gpuward.cli.doctor.findings import CannotRunError
 from gpuward.cli.doctor.nics import SeenNic, look_at_nics
 from gpuward.cli.doctor.probe import probe
 from gpuward.cluster import dra, gpu_operator, gpu_stack, names
-from gpuward.cluster.api_types import NOT_FOUND, ApiError, Json
+from gpuward.cluster.api_types import NO_ANSWER, NOT_FOUND, ApiError, Json
 from gpuward.config import Settings
+from gpuward.config.pools import pool_for
 from gpuward.config.schema import InForce
 from gpuward.model.devices import PciFunction
 from gpuward.model.problems import Problem
@@ -22,6 +23,7 @@ from gpuward.model.vendors import Vendor
 from gpuward.sources.host.boot import is_this_boot
 from gpuward.sources.host.pci import PciBus
 from gpuward.sources.host.places import Place, place_of
+from gpuward.sources.host.processes import shows_the_kernel
 from gpuward.sources.libraries import NotFoundError
 from gpuward.sources.locators import locators_of
 from gpuward.util import tasks
@@ -101,6 +103,14 @@ class Facts:
     def nics(self) -> list[SeenNic]:
         return look_at_nics(self.settings.host, self.accelerator_places())
 
+    def require_host_processes(self) -> None:
+        """Raises CannotRunError in a container that sees only its own processes."""
+        procfs = self.settings.host.procfs
+        if not shows_the_kernel(procfs):
+            raise CannotRunError(
+                f"{procfs} shows only a container's processes: set host.procfs to the host's."
+            )
+
     def has_driver(self, vendor: Vendor) -> bool:
         """False only if there are cards, and none is bound to the vendor's kernel module."""
         cards = self.cards(vendor)
@@ -174,7 +184,7 @@ class Facts:
         try:
             return Api(self.settings.kubernetes.kubeconfig)
         except UserError as error:
-            raise ApiError(0, str(error)) from None
+            raise ApiError(NO_ANSWER, str(error)) from None
 
     @_fetched_once
     def node(self) -> Json:
@@ -196,7 +206,7 @@ class Facts:
         if not pools:
             return self.settings
         if (labels := self._labels_at_hand()) is not None:
-            pool = next((pool for pool in pools if pool.takes(labels)), None)
+            pool = pool_for(pools, labels)
         else:
             status = self.agent()
             pool = next((pool for pool in pools if status and status.pool == pool.name), None)

@@ -15,7 +15,7 @@ from gpuward.cluster.workloads.pods import owners_of, slim_pod
 from gpuward.model.devices import slot_of
 from gpuward.model.faults import Action
 from gpuward.model.vendors import Vendor
-from gpuward.sources.host.processes import command_of, open_devices, shows_the_kernel
+from gpuward.sources.host.processes import command_of, open_devices
 
 MOST_SHOWN = 32
 
@@ -63,17 +63,10 @@ def holders(facts: Facts) -> Iterator[Finding]:
         whose = "one process" if unreadable == 1 else f"{unreadable} processes"
         yield skipped(f"The open files of {whose} cannot be read{fix}.")
         return
-    check_is_the_hosts(procfs)
+    facts.require_host_processes()
     if not others:
         nobody = "No other process" if agent_holds else "No process"
         yield ok(f"{nobody} holds a device.{about_agent}")
-
-
-def check_is_the_hosts(procfs: Path) -> None:
-    if not shows_the_kernel(procfs):
-        raise CannotRunError(
-            f"{procfs} shows only a container's processes: set host.procfs to the host's."
-        )
 
 
 def _subjects_needing_reset(facts: Facts) -> set[str]:

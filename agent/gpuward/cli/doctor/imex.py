@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, ok, warning
-from gpuward.cli.doctor.holders import check_is_the_hosts
 from gpuward.cli.doctor.nvidia_dra import COMPUTE_DOMAIN_DRIVER
 from gpuward.cli.doctor.waiting import READ_TIMEOUT
 from gpuward.model.vendors import Vendor
@@ -64,7 +63,7 @@ def _under_dra(daemons: list[Path]) -> Finding:
 def _without_daemon(facts: Facts) -> Finding:
     if _has_compute_domains(facts):
         return ok("The DRA driver starts an IMEX daemon when a ComputeDomain needs one.")
-    check_is_the_hosts(facts.settings.host.procfs)
+    facts.require_host_processes()
     peers = resolve_under(facts.settings.host.root, PEERS)
     if peers and re.search(rb"(?m)^\s*[^#\s]", peers.read_bytes()):
         return warning(
@@ -88,7 +87,7 @@ def _lacks_channels(facts: Facts) -> Iterator[Finding]:
 
 
 def _can_ask(daemon: Path) -> bool:
-    """Its tool calls it on the loopback address, which leads nowhere from another namespace."""
+    """Whether its control tool is here, in the daemon's network namespace: it uses loopback."""
     try:
         is_beside_it = (daemon / "ns/net").readlink() == Path("/proc/self/ns/net").readlink()
     except OSError:

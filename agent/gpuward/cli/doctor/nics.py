@@ -28,7 +28,7 @@ class SeenNic(NamedTuple):
 
 
 def look_at_nics(host: HostSettings, accelerators: Mapping[str, Place]) -> list[SeenNic]:
-    """`accelerators` is by `Device.key`."""
+    """`accelerators` has the place of each in the PCIe tree, by `Device.key`."""
     folder = host.sysfs / "class/infiniband"
     if not folder.exists():
         return []

@@ -20,12 +20,8 @@ NFD_LABELS = [
 GFD_LABELS = ("nvidia.com/gpu.product", "nvidia.com/gpu.count")
 
 
-def _has_gpus(facts: Facts) -> bool:
-    return Vendor.NVIDIA in facts.vendors()
-
-
 def files(facts: Facts) -> Iterator[Finding]:
-    if not _has_gpus(facts):
+    if Vendor.NVIDIA not in facts.vendors():
         return
     folder = facts.settings.host.validations
     present = gpu_operator.ready_since(folder)
@@ -72,7 +68,7 @@ def _expected_files(facts: Facts, *, has_some: bool) -> set[str]:
 
 
 def components(facts: Facts) -> Iterator[Finding]:
-    if not _has_gpus(facts):
+    if Vendor.NVIDIA not in facts.vendors():
         return
     labels = facts.labels()
     node = facts.settings.node
@@ -130,7 +126,7 @@ def _is_unneeded(facts: Facts, operand: str) -> bool:
 
 
 def discovery_labels(facts: Facts) -> Iterator[Finding]:
-    if not _has_gpus(facts):
+    if Vendor.NVIDIA not in facts.vendors():
         return
     labels = facts.labels()
     has_operator = facts.has_operator()

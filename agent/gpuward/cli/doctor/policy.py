@@ -1,21 +1,15 @@
 """Checks of the site's own policy: which pool holds, and whether the rules' commands can run."""
 
-import contextlib
-import os
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import CannotRunError, Finding, listed, ok, skipped, warning
+from gpuward.cli.doctor.programs import COMMAND_FIX, obstacle_to
 from gpuward.cli.doctor.waiting import each_in_time
 from gpuward.cluster.api_types import ApiError
 from gpuward.config.pools import Pool
 from gpuward.model.faults import Health
 from gpuward.model.secrets import program_of
-
-COMMAND_FIX = "Put it where the agent runs, as an executable file, and give its full path."
-LONGEST_FIRST_LINE = 256  # The kernel reads no more of a script's.
 
 
 def pool(facts: Facts) -> Iterator[Finding]:
@@ -60,7 +54,7 @@ def _labels_of(one: Pool) -> str:
 
 
 def rules(facts: Facts) -> Iterator[Finding]:
-    """It runs none of them, since a command may change something."""
+    """Whether the rules' commands could run. None is run, since it may change something."""
     programs = {
         rule.reason: program_of(rule.command)
         for rule in facts.in_force().health.rules or ()
@@ -89,42 +83,3 @@ def rules(facts: Facts) -> Iterator[Finding]:
         yield warning(text, fix) if reason in failing else skipped(text)
     if fine:
         yield ok(f"The command of {listed(fine)} can be run.")
-
-
-def obstacle_to(program: str) -> str:
-    """Why the program cannot be started, or "" if it can."""
-    path = shutil.which(program)
-    if path is None:
-        return _why_not_found(program)
-    try:
-        with Path(path).open("rb") as file:
-            start = file.read(LONGEST_FIRST_LINE)
-    except PermissionError:  # A binary needs only the right to execute it.
-        return ""
-    if start.startswith(b"\x7fELF"):
-        return ""
-    if not start.startswith(b"#!"):
-        return f"{program} does not begin with a line such as #!/bin/sh"
-    first_line = os.fsdecode(start[2:].partition(b"\n")[0])
-    if first_line.endswith("\r"):
-        return f"{program} has Windows line ends"
-    words = first_line.split()
-    needed = words[:1]
-    if needed and Path(needed[0]).name == "env":
-        programs = [word for word in words[1:] if word[0] != "-" and "=" not in word]
-        needed += programs[:1]
-    for interpreter in needed or ["an interpreter"]:
-        if shutil.which(interpreter) is None:
-            return f"{program} needs {interpreter}, which is not here"
-    return ""
-
-
-def _why_not_found(program: str) -> str:
-    if "/" not in program:
-        return f"{program} is not on the PATH"
-    with contextlib.suppress(PermissionError):
-        if not Path(program).exists():
-            return f"there is no {program}"
-        if not Path(program).is_file():
-            return f"{program} is not a file"
-    return f"user {os.geteuid()} may not execute {program}"

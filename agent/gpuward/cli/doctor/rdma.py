@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from gpuward.cli.doctor.facts import Facts
 from gpuward.cli.doctor.findings import Finding, listed, ok, skipped, warning
-from gpuward.cli.doctor.holders import check_is_the_hosts
 from gpuward.cli.doctor.nics import SeenNic
 from gpuward.model.problems import ProblemCode
 from gpuward.model.rdma import LinkState, PortReading
@@ -45,7 +44,7 @@ def ports(facts: Facts) -> Iterator[Finding]:
 def _verdict(
     nic: SeenNic, reading: PortReading, names: list[str] | None, by_agent: bool | None
 ) -> tuple[bool, str]:
-    """Whether the port is judged, and why. An agent's word counts: it remembers this boot."""
+    """Whether the port is judged, and why. A running agent decides: it remembers this boot."""
     port = reading.port
     if names is not None:
         is_judged = port.is_among(names)
@@ -161,7 +160,7 @@ def uverbs(facts: Facts) -> Iterator[Finding]:
             "`modprobe ib_uverbs`, and have it loaded at boot.",
         )
     if missing := listed(file for file in files.values() if not file.exists()):
-        check_is_the_hosts(host.procfs)
+        facts.require_host_processes()
         yield warning(
             f"{missing} is missing, so no job can use that NIC.",
             "Run `udevadm trigger` on the host. In a container, set host.root.",

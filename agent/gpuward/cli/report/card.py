@@ -64,7 +64,7 @@ class CardReport(Contents):
         return card
 
     def _memory(self) -> Memory:
-        """Even a running agent tells only of the cards that it has now."""
+        """From the state file, since a running agent tells only of the cards that it has now."""
         saved = self._saved
         if self._status and self._is_on_its_machine:
             with contextlib.suppress(UserError):
@@ -194,7 +194,7 @@ def _memory_table(readings: Readings) -> list[Text]:
 
 
 def _about(card: ReportedCard, event: CloudEvent) -> kernel.Wanted:
-    """By the slot in which it was at that event."""
+    """Picks the lines that name the card, or the slot that it was in at that event."""
     return _naming(card.uuid, str(event.data.get("subject", "")))
 
 

@@ -38,7 +38,7 @@ class ReportedCard(Struct, frozen=True):
 def card_named(
     name: str, devices: list[DeviceStatus], memory: Memory, events: Iterable[CloudEvent]
 ) -> ReportedCard:
-    """Raises InputError."""
+    """`name` is an index, a UUID, a serial or a PCI address. Raises InputError."""
     listed = {device.subject: device for device in devices}
     try:
         subject = subject_named(name, list(map(_as_device, devices)), memory)

@@ -115,4 +115,4 @@ def _identity_table(devices: list[DeviceStatus]) -> list[Text]:
         (card.name, card.pci, card.model, card.serial, card.uuid, card.firmware, card.driver)
         for card in devices
     ]
-    return layout.table(titles, [[layout.cell(text or "-") for text in row] for row in rows])
+    return layout.plain_table(titles, rows)

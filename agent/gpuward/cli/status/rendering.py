@@ -132,7 +132,7 @@ def incident_lines(incident: Incident, status: NodeStatus, width: int) -> Iterat
 
 
 def _as_of(status: NodeStatus) -> str:
-    """Only for `--node`, where it is not plain that the agent has just said so."""
+    """When the status was true. Empty for a local agent, which has plainly just answered."""
     if not status.from_node:
         now = f"{to_the_second(status.time)} by the node's clock, when its agent answered"
         return now if node_name() else ""
@@ -142,7 +142,7 @@ def _as_of(status: NodeStatus) -> str:
 
 
 def _load_test_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
-    """One for all the devices that have the same to say."""
+    """One row for all the devices that have the same result."""
     names: dict[str, list[str]] = {}
     for device in status.devices:
         if device.under_load_test:

@@ -124,7 +124,7 @@ def _row(records: list[SharedRecord]) -> CardRow:
 
 
 def _last_holder(records: list[SharedRecord]) -> SharedRecord:
-    """A node that is switched off still says that it has the card, so the latest word counts."""
+    """The newest record of a node that has the card: one that is off still claims it."""
     left: set[str] = set()
     for record in reversed(records):
         if record.is_present and record.writer not in left:

@@ -1,5 +1,8 @@
 """`gpuward fleet job`: was it the code or the hardware, and what holds the job back?
 
+A *hold* is a pod's stay on a node or a device, a *run* is the holds of one execution of the job,
+and a *sighting* is a fault or an Xid as one source shows it.
+
 `inquiry` runs these steps, with whichever of the API server and Prometheus answers:
 
 1. Find what the job's pods held, and when: `from_api` by owners and labels, `from_prometheus` by
@@ -9,5 +12,5 @@
 3. `judge` weighs all that, and `speeds` compares the devices. `facts` has the types that go in,
    and `answer` those that come out.
 
-`rendering` shows the answer, and `telling` puts it on the job's pods.
+`wording` makes the answer's fields, `rendering` shows it, and `telling` puts it on the job's pods.
 """

@@ -101,6 +101,8 @@ class Speeds(Struct, frozen=True, kw_only=True):
 
 
 class Period(Struct, frozen=True):
+    """The time of a run, or of a gap."""
+
     start: str | None  # None if it began before all that is known.
     end: str | None  # None while it lasts.
 
@@ -131,6 +133,8 @@ class Told(Struct, frozen=True, kw_only=True):
 
 
 class Answer(Struct, frozen=True, kw_only=True):
+    """All that was found about one run of a job."""
+
     namespace: str
     name: str
     kind: str  # Empty once its pods are gone.

@@ -91,7 +91,7 @@ def _end_of(pod: Json) -> float | None:
 
 
 def stay_of(pod: Json, owner: Owner | None, now: float) -> Hold:
-    """The pod must have been given a node."""
+    """The pod's time on its node, which it must have been given. It names no device."""
     metadata = pod["metadata"]
     start = unix_time(pod.get("status", {}).get("startTime") or metadata["creationTimestamp"])
     end = _end_of(pod)

@@ -29,7 +29,7 @@ BLIND_SPOTS = (
 
 
 def _grouped(stretches: Iterable[Stretch], *labels: str) -> Iterable[list[Stretch]]:
-    """By these labels alone. Others change when an agent's pod does, or a card is lost."""
+    """By card, node and these labels. Others change with the agent's pod, or a lost card."""
     groups: dict[tuple[str, ...], list[Stretch]] = {}
     for stretch in stretches:
         card = stretch.labels.get("uuid") or stretch.labels.get("gpu") or stretch.labels.get("pci")
@@ -116,7 +116,7 @@ class History:
         return {labels["workload_pod"] for labels, _ in found}
 
     def holds(self, pods: Iterable[str], span: Span) -> list[Hold]:
-        """It also learns when the pods' nodes were watched, so that no gap splits a hold."""
+        """What the pods held. It calls `watch` for their nodes, so that no gap splits a hold."""
         stretches = self.timelines.read(self.allocations_of(pods), span)
         if not stretches:
             return []
@@ -215,7 +215,7 @@ class History:
         return Span(time - interval, time)
 
     def gaps(self, holds: list[Hold], span: Span) -> Iterator[Gap]:
-        """All around that time, whether or not they touch a hold."""
+        """All gaps on the holds' nodes around that time, whether or not they touch a hold."""
         nodes = {hold.node for hold in holds}
         for node in sorted(nodes):
             yield from (Gap(node, unseen, AWAY) for unseen in self._unscraped(node))

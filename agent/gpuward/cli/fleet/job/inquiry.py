@@ -43,12 +43,13 @@ class Inquiry:
         matchers: Sequence[str],
         unseen: list[Unseen],
     ) -> None:
-        self._namespace, self._api, self._unseen = namespace, api, unseen
+        self._namespace, self._unseen = namespace, unseen
+        self.api = api  # It becomes None if the server does not answer.
         self._history: History | None = None
         if prometheus is None:
             unseen.append(Unseen(why=NO_PROMETHEUS))
         else:
-            with self._or_without():
+            with self._unless_prometheus_fails():
                 self._history = History(prometheus, namespace, matchers)
         self._now = self._history.now if self._history else time.time()
         self._pods = {
@@ -61,7 +62,7 @@ class Inquiry:
         self.told: frozenset[str] = frozenset()
 
     @contextlib.contextmanager
-    def _or_without(self) -> Iterator[None]:
+    def _unless_prometheus_fails(self) -> Iterator[None]:
         """If Prometheus fails, the rest of the block is skipped, and it is asked no more."""
         try:
             yield
@@ -71,20 +72,15 @@ class Inquiry:
 
     def _note(self, error: ApiError, what: str) -> None:
         if error.affects_every_request:
-            self._api, what = None, "pods, Nodes or Events"
+            self.api, what = None, "pods, Nodes or Events"
         self._unseen.append(Unseen(why=f"could not read {what}: {error}"))
 
     def _list(self, path: str, query: dict[str, str], what: str) -> list[Json]:
         try:
-            return list(self._api.list(path, query)) if self._api else []
+            return list(self.api.list(path, query)) if self.api else []
         except ApiError as error:
             self._note(error, what)
             return []
-
-    @property
-    def api(self) -> Api | None:
-        """None if the server has not answered."""
-        return self._api
 
     @property
     def _interval(self) -> float:
@@ -113,7 +109,7 @@ class Inquiry:
         nodes = []
         for name in wanted:
             try:
-                nodes += [self._api.get(names.node_path(name))] if self._api else []
+                nodes += [self.api.get(names.node_path(name))] if self.api else []
             except ApiError as error:
                 if error.status != NOT_FOUND:
                     self._note(error, "the Nodes")
@@ -134,24 +130,25 @@ class Inquiry:
 
     def _job_of(self, name: str) -> str:
         """A pod that works with others stands for its job: a peer may have brought it down."""
-        if any(from_api.owner_named(name, pod) for pod in self._pods.values()):
-            # A LeaderWorkerSet's leader owns things too.
-            return (from_api.team_of(self._pods[name]) if name in self._pods else None) or name
         if name in self._pods:
             return from_api.team_of(self._pods[name]) or name
         return name
 
     def _find(self, job: str, at: float | None) -> tuple[str, list[Hold], set[str]]:
-        """The job's kind and holds, and the names of the other pods that begin like its own."""
+        """The job's kind and holds, and the names of the other pods that begin like its own.
+
+        Pods that still exist are found by their owners. Those that are gone are found by their
+        names, in Prometheus and in the faults that agents have recorded.
+        """
         owners = {name: from_api.owner_named(job, pod) for name, pod in self._pods.items()}
         ours = {name for name, owner in owners.items() if owner} or {job} & owners.keys()
         kind = min((found.kind for name in ours if (found := owners[name])), default="")
         placed = [name for name in ours if self._pods[name]["spec"].get("nodeName")]
         stays = [from_api.stay_of(self._pods[name], owners[name], self._now) for name in placed]
         dated = {s.pod_uid for s in stays if from_api.is_dated(self._pods[s.pod])}
-        has_one_form = kind == "Job" and pod_names.are_a_plain_jobs(job, ours)
+        has_one_form = kind == "Job" and pod_names.are_named_by_a_job(job, ours)
 
-        def among(pods: set[str]) -> set[str]:
+        def members_in(pods: set[str]) -> set[str]:
             by_name = pod_names.siblings_of(ours, pods, job)
             if not has_one_form:
                 by_name |= pod_names.pods_of(job, pods)
@@ -165,11 +162,11 @@ class Inquiry:
         similar = {name for name in self._pods if name.startswith(job)}
         reach, middle = SEARCHED_DAYS * DAY, self._now if at is None else at
         searched = Span(middle - reach, min(middle + reach, self._now))
-        with self._or_without():
+        with self._unless_prometheus_fails():
             if self._history:
                 similar |= self._history.pods_like(job, searched)
-                held = self._history.holds(among(similar) | ours, searched)
-        for name in among(similar) & owners.keys() - ours:  # Pods that nothing owns.
+                held = self._history.holds(members_in(similar) | ours, searched)
+        for name in members_in(similar) & owners.keys() - ours:  # Pods that nothing owns.
             if self._pods[name]["spec"].get("nodeName"):
                 stays.append(from_api.stay_of(self._pods[name], None, self._now))
         holds = runs.with_stays(held, stays, dated)
@@ -180,7 +177,7 @@ class Inquiry:
             recorded = [*recorded, *(seen for of_node in faults for seen in of_node)]
         named = self._named_by(recorded)
         similar |= {hold.pod for hold in named if hold.pod.startswith(job)}
-        wanted, known = among(similar), {(hold.pod, hold.node) for hold in holds}
+        wanted, known = members_in(similar), {(hold.pod, hold.node) for hold in holds}
         holds += [one for one in named if one.pod in wanted and (one.pod, one.node) not in known]
         return kind or ("Pod" if ours else ""), holds, similar - wanted
 
@@ -233,7 +230,7 @@ class Inquiry:
         if cause and cause.role is Role.APPLICATION:
             judgement = judgement._replace(cause=self._with_doubts(cause, run))
         paces = None
-        with self._or_without():
+        with self._unless_prometheus_fails():
             if self._history:
                 paces = speeds.compare(speeds.read_paces(self._history, run, cards, at))
         return Answer(
@@ -252,8 +249,8 @@ class Inquiry:
     def _read_history(
         self, run: Run, sightings: list[Sighting]
     ) -> tuple[list[Gap], dict[str, Labels]]:
-        """The gaps and the cards. It adds to `sightings`."""
-        with self._or_without():
+        """Adds Prometheus's to `sightings`. Returns its gaps, and each card's labels by UUID."""
+        with self._unless_prometheus_fails():
             if history := self._history:
                 history.watch(run.nodes, run.span)
                 sightings += history.sightings(run.nodes, run.span)
@@ -280,7 +277,7 @@ class Inquiry:
     def _possible_peers(self, run: Run) -> Iterator[str]:
         """The name of a gone pod, such as `train-0`, does not tell whether it worked alone."""
         job = pod_names.likely_job(run.pods[0])
-        with self._or_without():
+        with self._unless_prometheus_fails():
             if self._history and not pod_names.are_replicas(job, run.pods):
                 span = run.span.widened(self._interval)
                 beside = pod_names.siblings_of(run.pods, self._history.pods_like(job, span), job)
@@ -299,7 +296,7 @@ class Inquiry:
             return seen
         since = max(seen.when.start, seen.time - 1.5 * self._interval)
         holds = [h for h in run.holds if since < h.span.start <= seen.time and seen.is_on(h)]
-        with self._or_without():
+        with self._unless_prometheus_fails():
             if self._history and holds:
                 ours = {f"{self._namespace}/{hold.pod}" for hold in holds}
                 others = self._history.holders(seen) - ours
@@ -309,13 +306,13 @@ class Inquiry:
         return seen
 
     def _with_doubts(self, error: Weighed, run: Run) -> Weighed:
-        """For the Xid that the code is blamed for."""
+        """Adds any reason to doubt that this Xid, which the code is blamed for, is the cause."""
         seen, ours = error.sighting, {f"{self._namespace}/{pod}" for pod in run.pods}
         if self._now - seen.time < SETTLING_SECONDS + self._interval:
             self._unseen.append(Unseen(why=TOO_SOON))
         # An Xid's count does not say which of a shared card's pods caused it.
         if not (seen.pods and seen.pods <= ours):
-            with self._or_without():
+            with self._unless_prometheus_fails():
                 if self._history and (others := sorted(self._history.holders(seen) - ours)):
                     note = f"the card was shared, so it may be the code of {wording.listed(others)}"
                     return error._replace(note=note)

@@ -37,14 +37,16 @@ SLOWING = (
 class Role(Enum):
     """What a sighting can be to the job."""
 
-    FAILURE = auto()
-    SUSPECT = auto()
-    APPLICATION = auto()
+    FAILURE = auto()  # Enough to end the job.
+    SUSPECT = auto()  # It may have harmed the job.
+    APPLICATION = auto()  # An Xid that applications cause.
     STANDING = auto()  # A card that the job was given had already failed.
-    ASIDE = auto()
+    ASIDE = auto()  # Shown, but neither a cause nor a consequence.
 
 
 class Weighed(NamedTuple):
+    """A sighting, with what it can be to the job."""
+
     sighting: Sighting
     role: Role
     holds: list[Hold]  # Those that it can have touched.
@@ -52,6 +54,8 @@ class Weighed(NamedTuple):
 
 
 class Judgement(NamedTuple):
+    """The verdict on a run, and its sightings sorted by how they bear on that."""
+
     blame: Blame
     cause: Weighed | None
     consequences: list[Weighed]
@@ -93,7 +97,7 @@ class Judge:
         during = [hold for hold in its if self._is_during(seen, spec, hold)]
         is_an_application = spec.blame == "application" and seen.severity in (None, Severity.NOTICE)
         if is_an_application:
-            is_anothers = seen.pods and not any(self._names(seen, hold) for hold in during)
+            is_anothers = seen.pods and not any(self._names_the_pod(seen, hold) for hold in during)
             is_ours = during and not (is_anothers or seen.is_drill)
             return Weighed(seen, Role.APPLICATION, during) if is_ours else None
         if not during:
@@ -101,21 +105,23 @@ class Judge:
         role, note = self._role_during(seen, spec, during)
         return Weighed(seen, role, during, note)
 
-    def _names(self, seen: Sighting, hold: Hold) -> bool:
+    def _names_the_pod(self, seen: Sighting, hold: Hold) -> bool:
         return f"{self._namespace}/{hold.pod}" in (seen.pods or ())
 
     def _may_touch(self, seen: Sighting, hold: Hold) -> bool:
         if not seen.is_on_a_card:
-            return hold.wants_devices or bool(seen.component) or self._names(seen, hold)
+            return hold.wants_devices or bool(seen.component) or self._names_the_pod(seen, hold)
         if hold.has_card and not seen.is_common:
             return seen.is_on(hold)
-        return self._names(seen, hold) or seen.is_on(hold)
+        return self._names_the_pod(seen, hold) or seen.is_on(hold)
 
     def _is_during(self, seen: Sighting, spec: FaultSpec, hold: Hold) -> bool:
         start, end = hold.span
         # Some faults are raised only once they have lasted, by when the job may be gone.
         onset = seen.when.start - spec.raise_after
-        if self._names(seen, hold):  # The agent saw the pod there, though perhaps no scrape did.
+        if self._names_the_pod(
+            seen, hold
+        ):  # The agent saw the pod there, though perhaps no scrape did.
             margin = self._interval + CLOCK_SLACK
             return start - margin <= seen.time and onset <= self._last_possible(hold) + margin
         if seen.time <= start:
@@ -141,7 +147,7 @@ class Judge:
             is_harmless = severity is Severity.NOTICE and seen.reason.endswith("-corrected")
             return (Role.ASIDE, "it was corrected") if is_harmless else (Role.SUSPECT, "")
         if spec.stops_one_application and severity is Severity.NOTICE:
-            is_anothers = seen.pods and not any(self._names(seen, hold) for hold in holds)
+            is_anothers = seen.pods and not any(self._names_the_pod(seen, hold) for hold in holds)
             return (Role.ASIDE, "it stopped another pod") if is_anothers else (Role.FAILURE, "")
         if severity is Severity.FAILED:
             doubt = self._doubt_about(seen, spec, holds)
@@ -191,7 +197,7 @@ class Judge:
     def judge(
         self, sightings: list[Sighting], *, sees_all: bool, are_replicas: bool = False
     ) -> Judgement:
-        """`sees_all`: but for the gaps, no fault can have been missed."""
+        """`sees_all` says that no fault can have been missed, except in the gaps."""
         weighed = self._weigh_all(sightings)
         by_role = {role: [one for one in weighed if one.role is role] for role in Role}
         errors = by_role[Role.APPLICATION]

@@ -75,7 +75,7 @@ def team_of(pod: str) -> str | None:
 
 
 def likely_job(pod: str) -> str:
-    """A guess, for a hint."""
+    """A guess at the job of any pod, for a hint to the user."""
     plain = re.fullmatch(f"(.+?)-(?:{'|'.join(_PLAIN)})", pod)
     return team_of(pod) or (plain[1] if plain else pod)
 
@@ -85,7 +85,7 @@ def are_replicas(job: str, pods: Iterable[str]) -> bool:
     return all(re.fullmatch(f"{re.escape(job)}-{_OF_A_DEPLOYMENT}", pod) for pod in pods)
 
 
-def are_a_plain_jobs(job: str, pods: Iterable[str]) -> bool:
+def are_named_by_a_job(job: str, pods: Iterable[str]) -> bool:
     """Whether they are named by a Job's controller, which gives all its pods one form."""
     return all(re.fullmatch(rf"{re.escape(job)}-(\d+-)?{_RANDOM}", pod) for pod in pods)
 

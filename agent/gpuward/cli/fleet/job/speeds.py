@@ -58,6 +58,7 @@ def _paces_in(history: History, run: Run, cards: dict[str, Labels], span: Span) 
     )
 
     def while_busy(function: str, selector: str) -> list[tuple[Labels, float]]:
+        """`function` is a PromQL call up to its last argument, such as `avg_over_time(`."""
         reading = f"max by (node, uuid, reason) ({selector})"
         busy = f"{reading} and on (node, uuid) {load} >= {BUSY} and on (node, uuid) {held}"
         query = f"{function}({busy})[{duration(length)}:{duration(step)}])"

@@ -51,7 +51,7 @@ class Timelines:
         return max(2.5 * self.interval, SHORTEST_GAP)
 
     def read(self, selector: str, span: Span) -> list[Stretch]:
-        """Those of all series, oldest first."""
+        """The stretches of all the series that the selector matches, oldest first."""
         length = span.end - span.start
         pieces: dict[_Key, list[tuple[Span, float]]] = {}
         if length <= 3 * SHORTEST_BUCKET:

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from gpuward.cli.fleet.prometheus.promql import string
+from gpuward.cli.options import read_duration
 from gpuward.util.errors import InputError
 
 OPTIONS = [
@@ -44,8 +46,6 @@ OPTIONS = [
 
 
 def _matcher(assignment: str) -> str:
-    from gpuward.cli.fleet.prometheus.promql import string
-
     name, equals, value = assignment.partition("=")
     if not (equals and re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII)):
         raise InputError(f"--label {assignment}: write NAME=VALUE, such as cluster=east")
@@ -83,7 +83,6 @@ def _with_client(command: Callable[..., None], *, is_optional: bool) -> Callable
         **arguments: Any,
     ) -> None:
         from gpuward.cli.fleet.prometheus.client import Prometheus
-        from gpuward.cli.options import read_duration
 
         timeout = read_duration("--prometheus-timeout", prometheus_timeout, "1s", "1h")
         if is_optional and not prometheus_url:

@@ -35,7 +35,7 @@ class Coverage(NamedTuple):
         return united(span for spans in self.counted.values() for span in spans)
 
     def first_moment_of(self, span: Span) -> float:
-        """The first at which the series were found there. The last is the span's end."""
+        """The first moment of the grid in the span. The last is the span's end."""
         return self.grid.moment(self.grid.position(span.start) + 1)
 
 
@@ -59,7 +59,7 @@ def _time_with_data(past: Past, grid: Grid) -> Span | None:
 
 
 def _read_over(past: Past, time: Span) -> Coverage:
-    """Without the devices."""
+    """The coverage of that time, with no count of devices yet."""
     grid = Grid.over(time, max(time.seconds / MOST_STEPS, 1))
     counted: dict[str, list[Span]] = defaultdict(list)
     others: dict[str, list[Span]] = defaultdict(list)

@@ -48,7 +48,7 @@ def _own_failures(incidents: list[Incident], window: Span) -> list[Incident]:
             one.action == Action.REPLACE
             and condemned_on.setdefault((one.uuid, one.serial), one.node) != one.node
         )
-        if not (has_moved or one.reason == CONDEMNED):
+        if not has_moved:
             own.append(one)
     return _failed(own, window)
 

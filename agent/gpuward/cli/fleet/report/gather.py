@@ -57,8 +57,6 @@ def _from_prometheus(past: Past, now: float) -> Report:
     found_gaps += gaps.of_missed_incidents(past, coverage, traces)
 
     past.progress.begin("quarantines")
-    for incident in described.values():
-        incident.device_hours_lost = 0.0  # What is only degraded goes on working.
     failures = losses.failures_of(described, window)
     losses.add_losses(past, coverage, failures)
     incidents = [one for one in described.values() if _bears_on(one, window)]

@@ -44,7 +44,7 @@ def failures_of(incidents: dict[Trace, Incident], window: Span) -> list[Failure]
 
 
 def add_losses(past: Past, coverage: Coverage, failures: list[Failure]) -> None:
-    """Set each failure's `device_hours_lost`."""
+    """Add to each failure's `device_hours_lost`, or make that None if it cannot be known."""
     if not failures:
         return
     _add_other_devices(past, coverage, failures)
@@ -144,8 +144,6 @@ def _share_out(
     window: Span,
 ) -> None:
     """Go through one node's time, from each change to the next. It has `size` devices."""
-    for failure in failures:
-        failure.incident.device_hours_lost = 0.0
     spans = [*quarantines, *maintenances, *(failure.span for failure in failures)]
     for start, end in pairwise(sorted({moment for span in spans for moment in span})):
         hours = Span(start, end).within(window).seconds / HOUR

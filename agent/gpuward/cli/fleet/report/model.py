@@ -32,7 +32,7 @@ class Incident(Struct, kw_only=True):
     last_seen: float
     failed_at: float | None  # Later than `start` if it began as degraded.
     repaired_at: float | None  # Earlier than `end` if a lesser fault outlasted the failure.
-    device_hours_lost: float | None = None
+    device_hours_lost: float | None = 0.0  # It stays 0 for a degraded device, which still works.
     pods: list[str] = []
 
 

@@ -8,7 +8,6 @@ from gpuward.cli.fleet.report.words import UNKNOWN, amount, length, moment
 from gpuward.cli.phrases import counted, some_of
 
 NUMBERS = ("Incidents", "Failures", "Device-hours lost", "Cards", "Devices", "Device-hours")
-CAUSES, INCIDENTS = "Incidents by cause", "Every incident"
 
 
 class Section(NamedTuple):
@@ -131,7 +130,7 @@ def _causes(report: Report) -> Section:
         )
         for cause in report.causes or ()
     ]
-    return _section(CAUSES, columns, report.causes, rows)
+    return _section("Incidents by cause", columns, report.causes, rows)
 
 
 def _cards_to_return(report: Report) -> Section:
@@ -229,4 +228,4 @@ def _incidents(report: Report) -> Section:
         )
         for one in ordered
     ]
-    return _section(INCIDENTS, columns, report.incidents, rows)
+    return _section("Every incident", columns, report.incidents, rows)

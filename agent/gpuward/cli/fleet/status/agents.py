@@ -57,7 +57,7 @@ class Agents:
         return pod["metadata"]["name"] if pod else None
 
     def is_running(self, node: Json) -> bool:
-        """One that is not a DaemonSet's cannot be seen to have stopped."""
+        """An agent outside a DaemonSet counts as running, since nothing shows that it stopped."""
         if self.switch is Mode.OFF:
             return False
         pod = self._pods.get(node["metadata"]["name"])

@@ -27,9 +27,9 @@ class Sources(NamedTuple):
 
 
 def read(api: "Api", namespace: str, agents: list[Json]) -> config.Settings | None:
-    """None if the agents may get it from somewhere else too, or if their DaemonSets disagree.
+    """The settings of these DaemonSets or pods. Raises InputError if they are not valid.
 
-    Raises InputError if it is not valid.
+    None if they may also come from a place that we cannot read, or if the DaemonSets disagree.
     """
     found = [sources_of(daemon_set) for daemon_set in agents]
     sources = found[0] if found else None
@@ -63,10 +63,10 @@ def states_its_mode(pod: Json) -> bool:
     return is_the_charts or "GPUWARD_QUARANTINE__MODE" in sources.variables
 
 
-def sources_of(daemon_set: Json) -> Sources | None:
-    """It takes a pod too. None if they are not all to be seen in the cluster."""
-    pod = releases.pod_spec(daemon_set)
-    container, file = pod["containers"][0], releases.variable(daemon_set, FILE_VARIABLE)
+def sources_of(workload: Json) -> Sources | None:
+    """For a DaemonSet or a pod. None if it has a source that the cluster does not show."""
+    pod = releases.pod_spec(workload)
+    container, file = pod["containers"][0], releases.variable(workload, FILE_VARIABLE)
     words = [*container.get("command", []), *container.get("args", [])]
     ours = [entry for entry in container.get("env", []) if entry["name"].startswith(_VARIABLES)]
     others = [word for word in words if word != f"--config={file}"]
@@ -85,7 +85,7 @@ def sources_of(daemon_set: Json) -> Sources | None:
 
 
 def _config_map_at(pod: Json, folder: PurePosixPath) -> str:
-    """The name of the one whose keys are that folder's files, or ""."""
+    """The name of the ConfigMap whose keys are that folder's files, or ""."""
     mounts = pod["containers"][0].get("volumeMounts", [])
     mounted = {mount["name"] for mount in mounts if PurePosixPath(mount["mountPath"]) == folder}
     for volume in pod.get("volumes", []):

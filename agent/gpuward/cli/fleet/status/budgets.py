@@ -41,7 +41,7 @@ def _count(leases: list[Json]) -> tuple[Counter[BudgetId], Counter[BudgetId]]:
 def of_the_fleet(
     leases: list[Json], nodes: list[Json], limits: BudgetLimits | None
 ) -> list[FleetBudget]:
-    """Those that have a slot in use."""
+    """The fleet's budget, or one for each value of `pool_label`, if it has a slot in use."""
     # A Lease has only a digest of its label's value, so the name is found again from the Nodes.
     titles = {}
     if limits and limits.pool_label:
