@@ -14,11 +14,11 @@ from gpuward import __version__
 from gpuward.cli.tool import gpuward as root_command
 from gpuward.config.schema import KEYS
 from tests.support.agent import clean_environment, gpuward
+from tests.support.commands import settings_of
 
 
 def run(node, *assignments):
-    settings = ("http.listen=127.0.0.1:0", *node.assignments(), *assignments)
-    return gpuward("run", *(word for setting in settings for word in ("--set", setting)))
+    return gpuward("run", *settings_of(node, *assignments))
 
 
 def test_version():

@@ -39,12 +39,17 @@ def on_node(node, *words, also=(), **options):
 
 
 def in_process(node, line, *more):
-    """Quicker than `on_node`. Gives the exit status, and the error, the JSON or the prose."""
-    words = [*line.split(), *more, *settings_of(node)]
-    result = CliRunner().invoke(tool.gpuward, words, env={"SUDO_USER": "ada"})
+    """Quicker than `on_node`. Gives what `invoke` does."""
+    return invoke([*line.split(), *more, *settings_of(node)], SUDO_USER="ada")
+
+
+def invoke(words, **variables):
+    """Runs the tool in this process. Gives the exit status, and the error, JSON or prose."""
+    result = CliRunner().invoke(tool.gpuward, words, env=variables)
     if isinstance(result.exception, UserError):
         return result.exception.exit_status, str(result.exception)
-    assert not isinstance(result.exception, Exception), result.exc_info
+    if isinstance(result.exception, Exception):
+        raise result.exception
     assert not set(CONTROLS) & set(result.stdout)
     read = json.loads if "--json" in words else prose
     return result.exit_code, read(result.stdout)

@@ -5,12 +5,8 @@ import math
 import random
 from collections import defaultdict
 
-from click.testing import CliRunner
-
-from gpuward.cli import tool
 from gpuward.model.events import timestamp
-from gpuward.util.errors import UserError
-from tests.support.commands import CONTROLS, prose
+from tests.support.commands import invoke
 from tests.support.fleet import set_status
 
 INTERVAL = 30
@@ -20,14 +16,7 @@ H100 = "NVIDIA H100 80GB HBM3"
 def ask(which, *words, kubeconfig, url=None):
     """The exit status, and the error, the JSON or the prose."""
     words = ["fleet", "job", which, *words, "--set", f"kubernetes.kubeconfig={kubeconfig}"]
-    result = CliRunner().invoke(tool.gpuward, words, env={"GPUWARD_PROMETHEUS": url})
-    if isinstance(result.exception, UserError):
-        return result.exception.exit_status, str(result.exception)
-    if isinstance(result.exception, Exception):
-        raise result.exception
-    assert not set(CONTROLS) & set(result.stdout)
-    print(result.stdout)
-    return result.exit_code, (json.loads if "--json" in words else prose)(result.stdout)
+    return invoke(words, GPUWARD_PROMETHEUS=url)
 
 
 def create_pod(cluster, which, node, *, owner=None, labels=None, gpus=1, started=None, ended=None):
