@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpuward.cluster import gpu_operator
+from gpuward.util.tasks import wait_for_change
 
 
 class ReadinessFiles:
@@ -16,12 +17,16 @@ class ReadinessFiles:
         self.ready_since: dict[str, float] = {}  # Unix time, by component.
 
     async def read(self) -> None:
-        before = self.ready_since
-        self.ready_since = await asyncio.to_thread(gpu_operator.ready_since, self._folder)
-        if self.ready_since.keys() != before.keys():
-            self._on_change()
+        self._adopt(await asyncio.to_thread(self._read))
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(self._period)
-            await self.read()
+            self._adopt(await wait_for_change(self._read, self.ready_since, self._period))
+
+    def _read(self) -> dict[str, float]:
+        return gpu_operator.ready_since(self._folder)
+
+    def _adopt(self, ready_since: dict[str, float]) -> None:
+        before, self.ready_since = self.ready_since, ready_since
+        if ready_since.keys() != before.keys():
+            self._on_change()

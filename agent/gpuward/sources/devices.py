@@ -18,6 +18,7 @@ from gpuward.sources.host.pci import PciBus
 from gpuward.sources.locators import locators_of
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
 from gpuward.sources.vendors import has_partitioned_fabric
+from gpuward.util import clock
 from gpuward.util.errors import UserError
 
 SCAN_SECONDS = 5.0  # Between scans of the PCI bus.
@@ -160,5 +161,5 @@ class Devices:
             for supervisor in self._supervisors.values():
                 tasks.create_task(supervisor.run())
             while True:
-                await asyncio.sleep(SCAN_SECONDS)
+                await asyncio.sleep(clock.next_multiple(SCAN_SECONDS) - time.monotonic())
                 await self.scan_bus()

@@ -4,7 +4,8 @@ import contextlib
 import os
 import platform
 from collections.abc import Callable, Iterable
-from pathlib import Path, PurePath
+from pathlib import Path
+from stat import S_ISLNK
 
 from gpuward.sources.sampler.protocol import Library
 
@@ -51,21 +52,24 @@ def _follow(root: Path, relative: str, is_wanted: Callable[[Path], bool]) -> Pat
 
 
 def _walk(root: Path, relative: str) -> Path | None:
-    found = root
-    parts = list(PurePath(relative).parts)
+    """Raises OSError where the way ends. It works on text, since each scan of the bus calls it."""
+    below: list[str] = []
+    parts = relative.split("/")
     links = 0
     while parts and links <= MAX_SYMLINKS:
         part = parts.pop(0)
-        if part.startswith("/"):
-            found = root
-        elif part == "..":
-            found = found if found == root else found.parent
-        elif (found / part).is_symlink():
-            parts[:0] = (found / part).readlink().parts
-            links += 1
-        else:
-            found /= part
-    return None if parts else found
+        if part == "..":
+            del below[-1:]
+        elif part not in ("", "."):
+            path = "/".join((str(root).rstrip("/"), *below, part))
+            if S_ISLNK(os.lstat(path).st_mode):
+                target = os.readlink(path)  # noqa: PTH115
+                below = [] if target.startswith("/") else below
+                parts[:0] = target.split("/")
+                links += 1
+            else:
+                below.append(part)
+    return None if parts else root.joinpath(*below)
 
 
 def _is_32_bit(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The current time, and waiting for the next sampling cycle."""
+"""The current time, and when periodic work is next due."""
 
 import asyncio
 import time
@@ -10,6 +10,14 @@ LONGEST_LAG = 0.2  # Seconds that the samplers get to finish a reading.
 
 def now() -> Moment:
     return Moment(time.monotonic(), time.time())
+
+
+def next_multiple(period: float) -> float:
+    """The next monotonic time that is a multiple of `period`.
+
+    Waking costs more than a small job does, and jobs that are due at such times share one wake.
+    """
+    return (time.monotonic() // period + 1) * period
 
 
 async def next_cycle(interval: float) -> None:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.errors import InputError
 from gpuward.util.service import ProblemLog, Service
+from gpuward.util.tasks import wait_for_change
 from gpuward.util.text import read_text
 
 log = logging.getLogger(__name__)
@@ -71,10 +72,9 @@ class Reloaded(Service, Generic[T]):
     async def run(self, adopt: Callable[[T], None]) -> None:
         """Poll for ever, and pass each new value to `adopt`, which may raise an InputError."""
         while True:
-            await asyncio.sleep(POLL_SECONDS)
-            stamps = await asyncio.to_thread(self._stamp_all)
-            if stamps == self._stamps and not self.problems():
-                continue
+            # A bad file is read again at every poll, since what it lacks may be in another file.
+            known = [] if self.problems() else self._stamps
+            stamps = await wait_for_change(self._stamp_all, known, POLL_SECONDS)
             # A file that is half written may be valid, and say far less than is meant.
             await asyncio.sleep(QUIET_SECONDS)
             if stamps != await asyncio.to_thread(self._stamp_all):

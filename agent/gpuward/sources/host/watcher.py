@@ -19,6 +19,7 @@ from gpuward.model.rdma import RdmaScan
 from gpuward.sources.host.files import Reads, names_in
 from gpuward.sources.host.pcie_paths import PciePaths
 from gpuward.sources.source import Source, SourceContext
+from gpuward.util import clock
 
 if TYPE_CHECKING:
     from gpuward.sources.host.edac import Edac
@@ -63,10 +64,10 @@ class HostWatcher(Source):
         self._ready_at = time.monotonic() + LONGEST_FIRST_LOOK
         interval = self._host.interval
         while True:
-            began = time.monotonic()
+            due = clock.next_multiple(interval)
             await self.look()
             self._ready_at = 0
-            await asyncio.sleep(max(began + interval - time.monotonic(), interval / 2))
+            await asyncio.sleep(max(due - time.monotonic(), interval / 2))
 
     async def look(self) -> None:
         """One round. It ends in a few seconds at most, whatever blocks."""
