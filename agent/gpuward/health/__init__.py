@@ -31,7 +31,8 @@ Observations come in three forms:
    listed. Each finds evidence, finds all well, or cannot tell.
    A guess can degrade a card, but never fail it.
 4. Has it lasted? `debounce` turns a finding into a change only once two cycles agree and the
-   fault's time has passed. `lifecycle` then raises or clears the fault.
+   fault's time has passed. `lifecycle` then raises or clears the fault. Until then `pending`
+   tells which way it is heading.
 5. What has been mended? `recovery` clears faults after a reset or a reboot, once their card has
    passed the checks. `clearing` does so on an operator's word.
 

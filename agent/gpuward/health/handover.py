@@ -96,8 +96,7 @@ def recall(transition: Transition, faults: list[Fault], record: NodeRecord, *, a
     not_cleared = [
         fault
         for fault in (*faults, *record.silenced)
-        if (known := cleared.get(fault_key(fault.uuid or fault.subject, fault.reason))) is None
-        or fault.since > known.since
+        if (known := cleared.get(fault.key_by_card)) is None or fault.since > known.since
     ]
     take_up(transition, (one for one in not_cleared if one.uuid not in departed), counted=False)
     clearing.take_up(transition, record.clearings)

@@ -117,7 +117,7 @@ def _follow_cases(transition: Transition, census: Census) -> None:
     """Those whose cause has cleared, and that only wait for their card to pass."""
     cases = transition.memory.cases
     for name, case in list(cases.items()):
-        members = [fault for fault in transition.faults.values() if fault.incident == name]
+        members = transition.faults_in(name)
         subject = case.cause.subject
         if subject not in census.fates or any(fault.key == case.cause.key for fault in members):
             continue

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gpuward.health import incidents
 from gpuward.health.catalogue import MISSING, FaultSpec
+from gpuward.health.incidents import charges
 from gpuward.health.remedies import with_remedy
 from gpuward.health.transition import Transition
 from gpuward.model.cards import Clearing
@@ -107,7 +108,7 @@ def raise_fault(transition: Transition, subject: str, entry: FaultSpec, evidence
         # It is back before the checks could pass. The taint stays on throughout.
         case = transition.memory.cases.get(old.incident)
         if case and case.cause.key == key:
-            incidents.note_repair(transition, case)
+            charges.note_repair(transition, case)
         elif case and old.origin is Origin.SHARED and entry.severity is Severity.FAILED:
             # A link's other end, which nothing else would tie to the first one now.
             incident = "" if case.mended else old.incident
@@ -183,10 +184,8 @@ def _why_silent(transition: Transition, fault: Fault) -> str:
 
 def put(transition: Transition, fault: Fault) -> None:
     """Store it as active, with a remedy that fits and no event."""
-    card = transition.memory.inventory.get(fault.subject)
-    is_presumed = card is not None and fault.boot_id == transition.boot_id != card.boot_id
     entry = transition.policy.catalogue[fault.reason]
-    by_address = is_presumed and fault.reason != MISSING
+    by_address = transition.is_on_a_presumed_card(fault) and fault.reason != MISSING
     transition.faults[fault.key] = with_remedy(fault, entry, by_address=by_address)
 
 

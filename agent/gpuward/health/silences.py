@@ -12,7 +12,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from gpuward.health import components, incidents, lifecycle
+from gpuward.health import components, incidents, lifecycle, pending
 from gpuward.health.catalogue import INIT_FAILED, LOST, MISSING
 from gpuward.health.host import ports
 from gpuward.health.presence import unresponsive_reason
@@ -70,7 +70,7 @@ def set_maintenance(transition: Transition, maintenance: Intervention | None) ->
         _forget_handled_cables(transition)
         components.forget_results_of_commands(transition)
         memory.left_by_maintenance = frozenset(
-            _name_of(fault)
+            fault.key_by_card
             for fault in transition.faults.values()
             if fault.silenced_severity and not memory.silence_of(fault)
         )
@@ -95,13 +95,13 @@ def apply(transition: Transition) -> None:
     memory = transition.memory
     memory.silences = in_force(transition.state, transition.now)
     memory.left_by_maintenance = frozenset(
-        _name_of(fault)
+        fault.key_by_card
         for fault in transition.faults.values()
-        if _name_of(fault) in memory.left_by_maintenance and _awaits_a_look(transition, fault)
+        if fault.key_by_card in memory.left_by_maintenance and _awaits_a_look(transition, fault)
     )
     for fault in list(transition.faults.values()):
         silence = memory.silence_of(fault)
-        is_put_off = memory.maintenance or _name_of(fault) in memory.left_by_maintenance
+        is_put_off = memory.maintenance or fault.key_by_card in memory.left_by_maintenance
         is_put_off = is_put_off or lifecycle.is_doubted(transition, fault)  # Another machine's?
         if silence and fault.severity is not Severity.NOTICE:
             _put_aside(transition, fault, silence)
@@ -117,9 +117,9 @@ def cover_early_faults(transition: Transition, on_the_node: Collection[Fault]) -
 
     Those that the Node shows are from before that, and keep their incidents.
     """
-    memory, older = transition.memory, {_name_of(fault) for fault in on_the_node}
+    memory, older = transition.memory, {fault.key_by_card for fault in on_the_node}
     for fault in list(transition.faults.values()):
-        is_early = fault.key in transition.state.raised and _name_of(fault) not in older
+        is_early = fault.key in transition.state.raised and fault.key_by_card not in older
         is_covered = memory.maintenance or memory.silence_of(fault)
         if is_early and is_covered and fault.severity is not Severity.NOTICE:
             lifecycle.put(transition, replace(fault.silenced(), incident=""))
@@ -134,11 +134,6 @@ def _put_aside(transition: Transition, fault: Fault, silence: Silence) -> None:
     transition.events.append(HealthEvent(EventType.CLEARED, fault, note))
 
 
-def _name_of(fault: Fault) -> str:
-    """Unlike its key, this stays the same when another card takes its card's slot."""
-    return fault_key(fault.uuid or fault.subject, fault.reason)
-
-
 def _awaits_a_look(transition: Transition, fault: Fault) -> bool:
     """It may have been mended, or its card swapped, and that does not show until the next look."""
     state = transition.state
@@ -151,11 +146,9 @@ def _awaits_a_look(transition: Transition, fault: Fault) -> bool:
 
 def _is_about_to_clear(transition: Transition, fault: Fault) -> bool:
     """What is mended, and only waits for the checks, must not page as the silence ends."""
-    state = transition.state
     if lifecycle.has_been_repaired(transition, fault) and not fault.unverifiable:
         return fault.component is None
-    all_tracks = (state.tracks, *(source.tracks for source in state.sources.values()))
-    return any(fault.key in tracks and not tracks[fault.key].bad for tracks in all_tracks)
+    return pending.is_recovering(transition.state, fault)
 
 
 def written_off(memory: Memory, answering: dict[str, bool]) -> set[str]:

@@ -10,7 +10,7 @@ from gpuward.health.state import HealthState, Policy, suspects_in
 from gpuward.model.cards import KnownCard
 from gpuward.model.components import Component
 from gpuward.model.events import HealthEvent
-from gpuward.model.faults import NODE
+from gpuward.model.faults import NODE, Fault
 from gpuward.model.moments import Moment
 
 S = TypeVar("S", bound=Struct)
@@ -65,6 +65,14 @@ class Transition:
             for subject, card in self.memory.inventory.items()
             if card.uuid and card.boot_id == self.boot_id and subject not in self.state.absent
         }
+
+    def is_on_a_presumed_card(self, fault: Fault) -> bool:
+        """It was raised in this boot, on a slot whose card has answered only in an earlier one."""
+        card = self.memory.inventory.get(fault.subject)
+        return card is not None and fault.boot_id == self.boot_id != card.boot_id
+
+    def faults_in(self, incident: str) -> list[Fault]:
+        return [fault for fault in self.faults.values() if fault.incident == incident]
 
     def component_at(self, subject: str) -> Component | None:
         for source in self.state.sources.values():

@@ -145,6 +145,11 @@ class Fault(Struct, frozen=True, kw_only=True):
         return fault_key(self.subject, self.reason, drill=self.drill)
 
     @property
+    def key_by_card(self) -> str:
+        """Unlike `key`, this stays the same when another card takes its card's slot."""
+        return fault_key(self.uuid or self.subject, self.reason)
+
+    @property
     def gravity(self) -> tuple[int, int]:
         return rank(self.severity), rank(self.action)
 

@@ -37,8 +37,7 @@ def follow(transition: Transition, awaited: Collection[str]) -> None:
 
 
 def _condemns(transition: Transition, fault: Fault) -> bool:
-    card = transition.memory.inventory.get(fault.subject)
-    is_presumed = card is not None and fault.boot_id == transition.boot_id != card.boot_id
+    is_presumed = transition.is_on_a_presumed_card(fault)
     is_carried = fault.reason == CONDEMNED and not fault.drill  # However the site has rated it.
     return bool(fault.uuid) and not is_presumed and (is_carried or condemns(fault))
 

@@ -46,7 +46,6 @@ class HealthFacts(Struct, frozen=True, kw_only=True):
     """Health's part of the facts. `health_facts` makes it from a `NodeState`."""
 
     boot_id: str
-    node: str = ""
     is_ready: bool = True  # Discovery has ended, and the Node's faults have been taken up.
     troubles: tuple[Trouble, ...] = ()
     open_incidents: frozenset[str] = frozenset()  # Also those that are silenced, or just cleared.

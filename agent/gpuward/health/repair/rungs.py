@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpuward.health.catalogue import COMMAND_FAILED
 from gpuward.health.repair.acts import Card
 from gpuward.health.repair.causes import Cause, Obstacle
 from gpuward.health.repair.facts import Trouble
@@ -185,13 +186,12 @@ def _failed_proof(turn: Turn) -> list[Trouble]:
     if last is None or last.stage is not Stage.DONE or health.failed_command in ("", *last.faults):
         return []
     subjects = {card.subject for card in last.cards} or health.devices
-    if subjects.isdisjoint(health.failed_command_on) or health.silenced.intersection(
-        repair.subjects
-    ):
+    is_silenced = not health.silenced.isdisjoint(repair.subjects)
+    if is_silenced or subjects.isdisjoint(health.failed_command_on):
         return []
     trouble = Trouble(
         incident=last.incidents[0],
-        reason="validation-command-failed",
+        reason=COMMAND_FAILED,
         subject=repair.subjects[0],
         part=last.causes[0][0],
         rung=last.rung,

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from gpuward.health import identity, quarantine
+from gpuward.health import identity, pending, quarantine
 from gpuward.health.catalogue import COMMAND_FAILED, LOST, MISSING
+from gpuward.health.host.wiring import FABRIC_MANAGER_DOWN
 from gpuward.health.node_state import NodeState
 from gpuward.health.own_resets import digest, mark_of
 from gpuward.health.repair.acts import Card
@@ -19,7 +20,6 @@ _RUNGS = {Action.RESET: Rung.RESET, Action.REBOOT: Rung.REBOOT, Action.REPLACE: 
 # NVIDIA's models with NVLink from before Ampere, and those of Ampere that sit behind NVSwitches.
 _BEFORE_AMPERE = re.compile(r"\bG?[PV]100|QUADRO RTX|TITAN (RTX|V)|RTX 20[78]0\b", re.IGNORECASE)
 _AMPERE_SXM = re.compile(r"\bA[18]00.SXM", re.IGNORECASE)
-_FABRIC_MANAGER_DOWN = "fabric-manager-down"
 
 
 def health_facts(state: NodeState) -> HealthFacts:
@@ -32,7 +32,6 @@ def health_facts(state: NodeState) -> HealthFacts:
         failed_command = digest(f"{command.key} {command.since} {memory.boot_id}")
     return HealthFacts(
         boot_id=memory.boot_id,
-        node=memory.node,
         is_ready=state.is_ready and not health.awaits_node,
         troubles=tuple(trouble for trouble in troubles if trouble),
         open_incidents=frozenset(memory.cases),
@@ -102,10 +101,7 @@ def _trouble(state: NodeState, incident: Incident) -> Trouble | None:
 
 def _is_mending(health: HealthState, fault: Fault) -> bool:
     """It has had its reset or reboot, or its check finds all well and will clear it in time."""
-    if fault.is_repaired(health.memory.boot_id):
-        return True
-    all_tracks = (health.tracks, *(source.tracks for source in health.sources.values()))
-    return any(fault.key in tracks and not tracks[fault.key].bad for tracks in all_tracks)
+    return fault.is_repaired(health.memory.boot_id) or pending.is_recovering(health, fault)
 
 
 def _is_unread(health: HealthState, fault: Fault) -> bool:
@@ -176,7 +172,7 @@ def _why_not_alone(state: NodeState, device: Device) -> str:
         return ""
     if _BEFORE_AMPERE.search(device.model):
         return f"a {device.model} with NVLinks cannot be reset without its peers"
-    lacks_manager = any(fault.reason == _FABRIC_MANAGER_DOWN for fault in memory.faults.values())
+    lacks_manager = any(fault.reason == FABRIC_MANAGER_DOWN for fault in memory.faults.values())
     if lacks_manager and _AMPERE_SXM.search(device.model):
         return f"a {device.model} cannot be reset alone while Fabric Manager is down"
     return ""

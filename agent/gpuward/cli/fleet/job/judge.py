@@ -19,7 +19,7 @@ from gpuward.cli.fleet.job.runs import Run
 from gpuward.cli.fleet.spans import Span
 from gpuward.health import stragglers
 from gpuward.health.catalogue import Catalogue, FaultSpec
-from gpuward.health.incidents import SYMPTOM_SECONDS
+from gpuward.health.incidents.matching import SYMPTOM_SECONDS
 from gpuward.model.faults import Action, Origin, Scope, Severity, rank
 
 # How long peers may take to give up on a dead rank. PyTorch waits for 10 or 30 minutes.
