@@ -80,7 +80,7 @@ def setting(name: str) -> Schema:
 
 
 def pool() -> Schema:
-    own = nested({name: setting(name) for name in SETTINGS if pools.can_be_a_pools(name)})
+    own = nested({name: setting(name) for name in SETTINGS if pools.is_allowed_in_a_pool(name)})
     match = {
         "type": "object",
         "propertyNames": {"pattern": f"^(?:{values.QUALIFIED_NAME})$"},

@@ -74,7 +74,7 @@ def test_a_dcu_phrase_keeps_its_kind():
 
 
 def test_every_reason_is_in_the_catalogue():
-    assert set(patterns.REASONS) <= set(reasons())
+    assert {line.reason for line in patterns._TABLE.lines} <= set(reasons())
 
 
 @pytest.mark.parametrize("filler", ["a", " ", "a ", "1:", "[1.1]", "UMC instance ", "kern "])

@@ -70,7 +70,7 @@ class HostBench(Bench):
     def _paths(self):
         for n, (card, nic) in enumerate(zip(self.cards, self.nics, strict=False)):
             above = self._hop(self.switch(n), "switch", 16), self._hop(self.root_port(n), "root")
-            yield PciePath((self._hop(card.device.pci, "gpu"), *above), card.key)
+            yield PciePath((self._hop(card.device.pci, "gpu"), *above))
             if nic.is_on_the_bus:
                 yield PciePath((self._hop(nic.port.nic, "nic", 16), *above))
 

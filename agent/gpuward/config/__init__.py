@@ -1,6 +1,6 @@
 """The agent's settings: read from a file, variables and `--set`, checked once, and then typed.
 
-Other rooms import:
+Other packages import:
 - `load`, `load_to_reach_agent` and `Settings`, from here
 - `loader`, for the settings with their origins and warnings, and for questions about a file
 - `schema.KEYS`, which describes every setting, and the sections in `schema` and `outputs`

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from gpuward.config import given
 from gpuward.config.given import LONGEST_SHOWN, GivenSetting
 from gpuward.config.overrides import read_overrides
-from gpuward.config.pools import Pool, can_be_a_pools, is_policy, unreachable
+from gpuward.config.pools import Pool, is_allowed_in_a_pool, is_policy, unreachable
 from gpuward.config.repair import BOTH_REBOOTS
 from gpuward.config.schema import KEYS, Settings
 from gpuward.config.values import PartError
@@ -160,9 +160,12 @@ def _with_changes(pool: Pool, position: int, fleet: dict[str, GivenSetting]) -> 
     """A pool's overrides add to the fleet's. Any other of its settings replaces the fleet's."""
     own = given.merge(given.within(fleet["pools"], (str(position), "settings"), pool.given))
     for key, setting in own.items():
-        if not can_be_a_pools(key):
-            cause = f"a pool cannot set {key}, but only health, rdma, validation and its quarantine"
-            raise SettingError(setting.origin, f"{cause}'s mode, effect and limits")
+        if not is_allowed_in_a_pool(key):
+            cause = (
+                f"a pool cannot set {key}, but only health, rdma, validation, load_test, its "
+                "quarantine's mode, effect and limits, and repair except max_nodes"
+            )
+            raise SettingError(setting.origin, cause)
     # An empty value unsets what can be unset. It never brings a default back in the fleet's place:
     # that would make a pool enforce while the fleet observes.
     own = {

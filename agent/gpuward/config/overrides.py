@@ -57,8 +57,6 @@ def read_field(reason: str, field: str, value: object) -> object:
     if field == "clears" and isinstance(value, list):
         value = " ".join(map(str, value))
     try:
-        if not isinstance(value, str):
-            raise ValueError("it is empty" if value is None else "it takes a single value")
-        return FIELDS[field](value.strip())
+        return FIELDS[field](values.single(value))
     except ValueError as error:
         raise ValueError(f"{reason}.{field}: {error}") from None

@@ -20,7 +20,7 @@ def is_policy(key: str) -> bool:
     return key.startswith(_POLICY) and not key.startswith(_FIXED)
 
 
-def can_be_a_pools(key: str) -> bool:
+def is_allowed_in_a_pool(key: str) -> bool:
     return is_policy(key) and key not in _WHOLE_FLEET
 
 

@@ -85,9 +85,8 @@ def _reading(value: str) -> str:
 
 
 def _number(value: str) -> float:
-    if not re.fullmatch(rf"[-+]?{values.NUMBER}(?:[eE][-+]?\d+)?", value) or not isfinite(
-        float(value)
-    ):
+    is_number = re.fullmatch(rf"[-+]?{values.NUMBER}(?:[eE][-+]?\d+)?", value)
+    if not (is_number and isfinite(float(value))):
         raise ValueError("write a plain number, in the reading's own unit")
     return float(value)
 
@@ -163,9 +162,7 @@ def _read_key(reason: str, name: str, value: object, kinds: list[RuleKind]) -> A
             return _patterns(value)
         if name == "command":
             return tuple(values.command(value))
-        if not isinstance(value, str):
-            raise ValueError("it is empty" if value is None else "it takes a single value")
-        return SINGLE_KEYS[name](value.strip())
+        return SINGLE_KEYS[name](values.single(value))
     except ValueError as error:
         part = error.names if isinstance(error, values.PartError) else ()
         raise values.PartError(part, f"{reason}.{name}: {error}") from None

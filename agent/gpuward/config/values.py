@@ -66,6 +66,13 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+def single(value: object) -> str:
+    """The text of one field within a nested setting."""
+    if not isinstance(value, str):
+        raise ValueError("it is empty" if value is None else "it takes a single value")
+    return value.strip()
+
+
 def text(value: str) -> str:
     if not value.isprintable():
         raise ValueError("it must not hold control characters")

@@ -1,4 +1,4 @@
-"""The running agent: it connects the other rooms, and owns the clock, the disk and the processes.
+"""The running agent: it connects the other packages, and owns the clock, disk and processes.
 
 Start with `agent`, which builds and runs everything, and `health_loop`, through which all news
 passes. `load_tests` runs load tests, and `repair`, behind `repair_gate`, carries out repairs.

@@ -58,8 +58,8 @@ tells this one only of its resets, and `own_resets` then marks the faults that t
 `state` lists all that is remembered: `Memory` is stored, and the rest is learnt again at a restart.
 Where the state file is lost or behind, `handover` takes up what an earlier run left on the Node.
 
-What other rooms import
------------------------
+What other packages import
+--------------------------
 - To report: `observations`, with `debounce.Evidence`, `provisions.Surroundings`, `patterns` and
   `identity.locate_silent`.
 - To run it: `machine`, `validation`, `node_step`, `command_runs.Run` and `state`.

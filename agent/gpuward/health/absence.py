@@ -91,10 +91,8 @@ class _RollCall:
 
     def __init__(self, transition: Transition, scene: Scene, vendor: Vendor) -> None:
         self._transition, self._scene, self._vendor = transition, scene, vendor
-        self._report, self._visibility = (
-            scene.drivers[vendor],
-            transition.state.visibility.get(vendor),
-        )
+        self._report = scene.drivers[vendor]
+        self._visibility = transition.state.visibility.get(vendor)
         self._samples = {
             key: sample for key, sample in scene.samples.items() if sample.device.vendor is vendor
         }

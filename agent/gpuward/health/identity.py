@@ -48,7 +48,7 @@ class Census(Struct, frozen=True):
 
     inventory: dict[str, KnownCard]
     fates: dict[str, Fate]  # By the subject that each card had before.
-    subjects: dict[str, str]  # From that to its subject now. None for replaced and foreign cards.
+    subjects: dict[str, str]  # From that to its subject now, unless it is replaced or foreign.
     shared_uuids: frozenset[str]
     identified: bool | None  # Is it known which machine this is? None while no card answers.
     settled: bool  # Every listed device has had its chance to say who it is.

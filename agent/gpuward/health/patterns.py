@@ -57,7 +57,6 @@ _TABLE = msgspec.convert(
     tomllib.loads(Path(__file__).with_name("kernel_lines.toml").read_text("utf-8")), _Table
 )
 
-REASONS = tuple(dict.fromkeys(line.reason for line in _TABLE.lines))
 MARKERS = frozenset(marker for writer in _TABLE.writers.values() for marker in writer.markers)
 # A regular expression for how any of these messages starts.
 START = _any_of(dict.fromkeys(one for writer in _TABLE.writers.values() for one in writer.starts))

@@ -133,11 +133,8 @@ def _check_refusing(
     transition: Transition, key: str, sample: Sample, *, has_siblings: bool
 ) -> None:
     """Every call fails. What that shows depends on the code, and on who else fails."""
-    vendor, now, timeout = (
-        sample.device.vendor,
-        transition.now.uptime,
-        transition.policy.hang_timeout,
-    )
+    vendor, now = sample.device.vendor, transition.now.uptime
+    reason, timeout = unresponsive_reason(vendor), transition.policy.hang_timeout
     name, meaning = return_code(vendor, sample.code)
     text = f"every call fails with error {sample.code} ({name})"
     if meaning is Meaning.RESET_REQUIRED:
@@ -148,9 +145,7 @@ def _check_refusing(
     is_direct = meaning in (Meaning.ERROR, Meaning.BROKEN)
     if has_siblings:
         evidence = Evidence(f"{text}, while its siblings answer", guess=not is_direct)
-        observe(
-            transition, key, unresponsive_reason(vendor), evidence, Timing(now, raise_after=timeout)
-        )
+        observe(transition, key, reason, evidence, Timing(now, raise_after=timeout))
         return
     # From every card at once, a vague error is more likely ours or the driver's.
     has_a_line = any(signal.subject == key for signal in transition.memory.unconfirmed.values())
@@ -160,13 +155,7 @@ def _check_refusing(
     )
     if is_enough_alone and since is not None:
         timing = Timing(now, raise_after=timeout, bad_since=since)
-        observe(
-            transition,
-            key,
-            unresponsive_reason(vendor),
-            Evidence(text, guess=not is_direct),
-            timing,
-        )
+        observe(transition, key, reason, Evidence(text, guess=not is_direct), timing)
 
 
 def check_drivers(transition: Transition, scene: Scene) -> None:

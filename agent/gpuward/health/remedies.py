@@ -130,7 +130,7 @@ def _for_a_component(name: str, action: Action, clears: tuple[Clears, ...], subj
 
 
 def _only_pod(fault: Fault) -> str:
-    pods = {f"{workload.namespace}/{workload.pod}" for workload in fault.workloads}
+    pods = {workload.pod_name for workload in fault.workloads}
     pod = pods.pop() if len(pods) == 1 else ""
     return pod if shlex.quote(pod) == pod else _ANY_POD
 

@@ -256,16 +256,16 @@ def _is_confirmed(transition: Transition, signal: Signal, entry: FaultSpec) -> b
         and not (fault.drill or fault.was_reset)  # That one only waits for the checks.
         and fault.own_severity is transition.policy.catalogue[fault.reason].severity  # No guess.
         and fault.boot_id == transition.boot_id
-        and (signal.kind is Kind.SXID or _speaks_of(transition, fault, signal.subject))
+        and (signal.kind is Kind.SXID or _is_evidence_about(transition, fault, signal.subject))
         for fault in transition.faults.values()
     )
 
 
-def _speaks_of(transition: Transition, fault: Fault, subject: str) -> bool:
+def _is_evidence_about(transition: Transition, fault: Fault, subject: str) -> bool:
     """Every card asks for a reboot when one has failed, which says nothing of the others."""
     case = transition.memory.cases.get(fault.incident)
     # Under a silence or in maintenance it has no incident, and so no known cause.
     grave = (one for one in transition.faults.values() if one.action is Action.REBOOT)
     causes = [case.cause] if case else grave
-    is_anothers = any(one.origin is Origin.CARD and one.subject != subject for one in causes)
-    return fault.subject == subject and not (is_anothers and fault.origin is Origin.NODE)
+    is_elsewhere = any(one.origin is Origin.CARD and one.subject != subject for one in causes)
+    return fault.subject == subject and not (is_elsewhere and fault.origin is Origin.NODE)

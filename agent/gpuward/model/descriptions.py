@@ -70,7 +70,7 @@ def unread_devices(status: NodeStatus) -> Iterator[Unread]:
 
 
 def pod_names(workloads: Iterable[Workload]) -> list[str]:
-    return list(dict.fromkeys(f"{workload.namespace}/{workload.pod}" for workload in workloads))
+    return list(dict.fromkeys(workload.pod_name for workload in workloads))
 
 
 def pods_hit(incident: Incident) -> list[str]:

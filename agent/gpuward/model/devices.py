@@ -92,11 +92,6 @@ class Device(Struct, frozen=True):
         parts = [DevicePart(mig.gpu_instance, mig.profile, mig.uuid) for mig in self.mig_devices]
         return parts + [DevicePart(vdcu, "vDCU") for vdcu in self.vdcus]
 
-    @property
-    def part_ids(self) -> list[int]:
-        """The ids of the parts that have readings of their own, in the order of their slots."""
-        return self.gpu_instances or list(self.vdcus)
-
 
 def pci_address(domain: int, bus: int, device: int, function: int = 0) -> str:
     return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"

@@ -115,7 +115,7 @@ def cloud_event(
 
 
 def _workloads_sentence(fault: Fault) -> str:
-    pods = sorted({f"{workload.namespace}/{workload.pod}" for workload in fault.workloads})
+    pods = sorted({workload.pod_name for workload in fault.workloads})
     if not pods:
         return ""
     more = " and more" if len(pods) > MOST_NAMED_PODS else ""
@@ -126,8 +126,7 @@ def _pointer_to_the_job(fault: Fault) -> str:
     """One node cannot tell an application's own Xid from one that a failed peer has caused."""
     if not (fault.workloads and "xid-" in fault.reason):
         return ""
-    first = min(fault.workloads)
-    command = f"gpuward fleet job {first.namespace}/{first.pod}"
+    command = f"gpuward fleet job {min(fault.workloads).pod_name}"
     return f" `{command}` tells whether it was the code, or hardware on any of the job's nodes."
 
 

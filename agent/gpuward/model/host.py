@@ -26,7 +26,6 @@ class PciePath(Struct, frozen=True):
     """An accelerator or a NIC, and then each bridge from there up to the root port."""
 
     hops: tuple[PcieHop, ...]
-    accelerator: str = ""  # Its `Device.key`. Empty for a NIC.
 
 
 class MemoryErrors(Struct, frozen=True):

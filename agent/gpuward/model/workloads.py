@@ -15,6 +15,11 @@ class Workload(Struct, frozen=True, order=True):
     container: str
 
     @property
+    def pod_name(self) -> str:
+        """As in `team/train-0`."""
+        return f"{self.namespace}/{self.pod}"
+
+    @property
     def labels(self) -> dict[str, str]:
         return {
             "workload_namespace": self.namespace,

@@ -19,9 +19,9 @@ NODE_COMMANDS = (
     *("status", "events", "doctor", "report", "validate"),
     *("clear", "inject", "pause", "resume", "silence", "maintenance", "loadtest", "repair"),
 )
-_OURS = re.compile(rf"`(gpuward (?:{'|'.join(NODE_COMMANDS)})(?: [^`]*)?)`")
+_OUR_COMMAND = re.compile(rf"`(gpuward (?:{'|'.join(NODE_COMMANDS)})(?: [^`]*)?)`")
 # A vendor's own tool, which only the host has.
-_THE_HOSTS = re.compile(r"`nvidia-smi [^`]*`(?! on the node)")
+_HOST_TOOL = re.compile(r"`nvidia-smi [^`]*`(?! on the node)")
 
 
 def for_node(text: str, node: str) -> str:
@@ -32,13 +32,13 @@ def for_node(text: str, node: str) -> str:
             return found[0]
         return f"`{found[1]} --node {shlex.quote(node)}`"
 
-    return _THE_HOSTS.sub(r"\g<0> on the node", _OURS.sub(with_node, text))
+    return _HOST_TOOL.sub(r"\g<0> on the node", _OUR_COMMAND.sub(with_node, text))
 
 
 def for_agent(text: str, status: NodeStatus) -> str:
     """With the options that take each command to the agent whose status this is."""
     if status.command_options:
-        return _OURS.sub(lambda found: f"`{found[1]} {status.command_options}`", text)
+        return _OUR_COMMAND.sub(lambda found: f"`{found[1]} {status.command_options}`", text)
     return for_node(text, status.node) if status.takes_requests else text
 
 

@@ -1,6 +1,6 @@
 """Everything that reads the node. A source reports what it sees, and health evaluates that.
 
-Other rooms use:
+Other packages use:
 - `source` and `registry`: what a source is, and which ones run.
 - `device_source` and `devices`: the accelerators of all vendors, and their latest samples.
 - `vendors`, `locators` and `libraries`: finding a vendor's library, and what its backend offers.

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from stat import S_ISLNK
 
@@ -79,7 +79,7 @@ def _is_32_bit(path: Path) -> bool:
     return False
 
 
-def search(places: Iterable[tuple[Path, str]], names: Iterable[str]) -> list[str]:
+def search(places: Iterable[tuple[Path, str]], names: Sequence[str]) -> list[str]:
     """Each distinct file with one of `names` in one of `places`, which are (root, folder)."""
     found: dict[str, None] = {}
     for root, folder in places:

@@ -145,7 +145,7 @@ class AdminCommands:
         found = api.answer(self._view, command.path, command.query, is_local=True)
         if found is None:
             raise UserError(f"the agent has nothing at {command.path}?{command.query}")
-        return Reply(msgspec.json.encode(found).decode())
+        return _json_reply(found)
 
     def _catalogue(self) -> Reply:
         catalogue = self._loop.policy.catalogue
@@ -154,7 +154,7 @@ class AdminCommands:
             for rule in catalogue.rules.values()
         ]
         overrides = {reason: dict(fields) for reason, fields in catalogue.overrides.items()}
-        return Reply(msgspec.json.encode(protocol.SiteCatalogue(overrides, rules)).decode())
+        return _json_reply(protocol.SiteCatalogue(overrides, rules))
 
     def _clear(self, command: Clear) -> list[Fault]:
         # A later release may have left a fault whose reason this one does not know.

@@ -51,9 +51,9 @@ def title_of(
 
 def check_it_can_happen(entry: FaultSpec, subject: str, name: str, memory: Memory) -> None:
     """Raises InputError for a port's fault on a card, and for a card's on a port."""
-    is_a_ports = entry.reason.startswith("rdma-") and not entry.by_rule
+    is_port_fault = entry.reason.startswith("rdma-") and not entry.by_rule
     if subject in memory.ports:
-        is_possible = is_a_ports or (entry.reason.startswith("pcie-") and not entry.by_rule)
+        is_possible = is_port_fault or (entry.reason.startswith("pcie-") and not entry.by_rule)
     else:
         is_possible = not (subject in memory.inventory and entry.of_component)
     if not is_possible:

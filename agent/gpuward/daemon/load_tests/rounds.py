@@ -191,7 +191,7 @@ class Round:
         sample = scene.sample_of(unit)
         pids = {process.pid for process in access.processes_on(unit, sample)} if sample else set()
         procfs = self._settings.host.procfs
-        return len(pids) > 1 or any(_is_anothers(pid, procfs) for pid in pids - self._child_pids)
+        return len(pids) > 1 or any(_is_foreign(pid, procfs) for pid in pids - self._child_pids)
 
     async def _test(self, members: list[Member]) -> None:
         """Tests the cards side by side. The MIG instances of one GPU take turns.
@@ -290,7 +290,7 @@ def _may_copy(member: Member, peer: Member, scene: Scene) -> bool:
     return is_sound and access.can_be_peers(member.unit, peer.unit)
 
 
-def _is_anothers(pid: int, procfs: Path) -> bool:
+def _is_foreign(pid: int, procfs: Path) -> bool:
     """Whether that process is known not to be this agent's child."""
     parent, agent = processes.parent_of(f"{procfs}/{pid}"), processes.own_pid(procfs)
     return None not in (parent, agent) and parent not in (os.getpid(), agent)

@@ -96,7 +96,7 @@ def holders_in(
             yield Holder(subject, name, key, operand, is_service=process.role is Role.SERVICE)
     placed = set()
     for subject, workloads in use.tenancy.holders.items():
-        for key in sorted({f"{one.namespace}/{one.pod}" for one in workloads}):
+        for key in sorted({one.pod_name for one in workloads}):
             placed.add(key)
             if key in by_key or key not in use.finished_pods:  # A kubelet may list those too.
                 yield Holder(subject, pod=key)

@@ -236,7 +236,7 @@ def _card_of(port: Port) -> str:
     return port.nic.rpartition(".")[0] or port.nic
 
 
-def _is_the_switchs_doing(
+def _is_caused_by_the_switch(
     transition: Transition, readings: dict[str, PortReading], new_outages: dict[str, int]
 ) -> bool:
     """What every port suffers at once is no cable's fault.
@@ -259,7 +259,7 @@ def _count_outages(
     transition: Transition, readings: dict[str, PortReading], new_outages: dict[str, int]
 ) -> None:
     """`new_outages` has every expected port that is listed."""
-    if _is_the_switchs_doing(transition, readings, new_outages):
+    if _is_caused_by_the_switch(transition, readings, new_outages):
         return
     ports, now = transition.memory.ports, transition.now.uptime
     entry = transition.policy.catalogue[FLAPPING]

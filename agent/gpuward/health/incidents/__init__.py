@@ -13,14 +13,11 @@ import zlib
 from msgspec.structs import replace
 
 from gpuward.health import pending
-from gpuward.health.catalogue import CONDEMNED
-from gpuward.health.host import wiring
 from gpuward.health.incidents import charges, matching
 from gpuward.health.remedies import sparing_others
-from gpuward.health.state import CardRecord, Case
+from gpuward.health.state import Case
 from gpuward.health.transition import Transition
-from gpuward.model.cards import Repair
-from gpuward.model.faults import Action, Fault, Incident, Origin, Scope, Severity, rank
+from gpuward.model.faults import Fault, Incident, Severity, rank
 
 # So many cards that fall off the bus within this time point to their board or switch.
 COMMON_FALL_CARDS = 3

@@ -141,7 +141,7 @@ def _holder(unit: Unit, health: HealthState) -> Obstacle | None:
     parts = tenancy.parts.get(unit.subject)
     is_beside_it = unit.mig and parts and unit.mig.gpu_instance not in parts
     if (holders := tenancy.holders.get(unit.subject)) and not is_beside_it:
-        who = "a pod" if unit.mig else f"the pod {holders[0].namespace}/{holders[0].pod}"
+        who = "a pod" if unit.mig else f"the pod {holders[0].pod_name}"
         return Obstacle(Hindrance.HELD, f"{who} holds it", way_out)
     if unit.device.vendor in tenancy.unplaced:
         return Obstacle(Hindrance.HELD, "a pod holds a device that may be this one", way_out)

@@ -28,7 +28,7 @@ All of these work on a `Turn`, the step in the making. `phases` records the resu
 `planning` runs 2 and 3 for `--dry-run` and observe mode, and acts on nothing.
 
 The types are in `facts` (what goes in), `acts` and `reports` (what comes out) and `state` (what is
-stored). Other rooms import the names below, and `acts`.
+stored). Other packages import the names below, and `acts`.
 
 An attempt's stages
 -------------------

@@ -29,7 +29,7 @@ RETRY: dict[type[Act], tuple[float, float]] = {
     acts.RestorePersistence: (0, 30),
     acts.RemoveRebootFile: (0, 5),
 }
-FORGET_TRIES = 120.0
+FORGET_TRIES = 120.0  # Seconds.
 MOST_NAMES = 5
 
 

@@ -76,9 +76,8 @@ def _on_cleared_faults(
             progress = restart(progress, doubted, now, keeps_load_tests_of=kept)
             progress = with_record(progress, excused=excused)
         if fault.drill and fault.subject == NODE and not health.answering:
-            progress = with_record(
-                progress, may_be_empty=True
-            )  # It had no device before the drill.
+            # It had no device before the drill.
+            progress = with_record(progress, may_be_empty=True)
     return progress
 
 

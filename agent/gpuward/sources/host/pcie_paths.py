@@ -73,8 +73,8 @@ class PciePaths:
         )
         readings = {address: hop.reading(texts) for address, hop in hops.items()}
         return tuple(
-            PciePath(tuple(readings[hop.address] for hop in layout.hops), ends[address])
-            for address, layout in layouts.items()
+            PciePath(tuple(readings[hop.address] for hop in layout.hops))
+            for layout in layouts.values()
         )
 
     def _inode_of(self, address: str) -> int:

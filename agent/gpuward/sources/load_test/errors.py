@@ -11,6 +11,7 @@ PEER_ACCESS_ALREADY_ENABLED = 704
 HARDWARE = {ECC_UNCORRECTABLE, NVLINK_UNCORRECTABLE}
 # These leave the context usable, so the other parts can still run.
 HARMLESS = {OUT_OF_MEMORY, 200, 209, 218, 221, UNSUPPORTED_PTX_VERSION, 223}
+# With these another copy of the library may work.
 WRONG_LIBRARY = {34, 803, 804}
 UNEXPLAINED = {304, 999}  # All that cuInit says of a device file that it cannot open.
 MEANINGS = {

@@ -13,8 +13,10 @@ def read() -> int | None:
 
     A privileged container sees the host's whole tree, and others see only their own cgroup.
     """
+    if not OWN_CGROUPS.exists():
+        return None
     limits = []
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+    for line in OWN_CGROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             root, name = CGROUP_ROOT, "memory.max"
