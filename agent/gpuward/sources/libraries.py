@@ -45,7 +45,7 @@ def folder_under(root: Path, relative: str) -> Path | None:
 
 def _follow(root: Path, relative: str, is_wanted: Callable[[Path], bool]) -> Path | None:
     """None if it is not there, is not wanted, or a folder on the way cannot be read."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):  # The second is for a NUL in a name.
         if (found := _walk(root, relative)) and is_wanted(found):
             return found
     return None
