@@ -1,4 +1,8 @@
-"""The agent's HTTP server. A route is a function from a `Request` to a `Response`."""
+"""The agent's HTTP server. A route is a function from a `Request` to a `Response`.
+
+`output.py` lists the routes. `server.py` accepts clients, `connection.py` speaks HTTP with each,
+and `site.py` checks the password and picks the route.
+"""
 
 from collections.abc import Callable
 from ipaddress import ip_address
@@ -8,11 +12,14 @@ PLAIN = "text/plain; charset=utf-8"
 
 
 class Request(NamedTuple):
-    """The parts of an HTTP request that a route may use."""
+    """The head of an HTTP request. No route reads a body."""
 
     headers: list[tuple[bytes, bytes]]
     query: bytes
     client: tuple[str, int] | None  # Its IP address and port.
+    path: str = "/"
+    method: bytes = b"GET"
+    keeps_alive: bool = False  # Whether the connection stays open after the answer.
 
     @property
     def is_local(self) -> bool:
