@@ -1,13 +1,14 @@
-"""Our use of the `kubernetes` client's generated layer, which a new release of it may change."""
+"""Our use of the `kubernetes` client's REST layer, which a new release of it may change."""
 
-import inspect
+import base64
 import json
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from kubernetes.client.api_client import ApiClient
 
 from gpuward.cluster.api import LONGEST_RETRY_AFTER, Api
 from gpuward.cluster.api_types import MERGE_PATCH, NO_ANSWER, ApiError
@@ -29,7 +30,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(text.encode())
 
-    do_GET = do_PATCH = respond  # noqa: N815
+    do_GET = do_PATCH = do_POST = respond  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -44,24 +45,53 @@ def server():
         running.shutdown()
 
 
-@pytest.fixture
-def api(server, tmp_path):
+def kubeconfig_for(server, folder, user):
     url = f"http://127.0.0.1:{server.server_port}"
     config = {
         "clusters": [{"name": "c", "cluster": {"server": url}}],
-        "users": [{"name": "u", "user": {"token": "made-up"}}],
+        "users": [{"name": "u", "user": user}],
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
         "current-context": "c",
     }
-    (tmp_path / "kubeconfig").write_text(json.dumps(config))
-    return Api(tmp_path / "kubeconfig")
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    return folder / "kubeconfig"
 
 
-def test_the_generated_methods_take_what_we_give_them():
-    serialize = [*inspect.signature(ApiClient.param_serialize).parameters]
-    assert serialize[:3] == ["self", "method", "resource_path"]
-    assert {"query_params", "header_params", "body", "auth_settings"} <= set(serialize)
-    assert "_request_timeout" in inspect.signature(ApiClient.call_api).parameters
+@pytest.fixture
+def api(server, tmp_path):
+    return Api(kubeconfig_for(server, tmp_path, {"token": "made-up"}))
+
+
+def loaded_by_a_request(kubeconfig):
+    """In a new process, since other tests import all of the library."""
+    script = """
+import os, sys
+from gpuward.cluster.api import Api
+
+os.environ["OAUTHLIB_INSECURE_TRANSPORT"] = "1"  # The test's provider has no TLS.
+Api(sys.argv[1]).get("/things")
+print(*sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, kubeconfig], text=True)
+    return {"pydantic", "oauthlib", "requests", "websocket"} & set(printed.split())
+
+
+def test_the_unused_parts_of_the_library_are_not_loaded(server, tmp_path):
+    server.answer = 200, {}, "{}"
+    assert loaded_by_a_request(kubeconfig_for(server, tmp_path, {"token": "made-up"})) == set()
+
+
+def test_an_expired_oidc_token_loads_what_renews_it(server, tmp_path):
+    url = f"http://127.0.0.1:{server.server_port}"
+    tokens = {"access_token": "a", "id_token": "renewed", "refresh_token": "r"}
+    server.answer = 200, {}, json.dumps({"token_endpoint": f"{url}/token", **tokens})
+    expired = base64.urlsafe_b64encode(b'{"exp": 1000}').decode().rstrip("=")
+    provider = {"id-token": f"head.{expired}.signature", "idp-issuer-url": url}
+    provider |= dict.fromkeys(("client-id", "client-secret", "refresh-token"), "made-up")
+    user = {"auth-provider": {"name": "oidc", "config": provider}}
+    assert "oauthlib" in loaded_by_a_request(kubeconfig_for(server, tmp_path, user))
+    _, path, headers, _ = server.requests[-1]
+    assert (path, headers["Authorization"]) == ("/things", "Bearer renewed")
 
 
 def test_a_request_arrives_as_it_was_written(api, server):
