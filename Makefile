@@ -43,7 +43,7 @@ soak: .venv/.built .venv/.dev .tools/.fetched
 hardware: .venv/.built
 	$(BIN)/python -m tests.hardware $(ARGS)
 
-bench: .venv/.built .venv/.dev .tools/.fetched .tools/nvitop
+bench: .venv/.built .venv/.dev .tools/.fetched .tools/nvitop .tools/31b361d
 	$(BIN)/python -m compileall -q agent
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
@@ -83,3 +83,12 @@ clean:
 # Apart from ours, since it wants an older nvidia-ml-py.
 .tools/nvitop: | .venv/.run
 	$(BIN)/pip install --quiet --target $@ nvitop-exporter==1.7.2
+
+# The earlier gpuward that the benchmarks compare this one with.
+.tools/31b361d: | .venv/.built
+	@if git cat-file -e $(@F) 2>/dev/null; then \
+		tree=$$(mktemp -d) && trap 'rm -rf $$tree' EXIT && git archive $(@F) | tar -x -C $$tree && \
+		$(BIN)/pip install --quiet --no-deps --no-build-isolation --target $@ $$tree; \
+	else \
+		echo "This copy's history lacks $(@F), so the benchmarks leave it out. Use a full clone."; \
+	fi

@@ -1,4 +1,4 @@
-"""`make bench`: figures on simulated devices, so without any real driver's time."""
+"""`make bench`: figures on simulated devices. Their calls cost nothing unless a figure says so."""
 
 import argparse
 import os
@@ -15,7 +15,9 @@ from tests.benchmarks import (
     footprint,
     host,
     latency,
+    lock,
     logs,
+    notice,
     peer,
     reconcilers,
     repair,
@@ -24,7 +26,11 @@ from tests.benchmarks import (
 )
 
 BENCHMARKS = {
-    "peer": peer.side_by_side,
+    "real-costs": peer.with_real_costs,
+    "peer": peer.with_no_costs,
+    "quiet": peer.unscraped,
+    "lock": lock.whole_driver,
+    "notice": notice.polled_faults,
     "sampler": fast_path.sampler,
     "encoder": fast_path.encoder,
     "start": footprint.start_up,
@@ -60,4 +66,4 @@ print(f"Python {platform.python_version()}; all devices are simulated")
 for name in names:
     with tempfile.TemporaryDirectory(prefix="gpuward-bench-") as folder:
         for figure, value in BENCHMARKS[name](Path(folder)):
-            print(f"{figure:68} {value}", flush=True)
+            print(f"{figure:68} {value}".rstrip(), flush=True)

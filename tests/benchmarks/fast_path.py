@@ -18,7 +18,7 @@ from gpuward.sources.nvidia import fields
 from gpuward.sources.sampler.device_task import make_sampler
 from gpuward.sources.sampler.protocol import Job, Library
 from gpuward.sources.vendors import open_backend
-from tests.benchmarks.measuring import running
+from tests.benchmarks.exporters import moving_node, running
 from tests.support.agent import Scrape
 
 SECONDS = 2
@@ -75,9 +75,7 @@ def sampler(folder):
 
 
 def encoder(folder):
-    node = SimulatedNode(folder / "node")
-    node.add("h100", 8)
-    node.set_in_motion()
+    node, _ = moving_node(folder / "node")
     with running(node) as agent:
         text = agent.until(lambda page: page.values("activity_ratio")).text
     families = list(text_string_to_metric_families(text))

@@ -13,7 +13,7 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from gpuward.sim.node import SimulatedNode
-from tests.benchmarks.measuring import running
+from tests.benchmarks.exporters import running
 from tests.support import tools
 from tests.support.alerting import RULE_FILES, shipped_rules
 from tests.support.dashboards import BOARDS, fill, panels, ranges, selectors

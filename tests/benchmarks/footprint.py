@@ -4,8 +4,8 @@ import contextlib
 import statistics
 import time
 
-from gpuward.sim.node import SimulatedNode
-from tests.benchmarks.measuring import WARM_UP, Exporter, cpu_while_scraped, running
+from tests.benchmarks.exporters import moving_node, running
+from tests.benchmarks.measuring import Exporter, cpu_while_scraped
 from tests.support.broker import Broker
 from tests.support.cluster import start_cluster
 from tests.support.collector import Collector
@@ -15,16 +15,9 @@ PODS = 500
 STARTS = 5
 
 
-def _node(folder, name, profile, count):
-    node = SimulatedNode(folder / name)
-    driver = node.add(profile, count)
-    node.set_in_motion()
-    return node, driver
-
-
 def start_up(folder):
     for count in (8, 64):
-        took, (node, _) = [], _node(folder, str(count), "h100", count)
+        took, (node, _) = [], moving_node(folder / str(count), count=count)
         for _ in range(STARTS):
             began = time.monotonic()
             with running(node) as agent:
@@ -34,7 +27,7 @@ def start_up(folder):
 
 
 def driver_calls(folder):
-    node, driver = _node(folder, "node", "a100", 8)
+    node, driver = moving_node(folder / "node", "a100")
     with running(node):
         time.sleep(10)
         before = driver.devices[0].calls
@@ -42,24 +35,31 @@ def driver_calls(folder):
         yield "8 A100: driver calls for each", f"{(driver.devices[0].calls - before) / 30:.1f} /s"
 
 
-def _held(stack, socket, ids, count, resource="nvidia.com/gpu"):
-    """Has a kubelet say that `count` pods take turns over the ids."""
+def _with_pods(stack, node, ids, count, resource="nvidia.com/gpu"):
+    """Has a kubelet say that `count` pods take turns over the ids. Returns the setting for it."""
     pods = (
         pod(f"trainer-{n}-7d9f8b6c5d", devices(resource, f"{ids[n % len(ids)].decode()}::{n}"))
         for n in range(count)
     )
+    socket = node.folder / "k.sock"
     stack.enter_context(serving(socket, {"List": message(*pods)}))
     return f"kubernetes.pod_resources_socket={socket}"
 
 
-def _alone(name, node, *settings):
-    with running(node, *settings) as agent:
-        time.sleep(WARM_UP)
-        exporter = Exporter.of(agent)
-        (cpu,), page = cpu_while_scraped(exporter), agent.scrape()
-        assert all(page.values("device_up") + page.values("sink_up") + page.values("kubelet_up"))
-        yield name, f"{exporter.page()}; {cpu:.2f} ms/s; {exporter.size()}"
-        return cpu, exporter.memory()
+def _side_by_side(cases):
+    """Each case is a node and its settings. Returns the CPU and the memory of each."""
+    with contextlib.ExitStack() as stack:
+        agents = [stack.enter_context(running(*case)) for case in cases.values()]
+        exporters = [Exporter.of(agent) for agent in agents]
+        costs = cpu_while_scraped(exporters)
+        measured = [(cpu.total, one.memory()) for one, cpu in zip(exporters, costs, strict=True)]
+        for name, agent, one, cpu in zip(cases, agents, exporters, costs, strict=True):
+            page = agent.scrape()
+            assert all(
+                page.values("device_up") + page.values("sink_up") + page.values("kubelet_up")
+            )
+            yield name, one.footprint(cpu)
+    return measured
 
 
 def _growth(name, small, large):
@@ -67,38 +67,43 @@ def _growth(name, small, large):
 
 
 def many_devices(folder):
-    small = yield from _alone("8 H100", _node(folder, "8", "h100", 8)[0])
-    large = yield from _alone("64 H100", _node(folder, "64", "h100", 64)[0])
+    cases = {f"{n} H100": [moving_node(folder / str(n), count=n)[0]] for n in (8, 64)}
+    small, large = yield from _side_by_side(cases)
     yield _growth("64 H100 against 8", small, large)
 
 
 def many_pods(folder):
+    whole, driver = moving_node(folder / "whole")
+    gpus = [gpu.uuid for gpu in driver.devices]
+    sliced, driver = moving_node(folder / "sliced", "h100-mig")
+    instances = [part.uuid for gpu in driver.devices for part in gpu.parts[: gpu.part_count]]
     with contextlib.ExitStack() as stack:
-        node, driver = _node(folder, "whole", "h100", 8)
-        held = _held(stack, folder / "8.sock", [gpu.uuid for gpu in driver.devices], 8)
-        small = yield from _alone("8 H100, 8 pods", node, held)
-        node, driver = _node(folder, "sliced", "h100-mig", 8)
-        instances = [part.uuid for gpu in driver.devices for part in gpu.parts[: gpu.part_count]]
-        held = _held(stack, folder / "many.sock", instances, PODS, "nvidia.com/mig-1g.10gb")
-        large = yield from _alone(f"56 MIG instances, {PODS} pods", node, held)
+        few = _with_pods(stack, whole, gpus, 8)
+        many = _with_pods(stack, sliced, instances, PODS, "nvidia.com/mig-1g.10gb")
+        cases = {"8 H100, 8 pods": (whole, few), f"56 MIG instances, {PODS} pods": (sliced, many)}
+        small, large = yield from _side_by_side(cases)
     yield _growth(f"{PODS} pods on 56 instances against 8 on 8 GPUs", small, large)
 
 
 def everything_on(folder):
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(start_cluster())
-        cluster.create_node("test-node", gpus=8)
         broker = stack.enter_context(Broker(folder / "broker"))
-        for protocol in ("http/protobuf", "grpc"):
-            node, driver = _node(folder, protocol[:4], "h100", 8)
-            collector = stack.enter_context(Collector(protocol))
-            yield from _alone(
-                f"8 H100, Kubernetes, 8 pods, MQTT, OTLP over {protocol[:4]}",
+        cases, collectors = {}, []
+        for name, protocol in (("http", "http/protobuf"), ("grpc", "grpc")):
+            node, driver = moving_node(folder / name)
+            for index in range(8):  # No card can be in both nodes.
+                driver.replace_card(index, generation=len(cases))
+            cluster.create_node(name, gpus=8)
+            collectors.append(stack.enter_context(Collector(protocol)))
+            cases[f"8 H100, Kubernetes, 8 pods, MQTT, OTLP over {name}"] = (
                 node,
-                _held(stack, node.folder / "k.sock", [gpu.uuid for gpu in driver.devices], 8),
+                f"node={name}",
+                _with_pods(stack, node, [gpu.uuid for gpu in driver.devices], 8),
                 f"kubernetes.kubeconfig={cluster.kubeconfig}",
                 f"mqtt.url={broker.url}",
-                f"otlp.endpoint={collector.url}",
+                f"otlp.endpoint={collectors[-1].url}",
                 f"otlp.protocol={protocol}",
             )
-            assert collector.exports
+        yield from _side_by_side(cases)
+        assert all(collector.exports for collector in collectors)

@@ -10,7 +10,7 @@ import time
 from gpuward.daemon.admin.protocol import Clear, send
 from gpuward.sim.node import SimulatedNode
 from gpuward.sim.state import Fault
-from tests.benchmarks.measuring import running
+from tests.benchmarks.exporters import running
 from tests.support.cluster import start_cluster
 from tests.support.kubelet import devices, message, pod, serving
 from tests.support.tools import eventually

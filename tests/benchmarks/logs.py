@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from gpuward.sim.node import SimulatedNode
-from tests.benchmarks.measuring import running
+from tests.benchmarks.exporters import running
 from tests.support.agent import GPUWARD, memory_mib
 
 STORM, GIGABYTE = 200_000, 10**9

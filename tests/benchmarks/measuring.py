@@ -4,16 +4,21 @@ import contextlib
 import ctypes
 import http.client
 import re
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import tools
-from tests.support.agent import RunningAgent, Scrape, thread_count
+from tests.support.agent import Scrape, thread_count
 from tests.support.references import output_of
 
-# Long enough to fill the flight recorder's minute.
-WARM_UP, WINDOW = 35, 30
+WARM_UP = 35  # Long enough to fill the flight recorder's minute.
+WINDOW = 30  # The period of the rarest regular calls, so a window is a multiple of it.
+SCRAPE_INTERVAL = 15
+# Ends after four scrapes, and away from the next, so that none lies on the edge of a window.
+PACED_WARM_UP = 3 * SCRAPE_INTERVAL + 2
 AS_PROMETHEUS = {"Accept": "application/openmetrics-text", "Accept-Encoding": "gzip"}
 MAPPING = re.compile(
     r"^\w+-\w+ \S+ (\w+) \S+ (\d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.MULTILINE | re.DOTALL
@@ -21,15 +26,12 @@ MAPPING = re.compile(
 
 
 class Exporter(NamedTuple):
-    pids: list[int]
+    pids: list[int]  # Its own process comes first.
     port: int
 
     @classmethod
     def of(cls, agent):
         return cls([agent.process.pid, *agent.children()], agent.port)
-
-    def cpu_seconds(self):
-        return sum(map(cpu_seconds, self.pids))
 
     def memory(self):
         """PSS in MiB as in a container, where no other process shares the libraries' pages."""
@@ -49,40 +51,77 @@ class Exporter(NamedTuple):
         page = Scrape.of(self.port)
         return f"{len(page.series)} series, {len(page.text) / 1000:.0f} kB"
 
+    def footprint(self, cpu):
+        size = self.size()  # Before `page`, whose plain text may be a new format to the exporter.
+        return f"{self.page()}; {cpu}; {size}"
+
     def scrapes_a_second(self):
         url = f"http://127.0.0.1:{self.port}/metrics"
-        report = output_of(tools.require("wrk"), "-t1", "-c1", "-d5s", url)
+        report = output_of(tools.require("wrk"), "-t1", "-c1", "-d3s", url)
         assert "Non-2xx" not in report
         return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
 
 
-@contextlib.contextmanager
-def running(node, *assignments):
-    settings = [*node.assignments(), "validation.settle=0", *assignments]
-    agent = RunningAgent(node.folder / "log", settings)
-    try:
-        yield agent.wait_until_ready()
-    finally:
-        agent.stop()
+class Cpu(NamedTuple):
+    """An exporter's CPU time, in milliseconds a second."""
+
+    agent: float
+    sampler: float
+
+    @property
+    def total(self):
+        return self.agent + self.sampler
+
+    def __str__(self):
+        shares = f" (agent {self.agent:.2f}, sampler {self.sampler:.2f})" if self.sampler else ""
+        return f"{self.total:.2f} ms/s{shares}"
 
 
-def cpu_seconds(pid):
+def _cpu_seconds(pid):
     """Of all its threads, ended ones too."""
     clock = ctypes.c_int()
     assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
     return time.clock_gettime(clock.value)
 
 
-def cpu_while_scraped(*exporters, headers=(), seconds=WINDOW):
-    """Milliseconds a second for each, over the same time. With `headers` None, nobody scrapes."""
-    links = [http.client.HTTPConnection("127.0.0.1", one.port) for one in exporters]
-    before, began = [one.cpu_seconds() for one in exporters], time.monotonic()
-    for second in range(1, seconds + 1):
-        for link in links if headers is not None else ():
+def cpu_over(seconds, exporters):
+    """The `Cpu` of each, over the same time, so that a busy moment strikes all alike."""
+    before = {pid: _cpu_seconds(pid) for exporter in exporters for pid in exporter.pids}
+    time.sleep(seconds)
+    spent = {pid: 1000 * (_cpu_seconds(pid) - then) / seconds for pid, then in before.items()}
+    return [Cpu(spent[own], sum(map(spent.get, others))) for (own, *others), _ in exporters]
+
+
+def _scrape_until(stop, port, every, headers):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, 30)) as link:
+        due = time.monotonic()
+        while not stop.wait(due - time.monotonic()):
             link.request("GET", "/metrics", headers=dict(headers))
-            link.getresponse().read()
-        time.sleep(max(began + second - time.monotonic(), 0))
-    for link in links:
-        link.close()
-    spent = (one.cpu_seconds() - then for one, then in zip(exporters, before, strict=True))
-    return [1000 * amount / (time.monotonic() - began) for amount in spent]
+            response = link.getresponse()
+            assert response.read()
+            assert response.status == 200
+            due += every
+
+
+@contextlib.contextmanager
+def scraped(exporters, every=1, headers=()):
+    """Scrapes each at an even pace and over a kept connection, as Prometheus does."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(len(exporters)) as pool:
+        scrapers = []
+        try:
+            for exporter in exporters:
+                scrapers.append(pool.submit(_scrape_until, stop, exporter.port, every, headers))
+                time.sleep(0.05)  # So that they do not contend for a core at each scrape.
+            yield
+        finally:
+            stop.set()
+    for scraper in scrapers:
+        scraper.result()
+
+
+def cpu_while_scraped(exporters, *, warm_up=WARM_UP, seconds=WINDOW, headers=()):
+    """With a scrape a second, in the warm-up too, since the agent paces its calls by them."""
+    with scraped(exporters, headers=headers):
+        time.sleep(warm_up + 0.5)  # Away from a scrape.
+        return cpu_over(seconds, exporters)

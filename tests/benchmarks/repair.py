@@ -6,7 +6,8 @@ import subprocess
 import time
 
 from gpuward.sim.node import SimulatedNode
-from tests.benchmarks.measuring import WARM_UP, Exporter, cpu_while_scraped, running
+from tests.benchmarks.exporters import running
+from tests.benchmarks.measuring import Exporter, cpu_while_scraped
 from tests.support.agent import GPUWARD, clean_environment
 from tests.support.commands import settings_of
 from tests.support.repairing import Machine, cluster_with_the_chart
@@ -79,11 +80,9 @@ def while_idle(folder):
             machine = Machine(cluster, f"gpu-{number}", folder, *DEFAULTS, *settings, gpus=8)
             machines.append(stack.enter_context(machine).switch_on().until_in_service())
             machine.node.set_in_motion()
-        time.sleep(WARM_UP)
         exporters = [Exporter.of(machine.agent) for machine in machines]
-        for name, one, cpu in zip(cases, exporters, cpu_while_scraped(*exporters), strict=True):
-            figures = f"{one.page()}; {cpu:.2f} ms/s; {one.size()}"
-            yield f"8 H100, Kubernetes, repairs and load tests {name}", figures
+        for name, one, cpu in zip(cases, exporters, cpu_while_scraped(exporters), strict=True):
+            yield f"8 H100, Kubernetes, repairs and load tests {name}", one.footprint(cpu)
 
 
 def _oldest_reading(agent, goes_on):
