@@ -52,6 +52,7 @@ void unit_wrote(unit *unit, void *address, size_t size);
 unsigned unit_upload(unit *unit, void *to, const void *from, size_t size);
 unsigned unit_download(unit *unit, void *to, const void *from, size_t size);
 bool unit_reaches(const unit *one, const unit *other);
+/* A copy between peers. It counts on the clock of `timed`, and suffers that unit's troubles. */
 unsigned unit_copy(unit *timed, unit *target, void *to, unit *source, const void *from, size_t size);
 
 #pragma GCC visibility pop

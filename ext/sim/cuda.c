@@ -39,8 +39,9 @@ static __thread unit *current;
     if (!current || !current->tester) return INVALID_CONTEXT;                                      \
     TRY(unit_enter(current, __func__))
 
-/* A GPU in MIG mode stands for its first instance, and without one it runs nothing. */
-static bool show(const char *name) {
+/* Adds the GPU or MIG instance with this UUID. A GPU in MIG mode stands for its first instance,
+ * and without one it runs nothing. */
+static bool make_visible(const char *name) {
     for (sim_device *gpu = node->devices; gpu < node->devices + node->device_count; gpu++) {
         bool is_split = gpu->mig_mode == 1, is_named = strcmp(gpu->uuid, name) == 0;
         if (gpu->fault == FAULT_LOST) continue;
@@ -62,10 +63,10 @@ CUresult cuInit(unsigned flags) {
     if (node->runtime_init_code) return (CUresult)node->runtime_init_code;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     for (int64_t index = 0; !visible && index < node->device_count; index++)
-        show(node->devices[index].uuid);
+        make_visible(node->devices[index].uuid);
     char name[64];
     for (int length; visible && unit_count < MAX_UNITS; visible += length + (visible[length] == ','))
-        if (sscanf(visible, "%63[^,]%n", name, &length) != 1 || !show(name)) break;
+        if (sscanf(visible, "%63[^,]%n", name, &length) != 1 || !make_visible(name)) break;
     return unit_count ? SUCCESS : NO_DEVICE;
 }
 
@@ -168,7 +169,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     char entry[96];
     snprintf(entry, sizeof entry, ".entry %s(", name);
     if (!strstr((const char *)module, entry)) return NOT_FOUND;
-    for (*function = functions; *function < functions + sizeof functions / sizeof *functions; ++*function)
+    for (*function = functions; *function < functions + LENGTH(functions); ++*function)
         if (strcmp((*function)->name, name) == 0) return SUCCESS;
     return NOT_FOUND;
 }

@@ -18,8 +18,8 @@ static reading margin(const sim_device *gpu, int64_t limit) {
                      gpu->reports_margin ? gpu->max_temperature - limit : ABSENT};
 }
 
-/* The first link's errors are given as the total of all links. */
-static reading older(const sim_device *gpu, int64_t errors) {
+/* Only NVLink 3 has totals over all links. The first link's errors stand for them. */
+static reading total(const sim_device *gpu, int64_t errors) {
     return large(gpu->link_version == 3 ? errors : ABSENT);
 }
 
@@ -99,10 +99,10 @@ static reading field(const sim_device *gpu, unsigned id, unsigned scope) {
     case NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT: return margin(gpu, gpu->slowdown_temperature);
     case NVML_FI_DEV_TEMPERATURE_MEM_MAX_TLIMIT:
     case NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT: return margin(gpu, gpu->max_temperature);
-    case NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->crc_errors);
-    case NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->symbol_errors);
-    case NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->replays);
-    case NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: return older(gpu, gpu->links->recoveries);
+    case NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL: return total(gpu, gpu->links->crc_errors);
+    case NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL: return total(gpu, gpu->links->symbol_errors);
+    case NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: return total(gpu, gpu->links->replays);
+    case NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: return total(gpu, gpu->links->recoveries);
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: return small(gpu->recovery_action);
     case NVML_FI_DEV_PENDING_BANK_REMAPPING: return small(gpu->bank_repair_pending);
     default: return scope == UINT32_MAX ? every_link(gpu, id) : link_field(gpu, id, scope);

@@ -6,7 +6,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from gpuward.sim.node import Driver, SimulatedNode
+from gpuward.sim.driver import Driver
+from gpuward.sim.node import SimulatedNode
 from tests.benchmarks.measuring import Exporter
 from tests.support import tools
 from tests.support.agent import RunningAgent

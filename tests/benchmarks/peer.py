@@ -4,7 +4,7 @@ import statistics
 import time
 from collections import Counter
 
-from gpuward.sim.node import Driver
+from gpuward.sim.driver import Driver
 from tests.benchmarks.exporters import EARLIER, OURS, PEER, contenders, exporters_of
 from tests.benchmarks.measuring import (
     AS_PROMETHEUS,

@@ -13,7 +13,7 @@ import time
 from gpuward.model.faults import IncidentClass
 from tests.benchmarks.blocks import Block, checksum_in
 from tests.benchmarks.commands import PROGRAM
-from tests.benchmarks.fleet import cpu_seconds
+from tests.benchmarks.dashboards import cpu_seconds
 from tests.support import tools
 from tests.support.agent import clean_environment
 from tests.support.prometheus import prometheus

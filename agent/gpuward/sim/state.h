@@ -25,7 +25,8 @@ typedef struct {
 /* One device. The library counts in `calls` and `cycles`, so that tests can wait for progress. */
 typedef struct {
     char uuid[48], name[64], serial[32];
-    int64_t pci_vendor, pci_device, pci_bus, fault, calls, cycles;
+    int64_t pci_vendor, pci_device, pci_bus, pci_function, hides_pci;
+    int64_t fault, latency_us, calls, cycles;
     int64_t utilization, memory_utilization, encoder, decoder, jpeg, ofa;
     int64_t memory_total, memory_used, memory_reserved;
     int64_t temperature, memory_temperature, hotspot_temperature, fan, pstate;
@@ -40,11 +41,11 @@ typedef struct {
     int64_t retired_corrected, retired_uncorrected, retired_pending, unreservable_pages;
     int64_t pcie_generation, pcie_max_generation, pcie_width, pcie_max_width;
     int64_t pcie_replays, pcie_sent, pcie_received;
-    int64_t fabric_state, fabric_status, fabric_health;
-    int64_t has_gpm, gpm_fails, mig_mode;
-    int64_t link_version, link_error, link_count, part_count, process_count;
-    int64_t latency_us, hides_pci, pci_function, brand, virtualization_mode;
-    int64_t fabric_health_mask, fabric_revision, link_error_clears;
+    int64_t fabric_state, fabric_status, fabric_health, fabric_health_mask, fabric_revision;
+    int64_t has_gpm, gpm_fails, mig_mode, part_count, process_count;
+    int64_t link_version, link_count;
+    int64_t link_error, link_error_clears; /* HyLink's status, and whether reading it resets it. */
+    int64_t brand, virtualization_mode;
     int64_t memory_unrepairable, channel_repair_pending, tpc_repair_pending, bank_repair_pending;
     int64_t inforom_corrupt;
     int64_t bar1_total, bar1_used, min_power_limit, max_power_limit, default_power_limit;
@@ -58,11 +59,11 @@ typedef struct {
     char failing_call[64];
     int64_t failing_field;
     int64_t failing_call_latency_us; /* That one function also takes this long. */
-    /* Troubles that only libcuda and HIP meet: see load.py. `launches` counts kernels and copies. */
+    /* Troubles of libcuda and HIP alone: see load.py. `launches` counts kernels and copies. */
     int64_t flipped_byte, lying_sms, host_link_fault, peer_link_fault, speed_percent;
     int64_t free_memory_percent, load_fault, load_error_code, troubled_instance, launches;
     char troubled_work[32];
-    sim_process testers[16]; /* Those that have it open through either. Some may have ended. */
+    sim_process testers[16]; /* Processes that opened it through either. Some have ended. */
     sim_link links[18];
     sim_part parts[8];
     sim_process processes[2048];
@@ -85,7 +86,9 @@ typedef struct {
 typedef struct {
     char driver_version[32];
     int64_t driver_loaded, init_fault, inits, shutdowns;
-    int64_t latency_us, blocking_us, moving_since_us, device_count;
+    int64_t device_count;
+    int64_t latency_us, blocking_us; /* Each call sleeps the first; ROCm SMI's slow ones both. */
+    int64_t moving_since_us;         /* Once it is set, gauges wander and counters grow. */
     int64_t init_code, count_code; /* Return codes of those two calls. */
     int64_t confidential_compute, confidential_compute_ready, long_process_records;
     int64_t cuda_version, runtime_init_code; /* The second is what cuInit or hipInit returns. */

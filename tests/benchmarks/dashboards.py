@@ -192,7 +192,7 @@ def _at_rest(folder):
         yield server
 
 
-def dashboards(folder):
+def query_times(folder):
     now = _scrape_and_record(folder)
     with _at_rest(folder) as server:
         scraped, recorded = (
