@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from gpuward.cli import tool
 from gpuward.cluster import names
 from gpuward.cluster.node_events import MOST_WAITING, NodeEvents, kind_for, reason_for
+from gpuward.cluster.taint_first import TaintFirst
 from gpuward.model.events import EventType, cloud_event
 from gpuward.util.errors import InputError
 from tests.support import fleet
@@ -110,7 +111,7 @@ def test_every_type_is_read_back_from_its_reason():
 
 
 def test_notices_push_no_fault_out_of_an_agents_queue():
-    queue = NodeEvents()
+    queue = NodeEvents(TaintFirst())
     kinds = [EventType.RAISED, *[EventType.NOTICE] * MOST_WAITING, EventType.CLEARED]
     for number, kind in enumerate(kinds):
         queue.add(cloud_event(kind, "", {}, event_id=str(number), node="a", wall=0))

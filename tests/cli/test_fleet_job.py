@@ -19,6 +19,7 @@ from gpuward.cli.fleet.prometheus.client import Prometheus
 from gpuward.cli.fleet.spans import Span
 from gpuward.cluster.api import Api
 from gpuward.cluster.pod_events import MOST_WAITING, PodEvents
+from gpuward.cluster.taint_first import TaintFirst
 from gpuward.model.events import EventType, cloud_event, timestamp
 from gpuward.model.workloads import Holding, Workload
 from gpuward.sim.node import SimulatedNode
@@ -436,7 +437,7 @@ def test_an_agent_tells_each_pod_once_and_loses_only_the_event_if_it_may_not(
             finally:
                 tried.append(body["involvedObject"]["name"])
 
-        queue = PodEvents("n", list)
+        queue = PodEvents("n", list, TaintFirst())
         queue.add(raised([]), [])  # An idle node.
         for event in (*events, last):
             queue.add(event, holdings)

@@ -4,15 +4,16 @@ import contextlib
 import json
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
 
-from gpuward.cluster import budget
+from gpuward.cluster import budget, read_ahead
 from gpuward.cluster.api import Api
 from gpuward.cluster.api_types import ApiError
 from gpuward.cluster.budget_limits import BudgetLimits
+from gpuward.cluster.fleet import set_mode
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
 from gpuward.config import load
 from gpuward.config.pools import pool_for
@@ -269,6 +270,36 @@ class Counted(Api):
         self.made = []
         self.reconciler.reconcile(WatchedState(node, **view), wanted)
         return self.made
+
+    def read_ahead(self, well_node):
+        """Returns the Node, once the reads have ended."""
+        self.requests(WELL, well_node)
+        node = self.reconciler.client.get()
+        self.reconciler.read_ahead(node)
+        ahead = self.reconciler._ahead
+        wait([ahead.mode, ahead.caps, ahead.slots])
+        return node
+
+
+def test_reads_that_were_made_ahead_are_not_repeated_and_keep_the_cap(fleet, cluster, monkeypatch):
+    monkeypatch.setattr(read_ahead, "FRESH_SECONDS", 3600)
+    agents = {name: Counted(fleet, name, max_nodes=1) for name in fleet.add(2)}
+    nodes = [agent.read_ahead(cluster.node(name)) for name, agent in agents.items()]
+    for agent, node in zip(agents.values(), nodes, strict=True):  # Each has seen a free slot.
+        assert agent.requests(FAILED, node)[0] == ("POST", "leases")
+    assert fleet.tainted() == fleet.slots() == [*agents][:1]
+
+
+@pytest.mark.parametrize("is_too_old", [True, False])
+def test_reading_ahead_misses_no_turn_of_the_switch(fleet, cluster, monkeypatch, is_too_old):
+    monkeypatch.setattr(read_ahead, "FRESH_SECONDS", 0 if is_too_old else 3600)
+    (name,) = fleet.add(1)
+    agent = Counted(fleet, name)
+    set_mode(fleet.api, fleet.namespace, Mode.ENFORCE if is_too_old else Mode.OFF)
+    node = agent.read_ahead(cluster.node(name))
+    set_mode(fleet.api, fleet.namespace, Mode.OFF)
+    agent.requests(FAILED, node)  # The watch has seen nothing of it.
+    assert fleet.tainted() == fleet.slots() == []
 
 
 def test_a_pass_lists_the_slots_once_and_a_trailing_watch_repeats_no_write(fleet, cluster):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuward.cluster import node_events
+from gpuward.cluster import node_events, taint_first
 from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.service import Cluster
 from gpuward.config import load
@@ -18,20 +18,21 @@ NODE = {"metadata": {"name": "node", "uid": "1"}}
 
 @pytest.mark.parametrize("is_released", [True, False])
 def test_an_event_is_held_for_a_reconcile_but_does_not_need_one(monkeypatch, is_released):
-    monkeypatch.setattr(node_events, "LONGEST_HOLD", 3600 if is_released else 0.01)
+    monkeypatch.setattr(taint_first, "LONGEST_HOLD", 3600 if is_released else 0.01)
     monkeypatch.setattr(node_events, "_as_kubernetes", lambda event, _node: event)
     sent = queue.Queue()
     api = SimpleNamespace(create=lambda _path, body: sent.put(body))
 
     async def story():
-        events = NodeEvents()
+        gate = taint_first.TaintFirst()
+        events = NodeEvents(gate)
         running = asyncio.create_task(events.run(api, lambda: NODE))
-        events.release()  # With nothing waiting, this must not release the next event.
+        gate.close()
         events.add("an event")
         if is_released:
             await asyncio.sleep(0.05)
             assert sent.empty()
-            events.release()
+            gate.open()
         assert await asyncio.to_thread(sent.get, timeout=60) == "an event"
         running.cancel()
 

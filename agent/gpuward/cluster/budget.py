@@ -22,6 +22,7 @@ from gpuward.model.quarantine import Cause, Mode
 
 if TYPE_CHECKING:
     from gpuward.cluster.api import Api
+    from gpuward.cluster.read_ahead import ReadAhead
 
 MOST_CANDIDATES = 1000
 # After finding the budget full, a node assumes that it still is, and sends no request. It does so
@@ -83,6 +84,10 @@ def herd_delay(herd: int = LARGEST_HERD) -> float:
     return HERD_SECONDS * math.log(random.uniform(1, max(herd, 1)), LARGEST_HERD)
 
 
+def read_slots(api: "Api", namespace: str) -> list[Json]:
+    return list(api.list(names.leases_path(namespace), names.SLOTS_QUERY))
+
+
 class Budget:
     """One node's side of its budgets. The methods that send requests block."""
 
@@ -120,7 +125,10 @@ class Budget:
     def list_slots(self, node: Json) -> list[Json]:
         """Every node's slots. It also finds out which of them are this node's."""
         self.forget()
-        leases = list(self._api.list(self._path, names.SLOTS_QUERY))
+        return self._find_ours(node, read_slots(self._api, self._namespace))
+
+    def _find_ours(self, node: Json, leases: list[Json]) -> list[Json]:
+        self.forget()
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
         mine = [lease for lease in leases if names.holder_of(lease) == name]
         for lease in mine:
@@ -131,11 +139,16 @@ class Budget:
         self._ours = [lease for lease in mine if lease in leases]
         return leases
 
-    def take(self, node: Json, need: Need, slots: list[Json] | None) -> bool:
+    def take(
+        self, node: Json, need: Need, slots: list[Json] | None, ahead: "ReadAhead | None" = None
+    ) -> bool:
         """Tries to get a slot in each budget. `slots` is what `list_slots` has just found, if it
         was called. After a refusal, `give_back` frees what it did get."""
         self.refusal = None
-        slots = self._look(node, slots)
+        if ahead:
+            self.caps, slots = ahead.caps.result(), self._find_ours(node, ahead.slots.result())
+        else:
+            slots = self._look(node, slots)
         # A look at all of them first, so that a hopeless attempt creates nothing.
         full = next((one for one in self.caps if not self._has_room(one, need, slots)), None)
         for budget, cap in self.caps.items():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuward.cluster.api_types import CONFLICT, GONE, NOT_FOUND, ApiError, api_backoff
 from gpuward.cluster.card_store import CardStore
+from gpuward.cluster.taint_first import TaintFirst
 from gpuward.health.observations import CardLookup, CardWritten, Report
 from gpuward.health.state import Errands
 from gpuward.model.problems import Problem, ProblemCode
@@ -33,11 +34,12 @@ class CardSync(Service):
         namespace: str,
         node: str,
         may_write: Callable[[], bool],
+        taint_first: TaintFirst,
         report: Report,
     ) -> None:
         """Call `wake` when `may_write` turns true."""
         self._mirror, self._namespace, self._node = mirror, namespace, node
-        self._may_write, self._report = may_write, report
+        self._may_write, self._taint_first, self._report = may_write, taint_first, report
         self._errands = Errands()
         self._wake = asyncio.Event()
         self._failing_since: float | None = None
@@ -97,6 +99,7 @@ class CardSync(Service):
     async def _write(self, store: CardStore) -> None:
         """Each report changes the errands, and so may a fault while a request is under way."""
         for uuid in list(self._errands.writes):
+            await self._taint_first.wait()
             if uuid in self._errands.writes and self._may_write():
                 record = self._errands.writes[uuid]
                 await asyncio.to_thread(store.write, uuid, record)

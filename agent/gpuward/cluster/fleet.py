@@ -55,8 +55,9 @@ class Switch:
     def is_outdated(self, watched: Mode) -> bool:
         return watched is self._outdated
 
-    def read(self, *, watched: Mode) -> Mode:
-        fresh = read_mode(self._api, self._namespace)
+    def read(self, *, watched: Mode, just_read: Mode | None = None) -> Mode:
+        """`just_read` saves the request, unless the watch differs: that may be the newer one."""
+        fresh = watched if just_read is watched else read_mode(self._api, self._namespace)
         self._outdated = None if fresh is watched else watched
         return fresh
 

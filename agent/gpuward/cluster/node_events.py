@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, ApiError, Json, api_backoff
+from gpuward.cluster.taint_first import TaintFirst
 from gpuward.model.events import CloudEvent, EventType, Level
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.util.logs import printable
@@ -22,8 +23,6 @@ log = logging.getLogger(__name__)
 
 MOST_WAITING = 100
 LONGEST_MESSAGE = 1024
-# A fault that clears before it is published changes no state, and so no reconcile releases it.
-LONGEST_HOLD = 2.0
 
 
 def reason_for(kind: str) -> str:
@@ -54,15 +53,15 @@ def _as_kubernetes(event: CloudEvent, node: Json) -> Json:
 class NodeEvents:
     """A bounded queue of events for the API server, which are sent in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, taint_first: TaintFirst) -> None:
+        self._taint_first = taint_first
         self._waiting: deque[CloudEvent] = deque(maxlen=MOST_WAITING)
-        self._has_work, self._is_released = asyncio.Event(), asyncio.Event()
+        self._has_work = asyncio.Event()
         self._backoff = api_backoff()
         self._problems = ProblemLog(log)
         self.dropped = 0
 
     def add(self, event: CloudEvent) -> None:
-        """It is held until `release`, or for `LONGEST_HOLD` at most."""
         if len(self._waiting) == MOST_WAITING:
             self.dropped += 1
             # While the server is away, applications' crashes must not push a fault out.
@@ -78,10 +77,10 @@ class NodeEvents:
     def is_behind(self) -> bool:
         return bool(self._waiting)
 
-    def release(self) -> None:
+    def wake(self) -> None:
+        """For when this agent may have become the Node's writer."""
         if self._waiting:
             self._has_work.set()
-            self._is_released.set()
 
     def discard_all(self) -> None:
         self._waiting.clear()
@@ -90,9 +89,10 @@ class NodeEvents:
         """`writable_node` gives None while this agent must not write."""
         while True:
             await wait_for_event(self._has_work, None)
-            await wait_for_event(self._is_released, LONGEST_HOLD)
+            await self._taint_first.wait()
             while self._waiting and (node := writable_node()):
                 await self._send_oldest(api, node)
+                await self._taint_first.wait()
 
     async def _send_oldest(self, api: "Api", node: Json) -> None:
         event = self._waiting[0]

@@ -17,12 +17,13 @@ from gpuward.cluster.node_events import NodeEvents
 from gpuward.cluster.node_view import Desired
 from gpuward.cluster.pod_events import PodEvents
 from gpuward.cluster.reconciler import ReconcileOptions, Reconciler, WatchedState
+from gpuward.cluster.taint_first import TaintFirst
 from gpuward.cluster.watch_set import Topic
 from gpuward.cluster.writer import WriterClaim
 from gpuward.config.schema import InForce
 from gpuward.health.observations import NodeAnnotations, QuarantineChange, Report
 from gpuward.model.events import CloudEvent, EventType
-from gpuward.model.faults import Health
+from gpuward.model.faults import Health, Severity
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.quarantine import Mode, Quarantine
@@ -69,8 +70,9 @@ class NodeSync(Service):
         self._desired, self._report, self._report_labels = desired, report, report_labels
         self._wake = asyncio.Event()
         self.reconfigure(in_force)
-        self._events = NodeEvents()
-        self.pod_events = PodEvents(self.options.node, mirror.pods)
+        self.taint_first = TaintFirst()
+        self._events = NodeEvents(self.taint_first)
+        self.pod_events = PodEvents(self.options.node, mirror.pods, self.taint_first)
         self._problems = ProblemLog(log)
         self.reconciler: Reconciler | None = None
         self._quarantine: Quarantine | None = None  # As the health loop was last told.
@@ -117,7 +119,13 @@ class NodeSync(Service):
         self._wake.set()
 
     def add_event(self, event: CloudEvent) -> None:
-        """It is sent after the next reconcile, so that it does not delay its own taint."""
+        """An event comes at once, and the state that it belongs to only when that is saved."""
+        reconciler, node = self.reconciler, self._writable_node()
+        is_failure = event.kind == EventType.RAISED and event.data["severity"] == Severity.FAILED
+        if is_failure and reconciler and node:
+            reconciler.read_ahead(node)
+        if reconciler:  # Before that there may be no event loop, and nothing is written.
+            self.taint_first.close()
         self._events.add(event)
         if event.kind == EventType.NOTICE:  # No change of state follows, to start that reconcile.
             self.wake()
@@ -250,9 +258,10 @@ class NodeSync(Service):
         self._report_quarantine(reconciler)
         self.on_reconciled()
         if self._may_write:
-            self._events.release()
+            self._events.wake()
         elif self._rival or is_off:
             self._events.discard_all()
+        self.taint_first.open()
         self._mirror.watch_slots(reconciler.quarantine.waits_for_a_slot)
         if inherited := reconciler.role.take_inherited_node():
             self._report_annotations(inherited, is_takeover=True)

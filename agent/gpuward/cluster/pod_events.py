@@ -12,6 +12,7 @@ import msgspec
 
 from gpuward.cluster import names
 from gpuward.cluster.api_types import CONFLICT, ApiError, Json, api_backoff
+from gpuward.cluster.taint_first import TaintFirst
 from gpuward.model.events import CloudEvent, EventType
 from gpuward.model.faults import Fault, Origin, Severity
 from gpuward.model.workloads import Holding
@@ -92,8 +93,8 @@ def _annotation(fault: Fault) -> str:
 class PodEvents:
     """A bounded queue of Events: one for each pod and incident, and one more if that worsens."""
 
-    def __init__(self, node: str, pods: Callable[[], Iterable[Json]]) -> None:
-        self._node, self._pods = node, pods
+    def __init__(self, node: str, pods: Callable[[], Iterable[Json]], first: TaintFirst) -> None:
+        self._node, self._pods, self._taint_first = node, pods, first
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(MOST_WAITING)
         self._told: dict[str, None] = {}  # The Events' names, oldest first.
         self._has_logged_refusal = False
@@ -128,6 +129,7 @@ class PodEvents:
         """`may_write` gives None while that is not yet known."""
         while True:
             body, backoff = await self._waiting.get(), api_backoff()
+            await self._taint_first.wait()
             while (allowed := may_write()) is not False:
                 error = await self._send(api, body) if allowed else None
                 if allowed and error is None:

@@ -20,6 +20,7 @@ from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.cluster.device_rules import DeviceRules
 from gpuward.cluster.node_client import NodeClient
 from gpuward.cluster.node_view import Desired
+from gpuward.cluster.read_ahead import ReadAhead
 from gpuward.cluster.writer_role import WriterRole
 from gpuward.health import quarantine
 from gpuward.health.quarantine import (
@@ -48,9 +49,7 @@ class ReconcileOptions(Struct, frozen=True):
     effect: str = "NoSchedule"
     limits: BudgetLimits = BudgetLimits()
     keys: Mapping[Role, str] = DEFAULT_KEYS
-    claim: writer.WriterClaim | None = (
-        None  # With none, it never asks whether another agent writes.
-    )
+    claim: writer.WriterClaim | None = None  # With none, it never asks whether another writes.
     karpenter: str = "none"
 
 
@@ -74,6 +73,7 @@ class _Work(Struct):
     keys: Mapping[Role, str]
     fleet: Fleet = Fleet()
     slots: list[Json] | None = None  # Every node's, if this attempt has listed them.
+    ahead: ReadAhead | None = None  # Only for the first attempt, and until that has written.
     error: ApiError | None = None  # To be raised once everything else is done.
     starts_maintenance: bool = False  # This attempt adds that taint.
     may_start_maintenance: bool = True
@@ -108,7 +108,8 @@ class Reconciler:
     """The one writer of a node's taints, labels, annotations, condition, rules and slot."""
 
     def __init__(self, api: "Api", options: ReconcileOptions) -> None:
-        self._options = options
+        self._api, self._options = api, options
+        self._ahead: ReadAhead | None = None
         self.client = NodeClient(api, options.node)
         self._rules = DeviceRules(api, options.node)
         self._switch = fleet.Switch(api, options.namespace)
@@ -126,6 +127,22 @@ class Reconciler:
         self.budget.reconfigure(options.limits)
         self.role.reconfigure(options.claim)
 
+    def read_ahead(self, watched_node: Json) -> None:
+        """A taint is about to be wanted, so begin its reads. It does not block.
+
+        Not during a pass, whose writes could outdate them. They serve the next pass or none.
+        """
+        if not self.lock.acquire(blocking=False):
+            return
+        try:
+            options, node = self._options, self.client.newest(watched_node)
+            is_untainted = self.quarantine == Quarantine() and not self.budget.may_hold_any
+            is_begun = self._ahead and self._ahead.applies_to(options.limits, node)
+            if is_untainted and not is_begun:
+                self._ahead = ReadAhead(self._api, options.namespace, options.limits, node)
+        finally:
+            self.lock.release()
+
     def reconcile(self, view: WatchedState, desired: Desired) -> None:
         """Blocks, and raises ApiError."""
         with self.lock:
@@ -134,6 +151,9 @@ class Reconciler:
     def _reconcile(self, view: WatchedState, desired: Desired) -> None:
         node = self.client.newest(view.node)
         work = _Work(view, self._options.keys)
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.applies_to(self._options.limits, node):
+            work.ahead = ahead
         for _ in range(CONFLICT_RETRIES):
             try:
                 self._attempt(node, work, desired)
@@ -141,7 +161,7 @@ class Reconciler:
             except ApiError as error:
                 if error.status != CONFLICT and not work.asks_for_less(error):
                     raise
-            node = self.client.get()
+            node, work.ahead = self.client.get(), None
         else:
             raise ApiError(CONFLICT, "others keep changing it first")
         if work.error:
@@ -160,7 +180,7 @@ class Reconciler:
             return  # It has just moved. When the watch shows that, its new settings come too.
         desired = node_view.for_this_node(node, desired)
         if patched := self.role.update(node, lambda: self._would_write(node, work, desired)):
-            node = patched
+            node, work.ahead = patched, None
             self.budget.forget()  # Another agent may have taken a slot for this Node.
         if not self.role.may_decide:
             self.budget.forget()
@@ -189,7 +209,8 @@ class Reconciler:
     def _read_switch(self, work: _Work) -> None:
         work.fleet = replace(work.fleet, switch=Answer.FAILED)
         with work.deferring_errors():
-            fresh = self._switch.read(watched=work.view.fleet_mode)
+            just_read = work.ahead.mode.result() if work.ahead else None
+            fresh = self._switch.read(watched=work.view.fleet_mode, just_read=just_read)
             self.mode = fleet.most_cautious(self._options.mode, fresh)
             work.fleet = replace(work.fleet, mode=self.mode, switch=Answer.YES)
 
@@ -276,7 +297,8 @@ class Reconciler:
         with work.deferring_errors():
             if is_lost:
                 self.budget.count_in(node, work.slots)
-            is_taken = is_lost or self.budget.take(node, self._need(desired), work.slots)
+            need = self._need(desired)
+            is_taken = is_lost or self.budget.take(node, need, work.slots, work.ahead)
             work.fleet = replace(work.fleet, slot=Answer.YES if is_taken else Answer.NO)
 
     def _with_refusal(self, report: Quarantine) -> Quarantine:

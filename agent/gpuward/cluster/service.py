@@ -252,7 +252,8 @@ def _card_sync(
 ) -> "CardSync":
     from gpuward.cluster.card_sync import CardSync
 
-    cards = CardSync(mirror, settings.kubernetes.namespace, settings.node, sync.may_write, report)
+    namespace = settings.kubernetes.namespace
+    cards = CardSync(mirror, namespace, settings.node, sync.may_write, sync.taint_first, report)
     sync.on_becoming_writer = cards.wake
     return cards
 

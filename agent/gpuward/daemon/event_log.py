@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from gpuward.daemon.history import MOST_RECORDINGS, History
-from gpuward.daemon.recorder import Recorder
+from gpuward.daemon.recorder import Recorder, pack
 from gpuward.model.devices import Device
 from gpuward.model.events import (
     CloudEvent,
@@ -24,6 +24,7 @@ from gpuward.model.faults import Action, Severity, Verdict
 from gpuward.model.interventions import Intervention, Silence
 from gpuward.model.load_test import Outcome
 from gpuward.model.quarantine import Quarantine, describe_change
+from gpuward.model.status import Recording
 from gpuward.model.validation import Stage, Validation
 from gpuward.model.workstation import event_data_for_node
 from gpuward.util import clock
@@ -39,9 +40,21 @@ class EventLog:
 
     def __init__(self, node: str, history: History, deliver: Callable[[CloudEvent], None]) -> None:
         self._node, self._deliver = node, deliver
-        self.history, self.recorder = history, Recorder()
+        self.recorder = Recorder()
+        self.packed_history = history  # Its recordings lack the lines that `grown` has.
+        self.grown: dict[int, Recording] = {}  # Packing takes time, which must not delay a taint.
         self.takes_requests = False  # If so, the commands that events name get `--node`.
         self.repaired_actions: frozenset[Action] = frozenset()  # Those the agent takes unasked.
+
+    @property
+    def history(self) -> History:
+        self.pack_grown()
+        return self.packed_history
+
+    def pack_grown(self) -> None:
+        while self.grown:
+            number, recording = self.grown.popitem()
+            self.packed_history.attach(number, pack(recording))
 
     def add_faults(self, events: list[HealthEvent], devices: tuple[Device, ...]) -> None:
         by_key = {device.key: device for device in devices}
@@ -53,7 +66,7 @@ class EventLog:
             number = self._add(event.type, fault.uuid or fault.subject, data)
             would_be_kept = len(events) - position <= MOST_RECORDINGS
             if event.type is EventType.RAISED and would_be_kept:
-                self.history.attach(number, self.recorder.record(number, fault, clock.now()))
+                self.packed_history.attach(number, self.recorder.record(number, fault, clock.now()))
 
     def _with_repair_advice(self, event: HealthEvent) -> HealthEvent:
         """The event comes before the repair begins, and must not send a person to the same card."""
@@ -131,8 +144,7 @@ class EventLog:
     def add_kernel_lines(self, lines: list[str]) -> bool:
         """True if a recent fault's recording has grown by them."""
         grown = self.recorder.see_lines(lines, clock.now())
-        for number, recording in grown.items():
-            self.history.attach(number, recording)
+        self.grown |= grown
         return bool(grown)
 
     def _add(self, kind: EventType, subject: str, data: dict[str, Any]) -> int:
@@ -147,4 +159,4 @@ class EventLog:
         level = logging.getLevelNamesMapping()[event.level.name]
         log.log(level, "%s", event.message, extra={"fields": fields})
         self._deliver(event)
-        return self.history.add(event)
+        return self.packed_history.add(event)

@@ -237,6 +237,7 @@ class HealthLoop:
 
     async def confirm_saved(self) -> bool:
         """Whether all that is known now, the recordings included, has reached the disk."""
+        self.events.pack_grown()
         await self._saves.now()
         return self._store.is_saving
 
@@ -392,7 +393,11 @@ class HealthLoop:
             subscriber.state_changed(self.state)
 
     async def _save(self) -> bool:
-        covered, history = self._fault_changes, self.events.history
+        covered, events = self._fault_changes, self.events
+        # While a fault waits to be published, earlier faults' recordings get their new lines later.
+        history = events.packed_history if self._save_deadline else events.history
+        if events.grown:
+            self._saves.within(COUNTER_SAVE_DELAY)
         state = Saved(
             self._health.memory,
             self.log_position,

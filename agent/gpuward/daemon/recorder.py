@@ -113,14 +113,14 @@ class Recorder:
             else:
                 self._devices[key] = _DeviceFrames(frame)
 
-    def see_lines(self, lines: list[str], now: Moment) -> dict[int, bytes]:
+    def see_lines(self, lines: list[str], now: Moment) -> dict[int, Recording]:
         """Returns the recordings that have grown."""
         self._lines = self._lines[-LINES_EACH_SIDE:] + lines
         self._close_finished(now)
         for recent in self._open.values():
             recent.lines += lines[: recent.room]
             recent.room = max(recent.room - len(lines), 0)
-        return {number: pack(recent.recording) for number, recent in self._open.items() if lines}
+        return {number: recent.recording for number, recent in self._open.items() if lines}
 
     def trends(self, subject: str, uptime: float) -> Trends:
         """A few readings over the minute up to now."""
