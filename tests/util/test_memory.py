@@ -11,13 +11,22 @@ def resident():
     smaps = open("/proc/self/smaps").read()
     return sum(map(int, re.findall(r"/_hashlib.*\n(?:[A-Z].*\n)*?Rss: +(\d+)", smaps)))
 
-digest, before = hashlib.sha256(b"x").hexdigest(), resident()
+def is_unmapped_after_use():
+    assert hashlib.sha256(b"x").hexdigest() == digest
+    before = resident()
+    memory.give_back()
+    return resident() < before
+
+digest = hashlib.sha256(b"x").hexdigest()
+assert is_unmapped_after_use()
+assert not is_unmapped_after_use()  # Nothing has been imported since.
+import colorsys
+assert is_unmapped_after_use()
 memory.mark_as_seldom_used("_hashlib")
 memory.mark_as_seldom_used("libcrypto")
 memory.mark_as_seldom_used("no-such-library")
-memory.give_back()
-assert resident() < before
-assert hashlib.sha256(b"x").hexdigest() == digest
+assert is_unmapped_after_use()
+assert is_unmapped_after_use()
 """
 
 
