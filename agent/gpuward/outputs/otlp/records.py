@@ -1,11 +1,12 @@
 """Encodes measurements and events as OTLP requests.
 
-It builds the SDK's records directly. The SDK's instruments would keep a copy of every series, and
-could not restart a counter.
+The SDK encodes the events, the resource and each metric's description. Its instruments would keep a
+copy of every series, and could not restart a counter, so the points are added to its message here.
 """
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cache
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ import msgspec
 from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.logs import LogRecord, SeverityNumber
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.metrics.v1.metrics_pb2 import NumberDataPoint
 from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.metrics import export
 from opentelemetry.sdk.resources import Resource
@@ -54,6 +57,9 @@ class _Point(NamedTuple):
     from_zero: bool  # The series is known to have been 0 until it first appeared.
 
 
+_Timed = tuple[dict[str, str], int, float]  # A point's attributes, start time and value.
+
+
 class _LastSum(NamedTuple):
     """The last point of one sum. Times are Unix time in nanoseconds."""
 
@@ -84,6 +90,14 @@ def _points(measurements: list[Measurement]) -> Iterator[_Point]:
             yield _Point(names.MEMORY_SHARE, attributes, used[device] / value, from_zero=False)
 
 
+def _encoded_attribute(attribute: tuple[str, str]) -> bytes:
+    """A point with only this attribute. Protobuf reads messages that are joined as one."""
+    # Text from the environment or a file name may not be UTF-8.
+    name, text = attribute[0], attribute[1].encode(errors="replace").decode()
+    pair = KeyValue(key=name, value=AnyValue(string_value=text))
+    return bytes(NumberDataPoint(attributes=[pair]).SerializeToString())
+
+
 class MetricRecords:
     """The encoder of metrics. It remembers each sum's last point, to give the next its start time.
 
@@ -97,23 +111,32 @@ class MetricRecords:
         self._last_export: int | None = None
 
     def request(self, measurements: list[Measurement], now: int) -> ExportRequest:
-        families: dict[Instrument, list[export.NumberDataPoint]] = {}
+        families: dict[Instrument, list[_Timed]] = {}
         for instrument, attributes, value, from_zero in _points(measurements):
             start = 0
             if instrument.kind != "gauge":
                 start, value = self._sum(instrument, attributes, value, from_zero, now)
             # A total of unknown age is only the baseline for the next delta.
             if not (self._is_delta(instrument) and start == now):
-                point = export.NumberDataPoint(attributes, start, now, value)
-                families.setdefault(instrument, []).append(point)
+                families.setdefault(instrument, []).append((attributes, start, value))
         oldest = min(now - FORGET_AFTER_NS, self._last_export or now)
         self._sums = {key: last for key, last in self._sums.items() if last.seen >= oldest}
         self._last_export = now
-        scoped = export.ScopeMetrics(SCOPE, [self._metric(*pair) for pair in families.items()], "")
+        return ExportRequest(self._encode(families, now), sum(map(len, families.values())))
+
+    def _encode(self, families: dict[Instrument, list[_Timed]], now: int) -> bytes:
+        scoped = export.ScopeMetrics(SCOPE, [self._describe(one) for one in families], "")
         data = export.MetricsData([export.ResourceMetrics(self._resource, [scoped], "")])
-        return ExportRequest(
-            encode_metrics(data).SerializeToString(), sum(map(len, families.values()))
-        )
+        message = encode_metrics(data)
+        described = message.resource_metrics[0].scope_metrics[0].metrics
+        encoded = cache(_encoded_attribute)  # Thousands of points share a few hundred of them.
+        for metric, (instrument, points) in zip(described, families.items(), strict=True):
+            added = (metric.gauge if instrument.kind == "gauge" else metric.sum).data_points
+            del added[:]
+            for attributes, start, value in points:
+                point = added.add(start_time_unix_nano=start, time_unix_nano=now, as_double=value)
+                point.MergeFromString(b"".join(map(encoded, attributes.items())))
+        return bytes(message.SerializeToString())
 
     def _is_delta(self, instrument: Instrument) -> bool:
         return self._as_deltas and instrument.kind == "counter"
@@ -141,9 +164,9 @@ class MetricRecords:
         self._sums[key] = _LastSum(start, now, value)
         return start, value - counted
 
-    def _metric(
-        self, instrument: Instrument, points: list[export.NumberDataPoint]
-    ) -> export.Metric:
+    def _describe(self, instrument: Instrument) -> export.Metric:
+        """The SDK writes a metric's kind only with a point, so it is given an empty one."""
+        points = [export.NumberDataPoint({}, 0, 0, 0.0)]
         kinds = export.AggregationTemporality
         temporality = kinds.DELTA if self._is_delta(instrument) else kinds.CUMULATIVE
         data = (
