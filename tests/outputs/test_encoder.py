@@ -12,7 +12,7 @@ from prometheus_client.openmetrics import parser as openmetrics_parser
 from gpuward._fast.encoder import Template
 from gpuward.model.metrics import DEVICE_UP, PREFIX, READINGS
 from gpuward.outputs.prometheus.collector import MeasurementCollector
-from gpuward.outputs.prometheus.exposition import Format, render
+from gpuward.outputs.prometheus.exposition import Format, SeriesEncoder
 from gpuward.outputs.prometheus.negotiation import negotiate
 from tests.support.agent import Scrape
 
@@ -53,6 +53,13 @@ def test_absent_values_leave_no_line_and_no_empty_family():
     assert page.render() == b"#a\na 2\n"
 
 
+def test_an_encoder_that_is_used_again_gives_what_a_new_one_would():
+    used = SeriesEncoder("n", Format.TEXT)
+    for values in ({}, {"a": 1, "b": nan}, {"a": nan, "b": 2}, {"a": 1, "c": 2}, {"c": 3}, {}, {}):
+        found = [(DEVICE_UP, {"uuid": uuid}, value) for uuid, value in values.items()]
+        assert used.encode(found) == SeriesEncoder("n", Format.TEXT).encode(found)
+
+
 def test_a_template_cannot_read_outside_its_arrays():
     values = array("d", [1])
     with pytest.raises(IndexError):
@@ -66,7 +73,7 @@ def test_a_template_cannot_read_outside_its_arrays():
 @settings(deadline=None, derandomize=True)
 @given(st.text(st.characters(codec="utf-8")))
 def test_label_values_stay_text(text):
-    page = render([(DEVICE_UP, {"uuid": text}, 1)], "n", Format.TEXT).decode()
+    page = SeriesEncoder("n", Format.TEXT).encode([(DEVICE_UP, {"uuid": text}, 1)]).decode()
     assert Scrape(page).series == [("device_up", {"node": "n", "uuid": text}, 1)]
 
 
@@ -82,7 +89,7 @@ MEASUREMENTS = st.lists(
 
 
 def with_cython(found, style):
-    return render(found, "n", style) + b"# EOF\n"
+    return SeriesEncoder("n", style).encode(found) + b"# EOF\n"
 
 
 def with_prometheus_client(found, style):

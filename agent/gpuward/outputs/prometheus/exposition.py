@@ -65,14 +65,33 @@ def template(cells: Iterable[Cell], style: Format) -> Template:
     )
 
 
-def render(measurements: list[Measurement], node: str, style: Format) -> bytes:
-    """Encodes series whose values are not in the sampler's arrays, and keeps no template."""
-    values = array("d", (value for _, _, value in measurements))
-    cells = (
-        (metric, label_text({"node": node, **labels}), "", values, position)
-        for position, (metric, labels, _) in enumerate(measurements)
-    )
-    return template(cells, style).render()
+class SeriesEncoder:
+    """Encodes a list of measurements again and again.
+
+    Mostly only their values have changed, and then the template of the last time is used.
+    """
+
+    def __init__(self, node: str, style: Format) -> None:
+        self._node, self._style = node, style
+        self._series: list[tuple[Metric, dict[str, str]]] = []
+        self._values = array("d")
+        self._template = Template([])
+
+    def encode(self, measurements: Iterable[Measurement]) -> bytes:
+        series, values = [], array("d")
+        for metric, labels, value in measurements:
+            series.append((metric, labels))
+            values.append(value)
+        if series != self._series:
+            cells = (
+                (metric, label_text({"node": self._node, **labels}), "", values, position)
+                for position, (metric, labels) in enumerate(series)
+            )
+            self._template, self._values = template(cells, self._style), values
+        elif values:
+            self._values[:] = values
+        self._series = series
+        return self._template.render()
 
 
 def render_foreign(series: list[ForeignSeries]) -> bytes:

@@ -14,14 +14,14 @@ from gpuward.model.readings import Sample
 from gpuward.outputs.measurements import DeviceSeries, Group, groups
 from gpuward.outputs.prometheus import exposition
 from gpuward.outputs.prometheus.collector import MeasurementCollector
-from gpuward.outputs.prometheus.exposition import Cell, Format, label_text
+from gpuward.outputs.prometheus.exposition import Cell, Format, SeriesEncoder, label_text
 from gpuward.outputs.view import NodeView
 
 T = TypeVar("T")
 RenderDcgm = Callable[[list[Sample]], bytes]
 
 # Scrapes that come within this many seconds share one page, unless a device was read in between.
-# So `sample_age_seconds` may be this much behind.
+# So `sample_age_seconds` may be this much behind. A lone scrape's page is not kept, to save memory.
 PAGE_LIFETIME = 0.05
 GZIP_CONTAINER = 31  # zlib's `wbits` for gzip's header and trailer.
 OPENMETRICS_END = b"# EOF\n"
@@ -55,22 +55,25 @@ class MetricsPage:
         self._style, self._encode = style, encode
         self._devices: _Cached[tuple[Template, list[DeviceSeries]]] = _Cached()
         self._groups: dict[str, _Cached[bytes]] = defaultdict(_Cached)
-        self._plain = self._compressed = b""
-        self._cycles: object = None  # Which cycle of each device the page shows.
-        self._expires = 0.0
+        self._encoders: dict[str, SeriesEncoder] = defaultdict(partial(SeriesEncoder, node, style))
+        self._shared = b""
+        self._shows: object = None  # The shared page's form, and which cycle of each device it has.
+        self._expires = self._scraped_at = 0.0
 
     def body(self, *, gzip: bool, is_first: bool = False) -> bytes:
         now = time.monotonic()
         samples = self._view.samples(now)
-        cycles = is_first, [(sample.read_at, sample.status) for sample in samples]
-        if now >= self._expires or cycles != self._cycles:
-            self._plain = self._compressed = b""  # Or two pages would be in memory at once.
-            self._plain = self._render(samples, now, is_first)
-            self._cycles = cycles
-            self._expires = now + PAGE_LIFETIME
-        if gzip and not self._compressed:
-            self._compressed = zlib.compress(self._plain, level=1, wbits=GZIP_CONTAINER)
-        return self._compressed if gzip else self._plain
+        shows = gzip, is_first, [(sample.read_at, sample.status) for sample in samples]
+        is_burst, self._scraped_at = now - self._scraped_at < PAGE_LIFETIME, now
+        if now < self._expires and shows == self._shows:
+            return self._shared
+        self._shared, self._expires = b"", 0.0  # Or two pages would be in memory at once.
+        page = self._render(samples, now, is_first)
+        if gzip:
+            page = zlib.compress(page, level=1, wbits=GZIP_CONTAINER)
+        if is_burst:
+            self._shared, self._shows, self._expires = page, shows, now + PAGE_LIFETIME
+        return page
 
     def expire(self) -> None:
         self._expires = 0.0
@@ -92,7 +95,7 @@ class MetricsPage:
 
     def _encode_group(self, group: Group) -> bytes:
         if group.is_per_device:
-            return exposition.render(list(group.series), self._node, self._style)
+            return self._encoders[group.name].encode(group.series)
         # prometheus-client ends what it encodes as if it were the whole page.
         encoded = self._encode(MeasurementCollector(group.series, self._node))
         return encoded.removesuffix(OPENMETRICS_END)
