@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from gpuward.config import Settings
@@ -17,6 +18,7 @@ from gpuward.outputs.view import NodeView
 from gpuward.util import clock
 from gpuward.util.reload import POLL_SECONDS, Reloaded
 from gpuward.util.service import Service
+from gpuward.util.tasks import wait_for_change
 
 
 class DcgmExporter(Service):
@@ -62,9 +64,10 @@ class DcgmExporter(Service):
                 await clock.next_cycle(self._interval)
 
     async def _follow_jobs(self, folder: Path) -> None:
+        renderer, read = self._renderer, partial(read_jobs, folder)
+        renderer.jobs = await asyncio.to_thread(read)
         while True:
-            self._renderer.jobs = await asyncio.to_thread(read_jobs, folder)
-            await asyncio.sleep(POLL_SECONDS)
+            renderer.jobs = await wait_for_change(read, renderer.jobs, POLL_SECONDS)
 
 
 def _link_span(interval: float) -> float:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterator
 from math import isnan, nan
 from typing import NamedTuple
@@ -48,7 +48,7 @@ class _Scrape(NamedTuple):
 
     gpus: list[Sample]
     health: HealthState
-    xids: dict[EntityKey, Tally[str]]
+    xids: dict[EntityKey, Counter[str]]
     now: float
 
 
@@ -274,7 +274,7 @@ class DcgmRenderer:
             return [({"xid": code}, count) for code, count in scrape.xids[entity.key].items()]
         return self._values_from_history(field, entity, scrape.now)
 
-    def _last_xid(self, sample: Sample, xids: Tally[str]) -> Values:
+    def _last_xid(self, sample: Sample, xids: Counter[str]) -> Values:
         if xids:
             code = next(reversed(xids))
             meaning = self._catalogue[f"xid-{code}"].meaning

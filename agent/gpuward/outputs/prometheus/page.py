@@ -1,10 +1,10 @@
 """The body of /metrics. Each part of it is encoded again only when it has changed."""
 
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from gzip import compress
 from typing import Generic, TypeVar
 
 from prometheus_client.registry import Collector
@@ -23,7 +23,6 @@ RenderDcgm = Callable[[list[Sample]], bytes]
 # Scrapes that come within this many seconds share one page, unless a device was read in between.
 # So `sample_age_seconds` may be this much behind. A lone scrape's page is not kept, to save memory.
 PAGE_LIFETIME = 0.05
-GZIP_CONTAINER = 31  # zlib's `wbits` for gzip's header and trailer.
 OPENMETRICS_END = b"# EOF\n"
 
 
@@ -70,7 +69,7 @@ class MetricsPage:
         self._shared, self._expires = b"", 0.0  # Or two pages would be in memory at once.
         page = self._render(samples, now, is_first)
         if gzip:
-            page = zlib.compress(page, level=1, wbits=GZIP_CONTAINER)
+            page = compress(page, compresslevel=1, mtime=0)
         if is_burst:
             self._shared, self._shows, self._expires = page, shows, now + PAGE_LIFETIME
         return page

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuward.model.cards import KnownCard
 from gpuward.model.devices import PciFunction
 from gpuward.model.vendors import Vendor
+from gpuward.sources.host import processes
 from gpuward.sources.host.files import Reads, names_in, text_or_empty
 
 PROGRAM = "nv-fabricmanager"
@@ -42,15 +43,13 @@ class FabricManager:
         if self._pid:
             self._has_been_seen = True
             return True
-        is_the_hosts = text_or_empty(f"{procfs}/2/comm") == "kthreadd"
-        return False if is_the_hosts or self._has_been_seen else None
+        return False if self._has_been_seen or processes.shows_the_kernel(Path(procfs)) else None
 
     def _is_it(self, pid: str) -> bool:
         folder = f"{self._procfs}/{pid}"
         if not text_or_empty(f"{folder}/comm").startswith(NAME):
             return False
-        try:  # Any process can give itself that name.
-            return Path(folder, "exe").readlink().name.removesuffix(" (deleted)") == PROGRAM
-        except OSError:  # Only root may ask, and a process that has ended has no program.
-            state = text_or_empty(f"{folder}/stat").rpartition(") ")[2]
-            return not state.startswith("Z")
+        if program := processes.executable_of(folder):  # Any process can give itself that name.
+            return program == PROGRAM
+        # Only root may ask for the program, and a process that has ended has none.
+        return processes.is_running(folder)

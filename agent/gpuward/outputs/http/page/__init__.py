@@ -1,6 +1,6 @@
 """The page at `/`: the files in static/, and /page.json, from which the browser draws it."""
 
-import zlib
+import gzip
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +8,6 @@ import msgspec
 from prometheus_client.exposition import gzip_accepted
 
 from gpuward.outputs.http import Request, Response, Route
-from gpuward.outputs.prometheus.page import GZIP_CONTAINER
 from gpuward.outputs.view import NodeView
 
 _FILES = Path(__file__).with_name("static")
@@ -47,6 +46,6 @@ def _serve_content(view: NodeView, request: Request) -> Response:
 def _response(body: bytes, media_type: str, request: Request) -> Response:
     headers: tuple[tuple[bytes, bytes], ...] = _HEADERS
     if gzip_accepted(request.header(b"accept-encoding").decode("latin-1")):
-        body = zlib.compress(body, wbits=GZIP_CONTAINER)
+        body = gzip.compress(body, compresslevel=6, mtime=0)
         headers = (*headers, (b"content-encoding", b"gzip"))
     return Response(body, f"{media_type}; charset=utf-8", headers=headers)
