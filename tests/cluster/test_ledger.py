@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from gpuward.cluster.dra import Offer
 from gpuward.cluster.workloads import pods
 from gpuward.cluster.workloads.grants import Allocation, Grant, Target, resolve, unplaced
-from gpuward.cluster.workloads.ledger import Ledger, divide
+from gpuward.cluster.workloads.ledger import Ledger
+from gpuward.cluster.workloads.shares import divide
 from gpuward.model.devices import Device, MigDevice
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.readings import Process, Sample
@@ -195,3 +196,56 @@ def test_a_shared_card_is_counted_once(seed):
     assert sums["workload_allocated_seconds_total"] == pytest.approx(10)
     assert sums["workload_energy_joules_total"] == pytest.approx(1000)
     assert sums["workload_busy_seconds_total"] <= busy_seconds + 1e-9
+
+
+ROUND = 5
+
+
+def totals_over(rounds, *, power_error=1.0, counter_every=13):
+    """Each holder's last series, by name. A round is its holder, watts, utilisation and processes.
+
+    A holder of None is a round in which the kubelet does not answer.
+    """
+    ledger, joules, counter, last = Ledger(), 1e6, 1e6 - 5000, {}
+    for number, (holder, watts, busy, processes) in enumerate(rounds):
+        joules += watts * ROUND
+        if number % counter_every == 2 % counter_every:
+            counter = joules
+        if holder is None:
+            ledger.interrupt()
+            continue
+        readings = {"power_watts": watts * power_error, "energy_joules_total": counter}
+        sample = sample_of(WHOLE, processes, utilization_ratio=busy, **readings)
+        held = [Allocation(Grant(holder, "", ""), Vendor.NVIDIA, Target(WHOLE.key))]
+        for metric, _, value in ledger.account([sample], held, {}, number * ROUND):
+            if metric.name.endswith("_total"):
+                assert not value < last.get((holder, metric.name), 0), "a total has fallen"
+            last[holder, metric.name] = value
+    return last
+
+
+@pytest.mark.parametrize("counter_every", [1, 3, 13])
+@pytest.mark.parametrize("handover", range(20, 34, 3))
+def test_energy_stays_with_its_user_however_seldom_the_counter_is_read(handover, counter_every):
+    rounds = [(A, 700, 1, ())] * handover + [(B, 100, 0, ())] * 20
+    last = totals_over(rounds, counter_every=counter_every)
+    energy = [last[who, "workload_energy_joules_total"] for who in (A, B)]
+    assert energy == pytest.approx([700 * ROUND * (handover - 1), 100 * ROUND * 19])
+
+
+@pytest.mark.parametrize("power_error", [0.8, 1.25, nan])
+def test_the_counter_corrects_what_was_charged_by_power(power_error):
+    last = totals_over([(A, 400, 1, ())] * 1303, power_error=power_error)
+    assert last[A, "workload_energy_joules_total"] == pytest.approx(400 * ROUND * 1302, rel=0.005)
+
+
+def test_energy_that_was_used_while_the_holders_were_unknown_is_charged_to_nobody():
+    rounds = [(A, 100, 1, ())] * 20 + [(None, 700, 1, ())] * 5 + [(A, 100, 1, ())] * 30
+    assert totals_over(rounds)[A, "workload_energy_joules_total"] == pytest.approx(100 * ROUND * 48)
+
+
+@pytest.mark.parametrize("mean", [0.05, 0.5, 1])
+def test_busy_time_follows_the_device_while_a_processs_figure_is_old(mean):
+    listed = [Process(7, -1, 5, mean, nan)]
+    last = totals_over([(A, 100, number % 2, listed) for number in range(21)])
+    assert last[A, "workload_busy_seconds_total"] == pytest.approx(10 * ROUND)

@@ -5,11 +5,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from array import array
+from math import isnan, nan
 from pathlib import Path
 
 from gpuward.cluster.workloads import tracker
+from gpuward.cluster.workloads.grants import Grant
+from gpuward.model.devices import Device
+from gpuward.model.metrics import SLOTS
+from gpuward.model.readings import Process, Sample
 from gpuward.model.vendors import Vendor
-from gpuward.model.workloads import Tenancy
+from gpuward.model.workloads import Tenancy, Workload
 from tests.support.kubelet import devices, message, pod, serving
 
 NEVER = 3600
@@ -65,3 +71,28 @@ for _ in range(2):
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.splitlines() == ["False False", "True True"]
+
+
+def test_an_ended_process_that_is_still_listed_is_not_the_next_holders(monkeypatch, tmp_path):
+    device = Device(Vendor.NVIDIA, 0, "GPU-0", pci="0000:10:00.0")
+    sample = Sample(device, array("d", [nan]) * len(SLOTS), processes=(Process(7, -1, 5, 1, nan),))
+    first, second = (Workload("team", name, "main") for name in ("first", "second"))
+    holders, cgroups = [first, first, second], [{7: first}, {}]
+    monkeypatch.setattr(
+        tracker, "_ask_kubelet", lambda _: [Grant(holders.pop(0), "nvidia.com/gpu", "GPU-0")]
+    )
+    monkeypatch.setattr(tracker.pods, "owners_of", lambda *_: cgroups.pop(0))
+    monkeypatch.setattr(tracker.clock, "next_multiple", lambda _: time.monotonic() + NEVER)
+
+    async def story():
+        asking = tracker.Tracker(tmp_path, tmp_path, NEVER, None, lambda _: [sample], id)
+        running = asyncio.create_task(asking.run())
+        for reads_left in (1, 1, 0):  # With nothing new, procfs is not read again.
+            assert (await asking.ask_now()).owners == {7: first}
+            assert len(cgroups) == reads_left
+        running.cancel()
+        return asking.holdings
+
+    (held,) = asyncio.run(asyncio.wait_for(story(), 60))
+    assert held.workload == second
+    assert isnan(held.memory)

@@ -11,11 +11,13 @@ from gpuward.cluster.api_types import Json
 from gpuward.cluster.dra import GPU_DRIVER, Offer
 from gpuward.cluster.workloads import admin_access, grants, pods
 from gpuward.cluster.workloads.claims import Claims
-from gpuward.cluster.workloads.ledger import Ledger, Owners, Use, holders_by_device, owner_of
+from gpuward.cluster.workloads.ledger import Ledger
+from gpuward.cluster.workloads.shares import Owners, Use, holders_by_device, owner_of
 from gpuward.model.metrics import KUBELET_UP, Measurement
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.readings import Sample
 from gpuward.model.workloads import Holding, Tenancy
+from gpuward.util import clock
 from gpuward.util.service import ProblemLog, Service
 from gpuward.util.tasks import IMPORTING, wait_for_event
 
@@ -74,6 +76,10 @@ class Tracker(Service):
         self._socket, self._procfs, self._period = socket, procfs, period
         self._cluster, self._samples, self._report = cluster, samples, report
         self._ledger = Ledger()
+        self._owners: Owners = {}
+        self._owners_read_for: object = None
+        self._allocations: list[grants.Allocation] = []
+        self._resolved_for: object = None
         self._claims = Claims(
             lambda: cluster.api if cluster else None, "admin-access claims may count as holders"
         )
@@ -123,7 +129,7 @@ class Tracker(Service):
             except OSError as error:
                 pause = self._note_failure(error, asked_at)
             else:
-                pause = self._period
+                pause = clock.next_multiple(self._period) - time.monotonic()
                 self._is_kubelet_up = True
                 self._problems.resolve("The kubelet answers, so workloads are known")
             for answer in askers:
@@ -155,24 +161,32 @@ class Tracker(Service):
         offers = cluster.offers if cluster else []
         named_pods = pods.by_name(known_pods)
         granted = await self._without_admin_access(granted, offers, named_pods)
-        pids = {
-            process.pid
-            for sample in self._samples(time.monotonic())
-            for process in sample.processes
-        }
-        owners = await asyncio.to_thread(pods.owners_of, pids, known_pods, self._procfs)
+        distinct = frozenset(granted)  # The kubelet lists them in another order each time.
+        owners = await self._find_owners(distinct, known_pods)
         now = time.monotonic()
         samples = self._samples(now)
-        allocations = grants.resolve(
-            granted,
-            [sample.device for sample in samples],
-            offers,
-            pods.hami_choices(known_pods),
-        )
+        devices, hami = [sample.device for sample in samples], pods.hami_choices(known_pods)
+        if (inputs := (distinct, devices, offers, hami)) != self._resolved_for:
+            self._allocations = grants.resolve(granted, devices, offers, hami)
+            self._resolved_for = inputs
+        allocations = self._allocations
         self.series = self._ledger.account(samples, allocations, owners, now)
         self.holdings = list(self._holdings(allocations, named_pods))
         self._report(tenancy := _tenancy(samples, allocations, offers, owners, asked_at))
         return tenancy
+
+    async def _find_owners(self, granted: frozenset[grants.Grant], known: list[Json]) -> Owners:
+        """A process that has ended may still be listed. It keeps its owner, so that it is not
+        taken for one of the device's next holder."""
+        samples = self._samples(time.monotonic())
+        pids = {process.pid for sample in samples for process in sample.processes}
+        owners = {pid: owner for pid, owner in self._owners.items() if pid in pids}
+        inputs = granted, known
+        unread = pids - owners.keys() if inputs == self._owners_read_for else pids
+        if unread:
+            owners |= await asyncio.to_thread(pods.owners_of, unread, known, self._procfs)
+        self._owners, self._owners_read_for = owners, inputs
+        return owners
 
     async def _without_admin_access(
         self, granted: list[grants.Grant], offers: list[Offer], known: dict[pods.PodName, Json]
