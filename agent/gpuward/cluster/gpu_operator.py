@@ -1,6 +1,7 @@
 """What NVIDIA's GPU Operator says about the node. Only `repair.operands` writes a label."""
 
 import contextlib
+import os
 from pathlib import Path
 
 DEPLOY = "nvidia.com/gpu.deploy."
@@ -65,7 +66,9 @@ def enabled_components(labels: dict[str, str]) -> list[str]:
 
 def ready_since(folder: Path) -> dict[str, float]:
     """When each component's readiness file was written, as Unix time, if it exists. Blocks."""
-    found = {}
+    found: dict[str, float] = {}
+    if not os.access(folder, os.F_OK):  # Most nodes have no Operator.
+        return found
     for component in OPERANDS:
         with contextlib.suppress(OSError):
             found[component] = (folder / f"{component}-ready").stat().st_mtime

@@ -33,6 +33,8 @@ class Mirror:
         self._listeners: list[Callable[[Topic], None]] = []
         self._watches = WatchSet(self._watch_changed)
         self._discovery = DraDiscovery()
+        self._slices: list[Json] = []  # Those that `_offers` were read from.
+        self._offers: list[dra.Offer] = []
         self._connected = asyncio.Event()
         self._has_node = asyncio.Event()
         self.api: Api | None = None  # None until it has connected.
@@ -91,7 +93,9 @@ class Mirror:
 
     @property
     def offers(self) -> list[dra.Offer]:
-        return dra.offers_in(self._watches.values(Topic.SLICES))
+        if (slices := self._watches.values(Topic.SLICES)) != self._slices:
+            self._slices, self._offers = slices, dra.offers_in(slices)
+        return self._offers
 
     @property
     def rules(self) -> list[Json]:

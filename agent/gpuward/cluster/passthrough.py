@@ -17,6 +17,7 @@ from gpuward.cluster.workloads.claims import ClaimName, Claims
 from gpuward.cluster.workloads.tracker import PodSource
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.vendors import Vendor
+from gpuward.util import clock
 from gpuward.util.service import ProblemLog, Service
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,8 @@ class Passthrough(Service):
     async def run(self) -> None:
         while True:
             is_offered = await self.check(time.monotonic())
-            await asyncio.sleep(POLL_SECONDS if is_offered else IDLE_POLL_SECONDS)
+            due = clock.next_multiple(POLL_SECONDS if is_offered else IDLE_POLL_SECONDS)
+            await asyncio.sleep(due - time.monotonic())
 
     async def check(self, now: float) -> bool:
         """Pauses or resumes as needed. Returns False if the node offers no passthrough."""

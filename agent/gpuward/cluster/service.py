@@ -206,6 +206,8 @@ class Cluster(Service):
             self._cards.set_errands(state.health.errands)
         if self._sync and (before is None or _shown_on_node(before) != _shown_on_node(state)):
             self._sync.wake()
+        if before and (before.validation, before.devices) != (state.validation, state.devices):
+            self._surroundings.wake()
 
     def event_happened(self, event: CloudEvent) -> None:
         if self._sync:

@@ -32,6 +32,7 @@ class StackLister:
         self._idle_pause = random.uniform(*IDLE_PAUSE_RANGE)
         self._listed_for: object = None  # The situation at the last listing.
         self._listed_at = self._changed_at = -SHORTEST_PAUSE
+        self._is_at_rest = False  # Only a change, or the idle pause's end, calls for a listing.
         self.stack: survey.Stack | None = None
         self.error: ApiError | None = None  # Of the last listing.
 
@@ -39,10 +40,16 @@ class StackLister:
     def has_tried(self) -> bool:
         return self.stack is not None or self.error is not None
 
+    @property
+    def seconds_of_rest(self) -> float:
+        """For how long `list_if_due` will do nothing, unless what it is given changes."""
+        return self._listed_at + self._idle_pause - time.monotonic() if self._is_at_rest else 0
+
     async def list_if_due(self, mirror: "Mirror", node: Json, state: NodeState) -> None:
         now = time.monotonic()
         is_waiting = self._validation_waits(node, state) or self.error is not None
         situation = self._fingerprint(node, state), bool(mirror.offers), is_waiting
+        self._is_at_rest = situation == self._listed_for and not is_waiting
         if situation != self._listed_for:
             self._changed_at = now
             pause = SHORTEST_PAUSE

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -19,7 +20,9 @@ from gpuward.health.provisions import Surroundings, UnmetCheck
 from gpuward.model.devices import Device
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
+from gpuward.util import clock
 from gpuward.util.service import ProblemLog, Service
+from gpuward.util.tasks import wait_for_event
 
 if TYPE_CHECKING:
     from gpuward.cluster.mirror import Mirror
@@ -56,10 +59,16 @@ class SurroundingsWatch(Service):
         self._files = ReadinessFiles(settings.host.validations, period, self.report_scan)
         self._lister = StackLister(self._keys, self.report_scan)
         self._problems = ProblemLog(log)
+        self._wake = asyncio.Event()
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
         self._status = StackStatus(self._keys, settings.quarantine.effect)
+        self.wake()
+
+    def wake(self) -> None:
+        """Call it when the node's devices or its validation have changed."""
+        self._wake.set()
 
     def problems(self) -> tuple[Problem, ...]:
         return self._problems.current
@@ -84,6 +93,7 @@ class SurroundingsWatch(Service):
         mirror = self._mirror
         if mirror is None:
             return
+        self.wake()
         node = mirror.node
         if node is None:
             self._report(ClusterScan(lambda _: Surroundings(unread=_NODE_UNREAD)))
@@ -109,4 +119,6 @@ class SurroundingsWatch(Service):
             if node and state:
                 await lister.list_if_due(mirror, node, state)
                 self._problems.report(*self._status.problems(node, lister.stack, lister.error))
-            await asyncio.sleep(POLL_SECONDS if lister.has_tried else POLL_SECONDS_UNTIL_LISTED)
+            await wait_for_event(self._wake, lister.seconds_of_rest)
+            period = POLL_SECONDS if lister.has_tried else POLL_SECONDS_UNTIL_LISTED
+            await asyncio.sleep(clock.next_multiple(period) - time.monotonic())

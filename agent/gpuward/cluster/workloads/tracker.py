@@ -151,7 +151,7 @@ class Tracker(Service):
         self._ledger.interrupt()
         if never_existed and not (self._cluster and self._cluster.expects_kubelet):
             self._report(Tenancy())  # With no kubelet, no pod holds a device.
-            return NO_KUBELET_PAUSE
+            return clock.next_multiple(NO_KUBELET_PAUSE) - time.monotonic()
         self._report(Tenancy(known=False, asked_at=asked_at))
         return self._period
 
