@@ -5,7 +5,7 @@ import statistics
 import time
 
 from tests.benchmarks.exporters import moving_node, running
-from tests.benchmarks.measuring import Exporter, cpu_while_scraped
+from tests.benchmarks.measuring import Exporter, costs_while_scraped
 from tests.support.broker import Broker
 from tests.support.cluster import start_cluster
 from tests.support.collector import Collector
@@ -47,23 +47,22 @@ def _with_pods(stack, node, ids, count, resource="nvidia.com/gpu"):
 
 
 def _side_by_side(cases):
-    """Each case is a node and its settings. Returns the CPU and the memory of each."""
+    """Each case is a node and its settings. Returns the `Cost` of each."""
     with contextlib.ExitStack() as stack:
         agents = [stack.enter_context(running(*case)) for case in cases.values()]
         exporters = [Exporter.of(agent) for agent in agents]
-        costs = cpu_while_scraped(exporters)
-        measured = [(cpu.total, one.memory()) for one, cpu in zip(exporters, costs, strict=True)]
-        for name, agent, one, cpu in zip(cases, agents, exporters, costs, strict=True):
+        costs = costs_while_scraped(exporters)
+        for name, agent, one, cost in zip(cases, agents, exporters, costs, strict=True):
             page = agent.scrape()
             assert all(
                 page.values("device_up") + page.values("sink_up") + page.values("kubelet_up")
             )
-            yield name, one.footprint(cpu)
-    return measured
+            yield name, one.footprint(cost)
+    return costs
 
 
 def _growth(name, small, large):
-    return name, f"{large[0] / small[0]:.1f} x the CPU, {large[1] - small[1]:+.1f} MiB"
+    return name, f"{large.cpu / small.cpu:.1f} x the CPU, {large.memory - small.memory:+.1f} MiB"
 
 
 def many_devices(folder):

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 from tests.benchmarks.exporters import moving_node, running
-from tests.benchmarks.measuring import Exporter, cpu_while_scraped
+from tests.benchmarks.measuring import Exporter, costs_while_scraped
 
 RULES = 20
 # Long enough for several rounds of the counters.
@@ -28,12 +28,11 @@ def rails_and_rules(folder):
         plain = _start(stack, folder / "plain", has_rails=False)
         full = _start(stack, folder / "full", has_rails=True)
         without, with_them = Exporter.of(plain), Exporter.of(full)
-        less, more = cpu_while_scraped([without, with_them], seconds=WINDOW)
-        memory = with_them.memory() - without.memory()
+        less, more = costs_while_scraped([without, with_them], seconds=WINDOW)
         assert full.scrape().values("rdma_port_up") == [1] * 8
         assert len(full.json("/api/v1/status")["rules"]) == RULES
         assert not plain.json("/api/v1/status")["rules"]
         yield "8 H100", without.footprint(less)
         yield f"8 H100, 8 NICs, {RULES} log rules", with_them.footprint(more)
-        added = f"{more.total - less.total:+.2f} ms/s, {memory:+.1f} MiB"
+        added = f"{more.cpu - less.cpu:+.2f} ms/s, {more.memory - less.memory:+.1f} MiB"
         yield "What the NICs and the rules add", added

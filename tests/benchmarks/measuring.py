@@ -16,7 +16,7 @@ from tests.support.references import output_of
 
 WARM_UP = 35  # Long enough to fill the flight recorder's minute.
 WINDOW = 30  # The period of the rarest regular calls, so a window is a multiple of it.
-SCRAPE_INTERVAL = 15
+SCRAPE_INTERVAL, MEMORY_INTERVAL = 15, 2
 # Ends after four scrapes, and away from the next, so that none lies on the edge of a window.
 PACED_WARM_UP = 3 * SCRAPE_INTERVAL + 2
 AS_PROMETHEUS = {"Accept": "application/openmetrics-text", "Accept-Encoding": "gzip"}
@@ -44,16 +44,10 @@ class Exporter(NamedTuple):
                 shared[*place] = max(shared.get((*place,), 0), int(resident) - int(anonymous))
         return (private + sum(shared.values())) / 1024
 
-    def size(self):
-        return f"{self.memory():.1f} MiB, {sum(map(thread_count, self.pids))} threads"
-
-    def page(self):
-        page = Scrape.of(self.port)
-        return f"{len(page.series)} series, {len(page.text) / 1000:.0f} kB"
-
-    def footprint(self, cpu):
-        size = self.size()  # Before `page`, whose plain text may be a new format to the exporter.
-        return f"{self.page()}; {cpu}; {size}"
+    def footprint(self, cost):
+        page, threads = Scrape.of(self.port), sum(map(thread_count, self.pids))
+        size = f"{len(page.series)} series, {len(page.text) / 1000:.0f} kB"
+        return f"{size}; {cost.cpu_text}; {cost.memory:.1f} MiB, {threads} threads"
 
     def scrapes_a_second(self):
         url = f"http://127.0.0.1:{self.port}/metrics"
@@ -62,19 +56,21 @@ class Exporter(NamedTuple):
         return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
 
 
-class Cpu(NamedTuple):
-    """An exporter's CPU time, in milliseconds a second."""
+class Cost(NamedTuple):
+    """What an exporter used over a window. CPU time is in milliseconds a second."""
 
-    agent: float
-    sampler: float
+    agent_cpu: float
+    sampler_cpu: float
+    memory: float  # The most that was seen, since it dips when the agent unmaps unused code.
 
     @property
-    def total(self):
-        return self.agent + self.sampler
+    def cpu(self):
+        return self.agent_cpu + self.sampler_cpu
 
-    def __str__(self):
-        shares = f" (agent {self.agent:.2f}, sampler {self.sampler:.2f})" if self.sampler else ""
-        return f"{self.total:.2f} ms/s{shares}"
+    @property
+    def cpu_text(self):
+        shares = f" (agent {self.agent_cpu:.2f}, sampler {self.sampler_cpu:.2f})"
+        return f"{self.cpu:.2f} ms/s{shares if self.sampler_cpu else ''}"
 
 
 def _cpu_seconds(pid):
@@ -84,12 +80,21 @@ def _cpu_seconds(pid):
     return time.clock_gettime(clock.value)
 
 
-def cpu_over(seconds, exporters):
-    """The `Cpu` of each, over the same time, so that a busy moment strikes all alike."""
+def costs_over(seconds, exporters):
+    """The `Cost` of each, over the same time, so that a busy moment strikes all alike."""
     before = {pid: _cpu_seconds(pid) for exporter in exporters for pid in exporter.pids}
-    time.sleep(seconds)
-    spent = {pid: 1000 * (_cpu_seconds(pid) - then) / seconds for pid, then in before.items()}
-    return [Cpu(spent[own], sum(map(spent.get, others))) for (own, *others), _ in exporters]
+    began, sizes = time.monotonic(), []
+    end = began + seconds
+    while end - time.monotonic() > 2 * MEMORY_INTERVAL:
+        time.sleep(MEMORY_INTERVAL)
+        sizes.append([exporter.memory() for exporter in exporters])
+    time.sleep(max(end - time.monotonic(), 0))
+    elapsed = time.monotonic() - began
+    spent = {pid: 1000 * (_cpu_seconds(pid) - then) / elapsed for pid, then in before.items()}
+    return [
+        Cost(spent[own], sum(map(spent.get, others)), max(its_sizes))
+        for ((own, *others), _), its_sizes in zip(exporters, zip(*sizes, strict=True), strict=True)
+    ]
 
 
 def _scrape_until(stop, port, every, headers):
@@ -120,8 +125,8 @@ def scraped(exporters, every=1, headers=()):
         scraper.result()
 
 
-def cpu_while_scraped(exporters, *, warm_up=WARM_UP, seconds=WINDOW, headers=()):
+def costs_while_scraped(exporters, *, warm_up=WARM_UP, seconds=WINDOW, headers=()):
     """With a scrape a second, in the warm-up too, since the agent paces its calls by them."""
     with scraped(exporters, headers=headers):
         time.sleep(warm_up + 0.5)  # Away from a scrape.
-        return cpu_over(seconds, exporters)
+        return costs_over(seconds, exporters)

@@ -3,6 +3,9 @@
 The time depends on where in its period of polling a fault falls. So each is injected at several
 moments, each time on a GPU of its own, and at the same moments for both agents. Events are read
 from the API, since more scrapes would quicken the agent's pace.
+
+Two runs of one agent can differ by a second in a row, as the phases of its timers fall. The mean of
+all rows is steadier.
 """
 
 import contextlib
@@ -126,3 +129,8 @@ def polled_faults(folder):
     for group, started in nodes.items():
         for reason in group:
             yield reason, "; ".join(f"{name} {_summary(delays[reason][name])}" for name in started)
+    pooled = {name: [one for reason in reasons for one in delays[reason][name]] for name in started}
+    means = (
+        f"{name} {statistics.mean(each):.2f} s of {len(each)}" for name, each in pooled.items()
+    )
+    yield "The mean of all that were noticed", "; ".join(means)

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections import Counter
+from itertools import product
 
 from gpuward.sim.driver import Driver
 from tests.benchmarks.exporters import EARLIER, OURS, PEER, contenders, exporters_of
@@ -12,8 +13,8 @@ from tests.benchmarks.measuring import (
     SCRAPE_INTERVAL,
     WARM_UP,
     WINDOW,
-    cpu_over,
-    cpu_while_scraped,
+    costs_over,
+    costs_while_scraped,
     scraped,
 )
 from tests.support.agent import Scrape
@@ -29,15 +30,19 @@ def _assert_that_all_read_their_gpus(started):
         assert [value > 0 for value in watts] == [True] * len(driver.devices), name
 
 
+def _costs_by_name(started):
+    return dict(zip(started, costs_over(LONG_WINDOW, exporters_of(started)), strict=True))
+
+
 def _usage(driver):
     """The calls so far, and the seconds that each kind has cost."""
     return sum(device.calls for device in driver.devices), Counter(driver.meters.seconds_charged())
 
 
-def _driver_figures(name, before, after, cpu):
+def _driver_figures(name, before, after, cost):
     calls, charged = (after[0] - before[0]) / LONG_WINDOW, after[1] - before[1]
     in_driver = 1000 * charged.total() / LONG_WINDOW
-    share = f"{in_driver:.2f} ms/s, {in_driver / cpu.total:.0%} of its CPU"
+    share = f"{in_driver:.2f} ms/s, {in_driver / cost.cpu:.0%} of its CPU"
     yield f"{name}: in the driver", f"{share}; {calls:.0f} calls a second"
     for call, seconds in charged.most_common(COSTLIEST):
         what = f"field {call}" if isinstance(call, int) else call
@@ -49,36 +54,38 @@ def with_real_costs(folder):
         with scraped(exporters_of(started), SCRAPE_INTERVAL, AS_PROMETHEUS):
             time.sleep(PACED_WARM_UP)
             before = {name: _usage(one.driver) for name, one in started.items()}
-            cpu = dict(zip(started, cpu_over(LONG_WINDOW, exporters_of(started)), strict=True))
+            costs = _costs_by_name(started)
             after = {name: _usage(one.driver) for name, one in started.items()}
         yield f"8 H100 with a real one's call costs, a scrape every {SCRAPE_INTERVAL} s", ""
         for name, (exporter, _) in started.items():
-            yield name, exporter.footprint(cpu[name])
-            yield from _driver_figures(name, before[name], after[name], cpu[name])
+            yield name, exporter.footprint(costs[name])
+            yield from _driver_figures(name, before[name], after[name], costs[name])
         _assert_that_all_read_their_gpus(started)
-    ours = cpu.pop(OURS)
-    for name, theirs in cpu.items():
-        yield f"CPU of {name} against {OURS}'s", f"{theirs.total / ours.total:.1f} x"
+    ours = costs.pop(OURS)
+    for name, theirs in costs.items():
+        yield f"CPU of {name} against {OURS}'s", f"{theirs.cpu / ours.cpu:.1f} x"
 
 
 def with_no_costs(folder):
     with contenders(folder / "h100", (OURS, PEER)) as h100:
         with contenders(folder / "a100", (OURS, PEER), profile="a100") as a100:
-            yield from _cpu_of_pairs({"H100": h100, "A100": a100})
+            yield from _costs_of_pairs({"H100": h100, "A100": a100})
         yield f"Scrapes (wrk, one connection), median of {TURNS}", _rates(*exporters_of(h100))
 
 
-def _cpu_of_pairs(pairs):
+def _costs_of_pairs(pairs):
     exporters = [one for started in pairs.values() for one in exporters_of(started)]
-    for what, headers, warm_up in (("scrape", {}, WARM_UP), ("gzipped scrape", AS_PROMETHEUS, 2)):
-        measured = cpu_while_scraped(exporters, warm_up=warm_up, headers=headers)
-        for model, ours, theirs in zip(pairs, measured[::2], measured[1::2], strict=True):
-            figures = f"{ours} against {theirs}: {theirs.total / ours.total:.1f} x"
-            yield f"8 {model}, no call costs: CPU with a {what} a second", figures
-    for model, started in pairs.items():
+    plain = costs_while_scraped(exporters)
+    gzipped = costs_while_scraped(exporters, warm_up=2, headers=AS_PROMETHEUS)
+    names = product(pairs, (OURS, PEER))
+    for (model, name), exporter, cost in zip(names, exporters, plain, strict=True):
+        yield f"8 {model}, no call costs, a scrape a second: {name}", exporter.footprint(cost)
+    for scrapes, costs in (("plain", plain), ("gzipped", gzipped)):
+        for model, ours, theirs in zip(pairs, costs[::2], costs[1::2], strict=True):
+            figures = f"{ours.cpu:.2f} against {theirs.cpu:.2f} ms/s: {theirs.cpu / ours.cpu:.1f} x"
+            yield f"8 {model}: CPU with {scrapes} scrapes", figures
+    for started in pairs.values():
         _assert_that_all_read_their_gpus(started)
-        for name, (exporter, _) in started.items():
-            yield f"8 {model}: {name}", f"{exporter.page()}; {exporter.size()}"
 
 
 def _rates(ours, theirs):
@@ -93,6 +100,6 @@ def _rates(ours, theirs):
 def unscraped(folder):
     with contenders(folder, (OURS, EARLIER), prepare=Driver.charge_real_costs) as started:
         time.sleep(WARM_UP)
-        for name, cpu in zip(started, cpu_over(LONG_WINDOW, exporters_of(started)), strict=True):
-            yield f"8 H100, real call costs, nobody scrapes: {name}", str(cpu)
+        for name, cost in _costs_by_name(started).items():
+            yield f"8 H100, real call costs, nobody scrapes: {name}", cost.cpu_text
         _assert_that_all_read_their_gpus(started)

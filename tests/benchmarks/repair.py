@@ -7,7 +7,7 @@ import time
 
 from gpuward.sim.node import SimulatedNode
 from tests.benchmarks.exporters import running
-from tests.benchmarks.measuring import Exporter, cpu_while_scraped
+from tests.benchmarks.measuring import Exporter, costs_while_scraped
 from tests.support.agent import GPUWARD, clean_environment
 from tests.support.commands import settings_of
 from tests.support.repairing import Machine, cluster_with_the_chart
@@ -81,8 +81,8 @@ def while_idle(folder):
             machines.append(stack.enter_context(machine).switch_on().until_in_service())
             machine.node.set_in_motion()
         exporters = [Exporter.of(machine.agent) for machine in machines]
-        for name, one, cpu in zip(cases, exporters, cpu_while_scraped(exporters), strict=True):
-            yield f"8 H100, Kubernetes, repairs and load tests {name}", one.footprint(cpu)
+        for name, one, cost in zip(cases, exporters, costs_while_scraped(exporters), strict=True):
+            yield f"8 H100, Kubernetes, repairs and load tests {name}", one.footprint(cost)
 
 
 def _oldest_reading(agent, goes_on):
