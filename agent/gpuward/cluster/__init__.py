@@ -3,8 +3,12 @@
     API server --> mirror --> surroundings --ClusterScan--> health loop
     health loop --NodeState--> node_sync --> reconciler --> the Node, its rules and its Lease
     health loop <--errands--> card_sync --> card_store --> the Leases with cards' records
+    health loop --events--> node_events, pod_events --> Kubernetes Events
     daemon's repair <--> repair --> the repair Leases, evictions and the Node's record
     kubelet --> workloads.tracker --Tenancy--> health loop
+
+A taint is the urgent write. `read_ahead` makes its reads while its fault is being saved, and
+`taint_first` holds Events and cards' records back until it is written.
 
 The daemon uses `service.Cluster`, which wires these together. For a repair it also uses
 `repair.interface` and `workloads.pods`. The command-line tool uses:

@@ -129,11 +129,9 @@ class Budget:
 
     def _find_ours(self, node: Json, leases: list[Json]) -> list[Json]:
         self.forget()
-        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        mine = [lease for lease in leases if names.holder_of(lease) == name]
+        mine = [lease for lease in leases if names.holder_of(lease) == node["metadata"]["name"]]
         for lease in mine:
-            # From a deleted Node of our name: the garbage collector is about to take it.
-            if all(owner["uid"] != uid for owner in lease["metadata"].get("ownerReferences", [])):
+            if not names.is_owned_by(lease, node):  # The garbage collector is about to take it.
                 self._api.delete(self._path, lease)
                 leases.remove(lease)
         self._ours = [lease for lease in mine if lease in leases]

@@ -72,13 +72,17 @@ def accelerators_of(node: Json, models: Sequence[str] = ()) -> dict[str, int]:
     named = {
         name: count
         for name, count in resources.items()
-        if _ACCELERATOR.search(name)
-        or vendor_of(name)
-        or model_numbers & set(_MODEL_NUMBER.findall(name.lower()))
+        if is_accelerator(name) or model_numbers & set(_MODEL_NUMBER.findall(name.lower()))
     }
     if named or not models:
         return named
     return {name: count for name, count in resources.items() if count % len(models) == 0}
+
+
+def is_accelerator(resource: str) -> bool:
+    """Whether a resource seems to count accelerators, by its name alone."""
+    is_named_so = bool(_ACCELERATOR.search(resource) or vendor_of(resource))
+    return "/" in resource and is_named_so and not _NOT_AN_ACCELERATOR.search(resource)
 
 
 def other_resources(node: Json, accelerators: dict[str, int]) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ def _record_in(lease: Json) -> SharedRecord | None:
     except (KeyError, msgspec.DecodeError):
         return None
     is_honest = (
-        record.writer == lease.get("spec", {}).get("holderIdentity")
+        record.writer == names.holder_of(lease)
         and lease["metadata"]["name"] == name_of(record.uuid, record.writer)
         and names.labels_of(lease).get(names.CARD_LABEL) == names.digest(record.uuid)
         and record.is_plausible

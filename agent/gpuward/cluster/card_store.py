@@ -41,9 +41,7 @@ class CardStore:
         name = card_leases.name_of(uuid, self._node)
         existing = next(self._api.list(self._path, names.named(name)), None)
         # A Lease of this name that another node holds would block ours for good.
-        if existing and (
-            record is None or existing.get("spec", {}).get("holderIdentity") != self._node
-        ):
+        if existing and (record is None or names.holder_of(existing) != self._node):
             self._api.delete(self._path, existing)
             existing = None
         if record is None:

@@ -76,6 +76,15 @@ def annotations_of(thing: Json) -> dict[str, str]:
     return thing["metadata"].get("annotations") or {}
 
 
+def version_of(thing: Json) -> str:
+    return str(thing["metadata"]["resourceVersion"])
+
+
+def metadata_patch(node: Json, **changes: object) -> Json:
+    """It names the Node's version, so it is refused if the Node has changed since it was read."""
+    return {"metadata": {"resourceVersion": version_of(node), **changes}}
+
+
 def taints_of(node: Json) -> list[Json]:
     return node.get("spec", {}).get("taints") or []
 
@@ -101,6 +110,12 @@ def named(name: str) -> dict[str, str]:
 def on_node(name: str) -> dict[str, str]:
     """The query for the pods, or the ResourceSlices, of this node."""
     return {"fieldSelector": f"spec.nodeName={name}"}
+
+
+def is_owned_by(thing: Json, node: Json) -> bool:
+    """False for an object of an earlier Node that had the same name."""
+    owners = thing["metadata"].get("ownerReferences", [])
+    return any(owner["uid"] == node["metadata"]["uid"] for owner in owners)
 
 
 def owned_by(node: Json) -> list[Json]:

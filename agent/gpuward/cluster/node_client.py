@@ -30,7 +30,8 @@ class NodeClient:
 
     def newest(self, watched: Json) -> Json:
         """With no request. A watch trails our own writes, which would otherwise be made again."""
-        return self._last_written if _version(watched) in self._overwritten_versions else watched
+        is_outdated = names.version_of(watched) in self._overwritten_versions
+        return self._last_written if is_outdated else watched
 
     def patch(self, node: Json, patch: Json) -> Json:
         """Takes the Node as it was, and returns it as it is afterwards."""
@@ -54,10 +55,6 @@ class NodeClient:
 
     def _remember(self, before: Json, after: Json) -> Json:
         self._last_written = after
-        if _version(after) != _version(before):
-            self._overwritten_versions.append(_version(before))
+        if names.version_of(after) != names.version_of(before):
+            self._overwritten_versions.append(names.version_of(before))
         return after
-
-
-def _version(node: Json) -> str:
-    return str(node["metadata"]["resourceVersion"])

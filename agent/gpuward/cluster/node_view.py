@@ -180,14 +180,8 @@ def node_patch(node: Json, desired: Desired, taints: list[Json], keys: str | Non
         and all(names.annotations_of(node).get(key) == text for key, text in annotations.items())
     ):
         return None
-    return {
-        "metadata": {
-            "resourceVersion": node["metadata"]["resourceVersion"],
-            "labels": labels,
-            "annotations": annotations,
-        },
-        "spec": {"taints": taints},
-    }
+    patch = names.metadata_patch(node, labels=labels, annotations=annotations)
+    return patch | {"spec": {"taints": taints}}
 
 
 def _condition(desired: Desired, quarantine: Quarantine) -> Json:

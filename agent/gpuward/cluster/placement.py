@@ -3,17 +3,22 @@
 from gpuward.cluster.api_types import Json
 
 
+def required_terms(pod: Json) -> list[Json]:
+    """Those of a pod spec's node affinity, of which a Node must match one."""
+    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    return list(required.get("nodeSelectorTerms", [{}]))
+
+
 def selects(pod: Json, labels: dict[str, str], node_name: str) -> bool:
     """Whether this pod spec's selector and required affinity admit a Node. Taints are left out."""
     if not (pod.get("nodeSelector") or {}).items() <= labels.items():
         return False
-    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
     fields = {"metadata.name": node_name}
     return any(
         all(_holds(requirement, labels) for requirement in term.get("matchExpressions", []))
         and all(_holds(requirement, fields) for requirement in term.get("matchFields", []))
-        for term in required.get("nodeSelectorTerms", [{}])
+        for term in required_terms(pod)
     )
 
 

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from gpuward.cluster import budget, fleet
+from gpuward.cluster import budget, fleet, names
 from gpuward.cluster.api_types import Json
 from gpuward.cluster.budget_limits import BudgetLimits
 from gpuward.util.tasks import in_background
@@ -22,7 +22,7 @@ class ReadAhead:
     """
 
     def __init__(self, api: "Api", namespace: str, limits: BudgetLimits, node: Json) -> None:
-        self._limits, self._version = limits, node["metadata"]["resourceVersion"]
+        self._limits, self._version = limits, names.version_of(node)
         self._began = time.monotonic()
         self.mode = in_background(fleet.read_mode, api, namespace)
         self.caps = in_background(limits.read_caps, api, namespace, node)
@@ -30,5 +30,5 @@ class ReadAhead:
 
     def applies_to(self, limits: BudgetLimits, node: Json) -> bool:
         is_fresh = time.monotonic() - self._began < FRESH_SECONDS
-        is_same_node = node["metadata"]["resourceVersion"] == self._version
+        is_same_node = names.version_of(node) == self._version
         return is_fresh and is_same_node and limits == self._limits

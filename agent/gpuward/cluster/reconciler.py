@@ -86,8 +86,11 @@ class _Work(Struct):
         except ApiError as error:
             self.error = error
 
-    def asks_for_less(self, error: ApiError) -> bool:
-        """Drops what an older admission policy may refuse, as taints must still come and go."""
+    def try_asking_for_less(self, error: ApiError) -> bool:
+        """Drops what an older admission policy may refuse, as taints must still come and go.
+
+        False if nothing is left to drop.
+        """
         if error.status != FORBIDDEN:
             return False
         if self.keys != DEFAULT_KEYS:
@@ -159,7 +162,7 @@ class Reconciler:
                 self._attempt(node, work, desired)
                 break
             except ApiError as error:
-                if error.status != CONFLICT and not work.asks_for_less(error):
+                if error.status != CONFLICT and not work.try_asking_for_less(error):
                     raise
             node, work.ahead = self.client.get(), None
         else:

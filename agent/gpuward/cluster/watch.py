@@ -128,7 +128,7 @@ class WatchedList:
         cached = names.FROM_CACHE if self.path == names.PODS_PATH else {}
         answer = self._api.get(self.path, self._query | cached)
         items = {_key(thing): self._trim(thing) for thing in answer["items"] or []}
-        self._version = str(answer["metadata"]["resourceVersion"])
+        self._version = names.version_of(answer)
         self._publish(items, self.error)
         return self._version
 
@@ -165,7 +165,7 @@ class WatchedList:
             if thing["code"] == TIMEOUT:  # Our version is ahead of the server's, after a restore.
                 self._version = None
             raise ApiError(thing["code"], thing.get("message", ""))
-        version = thing["metadata"]["resourceVersion"]
+        version = names.version_of(thing)
         items = dict(self.items or {})
         if kind == "DELETED":
             items.pop(_key(thing), None)

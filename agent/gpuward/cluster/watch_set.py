@@ -20,7 +20,7 @@ class Topic(Enum):
     FLEET_SWITCH = auto()
     SLICES = auto()  # The node's ResourceSlices.
     RULES = auto()  # Our DeviceTaintRules for the node.
-    SLOTS = auto()  # The budget's Leases.
+    SLOTS = auto()  # The Leases of the budget, or of repairs.
     PODS = auto()
     REQUESTS = auto()  # Those from `--node`.
 

@@ -70,8 +70,7 @@ def namespace_of(node: Json) -> str | None:
 
 def claim_patch(node: Json, claim: WriterClaim) -> Json:
     annotations = {names.WRITER_ANNOTATION: msgspec.json.encode(claim).decode()}
-    version = node["metadata"]["resourceVersion"]
-    return {"metadata": {"resourceVersion": version, "annotations": annotations}}
+    return names.metadata_patch(node, annotations=annotations)
 
 
 class Election:

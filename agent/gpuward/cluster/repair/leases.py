@@ -17,12 +17,6 @@ if TYPE_CHECKING:
     from gpuward.cluster.api import Api
 
 
-def is_owned_by(lease: Json, node: Json) -> bool:
-    """False for the Lease of an earlier Node that had the same name."""
-    owners = lease["metadata"].get("ownerReferences", [])
-    return any(owner["uid"] == node["metadata"]["uid"] for owner in owners)
-
-
 def _lease(name: str, node: Json) -> Json:
     # A Lease's times must have all six digits of their microseconds.
     now = datetime.fromtimestamp(time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -73,7 +67,7 @@ class RepairLeases:
         self.is_held = None
         leases = list(self._api.list(self.path, names.REPAIR_LEASES_QUERY))
         mine = [lease for lease in leases if names.holder_of(lease) == node["metadata"]["name"]]
-        kept = next((lease for lease in mine if is_owned_by(lease, node)), None)
+        kept = next((lease for lease in mine if names.is_owned_by(lease, node)), None)
         for lease in mine:
             if lease is not kept:
                 self._api.delete(self.path, lease)

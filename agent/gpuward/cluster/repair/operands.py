@@ -43,7 +43,4 @@ def restoring(node: Json) -> dict[str, str]:
 
 
 def patch(node: Json, labels: dict[str, str]) -> Json | None:
-    """It names the Node's version, so it never overwrites what someone else has just written."""
-    if not labels:
-        return None
-    return {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"], "labels": labels}}
+    return names.metadata_patch(node, labels=labels) if labels else None

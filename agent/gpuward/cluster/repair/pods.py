@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gpuward.cluster import capacity, dra, names
+from gpuward.cluster import capacity, dra, names, placement
 from gpuward.cluster.api_types import ApiError, Json
 from gpuward.cluster.gpu_operator import DEPLOY
 from gpuward.cluster.repair.interface import Pod
@@ -41,9 +41,7 @@ def _operand_of(pod: Json) -> str:
     """The operand whose label must be `true` for this pod to be on the node."""
     spec = pod["spec"]
     needed = {key for key, value in spec.get("nodeSelector", {}).items() if value == "true"}
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
-    for term in required.get("nodeSelectorTerms", []):
+    for term in placement.required_terms(spec):
         for rule in term.get("matchExpressions", []):
             if rule["operator"] == "In" and rule.get("values") == ["true"]:
                 needed.add(rule["key"])
@@ -54,8 +52,8 @@ def _asks_a_plugin(pod: Json, offered: frozenset[str]) -> bool:
     spec = pod["spec"]
     for container in (*spec.get("initContainers", []), *spec["containers"]):
         limits = container.get("resources", {}).get("limits") or {}
-        asked = {name: "1" for name, count in limits.items() if count != "0"}
-        if asked.keys() & offered or capacity.accelerators_of({"status": {"capacity": asked}}):
+        asked = {name for name, count in limits.items() if count != "0"}
+        if asked & offered or any(map(capacity.is_accelerator, asked)):
             return True
     return False
 
@@ -66,8 +64,7 @@ def _devices_asked(pod: Json, offered: Mapping[str, int]) -> int:
         int(count)
         for one in limits
         for name, count in one.items()
-        if count.isdigit()
-        and (name in offered or capacity.accelerators_of({"status": {"capacity": {name: "1"}}}))
+        if count.isdigit() and (name in offered or capacity.is_accelerator(name))
     )
 
 

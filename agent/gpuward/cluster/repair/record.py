@@ -37,6 +37,4 @@ def hold_on(node: Json, now: float) -> Hold:
 
 
 def patch(node: Json, text: str | None) -> Json:
-    """It names the Node's version, so it is refused if the Node has changed since it was read."""
-    version, annotations = node["metadata"]["resourceVersion"], {names.REPAIR_ANNOTATION: text}
-    return {"metadata": {"resourceVersion": version, "annotations": annotations}}
+    return names.metadata_patch(node, annotations={names.REPAIR_ANNOTATION: text})

@@ -105,7 +105,7 @@ def answer_object(answer: Answer, request: Json, node: str) -> Json:
 def answers_to(request: Json, node: str, leases: list[Json]) -> Iterator[Answer]:
     """The admission policy lets an agent write only its own Node's name as the holder."""
     for lease in leases:
-        if lease.get("spec", {}).get("holderIdentity") != node:
+        if names.holder_of(lease) != node:
             continue
         try:
             answer = msgspec.json.decode(names.annotations_of(lease)[ANSWER], type=Answer)
