@@ -106,12 +106,12 @@ def test_a_request_arrives_as_it_was_written(api, server):
 
 def test_a_watch_comes_line_by_line(api, server):
     server.answer = 200, {}, "first\nsecond\n"
-    assert list(api.watch("/things", {"labelSelector": "a=b"}, "7")) == [
+    assert list(api.watch("/things", {"labelSelector": "a/b=c"}, "7")) == [
         b"",
         b"first\n",
         b"second\n",
     ]
-    assert "labelSelector=a%3Db&watch=true&resourceVersion=7" in server.requests[0][1]
+    assert "labelSelector=a/b%3Dc&watch=true&resourceVersion=7" in server.requests[0][1]
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ class Api:
         client = self._client
         url = client.configuration.host + path
         if query:
-            url += "?" + urlencode(query, quote_via=quote)
+            url += "?" + urlencode(query, safe="/", quote_via=quote)
         headers = {"Accept": JSON, "Content-Type": kind, "User-Agent": f"gpuward/{__version__}"}
         if token := client.configuration.auth_settings().get("BearerToken"):  # It renews them too.
             headers["Authorization"] = token["value"]
