@@ -6,6 +6,7 @@ import yaml
 
 from gpuward.model import metrics
 from gpuward.outputs.otlp.names import translate
+from gpuward.util.tasks import MOST_SPARE_THREADS
 from tests.support.agent import GPUWARD, thread_count
 from tests.support.collector import Collector
 from tests.support.reading_bench import blocking, training_pool
@@ -85,7 +86,7 @@ def test_a_nic_that_does_not_answer_holds_up_nothing(node, start_agent):
         for words in (1, 2, 3):
             other.count("port_rcv_data", 1)
             agent.until(lambda page, words=words: 4 * words in page.values("rdma_bytes_total"))
-        eventually(lambda: thread_count(agent.process.pid) <= threads)
+        eventually(lambda: thread_count(agent.process.pid) <= threads + MOST_SPARE_THREADS)
         assert agent.scrape().faults() == []
         assert agent.stop() == 0
 

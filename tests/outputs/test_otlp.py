@@ -18,6 +18,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import (
 
 from gpuward.model import metrics
 from gpuward.outputs.otlp.names import translate
+from gpuward.util.tasks import MOST_SPARE_THREADS
 from tests.support import tools
 from tests.support.agent import clean_environment, gpuward, thread_count
 from tests.support.certificates import certificates
@@ -183,7 +184,7 @@ def test_a_collector_that_hangs_or_dies_holds_nothing_up(node, start_agent, prot
         node.xid(0, 79)
         agent.until(lambda page: page.faults())
         threads_until(10)
-        assert min(threads_until(13)) <= max(early)
+        assert min(threads_until(13)) <= max(early) + MOST_SPARE_THREADS
         collector.answering.set()
         collector.stop()
         node.xid(1, 48)

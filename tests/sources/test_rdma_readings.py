@@ -10,6 +10,7 @@ from gpuward.sim import files
 from gpuward.sources.host import files as host_files
 from gpuward.sources.host.places import place_of
 from gpuward.util.errors import InputError
+from gpuward.util.tasks import MOST_SPARE_THREADS
 from tests.support.reading_bench import blocking, refuse
 from tests.support.tools import eventually
 
@@ -172,7 +173,7 @@ def test_the_nvswitches_management_function_is_never_opened(node, gpus, watch):
     with blocking(*nic.port.glob("*counters/*"), nic.port / "state"):
         bench = watch().read_all()
         assert (bench.ports, bench.problems) == ({}, [])
-        eventually(lambda: threading.active_count() <= threads)
+        eventually(lambda: threading.active_count() <= threads + MOST_SPARE_THREADS)
 
 
 def test_no_counter_is_opened_until_the_product_data_has_come(node, gpus, watch, impatient):
@@ -316,7 +317,8 @@ def test_a_stuck_nic_is_unknown_and_gets_no_more_threads(node, gpus, watch, impa
         }
         eventually(lambda: bench.read_all().series("rdma_bytes_total") == expected)
         assert bench.series("rdma_port_up") == {"device=mlx5_1,port=1": 1}
-        eventually(lambda: threading.active_count() <= threads + 2 * host_files.MOST_STUCK)
+        most = threads + 2 * host_files.MOST_STUCK + MOST_SPARE_THREADS
+        eventually(lambda: threading.active_count() <= most)
         files.write(stuck.port, {"state": "1: DOWN"})
     # The reads that end now still say that it is active.
     eventually(lambda: bench.tick().ports["ibp1s0/1"].state is not None)
