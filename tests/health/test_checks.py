@@ -327,9 +327,7 @@ class NotingReads(array):
 def test_a_check_declares_all_that_it_reads(check):
     """A change of any other reading would be missed on a calm node."""
     bench = Bench(1, 1).run(3)
-    declared = set(check.reads)
-    if check.depends_on_load:
-        declared |= {slot("utilization_ratio"), slot("activity_ratio", "graphics")}
+    declared = {*check.reads, *check.gauges}
     if check.reason == "hylink-down":  # It shares its code with NVLink's, and no DCU has this.
         declared.add(slot("mig_enabled"))
     cards = [card for card in bench.cards if check in registry.checks_for(card.device.vendor)]

@@ -5,7 +5,7 @@ from functools import cache
 import msgspec
 
 from gpuward.cluster import capacity, node_view, taints
-from gpuward.health import handover, identity, node_step, quarantine, validation
+from gpuward.health import calm, handover, identity, node_step, quarantine, validation
 from gpuward.health import machine as health
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.load_tests import access
@@ -18,6 +18,7 @@ from gpuward.model.moments import Moment
 from gpuward.model.quarantine import Quarantine
 from gpuward.model.readings import Process, SampleStatus
 from gpuward.model.workloads import Tenancy, Workload
+from gpuward.sources.comparer import Comparer
 from gpuward.sources.kernel_log.parser import Parser
 from tests.histories.host import SCRATCH
 from tests.histories.host_oracle import STARRED
@@ -27,6 +28,8 @@ from tests.histories.repairs.site import SERVICE
 from tests.histories.sources import HANG_TIMEOUT, Sources
 
 GRACE = 600
+# Far longer than the daemon's, so that a deadline which health fails to name is not covered up.
+LONGEST_REST = 300
 VALIDATION_POLICY = validation.ValidationPolicy(
     settle=30, timeout=GRACE, unseen_timeout=HANG_TIMEOUT
 )
@@ -52,11 +55,11 @@ class Disk:
 class Agent:
     """One run of the agent, from its start to its end."""
 
-    def __init__(self, world, *, takes_shortcuts=True):
+    def __init__(self, world):
         self._world, self._cluster = world, world.cluster
         self.machine, self.disk = machine, disk = world.machine, world.disk
         self._reported, self._last_surroundings = Quarantine(), (None, None)
-        self._takes_shortcuts = takes_shortcuts
+        self._comparer, self._rest_until, self._rested_on = Comparer(), 0, None
         self.sources, self._samples, self._asked = Sources(machine), [], None
         self.cycles, self._uuids, self.policy = 0, [], self._policy_in_force()
         # As in the daemon, the lines that a first run found stay old if it ends before their end.
@@ -87,6 +90,10 @@ class Agent:
     @property
     def verdict(self):
         return self.state.verdict
+
+    @property
+    def decisions(self):
+        return self.verdict, self.progress.record, self.state.memory
 
     @property
     def node_state(self):
@@ -123,9 +130,7 @@ class Agent:
         self._samples, self._uuids = samples, [sample.device.uuid for sample in samples]
         if self._world.site:
             self.see_the_work()
-        if not self._takes_shortcuts:
-            self.state = msgspec.structs.replace(self.state, calm=None)
-        self.adopt(health.on_samples(self.state, scene, self.policy, self.now))
+        self._judge(scene)
         self.sources.forget_missing(samples, self.state.memory.inventory)
         self._read_log()
         if self.machine.design.rails:
@@ -134,6 +139,30 @@ class Agent:
         if self._world.has_rules:
             self.take(health.on_findings, self.machine.host.scratch_check())
         self.reconcile()
+
+    def _judge(self, scene):
+        if self._world.judges_every_cycle:
+            self.adopt(health.on_samples(self.state, scene, self.policy, self.now))
+            return
+        scene = self._comparer.compare(scene)
+        if self._sleeps_through(scene):
+            self._world.cycles_slept += 1
+            return
+        self.adopt(health.on_samples(self.state, scene, self.policy, self.now))
+        self._comparer.arm(self.state.calm, scene)
+
+    def _sleeps_through(self, scene):
+        """As the daemon does, where no timer, tripwire, sampler, bus scan or watch wakes it."""
+        return (
+            self.now.uptime < self._rest_until
+            and scene.is_steady
+            and self.state.calm.outline == calm.outline_of(scene)
+            and self._rested_on == self._other_news()
+        )
+
+    def _other_news(self):
+        processes = [sample.processes for sample in self._samples]
+        return self._surroundings(), processes, self.progress, self.disk.is_full
 
     def see_the_work(self):
         """The kubelet knows of the pods, and the driver of the processes that compute."""
@@ -213,6 +242,9 @@ class Agent:
             self.validation_policy,
             self.now,
         )
+        self._rest_until = node_step.rest_until(self.state, self.progress, self.now, LONGEST_REST)
+        self._rested_on = self._other_news()
+        self._world.trace += [(event.type, event.fault.key) for event in events]
         is_without_the_node = not (self.has_recalled or self.state.awaits_node)
         self._world.count_oracle.look(self.state, is_without_the_node, self._may_be_behind)
         self.disk.is_behind = self.disk.is_full

@@ -1,6 +1,7 @@
 """Makes a history from a seed, plays it, and shrinks one that goes wrong."""
 
 import random
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tests.histories import happenings
@@ -115,7 +116,7 @@ def _with_repairs(history, chance):
 
 
 def play(history, **options):
-    """Returns what had happened, and the verdict on it, before everything was mended."""
+    """Returns what had happened, the verdict on it before everything was mended, and the world."""
     world = World(history.design, history.setup, history.repairs, **options)
     world.run((0, 30, 0, LONG_ENOUGH)[history.seed % 4])
     for name, first, second, pause in history.steps:
@@ -148,7 +149,7 @@ def play(history, **options):
     world.count_oracle.check()
     if history.repairs and world.site.record:
         ending.check_a_day_later(world)
-    return truth, outcome
+    return truth, outcome, world
 
 
 def _outcome(world):
@@ -208,13 +209,25 @@ def _take_the_way_out(world):
         world.run(130)
 
 
+def is_also_judged_in_full(seed):
+    """Runs of seeds, so that they meet every kind of history. The others are played faster."""
+    return seed // 60 % 3 == 0
+
+
+def _compare(rested, judged):
+    """Sleeping through cycles must change no event, verdict, stored state or taint."""
+    for one, other in zip_longest(rested, judged):
+        if one != other:
+            raise WrongVerdictError("resting changed a decision", f"{one}\nin place of\n{other}")
+
+
 def broken_rule(history):
     """None, or the first rule that the history breaks."""
     try:
-        truth, outcome = play(history)
-        # Every other history also shows that skipping calm cycles changes nothing.
-        options = {"restarts_seed": history.seed, "takes_shortcuts": history.seed % 4 < 2}
-        its_truth, restarted = play(history, **options)
+        truth, outcome, world = play(history)
+        if is_also_judged_in_full(history.seed):
+            _compare(world.trace, play(history, judges_every_cycle=True)[2].trace)
+        its_truth, restarted, _ = play(history, restarts_seed=history.seed)
         # Some things happen only to a node that has returned, so a restart can put them off.
         if its_truth == truth and outcome and restarted not in (None, outcome):
             raise WrongVerdictError("restarts changed the verdict", f"{outcome} to {restarted}")

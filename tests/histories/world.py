@@ -25,12 +25,15 @@ MOST_KILLS = 4
 class World:
     """Everything in one history, and the clock that it runs on."""
 
-    def __init__(self, design, setup, repairs=None, *, restarts_seed=None, takes_shortcuts=True):
+    def __init__(
+        self, design, setup, repairs=None, *, restarts_seed=None, judges_every_cycle=False
+    ):
         """With `restarts_seed`, the agent is also restarted, or killed, at random moments."""
         self.machine, self.disk, self.cluster = Machine(design), Disk(), Cluster(setup)
         self.records = Records()
         self.ideal, self.taint_oracle = Taints(), TaintOracle(self)
-        self.oracle, self._takes_shortcuts = Oracle(self), takes_shortcuts
+        self.oracle, self.judges_every_cycle = Oracle(self), judges_every_cycle
+        self.trace, self.cycles_slept = [], 0  # Every event, and the decisions after each cycle.
         self.host_oracle, self.count_oracle = HostOracle(self), CountOracle(self)
         self.is_in_training_pool = self.is_in_maintenance = False
         self.has_rules = bool(design.rails)
@@ -47,7 +50,7 @@ class World:
         self.host_oracle.agent_started()
         if self.site:
             self.repair_oracle.agent_started(has_booted=self.site.follow_boot())
-        self.agent = Agent(self, takes_shortcuts=self._takes_shortcuts)
+        self.agent = Agent(self)
         self.oracle.agent_started()
 
     def silence(self, card, seconds):
@@ -89,6 +92,7 @@ class World:
             if self.site:
                 self.site.follow()
             self.agent.cycle()
+            self.trace.append((self.elapsed, self.agent.decisions, self.cluster.taints))
             self.oracle.check()
             self.host_oracle.check()
             self.taint_oracle.check()

@@ -11,6 +11,7 @@ import pytest
 from gpuward._fast import nvml
 from gpuward._fast.engine import DeviceSampler
 from gpuward._fast.snapshot import RowCopy, Snapshot, new_memory
+from gpuward._fast.turns import Turns
 from gpuward.sources.sampler.backend import Symbols
 
 # Long rows and far-apart flags, so that a copy which overlaps a write would mix two cycles.
@@ -33,6 +34,9 @@ def rig(node):
         interval=3e-5,
         stop_fd=stop,
         watched=bytes(SLOTS),
+        families=bytes(SLOTS),
+        turns=Turns(0),
+        side_turns=Turns(0),
         dropped_slot=0,
         errors_slot=1,
         **limits,

@@ -1,6 +1,7 @@
 """The sampler's supervisor, at moments that a real child is hard to catch in."""
 
 import asyncio
+from unittest.mock import Mock
 
 from gpuward.model.vendors import Vendor
 from gpuward.sources.sampler import protocol
@@ -28,7 +29,7 @@ def test_a_child_that_dies_just_after_a_reopen_does_not_end_the_agent(monkeypatc
         return ChildThatHasJustDied()
 
     async def reopen_at_once():
-        supervisor = Supervisor(Vendor.NVIDIA, list, None, interval=1, hang_timeout=120)
+        supervisor = Supervisor(Vendor.NVIDIA, list, Mock(), interval=1, hang_timeout=120)
         asyncio.get_running_loop().call_soon(supervisor.reopen)
         return await supervisor._sample(protocol.Job(Vendor.NVIDIA, protocol.Library("", True), 1))
 

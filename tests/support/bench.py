@@ -22,6 +22,7 @@ from gpuward.model.readings import Sample, SampleStatus
 from gpuward.model.signals import Kind, Signal
 from gpuward.model.vendors import Vendor
 from gpuward.sim.node import KERNEL_DRIVERS
+from gpuward.sources.comparer import Comparer
 from gpuward.sources.kernel_log.parser import Parser
 
 LINKS = 4
@@ -119,7 +120,7 @@ class Bench:
         self._start(None)
 
     def _start(self, memory):
-        record = self.progress and self.progress.record
+        record, self._comparer = self.progress and self.progress.record, Comparer()
         self.progress = validation.start(record, f"boot-{self.boots}", self.now.uptime)
         start = memory, f"boot-{self.boots}", self.policy, self.now
         self._adopt(machine.start(*start, has_a_node=self.has_a_node))
@@ -188,7 +189,9 @@ class Bench:
         )
         bus = BusScan(functions, self.now.uptime) if self.bus_is_readable else None
         self.scene = machine.scene_of(samples, bus, self.drivers, self.now)
+        self.scene = self._comparer.compare(self.scene)
         self._adopt(machine.on_samples(self.state, self.scene, self.policy, self.now))
+        self._comparer.arm(self.state.calm, self.scene)
 
     def run(self, seconds, step=1):
         for _ in range(round(seconds / step)):

@@ -1,5 +1,7 @@
 """The compiled fast path. Its Cython sources are in ext/, and the .pyi files here give its types.
 
-`engine` runs a device's steps, which come from `nvml`, `nvml_history`, `rsmi` and `derived`.
-`snapshot` carries the readings to the agent, and `encoder` writes them into a Prometheus page.
+In a sampler, `engine` runs a device's plan, taking `turns` with the other devices. Each `step` of a
+plan comes from `nvml`, `nvml_history`, `rsmi` or `derived`. `snapshot` carries the readings to the
+agent. There `lookout` looks for a cycle that needs judging, `tape` keeps the last minute, and
+`encoder` writes the Prometheus page.
 """

@@ -1,29 +1,11 @@
 from array import array
 from collections.abc import Iterable
-from typing import TypedDict, Unpack, type_check_only
 
 from typing_extensions import disjoint_base
 
 from gpuward._fast.snapshot import Snapshot
-
-__pyx_capi__: dict[str, object]
-
-@type_check_only
-class StepOptions(TypedDict, total=False):
-    scale: tuple[float, float]
-    period: float
-    blocking: bool
-    vital: bool
-
-@disjoint_base
-class Step:
-    def __init__(self, slots: Iterable[int], **options: Unpack[StepOptions]) -> None: ...
-    @property
-    def slots(self) -> tuple[int, ...]: ...
-    @property
-    def period(self) -> float: ...
-    @property
-    def took(self) -> float: ...
+from gpuward._fast.step import Step
+from gpuward._fast.turns import Turns
 
 @disjoint_base
 class DeviceSampler:
@@ -37,8 +19,11 @@ class DeviceSampler:
         low: array[float],
         high: array[float],
         watched: bytes,
+        families: bytes,
         dropped_slot: int,
         errors_slot: int,
+        turns: Turns,
+        side_turns: Turns,
     ) -> DeviceSampler: ...
     def set_plan(self, steps: Iterable[Step], generation: int) -> None: ...
     @property

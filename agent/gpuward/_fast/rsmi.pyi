@@ -3,7 +3,7 @@ from typing import Unpack
 
 from typing_extensions import disjoint_base
 
-from gpuward._fast.engine import Step, StepOptions
+from gpuward._fast.step import Step, StepOptions
 
 @disjoint_base
 class Call(Step):

@@ -69,6 +69,15 @@ class SamplingSettings(Struct, frozen=True):
     interval: Annotated[
         float, Key("1s", duration("2ms", "1h"), "The time between readings, from 2ms to 1h.")
     ]
+    pace: Annotated[
+        str,
+        Key(
+            "adaptive",
+            values.choice("adaptive", "fixed"),
+            "`adaptive` takes a costly reading that health does not need only as often as it is "
+            "collected, and a constant once. `fixed` takes each at its own period.",
+        ),
+    ]
     processes: Annotated[
         bool, Key("true", values.flag, "Export a series for each process on a device.")
     ]

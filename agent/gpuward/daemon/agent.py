@@ -29,6 +29,7 @@ from gpuward.daemon.live_view import LiveView
 from gpuward.daemon.load_tests.service import LoadTests
 from gpuward.daemon.repair_gate import NodeParts, RepairGate
 from gpuward.daemon.store.state_store import StateStore
+from gpuward.daemon.work_watch import WorkWatch
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import DiscoveryEnded, Observation
 from gpuward.health.validation import ValidationPolicy
@@ -102,8 +103,10 @@ class Agent:
         )
 
         context = SourceContext(settings, loop.observe, loop.memory, loop.log_position)
-        self._device_source = DeviceSource(context)
+        self._device_source = DeviceSource(context, loop, loop.events.recorder.tape_of)
+        loop.on_rest_ended = self._device_source.end_rest
         devices = self._device_source.devices
+        devices.pacer.set_thresholds(loop.policy.catalogue.thresholds)
         self._other_sources = create_sources(context._replace(bus=lambda: devices.bus))
         self._cluster = Cluster(
             in_force,
@@ -116,9 +119,9 @@ class Agent:
         )
         commands = settings.validation
         self._runner = runner = CommandRunner(commands.commands or [], commands.command_timeout)
-        self._tester = CommandTester(runner, self._cluster.poll_kubelet_fast, loop.observe)
-        poll_fast = partial(self._cluster.poll_kubelet_fast, who="load test")
-        self.load_tests = LoadTests(loop, settings, poll_fast)
+        work = WorkWatch(self._cluster, devices.pacer)
+        self._tester = CommandTester(runner, partial(work.watch_closely, who="run"), loop.observe)
+        self.load_tests = LoadTests(loop, settings, partial(work.watch_closely, who="load test"))
 
         parts = NodeParts(
             lambda: self._settings, loop, self._device_source, self._cluster, self._tests_ended
@@ -128,7 +131,7 @@ class Agent:
         sources = [self._device_source, *self._other_sources]
         services = [*sources, store, live, self._cluster, self.repairs, *self._outputs]
         self._view = LiveView(
-            settings, loop, devices, self._cluster, services, banner, command_options
+            settings, loop, self._device_source, self._cluster, services, banner, command_options
         )
         admin = AdminCommands(
             loop,
@@ -149,7 +152,8 @@ class Agent:
             loop.events.takes_requests = True
             loop.events.repaired_actions = _repaired_actions(settings)
         self._admin = AdminServer(admin_socket, admin.obey) if admin_socket else None
-        loop.start([*self._outputs, self._cluster, self._tester, self.load_tests, self.repairs])
+        actors = self._cluster, self._tester, self.load_tests, self.repairs
+        loop.start([*self._outputs, work, *actors])
         live.subscribe(self._reconfigure)
 
     def _reconfigure(self, in_force: InForce) -> None:
@@ -161,6 +165,7 @@ class Agent:
         if self._has_a_node:
             self._loop.events.repaired_actions = _repaired_actions(settings)
         self._loop.reconfigure(in_force.policy(), _validation_policy(settings))
+        self._device_source.devices.pacer.set_thresholds(self._loop.policy.catalogue.thresholds)
         for source in (self._device_source, *self._other_sources):
             source.reconfigure(settings)
         self.repairs.wake()

@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import TYPE_CHECKING, Any, Protocol, assert_never
 
 from msgspec.structs import replace
@@ -25,7 +26,7 @@ from gpuward.health import observations as seen
 from gpuward.health.machine import Step
 from gpuward.health.node_state import NodeState
 from gpuward.health.provisions import Surroundings, UnmetCheck
-from gpuward.health.state import HealthState, Memory, Policy
+from gpuward.health.state import Calm, HealthState, Memory, Policy
 from gpuward.health.validation import ValidationPolicy
 from gpuward.model.devices import Device
 from gpuward.model.events import CloudEvent, EventType, HealthEvent
@@ -105,7 +106,8 @@ class HealthLoop:
         self.ladder = saved.repair if saved else None  # As it is stored.
         self._repair: RepairStatus | None = None
         self._is_ready = False
-        self.cycles = 0
+        self.rest_until = -inf  # See `node_step.rest_until`.
+        self.on_rest_ended: Callable[[], None] = lambda: None
         self._unseen_since: float | None = None
         self._fault_changes = 0
         self._save_deadline: asyncio.TimerHandle | None = None  # Set while publishing is held back.
@@ -138,6 +140,10 @@ class HealthLoop:
         return self._health.memory
 
     @property
+    def calm(self) -> Calm | None:
+        return self._health.calm
+
+    @property
     def unknown_is_overdue(self) -> bool:
         since = self._unseen_since
         return since is not None and time.monotonic() - since > self.policy.startup_grace
@@ -147,7 +153,6 @@ class HealthLoop:
         match observation:
             case seen.DeviceScan(samples, scene, at):
                 self._samples, self._devices = samples, tuple(one.device for one in samples)
-                self.cycles += 1
                 self.events.recorder.see_samples(samples)
                 self._advance(machine.on_samples(health, scene, policy, at))
             case seen.DriverSignals(signals):
@@ -330,6 +335,7 @@ class HealthLoop:
         )
         memory, record = self._health.memory, self._progress.record
         self._note_what_is_unseen()
+        self._plan_rest()
         if events:
             self.events.add_faults(events, self._devices)
         if record.stage not in (stage_before, Stage.PENDING):
@@ -342,6 +348,12 @@ class HealthLoop:
             self._publish_once_saved()
         elif self._save_deadline is None:
             self._publish()
+
+    def _plan_rest(self) -> None:
+        before = self.rest_until
+        self.rest_until = node_step.rest_until(self._health, self._progress, now())
+        if self.rest_until < before:
+            self.on_rest_ended()
 
     def _note_what_is_unseen(self) -> None:
         verdict = self._health.verdict

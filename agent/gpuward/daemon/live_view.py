@@ -32,7 +32,7 @@ from gpuward.model.status import (
 from gpuward.model.validation import Stage
 from gpuward.model.workloads import Holding
 from gpuward.model.workstation import all_for_node, verdict_for_node
-from gpuward.sources.devices import Devices
+from gpuward.sources.device_source import DeviceSource
 from gpuward.util import clock
 from gpuward.util.service import Service
 
@@ -44,7 +44,7 @@ class LiveView:
         self,
         settings: Settings,
         loop: HealthLoop,
-        devices: Devices,
+        source: DeviceSource,
         cluster: Cluster,
         services: Sequence[Service],
         banner: str,
@@ -52,7 +52,8 @@ class LiveView:
     ) -> None:
         self._banner, self._command_options = banner, command_options
         self._node, self.shows_processes = settings.node, settings.sampling.processes
-        self._loop, self._devices, self._cluster, self._services = loop, devices, cluster, services
+        self._loop, self._cluster, self._services = loop, cluster, services
+        self._source, self._devices = source, source.devices
 
     @property
     def state(self) -> NodeState:
@@ -68,6 +69,9 @@ class LiveView:
 
     def samples(self, now: float) -> list[Sample]:
         return self._devices.samples(now)
+
+    def note_collection(self) -> None:
+        self._devices.pacer.note_collection()
 
     def read_also(self, extras: frozenset[str]) -> None:
         self._devices.read_also(extras)
@@ -90,6 +94,7 @@ class LiveView:
         return NodeSummary(**asdict(self._verdict()), devices=devices)
 
     def status(self, *, with_trends: bool = False) -> NodeStatus:
+        self.note_collection()
         state, now = self.state, clock.now()
         devices = [self._device(one, now.uptime, with_trends) for one in self.samples(now.uptime)]
         problems = [
@@ -112,7 +117,7 @@ class LiveView:
             quarantine_summary=state.quarantine.summary if state.quarantine else None,
             problems=[problem.text for problem in problems],
             problem_details=problems,
-            cycles=self._loop.cycles,
+            cycles=self._source.cycles,
             reconciles=self._cluster.reconciles,
             suspect=history.suspicion(state.health.memory, now.wall),
             pause=state.health.memory.pause,

@@ -1,19 +1,15 @@
 """The flight recorder: each device's last minute, and the kernel's last lines."""
 
 import zlib
-from array import array
-from collections import deque
-from itertools import compress
-from math import isnan
-from operator import itemgetter, ne
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from gpuward._fast.tape import Tape
 from gpuward.model.devices import Device
 from gpuward.model.faults import Fault
-from gpuward.model.metrics import named_slots
+from gpuward.model.metrics import SLOTS, named_slots
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
 from gpuward.model.status import TREND_READINGS, Recording, Trends
@@ -24,54 +20,12 @@ LINES_EACH_SIDE = 50
 SECONDS_AFTER = 10.0  # How long after a fault kernel lines are still added to its recording.
 
 
-class Frame(NamedTuple):
-    """One device's readings at one time. `values` has one entry for each of `slots`."""
+class _Reel(NamedTuple):
+    """A device's frames while it had the same MIG instances or vDCUs, which name its readings."""
 
-    read_at: float
+    sample: Sample
     device: Device
-    slots: tuple[int, ...]
-    values: "array[float]"
-
-
-class _Difference(NamedTuple):
-    """A frame, as the values in which it differs from the next. Most readings do not change."""
-
-    read_at: float
-    places: "array[int]"
-    values: "array[float]"
-
-
-class _DeviceFrames:
-    """One device's last minute. Only the latest frame is kept whole, to save memory."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.latest = frame
-        self._older: deque[Frame | _Difference] = deque()
-
-    def add(self, frame: Frame) -> None:
-        old, self.latest = self.latest, frame
-        if old.device is frame.device and old.slots is frame.slots:
-            differs = list(map(ne, old.values, frame.values))
-            places = array("H", compress(range(len(differs)), differs))
-            self._older.append(
-                _Difference(old.read_at, places, array("d", compress(old.values, differs)))
-            )
-        else:
-            self._older.append(old)
-        # Counted back from the last frame, so that a hung device keeps its last minute.
-        while self._older and self._older[0].read_at < frame.read_at - KEPT_SECONDS:
-            self._older.popleft()
-
-    def frames(self) -> list[Frame]:
-        found = [self.latest]
-        for older in reversed(self._older):
-            if isinstance(older, _Difference):
-                values = found[-1].values[:]
-                for place, value in zip(older.places, older.values, strict=True):
-                    values[place] = value
-                older = found[-1]._replace(read_at=older.read_at, values=values)
-            found.append(older)
-        return found[::-1]
+    tape: Tape
 
 
 def pack(recording: Recording) -> bytes:
@@ -95,23 +49,29 @@ class Recorder:
     """Keeps the recent past at all times, so that a fault can be recorded with what led to it."""
 
     def __init__(self) -> None:
-        self._devices: dict[str, _DeviceFrames] = {}
+        self._devices: dict[str, list[_Reel]] = {}  # Oldest first.
         self._lines: list[str] = []
         self._open: dict[int, _OpenRecording] = {}
 
     def see_samples(self, samples: list[Sample]) -> None:
         for sample in samples:
-            if not sample.up or sample.read_at is None or not sample.filled_slots:
+            if not sample.up or sample.read_at is None:
                 continue
-            kept = self._devices.get(key := sample.device.key)
-            if kept and sample.read_at - kept.latest.read_at < SHORTEST_GAP:
-                continue
-            values = array("d", itemgetter(*sample.filled_slots)(sample.values))
-            frame = Frame(sample.read_at, sample.device, sample.filled_slots, values)
-            if kept:
-                kept.add(frame)
-            else:
-                self._devices[key] = _DeviceFrames(frame)
+            reels = self._devices.setdefault(sample.device.key, [])
+            while reels and reels[0].tape.read_at < sample.read_at - KEPT_SECONDS:
+                del reels[0]
+            if (
+                not reels
+                or reels[-1].sample is not sample
+                or reels[-1].device.parts != sample.device.parts
+            ):
+                tape = Tape(len(SLOTS), KEPT_SECONDS, SHORTEST_GAP)
+                reels.append(_Reel(sample, sample.device, tape))
+            reels[-1].tape.add(sample.read_at, sample.values)
+
+    def tape_of(self, subject: str) -> Tape:
+        """For whoever adds the frames of cycles that `see_samples` does not see."""
+        return self._devices[subject][-1].tape
 
     def see_lines(self, lines: list[str], now: Moment) -> dict[int, Recording]:
         """Returns the recordings that have grown."""
@@ -125,36 +85,31 @@ class Recorder:
     def trends(self, subject: str, uptime: float) -> Trends:
         """A few readings over the minute up to now."""
         found: Trends = {}
-        for frame in self._frames(subject):
-            age = round(max(uptime - frame.read_at, 0), 1)
-            if age > KEPT_SECONDS:
-                continue
-            for key, position in TREND_READINGS:
-                if position in frame.slots:
-                    value = frame.values[frame.slots.index(position)]
-                    if not isnan(value):
+        slots = dict(TREND_READINGS)
+        for reel in self._devices.get(subject, ()):
+            ages = [round(max(uptime - read_at, 0), 1) for read_at in reel.tape.times()]
+            for key, column in zip(slots, reel.tape.columns(slots.values()), strict=True):
+                for age, value in zip(ages, column, strict=True):
+                    if age <= KEPT_SECONDS and value is not None:
                         found.setdefault(key, []).append((age, value))
         return found
 
     def record(self, number: int, fault: Fault, now: Moment) -> bytes:
         """The packed recording for the fault whose event has this number."""
-        frames = self._frames(fault.subject)
+        reels = self._devices.get(fault.subject, [])
         # How many of the lines go up to and include the one that raised the fault.
         cause = next(
             (n + 1 for n, line in enumerate(self._lines) if fault.evidence in line),
             len(self._lines),
         )
         lines = self._lines[max(cause - 1 - LINES_EACH_SIDE, 0) : cause + LINES_EACH_SIDE]
-        times = [round(now.wall - (now.uptime - frame.read_at), 3) for frame in frames]
-        booted = round(now.wall - now.uptime, 3)
-        recording = Recording(times, _readings_by_name(frames), lines, booted)
+        booted = now.wall - now.uptime
+        times = [round(booted + read_at, 3) for reel in reels for read_at in reel.tape.times()]
+        recording = Recording(times, _readings_by_name(reels), lines, round(booted, 3))
         room = max(LINES_EACH_SIDE - (len(self._lines) - cause), 0)
         self._close_finished(now)
         self._open[number] = _OpenRecording(recording, lines, room, now.uptime + SECONDS_AFTER)
         return pack(recording)
-
-    def _frames(self, subject: str) -> list[Frame]:
-        return self._devices[subject].frames() if subject in self._devices else []
 
     def _close_finished(self, now: Moment) -> None:
         self._open = {
@@ -164,15 +119,14 @@ class Recorder:
         }
 
 
-def _readings_by_name(frames: list[Frame]) -> dict[str, list[float | None]]:
+def _readings_by_name(reels: list[_Reel]) -> dict[str, list[float | None]]:
+    """Each reading's value in every frame of all the reels."""
     readings: dict[str, list[float | None]] = {}
-    layout = None
-    names: dict[int, str] = {}
-    for position, frame in enumerate(frames):
-        if layout != (frame.device, frame.slots):
-            layout = frame.device, frame.slots
-            names = dict(named_slots(frame.device, frame.slots))
-        for place, value in zip(frame.slots, frame.values, strict=True):
-            if place in names and not isnan(value):
-                readings.setdefault(names[place], [None] * len(frames))[position] = value
+    frames, start = sum(len(reel.tape.times()) for reel in reels), 0
+    for reel in reels:
+        names = dict(named_slots(reel.device, reel.sample.filled_slots))
+        for name, column in zip(names.values(), reel.tape.columns(names), strict=True):
+            if column.count(None) < len(column):
+                readings.setdefault(name, [None] * frames)[start : start + len(column)] = column
+        start += len(reel.tape.times())
     return readings

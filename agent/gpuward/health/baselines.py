@@ -79,14 +79,15 @@ def _recovery_action(values: "array[float]", baseline: Baseline) -> float:
     return refusing if isnan(action) and not baseline.reports_recovery else action
 
 
-def learn(transition: Transition, key: str, sample: Sample) -> None:
-    """Take in an answering device's cycle, if it is a new one."""
+def learn(transition: Transition, key: str, sample: Sample, energy: float | None) -> None:
+    """Take in an answering device's cycle, if it is a new one. See `Scene` for `energy`."""
     values, now = sample.values, transition.now.uptime
     baseline = transition.memory.baselines.setdefault(key, Baseline())
     last = transition.state.watches.get(key)
     if last and last.read_at == sample.read_at:
         return
-    if last is None or values[ENERGY] < last.energy:  # It counts from the driver's start.
+    # The energy counts from the driver's start.
+    if last is None or values[ENERGY] < (last.energy if energy is None else energy):
         last = Watch(now)
     watch = transition.state.watches[key] = _next_watch(last, baseline, sample, now)
     if key in transition.state.under_load:  # Its clock under our load is no measure for a job's.

@@ -1,8 +1,12 @@
 """For every reading that is exported: the faults that it bears on, or why there are none."""
 
+from collections.abc import Iterable
+
 from gpuward.health import stragglers
-from gpuward.health.checks.registry import CHECKS
+from gpuward.health.checks.registry import CHECKS, checks_for
 from gpuward.model.metrics import SLOTS
+from gpuward.model.rules import Rule
+from gpuward.model.vendors import Vendor
 
 _LOAD = ("utilization_ratio", "activity_ratio")
 
@@ -11,8 +15,7 @@ def _reasons_by_reading() -> dict[str, tuple[str, ...]]:
     """A reading counts too where it only sets a check's limit, or tells when the check applies."""
     found: dict[str, tuple[str, ...]] = {}
     for check in CHECKS:
-        names = {SLOTS[position][0].name for position in check.reads}
-        for name in names.union(_LOAD if check.depends_on_load else ()):
+        for name in {SLOTS[position][0].name for position in (*check.reads, *check.gauges)}:
             found[name] = (*found.get(name, ()), check.reason)
     for reason, readings in stragglers.READS.items():
         for name in (*_LOAD, *readings):
@@ -21,6 +24,22 @@ def _reasons_by_reading() -> dict[str, tuple[str, ...]]:
 
 
 CHECKED_BY = _reasons_by_reading()
+
+
+def needed_readings(vendor: Vendor, thresholds: Iterable[Rule]) -> set[str]:
+    """The readings that a verdict or a validation rests on, and that must therefore not be paced.
+
+    Two more bear on them, and the sampler sees to both: it keeps `activity_ratio` fresh where that
+    stands in for the utilisation, and reads the energy counter after each change that a check sees.
+    """
+    return {
+        *(SLOTS[position][0].name for check in checks_for(vendor) for position in check.reads),
+        *(name for names in stragglers.READS.values() for name in names),
+        *(rule.reading.partition("{")[0] for rule in thresholds),
+        "utilization_ratio",
+        "confidential_compute_ready",
+    }
+
 
 _WHY_NOT = {
     "It shows the work, not the card.": (

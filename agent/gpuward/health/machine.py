@@ -185,13 +185,11 @@ def scene_of(
 
 
 def on_samples(state: HealthState, scene: Scene, policy: Policy, now: Moment) -> Step:
-    seen = calm.signature(scene, policy)
-    unchanged = calm.skip_full_pass(state, scene, seen, now)
-    if unchanged and silences.are_current(state, now) and not tally.is_due(state, now):
-        return Step(unchanged, [])
+    if calm.may_skip(state, scene, now):
+        return Step(state, [])
     transition = Transition(state, policy, now)
     _full_pass(transition, scene)
-    transition.state.calm = calm.after_full_pass(state, transition, seen)
+    transition.state.calm = calm.after_full_pass(state, transition, scene)
     return _finish(transition)
 
 

@@ -1,8 +1,9 @@
 """Completes a step of the health machine with validation's, as every caller must."""
 
+from math import inf
 from typing import NamedTuple
 
-from gpuward.health import machine, validation
+from gpuward.health import calm, machine, validation
 from gpuward.health.provisions import Surroundings
 from gpuward.health.state import HealthState, Policy
 from gpuward.health.transition import Step
@@ -10,6 +11,9 @@ from gpuward.health.validation import Progress, ValidationPolicy
 from gpuward.model.events import HealthEvent
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
+
+# Health looks this often even if nothing asks for it, as the wall clock may have been set.
+LONGEST_REST = 15.0
 
 
 class NodeStep(NamedTuple):
@@ -39,3 +43,14 @@ def complete(
         if not validation.is_command_fault_over(progress.record, step.state):
             return NodeStep(step.state, progress, events)
         step = machine.on_command_result(step.state, None, policy, now)
+
+
+def rest_until(
+    health: HealthState, progress: Progress, now: Moment, longest: float = LONGEST_REST
+) -> float:
+    """The uptime before which a cycle that trips no wire needs no step at all."""
+    if health.calm is None or not validation.is_at_rest(progress, health):
+        return -inf
+    seconds = min(health.calm.until - now.uptime, longest)
+    then = Moment(now.uptime + seconds, now.wall + seconds)
+    return then.uptime if seconds > 0 and not calm.has_timer_by(health, then) else -inf

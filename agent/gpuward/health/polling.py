@@ -15,7 +15,7 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
     memory = transition.memory
     baselines.note_unlinked(transition, scene)
     for key, sample in answering.items():
-        baselines.learn(transition, key, sample)
+        baselines.learn(transition, key, sample, scene.energies.get(key))
     # Our own load is unlike any job's, so a device under it is compared with no other.
     ours = transition.state.under_load
     at_work = [sample for key, sample in answering.items() if key not in ours]

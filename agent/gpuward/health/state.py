@@ -22,6 +22,7 @@ from gpuward.model.readings import Sample
 from gpuward.model.repair import OwnReset
 from gpuward.model.rules import component_of_rule
 from gpuward.model.signals import Kind, Signal
+from gpuward.model.tripwires import Wires
 from gpuward.model.vendors import Vendor
 from gpuward.model.workloads import Tenancy, Workload
 
@@ -57,6 +58,9 @@ class Scene(NamedTuple):
     bus: dict[str, PciFunction] | None
     scanned_at: float
     drivers: Mapping[Vendor, DriverReport]  # Of the vendors that are watched.
+    is_steady: bool = False  # None of the tripwires of `HealthState.calm` has been tripped.
+    # Each device's energy counter in the cycle before, if health may not have seen that cycle.
+    energies: Mapping[str, float] = {}
 
 
 class CardRecord(Struct, frozen=True, omit_defaults=True):
@@ -328,9 +332,10 @@ class Visibility(Struct, frozen=True):
 
 
 class Calm(NamedTuple):
-    """Permission to skip full passes, while the scene has this signature and until that uptime."""
+    """Permission to skip full passes until an uptime, while the scene stays as it is."""
 
-    signature: object
+    outline: object  # All of the scene but its readings.
+    wires: Wires | None  # For the readings. None if health waits for something, and skips nothing.
     until: float
 
 

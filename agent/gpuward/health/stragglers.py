@@ -1,13 +1,22 @@
 """Devices that are clearly slower or hotter than their equally loaded siblings, or their past."""
 
+from array import array
 from collections.abc import Iterable
 from statistics import median
 
-from gpuward.health.baselines import BUSY, CLOCK, load_of
+from gpuward.health.baselines import (
+    BUSY,
+    CLEARLY_FASTER,
+    CLOCK,
+    GRAPHICS_ACTIVITY,
+    UTILIZATION,
+    load_of,
+)
 from gpuward.health.debounce import Evidence
 from gpuward.health.state import Baseline
 from gpuward.model.metrics import THROTTLE_REASONS, slot
 from gpuward.model.readings import Sample
+from gpuward.model.tripwires import Limits
 
 HEAT = slot("temperature_celsius", "gpu")
 THROTTLES = [slot("throttle_active", reason) for reason in THROTTLE_REASONS]
@@ -30,6 +39,21 @@ HOTTER = 15  # °C above their median.
 # Its own best may be from lighter work, so it takes more than against siblings.
 SLOWER_THAN_BEFORE = 0.7
 FEWEST_SIBLINGS = 2
+# The fast path looks for stragglers too, to know when to wake health. A test compares the two.
+LIMITS = Limits(
+    load=UTILIZATION,
+    load_fallback=GRAPHICS_ACTIVITY,
+    clock=CLOCK,
+    heat=HEAT,
+    throttles=array("H", THROTTLES),
+    busy=BUSY,
+    equal_load=EQUAL_LOAD,
+    slower=SLOWER,
+    hotter=HOTTER,
+    slower_than_before=SLOWER_THAN_BEFORE,
+    clearly_faster=CLEARLY_FASTER,
+    fewest_siblings=FEWEST_SIBLINGS,
+)
 
 Found = dict[tuple[str, str], Evidence]
 

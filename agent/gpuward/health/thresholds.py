@@ -10,6 +10,7 @@ from gpuward.model.devices import MAX_DEVICES, Device
 from gpuward.model.metrics import SLOTS, named_slots
 from gpuward.model.readings import Sample
 from gpuward.model.rules import Rule
+from gpuward.model.tripwires import Level
 
 # The readings that tell how hard a device is used, rather than how well it is.
 _OF_USE = re.compile(r"utilization|activity|memory_(used|free)|^power_watts|^clock_|sw_power_cap")
@@ -38,6 +39,17 @@ def is_breached(rule: Rule, sample: Sample) -> bool | None:
         return None
     is_above = rule.above is not None and value > rule.above
     return is_above or (rule.below is not None and value < rule.below)
+
+
+def levels(rules: Iterable[Rule], device: Device) -> list[Level]:
+    """The rules' limits on this device."""
+    return [
+        (position, limit)
+        for rule in rules
+        if (position := _slot_of(device, rule.reading)) is not None
+        for limit in (rule.above, rule.below)
+        if limit is not None
+    ]
 
 
 def findings(rules: Iterable[Rule], sample: Sample) -> dict[str, Finding]:

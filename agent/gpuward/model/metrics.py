@@ -541,6 +541,13 @@ SAMPLER_UP = Metric("sampler_up", "1 while a sampler has the vendor's library op
                     labels=_open("vendor"))
 SAMPLER_CRASHES = Metric("sampler_crashes_total", "Sampler processes that died.",
                          labels=_open("vendor"))
+READING_AGE = Metric("reading_age_seconds",
+                     "Time since a reading was taken, on the vendor's device where that is "
+                     "longest. Absent for one that never changes, and is read once.",
+                     ANY, SECONDS, _open("vendor", "reading"))
+READING_MAX_AGE = Metric("reading_max_age_seconds",
+                         "How old a reading may get at the present pace, unless a call is slow.",
+                         ANY, SECONDS, _open("vendor", "reading"))
 KERNEL_LOG_UP = Metric("kernel_log_up", "1 while the kernel log is being followed.")
 KERNEL_LOG_OVERRUNS = Metric("kernel_log_overruns_total",
                              "Kernel records that were overwritten before they were read.")
@@ -556,8 +563,9 @@ STATE_SET_ASIDE = Metric("state_files_set_aside", "Corrupt state files that wait
 PAUSED = Metric("paused", "1 while the agent has closed a driver's library, at the request of "
                           "an admin, a repair, the GPU Operator or a GPU passthrough.")
 AGENT_METRICS = (BUILD_INFO, AGENT_START, AGENT_CPU, AGENT_MEMORY, SAMPLER_UP, SAMPLER_CRASHES,
-                 KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP, SINK_ERRORS,
-                 SINK_DROPPED, SINK_DROPPED_POINTS, KUBELET_UP, STATE_UP, STATE_SET_ASIDE, PAUSED)
+                 READING_AGE, READING_MAX_AGE, KERNEL_LOG_UP, KERNEL_LOG_OVERRUNS, SINK_UP,
+                 SINK_ERRORS, SINK_DROPPED, SINK_DROPPED_POINTS, KUBELET_UP, STATE_UP,
+                 STATE_SET_ASIDE, PAUSED)
 # fmt: on
 
 # One series at one moment: its family, its labels and its value. NaN means that it is absent.

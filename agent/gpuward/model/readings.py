@@ -40,6 +40,11 @@ class Periods(NamedTuple):
         return cls(slow=max(interval, 5 * cycle), rare=max(interval, 30 * cycle))
 
 
+def reading_time(interval: float) -> float:
+    """The seconds from the start of a cycle until health looks at its readings."""
+    return min(interval / 5, 0.2)
+
+
 class Process(NamedTuple):
     """One process that uses a device. A figure that is not known is NaN."""
 
@@ -70,6 +75,8 @@ class Sample(Struct, eq=False):
     filled_slots: tuple[int, ...] = ()  # Those that have ever held a value.
     processes: tuple[Process, ...] = ()
     peers: Peers | None = None
+    # For each of `demand.FAMILIES`: when it was read, and how old it may get. NaN if it is absent.
+    freshness: "array[float] | None" = None
 
     @property
     def up(self) -> bool:

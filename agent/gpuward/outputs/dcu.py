@@ -68,6 +68,7 @@ class DcuRoute:
         self._prefixes = ("dcu", "hcu") if names == "both" else (names,)
 
     def __call__(self, _request: Request) -> Response:
+        self._view.note_collection()
         holders: Holders = {}
         for holding in self._view.holdings:
             holders.setdefault((holding.key, holding.part), set()).add(holding.workload)

@@ -1,6 +1,6 @@
 """The one list of the agent's series, in no particular format. /metrics and OTLP both use it.
 
-A device's own series are in `DeviceSeries`, and all others in `groups`. A new reading needs only
+The readings' series are in `placed_series`, and all others in `groups`. A new reading needs only
 its entry in the catalogue, and a service's new series only a line in its `measurements`.
 """
 
@@ -13,13 +13,16 @@ from resource import getpagesize
 from typing import NamedTuple
 
 from gpuward import __version__
+from gpuward._fast.snapshot import oldest_readings
 from gpuward.health.host.ports import expected_ports
 from gpuward.health.state import HealthState
 from gpuward.model import metrics
+from gpuward.model.demand import FAMILIES, FAMILY_NUMBERS, PROCESSES
 from gpuward.model.devices import Device
 from gpuward.model.metric_types import Metric
 from gpuward.model.metrics import Measurement, device_labels
 from gpuward.model.readings import Process, Sample
+from gpuward.model.vendors import Vendor
 from gpuward.outputs import host_series, incident_series
 from gpuward.outputs.health_series import of_health
 from gpuward.outputs.view import NodeView
@@ -70,6 +73,34 @@ class DeviceSeries:
             yield metric, labels, sample.values, position
 
 
+class ReadingAges:
+    """How old each of a vendor's readings is, and may get. It is used as a `DeviceSeries` is."""
+
+    def __init__(self, vendor: Vendor, samples: list[Sample]) -> None:
+        self._samples = [sample for sample in samples if sample.device.vendor is vendor]
+        self._freshness = [sample.freshness for sample in self._samples if sample.freshness]
+        self._ages = array("d", [nan]) * (2 * FAMILY_NUMBERS)
+        self.labels = {"vendor": vendor.value}
+
+    def update(self, now: float) -> None:
+        oldest_readings(self._freshness, now, self._ages)
+
+    def places(self) -> "Iterator[tuple[Metric, dict[str, str], array[float], int]]":
+        slots = {position for sample in self._samples for position in sample.filled_slots}
+        for name in sorted({PROCESSES, *(metrics.SLOTS[position][0].name for position in slots)}):
+            yield metrics.READING_AGE, {"reading": name}, self._ages, 2 * FAMILIES[name]
+            yield metrics.READING_MAX_AGE, {"reading": name}, self._ages, 2 * FAMILIES[name] + 1
+
+
+PlacedSeries = DeviceSeries | ReadingAges
+
+
+def placed_series(samples: list[Sample]) -> list[PlacedSeries]:
+    """Every series whose value has a lasting place in an array."""
+    vendors = dict.fromkeys(sample.device.vendor for sample in samples)
+    return [*map(DeviceSeries, samples), *(ReadingAges(vendor, samples) for vendor in vendors)]
+
+
 class Group(NamedTuple):
     """Series that change together. All the series of one metric must be in the same group."""
 
@@ -80,7 +111,7 @@ class Group(NamedTuple):
 
 
 def groups(view: NodeView, samples: list[Sample], *, is_first: bool = False) -> Iterator[Group]:
-    """Every series that is not in a `DeviceSeries`.
+    """Every series that is not in `placed_series`.
 
     A receiver's first look has the incidents' counts as at the start, so that it sees them rise.
     """
@@ -125,8 +156,9 @@ def _groups_of_the_host(health: HealthState, devices: list[Device]) -> Iterator[
 
 def of_everything(view: NodeView, now: float, *, is_first: bool = False) -> Iterator[Measurement]:
     """Every series with its present value, for an output that keeps nothing between exports."""
+    view.note_collection()
     samples = view.samples(now)
-    for device in map(DeviceSeries, samples):
+    for device in placed_series(samples):
         device.update(now)
         for metric, labels, values, position in device.places():
             yield metric, device.labels | labels, values[position]

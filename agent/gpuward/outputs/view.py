@@ -32,6 +32,9 @@ class NodeView(Protocol):
     def samples(self, now: float) -> list[Sample]:
         """Every device's latest readings. `now` is the monotonic time."""
 
+    def note_collection(self) -> None:
+        """Say that readings are being handed out now. Costly ones are timed by these calls."""
+
     def measurements(self) -> Iterator[Measurement]:
         """The series of the node as a whole, and of the agent's parts."""
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpuward.config import Settings
 from gpuward.health.state import BusScan
+from gpuward.model.demand import Demand
 from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
 from gpuward.model.metrics import PAUSED, PCI_DEVICES, Measurement
@@ -16,6 +17,8 @@ from gpuward.model.readings import Sample
 from gpuward.model.vendors import Vendor
 from gpuward.sources.host.pci import PciBus
 from gpuward.sources.locators import locators_of
+from gpuward.sources.pacer import Pacer
+from gpuward.sources.sampler.roster import Post
 from gpuward.sources.sampler.supervisor import Listener, Supervisor
 from gpuward.sources.vendors import has_partitioned_fabric
 from gpuward.util import clock
@@ -36,7 +39,8 @@ class Devices:
             )
             for vendor, locate in locators_of(settings).items()
         }
-        self._settings = settings
+        self.pacer = Pacer(settings.sampling, self._set_demand)
+        self._settings, self._listener = settings, listener
         self._partitioned_fabrics: set[Vendor] = set()
         self._pci = PciBus(settings.host.sysfs)
         self._pauses: dict[str, set[Vendor]] = {}  # By who asked for the pause.
@@ -61,6 +65,15 @@ class Devices:
             for sample in supervisor.roster.poll(now)
         ]
 
+    def posts(self) -> dict[str, Post] | None:
+        """Where the lookout finds each listed device. None if it cannot watch them all."""
+        found: dict[str, Post] = {}
+        for supervisor in self._supervisors.values():
+            if (posts := supervisor.roster.posts()) is None:
+                return None
+            found |= posts
+        return found
+
     def has_looked(self, now: float) -> bool:
         """Whether every vendor's first search for devices has ended, with or without any."""
         return all(supervisor.has_looked(now) for supervisor in self._supervisors.values())
@@ -78,6 +91,10 @@ class Devices:
     def set_hang_timeout(self, seconds: float) -> None:
         for supervisor in self._supervisors.values():
             supervisor.hang_timeout = seconds
+
+    def _set_demand(self, vendor: Vendor, demand: Demand) -> None:
+        if vendor in self._supervisors:
+            self._supervisors[vendor].set_demand(demand)
 
     def read_also(self, extras: frozenset[str]) -> None:
         """Read these extras, in place of those asked for before, where a vendor has any."""
@@ -134,11 +151,13 @@ class Devices:
     async def scan_bus(self) -> None:
         """Read the PCI bus, and reopen a library if a card has been newly bound to a driver."""
         before = self.bus
-        functions = await asyncio.to_thread(self._read_host)
-        if functions is None:
+        watched, partitioned = await asyncio.to_thread(self._read_host)
+        if (watched, partitioned) != (before and before.functions, self._partitioned_fabrics):
+            self._listener.end_rest()
+        self._partitioned_fabrics = partitioned
+        if watched is None:
             self.bus = None
             return
-        watched = tuple(found for found in functions if found.vendor in self._supervisors)
         self.bus = BusScan(watched, time.monotonic())
         for vendor, supervisor in self._supervisors.items():
             supervisor.has_cards = any(
@@ -149,11 +168,14 @@ class Devices:
                 if found.driver:
                     self._supervisors[found.vendor].reopen()
 
-    def _read_host(self) -> tuple[PciFunction, ...] | None:
-        self._partitioned_fabrics = {
+    def _read_host(self) -> tuple[tuple[PciFunction, ...] | None, set[Vendor]]:
+        """The watched functions on the bus, and the vendors whose fabric is partitioned."""
+        partitioned = {
             vendor for vendor in self._supervisors if has_partitioned_fabric(vendor, self._settings)
         }
-        return self._pci.scan()
+        functions = self._pci.scan()
+        watched = functions and tuple(one for one in functions if one.vendor in self._supervisors)
+        return watched, partitioned
 
     async def run(self) -> None:
         """Cancelling it closes the vendors' libraries."""

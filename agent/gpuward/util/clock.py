@@ -4,8 +4,7 @@ import asyncio
 import time
 
 from gpuward.model.moments import Moment
-
-LONGEST_LAG = 0.2  # Seconds that the samplers get to finish a reading.
+from gpuward.model.readings import reading_time
 
 
 def now() -> Moment:
@@ -22,5 +21,4 @@ def next_multiple(period: float) -> float:
 
 async def next_cycle(interval: float) -> None:
     """Sleep until just after the samplers' next reading, which is on a multiple of `interval`."""
-    lag = min(interval / 5, LONGEST_LAG)
-    await asyncio.sleep(interval - (time.monotonic() - lag) % interval)
+    await asyncio.sleep(interval - (time.monotonic() - reading_time(interval)) % interval)

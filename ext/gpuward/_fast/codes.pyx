@@ -4,7 +4,7 @@
 The tables are copied from model/return_codes.py when this module is imported.
 """
 
-from gpuward._fast.engine cimport ANSWERED, FAILED, LOST, UNSUPPORTED
+from gpuward._fast.step cimport ANSWERED, FAILED, LOST, UNSUPPORTED
 
 from gpuward.model import return_codes
 from gpuward.model.return_codes import Meaning

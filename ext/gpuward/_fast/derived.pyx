@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY, NAN, isnan
 
-from gpuward._fast.engine cimport ANSWERED, FAILED, UNSUPPORTED, Frame, Outcome, Step
+from gpuward._fast.step cimport ANSWERED, FAILED, UNSUPPORTED, Frame, Outcome, Step
 
 # Real peaks reach about twice the limit.
 cdef double POWER_HEADROOM = 3

@@ -10,10 +10,12 @@ Cycle: one pass over the steps that are due.
 Vital step: one whose answer shows that the device is alive. These come first in a plan.
 Blocking step: one that takes about a second. It runs on a side thread, so as not to delay a cycle.
 Stall: a call that outlasts its timeout. heartbeat.pxd has the rules.
+Paced step: a costly one that runs only as often as it is collected. pacing.pxd has the rules.
 """
 
 from cpython.ref cimport PyObject
-from libc.math cimport INFINITY, NAN, floor
+from libc.math cimport INFINITY, NAN, ceil, fabs, floor, fmax, fmin, isnan
+from libc.stdint cimport uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 from posix.time cimport timespec
@@ -25,9 +27,18 @@ from gpuward._fast.heartbeat cimport (
     SIDE_WORKING,
     SLOW_CALL,
     STALE_INTERVALS,
+    as_timespec,
     beat,
     expect_call,
     monotonic,
+)
+from gpuward._fast.pacing cimport (
+    COSTLY,
+    MAX_FAMILIES,
+    PROCESSES_FAMILY,
+    Demand,
+    latest_call,
+    longest_gap,
 )
 from gpuward._fast.snapshot cimport (
     MAX_PROCESSES,
@@ -35,6 +46,8 @@ from gpuward._fast.snapshot cimport (
     STATUS_ERRORING,
     STATUS_LOST,
     STATUS_VANISHED,
+    Freshness,
+    Process,
     Row,
     Snapshot,
     Status,
@@ -45,6 +58,19 @@ from gpuward._fast.snapshot cimport (
     store_release,
     values_of,
 )
+from gpuward._fast.step cimport (
+    ANSWERED,
+    FAILED,
+    LOST,
+    UNOWNED,
+    UNSUPPORTED,
+    Frame,
+    Outcome,
+    Step,
+    note_support,
+    put,
+)
+from gpuward._fast.turns cimport Turns
 
 cdef extern from "<poll.h>" nogil:
     cdef struct pollfd:
@@ -64,96 +90,14 @@ cdef extern from "<semaphore.h>" nogil:
 cdef enum:
     MAX_STEPS = 256
 
-# Seconds until a query that the device does not support is tried again.
-cdef double UNSUPPORTED_RETRY = 300
 # A step that stalls twice in a row waits this long, or no cycle would ever be published.
 cdef double STALLING_RETRY = 300
 # Blocking calls get at most a fifth of a device's time.
 cdef double BLOCKING_REST = 5
 # After a cycle that overran the interval, the driver is left alone for as long, up to this.
 cdef double LONGEST_REST = 10
-
-
-cdef void *address(size_t value) except NULL:
-    if value == 0:
-        raise ValueError("a step needs a function")
-    return <void *>value
-
-
-cdef void put(Frame *frame, int slot, double value) noexcept nogil:
-    """Store a reading, unless an earlier step has filled the slot or the value is impossible."""
-    if frame.owners[slot] < frame.rank:
-        return
-    frame.owners[slot] = frame.rank
-    if frame.watched[slot] and value != frame.last_watched[slot]:
-        frame.last_watched[slot] = value
-        frame.read_again = True
-    if frame.low[slot] <= value <= frame.high[slot]:
-        frame.values[slot] = value
-    else:
-        frame.values[slot] = NAN
-        frame.dropped += 1
-
-
-cdef void mark_absent(Frame *frame, int slot) noexcept nogil:
-    """The step's answer is that the slot has no value, so no fallback need run for it."""
-    if frame.owners[slot] > frame.rank:
-        frame.owners[slot] = frame.rank
-        frame.values[slot] = NAN
-
-
-cdef void note_support(Support *support, Outcome outcome, double now) noexcept nogil:
-    # A vanished DCU says "not supported" too, so one refusal proves nothing,
-    # and a query that has ever worked is never given up.
-    if outcome == ANSWERED:
-        support.has_answered = True
-    elif outcome == UNSUPPORTED and not support.has_answered:
-        support.refusals += 1
-        if support.refusals >= 2:
-            support.retry_at = now + UNSUPPORTED_RETRY
-
-
-cdef class Step:
-    """One vendor call. Its results, times `scale[0] / scale[1]`, go to `slots` in order."""
-
-    def __init__(
-        self, slots, *, scale=(1, 1), double period=0, bint blocking=False, bint vital=False
-    ):
-        self.slots = tuple(slots)
-        self.target_count = len(self.slots)
-        self.targets = <int *>calloc(self.target_count + 1, sizeof(int))
-        if self.targets == NULL:
-            raise MemoryError
-        for position, slot in enumerate(self.slots):
-            self.targets[position] = slot
-        self.multiplier, self.divisor = scale
-        self.period = period
-        self.blocking = blocking
-        self.vital = vital
-
-    def __dealloc__(self):
-        free(self.targets)
-
-    cdef Outcome read(self, Frame *frame) noexcept nogil:
-        return UNSUPPORTED
-
-    cdef Outcome timed_read(self, Frame *frame) noexcept nogil:
-        """Read, then beat. A step that makes several calls must also beat between them."""
-        cdef double began = frame.heart.since
-        frame.read_again = frame.step_asks_reset = False
-        cdef Outcome outcome = self.read(frame)
-        beat(&frame.heart)
-        self.took = frame.heart.since - began
-        return outcome
-
-    cdef void reset(self) noexcept nogil:
-        """Make the step due at once, even if it was found to be unsupported."""
-        self.due = self.support.retry_at = self.support.refusals = 0
-        self.asks_reset = False
-
-    cdef void put_result(self, Frame *frame, int target, double raw) noexcept nogil:
-        if target < self.target_count:
-            put(frame, self.targets[target], raw * self.multiplier / self.divisor)
+# One blocking step starts in each cycle, and its result is taken in the next, so they start earlier.
+cdef double BLOCKING_LEAD = 4
 
 
 cdef bint is_needed(Step step, Frame *frame) noexcept nogil:
@@ -177,6 +121,11 @@ cdef void release(Step step, Frame *frame) noexcept nogil:
         frame.process_count = 0
 
 
+cdef void take_oldest(Freshness *family, double read_at, double max_age) noexcept nogil:
+    family.read_at = fmin(family.read_at, read_at)
+    family.max_age = fmax(family.max_age, max_age)
+
+
 cdef void free_frame(Frame *frame) noexcept nogil:
     free(frame.values)
     free(frame.owners)
@@ -192,7 +141,10 @@ cdef class DeviceSampler:
     cdef double interval
     cdef int stop_fd, dropped_slot, errors_slot
     cdef const double[::1] low, high
-    cdef const unsigned char[::1] watched
+    cdef const unsigned char[::1] watched, families
+    cdef const Demand *demand
+    cdef Turns turns, side_turns
+    cdef double took  # How long the latest cycle lasted.
     cdef Frame frame
     cdef list plan
     cdef PyObject *steps[MAX_STEPS]
@@ -220,18 +172,24 @@ cdef class DeviceSampler:
         const double[::1] low not None,
         const double[::1] high not None,
         const unsigned char[::1] watched not None,
+        const unsigned char[::1] families not None,
         size_t dropped_slot,
         size_t errors_slot,
+        Turns turns not None,
+        Turns side_turns not None,
     ):
-        """`low`, `high` and `watched` have an entry for each slot."""
-        lengths = {len(low), len(high), len(watched)}
+        """`low`, `high`, `watched` and `families` have an entry for each slot."""
+        lengths = {len(low), len(high), len(watched), len(families)}
         if lengths != {snapshot.slots} or max(dropped_slot, errors_slot) >= snapshot.slots:
             raise ValueError("the limits do not fit the snapshot")
-        self.snapshot = snapshot
+        if max(families) >= PROCESSES_FAMILY:
+            raise ValueError(f"there can be at most {<int>PROCESSES_FAMILY} readings")
+        self.snapshot, self.demand = snapshot, snapshot.demand()
+        self.turns, self.side_turns = turns, side_turns
         self.row = snapshot.row(row)
         self.interval = self.pace = interval
         self.stop_fd = stop_fd
-        self.low, self.high, self.watched = low, high, watched
+        self.low, self.high, self.watched, self.families = low, high, watched, families
         self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
         self.plan = []
         self.allocate(&self.frame)
@@ -265,7 +223,7 @@ cdef class DeviceSampler:
         if len(plan) > MAX_STEPS:
             raise ValueError(f"a plan has at most {<int>MAX_STEPS} steps")
         for step in plan:
-            if not all(0 <= slot < self.snapshot.slots for slot in step.slots):
+            if not all(0 <= slot < self.snapshot.slots for slot in (*step.slots, max(step.guide, 0))):
                 raise ValueError("a step's slot is outside the snapshot")
         if load_acquire(&self.side_state) != SIDE_IDLE:
             self.side_keepalive = <object>self.side_step
@@ -329,8 +287,11 @@ cdef class DeviceSampler:
                 if self.side_step == NULL:
                     break
                 self.clear(&self.side_frame)
+                if (<Step>self.side_step).took < SLOW_CALL:
+                    self.side_turns.take(self.row)
                 self.side_frame.now = self.side_frame.heart.since = monotonic()
                 self.side_outcome = (<Step>self.side_step).timed_read(&self.side_frame)
+                self.side_turns.give_up(self.row)
                 store_release(&self.side_state, SIDE_DONE)
 
     def end_side_thread(self):
@@ -343,21 +304,26 @@ cdef class DeviceSampler:
             sem_post(&self.side_start)
 
     cdef bint sleep(self) noexcept nogil:
-        """Wait for the next cycle. False if the sampler is stopping."""
+        """Wait for the next cycle, and for this device's turn. False if the sampler is stopping.
+
+        It has had the turn until now, so that the calls which Python makes after a cycle share it.
+        """
         cdef pollfd stop = pollfd(self.stop_fd, POLLIN, 0)
         cdef timespec timeout
-        cdef double left
         cdef int ready = -1
+        self.turns.give_up(self.row)
         beat(&self.frame.heart)
         expect_call(&self.frame.heart, max(self.next_cycle, self.frame.heart.since))
         store_release(&self.row.busy, 0)
         while ready < 0:
-            left = max(self.next_cycle - monotonic(), 0.0)
-            timeout.tv_sec = <long>left
-            timeout.tv_nsec = <long>((left - floor(left)) * 1e9)
+            timeout = as_timespec(max(self.next_cycle - monotonic(), 0.0))
             ready = ppoll(&stop, 1, &timeout, NULL)
-        store_release(&self.row.busy, ready == 0)
         beat(&self.frame.heart)
+        # A slow device would use up the patience of all the others in every cycle.
+        if ready == 0 and self.took < self.turns.patience:
+            self.turns.take(self.row)
+            expect_call(&self.frame.heart, monotonic())
+        store_release(&self.row.busy, ready == 0)
         return ready == 0
 
     cdef bint cycle(self) noexcept nogil:
@@ -414,9 +380,13 @@ cdef class DeviceSampler:
     cdef Outcome run_step(self, Step step) noexcept nogil:
         cdef Outcome outcome
         cdef Frame *frame = &self.frame
+        cdef uint32_t troubles = frame.dropped + frame.errors
+        step.gap = self.gap_of(step)
         # A blocking step that asked for a reset runs here, so that each cycle has its own answer.
         if step.blocking and not step.asks_reset:
-            if frame.now > step.expires:
+            if self.is_put_off(step):
+                step.expires = max(step.expires, frame.now + self.side_allowance())
+            elif frame.now > step.expires:
                 release(step, frame)
             return UNSUPPORTED
         if not self.is_due(step):
@@ -430,27 +400,85 @@ cdef class DeviceSampler:
         if outcome == ANSWERED and step.vital and step.target_count:
             frame.has_had_vitals = True
         self.note_outcome(step, outcome, step.period)
+        cdef bint is_whole = outcome == ANSWERED and frame.dropped + frame.errors == troubles
+        self.note_reading(step, is_whole, frame.now)
         return outcome
 
     cdef bint is_due(self, Step step) noexcept nogil:
-        return self.frame.now >= max(step.due, step.support.retry_at) and is_needed(
-            step, &self.frame
+        return (
+            self.frame.now >= max(step.due, step.support.retry_at)
+            and is_needed(step, &self.frame)
+            and not self.is_put_off(step)
         )
+
+    cdef double fixed_gap_of(self, Step step) noexcept nogil:
+        """Its period, in whole cycles."""
+        return max(ceil((step.period - self.interval / 2) / self.pace), 1.0) * self.pace
+
+    cdef double gap_of(self, Step step) noexcept nogil:
+        """The most that may pass between two calls. More than the fixed gap if it is paced."""
+        cdef double gap, fixed = self.fixed_gap_of(step)
+        if step.vital or not (step.constant or step.cost >= COSTLY) or not self.may_wait(step):
+            return fixed
+        if step.constant:
+            return INFINITY
+        if self.frame.now < self.demand.fixed_until:
+            return fixed
+        gap = min(longest_gap(self.demand, self.frame.now), step.longest_gap)
+        return max(floor(gap / self.pace + 1e-6) * self.pace, fixed)
+
+    cdef bint may_wait(self, Step step) noexcept nogil:
+        """False if health needs its readings, or if it has not given them."""
+        cdef int target
+        if not (self.demand.is_adaptive and step.is_answered):
+            return False
+        for target in range(step.target_count):
+            if self.demand.judged[self.families[step.targets[target]]]:
+                return False
+        if not step.target_count:  # It lists processes, or checks other steps' readings.
+            if not step.lists_processes or self.demand.judged[<int>PROCESSES_FAMILY]:
+                return False
+        return step.guide < 0 or not isnan(self.frame.values[step.guide])
+
+    cdef bint is_put_off(self, Step step) noexcept nogil:
+        """Whether it is paced, and nothing asks for it in this cycle."""
+        cdef Frame *frame = &self.frame
+        cdef double lead = self.pace * (BLOCKING_LEAD if step.blocking else 1)
+        if not step.due or step.gap <= self.fixed_gap_of(step):
+            return False
+        if step.constant:
+            return True
+        # Health takes a fall of the energy counter for a driver reload, which explains such changes.
+        if frame.changed_at >= step.read_at:
+            return False
+        if step.guide >= 0:
+            if not fabs(frame.values[step.guide] - step.guide_value) <= step.guide_change:
+                return False
+        if frame.now - step.read_at > step.gap - self.pace / 2:
+            return False
+        return latest_call(self.demand, frame.now, lead) - lead < step.read_at
+
+    cdef void note_reading(self, Step step, bint is_answered, double began) noexcept nogil:
+        step.read_at, step.is_answered = began, is_answered
+        if step.guide >= 0:
+            step.guide_value = self.frame.values[step.guide]
+
+    cdef double side_allowance(self) noexcept nogil:
+        """How long the result of a blocking step may take to come, once it is due."""
+        return STALE_INTERVALS * self.pace + 2 * BLOCKING_ALLOWANCE
 
     cdef void note_outcome(self, Step step, Outcome outcome, double period) noexcept nogil:
         note_support(&step.support, outcome, self.frame.now)
         if outcome == FAILED:
             self.frame.errors += 1
         # Health confirms a change with a second reading, so that must not be a copy of the first.
-        if self.frame.read_again or step.asks_reset or not period:
+        if self.frame.read_again or step.asks_reset:
             step.due = 0
         else:
             # Half an interval early, so that jitter never costs a whole cycle.
             step.due = self.frame.now + period - self.interval / 2
         if step.blocking:
-            step.expires = (
-                self.frame.now + period + STALE_INTERVALS * self.pace + 2 * BLOCKING_ALLOWANCE
-            )
+            step.expires = self.frame.now + period + self.side_allowance()
 
     cdef bint waits_for_side(self, Step step) noexcept nogil:
         return step.blocking and not step.asks_reset and self.is_due(step)
@@ -493,7 +521,9 @@ cdef class DeviceSampler:
             if self.side_frame.owners[slot] != UNOWNED:
                 put(&self.frame, slot, self.side_frame.values[slot])
         self.note_outcome(step, self.side_outcome, period)
-        step.due -= self.interval  # It started a cycle ago.
+        self.note_reading(step, self.side_outcome == ANSWERED, self.side_frame.now)
+        if step.due:
+            step.due -= self.interval  # It started a cycle ago.
 
     cdef void clear(self, Frame *frame) noexcept nogil:
         cdef size_t slot
@@ -535,16 +565,43 @@ cdef class DeviceSampler:
         row.cycle.status, row.cycle.code = status, self.frame.code
         row.cycle.generation = self.generation
         row.cycle.taken_at = self.frame.now
+        if status == STATUS_ANSWERING:
+            row.cycle.answered_at = self.frame.now
         row.cycle.deadline = now + self.frame.heart.timeout
         row.cycle.process_count = self.frame.process_count
         memcpy(processes_of(row), self.frame.processes, self.frame.process_count * sizeof(Process))
         memcpy(values_of(row), self.frame.values, self.snapshot.slots * sizeof(double))
+        self.write_freshness(row.freshness)
         end_write(&row.sequence)
         self.frame.heart.overdue = False
         self.schedule(now, now - self.frame.now - allowance)
 
+    cdef void write_freshness(self, Freshness *families) noexcept nogil:
+        cdef int rank, family
+        for family in range(MAX_FAMILIES):
+            families[family] = Freshness(NAN, NAN)
+        for rank in range(self.step_count):
+            self.add_freshness(families, <Step>self.steps[rank], rank)
+
+    cdef void add_freshness(self, Freshness *families, Step step, int rank) noexcept nogil:
+        cdef int target, slot
+        # A value stays until the end of the cycle that replaces it.
+        cdef double max_age = step.gap + self.pace
+        if step.gap == INFINITY:
+            return
+        if step.blocking:
+            max_age = max(max_age + self.side_allowance(), step.expires - step.read_at) + self.pace
+        for target in range(step.target_count):
+            slot = step.targets[target]
+            if self.frame.owners[slot] == rank and not isnan(self.frame.values[slot]):
+                take_oldest(&families[self.families[slot]], step.read_at, max_age)
+        if step.lists_processes and self.frame.process_count:
+            take_oldest(&families[<int>PROCESSES_FAMILY], step.read_at, max_age)
+
     cdef void schedule(self, double now, double took) noexcept nogil:
+        self.took = took
         cdef double rest = min(took, LONGEST_REST) if took > max(self.interval, SLOW_CALL) else 0
         # All devices wake together, on multiples of the interval, so the CPU is idle in between.
         self.next_cycle = (floor((now + rest) / self.interval) + 1) * self.interval
-        self.pace = max(self.interval, self.next_cycle - self.frame.now)
+        cdef double cycles = ceil((self.next_cycle - self.frame.now) / self.interval - 1e-6)
+        self.pace = max(cycles, 1.0) * self.interval

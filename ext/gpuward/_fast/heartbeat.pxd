@@ -6,6 +6,7 @@ cycle may last any time, and only a call that does not return lets the deadline 
 stall. If the call returns after all, the deadline stays passed until a new cycle is published.
 """
 
+from libc.math cimport floor
 from libc.stdint cimport uint32_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
@@ -51,6 +52,10 @@ cdef inline double monotonic() noexcept nogil:
     cdef timespec now
     clock_gettime(CLOCK_MONOTONIC, &now)
     return now.tv_sec + now.tv_nsec / 1e9
+
+
+cdef inline timespec as_timespec(double seconds) noexcept nogil:
+    return timespec(<long>seconds, <long>((seconds - floor(seconds)) * 1e9))
 
 
 cdef inline void expect_call(Heartbeat *heart, double start) noexcept nogil:

@@ -7,7 +7,7 @@ from libc.string cimport memset
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
 from gpuward._fast.codes cimport classify_nvml as classify
-from gpuward._fast.engine cimport ANSWERED, UNSUPPORTED, Frame, Outcome, Step, address, put
+from gpuward._fast.step cimport ANSWERED, UNSUPPORTED, Frame, Outcome, Step, address, put
 from gpuward._fast.heartbeat cimport beat
 from gpuward._fast.nvml_abi cimport *
 from gpuward._fast.snapshot cimport MAX_PROCESSES, Process
@@ -36,6 +36,10 @@ cdef enum:
 
 # nvml.h wants GPM samples over 100 ms apart.
 cdef double SHORTEST_GPM_SPAN = 0.11
+# How often a sample buffer is read whole, to see how far back it reaches.
+cdef double DEPTH_CHECK_SECONDS = 60
+# A cycle may begin this much later than the last did, as it waits for its turn.
+cdef double CYCLE_JITTER = 0.2
 
 
 cdef unsigned long long wall_microseconds() noexcept nogil:
@@ -45,12 +49,16 @@ cdef unsigned long long wall_microseconds() noexcept nogil:
 
 
 cdef class Peak(Step):
-    """The highest entry of one of the driver's sample buffers over the last 30 s."""
+    """The highest entry of one of the driver's sample buffers over the last 30 s.
+
+    The driver overwrites old entries, so pacing must leave no gap that is longer than the buffer.
+    """
 
     cdef gets_samples function
     cdef nvmlDevice_t device
     cdef unsigned kind
     cdef unsigned long long last_seen
+    cdef double check_depth_at
     cdef double highest[PEAK_SECONDS]
     cdef long second_of[PEAK_SECONDS]
 
@@ -58,18 +66,21 @@ cdef class Peak(Step):
         super().__init__(slots, **options)
         self.function, self.device = <gets_samples>address(function), <nvmlDevice_t>device
         (self.kind,) = arguments
+        self.longest_gap = 0
 
     cdef Outcome read(self, Frame *frame) noexcept nogil:
         cdef nvmlSample_t samples[MAX_RECORDS]
         cdef unsigned position, value_type = 0, count = MAX_RECORDS
         cdef int bucket
         cdef unsigned long long wall = wall_microseconds()
-        cdef double value = 0, age, peak = NAN
+        cdef double value = 0, age, depth, peak = NAN
         cdef Outcome outcome
         if self.last_seen > wall:  # The clock was set back.
             self.last_seen = 0
+        cdef unsigned long long seen = self.last_seen, oldest = wall
+        cdef bint checks_depth = frame.now >= self.check_depth_at
         cdef unsigned code = self.function(
-            self.device, self.kind, self.last_seen, &value_type, &count, samples
+            self.device, self.kind, 0 if checks_depth else seen, &value_type, &count, samples
         )
         if code == NVML_ERROR_NOT_FOUND:
             count = 0
@@ -78,12 +89,19 @@ cdef class Peak(Step):
             if outcome != ANSWERED:
                 return outcome
         for position in range(min(count, <unsigned>MAX_RECORDS)):
+            oldest = min(oldest, samples[position].timeStamp)
+            if samples[position].timeStamp <= seen:
+                continue
             self.last_seen = max(self.last_seen, samples[position].timeStamp)
             age = (<double>wall - <double>samples[position].timeStamp) / 1e6
             if -1 < age < PEAK_SECONDS and decode(
                 value_type, samples[position].sampleValue, &value
             ):
                 self.remember(frame, <long>(frame.now - max(age, 0.0)), value)
+        if checks_depth:
+            self.check_depth_at = frame.now + DEPTH_CHECK_SECONDS
+            depth = (<double>self.last_seen - <double>oldest) / 1e6
+            self.longest_gap = min(depth, PEAK_SECONDS / 2.0) - CYCLE_JITTER
         for bucket in range(PEAK_SECONDS):
             if self.second_of[bucket] > max(<long>frame.now - PEAK_SECONDS, 0):
                 if isnan(peak) or self.highest[bucket] > peak:
@@ -259,7 +277,8 @@ cdef class Processes(Step):
         A list that does not fit is not given in part, so it is asked for again with more room.
         """
         cdef unsigned code = NVML_SUCCESS, room = USUAL_RECORDS
-        cdef unsigned long long span = <unsigned long long>(max(self.period, 1.0) * 1e6)
+        cdef double since_last = frame.now - self.read_at if self.is_answered else self.period
+        cdef unsigned long long span = <unsigned long long>(max(since_last, 1.0) * 1e6)
         cdef int _attempt
         for _attempt in range(2):
             free(records[0])

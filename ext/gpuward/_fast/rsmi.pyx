@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from gpuward._fast.codes cimport classify_rsmi as classify
-from gpuward._fast.engine cimport (
+from gpuward._fast.step cimport (
     ANSWERED,
     FAILED,
     UNSUPPORTED,

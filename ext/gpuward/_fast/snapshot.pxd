@@ -1,5 +1,7 @@
 from libc.stdint cimport int32_t, uint32_t
 
+from gpuward._fast.pacing cimport MAX_FAMILIES, Demand
+
 cdef extern from "atomics.h" nogil:
     void begin_write(uint32_t *sequence)
     void end_write(uint32_t *sequence)
@@ -25,6 +27,11 @@ cdef struct Process:
     double utilization
     double occupancy
 
+# How fresh one family of readings is. NaN where the device gives none, or they never change.
+cdef struct Freshness:
+    double read_at  # Of its oldest value.
+    double max_age  # How old that may get at the present pace.
+
 # What a device's thread publishes about one cycle, beside the readings.
 cdef struct Cycle:
     uint32_t generation  # Which description of the device the slots are laid out for.
@@ -32,7 +39,8 @@ cdef struct Cycle:
     uint32_t code
     uint32_t streak  # How many cycles in a row have ended with this status.
     uint32_t process_count
-    double taken_at  # When it began, so that no reading is older.
+    double taken_at  # When it began.
+    double answered_at  # When the last one began in which the device answered, or 0.
     double deadline
 
 # A row is this, then MAX_PROCESSES processes, then one double for each slot.
@@ -42,6 +50,7 @@ cdef struct Row:
     uint32_t crashed  # The row's thread caused a fatal POSIX signal.
     double deadline  # The heartbeat moves this on between cycles, outside the sequence lock.
     Cycle cycle
+    Freshness freshness[MAX_FAMILIES]
 
 cdef inline Process *processes_of(Row *row) noexcept nogil:
     return <Process *>(row + 1)
@@ -54,6 +63,7 @@ cdef class Snapshot:
     # Holds a row's values until their read is known to be whole. All copies share it, since
     # `RowCopy.pull` keeps the GIL from start to end.
     cdef double *incoming
-    cdef size_t row_size
+    cdef size_t size, row_size
     cdef readonly size_t rows, slots
     cdef Row *row(self, size_t number) except NULL
+    cdef Demand *demand(self) noexcept nogil

@@ -1,11 +1,11 @@
 # cython: language_level=3, autotestdict=False, auto_pickle=False
-"""Memory shared between a sampler and the agent: one row for each device."""
+"""Memory shared between a sampler and the agent: a row for each device, then the `Demand`."""
 
 from array import array
 from os import ftruncate
 
 from cpython.exc cimport PyErr_SetFromErrno
-from libc.math cimport NAN, isnan
+from libc.math cimport NAN, fmax, isnan, round
 from libc.signal cimport SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, raise_
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
@@ -13,6 +13,7 @@ from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mun
 from posix.signal cimport SA_ONSTACK, SA_RESETHAND, sigaction, sigaction_t
 
 from gpuward._fast.heartbeat cimport monotonic
+from gpuward._fast.pacing cimport MAX_COLLECTORS, Schedule
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef unsigned pthread_key_t
@@ -69,10 +70,9 @@ cdef class Snapshot:
     def __cinit__(self, int fd, size_t rows, size_t slots):
         self.rows, self.slots = rows, slots
         self.row_size = sizeof(Row) + MAX_PROCESSES * sizeof(Process) + slots * sizeof(double)
-        ftruncate(fd, rows * self.row_size)
-        cdef void *memory = mmap(
-            NULL, rows * self.row_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0
-        )
+        self.size = rows * self.row_size + sizeof(Demand)
+        ftruncate(fd, self.size)
+        cdef void *memory = mmap(NULL, self.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
         if memory == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
         self.memory = <char *>memory
@@ -83,12 +83,30 @@ cdef class Snapshot:
     def __dealloc__(self):
         free(self.incoming)
         if self.memory != NULL:
-            munmap(self.memory, self.rows * self.row_size)
+            munmap(self.memory, self.size)
 
     cdef Row *row(self, size_t number) except NULL:
         if number >= self.rows:
             raise IndexError(f"the snapshot has no row {number}")
         return <Row *>(self.memory + number * self.row_size)
+
+    cdef Demand *demand(self) noexcept nogil:
+        return <Demand *>(self.memory + self.rows * self.row_size)
+
+    def set_demand(self, demand):
+        """Tell the sampler what is wanted of it: a `model.demand.Demand`."""
+        cdef Demand new
+        cdef size_t family
+        if len(demand.schedules) > MAX_COLLECTORS or max(demand.judged, default=0) >= MAX_FAMILIES:
+            raise ValueError("the demand does not fit the snapshot")
+        memset(&new, 0, sizeof(new))
+        new.is_adaptive, new.fixed_until = True, demand.fixed_until
+        new.longest_gap, new.slack = demand.longest_gap, demand.slack
+        for number, (phase, period, until) in enumerate(demand.schedules):
+            new.schedules[number] = Schedule(phase, period, until)
+        for family in demand.judged:
+            new.judged[family] = True
+        self.demand()[0] = new
 
     def claim(self, size_t number):
         """If the calling thread crashes, `suspects` is to name this row."""
@@ -104,9 +122,11 @@ cdef class RowCopy:
     """A private copy of one row, in the agent. An absent value is NaN."""
 
     cdef readonly object values
+    cdef readonly object freshness  # Two numbers for each family, as in `Freshness`.
+    cdef readonly unsigned pulls  # Goes up with each cycle that is copied.
     cdef readonly unsigned shape  # Goes up when a slot gets its first value.
     cdef readonly unsigned process_changes  # Goes up when the list of processes changes.
-    cdef double[::1] view
+    cdef double[::1] view, freshness_view
     cdef char *seen
     cdef Process *table
     cdef Cycle cycle
@@ -116,6 +136,8 @@ cdef class RowCopy:
     def __cinit__(self, size_t slots):
         self.values = array("d", [NAN]) * slots
         self.view = self.values
+        self.freshness = array("d", [NAN]) * (2 * <int>MAX_FAMILIES)
+        self.freshness_view = self.freshness
         self.seen = <char *>calloc(slots, 1)
         self.table = <Process *>calloc(MAX_PROCESSES, sizeof(Process))
         if self.seen == NULL or self.table == NULL:
@@ -132,6 +154,7 @@ cdef class RowCopy:
         """
         cdef Row *row = snapshot.row(number)
         cdef Process table[MAX_PROCESSES]
+        cdef Freshness freshness[MAX_FAMILIES]
         cdef Cycle cycle
         cdef uint32_t sequence
         cdef size_t slot
@@ -152,6 +175,7 @@ cdef class RowCopy:
                 return False
             cycle.process_count = min(cycle.process_count, <uint32_t>MAX_PROCESSES)
             memcpy(table, processes_of(row), cycle.process_count * sizeof(Process))
+            memcpy(freshness, row.freshness, sizeof(freshness))
             memcpy(snapshot.incoming, values_of(row), snapshot.slots * sizeof(double))
             if read_was_whole(&row.sequence, sequence):
                 break
@@ -167,6 +191,8 @@ cdef class RowCopy:
             self.process_changes += 1
         self.cycle = cycle
         self.blanked = False
+        self.pulls += 1
+        memcpy(&self.freshness_view[0], freshness, sizeof(freshness))
         memcpy(&self.view[0], snapshot.incoming, snapshot.slots * sizeof(double))
         for slot in range(snapshot.slots):
             if not self.seen[slot] and not isnan(snapshot.incoming[slot]):
@@ -178,6 +204,7 @@ cdef class RowCopy:
         """Make every reading absent until the row is pulled again."""
         self.blanked = True
         self.view[:] = NAN
+        self.freshness_view[:] = NAN
         if self.cycle.process_count:
             self.cycle.process_count = 0
             self.process_changes += 1
@@ -192,6 +219,13 @@ cdef class RowCopy:
             (found.pid, found.gpu_instance, found.memory, found.utilization, found.occupancy)
             for found in self.table[: self.cycle.process_count]
         ]
+
+    @property
+    def outline(self):
+        """Apart from its values, what must stay the same for a cycle to be no news."""
+        cdef uint32_t number
+        pids = [self.table[number].pid for number in range(self.cycle.process_count)]
+        return self.cycle.code, self.shape, pids
 
     @property
     def status(self):
@@ -210,6 +244,26 @@ cdef class RowCopy:
         return self.cycle.taken_at
 
     @property
+    def answered_at(self):
+        return self.cycle.answered_at
+
+    @property
     def deadline(self):
         """When the call under way, or the next one, will have taken too long."""
         return max(self.cycle.deadline, self.heartbeat_deadline)
+
+
+def oldest_readings(list devices not None, double now, double[::1] ages not None):
+    """For each family, the greatest age and the greatest `max_age` among the devices.
+
+    Each of `devices` is a `RowCopy.freshness`, and `ages` is laid out as one.
+    """
+    cdef const double[::1] freshness
+    cdef Py_ssize_t at
+    ages[:] = NAN
+    for device in devices:
+        freshness = device
+        for at in range(0, min(len(freshness), len(ages)) - 1, 2):
+            if not isnan(freshness[at]):
+                ages[at] = fmax(ages[at], round(max(now - freshness[at], 0.0) * 1e3) / 1e3)
+                ages[at + 1] = fmax(ages[at + 1], round(freshness[at + 1] * 1e3) / 1e3)

@@ -24,6 +24,9 @@ class _NullListener:
     def devices_changed(self) -> None:
         pass
 
+    def end_rest(self) -> None:
+        pass
+
     def signals_arrived(self, signals: list[Signal]) -> None:
         pass
 

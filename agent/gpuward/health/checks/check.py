@@ -10,11 +10,11 @@ from gpuward.health.state import Baseline, CardRecord, Watch
 from gpuward.model.metrics import SLOTS, slot
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
+from gpuward.model.tripwires import Level
 from gpuward.model.vendors import Vendor
 
 NVIDIA_ONLY = (Vendor.NVIDIA,)
 HYGON_ONLY = (Vendor.HYGON,)
-UNDER_LOAD = 0.5
 
 
 class Neighbours(Struct):
@@ -46,11 +46,13 @@ class Check(Struct, frozen=True, kw_only=True):
     reason: str  # Its fault in faults.toml.
     evaluate: Callable[[DeviceCycle], Finding]
     vendors: tuple[Vendor, ...] | None  # None for every vendor.
-    # The slots of all the readings that it depends on. Checks are skipped while none of these
-    # changes (see `calm`), and the metrics reference is made from them. A test finds one left out.
+    # The slots of the readings that it depends on. Checks are skipped while none of these changes
+    # (see `calm`), and the metrics reference is made from them. A test finds one left out.
     reads: tuple[int, ...]
-    # It also asks whether the load is at least `UNDER_LOAD`. The load itself never stays the same.
-    depends_on_load: bool = False
+    # Those of the readings that never stay the same, such as heat, go here instead. `levels` gives
+    # the values at which they would change its finding, while all that it `reads` stays as it is.
+    gauges: tuple[int, ...] = ()
+    levels: Callable[["array[float]", Baseline], list[Level]] = lambda _values, _baseline: []
 
 
 def slots_of(*names: str) -> tuple[int, ...]:

@@ -1,20 +1,20 @@
 """The checks of a device's PCIe link: its replays and its width."""
 
+from array import array
 from math import ceil
 
 from gpuward.health import baselines, rates
-from gpuward.health.checks.check import (
-    UNDER_LOAD,
-    Check,
-    DeviceCycle,
-)
+from gpuward.health.checks.check import Check, DeviceCycle
 from gpuward.health.debounce import Evidence, Finding
+from gpuward.health.state import Baseline
 from gpuward.model.metrics import slot
+from gpuward.model.tripwires import Level
 
 MAX_WIDTH = slot("pcie_link_max_width")
 MAX_GENERATION = slot("pcie_link_max_generation")
 GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}  # A second and lane, by generation.
 REPLAYS_PER_GIGATRANSFER = 0.06
+LOAD, UNDER_LOAD = (baselines.UTILIZATION, baselines.GRAPHICS_ACTIVITY), 0.5
 
 
 def pcie_replays(cycle: DeviceCycle) -> Finding:
@@ -36,6 +36,15 @@ def pcie_replays(cycle: DeviceCycle) -> Finding:
 def _can_tell_width(cycle: DeviceCycle) -> bool:
     """Idle links narrow to save power."""
     return cycle.values[baselines.WIDTH] > 0 and baselines.load_of(cycle.values) >= UNDER_LOAD
+
+
+def _load_levels(values: "array[float]", baseline: Baseline) -> list[Level]:
+    """The load matters only while the link is narrow."""
+    width = values[baselines.WIDTH]
+    if not width > 0 or width >= max(values[MAX_WIDTH], baseline.widest):
+        return []
+    deciding = LOAD[:1] if values[baselines.UTILIZATION] >= 0 else LOAD
+    return [(position, UNDER_LOAD) for position in deciding]
 
 
 def narrower_than_before(cycle: DeviceCycle) -> Finding:
@@ -70,13 +79,15 @@ CHECKS = [
         evaluate=narrower_than_before,
         vendors=None,
         reads=(baselines.WIDTH, MAX_WIDTH),
-        depends_on_load=True,
+        gauges=LOAD,
+        levels=_load_levels,
     ),
     Check(
         reason="pcie-width-limited",
         evaluate=never_at_full_width,
         vendors=None,
         reads=(baselines.WIDTH, MAX_WIDTH),
-        depends_on_load=True,
+        gauges=LOAD,
+        levels=_load_levels,
     ),
 ]

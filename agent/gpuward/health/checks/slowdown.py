@@ -1,5 +1,7 @@
 """The checks of heat, and of hardware that slows itself down."""
 
+from array import array
+
 from gpuward.health.checks.check import (
     HYGON_ONLY,
     NVIDIA_ONLY,
@@ -9,7 +11,9 @@ from gpuward.health.checks.check import (
     slots_of,
 )
 from gpuward.health.debounce import Evidence, Finding
+from gpuward.health.state import Baseline
 from gpuward.model.metrics import slot
+from gpuward.model.tripwires import Level
 
 HW_SLOWDOWN = slot("throttle_active", "hw_slowdown")
 SLOWDOWN_CAUSES = slot("throttle_active", "hw_thermal"), slot("throttle_active", "hw_power_brake")
@@ -33,12 +37,23 @@ def hardware_slowdown(cycle: DeviceCycle) -> Finding:
     return False if active >= 0 else None
 
 
+def _dcu_limit(sensor: str, values: "array[float]") -> float:
+    limit = values[DCU_SENSORS[sensor][1]]
+    return DCU_EDGE_LIMIT if sensor == "gpu" and not limit > 0 else limit
+
+
+def _dcu_heat_levels(values: "array[float]", _baseline: Baseline) -> list[Level]:
+    return [
+        (reading, _dcu_limit(sensor, values) - margin)
+        for sensor, (reading, _) in DCU_SENSORS.items()
+        for margin in (0, DCU_COOLING)
+    ]
+
+
 def dcu_heat(cycle: DeviceCycle) -> Finding:
     margins = []
-    for sensor, (reading, critical) in DCU_SENSORS.items():
-        heat, limit = cycle.values[reading], cycle.values[critical]
-        if sensor == "gpu" and not limit > 0:
-            limit = DCU_EDGE_LIMIT
+    for sensor, (reading, _) in DCU_SENSORS.items():
+        heat, limit = cycle.values[reading], _dcu_limit(sensor, cycle.values)
         if heat >= limit:
             return Evidence(
                 f"the {sensor} sensor reads {heat:.0f} °C, and its limit is {limit:.0f} °C"
@@ -69,6 +84,8 @@ CHECKS = [
         reason="dcu-overheated",
         evaluate=dcu_heat,
         vendors=HYGON_ONLY,
-        reads=slots_of("temperature_celsius", "temperature_limit_celsius"),
+        reads=slots_of("temperature_limit_celsius"),
+        gauges=slots_of("temperature_celsius"),
+        levels=_dcu_heat_levels,
     ),
 ]

@@ -36,6 +36,7 @@ __all__ = [
     "ValidationPolicy",
     "advance",
     "commands_ended",
+    "is_at_rest",
     "is_command_fault_over",
     "note_clear",
     "restart",
@@ -43,6 +44,15 @@ __all__ = [
     "retry_load_tests",
     "start",
 ]
+
+
+def is_at_rest(progress: Progress, health: HealthState) -> bool:
+    """Whether the node has passed and waits for nothing, so that time alone changes nothing."""
+    record, verdict = progress.record, health.verdict
+    is_in_doubt = verdict.failed or verdict.maintenance or verdict.devices.keys() - record.passed
+    is_testing = record.untested or progress.runs.current or health.under_load
+    is_waiting = is_in_doubt or is_testing or progress.unseen_since is not None
+    return record.stage is Stage.PASSED and not is_waiting
 
 
 def advance(

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from gpuward._fast.encoder import Template
 from gpuward.model.readings import Sample
-from gpuward.outputs.measurements import DeviceSeries, Group, groups
+from gpuward.outputs.measurements import Group, PlacedSeries, groups, placed_series
 from gpuward.outputs.prometheus import exposition
 from gpuward.outputs.prometheus.collector import MeasurementCollector
 from gpuward.outputs.prometheus.exposition import Cell, Format, SeriesEncoder, label_text
@@ -52,7 +52,7 @@ class MetricsPage:
         """`encode` is prometheus-client's encoder for `style`. `dcgm` renders further series."""
         self._node, self._view, self._dcgm = node, view, dcgm
         self._style, self._encode = style, encode
-        self._devices: _Cached[tuple[Template, list[DeviceSeries]]] = _Cached()
+        self._devices: _Cached[tuple[Template, list[PlacedSeries]]] = _Cached()
         self._groups: dict[str, _Cached[bytes]] = defaultdict(_Cached)
         self._encoders: dict[str, SeriesEncoder] = defaultdict(partial(SeriesEncoder, node, style))
         self._shared = b""
@@ -99,11 +99,11 @@ class MetricsPage:
         encoded = self._encode(MeasurementCollector(group.series, self._node))
         return encoded.removesuffix(OPENMETRICS_END)
 
-    def _lay_out(self, samples: list[Sample]) -> tuple[Template, list[DeviceSeries]]:
-        devices = [DeviceSeries(sample) for sample in samples]
+    def _lay_out(self, samples: list[Sample]) -> tuple[Template, list[PlacedSeries]]:
+        devices = placed_series(samples)
         return exposition.template(self._cells(devices), self._style), devices
 
-    def _cells(self, devices: list[DeviceSeries]) -> Iterator[Cell]:
+    def _cells(self, devices: list[PlacedSeries]) -> Iterator[Cell]:
         for device in devices:
             shared = label_text({"node": self._node, **device.labels})
             for metric, labels, values, position in device.places():

@@ -23,6 +23,7 @@ class MetricsRoute:
         self._first_scrapes = FirstScrapes(time.monotonic())
 
     def __call__(self, request: Request) -> Response:
+        self._view.note_collection()
         # OpenMetrics forbids the names of DCGM's counters, so with those the page is always text.
         accept = b"" if self._dcgm else request.header(b"accept")
         style, encode, gzip = negotiate(accept, request.header(b"accept-encoding"))

@@ -8,7 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_uint16, c_uint32, c_uint64
 
 from msgspec.structs import replace
 
-from gpuward._fast.engine import Step
+from gpuward._fast.step import Step
 from gpuward.model.devices import MAX_LINKS, MAX_VDCUS, Device, pci_address
 from gpuward.model.readings import Periods, SampleStatus
 from gpuward.model.return_codes import Meaning, return_code

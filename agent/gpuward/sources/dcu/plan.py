@@ -6,11 +6,11 @@ Of two steps for the same slots, the later one is a fallback for libraries that 
 from collections.abc import Iterator
 
 from gpuward._fast import rsmi
-from gpuward._fast.engine import Step
+from gpuward._fast.step import Step
 from gpuward.model.metrics import DIRECTIONS, ECC_BLOCKS, ECC_TYPES, PAGE_STATUSES, slot
 from gpuward.model.readings import Periods
 from gpuward.sources.sampler import power
-from gpuward.sources.sampler.backend import Symbols, present
+from gpuward.sources.sampler.backend import Symbols, constants, guided_by_memory, present
 from gpuward.sources.units import MICRO, MILLI, PERCENT, SAME, Scale
 
 VRAM = FIRST_SENSOR = 0
@@ -100,7 +100,9 @@ def _slow(call: RsmiSteps, links: int) -> Steps:
 
 def _rare(call: RsmiSteps) -> Steps:
     total = slot("memory_total_bytes")
-    yield call(rsmi.UnsignedLongByKind, "rsmi_dev_memory_total_get", total, of=(VRAM,))
+    yield from constants(
+        call(rsmi.UnsignedLongByKind, "rsmi_dev_memory_total_get", total, of=(VRAM,))
+    )
     for sensor, number in SENSORS.items():
         for limit, metric in TEMPERATURE_LIMITS.items():
             target = slot("temperature_limit_celsius", sensor, limit)
@@ -129,7 +131,7 @@ class DcuPlanner:
                 *_every_cycle(RsmiSteps(self._smi, self._index, 0, vital=True)),
                 *self._utilization(),
                 *_slow(RsmiSteps(self._smi, self._index, self._periods.slow), links),
-                self._processes(),
+                guided_by_memory(self._processes()),
                 *_rare(RsmiSteps(self._smi, self._index, self._periods.rare)),
                 self._link_errors,
                 *self._capacity(),

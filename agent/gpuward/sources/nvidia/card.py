@@ -7,7 +7,7 @@ from typing import TypeVar
 import pynvml as nv
 from msgspec.structs import replace
 
-from gpuward._fast.engine import Step
+from gpuward._fast.step import Step
 from gpuward.model.devices import MAX_LINKS, Device, MigDevice, Versions, slot_of
 from gpuward.model.metrics import slot
 from gpuward.model.readings import VERSIONS, SampleStatus

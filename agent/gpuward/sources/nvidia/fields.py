@@ -41,6 +41,10 @@ MEMORY_REPAIR = [
     NvmlField(nv.NVML_FI_DEV_RETIRED_SBE, slot("retired_pages", "corrected")),
     NvmlField(nv.NVML_FI_DEV_RETIRED_DBE, slot("retired_pages", "uncorrected")),
     NvmlField(nv.NVML_FI_DEV_RETIRED_PENDING, slot("page_retirement_pending")),
+]
+REPLAYS = [NvmlField(nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER, slot("pcie_replays_total"))]
+ENERGY = [NvmlField(nv.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, slot("energy_joules_total"), MILLI)]
+LIFETIME_ECC = [
     NvmlField(nv.NVML_FI_DEV_ECC_SBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "corrected")),
     NvmlField(nv.NVML_FI_DEV_ECC_DBE_AGG_TOTAL, slot("ecc_lifetime_errors_total", "uncorrected")),
 ]
@@ -64,7 +68,7 @@ MARGIN_LIMITS = [
 FIRST_DRIVER_WITH_SETTLED_IDS = (580, 82)
 
 
-def counters(version: tuple[int, ...]) -> list[NvmlField]:
+def time_throttled(version: tuple[int, ...]) -> list[NvmlField]:
     reasons = {
         "sw_power_cap": nv.NVML_FI_DEV_PERF_POLICY_POWER,
         "thermal": nv.NVML_FI_DEV_PERF_POLICY_THERMAL,
@@ -80,12 +84,7 @@ def counters(version: tuple[int, ...]) -> list[NvmlField]:
             "hw_power_brake": nv.NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
         }
     return [
-        NvmlField(nv.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, slot("energy_joules_total"), MILLI),
-        NvmlField(nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER, slot("pcie_replays_total")),
-        *(
-            NvmlField(id_, slot("throttle_seconds_total", name), NANO)
-            for name, id_ in reasons.items()
-        ),
+        NvmlField(id_, slot("throttle_seconds_total", name), NANO) for name, id_ in reasons.items()
     ]
 
 
@@ -149,16 +148,20 @@ NVLINK5_TOTALS = [
 ]
 
 LinkCounters = tuple[tuple[int, str, str, Scale], ...]
-LINK_COUNTERS: LinkCounters = (
+LINK_TRAFFIC: LinkCounters = (
     (nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, "nvlink_bytes_total", "transmit", KIBI),
     (nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, "nvlink_bytes_total", "receive", KIBI),
+)
+LINK_ERRORS: LinkCounters = (
     (nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, "nvlink_errors_total", "replay", SAME),
     (nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, "nvlink_errors_total", "recovery", SAME),
     (nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, "nvlink_errors_total", "crc", SAME),
 )
-NVLINK5_COUNTERS: LinkCounters = (
+NVLINK5_TRAFFIC: LinkCounters = (
     (nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES, "nvlink_bytes_total", "transmit", SAME),
     (nv.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES, "nvlink_bytes_total", "receive", SAME),
+)
+NVLINK5_ERRORS: LinkCounters = (
     (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS, "nvlink_errors_total", "recovery", SAME),
     (nv.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS, "nvlink_errors_total", "receive", SAME),
     (nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS, "nvlink_errors_total", "symbol", SAME),

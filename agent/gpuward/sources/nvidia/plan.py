@@ -1,8 +1,8 @@
 """Which NVML call gives which reading, and how often.
 
 Of two steps for the same slots, the later one is a fallback for libraries that refuse the first.
-Energy, GPM and the thermal margin each keep a core busy for milliseconds in the driver, where most
-calls take microseconds, so they are among the slow readings.
+Some calls keep a core busy for milliseconds in the driver, and the engine paces those that health
+does not need. So a batch of fields holds either what health needs, or one kind of other reading.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,13 +11,13 @@ from typing import NamedTuple
 import pynvml as nv
 
 from gpuward._fast import nvml
-from gpuward._fast.engine import Step
 from gpuward._fast.nvml_history import Gpm, Peak, Processes
+from gpuward._fast.step import Step
 from gpuward.model.metrics import ECC_LOCATIONS, ECC_TYPES, SLOTS, THROTTLE_REASONS, slot
 from gpuward.sources.nvidia import fields
 from gpuward.sources.nvidia.driver import OpenDriver
 from gpuward.sources.sampler import power
-from gpuward.sources.sampler.backend import present
+from gpuward.sources.sampler.backend import constants, guided_by_memory, present
 from gpuward.sources.units import KIBI, MEGA, MILLI, PERCENT, SAME, Scale
 
 CLOCKS = {"sm": nv.NVML_CLOCK_SM, "graphics": nv.NVML_CLOCK_GRAPHICS, "memory": nv.NVML_CLOCK_MEM}
@@ -172,7 +172,7 @@ def _power(often: NvmlSteps, slow: NvmlSteps) -> Steps:
         slow(nvml.Unsigned, "EnforcedPowerLimit", limit, scale=MILLI),
         slow(nvml.Unsigned, "PowerManagementLimit", limit, scale=MILLI),
     )
-    # The power buffer holds under 3 s, so it is emptied every cycle.
+    # The power buffer holds under 3 s, so it cannot wait for the slow readings.
     peak = slot("power_peak_watts")
     yield often(Peak, "Samples", peak, of=(nv.NVML_TOTAL_POWER_SAMPLES,), scale=MILLI)
 
@@ -186,9 +186,9 @@ def _slow(call: NvmlSteps) -> Steps:
     peak = slot("utilization_peak_ratio")
     yield call(Peak, "Samples", peak, of=(nv.NVML_GPU_UTILIZATION_SAMPLES,), scale=PERCENT)
     yield call(nvml.FirstOfTwo, "MigMode", slot("mig_enabled"))
-    yield call.batch(fields.MEMORY_REPAIR + fields.counters(call.version))
-    energy = slot("energy_joules_total")
-    yield call(nvml.UnsignedLong, "TotalEnergyConsumption", energy, scale=MILLI)
+    yield call.batch(fields.MEMORY_REPAIR + fields.REPLAYS)
+    yield call.batch(fields.LIFETIME_ECC)
+    yield call.batch(fields.time_throttled(call.version))
     yield call(nvml.ThermalMargin, "MarginTemperature", slot("temperature_margin_celsius"))
     rows = [field.slot for field in fields.MEMORY_REPAIR[:4]]
     yield call(nvml.RemappedRows, "RemappedRows", *rows)
@@ -203,12 +203,20 @@ def _slow(call: NvmlSteps) -> Steps:
     yield call.confidential_ready()
 
 
+def _energy(call: NvmlSteps) -> Steps:
+    """It follows the readings that health watches, so that a change there has it read at once."""
+    yield call.batch(fields.ENERGY)
+    energy = slot("energy_joules_total")
+    yield call(nvml.UnsignedLong, "TotalEnergyConsumption", energy, scale=MILLI)
+
+
 def _links(call: NvmlSteps, links: int) -> Steps:
     for link in range(links):
         yield call(nvml.UnsignedByKind, "NvLinkState", slot("nvlink_up", link), of=(link,))
-    counters = fields.of_links(fields.LINK_COUNTERS, links) + (fields.ALL_LINKS if links else [])
-    yield call.batch(counters + fields.sleeping_links(links))
-    yield call.batch(fields.of_links(fields.NVLINK5_COUNTERS, links))
+    errors = fields.of_links(fields.LINK_ERRORS, links) + (fields.ALL_LINKS if links else [])
+    yield call.batch(errors + fields.sleeping_links(links))
+    for table in (fields.NVLINK5_ERRORS, fields.LINK_TRAFFIC, fields.NVLINK5_TRAFFIC):
+        yield call.batch(fields.of_links(table, links))
     fabric = slot("fabric_state"), slot("fabric_status"), slot("fabric_health")
     yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, of=(3,))
     yield call(nvml.Fabric, "GpuFabricInfoV", *fabric, of=(2,))
@@ -225,7 +233,8 @@ def _pcie_link(slow: NvmlSteps, rare: NvmlSteps) -> Steps:
 def _activity(call: NvmlSteps, has_gpm: bool | None) -> Steps:
     """GPM, and unless that is sure to work, the older call for PCIe throughput."""
     gpm = None if has_gpm is False else call.gpm(fields.GPM_OF_DEVICE)
-    yield gpm
+    # Where there is no utilisation, as under MIG, health takes the load from GPM.
+    yield gpm and gpm.guided_by(slot("utilization_ratio"))
     if (has_gpm and gpm) or call.version[0] == BRANCH_WITH_UNKNOWN_PCIE_UNIT:
         return
     ways = {"transmit": nv.NVML_PCIE_UTIL_TX_BYTES, "receive": nv.NVML_PCIE_UTIL_RX_BYTES}
@@ -236,13 +245,11 @@ def _activity(call: NvmlSteps, has_gpm: bool | None) -> Steps:
         )
 
 
-def _rare(call: NvmlSteps) -> Steps:
+def _constant(call: NvmlSteps) -> Steps:
     for labels, threshold in THRESHOLDS.items():
         target = slot("temperature_limit_celsius", *labels)
         yield call(nvml.UnsignedByKind, "TemperatureThreshold", target, of=(threshold,))
     yield call.batch(fields.MARGIN_LIMITS)
-    requested = slot("power_limit_requested_watts")
-    yield call(nvml.Unsigned, "PowerManagementLimit", requested, scale=MILLI)
     for name, clock in CLOCKS.items():
         target = slot("clock_max_hertz", name)
         yield call(nvml.UnsignedByKind, "MaxClockInfo", target, of=(clock,), scale=MEGA)
@@ -258,15 +265,16 @@ def _extras(slow: NvmlSteps, rare: NvmlSteps) -> Steps:
     yield from map(slow.batch, fields.NVLINK5_TOTALS)
     video = (nv.NVML_CLOCK_VIDEO,)
     yield slow(nvml.UnsignedByKind, "ClockInfo", slot("video_clock_hertz"), of=video, scale=MEGA)
-    highest = slot("video_clock_max_hertz")
-    yield rare(nvml.UnsignedByKind, "MaxClockInfo", highest, of=video, scale=MEGA)
     for name in ("graphics", "memory"):
         target = slot("application_clock_hertz", name)
         yield rare(nvml.UnsignedByKind, "ApplicationsClock", target, of=(CLOCKS[name],), scale=MEGA)
     limits = slot("power_limit_min_watts"), slot("power_limit_max_watts")
-    yield rare(nvml.BothOfTwo, "PowerManagementLimitConstraints", *limits, scale=MILLI)
-    default = slot("power_limit_default_watts")
-    yield rare(nvml.Unsigned, "PowerManagementDefaultLimit", default, scale=MILLI)
+    highest, default = slot("video_clock_max_hertz"), slot("power_limit_default_watts")
+    yield from constants(
+        rare(nvml.UnsignedByKind, "MaxClockInfo", highest, of=video, scale=MEGA),
+        rare(nvml.BothOfTwo, "PowerManagementLimitConstraints", *limits, scale=MILLI),
+        rare(nvml.Unsigned, "PowerManagementDefaultLimit", default, scale=MILLI),
+    )
     yield rare(nvml.Unsigned, "PersistenceMode", slot("persistence_enabled"))
     yield rare(nvml.Unsigned, "ComputeMode", slot("compute_mode"))
     yield rare(nvml.FirstOfTwo, "AutoBoostedClocksEnabled", slot("auto_boost_enabled"))
@@ -301,7 +309,7 @@ class GpuPlanner:
             NvmlSteps(driver, handle, period)
             for period in (0, periods.slow, periods.rare, INFOROM_RARITY * periods.rare)
         )
-        inforom = slot("inforom_corrupt")
+        inforom, requested = slot("inforom_corrupt"), slot("power_limit_requested_watts")
         self._slow = slow
         self._own = present(
             [
@@ -311,8 +319,10 @@ class GpuPlanner:
                 *_slow(slow),
                 *(() if traits.has_placeholder_pcie else _pcie_link(slow, rare)),
                 *_links(slow, traits.links),
-                slow.processes(),
-                *_rare(rare),
+                *_energy(slow),
+                guided_by_memory(slow.processes()),
+                rare(nvml.Unsigned, "PowerManagementLimit", requested, scale=MILLI),
+                *constants(*_constant(rare)),
                 *_requested(_extras(slow, rare), driver.extras),
                 rarest(nvml.InforomCorrupt, "Inforom", inforom, verb="Validate", blocking=True),
             ]

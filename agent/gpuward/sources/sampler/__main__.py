@@ -20,7 +20,7 @@ from gpuward.model.readings import PEERS, Periods
 from gpuward.sources.child_channel import ParentChannel
 from gpuward.sources.sampler import protocol
 from gpuward.sources.sampler.backend import EVENT_WAIT_MS, Backend, UnavailableError
-from gpuward.sources.sampler.device_task import DeviceTask
+from gpuward.sources.sampler.device_task import DeviceTask, DriverTurns
 from gpuward.sources.vendors import open_backend
 from gpuward.util import memory
 
@@ -49,6 +49,7 @@ class Sampler:
         self._stopping = threading.Event()
         # The compiled loops cannot wait on an Event, so they wait on this pipe.
         self._stop_fd, self._stop_writer = os.pipe()
+        self._turns = DriverTurns.at(job.interval)
         self._threads: list[threading.Thread] = []
         self._tasks: dict[int, DeviceTask] = {}
         self._backend: Backend | None = None
@@ -116,6 +117,7 @@ class Sampler:
             self._snapshot,
             interval=interval,
             stop_fd=self._stop_fd,
+            turns=self._turns,
             send=self._send,
         )
 

@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Protocol
 
-from gpuward._fast.engine import Step
+from gpuward._fast.step import Step
 from gpuward.model.devices import Device
+from gpuward.model.metrics import slot
 from gpuward.model.problems import ProblemCode
 from gpuward.model.readings import SampleStatus
 
 # The longest that one wait for events lasts, and so the longest that it delays a stop.
 EVENT_WAIT_MS = 1000
+SMALLEST_CONTEXT = 64 * 2**20  # Bytes. A process that computes on a device holds more than this.
 
 
 class UnavailableError(Exception):
@@ -128,3 +130,13 @@ def load(path: str) -> ctypes.CDLL:
 def present(steps: Iterable[Step | None]) -> list[Step]:
     """The steps, without the Nones that stand for functions that the library lacks."""
     return [step for step in steps if step is not None]
+
+
+def constants(*steps: Step | None) -> list[Step]:
+    """Mark steps whose readings never change."""
+    return [step.as_constant() for step in present(steps)]
+
+
+def guided_by_memory(lister: Step | None) -> Step | None:
+    """A costly list of processes may wait while the used memory shows that none came or went."""
+    return lister and lister.guided_by(slot("memory_used_bytes"), SMALLEST_CONTEXT)

@@ -5,14 +5,17 @@ import threading
 import time
 from array import array
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpuward._fast.engine import DeviceSampler
 from gpuward._fast.snapshot import Snapshot
+from gpuward._fast.turns import Turns
+from gpuward.model.demand import FAMILIES
 from gpuward.model.devices import Device
 from gpuward.model.metrics import SLOTS, WATCHED, slot
-from gpuward.model.readings import Periods
+from gpuward.model.readings import Periods, reading_time
 from gpuward.sources.sampler.backend import CardReader, ForeignDeviceError, SilentDeviceError
 from gpuward.sources.sampler.protocol import Described, ForeignDevice, SamplerMessage, StatusChanged
 
@@ -20,10 +23,26 @@ from gpuward.sources.sampler.protocol import Described, ForeignDevice, SamplerMe
 LOW = array("d", (metric.bounds[0] for metric, _ in SLOTS))
 HIGH = array("d", (metric.bounds[1] for metric, _ in SLOTS))
 IS_WATCHED = bytes(metric.name in WATCHED for metric, _ in SLOTS)
+FAMILY_OF = bytes(FAMILIES[metric.name] for metric, _ in SLOTS)
 GENERATIONS = itertools.count(1)
 
 
-def make_sampler(snapshot: Snapshot, row: int, interval: float, stop_fd: int) -> DeviceSampler:
+class DriverTurns(NamedTuple):
+    """The turns that the devices of one sampler take: for their cycles, and for blocking calls."""
+
+    cycles: Turns
+    blocking: Turns
+
+    @classmethod
+    def at(cls, interval: float) -> "DriverTurns":
+        """Waiting for a turn must not make a cycle too late for health's look at it."""
+        return cls(Turns(reading_time(interval) / 2), Turns(interval / 2))
+
+
+def make_sampler(
+    snapshot: Snapshot, row: int, interval: float, stop_fd: int, turns: DriverTurns | None = None
+) -> DeviceSampler:
+    turns = turns or DriverTurns.at(interval)
     return DeviceSampler(
         snapshot,
         row,
@@ -32,8 +51,11 @@ def make_sampler(snapshot: Snapshot, row: int, interval: float, stop_fd: int) ->
         low=LOW,
         high=HIGH,
         watched=IS_WATCHED,
+        families=FAMILY_OF,
         dropped_slot=slot("readings_dropped_total"),
         errors_slot=slot("read_errors_total"),
+        turns=turns.cycles,
+        side_turns=turns.blocking,
     )
 
 
@@ -53,6 +75,7 @@ class DeviceTask:
         *,
         interval: float,
         stop_fd: int,
+        turns: DriverTurns,
         send: Callable[[SamplerMessage], None],
     ) -> None:
         self._index = index
@@ -60,7 +83,7 @@ class DeviceTask:
         self._snapshot = snapshot
         self._send = send
         self._parts_period = Periods.at(interval).slow
-        self._sampler = make_sampler(snapshot, index, interval, stop_fd)
+        self._sampler = make_sampler(snapshot, index, interval, stop_fd, turns)
         card.attach(self._sampler)
         self._device: Device | None = None
         self._generation = 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuward._fast.derived import LimitRefresh, PowerCheck
-from gpuward._fast.engine import Step
+from gpuward._fast.step import Step
 from gpuward.model.metrics import slot
 from gpuward.sources.sampler.backend import present
 

@@ -8,12 +8,22 @@ refreshes only the readers' copies, so that a scrape cannot change what health s
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from gpuward._fast.snapshot import Snapshot
+from gpuward._fast.snapshot import RowCopy, Snapshot
 from gpuward.model.devices import NO_INDEX, Device, slot_sharers
 from gpuward.model.readings import Peers, Sample, SampleStatus
 from gpuward.model.vendors import Vendor
 from gpuward.sources.sampler.roster_entry import NO_GENERATION, RosterEntry, SampleCopy
+
+
+class Post(NamedTuple):
+    """Where health's copy of a device's readings comes from."""
+
+    copy: RowCopy
+    snapshot: Snapshot
+    row: int
+    generation: int
 
 
 def _could_be_same_card(known: Device, seen: Device) -> bool:
@@ -51,6 +61,17 @@ class Roster:
     def samples(self, now: float) -> list[Sample]:
         """The readers' samples, as of now. The roster and health's samples stay as they are."""
         return self._refresh(now, lambda entry: entry.for_readers)
+
+    def posts(self) -> dict[str, Post] | None:
+        """For the lookout, by key. None if a device is silent, as its row then needs Python."""
+        if self._snapshot is None:
+            return None if self._listed else {}
+        if not all(entry.for_health.sample.up for entry in self._listed.values()):
+            return None
+        return {
+            entry.device.key: Post(entry.for_health.row, self._snapshot, index, entry.generation)
+            for index, entry in self._listed.items()
+        }
 
     def _refresh(self, now: float, copy_of: Callable[[RosterEntry], SampleCopy]) -> list[Sample]:
         found = []
@@ -120,11 +141,13 @@ class Roster:
 
     def closed(self, *, for_long: bool) -> None:
         """The sampler has ended. Unless `for_long`, readings are kept until their deadline."""
-        self._snapshot = None
-        if for_long:
-            for entry in self._listed.values():
-                for copy in entry.copies:
+        snapshot, self._snapshot = self._snapshot, None
+        for entry in self._listed.values():
+            for copy in entry.copies:
+                if for_long:
                     copy.mark_down(SampleStatus.UNWATCHED)
+                elif snapshot:  # While health rests, the copies may be many cycles behind.
+                    copy.pull(snapshot, entry.generation)
 
     def describe(self, device: Device, generation: int) -> None:
         """Take the sampler's description. A reloaded driver may list the cards in any order."""

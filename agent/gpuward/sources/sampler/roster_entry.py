@@ -24,20 +24,21 @@ class SampleCopy:
 
     def __init__(self, device: Device) -> None:
         self.row = RowCopy(len(SLOTS))
-        self.sample = Sample(device, self.row.values)
-        self._shape = 0
+        self.sample = Sample(device, self.row.values, freshness=self.row.freshness)
+        self._pulls = self._shape = 0
         self._process_changes = 0
 
     def pull(self, snapshot: Snapshot, generation: int) -> None:
-        """Take the device's latest cycle, if there is a new one."""
+        """Take the device's latest cycle, if there is a new one. The lookout may have copied it."""
         row, sample = self.row, self.sample
-        if not row.pull(snapshot, sample.device.index, generation):
+        row.pull(snapshot, sample.device.index, generation)
+        if row.pulls == self._pulls:
             return
+        self._pulls = row.pulls
         sample.status = STATUSES[row.status]
         sample.streak = row.streak
         sample.code = row.code
-        if sample.status is SampleStatus.ANSWERING:
-            sample.read_at = row.taken_at
+        sample.read_at = row.answered_at or sample.read_at
         if row.shape != self._shape:
             self._shape = row.shape
             sample.filled_slots = _interned(tuple(row.seen_slots()))

@@ -14,6 +14,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from gpuward.model.demand import Demand
 from gpuward.model.devices import MAX_DEVICES
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.metrics import SAMPLER_CRASHES, SAMPLER_UP, Measurement
@@ -49,7 +50,11 @@ TIMED_OUT = protocol.Unavailable(
 class Listener(Protocol):
     """Whoever a supervisor tells its news to. It is called on the event loop."""
 
-    def devices_changed(self) -> None: ...
+    def devices_changed(self) -> None:
+        """They need judging now."""
+
+    def end_rest(self) -> None:
+        """They need judging in the next cycle, though no reading may show it."""
 
     def signals_arrived(self, signals: list[Signal]) -> None: ...
 
@@ -74,6 +79,7 @@ class Supervisor:
         self._interval = interval
         self.hang_timeout = hang_timeout
         self._extras: frozenset[str] = frozenset()
+        self._demand: Demand | None = None  # With none, a sampler keeps the fixed pace.
         self._report = DriverReport()
         self._problems = ProblemLog(log)
         self._crashes = 0
@@ -118,9 +124,16 @@ class Supervisor:
             self._extras = extras
             self.reopen()
 
+    def set_demand(self, demand: Demand) -> None:
+        self._demand = demand
+        if self._running:
+            sampler, _ = self._running
+            sampler.snapshot.set_demand(demand)
+
     def set_paused(self, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
+            self._listener.end_rest()
             self._update_report(state=DriverState.OPENING, hung=False)
             self._restart_wanted.set()
             if paused and self._probe:
@@ -137,7 +150,9 @@ class Supervisor:
             tasks.create_task(self._watch_for_hangs())
 
     def _update_report(self, **changes: object) -> None:
-        self._report = replace(self._report, **changes)
+        before, self._report = self._report, replace(self._report, **changes)
+        if self._report != before:
+            self._listener.end_rest()
 
     @contextlib.asynccontextmanager
     async def _child(self, job: protocol.Job) -> AsyncIterator[SamplerChild]:
@@ -221,6 +236,7 @@ class Supervisor:
                 restart.cancel()
                 had_opened = self._running is not None
                 self._running = None
+                self._listener.end_rest()
                 self.roster.closed(for_long=self._paused)
                 if had_opened:
                     self._update_report(state=DriverState.OPENING, listed=0)
@@ -262,6 +278,8 @@ class Supervisor:
 
     def _note_opened(self, child: SamplerChild, job: protocol.Job, count: int) -> None:
         self._running = child, job
+        if self._demand:
+            self.set_demand(self._demand)
         self._update_report(state=DriverState.OPEN, openings=self._report.openings + 1)
         self.roster.opened(count, child.snapshot, time.monotonic())
         # A device that hangs from the start sends no message, so look again when it is overdue.

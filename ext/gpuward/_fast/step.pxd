@@ -34,6 +34,7 @@ cdef struct Frame:
     uint32_t dropped  # Impossible readings so far.
     uint32_t errors  # Failed steps so far.
     double now  # When this cycle began.
+    double changed_at  # When the last cycle began in which a watched slot changed.
     Heartbeat heart
 
 # Whether the device supports one query, so that an unsupported one is seldom repeated.
@@ -47,11 +48,17 @@ cdef class Step:
     cdef int *targets  # `slots`, as a C array.
     cdef int target_count
     cdef double multiplier, divisor
-    cdef readonly double period, took
-    cdef bint blocking, vital, lists_processes
+    cdef readonly double period, took, cost
+    cdef bint blocking, vital, constant, lists_processes
     cdef bint asks_reset  # Its latest answer was "reset required".
     cdef int stalls  # How many of its latest calls in a row have stalled.
-    cdef double due  # When it is to run next.
+    cdef double due  # When it may run next. 0 makes it run at once, even if it is paced.
+    cdef double read_at  # When its latest call began.
+    cdef bint is_answered  # That call gave readings, with no error and no impossible value.
+    cdef double gap  # The most that may now pass between two of its calls.
+    cdef double longest_gap  # Beyond this it would miss something, so pacing must not go there.
+    cdef int guide  # See `guided_by`. -1 for none.
+    cdef double guide_change, guide_value
     cdef double expires  # When a blocking step's readings are too old to show.
     cdef Support support
     cdef Outcome read(self, Frame *frame) noexcept nogil
