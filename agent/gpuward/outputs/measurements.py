@@ -4,11 +4,12 @@ The readings' series are in `placed_series`, and all others in `groups`. A new r
 its entry in the catalogue, and a service's new series only a line in its `measurements`.
 """
 
+import os
 import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from math import nan
-from pathlib import Path
 from resource import getpagesize
 from typing import NamedTuple
 
@@ -28,11 +29,14 @@ from gpuward.outputs.health_series import of_health
 from gpuward.outputs.view import NodeView
 
 STARTED = time.time()
+AGENT = "agent"  # The group of the few series about the agent's parts and the node as a whole.
 _ONE = array("d", [1])
 
 
 def _age(sample: Sample, now: float) -> float:
-    return nan if sample.read_at is None else round(max(now - sample.read_at, 0), 3)
+    if sample.read_at is None:
+        return nan
+    return round(max(now - sample.read_at, 0) * 1000) / 1000  # `round(age, 3)` is far slower.
 
 
 # The series of a device that are not readings, but are computed whenever they are exported.
@@ -107,7 +111,6 @@ class Group(NamedTuple):
     name: str
     inputs: object  # What they are made from. While it is equal, an output may reuse its encoding.
     series: Iterable[Measurement]  # It may be lazy, and is then good for one pass.
-    is_per_device: bool  # If not, they are few, and about the agent or the node as a whole.
 
 
 def groups(view: NodeView, samples: list[Sample], *, is_first: bool = False) -> Iterator[Group]:
@@ -118,27 +121,27 @@ def groups(view: NodeView, samples: list[Sample], *, is_first: bool = False) -> 
     devices = [sample.device for sample in samples]
     health = view.state.health
     inputs = devices, health.verdict, health.memory.counts
-    yield Group("health", inputs, of_health(devices, health), is_per_device=True)
+    yield Group("health", inputs, of_health(devices, health))
     totals = incident_series.totals_of(health, as_at_start=is_first)
-    yield Group("incident totals", totals, incident_series.of_totals(totals), is_per_device=True)
+    yield Group("incident totals", totals, incident_series.of_totals(totals))
     recent = incident_series.of_recent(devices, health)
-    yield Group("incidents", (*inputs, health.memory.tallied), recent, is_per_device=True)
+    yield Group("incidents", (*inputs, health.memory.tallied), recent)
     if view.shows_processes:
         running = [(sample.device, sample.processes) for sample in samples]
-        yield Group("processes", running, _of_processes(running), is_per_device=True)
-    yield Group("workloads", view.workload_series, view.workload_series, is_per_device=True)
+        yield Group("processes", running, _of_processes(running))
+    yield Group("workloads", view.workload_series, view.workload_series)
     yield from _groups_of_the_host(health, devices)
     tested = {name: card.load for name, card in health.memory.cards.items() if card.load}
     if tested or health.under_load:
         from gpuward.outputs.load_test_series import of_load_tests
 
         shown = devices, tested, health.under_load, health.memory.inventory
-        yield Group("load tests", shown, of_load_tests(devices, health), is_per_device=True)
+        yield Group("load tests", shown, of_load_tests(devices, health))
     agent = [*_of_this_build(), *view.measurements()]
-    yield Group("agent", agent, agent, is_per_device=False)
+    yield Group(AGENT, agent, agent)
     # Apart from the agent's other series, since these change at every scrape.
     usage = list(_of_this_process())
-    yield Group("agent process", usage, usage, is_per_device=False)
+    yield Group("agent process", usage, usage)
 
 
 def _groups_of_the_host(health: HealthState, devices: list[Device]) -> Iterator[Group]:
@@ -147,11 +150,11 @@ def _groups_of_the_host(health: HealthState, devices: list[Device]) -> Iterator[
         expected = expected_ports(health)
         ports = host_series.of_ports(rdma, expected, devices)
         inputs = rdma.readings, rdma.gone, expected, devices
-        yield Group("ports", inputs, ports, is_per_device=True)
+        yield Group("ports", inputs, ports)
         counters = host_series.of_counters(rdma.counters)
-        yield Group("port counters", rdma.counters, counters, is_per_device=True)
+        yield Group("port counters", rdma.counters, counters)
     if health.host:
-        yield Group("host", health.host, host_series.of_host(health.host), is_per_device=True)
+        yield Group("host", health.host, host_series.of_host(health.host))
 
 
 def of_everything(view: NodeView, now: float, *, is_first: bool = False) -> Iterator[Measurement]:
@@ -184,5 +187,11 @@ def _of_this_build() -> Iterator[Measurement]:
 
 def _of_this_process() -> Iterator[Measurement]:
     yield metrics.AGENT_CPU, {}, time.process_time()
-    resident_pages = int(Path("/proc/self/statm").read_bytes().split()[1])
+    resident_pages = int(os.pread(_memory_figures(), 256, 0).split()[1])
     yield metrics.AGENT_MEMORY, {}, resident_pages * getpagesize()
+
+
+@cache
+def _memory_figures() -> int:
+    """It stays open, since opening it would take a tenth of a scrape's time."""
+    return os.open("/proc/self/statm", os.O_RDONLY)

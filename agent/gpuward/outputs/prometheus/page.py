@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from gpuward._fast.encoder import Template
 from gpuward.model.readings import Sample
-from gpuward.outputs.measurements import Group, PlacedSeries, groups, placed_series
+from gpuward.outputs.measurements import AGENT, Group, PlacedSeries, groups, placed_series
 from gpuward.outputs.prometheus import exposition
 from gpuward.outputs.prometheus.collector import MeasurementCollector
 from gpuward.outputs.prometheus.exposition import Cell, Format, SeriesEncoder, label_text
@@ -93,7 +93,7 @@ class MetricsPage:
         return template.render(b"".join(parts))
 
     def _encode_group(self, group: Group) -> bytes:
-        if group.is_per_device:
+        if group.name != AGENT:
             return self._encoders[group.name].encode(group.series)
         # prometheus-client ends what it encodes as if it were the whole page.
         encoded = self._encode(MeasurementCollector(group.series, self._node))
