@@ -55,6 +55,7 @@ def view():
         measurements=list,
         workload_series=[],
         holdings=[],
+        note_collection=lambda: None,
         shows_processes=True,
     )
 

@@ -35,6 +35,7 @@ def test_dcgms_series_and_ours_are_of_the_same_cycle():
         measurements=list,
         workload_series=[],
         holdings=[],
+        note_collection=lambda: None,
         shows_processes=False,
     )
     used, free = "DCGM_FI_DEV_BAR1_USED_BYTES", "DCGM_FI_DEV_BAR1_FREE_BYTES"
