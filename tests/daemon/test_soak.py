@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.soak.cases import CASES
 from tests.soak.run import soak
 from tests.soak.troubles import TROUBLES
 
@@ -10,5 +11,5 @@ from tests.soak.troubles import TROUBLES
 @pytest.mark.timeout(600)
 def test_the_short_soak():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
-        figures = dict(soak(Path(folder), seed=1, interval="100ms", cycles=0, rounds=12))
-    assert figures["Troubles"].keys() == {*TROUBLES, "rounds", "faults", "kill -9"}
+        figures = dict(soak(Path(folder), seed=1, interval="100ms", minutes=0, rounds=len(CASES)))
+    assert figures["Played"].keys() == {*CASES, *TROUBLES, "rounds", "load tests", "kill -9"}

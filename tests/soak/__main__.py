@@ -1,17 +1,18 @@
-"""`make soak`: as many cycles as a week has at 1 s, through every kind of trouble."""
+"""`make soak`: days of cycles in a quarter of an hour, through every kind of trouble."""
 
 import argparse
 import shutil
 import tempfile
 from pathlib import Path
 
+from tests.soak.cases import CASES
 from tests.soak.run import soak
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--interval", default="2ms")
-parser.add_argument("--cycles", type=int, default=7 * 86400)
-parser.add_argument("--rounds", type=int, default=12)
+parser.add_argument("--minutes", type=float, default=17)
+parser.add_argument("--rounds", type=int, default=len(CASES))
 folder = Path(tempfile.mkdtemp(prefix="gpuward-soak-"))
 print(f"If it fails, the agent's logs stay in {folder}", flush=True)
 for figure, value in soak(folder, **vars(parser.parse_args())):

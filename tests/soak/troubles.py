@@ -7,9 +7,10 @@ import socket
 from contextlib import contextmanager
 
 from gpuward.sim.state import Fault
-from tests.soak.world import DCUS, GPUS, NODE
+from tests.soak.world import DCUS, GPUS, LONGEST_JUMP, NODE
 from tests.support.cluster import CONTAINERS
 from tests.support.kubelet import devices, message, pod
+from tests.support.tools import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
 APPLICATIONS_XIDS = (13, 31, 43, 45)
@@ -23,10 +24,11 @@ def pod_churn(world, chance):
         spec = {"nodeName": NODE, "containers": CONTAINERS}
         world.cluster.create(PODS, {"metadata": {"name": name}, "spec": spec})
         gpu = world.gpus.devices[number % GPUS]
-        gpu.processes[0].pid = chance.randrange(100_000, 4_000_000)
+        world.gpus.start_process(number % GPUS, chance.randrange(100_000, 4_000_000), 2**30, 30)
         held.append(pod(name, devices("nvidia.com/gpu", f"{gpu.uuid.decode()}::{number}")))
     world.allocations["List"] = message(*held)
     yield
+    world.end_work()
     for name in names:
         world.cluster.request("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
 
@@ -52,10 +54,31 @@ def _device_in(fault):
 
 
 @contextmanager
-def sampler_killed(world, _chance):
-    for pid in world.agent.children()[:1]:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+def driver_locked(world, _chance):
+    def shows_nothing_frozen(page):
+        is_up = any(page.values("device_up", vendor="nvidia"))
+        return not is_up and not page.values("temperature_celsius", vendor="nvidia")
+
+    with world.gpus.holding_the_lock():
+        world.until(shows_nothing_frozen, "the GPUs' readings to go")
+        yield
+    world.gpus.state.lock.is_used = 0  # In other rounds a GPU is to hang alone.
+
+
+@contextmanager
+def sampler_killed(world, chance):
+    with contextlib.suppress(ProcessLookupError):  # Another trouble may have crashed it.
+        os.kill(chance.choice(eventually(world.samplers, "a sampler")), signal.SIGKILL)
+    yield
+
+
+@contextmanager
+def host_noise(world, chance):
+    """What is counted, and is at most a notice."""
+    for nic in world.node.nics:
+        nic.count("port_xmit_data", chance.randrange(10**9))
+    chance.choice(world.node.switches).root_port.count_errors(corrected=5, nonfatal=1)
+    world.memory.count_errors(corrected=3)
     yield
 
 
@@ -68,7 +91,7 @@ def full_disk(world, _chance):
 
 @contextmanager
 def clock_jump(world, chance):
-    world.clock.shift(chance.choice((-1, 1)) * chance.choice((90, 3600, 40 * 86400)))
+    world.clock.shift(chance.choice((-1, 1)) * chance.choice((90, 3600, LONGEST_JUMP)))
     yield
 
 
@@ -117,6 +140,7 @@ TROUBLES = {
         for trouble in (
             *(pod_churn, xid_storm, sampler_killed, full_disk, clock_jump, idle_clients),
             *(broker_away, collector_away, kubelet_away, api_server_away),
+            *(driver_locked, host_noise),
         )
     },
 }
