@@ -1,15 +1,12 @@
 """Helm on a real API server, and the agent in the pod that the real DaemonSet controller makes."""
 
-import contextlib
 import itertools
 import json
 import shutil
-import ssl
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
 import bcrypt
@@ -18,12 +15,12 @@ import yaml
 
 from gpuward.cli.fleet.cleanup.ownership import Ownership
 from gpuward.cli.fleet.cleanup.traces import CleanupScope, sweep
-from gpuward.cluster import dra, fleet, names, writer
+from gpuward.cluster import fleet, names, writer
 from gpuward.cluster.api import Api
 from gpuward.config import load
 from gpuward.model.quarantine import DEFAULT_KEYS, Mode
 from tests.support import helm, kubelet
-from tests.support.agent import RunningAgent, gpuward
+from tests.support.agent import gpuward
 from tests.support.certificates import certificates
 from tests.support.cluster import (
     LEASES,
@@ -35,16 +32,26 @@ from tests.support.cluster import (
     wait_for,
     wait_for_label,
 )
-from tests.support.pod import Pod, variables_of
+from tests.support.installed import (
+    LINUX,
+    NVIDIA,
+    PODS,
+    add_agents,
+    answers,
+    granted_to,
+    inside,
+    placed,
+    quarantine,
+    running,
+    serve,
+    used_by,
+)
+from tests.support.pod import Pod
 from tests.support.requests import REQUESTS, request_for, without_caller
 from tests.support.tools import eventually
 
-PODS = "/api/v1/namespaces/gpuward/pods"
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 OUR_EVENTS = f"{names.EVENTS_PATH}?fieldSelector=source=gpuward"
 MERGE = "application/merge-patch+json"
-LINUX = {"kubernetes.io/os": "linux"}
-NVIDIA = {**LINUX, "nvidia.com/gpu.present": "true"}
 CLIENT = "nvidia.com/gpu.deploy.client"
 UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
 QUICK = {"sampling": {"interval": "250ms"}, "validation": {"settle": 0}}
@@ -57,8 +64,8 @@ OUR_KINDS = (
 @pytest.fixture(scope="module")
 def cluster():
     controllers = ["daemonset-controller", "job-controller", "garbage-collector-controller"]
-    with start_cluster(scheduler=True, controllers=controllers) as running:
-        yield running
+    with start_cluster(scheduler=True, controllers=controllers) as started:
+        yield started
 
 
 @pytest.fixture(autouse=True)
@@ -79,16 +86,6 @@ def _empty_afterwards(cluster):
         eventually(lambda delete=delete: not delete()[1]["items"])
 
 
-def placed(cluster, app="gpuward"):
-    """The pods that are bound and not ending, by node."""
-    pods = cluster.items(f"{PODS}?labelSelector=app.kubernetes.io/name={app}")
-    return {
-        pod["spec"]["nodeName"]: pod
-        for pod in pods
-        if "nodeName" in pod["spec"] and "deletionTimestamp" not in pod["metadata"]
-    }
-
-
 @pytest.fixture
 def pod_on(cluster, node, tmp_path):
     """The simulated node's folder is the host's root."""
@@ -101,37 +98,6 @@ def pod_on(cluster, node, tmp_path):
         return Pod(cluster, pod, node.folder, tmp_path / f"pod-{next(numbers)}")
 
     return prepare
-
-
-def answers(number, /, path, scheme, **_):
-    """As to the kubelet's probe, which checks no certificate and has no password."""
-    if scheme == "HTTPS":
-        link = HTTPSConnection("127.0.0.1", number, context=ssl._create_unverified_context())
-    else:
-        link = HTTPConnection("127.0.0.1", number)
-    with contextlib.closing(link):
-        link.request("GET", path)
-        return link.getresponse().status == 200
-
-
-@contextlib.contextmanager
-def running(pod, log):
-    # Only the address differs from what the chart says: an empty `node` is the pod's $NODE_NAME.
-    agent = RunningAgent(log, ["node="], command=pod.command(), env=pod.env)
-    try:
-        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-            eventually(partial(answers, agent.port, **pod.container[probe]["httpGet"]), probe)
-        yield agent
-    finally:
-        agent.stop()
-        print(agent.log[-5000:])
-    assert "Traceback" not in agent.log
-
-
-def inside(pod, *words):
-    done = subprocess.run(pod.command(*words), env=pod.env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @pytest.fixture
@@ -148,29 +114,6 @@ def trainer(node):
         (node.folder / "var/lib/kubelet").symlink_to(folder)
         with kubelet.serving(Path(folder, "pod-resources/kubelet.sock"), {"List": answer}):
             yield
-
-
-def granted_to(account):
-    roles = [role for kind in ("ClusterRole", "Role") for role in helm.render(kind)]
-    return {
-        (resource, verb)
-        for role in roles
-        if ("cleanup" in role["metadata"]["name"]) == ("cleanup" in account)
-        and not role["metadata"]["name"].endswith(("-viewer", "-operator"))
-        for rule in role["rules"]
-        for resource, verb in itertools.product(rule["resources"], rule["verbs"])
-    }
-
-
-def used_by(cluster, account, since):
-    """Fails if anything was refused."""
-    found = set()
-    for entry in cluster.audited("gpuward", account)[since:]:
-        assert entry.get("responseStatus", {}).get("code") not in (403, 422), entry
-        if about := entry.get("objectRef"):
-            resource = "/".join(filter(None, (about["resource"], about.get("subresource"))))
-            found.add((resource, entry["verb"]))
-    return found
 
 
 def test_the_agent_does_all_its_work_with_every_permission_and_no_other(
@@ -316,28 +259,6 @@ def test_with_no_values_it_installs_and_uninstalling_strands_nothing(
     assert "will get a new taint" not in helm.install(cluster)
 
 
-def quarantine(cluster, name, labels=(), *, slot=None, mark=None, key=names.UNHEALTHY_TAINT):
-    """A Node with all that an agent writes for a failure. `slot` and `mark` are namespaces."""
-    taint = {"key": key, "value": "xid-79", "effect": "NoSchedule"}
-    node = cluster.create_node(
-        name, [taint], {**LINUX, names.HEALTH_LABEL: "failed", **dict(labels)}
-    )
-    if key != names.UNHEALTHY_TAINT:
-        listed = {names.KEYS_ANNOTATION: f"unhealthy={key}"}
-        cluster.patch_node(name, {"metadata": {"annotations": listed}})
-    if mark:
-        claim = writer.WriterClaim("an-agent", namespace=mark)
-        cluster.patch_node(name, writer.claim_patch(cluster.node(name), claim))
-    if slot:
-        cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": slot}})
-        lease = {"name": name, "labels": {names.BUDGET_LABEL: "enforce"}}
-        cluster.create(LEASES(slot), {"metadata": lease, "spec": {"holderIdentity": name}})
-    offer = dra.Offer(dra.GPU_DRIVER, name, "gpu-0", "GPU-0", "")
-    cluster.create(RULES, dra.rule_for(node, offer, "0000:3b:00", taint))
-    about = {"involvedObject": names.owned_by(node)[0], "source": {"component": names.COMPONENT}}
-    cluster.create(names.EVENTS_PATH, {"metadata": {"name": f"gpuward-{name}"}, **about})
-
-
 @pytest.mark.parametrize("home", ["gpuward", "first"], ids=["one namespace", "two namespaces"])
 def test_a_second_release_is_refused_and_one_that_got_in_leaves_the_first_whole(
     cluster, pod_on, tmp_path, home
@@ -391,16 +312,6 @@ def test_a_second_release_is_refused_and_one_that_got_in_leaves_the_first_whole(
     assert cluster.slots(home) == (["both", "first"] if home == "gpuward" else ["first"])
     assert cluster.slots("gpuward") == (["both", "first"] if home == "gpuward" else [])
     assert fleet.read_mode(api, home) is Mode.OBSERVE
-
-
-def add_agents(cluster, release, namespace, label):
-    """A release's DaemonSet, which gets no pod on a tainted Node unless `tolerations` are added."""
-    values = {"nodeSelector": {label: "yes"}, "tolerations": []}
-    things = yaml.safe_load_all(helm.template(f"-n{namespace}", values=values, release=release))
-    (daemon_set,) = (thing for thing in things if thing and thing["kind"] == "DaemonSet")
-    cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
-    cluster.create(f"/apis/apps/v1/namespaces/{namespace}/daemonsets", daemon_set)
-    return daemon_set["spec"]["template"]
 
 
 def test_whose_a_node_is_that_has_no_mark_or_no_pod(cluster):
@@ -475,21 +386,6 @@ def test_which_nodes_get_an_agent(cluster):
     runs_on(nvidia="client", dcu="agent", dead="agent", cpu="agent")
     cluster.label("nvidia", {CLIENT: "paused-for-driver-upgrade"})
     runs_on(dcu="agent", dead="agent", cpu="agent")
-
-
-def serve(cluster, group, kind, plural):
-    """Makes the API server serve another project's kind."""
-    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
-    }
-    name = f"{plural}.{group}"
-    cluster.create(CRDS, {"metadata": {"name": name}, "spec": spec})
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
-    return f"{CRDS}/{name}"
 
 
 def test_every_option_installs_and_each_file_is_where_its_setting_says(cluster, pod_on, tmp_path):
@@ -574,31 +470,6 @@ def test_on_openshift_only_the_agent_is_privileged_and_the_job_names_no_user(clu
     assert "runAsNonRoot: true" in hooks
     assert "runAsUser" not in hooks
     assert plural not in hooks
-
-
-def test_the_plain_manifest_where_critical_pods_need_a_quota_as_on_gke(tmp_path):
-    critical = {"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]}
-    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
-    limit = version | {
-        "kind": "ResourceQuotaConfiguration",
-        "limitedResources": [{"resource": "pods", "matchScopes": [critical]}],
-    }
-    plugins = [{"name": "ResourceQuota", "configuration": limit}]
-    admission = tmp_path / "admission.json"
-    admission.write_text(
-        json.dumps(version | {"kind": "AdmissionConfiguration", "plugins": plugins})
-    )
-    with start_cluster(
-        controllers=["daemonset-controller", "resourcequota-controller"],
-        api_flags=[f"--admission-control-config-file={admission}"],
-    ) as limited:
-        limited.create_node("plain", labels=NVIDIA)
-        limited.kubectl("apply", "--validate=strict", "-f", helm.DEPLOY / "gpuward.yaml")
-        (pod,) = eventually(lambda: limited.items(PODS))
-        assert load(environment=variables_of(pod["spec"])).kubernetes.namespace == "gpuward"
-        elsewhere = {"metadata": {"name": "no-quota"}, "spec": pod["spec"]}
-        _, answer = limited.request("POST", "/api/v1/namespaces/default/pods", elsewhere)
-        assert "insufficient quota" in answer["message"]
 
 
 def test_the_shipped_tolerations_bring_pods_back_to_a_tainted_node(cluster):
