@@ -15,7 +15,6 @@ from tests.support.collector import attributes_of
 from tests.support.repairing import repair_leases
 from tests.support.tools import eventually
 
-AT_ONCE = 3
 # The history of events and recordings is bounded, but fills only slowly.
 MEMORY_SLACK_MIB = 5
 THREAD_SLACK = DESCRIPTOR_SLACK = 3
@@ -39,8 +38,8 @@ def _deal(names, chance):
 class Soak:
     """Plays the rounds, and keeps the truth against which the agent is held."""
 
-    def __init__(self, world, seed):
-        self._world, self._chance = world, random.Random(seed)
+    def __init__(self, world, seed, at_once):
+        self._world, self._chance, self._at_once = world, random.Random(seed), at_once
         self._cases, self._troubles = _deal(CASES, self._chance), _deal(TROUBLES, self._chance)
         self.tally = Counter()
         self.resets = []  # The UUID of each card that is to have been reset.
@@ -69,7 +68,7 @@ class Soak:
     def troubles(self):
         """They begin before the block, and go on for a while after it."""
         world, chance = self._world, self._chance
-        names = list(dict.fromkeys(islice(self._troubles, AT_ONCE)))
+        names = list(dict.fromkeys(islice(self._troubles, self._at_once)))
         # What a full disk could not take, a killed agent cannot keep.
         kills = self._may_kill and "full_disk" not in names
         happenings = [*names, "kill -9"] if kills else names
@@ -206,7 +205,7 @@ class Soak:
         )
 
 
-def soak(folder, *, seed, interval, minutes, rounds):
+def soak(folder, *, seed, interval, minutes, rounds, at_once):
     """Runs for at least so many minutes and rounds, and yields what it measures.
 
     The agent is killed only in the first third: one process must last the rest, to show its growth.
@@ -214,7 +213,7 @@ def soak(folder, *, seed, interval, minutes, rounds):
     began = time.monotonic()
     with World(folder, interval) as world:
         world.open()
-        run = Soak(world, seed)
+        run = Soak(world, seed, at_once)
         run.settle()
         run.recover()
 
