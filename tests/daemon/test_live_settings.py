@@ -7,8 +7,8 @@ import pytest
 
 from gpuward.config import load, load_to_reach_agent
 from gpuward.config.schema import InForce
-from gpuward.daemon import settings_file
-from gpuward.daemon.live_settings import LiveSettings
+from gpuward.daemon.settings import file as settings_file
+from gpuward.daemon.settings.live import LiveSettings
 from gpuward.util.errors import InputError
 from tests.support.agent import GPUWARD, gpuward
 from tests.support.cluster import (

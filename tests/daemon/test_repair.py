@@ -157,8 +157,9 @@ def test_none_of_it_is_imported_until_a_pool_turns_it_on(
     eventually(lambda: agent.events("quarantine.applied"))
     imported = {line.rpartition("|")[2].strip() for line in agent.log.splitlines()}
     assert "nvidia-smi" in agent.events("fault.raised")[0][1]["message"]
-    assert "gpuward.daemon.repair_gate" in imported
-    assert not imported & {f"gpuward.{room}.repair" for room in ("daemon", "health", "cluster")}
+    loaded = {name for name in imported if name.startswith("gpuward.daemon.repair.")}
+    assert loaded == {"gpuward.daemon.repair.gate"}
+    assert not imported & {"gpuward.health.repair", "gpuward.cluster.repair"}
     assert "repair" not in str(cluster.node(name)["metadata"]["annotations"].keys())
     cluster.label(name, {"pool": "mended"})
     assert outcome_of(agent) == "repaired"

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gpuward.daemon.command_runner import CommandRunner
+from gpuward.daemon.validation_commands.runner import CommandRunner
 from gpuward.model.devices import Device
 from gpuward.model.secrets import HIDDEN
 from gpuward.model.vendors import Vendor

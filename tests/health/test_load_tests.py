@@ -37,7 +37,7 @@ class LoadBench(Bench):
 
     @property
     def view(self):
-        return access.Scene(self.state, [card.sample for card in self.cards], self.surroundings)
+        return access.LoadScene(self.state, [card.sample for card in self.cards], self.surroundings)
 
     def trial(self, index, *changed, peers=None, **fields):
         """`changed` parts replace the good ones. `peers` has each copy's fields, by index."""

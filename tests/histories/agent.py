@@ -109,7 +109,7 @@ class Agent:
 
     @property
     def load_scene(self):
-        return access.Scene(self.state, self._samples, self._surroundings())
+        return access.LoadScene(self.state, self._samples, self._surroundings())
 
     @property
     def _hold(self):

@@ -17,7 +17,7 @@ def run(config_file: Path | None, assignments: tuple[str, ...]) -> None:
     until it is stopped, and takes up changes of policy in its --config file as they are made.
     """
     from gpuward import config
-    from gpuward.daemon import settings_file
+    from gpuward.daemon.settings import file as settings_file
     from gpuward.util import logs
 
     file = settings_file.follow(config_file, assignments) if config_file else None

@@ -21,14 +21,14 @@ from gpuward.config import Settings
 from gpuward.config.schema import InForce
 from gpuward.daemon.admin.commands import AdminCommands
 from gpuward.daemon.admin.server import AdminServer, claim_state_dir
-from gpuward.daemon.command_runner import CommandRunner
-from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
-from gpuward.daemon.live_settings import LiveSettings
 from gpuward.daemon.live_view import LiveView
 from gpuward.daemon.load_tests.service import LoadTests
-from gpuward.daemon.repair_gate import NodeParts, RepairGate
+from gpuward.daemon.repair.gate import NodeParts, RepairGate
+from gpuward.daemon.settings.live import LiveSettings
 from gpuward.daemon.store.state_store import StateStore
+from gpuward.daemon.validation_commands.runner import CommandRunner
+from gpuward.daemon.validation_commands.tester import CommandTester
 from gpuward.daemon.work_watch import WorkWatch
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import DiscoveryEnded, Observation

@@ -44,7 +44,7 @@ from gpuward.outputs.outbox import DurableOutbox
 from gpuward.util.clock import now
 
 if TYPE_CHECKING:
-    from gpuward.health.load_tests.access import Scene
+    from gpuward.health.load_tests.access import LoadScene
     from gpuward.health.load_tests.judging import Judged
 
 SAVE_TIMEOUT = 0.25
@@ -251,11 +251,11 @@ class HealthLoop:
         self._progress = validation.retry_load_tests(self._progress, Result.COULD_NOT_TEST)
         self._revalidate()
 
-    def load_scene(self) -> "Scene":
+    def load_scene(self) -> "LoadScene":
         """The newest of all that decides whether a device may be under load."""
-        from gpuward.health.load_tests.access import Scene
+        from gpuward.health.load_tests.access import LoadScene
 
-        return Scene(self._health, self._samples, self._surroundings(self._devices))
+        return LoadScene(self._health, self._samples, self._surroundings(self._devices))
 
     def set_load(self, subjects: frozenset[str]) -> None:
         if subjects != self._health.under_load:

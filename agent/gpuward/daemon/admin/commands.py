@@ -14,10 +14,10 @@ from gpuward.daemon.admin import protocol
 from gpuward.daemon.admin.device_names import check_it_can_happen, subject_for_drill, subject_named
 from gpuward.daemon.admin.interventions import Interventions, who_and_why
 from gpuward.daemon.admin.protocol import Clear, Get, Inject, Pause, Reply, Resume, Validate
-from gpuward.daemon.command_tester import CommandTester
 from gpuward.daemon.health_loop import HealthLoop
 from gpuward.daemon.load_tests.service import LoadTests
-from gpuward.daemon.repair_gate import RepairGate
+from gpuward.daemon.repair.gate import RepairGate
+from gpuward.daemon.validation_commands.tester import CommandTester
 from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device

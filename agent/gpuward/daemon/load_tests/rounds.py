@@ -21,7 +21,7 @@ from gpuward.daemon.load_tests.member import Member
 from gpuward.health import machine
 from gpuward.health.catalogue import LOAD_TEST_FAILED
 from gpuward.health.load_tests import access, judging
-from gpuward.health.load_tests.access import Obstacle, Scene, Unit
+from gpuward.health.load_tests.access import LoadScene, Obstacle, Unit
 from gpuward.health.load_tests.judging import Trial
 from gpuward.health.state import suspects_in
 from gpuward.model.faults import Severity
@@ -136,7 +136,7 @@ class Round:
             ):
                 self._members.append(Member(unit, is_tested=False))
 
-    def _obstacle(self, unit: Unit, scene: Scene, *, has_begun: bool) -> Obstacle | None:
+    def _obstacle(self, unit: Unit, scene: LoadScene, *, has_begun: bool) -> Obstacle | None:
         if self._is_stopped or (unit in self._asked_for and not self._is_wanted(unit)):
             return access.STOPPED
         commands = self._loop.state.test_run
@@ -182,7 +182,7 @@ class Round:
         loaded = (member for member in self._admitted if member.is_under_load)
         self._loop.set_load(frozenset(member.unit.subject for member in loaded))
 
-    def _has_foreign_process(self, unit: Unit, scene: Scene) -> bool:
+    def _has_foreign_process(self, unit: Unit, scene: LoadScene) -> bool:
         """Whether a process that is not our test's runs on it.
 
         Newer drivers give pids as our namespace has them, and older ones as the host's has. We may
@@ -264,7 +264,7 @@ class Round:
         self.step = "waiting for the checks"
         ended, interval = time.monotonic(), self._settings.sampling.interval
 
-        def unchecked(scene: Scene) -> Iterable[Member]:
+        def unchecked(scene: LoadScene) -> Iterable[Member]:
             suspects = suspects_in(scene.health.tracks)
             for member in self._admitted:
                 sample = scene.sample_of(member.unit)
@@ -285,7 +285,7 @@ class Round:
                 member.call_off(access.SILENT)
 
 
-def _may_copy(member: Member, peer: Member, scene: Scene) -> bool:
+def _may_copy(member: Member, peer: Member, scene: LoadScene) -> bool:
     is_sound = access.is_fit_peer(peer.unit, scene) and not judging.has_erred(peer.trial)
     return is_sound and access.can_be_peers(member.unit, peer.unit)
 

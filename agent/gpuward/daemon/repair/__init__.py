@@ -6,5 +6,5 @@
 gives its metrics. `holders` finds the processes that have a card open, and `placing` guesses pods'
 cards where there is no kubelet. `reset` and `reboot` run the commands, through `commands`.
 
-Only `daemon.repair_gate` imports this package, and only once there is something for it to do.
+The agent holds only `gate`, which imports the rest once there is something for it to do.
 """

@@ -7,10 +7,10 @@ from typing import assert_never
 
 from gpuward.cluster.repair.interface import ClusterError, EvictionResult, RepairCluster
 from gpuward.daemon.repair import reboot
+from gpuward.daemon.repair.gate import NodeParts
 from gpuward.daemon.repair.gathering import NO_CLUSTER, Gatherer
 from gpuward.daemon.repair.reset import Resetter
 from gpuward.daemon.repair.saving import Saver
-from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health import machine
 from gpuward.health.repair import Ladder, acts, health_facts
 from gpuward.health.repair.acts import Act, Outcome, Result

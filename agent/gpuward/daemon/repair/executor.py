@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from gpuward.cluster.repair.interface import ClusterError, RepairCluster
 from gpuward.daemon.repair.acting import Actor
+from gpuward.daemon.repair.gate import NodeParts
 from gpuward.daemon.repair.gathering import NO_CLUSTER, Gatherer, policy_of
 from gpuward.daemon.repair.placing import Placer
 from gpuward.daemon.repair.saving import Saver, decoded
 from gpuward.daemon.repair.series import series_of
-from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health import repair
 from gpuward.health.repair import Facts, Ladder, Plan, RepairPolicy, Step, acts
 from gpuward.health.repair.acts import Act, Outcome

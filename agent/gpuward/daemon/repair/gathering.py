@@ -10,9 +10,9 @@ from gpuward.cluster.repair import interface
 from gpuward.cluster.repair.interface import ClusterError, Look, PoolCount, RepairCluster
 from gpuward.config.repair import RepairSettings
 from gpuward.daemon.repair import holders
+from gpuward.daemon.repair.gate import NodeParts
 from gpuward.daemon.repair.holders import CannotLookError, Process, Role
 from gpuward.daemon.repair.placing import Placer
-from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health.repair import ClusterFacts, Facts, HealthFacts, Holder, RepairPolicy
 from gpuward.health.repair.acts import Pod
 from gpuward.model.devices import NO_INDEX, Device

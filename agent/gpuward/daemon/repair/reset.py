@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from gpuward.daemon.repair import commands
+from gpuward.daemon.repair.gate import NodeParts
 from gpuward.daemon.repair.gathering import Use, cards_of, find_use, holders_in
 from gpuward.daemon.repair.holders import Role
-from gpuward.daemon.repair_gate import NodeParts
 from gpuward.health.repair.acts import Card, Result
 from gpuward.model.vendors import Vendor
 from gpuward.sources.nvidia import smi

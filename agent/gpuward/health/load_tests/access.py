@@ -44,8 +44,8 @@ class Unit(NamedTuple):
         )
 
 
-class Scene(NamedTuple):
-    """The node as it is at one moment."""
+class LoadScene(NamedTuple):
+    """All that a load test must know of the node, as it is at one moment."""
 
     health: HealthState
     samples: list[Sample]
@@ -108,7 +108,7 @@ def units_of(devices: Iterable[Device]) -> list[Unit]:
     ]
 
 
-def obstacle(unit: Unit, scene: Scene, *, has_begun: bool = False) -> Obstacle | None:
+def obstacle(unit: Unit, scene: LoadScene, *, has_begun: bool = False) -> Obstacle | None:
     """Once a test `has_begun`, our own process and stalled readings are no obstacle."""
     health, sample = scene.health, scene.sample_of(unit)
     if health.is_paused or health.memory.pause:
@@ -148,7 +148,7 @@ def _holder(unit: Unit, health: HealthState) -> Obstacle | None:
     return None
 
 
-def _if_schedulable(unit: Unit, scene: Scene) -> Obstacle | None:
+def _if_schedulable(unit: Unit, scene: LoadScene) -> Obstacle | None:
     """Whether a pod could still be given it. A taint counts once the API server shows it."""
     health, cluster = scene.health, scene.surroundings
     if cluster.unread:
@@ -181,7 +181,7 @@ def can_be_peers(one: Unit, other: Unit) -> bool:
     return is_another and one.device.vendor is other.device.vendor and not (one.mig or other.mig)
 
 
-def is_fit_peer(unit: Unit, scene: Scene) -> bool:
+def is_fit_peer(unit: Unit, scene: LoadScene) -> bool:
     """A copy to a card that has failed would say nothing about the card that it came from."""
     faults = scene.health.memory.faults.values()
     return not any(

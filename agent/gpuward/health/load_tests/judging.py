@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpuward.health.catalogue import LOAD_TEST_FAILED, FaultSpec
 from gpuward.health.load_tests import access, pairs, speeds
-from gpuward.health.load_tests.access import Obstacle, Scene, Unit
+from gpuward.health.load_tests.access import LoadScene, Obstacle, Unit
 from gpuward.health.load_tests.speeds import HOST_LINK, Figure
 from gpuward.health.state import Policy
 from gpuward.model.faults import NODE, Action, Clears, Fault, Origin, Scope, Severity
@@ -51,7 +51,7 @@ class Judged(Struct, frozen=True):
     slow: frozenset[str] = frozenset()  # The names of the parts that were slow.
 
 
-def judge(trials: list[Trial], scene: Scene, policy: Policy, wall: float) -> list[Judged]:
+def judge(trials: list[Trial], scene: LoadScene, policy: Policy, wall: float) -> list[Judged]:
     charges = _charges(trials, scene, policy)
     sound = [
         trial
@@ -111,7 +111,7 @@ def has_erred(trial: Trial) -> bool:
     return bool(_wrong_parts(trial, of_peers=False))
 
 
-def early_charge(trial: Trial, scene: Scene, policy: Policy) -> Charge | None:
+def early_charge(trial: Trial, scene: LoadScene, policy: Policy) -> Charge | None:
     """The fault to raise while a test still runs, if nothing later could excuse the card."""
     if not has_erred(trial) or scene.sample_of(trial.unit) is None:
         return None
@@ -130,7 +130,7 @@ def _wrong_parts(trial: Trial, *, of_peers: bool) -> list[Part]:
     return [one for one in parts if one.has_failed and bool(one.peer) == of_peers]
 
 
-def _charges(trials: list[Trial], scene: Scene, policy: Policy) -> dict[str, Charge]:
+def _charges(trials: list[Trial], scene: LoadScene, policy: Policy) -> dict[str, Charge]:
     """By UUID. A wrong copy that points to neither end is the node's fault, and no card's."""
     own = {trial.unit.uuid: _wrong_parts(trial, of_peers=False) for trial in trials}
     copies = {
@@ -256,7 +256,7 @@ def _own_slowness(slow: dict[Figure, str], figures: list[Figure]) -> dict[Figure
     return {figure: why for figure, why in slow.items() if is_its_own(figure)}
 
 
-def _failed(trial: Trial, charge: Charge | None, scene: Scene, wall: float) -> Judged:
+def _failed(trial: Trial, charge: Charge | None, scene: LoadScene, wall: float) -> Judged:
     memory = scene.health.memory
     raised = [f"{fault.reason} was raised under load ({fault.evidence})" for fault in trial.faults]
     detail = _some_of([charge.evidence, *raised] if charge else raised)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuward.health.baselines import FABRIC_STATE
 from gpuward.health.checks.pcie import MAX_GENERATION, MAX_WIDTH
-from gpuward.health.load_tests.access import Scene, Unit, units_of
+from gpuward.health.load_tests.access import LoadScene, Unit, units_of
 from gpuward.health.state import Baseline
 from gpuward.model.load_test import LoadRecord, Measured, Part
 from gpuward.model.metrics import slot
@@ -33,7 +33,7 @@ class Figure(NamedTuple):
     conditions: str
 
 
-def figures_of(unit: Unit, measured: Measured, scene: Scene) -> Iterator[Figure]:
+def figures_of(unit: Unit, measured: Measured, scene: LoadScene) -> Iterator[Figure]:
     sample = scene.sample_of(unit)
     for part in measured.parts:
         speed = part.speed or 0
@@ -41,7 +41,9 @@ def figures_of(unit: Unit, measured: Measured, scene: Scene) -> Iterator[Figure]
             yield Figure(unit, part, speed, _conditions(unit, measured, part, sample, scene))
 
 
-def _conditions(unit: Unit, measured: Measured, part: Part, sample: Sample, scene: Scene) -> str:
+def _conditions(
+    unit: Unit, measured: Measured, part: Part, sample: Sample, scene: LoadScene
+) -> str:
     values, device = sample.values, unit.device
     if part.peer:
         route = _route(sample, part.peer, scene)
@@ -56,7 +58,7 @@ def _conditions(unit: Unit, measured: Measured, part: Part, sample: Sample, scen
     return f"{part.name}: {device.model}{size}, {route}"
 
 
-def _route(sample: Sample, peer: str, scene: Scene) -> str:
+def _route(sample: Sample, peer: str, scene: LoadScene) -> str:
     """Over PCIe, or links with unknown ends, each pair has a speed of its own."""
     cards = {one.device.key: one.device.uuid for one in scene.samples}
     ends = sample.device.link_ends
@@ -67,14 +69,14 @@ def _route(sample: Sample, peer: str, scene: Scene) -> str:
     return f"{sample.device.pci} to {peer}"
 
 
-def record_of(unit: Unit, scene: Scene) -> LoadRecord:
+def record_of(unit: Unit, scene: LoadScene) -> LoadRecord:
     memory = scene.health.memory
     card = memory.inventory.get(unit.subject)
     record = memory.cards.get(card.id) if card else None
     return (record and record.load) or LoadRecord()
 
 
-def why_slow(figure: Figure, everyone: Iterable[Figure], scene: Scene) -> str:
+def why_slow(figure: Figure, everyone: Iterable[Figure], scene: LoadScene) -> str:
     """Empty if it is not. `everyone` are the figures of the same round."""
     own = record_of(figure.unit, scene).speeds.get(figure.conditions, ())
     share = SLOWER_HOST_LINK if figure.part.name == HOST_LINK else SLOWER
@@ -86,7 +88,7 @@ def why_slow(figure: Figure, everyone: Iterable[Figure], scene: Scene) -> str:
     return ""
 
 
-def _of_siblings(figure: Figure, everyone: Iterable[Figure], scene: Scene) -> list[float]:
+def _of_siblings(figure: Figure, everyone: Iterable[Figure], scene: LoadScene) -> list[float]:
     """A sibling that was not in this round counts with its record."""
     alike = [other for other in everyone if other.conditions == figure.conditions]
     ends = {figure.unit.uuid, figure.part.peer}

@@ -170,7 +170,7 @@ def _may_try(proof: Proof, now: float) -> bool:
 def _obstacles(
     subjects: set[str], health: HealthState, samples: list[Sample], surroundings: Surroundings
 ) -> dict[str, access.Obstacle]:
-    scene = access.Scene(health, samples, surroundings)
+    scene = access.LoadScene(health, samples, surroundings)
     return {
         unit.subject: obstacle
         for unit in access.units_of(sample.device for sample in samples)

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from gpuward.daemon.command_runner import SECONDS_TO_END, CommandRunner
+from gpuward.daemon.validation_commands.runner import SECONDS_TO_END, CommandRunner
 from gpuward.health.command_runs import Run
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import CommandResult, Report
