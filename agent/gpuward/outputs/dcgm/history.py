@@ -4,6 +4,7 @@ from collections import Counter, deque
 from math import isnan
 from typing import NamedTuple
 
+from gpuward.model.demand import FAMILIES
 from gpuward.model.metrics import DIRECTIONS, slot
 from gpuward.model.readings import Sample
 from gpuward.outputs.dcgm.fields import LinkRates, throttle_mask
@@ -14,6 +15,7 @@ CLOCK_EVENTS = (
     *("sw_thermal", "hw_thermal", "hw_power_brake", "display_clocks"),
 )
 DCGM_MEGABYTE = 1024 * 1000
+_COUNTED_AT = 2 * FAMILIES["nvlink_bytes_total"]  # Its place in `Sample.freshness`.
 
 
 class Spans(NamedTuple):
@@ -21,7 +23,7 @@ class Spans(NamedTuple):
 
     xids: float
     clock_events: float
-    links: float  # After this long, the NVLink counters have been read again.
+    links: float  # The shortest over which an NVLink's rate is taken.
 
 
 class _Window:
@@ -60,6 +62,11 @@ class GpuHistory:
         # When the links' byte counters were last read, and what they were.
         self._traffic: tuple[float, dict[tuple[int, str], float]] | None = None
 
+    @property
+    def awaits_link_rates(self) -> bool:
+        """The counters have been read once, and a rate needs a second reading."""
+        return bool(self._traffic and self._traffic[1]) and not self.link_rates
+
     def record(self, sample: Sample, xids: Counter[str], now: float) -> None:
         self.recent_xids.add(xids - self._xids, now)
         self._xids = xids
@@ -68,7 +75,9 @@ class GpuHistory:
         elif sample.read_at != self._read_at:
             self._read_at = sample.read_at
             self._record_clocks(throttle_mask(sample), now)
-            self._record_links(sample, sample.read_at)
+            # The counters may be read only for each scrape, so a rate goes by their own time.
+            counted_at = sample.freshness[_COUNTED_AT] if sample.freshness else sample.read_at
+            self._record_links(sample, counted_at)
 
     def _record_clocks(self, mask: float, now: float) -> None:
         if not isnan(mask):

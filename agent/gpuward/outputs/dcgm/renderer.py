@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 # A field's values for one GPU or instance, each with the labels that tell it from the others.
 Values = list[tuple[Labels, float]]
 
-# A rate needs two readings, so a field is not reported as absent before this many `Spans.links`.
+# A field can take a few readings to appear, so none is reported before this many `Spans.links`.
 GRACE_SPANS = 4
 # With `virtual_gpus`, each pod gets its own part of these, and not the whole GPU's value.
 DIVIDED_FIELDS = (fields.UTILIZATION, fields.MEMORY_USED)
@@ -299,7 +299,7 @@ class DcgmRenderer:
         return [(size, 0)] if entity.sample.up else []
 
     def _warn_once_of_absent_fields(self, gpus: list[Sample]) -> None:
-        if self._has_checked_list:
+        if self._has_checked_list or any(one.awaits_link_rates for one in self._histories.values()):
             return
         self._has_checked_list = True
         entities = list(self._selected_entities(gpus))
