@@ -9,10 +9,11 @@ from itertools import groupby, islice
 from gpuward.model.card_records import failures_in
 from tests.soak.cases import CASES, MAINTENANCE, UNHEALTHY
 from tests.soak.troubles import TROUBLES
-from tests.soak.world import GPUS, NAMESPACE, NODE, World
+from tests.soak.world import GPUS, NODE, World
 from tests.support.cluster import THEIRS
 from tests.support.collector import attributes_of
 from tests.support.repairing import repair_leases
+from tests.support.requests import REQUESTS
 from tests.support.tools import eventually
 
 # The history of events and recordings is bounded, but fills only slowly.
@@ -193,7 +194,8 @@ class Soak:
             ),
             "the cards' records in the cluster",
         )
-        eventually(lambda: not world.cluster.leases(NAMESPACE), "the answers to be deleted")
+        # A killed agent's answers go with their requests, by a garbage collector that is not run.
+        assert world.cluster.items(REQUESTS) == []
         # The collector's queue is in memory, so only the events since the last kill are owed.
         owed = {event["id"] for event in world.broker.events()[since_last_kill:]}
         eventually(
