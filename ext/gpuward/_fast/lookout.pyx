@@ -4,14 +4,16 @@
 `health/calm.py` says which changes matter. Here they are only looked for.
 """
 
-from array import array
-
+cimport cython
+from cpython.array cimport array
 from libc.math cimport NAN, fabs, fmod, isnan
+from libc.stdint cimport uint32_t
 from libc.stdlib cimport calloc, free, qsort
 from posix.time cimport nanosleep, timespec
 
 from gpuward._fast.heartbeat cimport as_timespec, monotonic
-from gpuward._fast.snapshot cimport STATUS_ANSWERING
+from gpuward._fast.snapshot cimport STATUS_ANSWERING, RowCopy, Snapshot, doubles_of, is_same
+from gpuward._fast.tape cimport Tape
 
 # As model.tripwires.Limits.
 cdef struct Limits:
@@ -24,10 +26,6 @@ cdef struct Pace:
     int model
     bint is_throttled
     double load, clock, heat, best_clock
-
-
-cdef bint is_same(double one, double other) noexcept nogil:
-    return one == other or (isnan(one) and isnan(other))
 
 
 cdef int side_of(double value, double level) noexcept nogil:
@@ -45,25 +43,27 @@ cdef double median(double *values, int count, int fewest) noexcept nogil:
     return (values[(count - 1) // 2] + values[count // 2]) / 2
 
 
+@cython.internal
 cdef class DeviceWires:
     """One device's tripwires, with the values that they were set at."""
 
-    cdef const unsigned short[::1] steady
-    cdef double[::1] expected
+    cdef array steady, expected
     cdef list levels
+    cdef Py_ssize_t slots
     cdef double energy, best_clock
     cdef int model
 
     def __cinit__(self, wanted, values, int model, int energy):
-        self.steady = wanted.steady
+        self.slots, self.steady = len(values), array("H", wanted.steady)
         self.expected = array("d", [values[slot] for slot in wanted.steady])
         self.levels = [(slot, level, side_of(values[slot], level)) for slot, level in wanted.levels]
         self.energy, self.best_clock, self.model = values[energy], wanted.best_clock, model
 
-    cdef bint has_changed(self, const double[::1] values) except -1:
+    cdef bint has_changed(self, const double *values) except -1:
+        cdef const unsigned short *steady = self.steady.data.as_ushorts
         cdef Py_ssize_t at, slot
         for at in range(len(self.steady)):
-            if not is_same(values[self.steady[at]], self.expected[at]):
+            if not is_same(values[steady[at]], self.expected.data.as_doubles[at]):
                 return True
         for slot, level, side in self.levels:
             if side_of(values[slot], level) != side:
@@ -76,7 +76,7 @@ cdef class Tripwires:
 
     cdef list devices
     cdef Limits limits
-    cdef const unsigned short[::1] throttles
+    cdef array throttles
     cdef int energy
     cdef Pace *paces
     cdef double *clocks
@@ -88,7 +88,7 @@ cdef class Tripwires:
             DeviceWires(device, readings, models.index(device.model), wires.energy)
             for device, readings in zip(wires.devices, values, strict=True)
         ]
-        self.limits, self.throttles = wires.limits._asdict(), wires.limits.throttles
+        self.limits, self.throttles = wires.limits._asdict(), array("H", wires.limits.throttles)
         self.energy = wires.energy
         self.paces = <Pace *>calloc(len(values) + 1, sizeof(Pace))
         self.clocks = <double *>calloc(len(values) + 1, sizeof(double))
@@ -104,12 +104,12 @@ cdef class Tripwires:
     cpdef bint are_tripped(self, list values) except -1:
         """Whether this cycle needs judging. If not, the next one is compared with its energy."""
         cdef DeviceWires device
-        cdef const double[::1] readings
+        cdef const double *readings
         cdef int number
         if len(values) != len(self.devices):
             raise ValueError("the tripwires are for other devices")
         for number, device in enumerate(self.devices):
-            readings = values[number]
+            readings = doubles_of(values[number], device.slots)
             if device.has_changed(readings) or readings[self.energy] < device.energy:
                 return True
             self.paces[number] = self.pace_of(device, readings)
@@ -117,20 +117,20 @@ cdef class Tripwires:
             if self.stands_out(number, len(values)):
                 return True
         for number, device in enumerate(self.devices):
-            device.energy = values[number][self.energy]
+            device.energy = doubles_of(values[number], device.slots)[self.energy]
         return False
 
     def energies(self):
         """Each device's energy counter, in the last cycle that needed no judging."""
         return [(<DeviceWires>device).energy for device in self.devices]
 
-    cdef Pace pace_of(self, DeviceWires device, const double[::1] values):
+    cdef Pace pace_of(self, DeviceWires device, const double *values):
         cdef Limits *limits = &self.limits
         cdef Py_ssize_t at
         cdef bint is_throttled = False
         cdef double load = values[limits.load]
         for at in range(len(self.throttles)):
-            is_throttled |= values[self.throttles[at]] == 1
+            is_throttled |= values[self.throttles.data.as_ushorts[at]] == 1
         return Pace(
             device.model,
             is_throttled,
@@ -167,6 +167,41 @@ cdef class Tripwires:
         )
 
 
+@cython.internal
+cdef class Post:
+    """One device that the lookout watches, and how it was when health last saw it."""
+
+    cdef RowCopy copy
+    cdef Snapshot snapshot
+    cdef Tape tape
+    cdef size_t row
+    cdef uint32_t generation, code, shape, pid_changes
+
+    def __cinit__(
+        self,
+        RowCopy copy not None,
+        Snapshot snapshot not None,
+        size_t row,
+        uint32_t generation,
+        Tape tape not None,
+    ):
+        self.copy, self.snapshot, self.tape = copy, snapshot, tape
+        self.row, self.generation = row, generation
+        self.code, self.shape, self.pid_changes = copy.cycle.code, copy.shape, copy.pid_changes
+
+    cdef bint has_news(self, double now) except -1:
+        """Take its latest cycle. True if anything but its readings' values has changed."""
+        cdef RowCopy copy = self.copy
+        copy.pull(self.snapshot, self.row, self.generation)
+        return (
+            copy.cycle.status != STATUS_ANSWERING
+            or copy.is_overdue(now)
+            or copy.cycle.code != self.code
+            or copy.shape != self.shape
+            or copy.pid_changes != self.pid_changes
+        )
+
+
 cdef class Lookout:
     """Looks at each cycle in Python's place, until one needs judging or `until` has come.
 
@@ -177,7 +212,7 @@ cdef class Lookout:
 
     cdef public double until  # Set it to 0 to have the copies left alone from now on.
     cdef readonly unsigned long long quiet_cycles
-    cdef list posts, values, outlines
+    cdef list posts, values
     cdef Tripwires tripwires
     cdef double interval, lag
 
@@ -190,9 +225,8 @@ cdef class Lookout:
         double lag,
         double until,
     ):
-        self.posts, self.tripwires = posts, tripwires
-        self.values = [post[0].values for post in posts]
-        self.outlines = [post[0].outline for post in posts]
+        self.posts, self.tripwires = [Post(*post) for post in posts], tripwires
+        self.values = [(<Post>post).copy.values for post in self.posts]
         self.interval, self.lag, self.until = interval, lag, until
 
     def watch(self):
@@ -206,17 +240,17 @@ cdef class Lookout:
             if not self.look(monotonic()):
                 return
 
-    cpdef bint look(self, double now) except -1:
+    cdef bint look(self, double now) except -1:
         """Take in the latest cycle. False if it needs judging."""
+        cdef Post post
         if now >= self.until:
             return False
-        for (copy, snapshot, row, generation, _), outline in zip(self.posts, self.outlines):
-            copy.pull(snapshot, row, generation)
-            if copy.status != STATUS_ANSWERING or now > copy.deadline or copy.outline != outline:
+        for post in self.posts:
+            if post.has_news(now):
                 return False
         if self.tripwires.are_tripped(self.values):
             return False
-        for copy, _, _, _, tape in self.posts:
-            tape.add(copy.taken_at, copy.values)
+        for post in self.posts:
+            post.tape.add(post.copy.cycle.taken_at, post.copy.values)
         self.quiet_cycles += 1
         return True

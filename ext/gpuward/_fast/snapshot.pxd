@@ -1,3 +1,5 @@
+from cpython.array cimport array
+from libc.math cimport isnan
 from libc.stdint cimport int32_t, uint32_t
 
 from gpuward._fast.pacing cimport MAX_FAMILIES, Demand
@@ -58,6 +60,15 @@ cdef inline Process *processes_of(Row *row) noexcept nogil:
 cdef inline double *values_of(Row *row) noexcept nogil:
     return <double *>(processes_of(row) + <int>MAX_PROCESSES)
 
+cdef inline bint is_same(double one, double other) noexcept nogil:
+    return one == other or (isnan(one) and isnan(other))
+
+# A memoryview would do, but taking one costs more than a whole cycle's comparisons.
+cdef inline double *doubles_of(array values, Py_ssize_t count) except NULL:
+    if values is None or values.ob_descr.typecode != c"d" or len(values) != count or count == 0:
+        raise ValueError(f"this takes an array of {count} doubles")
+    return values.data.as_doubles
+
 cdef class Snapshot:
     cdef char *memory
     # Holds a row's values until their read is known to be whole. All copies share it, since
@@ -67,3 +78,20 @@ cdef class Snapshot:
     cdef readonly size_t rows, slots
     cdef Row *row(self, size_t number) except NULL
     cdef Demand *demand(self) noexcept nogil
+
+cdef class RowCopy:
+    cdef readonly array values
+    cdef readonly array freshness  # Two numbers for each family, as in `Freshness`.
+    cdef readonly unsigned pulls  # Goes up with each cycle that is copied.
+    cdef readonly unsigned shape  # Goes up when a slot gets its first value.
+    cdef readonly unsigned process_changes  # Goes up when the list of processes changes.
+    cdef unsigned pid_changes  # Goes up only when a process comes or goes.
+    cdef size_t slots
+    cdef char *seen
+    cdef Process *table
+    cdef Cycle cycle
+    cdef double heartbeat_deadline
+    cdef bint blanked
+    cpdef bint pull(self, Snapshot snapshot, size_t number, uint32_t generation) except -1
+    cdef void take_processes(self, const Process *table, uint32_t count) noexcept
+    cpdef bint is_overdue(self, double now) noexcept

@@ -1,9 +1,9 @@
 # cython: language_level=3, autotestdict=False, auto_pickle=False
 """Memory shared between a sampler and the agent: a row for each device, then the `Demand`."""
 
-from array import array
 from os import ftruncate
 
+from cpython.array cimport array
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.math cimport NAN, fmax, isnan, round
 from libc.signal cimport SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, raise_
@@ -43,6 +43,12 @@ cdef void mark_crashed_row(int number) noexcept nogil:
     if row != NULL:
         store_release(&row.crashed, 1)
     raise_(number)
+
+
+cdef void fill_with_nan(array values) noexcept:
+    cdef Py_ssize_t at
+    for at in range(len(values)):
+        values.data.as_doubles[at] = NAN
 
 
 def new_memory():
@@ -121,23 +127,10 @@ cdef class Snapshot:
 cdef class RowCopy:
     """A private copy of one row, in the agent. An absent value is NaN."""
 
-    cdef readonly object values
-    cdef readonly object freshness  # Two numbers for each family, as in `Freshness`.
-    cdef readonly unsigned pulls  # Goes up with each cycle that is copied.
-    cdef readonly unsigned shape  # Goes up when a slot gets its first value.
-    cdef readonly unsigned process_changes  # Goes up when the list of processes changes.
-    cdef double[::1] view, freshness_view
-    cdef char *seen
-    cdef Process *table
-    cdef Cycle cycle
-    cdef double heartbeat_deadline
-    cdef bint blanked
-
     def __cinit__(self, size_t slots):
         self.values = array("d", [NAN]) * slots
-        self.view = self.values
+        self.slots = slots
         self.freshness = array("d", [NAN]) * (2 * <int>MAX_FAMILIES)
-        self.freshness_view = self.freshness
         self.seen = <char *>calloc(slots, 1)
         self.table = <Process *>calloc(MAX_PROCESSES, sizeof(Process))
         if self.seen == NULL or self.table == NULL:
@@ -147,7 +140,7 @@ cdef class RowCopy:
         free(self.seen)
         free(self.table)
 
-    def pull(self, Snapshot snapshot not None, size_t number, uint32_t generation):
+    cpdef bint pull(self, Snapshot snapshot, size_t number, uint32_t generation) except -1:
         """Copy the row if it is new, whole, and laid out for `generation`.
 
         A copy that was blanked is filled again if the late call turns out to have been only slow.
@@ -159,7 +152,7 @@ cdef class RowCopy:
         cdef uint32_t sequence
         cdef size_t slot
         cdef int _attempt
-        if snapshot.slots != <size_t>self.view.shape[0]:
+        if snapshot.slots != self.slots:
             raise ValueError("the snapshot has another layout")
         # Read before the cycle: after a stall it moves on only once a newer cycle is there.
         cdef double deadline = load_time(&row.deadline)
@@ -184,34 +177,44 @@ cdef class RowCopy:
             return False
         if cycle.status == STATUS_ANSWERING and cycle.generation != generation:
             return False
-        if cycle.process_count != self.cycle.process_count or memcmp(
-            table, self.table, cycle.process_count * sizeof(Process)
-        ):
-            memcpy(self.table, table, cycle.process_count * sizeof(Process))
-            self.process_changes += 1
+        self.take_processes(table, cycle.process_count)
         self.cycle = cycle
         self.blanked = False
         self.pulls += 1
-        memcpy(&self.freshness_view[0], freshness, sizeof(freshness))
-        memcpy(&self.view[0], snapshot.incoming, snapshot.slots * sizeof(double))
+        memcpy(doubles_of(self.freshness, 2 * MAX_FAMILIES), freshness, sizeof(freshness))
+        memcpy(doubles_of(self.values, self.slots), snapshot.incoming, snapshot.slots * sizeof(double))
         for slot in range(snapshot.slots):
             if not self.seen[slot] and not isnan(snapshot.incoming[slot]):
                 self.seen[slot] = 1
                 self.shape += 1
         return True
 
+    cdef void take_processes(self, const Process *table, uint32_t count) noexcept:
+        cdef uint32_t at
+        cdef bint are_others = count != self.cycle.process_count
+        for at in range(count):
+            are_others |= table[at].pid != self.table[at].pid
+        self.pid_changes += are_others
+        if are_others or memcmp(table, self.table, count * sizeof(Process)):
+            memcpy(self.table, table, count * sizeof(Process))
+            self.process_changes += 1
+
+    cpdef bint is_overdue(self, double now) noexcept:
+        """Whether the call under way, or the next one, has taken too long."""
+        return now > max(self.cycle.deadline, self.heartbeat_deadline)
+
     def blank(self):
         """Make every reading absent until the row is pulled again."""
         self.blanked = True
-        self.view[:] = NAN
-        self.freshness_view[:] = NAN
+        fill_with_nan(self.values)
+        fill_with_nan(self.freshness)
         if self.cycle.process_count:
             self.cycle.process_count = 0
             self.process_changes += 1
 
     def seen_slots(self):
         """The slots that have ever held a value. `shape` changes when they do."""
-        return [slot for slot in range(self.view.shape[0]) if self.seen[slot]]
+        return [slot for slot in range(self.slots) if self.seen[slot]]
 
     def processes(self):
         """(pid, GPU instance or -1, bytes, utilisation, occupancy) for each process."""
@@ -219,13 +222,6 @@ cdef class RowCopy:
             (found.pid, found.gpu_instance, found.memory, found.utilization, found.occupancy)
             for found in self.table[: self.cycle.process_count]
         ]
-
-    @property
-    def outline(self):
-        """Apart from its values, what must stay the same for a cycle to be no news."""
-        cdef uint32_t number
-        pids = [self.table[number].pid for number in range(self.cycle.process_count)]
-        return self.cycle.code, self.shape, pids
 
     @property
     def status(self):
@@ -247,23 +243,19 @@ cdef class RowCopy:
     def answered_at(self):
         return self.cycle.answered_at
 
-    @property
-    def deadline(self):
-        """When the call under way, or the next one, will have taken too long."""
-        return max(self.cycle.deadline, self.heartbeat_deadline)
 
-
-def oldest_readings(list devices not None, double now, double[::1] ages not None):
+def oldest_readings(list devices not None, double now, array oldest not None):
     """For each family, the greatest age and the greatest `max_age` among the devices.
 
-    Each of `devices` is a `RowCopy.freshness`, and `ages` is laid out as one.
+    Each of `devices` is a `RowCopy.freshness`, and `oldest` is laid out as one.
     """
-    cdef const double[::1] freshness
-    cdef Py_ssize_t at
-    ages[:] = NAN
+    cdef double *ages = doubles_of(oldest, 2 * MAX_FAMILIES)
+    cdef const double *freshness
+    cdef int at
+    fill_with_nan(oldest)
     for device in devices:
-        freshness = device
-        for at in range(0, min(len(freshness), len(ages)) - 1, 2):
+        freshness = doubles_of(device, 2 * MAX_FAMILIES)
+        for at in range(0, 2 * <int>MAX_FAMILIES, 2):
             if not isnan(freshness[at]):
                 ages[at] = fmax(ages[at], round(max(now - freshness[at], 0.0) * 1e3) / 1e3)
                 ages[at + 1] = fmax(ages[at + 1], round(freshness[at + 1] * 1e3) / 1e3)

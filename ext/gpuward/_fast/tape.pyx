@@ -1,12 +1,13 @@
 # cython: language_level=3, autotestdict=False, auto_pickle=False
 """The flight recorder's store of one device's recent readings."""
 
-from array import array
-from collections import deque
-
+from cpython.array cimport array, copy
 from libc.math cimport NAN, isnan
 from libc.stdint cimport uint16_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
+from gpuward._fast.snapshot cimport doubles_of, is_same
 
 cdef packed struct Difference:
     uint16_t slot
@@ -20,39 +21,34 @@ cdef class Tape:
     since most readings do not change.
     """
 
-    cdef double kept, shortest_gap
-    cdef readonly double read_at  # Of the latest frame. NaN while there is none.
-    cdef double[::1] latest
-    cdef object older  # Each frame's time and its differences.
-
     def __cinit__(self, uint16_t slots, double kept, double shortest_gap):
         self.kept, self.shortest_gap, self.read_at = kept, shortest_gap, NAN
         self.latest = array("d", [NAN]) * slots
-        self.older = deque()
+        self.older = []
 
-    def add(self, double read_at, const double[::1] values not None):
-        if len(values) != len(self.latest):
-            raise ValueError("the tape has another layout")
+    cpdef add(self, double read_at, array values):
+        cdef const double *new = doubles_of(values, len(self.latest))
         if read_at - self.read_at < self.shortest_gap:
             return
         if not isnan(self.read_at):
-            self.older.append((self.read_at, self.differences_from(values)))
-        self.latest[:], self.read_at = values, read_at
+            self.older.append((self.read_at, self.differences_from(new)))
+        memcpy(self.latest.data.as_doubles, new, len(self.latest) * sizeof(double))
+        self.read_at = read_at
         # Counted back from the last frame, so that a hung device keeps its last minute.
         while self.older and self.older[0][0] < read_at - self.kept:
-            self.older.popleft()
+            del self.older[0]
 
-    cdef bytes differences_from(self, const double[::1] values):
-        cdef Difference *found = <Difference *>calloc(len(values), sizeof(Difference))
+    cdef bytes differences_from(self, const double *values):
+        cdef Difference *found = <Difference *>malloc(len(self.latest) * sizeof(Difference))
         cdef size_t count = 0
         cdef Py_ssize_t slot
         cdef double old
         if found == NULL:
             raise MemoryError
         try:
-            for slot in range(len(values)):
-                old = self.latest[slot]
-                if old != values[slot] and not (isnan(old) and isnan(values[slot])):
+            for slot in range(len(self.latest)):
+                old = self.latest.data.as_doubles[slot]
+                if not is_same(old, values[slot]):
                     found[count].slot, found[count].value = <uint16_t>slot, old
                     count += 1
             return (<char *>found)[: count * sizeof(Difference)]
@@ -65,7 +61,8 @@ cdef class Tape:
 
     def columns(self, slots):
         """For each of the slots, its value in every frame, or None where it was absent."""
-        cdef double[::1] values = self.latest.copy()
+        cdef array frame = copy(self.latest)
+        cdef double *values = frame.data.as_doubles
         cdef const Difference *found
         cdef bytes differences
         cdef size_t number
@@ -73,6 +70,8 @@ cdef class Tape:
         if isnan(self.read_at):
             return [[] for _ in slots]
         columns = [(slot, []) for slot in slots]
+        if not all([0 <= slot < len(frame) for slot, _ in columns]):
+            raise IndexError("the tape has no such slot")
         for _, differences in [(self.read_at, b""), *reversed(self.older)]:
             found = <const Difference *><const char *>differences
             for number in range(len(differences) // sizeof(Difference)):

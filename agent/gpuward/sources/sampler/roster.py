@@ -93,7 +93,7 @@ class Roster:
     def _refresh_listed(self, copy: SampleCopy, generation: int, now: float) -> None:
         if self._snapshot is not None:
             copy.pull(self._snapshot, generation)
-        if now <= copy.row.deadline:
+        if not copy.row.is_overdue(now):
             return
         if self._snapshot is None:
             copy.mark_down(SampleStatus.UNWATCHED)
