@@ -14,7 +14,7 @@ Paced step: a costly one that runs only as often as it is collected. pacing.pxd 
 """
 
 from cpython.ref cimport PyObject
-from libc.math cimport INFINITY, NAN, ceil, fabs, floor, fmax, fmin, isnan
+from libc.math cimport INFINITY, NAN, ceil, floor
 from libc.stdint cimport uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -26,27 +26,26 @@ from gpuward._fast.heartbeat cimport (
     SIDE_IDLE,
     SIDE_WORKING,
     SLOW_CALL,
-    STALE_INTERVALS,
     as_timespec,
     beat,
     expect_call,
     monotonic,
 )
 from gpuward._fast.pacing cimport (
-    COSTLY,
-    MAX_FAMILIES,
-    PROCESSES_FAMILY,
-    Demand,
-    latest_call,
-    longest_gap,
+    Pacing,
+    gap_of,
+    is_put_off,
+    note_reading,
+    side_allowance,
+    write_freshness,
 )
 from gpuward._fast.snapshot cimport (
     MAX_PROCESSES,
+    PROCESSES_FAMILY,
     STATUS_ANSWERING,
     STATUS_ERRORING,
     STATUS_LOST,
     STATUS_VANISHED,
-    Freshness,
     Process,
     Row,
     Snapshot,
@@ -96,8 +95,6 @@ cdef double STALLING_RETRY = 300
 cdef double BLOCKING_REST = 5
 # After a cycle that overran the interval, the driver is left alone for as long, up to this.
 cdef double LONGEST_REST = 10
-# One blocking step starts in each cycle, and its result is taken in the next, so they start earlier.
-cdef double BLOCKING_LEAD = 4
 
 
 cdef bint is_needed(Step step, Frame *frame) noexcept nogil:
@@ -121,11 +118,6 @@ cdef void release(Step step, Frame *frame) noexcept nogil:
         frame.process_count = 0
 
 
-cdef void take_oldest(Freshness *family, double read_at, double max_age) noexcept nogil:
-    family.read_at = fmin(family.read_at, read_at)
-    family.max_age = fmax(family.max_age, max_age)
-
-
 cdef void free_frame(Frame *frame) noexcept nogil:
     free(frame.values)
     free(frame.owners)
@@ -142,7 +134,7 @@ cdef class DeviceSampler:
     cdef int stop_fd, dropped_slot, errors_slot
     cdef const double[::1] low, high
     cdef const unsigned char[::1] watched, families
-    cdef const Demand *demand
+    cdef Pacing pacing
     cdef Turns turns, side_turns
     cdef double took  # How long the latest cycle lasted.
     cdef Frame frame
@@ -151,7 +143,6 @@ cdef class DeviceSampler:
     cdef int step_count
     cdef uint32_t generation
     cdef double next_cycle
-    cdef double pace  # From the start of one cycle to the next: the interval, unless it is slow.
 
     # The side thread runs one blocking step at a time, into a frame of its own.
     cdef Frame side_frame
@@ -184,10 +175,11 @@ cdef class DeviceSampler:
             raise ValueError("the limits do not fit the snapshot")
         if max(families) >= PROCESSES_FAMILY:
             raise ValueError(f"there can be at most {<int>PROCESSES_FAMILY} readings")
-        self.snapshot, self.demand = snapshot, snapshot.demand()
+        self.snapshot = snapshot
         self.turns, self.side_turns = turns, side_turns
         self.row = snapshot.row(row)
-        self.interval = self.pace = interval
+        self.interval = interval
+        self.pacing = Pacing(snapshot.demand(), &families[0], interval, interval)
         self.stop_fd = stop_fd
         self.low, self.high, self.watched, self.families = low, high, watched, families
         self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
@@ -381,11 +373,11 @@ cdef class DeviceSampler:
         cdef Outcome outcome
         cdef Frame *frame = &self.frame
         cdef uint32_t troubles = frame.dropped + frame.errors
-        step.gap = self.gap_of(step)
+        step.gap = gap_of(&self.pacing, step, frame)
         # A blocking step that asked for a reset runs here, so that each cycle has its own answer.
         if step.blocking and not step.asks_reset:
-            if self.is_put_off(step):
-                step.expires = max(step.expires, frame.now + self.side_allowance())
+            if is_put_off(&self.pacing, step, frame):
+                step.expires = max(step.expires, frame.now + side_allowance(&self.pacing))
             elif frame.now > step.expires:
                 release(step, frame)
             return UNSUPPORTED
@@ -401,71 +393,15 @@ cdef class DeviceSampler:
             frame.has_had_vitals = True
         self.note_outcome(step, outcome, step.period)
         cdef bint is_whole = outcome == ANSWERED and frame.dropped + frame.errors == troubles
-        self.note_reading(step, is_whole, frame.now)
+        note_reading(step, frame, is_whole, frame.now)
         return outcome
 
     cdef bint is_due(self, Step step) noexcept nogil:
         return (
             self.frame.now >= max(step.due, step.support.retry_at)
             and is_needed(step, &self.frame)
-            and not self.is_put_off(step)
+            and not is_put_off(&self.pacing, step, &self.frame)
         )
-
-    cdef double fixed_gap_of(self, Step step) noexcept nogil:
-        """Its period, in whole cycles."""
-        return max(ceil((step.period - self.interval / 2) / self.pace), 1.0) * self.pace
-
-    cdef double gap_of(self, Step step) noexcept nogil:
-        """The most that may pass between two calls. More than the fixed gap if it is paced."""
-        cdef double gap, fixed = self.fixed_gap_of(step)
-        if step.vital or not (step.constant or step.cost >= COSTLY) or not self.may_wait(step):
-            return fixed
-        if step.constant:
-            return INFINITY
-        if self.frame.now < self.demand.fixed_until:
-            return fixed
-        gap = min(longest_gap(self.demand, self.frame.now), step.longest_gap)
-        return max(floor(gap / self.pace + 1e-6) * self.pace, fixed)
-
-    cdef bint may_wait(self, Step step) noexcept nogil:
-        """False if health needs its readings, or if it has not given them."""
-        cdef int target
-        if not (self.demand.is_adaptive and step.is_answered):
-            return False
-        for target in range(step.target_count):
-            if self.demand.judged[self.families[step.targets[target]]]:
-                return False
-        if not step.target_count:  # It lists processes, or checks other steps' readings.
-            if not step.lists_processes or self.demand.judged[<int>PROCESSES_FAMILY]:
-                return False
-        return step.guide < 0 or not isnan(self.frame.values[step.guide])
-
-    cdef bint is_put_off(self, Step step) noexcept nogil:
-        """Whether it is paced, and nothing asks for it in this cycle."""
-        cdef Frame *frame = &self.frame
-        cdef double lead = self.pace * (BLOCKING_LEAD if step.blocking else 1)
-        if not step.due or step.gap <= self.fixed_gap_of(step):
-            return False
-        if step.constant:
-            return True
-        # Health takes a fall of the energy counter for a driver reload, which explains such changes.
-        if frame.changed_at >= step.read_at:
-            return False
-        if step.guide >= 0:
-            if not fabs(frame.values[step.guide] - step.guide_value) <= step.guide_change:
-                return False
-        if frame.now - step.read_at > step.gap - self.pace / 2:
-            return False
-        return latest_call(self.demand, frame.now, lead) - lead < step.read_at
-
-    cdef void note_reading(self, Step step, bint is_answered, double began) noexcept nogil:
-        step.read_at, step.is_answered = began, is_answered
-        if step.guide >= 0:
-            step.guide_value = self.frame.values[step.guide]
-
-    cdef double side_allowance(self) noexcept nogil:
-        """How long the result of a blocking step may take to come, once it is due."""
-        return STALE_INTERVALS * self.pace + 2 * BLOCKING_ALLOWANCE
 
     cdef void note_outcome(self, Step step, Outcome outcome, double period) noexcept nogil:
         note_support(&step.support, outcome, self.frame.now)
@@ -478,7 +414,7 @@ cdef class DeviceSampler:
             # Half an interval early, so that jitter never costs a whole cycle.
             step.due = self.frame.now + period - self.interval / 2
         if step.blocking:
-            step.expires = self.frame.now + period + self.side_allowance()
+            step.expires = self.frame.now + period + side_allowance(&self.pacing)
 
     cdef bint waits_for_side(self, Step step) noexcept nogil:
         return step.blocking and not step.asks_reset and self.is_due(step)
@@ -521,7 +457,7 @@ cdef class DeviceSampler:
             if self.side_frame.owners[slot] != UNOWNED:
                 put(&self.frame, slot, self.side_frame.values[slot])
         self.note_outcome(step, self.side_outcome, period)
-        self.note_reading(step, self.side_outcome == ANSWERED, self.side_frame.now)
+        note_reading(step, &self.frame, self.side_outcome == ANSWERED, self.side_frame.now)
         if step.due:
             step.due -= self.interval  # It started a cycle ago.
 
@@ -571,32 +507,10 @@ cdef class DeviceSampler:
         row.cycle.process_count = self.frame.process_count
         memcpy(processes_of(row), self.frame.processes, self.frame.process_count * sizeof(Process))
         memcpy(values_of(row), self.frame.values, self.snapshot.slots * sizeof(double))
-        self.write_freshness(row.freshness)
+        write_freshness(&self.pacing, self.steps, self.step_count, &self.frame, row.freshness)
         end_write(&row.sequence)
         self.frame.heart.overdue = False
         self.schedule(now, now - self.frame.now - allowance)
-
-    cdef void write_freshness(self, Freshness *families) noexcept nogil:
-        cdef int rank, family
-        for family in range(MAX_FAMILIES):
-            families[family] = Freshness(NAN, NAN)
-        for rank in range(self.step_count):
-            self.add_freshness(families, <Step>self.steps[rank], rank)
-
-    cdef void add_freshness(self, Freshness *families, Step step, int rank) noexcept nogil:
-        cdef int target, slot
-        # A value stays until the end of the cycle that replaces it.
-        cdef double max_age = step.gap + self.pace
-        if step.gap == INFINITY:
-            return
-        if step.blocking:
-            max_age = max(max_age + self.side_allowance(), step.expires - step.read_at) + self.pace
-        for target in range(step.target_count):
-            slot = step.targets[target]
-            if self.frame.owners[slot] == rank and not isnan(self.frame.values[slot]):
-                take_oldest(&families[self.families[slot]], step.read_at, max_age)
-        if step.lists_processes and self.frame.process_count:
-            take_oldest(&families[<int>PROCESSES_FAMILY], step.read_at, max_age)
 
     cdef void schedule(self, double now, double took) noexcept nogil:
         self.took = took
@@ -604,4 +518,4 @@ cdef class DeviceSampler:
         # All devices wake together, on multiples of the interval, so the CPU is idle in between.
         self.next_cycle = (floor((now + rest) / self.interval) + 1) * self.interval
         cdef double cycles = ceil((self.next_cycle - self.frame.now) / self.interval - 1e-6)
-        self.pace = max(cycles, 1.0) * self.interval
+        self.pacing.stride = max(cycles, 1.0) * self.interval

@@ -2,8 +2,6 @@ from cpython.array cimport array
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, uint32_t
 
-from gpuward._fast.pacing cimport MAX_FAMILIES, Demand
-
 cdef extern from "atomics.h" nogil:
     void begin_write(uint32_t *sequence)
     void end_write(uint32_t *sequence)
@@ -14,6 +12,10 @@ cdef extern from "atomics.h" nogil:
 
 cdef enum:
     MAX_PROCESSES = 256
+    MAX_COLLECTORS = 8
+    # A family is all the slots of one reading. The last one stands for the list of processes.
+    MAX_FAMILIES = 128
+    PROCESSES_FAMILY = 127
 
 # The first values of model.readings.SampleStatus.
 cdef enum Status:
@@ -53,6 +55,19 @@ cdef struct Row:
     double deadline  # The heartbeat moves this on between cycles, outside the sequence lock.
     Cycle cycle
     Freshness freshness[MAX_FAMILIES]
+
+# As model.demand.Schedule.
+cdef struct Schedule:
+    double phase, period, until
+
+# As model.demand.Demand. The agent writes it with no lock, since a torn read only shifts one call.
+# All zeros, as it starts, ask for the fixed pace.
+cdef struct Demand:
+    uint32_t is_adaptive
+    double fixed_until
+    double longest_gap, slack
+    Schedule schedules[MAX_COLLECTORS]
+    unsigned char judged[MAX_FAMILIES]
 
 cdef inline Process *processes_of(Row *row) noexcept nogil:
     return <Process *>(row + 1)

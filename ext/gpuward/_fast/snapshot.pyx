@@ -13,7 +13,6 @@ from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, mun
 from posix.signal cimport SA_ONSTACK, SA_RESETHAND, sigaction, sigaction_t
 
 from gpuward._fast.heartbeat cimport monotonic
-from gpuward._fast.pacing cimport MAX_COLLECTORS, Schedule
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef unsigned pthread_key_t
