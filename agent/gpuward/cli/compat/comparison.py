@@ -12,7 +12,15 @@ from gpuward.cli.client.channels import HttpChannel
 from gpuward.util.errors import UserError
 
 # An exporter's metrics about itself, which no dashboard of GPUs depends on.
-OWN_PREFIXES = ("go_", "process_", "promhttp_", "python_", "gpuward_agent_", "gpuward_sample_age")
+OWN_PREFIXES = (
+    "go_",
+    "process_",
+    "promhttp_",
+    "python_",
+    "gpuward_agent_",
+    "gpuward_sample_age",
+    "gpuward_reading_",
+)
 # By a name's ending, a difference that is too small to count. The two scrapes are a moment apart,
 # so an idle GPU may show 0% in one and 1% in the other.
 NOISE = {"_UTIL": 2, "_utilization": 2, "utilizationrate": 2, "_ACTIVE": 0.02, "_ratio": 0.02}
