@@ -36,7 +36,8 @@ Observations come in three forms:
 5. What has been mended? `recovery` clears faults after a reset or a reboot, once their card has
    passed the checks. `clearing` does so on an operator's word.
 
-In most cycles no reading that a check depends on has changed, and `calm` then skips all five.
+In most cycles nothing has changed that a check depends on, and all five are skipped. `calm` says
+which changes count, and `node_step.rest_until` for how long a caller need take no step at all.
 
 One cause often shows as many faults, on several cards. `incidents` groups them as they are raised,
 picks the cause, counts it against that card alone, and gives up on a card that repairs do not help.

@@ -32,11 +32,11 @@ def needed_readings(vendor: Vendor, thresholds: Iterable[Rule]) -> set[str]:
     Two more bear on them, and the sampler sees to both: it keeps `activity_ratio` fresh where that
     stands in for the utilisation, and reads the energy counter after each change that a check sees.
     """
+    checked = (at for check in checks_for(vendor) for at in (*check.reads, *check.gauges))
     return {
-        *(SLOTS[position][0].name for check in checks_for(vendor) for position in check.reads),
+        *{SLOTS[position][0].name for position in checked} - {"activity_ratio"},
         *(name for names in stragglers.READS.values() for name in names),
         *(rule.reading.partition("{")[0] for rule in thresholds),
-        "utilization_ratio",
         "confidential_compute_ready",
     }
 
