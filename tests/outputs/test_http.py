@@ -3,15 +3,16 @@
 import base64
 import contextlib
 import http.client
+import inspect
 import socket
 import ssl
 
 import bcrypt
 import pytest
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gpuward.outputs.http import Request
-from gpuward.outputs.http.connection import LARGEST_REQUEST
-from gpuward.outputs.http.server import MOST_CONNECTIONS
+from gpuward.outputs.http.connections import LARGEST_REQUEST, MOST_CONNECTIONS, _Connection
 from tests.support.agent import descriptor_count, gpuward
 from tests.support.certificates import certificates
 from tests.support.tools import eventually, free_ports
@@ -122,6 +123,7 @@ def test_slow_idle_and_many_clients_starve_nothing(node, start_agent):
 
 
 def test_idle_clients_make_room_for_a_newcomer(start_agent):
+    """uvicorn's own limit would answer the newcomer with 503."""
     port = start_agent().port
     with contextlib.ExitStack() as stack:
         links = []
@@ -133,6 +135,19 @@ def test_idle_clients_make_room_for_a_newcomer(start_agent):
         assert links[0].sock.recv(1) == b""
         links[1].request("GET", "/healthz")
         assert links[1].getresponse().status == 200
+
+
+def test_the_internals_of_uvicorn_that_we_extend_have_not_changed():
+    parameters = list(inspect.signature(HttpToolsProtocol).parameters)
+    assert parameters[:3] == ["config", "server_state", "app_state"]
+    for method in ("data_received", "on_response_complete"):
+        ours, theirs = getattr(_Connection, method), getattr(HttpToolsProtocol, method)
+        assert [*inspect.signature(ours).parameters] == [*inspect.signature(theirs).parameters]
+    source = inspect.getsource(HttpToolsProtocol)
+    for used in ("self.pipeline", "self.transport", "on_response=self.on_response_complete"):
+        assert used in source
+    for added in ("socket", "since", "is_idle", "drop", "_was_served", "_unanswered_bytes"):
+        assert f"self.{added}" not in source
 
 
 def test_only_loopback_addresses_are_local():

@@ -1,7 +1,7 @@
 """Blocking JSON requests to the API server.
 
 The `kubernetes` client does the credentials and the connections. Its typed methods would load model
-classes that cost memory, so we call the REST layer beneath them. That layer is not promised to
+classes that cost memory, so we call the generated layer beneath them. That layer is not promised to
 stay: pyproject.toml caps the client's version, and tests/cluster/test_api.py fails if it changes.
 """
 
@@ -12,14 +12,16 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
 
 import urllib3
+from kubernetes import config
+from kubernetes.client.api_client import ApiClient
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.exceptions import ApiException
 
 from gpuward import __version__
 from gpuward.cluster import api_failures, credentials
 from gpuward.cluster.api_types import CONFLICT, NO_ANSWER, NOT_FOUND, UNAUTHORIZED, ApiError, Json
-from gpuward.cluster.client_library import ApiException, Configuration, RESTClientObject, config
 from gpuward.util.errors import InputError
 
 JSON = "application/json"
@@ -43,7 +45,7 @@ class Api:
         self._kubeconfig, self._context = kubeconfig, context
         self._client = self._connect()
 
-    def _connect(self) -> RESTClientObject:
+    def _connect(self) -> ApiClient:
         settings = Configuration()
         # Callers try again themselves. A retry here would double the wait on a dead connection.
         settings.retries = urllib3.Retry(0, respect_retry_after_header=False)
@@ -51,13 +53,14 @@ class Api:
         settings.connection_pool_maxsize = MOST_CONNECTIONS
         try:
             login_failure = credentials.load(settings, self._kubeconfig, self._context)
-            client = RESTClientObject(settings)
+            client = ApiClient(settings)
         except Exception as error:  # Its loader lets parsers' own exceptions through.
             source = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "service account"
             why = credentials.without_contents(error)
             raise InputError(f"cannot use the {source}: {why}") from None
         self._login_failure, self._connected_at = login_failure, time.monotonic()
         self._server = str(settings.host).rpartition("://")[2].rpartition("@")[2]
+        client.user_agent = f"gpuward/{__version__}"
         return client
 
     def get(self, path: str, query: dict[str, str] | None = None) -> Json:
@@ -149,15 +152,15 @@ class Api:
             self._reload_credentials()
         if self._login_failure:
             raise ApiError(UNAUTHORIZED, self._login_failure)
-        client = self._client
-        url = client.configuration.host + path
-        if query:
-            url += "?" + urlencode(query, safe="/", quote_via=quote)
-        headers = {"Accept": JSON, "Content-Type": kind, "User-Agent": f"gpuward/{__version__}"}
-        if token := client.configuration.auth_settings().get("BearerToken"):  # It renews them too.
-            headers["Authorization"] = token["value"]
-        timeouts = CONNECT_TIMEOUT, read_timeout
-        response = client.request(method, url, headers, body, _request_timeout=timeouts)
+        request = self._client.param_serialize(
+            method,
+            path,
+            query_params=[*(query or {}).items()],
+            header_params={"Accept": JSON, "Content-Type": kind},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = self._client.call_api(*request, _request_timeout=(CONNECT_TIMEOUT, read_timeout))
         if response.status < 300:
             return response
         right = api_failures.right_for(method, path, is_watch="watch" in (query or {}))
@@ -181,7 +184,7 @@ class Api:
         try:
             yield
         except _CONNECTION_ERRORS as error:
-            self._client.close()  # The idle connections are probably dead as well.
+            self._client.rest_client.close()  # The idle connections are probably dead as well.
             raise ApiError(NO_ANSWER, api_failures.no_answer(self._server, error)) from None
         except ValueError:
             raise self._not_kubernetes("is not JSON") from None

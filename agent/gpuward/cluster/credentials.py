@@ -5,8 +5,10 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from kubernetes import config
+from kubernetes.client.configuration import Configuration
+
 from gpuward.cluster.api_failures import one_line
-from gpuward.cluster.client_library import Configuration, config
 
 
 def load(settings: Configuration, kubeconfig: Path | str | None, context: str | None) -> str:

@@ -1,8 +1,4 @@
-"""The agent's HTTP server. A route is a function from a `Request` to a `Response`.
-
-`output.py` lists the routes. `server.py` accepts clients, `connection.py` speaks HTTP with each,
-and `site.py` checks the password and picks the route.
-"""
+"""The agent's HTTP server. A route is a function from a `Request` to a `Response`."""
 
 from collections.abc import Callable
 from ipaddress import ip_address
@@ -12,14 +8,11 @@ PLAIN = "text/plain; charset=utf-8"
 
 
 class Request(NamedTuple):
-    """The head of an HTTP request. No route reads a body."""
+    """The parts of an HTTP request that a route may use."""
 
     headers: list[tuple[bytes, bytes]]
     query: bytes
     client: tuple[str, int] | None  # Its IP address and port.
-    path: str = "/"
-    method: bytes = b"GET"
-    keeps_alive: bool = False  # Whether the connection stays open after the answer.
 
     @property
     def is_local(self) -> bool:

@@ -42,13 +42,12 @@ class AccessControl:
         self.rules = rules
         self._admitted = set()
 
-    def remembers(self, authorization: bytes) -> bool:
-        return authorization in self._admitted
-
     async def admits(self, authorization: bytes) -> bool:
         """bcrypt is slow on purpose: one check runs at a time, and a good login is remembered."""
         # Taken now, so that a login that old rules admit is not remembered under new ones.
         admitted, users = self._admitted, self.rules.users
+        if authorization in admitted:
+            return True
         if not authorization or self._waiting >= MOST_WAITING:
             return False
         self._waiting += 1

@@ -12,7 +12,6 @@ from gpuward.model.problems import Problem
 from gpuward.outputs.http import Request, Response, Route, api, page, runbooks
 from gpuward.outputs.http.access import AccessControl, AccessRules
 from gpuward.outputs.http.server import HttpServer, listen
-from gpuward.outputs.http.site import Site
 from gpuward.outputs.output import Output
 from gpuward.outputs.prometheus.route import MetricsRoute
 from gpuward.outputs.view import NodeView
@@ -87,7 +86,7 @@ class HttpOutput(Output):
             "/runbooks": runbooks.serve,
         }
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._serve(self._listener, routes))
+            tasks.create_task(HttpServer(self._listener, routes, self._access).run())
             if self._web_config:
                 tasks.create_task(self._web_config.run(self._access.renew))
             if self._dcgm:
@@ -96,10 +95,7 @@ class HttpOutput(Output):
                 from gpuward.outputs.dcu import DcuRoute
 
                 routes = {"/metrics": DcuRoute(node, view, dcu.names)}
-                tasks.create_task(self._serve(self._dcu_listener, routes))
-
-    async def _serve(self, listener: socket.socket, routes: dict[str, Route]) -> None:
-        await HttpServer(listener, Site(routes, self._access), self._access.tls).run()
+                tasks.create_task(HttpServer(self._dcu_listener, routes, self._access).run())
 
 
 def _readiness(view: NodeView, _request: Request) -> Response:

@@ -1,22 +1,21 @@
-"""Accepts HTTP clients, with limits so that none can starve a scrape or grow the agent's memory."""
+"""The read-only HTTP server: uvicorn's protocol, on the agent's loop."""
 
 import asyncio
 import errno
 import socket
-import ssl
-import time
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from gpuward.outputs.http.connection import Connection
-from gpuward.outputs.http.site import Site
-from gpuward.util import clock
+import uvicorn
+
+from gpuward.outputs.http import Request, Response, Route
+from gpuward.outputs.http.access import AccessControl
+from gpuward.outputs.http.connections import IDLE_SECONDS, Connections
 from gpuward.util.errors import UserError
 
-MOST_CONNECTIONS = 64
-# The time allowed for a handshake and a request to arrive, and for the response to be taken.
-BUSY_SECONDS = 10
-# Longer than any usual scrape interval, so that Prometheus keeps its connection.
-IDLE_SECONDS = 75
-SWEEP_SECONDS = 5
+# A kubelet's probe has no password.
+OPEN_PATHS = ("/healthz", "/readyz", "/health")
+UNAUTHORIZED = Response(b"Unauthorized\n", status=401, headers=((b"www-authenticate", b"Basic"),))
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
@@ -37,63 +36,51 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
 class HttpServer:
     """The server of one port."""
 
-    def __init__(self, listener: socket.socket, site: Site, tls: ssl.SSLContext | None) -> None:
-        self._listener, self._site, self._tls = listener, site, tls
-        # Each with the task of its handshake, which must be kept from the garbage collector.
-        self._clients: dict[Connection, asyncio.Task[None]] = {}
+    def __init__(
+        self, listener: socket.socket, routes: dict[str, Route], access: AccessControl
+    ) -> None:
+        self._listener, self._routes, self._access = listener, routes, access
 
     async def run(self) -> None:
-        try:
+        config = uvicorn.Config(
+            self._serve,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=IDLE_SECONDS,
+        )
+        connections = Connections(config, self._access.tls)
+        with self._listener:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._accept())
-                tasks.create_task(self._sweep())
-        finally:
-            self._listener.close()
-            for client in list(self._clients):
-                self._drop(client)
+                tasks.create_task(connections.accept(self._listener))
+                tasks.create_task(connections.sweep())
 
-    async def _accept(self) -> None:
-        self._listener.setblocking(False)
-        while True:
-            try:
-                sock, _ = await asyncio.get_running_loop().sock_accept(self._listener)
-            except ConnectionError:
-                continue
-            except OSError:  # Out of descriptors, for now.
-                await asyncio.sleep(1)
-                continue
-            self._forget_closed()
-            if len(self._clients) >= MOST_CONNECTIONS:
-                # Refusing the newcomer would let idle clients lock Prometheus out.
-                self._drop(min(self._clients, key=lambda client: client.since))
-            client = Connection(sock, self._site)
-            self._clients[client] = asyncio.create_task(self._handshake(client))
-            await asyncio.sleep(0)  # Or a flood of connections would never let other tasks run.
+    async def _serve(
+        self, scope: dict[str, Any], _receive: object, send: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        """The ASGI application."""
+        request = Request(scope["headers"], scope["query_string"], scope["client"])
+        rules = self._access.rules
+        response = await self._respond(scope["method"], scope["path"], request)
+        headers = [
+            (b"content-type", response.content_type.encode()),
+            (b"content-length", b"%d" % len(response.body)),
+            *response.headers,
+            *rules.headers,
+        ]
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        await send({"type": "http.response.body", "body": response.body})
 
-    async def _sweep(self) -> None:
-        """Drops the clients that stay busy, or idle, for too long."""
-        while True:
-            await asyncio.sleep(clock.next_multiple(SWEEP_SECONDS) - time.monotonic())
-            self._forget_closed()
-            for client in list(self._clients):
-                limit = IDLE_SECONDS if client.is_idle else BUSY_SECONDS
-                if time.monotonic() - client.since > limit:
-                    self._drop(client)
-
-    async def _handshake(self, client: Connection) -> None:
-        try:
-            client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: client, client.socket, ssl=self._tls
-            )
-        except OSError:
-            client.drop()
-
-    def _forget_closed(self) -> None:
-        self._clients = {
-            client: task for client, task in self._clients.items() if client.socket.fileno() >= 0
-        }
-
-    def _drop(self, client: Connection) -> None:
-        del self._clients[client]
-        client.drop()
+    async def _respond(self, method: str, path: str, request: Request) -> Response:
+        needs_login = self._access.rules.users and path not in OPEN_PATHS
+        if needs_login and not await self._access.admits(request.header(b"authorization")):
+            return UNAUTHORIZED
+        if path not in self._routes:
+            return Response(f"Not found. Try {', '.join(self._routes)}\n".encode(), status=404)
+        if method not in ("GET", "HEAD"):
+            return Response(b"Read-only.\n", status=405, headers=((b"allow", b"GET, HEAD"),))
+        return self._routes[path](request)
