@@ -118,10 +118,10 @@ def test_a_jobs_ups_and_downs_wake_nobody(dcus):
 
 def test_health_does_not_rest_while_a_timer_runs():
     bench = Bench().run(5)
-    bench.silence("xid-79", seconds=40)
+    bench.silence("xid-79", seconds=55)
     assert may_rest(bench.run(5))
     assert not may_rest(bench.run(25))
-    assert bench.run(11).verdict.silences == ()
+    assert bench.run(26).verdict.silences == ()
     bench.validation_policy = replace(bench.validation_policy, settle=30)
     bench.reboot()
     assert not may_rest(bench.run(20))

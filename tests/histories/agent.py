@@ -162,7 +162,8 @@ class Agent:
 
     def _other_news(self):
         processes = [sample.processes for sample in self._samples]
-        return self._surroundings(), processes, self.progress, self.disk.is_full
+        booted = self.machine.wall - self.machine.uptime
+        return self._surroundings(), processes, booted, self.progress, self.disk.is_full
 
     def see_the_work(self):
         """The kubelet knows of the pods, and the driver of the processes that compute."""

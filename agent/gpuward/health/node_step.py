@@ -12,8 +12,8 @@ from gpuward.model.events import HealthEvent
 from gpuward.model.moments import Moment
 from gpuward.model.readings import Sample
 
-# Health looks this often even if nothing asks for it, as the wall clock may have been set.
-LONGEST_REST = 15.0
+# Health takes a step this often even if nothing asks for one, as a safety net.
+LONGEST_REST = 30.0
 
 
 class NodeStep(NamedTuple):

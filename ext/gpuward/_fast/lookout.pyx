@@ -9,7 +9,7 @@ from cpython.array cimport array
 from libc.math cimport NAN, fabs, fmod, isnan
 from libc.stdint cimport uint32_t
 from libc.stdlib cimport calloc, free, qsort
-from posix.time cimport nanosleep, timespec
+from posix.time cimport CLOCK_REALTIME, clock_gettime, nanosleep, timespec
 
 from gpuward._fast.heartbeat cimport as_timespec, monotonic
 from gpuward._fast.snapshot cimport STATUS_ANSWERING, RowCopy, Snapshot, doubles_of, is_same
@@ -26,6 +26,12 @@ cdef struct Pace:
     int model
     bint is_throttled
     double load, clock, heat, best_clock
+
+
+cdef double wall_at_boot() noexcept nogil:
+    cdef timespec wall
+    clock_gettime(CLOCK_REALTIME, &wall)
+    return wall.tv_sec + wall.tv_nsec / 1e9 - monotonic()
 
 
 cdef int side_of(double value, double level) noexcept nogil:
@@ -214,7 +220,7 @@ cdef class Lookout:
     cdef readonly unsigned long long quiet_cycles
     cdef list posts, values
     cdef Tripwires tripwires
-    cdef double interval, lag
+    cdef double interval, lag, booted
 
     def __cinit__(
         self,
@@ -228,6 +234,7 @@ cdef class Lookout:
         self.posts, self.tripwires = [Post(*post) for post in posts], tripwires
         self.values = [(<Post>post).copy.values for post in self.posts]
         self.interval, self.lag, self.until = interval, lag, until
+        self.booted = wall_at_boot()
 
     def watch(self):
         """Returns at the moment for judging the first cycle that needs it. Call it on a thread."""
@@ -243,7 +250,8 @@ cdef class Lookout:
     cdef bint look(self, double now) except -1:
         """Take in the latest cycle. False if it needs judging."""
         cdef Post post
-        if now >= self.until:
+        # Some of health's deadlines go by the wall clock, which may have been set.
+        if now >= self.until or fabs(wall_at_boot() - self.booted) > 1:
             return False
         for post in self.posts:
             if post.has_news(now):
