@@ -7,6 +7,7 @@ from gpuward.health import command_runs
 from gpuward.health.provisions import Surroundings
 from gpuward.health.validation import ValidationPolicy, passing
 from gpuward.model.devices import MigDevice
+from gpuward.model.drivers import DriverState
 from gpuward.model.readings import Process, SampleStatus
 from gpuward.model.validation import Provisions
 from gpuward.model.vendors import Vendor
@@ -308,3 +309,16 @@ def test_a_new_command_runs_after_a_restart_too_unless_commands_are_skipped(skip
     bench.validation_policy = replace(bench.validation_policy, **added)
     bench.restart()
     assert (bench.run(3).stage, bench.progress.runs.current is None) == ("passed", bool(skip))
+
+
+def test_a_restart_costs_no_card_its_pass_while_the_failed_one_is_yet_to_answer():
+    bench = Bench(2, 1).run(5)
+    bench.cards[0]["ecc_sram_threshold_exceeded"] = 1
+    passed = bench.run(5).progress.record.passed
+    assert bench.cards[2].key in passed
+    bench.restart()
+    bench.validation_policy = replace(bench.validation_policy, settle=300)
+    bench.report(DriverState.OPENING)
+    for gpu in bench.cards[:2]:
+        gpu.listed = False
+    assert bench.run(3).progress.record.passed == passed

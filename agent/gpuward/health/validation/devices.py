@@ -19,6 +19,9 @@ def devices_in_doubt(fault: Fault, health: HealthState) -> frozenset[str]:
     """The subjects that must pass again once this fault has cleared."""
     if fault.component:
         return frozenset()
-    if fault.scope is Scope.DEVICE and fault.subject in health.answering:
+    may_yet_answer = fault.subject in health.memory.inventory and (
+        health.is_opening or health.starting
+    )
+    if fault.scope is Scope.DEVICE and (fault.subject in health.answering or may_yet_answer):
         return frozenset([fault.subject])
     return frozenset(health.answering) | {fault.subject}
