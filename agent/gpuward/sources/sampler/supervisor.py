@@ -327,8 +327,13 @@ class Supervisor:
             await wait_for_event(self._probe_wanted, None)
             while crashed:
                 devices = sorted(row for row in crashed if row < MAX_DEVICES)
-                # The shared threads touch every device, so they come back last.
-                await asyncio.sleep(PROBE_PAUSE if devices else SHARED_THREAD_PAUSE)
+                if devices:
+                    await asyncio.sleep(PROBE_PAUSE)
+                else:  # The shared threads touch every device, so they come back last.
+                    self._probe_wanted.clear()
+                    await wait_for_event(self._probe_wanted, SHARED_THREAD_PAUSE)
+                    if min(crashed, default=0) < MAX_DEVICES:
+                        continue
                 for row in devices or sorted(crashed):
                     if (row >= MAX_DEVICES or await self._probe_survives(row)) and self._running:
                         crashed.discard(row)
