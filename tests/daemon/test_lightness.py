@@ -106,3 +106,12 @@ def test_a_held_lock_freezes_no_reading_and_gets_one_call_for_each_gpu(node, sta
     assert driver.lock.figures.longest_queue == 1 + 4
     page = agent.until(lambda page: page.health() == ["healthy"] * 4)
     assert (page.faults(), agent.events("fault")) == ([], [])
+
+
+def test_gpm_stays_between_its_samples_at_the_shortest_interval(node, start_agent):
+    node.add("h100", 1)
+    agent = start_agent("sampling.interval=2ms")
+    agent.until(lambda page: page.values("activity_ratio"))
+    pages = [agent.let_pass(cycles=20).scrape() for _ in range(6)]
+    shown = [bool(page.values("activity_ratio")) for page in pages if page.value("device_up")]
+    assert shown.count(False) <= 1  # A stall on a busy machine starts the samples afresh.

@@ -151,7 +151,8 @@ cdef class Gpm(Step):
         if len(metrics) > MAX_GPM_METRICS:
             raise ValueError("too many GPM metrics")
         totals = [metric.total for metric in metrics if metric.total is not None]
-        super().__init__([metric.slot for metric in metrics] + totals, period=period)
+        super().__init__([metric.slot for metric in metrics] + totals)
+        self.period = max(period, 1.5 * SHORTEST_GPM_SPAN)
         self.metric_count = len(metrics)
         allocate, release, sample, compare = functions
         self.allocate = <allocates_sample>address(allocate)
