@@ -18,6 +18,6 @@ from gpuward.cli.kubectl import ClusterGroup
 def fleet() -> None:
     """See or control the agents of a whole cluster.
 
-    These commands talk only to the Kubernetes API server. They use the setting
-    kubernetes.kubeconfig, or else your own kubeconfig, as kubectl does.
+    These commands talk to no agent: only to the Kubernetes API server and, for job and report, to
+    Prometheus. They use the setting kubernetes.kubeconfig, or else your own, as kubectl does.
     """
