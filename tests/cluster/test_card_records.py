@@ -22,7 +22,7 @@ from tests.support.requests import workstation
 from tests.support.tools import eventually
 
 CONDEMNED = "gpuward.io/unhealthy=card-condemned:NoSchedule"
-UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
+UNVALIDATED = {"key": "gpuward.io/unvalidated", "effect": "NoSchedule"}
 WORN_OUT = "health.overrides.xid-48.action=replace", "health.overrides.xid-48.clears=[]"
 YEAR = 366 * 86400
 

@@ -20,8 +20,8 @@ from tests.support.verdicts import FAILED, WELL
 SLOTS = LEASES("gpuward")
 POD_EVENTS = pod_events.path_in("kube-public")
 UNHEALTHY = {"key": names.UNHEALTHY_TAINT, "value": "xid-79", "effect": "NoSchedule"}
-DEGRADED = {"key": names.DEGRADED_TAINT, "effect": "PreferNoSchedule"}
-UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
+DEGRADED = {"key": "gpuward.io/degraded", "effect": "PreferNoSchedule"}
+UNVALIDATED = {"key": "gpuward.io/unvalidated", "effect": "NoSchedule"}
 MAINTENANCE = {"key": names.MAINTENANCE_TAINT, "effect": "NoSchedule"}
 KEYS = {"unhealthy": "example.com/bad", "degraded": "example.com/slow"}
 

@@ -53,7 +53,7 @@ from tests.support.tools import eventually
 OUR_EVENTS = f"{names.EVENTS_PATH}?fieldSelector=source=gpuward"
 MERGE = "application/merge-patch+json"
 CLIENT = "nvidia.com/gpu.deploy.client"
-UNVALIDATED = {"key": names.UNVALIDATED_TAINT, "effect": "NoSchedule"}
+UNVALIDATED = {"key": "gpuward.io/unvalidated", "effect": "NoSchedule"}
 QUICK = {"sampling": {"interval": "250ms"}, "validation": {"settle": 0}}
 OUR_KINDS = (
     "daemonsets,jobs,services,configmaps,serviceaccounts,roles,rolebindings,clusterroles,"

@@ -9,6 +9,7 @@ from gpuward.health import machine
 from gpuward.health.debounce import Evidence
 from gpuward.health.quarantine import Answer, Fleet, TaintOptions, Taints, decide
 from gpuward.health.remedies import general_remedy
+from gpuward.health.validation import ValidationPolicy
 from gpuward.model.components import Component
 from gpuward.model.quarantine import Quarantine
 from tests.support.bench import Bench
@@ -43,9 +44,8 @@ class Node(Bench):
 def test_a_dead_port_taints_the_node_until_it_recovers_and_doubts_no_gpu(gpus):
     node = Node(gpus, clear_after=5)
     passed = node.progress.record.passed
-    node.validation_policy = type(node.validation_policy)(
-        settle=300, timeout=600, has_commands=True
-    )
+    node.validation_policy = ValidationPolicy(settle=300, timeout=600)
+    node.pass_with_a_command()
     assert not node.watch({PORT: DOWN}, 1).faults
     (fault,) = node.watch({PORT: DOWN}, 1).verdict.faults
     assert (fault.subject, fault.component, fault.vendor, fault.uuid) == (PORT.id, PORT, None, "")

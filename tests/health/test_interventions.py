@@ -358,7 +358,7 @@ def test_clearing_a_fault_in_maintenance_does_not_excuse_the_node_from_validatio
 
 
 def test_the_commands_run_again_at_the_end_of_maintenance_and_not_during_it(bench):
-    bench.validation_policy = replace(bench.validation_policy, has_commands=True)
+    bench.pass_with_a_command()
     bench.start_maintenance()
     assert bench.run(10).progress.runs.current is None
     bench.end_maintenance()
@@ -420,7 +420,7 @@ def test_what_a_first_run_raised_before_its_pool_was_known_is_rated_by_that_pool
 @pytest.mark.parametrize("error", [None, "it found a bad bit"])
 def test_a_new_command_runs_once_the_devices_are_idle_and_only_a_failure_counts(bench, error):
     bench.cards[0].sample.processes = (object(),)
-    commands = {"has_commands": True, "commands": frozenset({"burn"})}
+    commands = {"commands": frozenset({"burn"})}
     bench.validation_policy = replace(bench.validation_policy, **commands)
     run = bench.run(3).progress.runs.current
     assert (run.subjects, bench.stage) == ({card.key for card in bench.cards[1:]}, "passed")
@@ -434,7 +434,7 @@ def test_a_new_command_runs_once_the_devices_are_idle_and_only_a_failure_counts(
 
 
 def test_skipping_the_commands_ends_their_run_and_taking_that_back_starts_one(bench):
-    policy = replace(bench.validation_policy, has_commands=True, commands=frozenset({"burn"}))
+    policy = replace(bench.validation_policy, commands=frozenset({"burn"}))
     for skip in ([], ["commands"], []):
         bench.validation_policy = replace(policy, skip=frozenset(skip))
         progress = bench.run(2).progress

@@ -326,7 +326,7 @@ def test_the_daily_cap_holds_whatever_the_wall_clock_does(step):
 
 def test_a_validation_command_that_fails_after_a_reset_climbs_one_rung():
     bench = RepairBench("replace")
-    bench.validation_policy = replace(bench.validation_policy, has_commands=True)
+    bench.pass_with_a_command()
     for card in bench.cards:
         card["utilization_ratio"] = 0
     needs_reset(bench)

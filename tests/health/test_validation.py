@@ -207,7 +207,7 @@ def test_a_device_passes_by_itself_while_another_has_failed(bench):
 
 def with_commands(**options):
     bench = Bench(**options)
-    bench.validation_policy = ValidationPolicy(0, 600, has_commands=True)
+    bench.validation_policy = ValidationPolicy(0, 600, commands=frozenset({"burn"}))
     return bench
 
 
@@ -217,7 +217,7 @@ def under_test(bench):
 
 
 def test_commands_wait_for_idle_devices_and_a_stale_result_counts_for_nothing(bench):
-    bench.validation_policy = ValidationPolicy(0, 600, has_commands=True)
+    bench.validation_policy = ValidationPolicy(0, 600, commands=frozenset({"burn"}))
     for card in bench.cards:
         card.sample.processes = (Process(1, -1, 0, 0, 0),)
     fail_and_clear(bench)
@@ -305,7 +305,7 @@ def test_a_new_node_shows_all_anew(bench):
 def test_a_new_command_runs_after_a_restart_too_unless_commands_are_skipped(skip):
     bench = Bench().run(3)
     assert bench.stage == "passed"
-    added = {"has_commands": True, "commands": frozenset(["new"]), "skip": skip}
+    added = {"commands": frozenset(["new"]), "skip": skip}
     bench.validation_policy = replace(bench.validation_policy, **added)
     bench.restart()
     assert (bench.run(3).stage, bench.progress.runs.current is None) == ("passed", bool(skip))

@@ -5,12 +5,14 @@ from functools import cache
 from math import nan
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuward.health import machine, node_step, validation
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.observations import Findings
 from gpuward.health.provisions import Surroundings
 from gpuward.health.state import BusScan, Memory, Policy
+from gpuward.health.validation.progress import with_record
 from gpuward.model.devices import Device, PciFunction, pci_address
 from gpuward.model.drivers import DriverReport, DriverState
 from gpuward.model.events import EventType
@@ -159,6 +161,12 @@ class Bench:
 
     def end_maintenance(self):
         self.change(machine.set_maintenance, None)
+
+    def pass_with_a_command(self):
+        """As if `validation.commands` had held one already when the node passed."""
+        commands = frozenset({"burn"})
+        self.validation_policy = replace(self.validation_policy, commands=commands)
+        self.progress = with_record(self.progress, commands=commands)
 
     def end_commands(self, run, error=None):
         is_current = run == self.progress.runs.current

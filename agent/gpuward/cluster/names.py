@@ -8,8 +8,6 @@ from gpuward.cluster.api_types import Json
 from gpuward.model.quarantine import MAINTENANCE_KEY
 
 UNHEALTHY_TAINT = "gpuward.io/unhealthy"
-DEGRADED_TAINT = "gpuward.io/degraded"
-UNVALIDATED_TAINT = "gpuward.io/unvalidated"  # The user adds it, and the agent lifts it.
 MAINTENANCE_TAINT = MAINTENANCE_KEY
 CONDITION, REPLACEMENT_CONDITION = "GPUUnhealthy", "GPUReplacementNeeded"
 WITHHELD_REASON = "QuarantineWithheld"  # The condition's, while a failed node goes untainted.

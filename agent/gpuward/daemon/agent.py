@@ -256,7 +256,6 @@ def _validation_policy(settings: Settings) -> ValidationPolicy:
     return ValidationPolicy(
         settings.validation.settle,
         settings.health.startup_grace,
-        bool(settings.validation.commands),
         settings.health.hang_timeout,
         frozenset(settings.validation.skip or ()),
         # Digests, since these are stored, and a command may hold a secret.

@@ -3,7 +3,7 @@
 An output reads the node through a `NodeView` and changes nothing. One that pushes is a sink.
 `dcgm/` and `dcu.py` give the series of two other exporters.
 
-What other rooms import:
+What other packages import:
 - `output.Output` and `view.NodeView`: what an output is, and what it may read.
 - `registry`: `create_outputs` and `check_outputs`. A new output is one line there.
 - `http.output.HttpOutput`: the output that is always on.

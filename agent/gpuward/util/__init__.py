@@ -1,6 +1,6 @@
-"""Small tools that any room with I/O may use. They know nothing of devices or Kubernetes.
+"""Small tools that any package with I/O may use. They know nothing of devices or Kubernetes.
 
-Other rooms import:
+Other packages import:
 - `errors`: the errors that users see without a traceback
 - `text` and `tls`: reading text files, secrets and certificates
 - `reload.Reloaded`: a file that is read again when it changes

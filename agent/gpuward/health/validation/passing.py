@@ -81,7 +81,7 @@ def decide(
             progress, due, health, samples, surroundings, policy, now
         )
     untested: set[str] = set()
-    if policy.has_commands and "commands" not in policy.skip:
+    if policy.commands_in_force:
         untested = due - _excused(progress, health, samples)
         runs = command_runs.plan(progress.runs, untested, health, samples, now)
         progress = replace(progress, runs=runs)

@@ -16,7 +16,6 @@ class ValidationPolicy(Struct, frozen=True):
 
     settle: float  # How long a device must stay well.
     timeout: float  # How long a check may stay unmet before it counts as failed.
-    has_commands: bool = False
     unseen_timeout: float = 120  # How long a device may be silent before its pass is withdrawn.
     skip: frozenset[str] = frozenset()
     commands: frozenset[str] = frozenset()  # A digest of each, which shows when one is added.
