@@ -7,7 +7,6 @@ from gpuward.health import (
     baselines,
     clearing,
     identity,
-    incidents,
     lifecycle,
     presence,
     provisions,
@@ -18,6 +17,7 @@ from gpuward.health import (
 )
 from gpuward.health.card_records import sharing
 from gpuward.health.host import ports
+from gpuward.health.incidents import matching
 from gpuward.model.faults import Origin
 from tests.histories import run
 
@@ -77,7 +77,7 @@ MISTAKES = {
     "an empty slot is a new card": (identity._Comparison, "_keep", as_replaced, "not failed"),
     "siblings are blamed": (lifecycle, "add", as_the_cards_own, "healthy card was failed"),
     "MIG fails its peers": (baselines, "note_unlinked", nothing, "healthy machine was failed"),
-    "each symptom is a failure": (incidents, "_case_for", nothing, "several incidents"),
+    "each symptom is a failure": (matching, "case_for", nothing, "several incidents"),
     "a full disk resets the count": (tally, "catch_up", nothing, "count of incidents fell"),
     "a hung driver is only unknown": (presence, "check_drivers", nothing, "not failed"),
     "a full disk undoes a clear": (clearing, "take_up", nothing, "healthy node was tainted"),
