@@ -132,6 +132,21 @@ def test_a_change_that_health_watches_has_it_read_in_the_same_cycle(rig):
     assert rig.row.values[rig.energy.slot] == 0
 
 
+def test_a_fall_of_the_energy_comes_with_no_reading_from_before_it(rig):
+    fabric, limit = Reading("fabric_state", period=HOUR), Reading("clock_max_hertz", "sm")
+    limit.step.as_constant()
+    rig.start(UNCOLLECTED._replace(fixed_until=inf), fabric, limit)
+    fabric.value = limit.value = 2
+    rig.run(1)
+    assert [rig.row.values[one.slot] for one in (fabric, limit)] == [1, 1]
+    rig.energy.value = 0
+    rig.run(1)
+    assert [rig.row.values[one.slot] for one in (fabric, limit)] == [2, 2]
+    calls = fabric.calls
+    rig.run(3)
+    assert fabric.calls == calls + 1  # Health confirms the change with a second reading.
+
+
 def test_a_guided_reading_follows_its_guide(rig):
     rig.energy.step.guided_by(rig.memory.slot, 100)
     rig.start(UNCOLLECTED)

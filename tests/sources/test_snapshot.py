@@ -39,6 +39,7 @@ def rig(node):
         side_turns=Turns(0),
         dropped_slot=0,
         errors_slot=1,
+        energy_slot=0,
         **limits,
     )
     function = Symbols(library)["nvmlDeviceGetCurrentClocksEventReasons"]

@@ -22,6 +22,7 @@ class DeviceSampler:
         families: bytes,
         dropped_slot: int,
         errors_slot: int,
+        energy_slot: int,
         turns: Turns,
         side_turns: Turns,
     ) -> DeviceSampler: ...

@@ -131,7 +131,7 @@ cdef class DeviceSampler:
     cdef Snapshot snapshot
     cdef Row *row
     cdef double interval
-    cdef int stop_fd, dropped_slot, errors_slot
+    cdef int stop_fd, dropped_slot, errors_slot, energy_slot
     cdef const double[::1] low, high
     cdef const unsigned char[::1] watched, families
     cdef Pacing pacing
@@ -166,12 +166,14 @@ cdef class DeviceSampler:
         const unsigned char[::1] families not None,
         size_t dropped_slot,
         size_t errors_slot,
+        size_t energy_slot,
         Turns turns not None,
         Turns side_turns not None,
     ):
         """`low`, `high`, `watched` and `families` have an entry for each slot."""
         lengths = {len(low), len(high), len(watched), len(families)}
-        if lengths != {snapshot.slots} or max(dropped_slot, errors_slot) >= snapshot.slots:
+        highest_slot = max(dropped_slot, errors_slot, energy_slot)
+        if lengths != {snapshot.slots} or highest_slot >= snapshot.slots:
             raise ValueError("the limits do not fit the snapshot")
         if max(families) >= PROCESSES_FAMILY:
             raise ValueError(f"there can be at most {<int>PROCESSES_FAMILY} readings")
@@ -183,6 +185,7 @@ cdef class DeviceSampler:
         self.stop_fd = stop_fd
         self.low, self.high, self.watched, self.families = low, high, watched, families
         self.dropped_slot, self.errors_slot = dropped_slot, errors_slot
+        self.energy_slot = energy_slot
         self.plan = []
         self.allocate(&self.frame)
         self.allocate(&self.side_frame)
@@ -328,7 +331,10 @@ cdef class DeviceSampler:
         frame.code = frame.code_weight = 0
         frame.had_error = frame.cycle_asks_reset = False
         self.collect_side_result()
+        cdef double energy = frame.values[self.energy_slot]
         cdef Outcome life = self.run_steps()
+        if life == ANSWERED and frame.values[self.energy_slot] < energy:
+            life = self.run_remaining_steps()
         if life != ANSWERED:
             self.reset()
             if life == LOST:
@@ -360,6 +366,24 @@ cdef class DeviceSampler:
             if life == LOST or (life == ANSWERED and self.frame.heart.stalled):
                 break
         return life
+
+    cdef Outcome run_remaining_steps(self) noexcept nogil:
+        """The energy has begun again, so the driver has. Nothing from before may be shown with it.
+
+        Health would take an old reading for proof that the links have come up since.
+        """
+        cdef int rank
+        for rank in range(self.step_count):
+            if self.frame.heart.stalled:
+                break
+            if (<Step>self.steps[rank]).read_at == self.frame.now:
+                continue
+            if not ((<Step>self.steps[rank]).blocking or (<Step>self.steps[rank]).stalls):
+                (<Step>self.steps[rank]).due = 0
+                self.frame.rank = <uint16_t>rank
+                if self.run_step(<Step>self.steps[rank]) == LOST:
+                    return LOST
+        return ANSWERED
 
     cdef bint is_slow_and_stopping(self) noexcept nogil:
         """The library is shut down soon after a stop, which a slow cycle would outlast."""

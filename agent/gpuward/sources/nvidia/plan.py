@@ -204,7 +204,7 @@ def _slow(call: NvmlSteps) -> Steps:
 
 
 def _energy(call: NvmlSteps) -> Steps:
-    """It follows the readings that health watches, so that a change there has it read at once."""
+    """It follows the readings that health watches, so that a change there ends its pacing."""
     yield call.batch(fields.ENERGY)
     energy = slot("energy_joules_total")
     yield call(nvml.UnsignedLong, "TotalEnergyConsumption", energy, scale=MILLI)

@@ -54,6 +54,7 @@ def make_sampler(
         families=FAMILY_OF,
         dropped_slot=slot("readings_dropped_total"),
         errors_slot=slot("read_errors_total"),
+        energy_slot=slot("energy_joules_total"),
         turns=turns.cycles,
         side_turns=turns.blocking,
     )
