@@ -15,7 +15,8 @@ from gpuward.model.readings import Sample
 from gpuward.model.status import TREND_READINGS, Recording, Trends
 
 KEPT_SECONDS = 60
-SHORTEST_GAP = 0.9  # A frame a second at the most, however short the interval.
+# About a frame a second, however short the interval. A cycle may wait over 0.1 s for its turn.
+SHORTEST_GAP = 0.85
 LINES_EACH_SIDE = 50
 SECONDS_AFTER = 10.0  # How long after a fault kernel lines are still added to its recording.
 
