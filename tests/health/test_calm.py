@@ -11,6 +11,7 @@ from gpuward._fast.lookout import Tripwires
 from gpuward.health import baselines, node_step, stragglers
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Baseline
+from gpuward.model.readings import SampleStatus
 from gpuward.model.rules import Rule
 from gpuward.model.tripwires import DeviceWires, Wires
 from gpuward.model.vendors import Vendor
@@ -81,6 +82,18 @@ def test_a_reload_is_seen_though_the_energy_is_above_what_health_last_saw():
         bench.cards[0]["energy_joules_total"] = energy
         bench.tick()
     assert bench.state.watches[bench.cards[0].key].since == bench.now.uptime
+
+
+@pytest.mark.parametrize("kind", [Bench, InFull])
+def test_link_errors_from_a_peers_going_are_forgotten_while_it_is_away(kind):
+    bench = kind()
+    for card in bench.cards:  # They are linked to each other, with no switch.
+        card["nvlink_errors_total 0 replay"], card["fabric_state"] = 0, nan
+    bench.run(400).cards[1].status = SampleStatus.CRASHED
+    bench.run(3).cards[0]["nvlink_errors_total 0 replay"] = 50
+    bench.run(300).cards[1].status = SampleStatus.ANSWERING
+    assert bench.run(100).raised == []
+    assert may_rest(bench) or kind is InFull
 
 
 def test_the_fast_path_finds_just_the_stragglers_that_health_does():

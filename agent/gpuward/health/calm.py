@@ -9,10 +9,10 @@ from array import array
 from functools import cache
 from math import inf
 
-from gpuward.health import baselines, silences, stragglers, tally, thresholds
+from gpuward.health import baselines, rates, silences, stragglers, tally, thresholds
 from gpuward.health.checks.registry import checks_for
 from gpuward.health.host import occurrences
-from gpuward.health.state import Calm, HealthState, Scene
+from gpuward.health.state import Calm, HealthState, Scene, Watch
 from gpuward.health.transition import Transition
 from gpuward.model.metrics import slot
 from gpuward.model.moments import Moment
@@ -57,9 +57,21 @@ def after_full_pass(before: HealthState, transition: Transition, scene: Scene) -
     until = now
     if is_a_repeat and transition.memory == before.memory:
         is_timed = transition.faults or not state.counted
-        until = min(now + RECHECK_SECONDS if is_timed else inf, occurrences.next_end(transition))
+        ends = map(_next_window_end, state.watches.values())
+        until = min(
+            now + RECHECK_SECONDS if is_timed else inf, occurrences.next_end(transition), *ends
+        )
     devices = tuple(_wires_of(transition, scene.samples[key]) for key in state.watches)
     return Calm(outline_of(scene), Wires(devices, stragglers.LIMITS, baselines.ENERGY), until)
+
+
+def _next_window_end(watch: Watch) -> float:
+    """A window with errors in it must end on time, or they would pass for the last minute's."""
+    return min(
+        rates.next_change(watch.replay_window, watch.replays),
+        rates.next_change(watch.link_error_window, watch.link_errors.serious),
+        rates.next_change(watch.crc_error_window, watch.link_errors.crc),
+    )
 
 
 def _is_waiting(transition: Transition) -> bool:

@@ -1,6 +1,6 @@
 """How fast an error counter rises, over windows of a minute."""
 
-from math import isnan
+from math import inf, isnan
 
 from gpuward.health.state import RateWindow
 
@@ -23,6 +23,13 @@ def advance(
 
 def per_minute(window: RateWindow, count: float, now: float) -> float:
     return max(_rate(window, count, now), window.previous_rate)
+
+
+def next_change(window: RateWindow | None, count: float) -> float:
+    """When time alone changes the rate of a counter that stays at `count`."""
+    if window is None or (count == window.first and not window.previous_rate):
+        return inf
+    return window.began + WINDOW_SECONDS
 
 
 def _rate(window: RateWindow, count: float, now: float) -> float:
