@@ -7,22 +7,23 @@ import pytest
 
 from gpuward.model.metrics import READINGS
 from gpuward.sim.meters import ENERGY_FIELD
+from tests.support.kubelet import devices, message, pod
 from tests.support.tools import eventually
 
 QUICK = "sampling.interval=50ms"
 MARGIN, MAX_CLOCK = "nvmlDeviceGetMarginTemperature", "nvmlDeviceGetMaxClockInfo"
 LISTER = "nvmlDeviceGetComputeRunningProcesses"
+EACH_CYCLE = "nvmlDeviceGetPowerUsage"
 REMAP_FAILED = nv.NVML_FI_DEV_REMAPPED_FAILURE
 HOT = "{reason: hot, reading: temperature_margin_celsius, below: -100}"
 
 
 def calls_in_cycles(driver, cycles, *calls):
     """How often GPU 0 is asked for each, once the costs have been learnt. Nobody scrapes."""
-    gpu = driver.devices[0]
 
     def counts_after(more):
-        target = gpu.cycles + more
-        eventually(lambda: gpu.cycles >= target)
+        target = driver.calls_of(0, EACH_CYCLE) + more
+        eventually(lambda: driver.calls_of(0, EACH_CYCLE) >= target)
         return [driver.calls_of(0, call) for call in calls]
 
     before = counts_after(20)
@@ -63,6 +64,31 @@ def test_processes_keep_their_period_while_validation_waits(costly, start_agent)
     start_agent(QUICK, "validation.settle=1h")
     remap, lister = calls_in_cycles(costly, 30, REMAP_FAILED, LISTER)
     assert abs(lister - remap) <= 1
+
+
+@pytest.mark.parametrize(("holders", "is_fresh"), [(1, False), (2, True)])
+def test_processes_keep_their_period_while_workloads_share_a_device(
+    costly, start_agent, kubelet_says, holders, is_fresh
+):
+    uuid = costly.devices[0].uuid.decode()
+    pods = (pod(f"job-{n}", devices("nvidia.com/gpu", f"{uuid}::{n}")) for n in range(holders))
+    agent = start_agent(QUICK, kubelet_says({"List": message(*pods)}))
+    agent.until(lambda page: page.allocations())
+    calls_in_cycles(costly, 60)  # Those scrapes are forgotten.
+    remap, lister = calls_in_cycles(costly, 60, REMAP_FAILED, LISTER)
+    assert (2 * lister > remap) == is_fresh
+
+
+def test_a_held_mig_instances_activity_keeps_its_period(node, start_agent, kubelet_says):
+    driver = node.add("h100-mig", 1)
+    driver.charge_real_costs()
+    instances = driver.devices[0].part_count
+    job = pod("job", devices("nvidia.com/mig-1g.10gb", driver.devices[0].parts[0].uuid.decode()))
+    agent = start_agent(QUICK, kubelet_says({"List": message(job)}))
+    agent.until(lambda page: page.allocations())
+    calls_in_cycles(driver, 60)
+    energy, activity = calls_in_cycles(driver, 60, ENERGY_FIELD, "nvmlGpmMigSampleGet")
+    assert activity / instances > 3 * max(energy, 1)
 
 
 def test_every_reading_shows_and_has_an_age(costly, start_agent):

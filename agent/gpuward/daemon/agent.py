@@ -36,6 +36,7 @@ from gpuward.health.validation import ValidationPolicy
 from gpuward.model.faults import Action
 from gpuward.model.quarantine import Mode
 from gpuward.model.repair import Rung
+from gpuward.model.workloads import Tenancy
 from gpuward.outputs.http.output import HttpOutput
 from gpuward.outputs.registry import create_outputs
 from gpuward.sources.device_source import DeviceSource
@@ -112,7 +113,7 @@ class Agent:
             in_force,
             boot_id,
             devices,
-            loop.observe,
+            self._observe_cluster,
             live.labels_changed,
             writes=writes_to_cluster,
             reader=reader,
@@ -169,6 +170,11 @@ class Agent:
         for source in (self._device_source, *self._other_sources):
             source.reconfigure(settings)
         self.repairs.wake()
+
+    def _observe_cluster(self, observation: Observation) -> None:
+        if isinstance(observation, Tenancy):
+            self._device_source.devices.pacer.note_tenancy(observation)
+        self._loop.observe(observation)
 
     async def _tests_ended(self) -> None:
         await self._tester.idle()
