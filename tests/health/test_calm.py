@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpuward._fast.lookout import Tripwires
-from gpuward.health import baselines, node_step, stragglers
+from gpuward.health import baselines, machine, node_step, stragglers
 from gpuward.health.catalogue import Catalogue
 from gpuward.health.state import Baseline
 from gpuward.model.readings import SampleStatus
@@ -127,6 +127,18 @@ def test_a_jobs_ups_and_downs_wake_nobody(dcus):
         bench.tick()
     assert bench.state is before
     assert may_rest(bench)
+
+
+def test_a_device_under_our_own_load_hides_no_straggler():
+    bench = Bench(3)
+    for card in bench.cards:
+        card["utilization_ratio"], card["clock_hertz sm"] = 1, 1.9e9
+    bench.run(70)
+    bench.state = machine.set_load(bench.state, frozenset({bench.cards[2].device.key})).state
+    bench.run(5)
+    for card in bench.cards:
+        card["clock_hertz sm"] = 1.2e9
+    assert ["straggler-clock" in key for key in bench.run(1).state.tracks] == [True] * 2
 
 
 def test_health_does_not_rest_while_a_timer_runs():

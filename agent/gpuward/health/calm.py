@@ -78,6 +78,7 @@ def _is_waiting(transition: Transition) -> bool:
     state, memory = transition.state, transition.memory
     return bool(
         state.tracks
+        or state.under_load  # The tripwires would take such a device for the others' sibling.
         or memory.deferred
         or memory.unpaired
         or memory.unconfirmed
