@@ -104,6 +104,16 @@ def test_every_reading_shows_and_has_an_age(costly, start_agent):
     assert {"energy_joules_total", "activity_ratio", "clock_max_hertz"} <= shown
 
 
+def test_the_status_says_how_old_each_reading_is(costly, start_agent):
+    agent = start_agent(QUICK)
+    calls_in_cycles(costly, 1)
+    for device in agent.json("/api/v1/status")["devices"]:
+        ages = device["reading_age_seconds"]
+        assert ages["power_watts"] == device["sample_age_seconds"]
+        assert min(ages["energy_joules_total"], ages["processes"]) >= ages["power_watts"]
+        assert "fan_speed_ratio" not in ages  # It has no fan.
+
+
 def test_a_fault_after_a_rest_has_every_second_before_it(costly, start_agent, node):
     agent, gpu = start_agent(), costly.devices[1]
     for heat in (50, 51, 52):

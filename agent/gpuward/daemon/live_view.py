@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from math import isnan
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
@@ -15,6 +16,7 @@ from gpuward.daemon.recorder import unpack
 from gpuward.health.card_records import history
 from gpuward.health.node_state import NodeState
 from gpuward.model import metrics
+from gpuward.model.demand import FAMILIES
 from gpuward.model.faults import Health
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import ProblemCode
@@ -163,8 +165,20 @@ class LiveView:
             DeviceStatus.from_sample(sample),
             health=self._health_of(sample),
             sample_age_seconds=sample.read_at and round(max(uptime - sample.read_at, 0), 3),
+            reading_age_seconds=_reading_ages(sample, uptime),
             record=history.summary(card) if card else None,
             workloads=health.tenancy.holders.get(key, ()),
             under_load_test=key in health.under_load,
             trends=self._loop.events.recorder.trends(key, uptime) if with_trends else UNSET,
         )
+
+
+def _reading_ages(sample: Sample, uptime: float) -> dict[str, float]:
+    if sample.freshness is None:
+        return {}
+    read_at = sample.freshness[::2]
+    return {
+        name: round(max(uptime - read_at[number], 0), 3)
+        for name, number in FAMILIES.items()
+        if not isnan(read_at[number])
+    }

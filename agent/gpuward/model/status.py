@@ -112,6 +112,7 @@ class DeviceStatus(DeviceSummary, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     readings: dict[str, float] = {}
     sample_age_seconds: float | None = None
+    reading_age_seconds: dict[str, float] = {}  # By a reading's name, without its labels.
     record: CardHistory | None = None
     workloads: tuple[Workload, ...] = ()
     trends: Trends | UnsetType = UNSET  # Only where they were asked for.
