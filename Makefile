@@ -4,6 +4,7 @@ BIN := .venv/bin
 WORKERS ?= 6
 NATIVE := $(shell find ext -type f) agent/gpuward/sim/state.h setup.py pyproject.toml
 NATIVE_TESTS := tests/outputs/test_encoder.py tests/sources/test_snapshot.py \
+	tests/sources/test_pacing.py tests/health/test_calm.py tests/daemon/test_recorder.py \
 	tests/sources/test_nvidia_readings.py tests/sources/test_dcu_readings.py \
 	tests/sources/test_load_test.py::test_a_good_device_is_covered \
 	tests/sources/test_isolation.py::test_a_hang_piles_up_no_threads_or_processes \

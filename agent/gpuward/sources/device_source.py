@@ -70,7 +70,7 @@ class DeviceSource(Source):
     async def run(self) -> None:
         """Cancelling it closes the vendors' libraries."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.devices.run())
+            tasks.create_task(self.devices.run(is_resting=lambda: self._lookout is not None))
             try:
                 while True:
                     self.devices_changed()

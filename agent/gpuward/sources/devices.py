@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from msgspec.structs import replace
 
@@ -25,6 +25,8 @@ from gpuward.util import clock
 from gpuward.util.errors import UserError
 
 SCAN_SECONDS = 5.0  # Between scans of the PCI bus.
+# While health rests, only a changed bus is reported, and all that the host shows this seldom.
+LONGEST_UNREPORTED = 30.0
 RELEASE_TIMEOUT = 10.0  # For the samplers to close their libraries after a pause.
 
 
@@ -173,15 +175,28 @@ class Devices:
         partitioned = {
             vendor for vendor in self._supervisors if has_partitioned_fabric(vendor, self._settings)
         }
-        functions = self._pci.scan()
-        watched = functions and tuple(one for one in functions if one.vendor in self._supervisors)
-        return watched, partitioned
+        return self._watched_functions(), partitioned
 
-    async def run(self) -> None:
+    def _watched_functions(self) -> tuple[PciFunction, ...] | None:
+        functions = self._pci.scan()
+        return functions and tuple(one for one in functions if one.vendor in self._supervisors)
+
+    def _wait_until_a_scan_matters(self, is_resting: Callable[[], bool]) -> None:
+        """It polls on one thread, which costs a fraction of waking the event loop each time."""
+        latest = clock.next_multiple(LONGEST_UNREPORTED)
+        while True:
+            due = clock.next_multiple(SCAN_SECONDS)
+            time.sleep(max(due - time.monotonic(), 0))
+            if due >= latest or not is_resting():
+                return
+            if self._watched_functions() != (self.bus and self.bus.functions):
+                return
+
+    async def run(self, is_resting: Callable[[], bool] = lambda: False) -> None:
         """Cancelling it closes the vendors' libraries."""
         async with asyncio.TaskGroup() as tasks:
             for supervisor in self._supervisors.values():
                 tasks.create_task(supervisor.run())
             while True:
-                await asyncio.sleep(clock.next_multiple(SCAN_SECONDS) - time.monotonic())
+                await asyncio.to_thread(self._wait_until_a_scan_matters, is_resting)
                 await self.scan_bus()

@@ -1,6 +1,7 @@
 from cpython.array cimport array
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, uint32_t
+from libc.string cimport memcmp
 
 cdef extern from "atomics.h" nogil:
     void begin_write(uint32_t *sequence)
@@ -78,6 +79,16 @@ cdef inline double *values_of(Row *row) noexcept nogil:
 cdef inline bint is_same(double one, double other) noexcept nogil:
     return one == other or (isnan(one) and isnan(other))
 
+cdef inline size_t next_difference(
+    const double *one, const double *other, size_t slot, size_t slots
+) noexcept nogil:
+    """The first slot from `slot` on whose bits differ, or `slots`. Most readings never change."""
+    while slot + 8 <= slots and memcmp(one + slot, other + slot, 8 * sizeof(double)) == 0:
+        slot += 8
+    while slot < slots and memcmp(one + slot, other + slot, sizeof(double)) == 0:
+        slot += 1
+    return slot
+
 # A memoryview would do, but taking one costs more than a whole cycle's comparisons.
 cdef inline double *doubles_of(array values, Py_ssize_t count) except NULL:
     if values is None or values.ob_descr.typecode != c"d" or len(values) != count or count == 0:
@@ -108,5 +119,6 @@ cdef class RowCopy:
     cdef double heartbeat_deadline
     cdef bint blanked
     cpdef bint pull(self, Snapshot snapshot, size_t number, uint32_t generation) except -1
+    cdef void take_values(self, double *values, const double *incoming) noexcept
     cdef void take_processes(self, const Process *table, uint32_t count) noexcept
     cpdef bint is_overdue(self, double now) noexcept

@@ -149,7 +149,6 @@ cdef class RowCopy:
         cdef Freshness freshness[MAX_FAMILIES]
         cdef Cycle cycle
         cdef uint32_t sequence
-        cdef size_t slot
         cdef int _attempt
         if snapshot.slots != self.slots:
             raise ValueError("the snapshot has another layout")
@@ -181,12 +180,17 @@ cdef class RowCopy:
         self.blanked = False
         self.pulls += 1
         memcpy(doubles_of(self.freshness, 2 * MAX_FAMILIES), freshness, sizeof(freshness))
-        memcpy(doubles_of(self.values, self.slots), snapshot.incoming, snapshot.slots * sizeof(double))
-        for slot in range(snapshot.slots):
-            if not self.seen[slot] and not isnan(snapshot.incoming[slot]):
+        self.take_values(doubles_of(self.values, self.slots), snapshot.incoming)
+        return True
+
+    cdef void take_values(self, double *values, const double *incoming) noexcept:
+        cdef size_t slot = next_difference(values, incoming, 0, self.slots)
+        while slot < self.slots:
+            values[slot] = incoming[slot]
+            if not self.seen[slot] and not isnan(incoming[slot]):
                 self.seen[slot] = 1
                 self.shape += 1
-        return True
+            slot = next_difference(values, incoming, slot + 1, self.slots)
 
     cdef void take_processes(self, const Process *table, uint32_t count) noexcept:
         cdef uint32_t at

@@ -6,4 +6,4 @@ cdef class Tape:
     cdef array latest
     cdef list older  # Each frame's time and its differences.
     cpdef add(self, double read_at, array values)
-    cdef bytes differences_from(self, const double *values)
+    cdef bytes replace_latest(self, const double *values)

@@ -5,9 +5,8 @@ from cpython.array cimport array, copy
 from libc.math cimport NAN, isnan
 from libc.stdint cimport uint16_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
 
-from gpuward._fast.snapshot cimport doubles_of, is_same
+from gpuward._fast.snapshot cimport doubles_of, next_difference
 
 cdef packed struct Difference:
     uint16_t slot
@@ -30,27 +29,28 @@ cdef class Tape:
         cdef const double *new = doubles_of(values, len(self.latest))
         if read_at - self.read_at < self.shortest_gap:
             return
+        replaced = self.replace_latest(new)
         if not isnan(self.read_at):
-            self.older.append((self.read_at, self.differences_from(new)))
-        memcpy(self.latest.data.as_doubles, new, len(self.latest) * sizeof(double))
+            self.older.append((self.read_at, replaced))
         self.read_at = read_at
         # Counted back from the last frame, so that a hung device keeps its last minute.
         while self.older and self.older[0][0] < read_at - self.kept:
             del self.older[0]
 
-    cdef bytes differences_from(self, const double *values):
-        cdef Difference *found = <Difference *>malloc(len(self.latest) * sizeof(Difference))
-        cdef size_t count = 0
-        cdef Py_ssize_t slot
-        cdef double old
+    cdef bytes replace_latest(self, const double *values):
+        """Returns the values that it has overwritten."""
+        cdef double *latest = self.latest.data.as_doubles
+        cdef size_t count = 0, slots = len(self.latest)
+        cdef size_t slot = next_difference(latest, values, 0, slots)
+        cdef Difference *found = <Difference *>malloc(slots * sizeof(Difference))
         if found == NULL:
             raise MemoryError
         try:
-            for slot in range(len(self.latest)):
-                old = self.latest.data.as_doubles[slot]
-                if not is_same(old, values[slot]):
-                    found[count].slot, found[count].value = <uint16_t>slot, old
-                    count += 1
+            while slot < slots:
+                found[count].slot, found[count].value = <uint16_t>slot, latest[slot]
+                latest[slot] = values[slot]
+                count += 1
+                slot = next_difference(latest, values, slot + 1, slots)
             return (<char *>found)[: count * sizeof(Difference)]
         finally:
             free(found)

@@ -74,6 +74,7 @@ class Connections:
         self._state = ServerState()
         # Each with the task of its handshake, which must be kept from the garbage collector.
         self._clients: dict[_Connection, asyncio.Task[None]] = {}
+        self._has_clients = asyncio.Event()
 
     async def accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -91,12 +92,16 @@ class Connections:
                 self._drop(min(self._clients, key=lambda client: client.since))
             client = _Connection(self._config, self._state, sock)
             self._clients[client] = asyncio.create_task(self._handshake(client))
+            self._has_clients.set()
             await asyncio.sleep(0)  # Or a flood of connections would never let other tasks run.
 
     async def sweep(self) -> None:
         """Drops the clients that stay busy for too long, and all of them when it is cancelled."""
         try:
             while True:
+                if not self._clients:
+                    self._has_clients.clear()
+                    await self._has_clients.wait()
                 await asyncio.sleep(SWEEP_SECONDS)
                 self._forget_closed()
                 for client in list(self._clients):
