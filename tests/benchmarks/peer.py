@@ -6,13 +6,23 @@ from collections import Counter
 from itertools import product
 
 from gpuward.sim.driver import Driver
-from tests.benchmarks.exporters import EARLIER, OURS, PEER, contenders, exporters_of
+from tests.benchmarks.exporters import (
+    EARLIER,
+    OURS,
+    PEER,
+    Contender,
+    contenders,
+    exporters_of,
+    moving_node,
+    running,
+)
 from tests.benchmarks.measuring import (
     AS_PROMETHEUS,
     PACED_WARM_UP,
     SCRAPE_INTERVAL,
     WARM_UP,
     WINDOW,
+    Exporter,
     costs_over,
     costs_while_scraped,
     scraped,
@@ -98,7 +108,15 @@ def _rates(ours, theirs):
 
 
 def unscraped(folder):
-    with contenders(folder, (OURS, EARLIER), prepare=Driver.charge_real_costs) as started:
+    node, driver = moving_node(folder / "rails")
+    driver.charge_real_costs()
+    node.add_rails(driver)
+    node.host.add_memory()
+    with (
+        contenders(folder, (OURS, EARLIER), prepare=Driver.charge_real_costs) as started,
+        running(node) as agent,
+    ):
+        started[f"{OURS}, 8 NICs"] = Contender(Exporter.of(agent), driver)
         time.sleep(WARM_UP)
         for name, cost in _costs_by_name(started).items():
             yield f"8 H100, real call costs, nobody scrapes: {name}", cost.cpu_text
