@@ -7,8 +7,14 @@ import pytest
 
 from gpuward.config import load, load_to_reach_agent
 from gpuward.config.schema import InForce
+from gpuward.daemon import health_loop
+from gpuward.daemon.health_loop import HealthLoop
 from gpuward.daemon.settings import file as settings_file
 from gpuward.daemon.settings.live import LiveSettings
+from gpuward.daemon.store.state_store import StateStore
+from gpuward.health.catalogue import Catalogue
+from gpuward.health.state import Policy
+from gpuward.health.validation import ValidationPolicy
 from gpuward.util.errors import InputError
 from tests.support.agent import GPUWARD, gpuward
 from tests.support.cluster import (
@@ -158,6 +164,23 @@ def test_until_the_node_is_read_no_pools_count_of_devices_fails_it():
     assert (live.in_force.is_settled, live.in_force.policy().expected_devices) == (False, None)
     live.labels_changed({"pool": "small"})
     assert (live.in_force.is_settled, live.in_force.policy().expected_devices) == (True, 2)
+
+
+def test_a_new_pool_is_saved_without_the_delay_of_lesser_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(health_loop, "COUNTER_SAVE_DELAY", 3600)
+    store, saved_pools, validation = StateStore(tmp_path), [], ValidationPolicy(0, 600)
+    monkeypatch.setattr(store, "save", lambda state: not saved_pools.append(state.memory.pool))
+
+    async def change_pool():
+        loop = HealthLoop("boot", Policy(Catalogue()), validation, store, None, None)
+        saving = asyncio.create_task(loop.run())
+        for name in ("train", "serve"):
+            loop.reconfigure(Policy(Catalogue(), pool=name), validation)
+            await asyncio.to_thread(eventually, lambda name=name: name in saved_pools)
+        saving.cancel()
+
+    asyncio.run(change_pool())
+    assert saved_pools[-1] == "serve"
 
 
 def test_config_check_warns_of_a_pool_that_an_earlier_one_hides():

@@ -340,7 +340,8 @@ class HealthLoop:
             self.events.add_faults(events, self._devices)
         if record.stage not in (stage_before, Stage.PENDING):
             self.events.add_validation(record)
-        if record != self.state.validation:
+        # A restart judges by the saved pool until it has read the Node.
+        if record != self.state.validation or memory.pool != memory_before.pool:
             self._saves.within(0)
         elif memory != memory_before:
             self._saves.within(COUNTER_SAVE_DELAY)
