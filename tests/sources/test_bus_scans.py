@@ -1,6 +1,7 @@
-"""While health rests, the bus is scanned without waking the agent's loop."""
+"""What a scan of the PCI bus leads to, and that it does not wake the loop while health rests."""
 
 import asyncio
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -28,6 +29,35 @@ def test_a_resting_health_hears_only_of_a_changed_bus(node, monkeypatch, is_rest
         assert (devices.bus is first) == is_resting
         node.unplug(driver, 1)
         await asyncio.to_thread(eventually, lambda: devices.bus and len(devices.bus.functions) == 1)
+        running.cancel()
+        await asyncio.wait([running])
+
+    tasks.run(watch())
+
+
+def test_a_card_that_arrives_while_the_bus_cannot_be_read_is_found(node):
+    driver = node.add("k100", 1)
+    driver.state.blocking_us = 0
+    listener = SimpleNamespace(devices_changed=lambda: None, end_rest=lambda: None)
+    devices = Devices(load(None, node.assignments(), {}), listener, 1)
+    half_added = node.folder / "sys/bus/pci/devices/0000:ff:00.0"
+
+    async def until_there_are(count):
+        async with asyncio.timeout(30):
+            while len(devices.samples(time.monotonic())) != count:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+
+    async def watch():
+        await devices.scan_bus()
+        running = asyncio.create_task(devices.run())
+        await until_there_are(1)
+        half_added.mkdir()
+        await devices.scan_bus()
+        assert devices.bus is None
+        node.plug(driver, driver.add_device())
+        half_added.rmdir()
+        await devices.scan_bus()
+        await until_there_are(2)
         running.cancel()
         await asyncio.wait([running])
 

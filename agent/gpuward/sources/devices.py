@@ -47,6 +47,7 @@ class Devices:
         self._pci = PciBus(settings.host.sysfs)
         self._pauses: dict[str, set[Vendor]] = {}  # By who asked for the pause.
         self.bus: BusScan | None = None  # None while the bus cannot be read.
+        self._last_seen: set[PciFunction] = set()  # On the bus, when it could last be read.
 
     def samples(self, now: float) -> list[Sample]:
         """The latest samples, for outputs, the status and the cluster. This changes nothing else.
@@ -165,10 +166,10 @@ class Devices:
             supervisor.has_cards = any(
                 found.vendor is vendor and not found.is_handed_over for found in watched
             )
-        if before:
-            for found in set(watched) - set(before.functions):
-                if found.driver:
-                    self._supervisors[found.vendor].reopen()
+        for found in set(watched) - self._last_seen:
+            if found.driver:
+                self._supervisors[found.vendor].reopen()
+        self._last_seen = set(watched)
 
     def _read_host(self) -> tuple[tuple[PciFunction, ...] | None, set[Vendor]]:
         """The watched functions on the bus, and the vendors whose fabric is partitioned."""
