@@ -125,6 +125,16 @@ def test_no_reading_gets_older_than_is_stated_while_the_demand_changes(rig):
             assert age < greatest
 
 
+def test_a_period_halfway_between_two_cycles_keeps_to_its_stated_age(rig):
+    fan = Reading("fan_speed_ratio", period=2.5 * INTERVAL - 1e-9)  # As 5 s is at 2 s.
+    rig.start(None, fan)
+    for _ in range(40):
+        rig.run(1)
+        age, greatest = rig.ages(fan)
+        # It stays until the end of the next cycle, which may also start a little late.
+        assert age + 1.25 * INTERVAL < greatest
+
+
 def test_a_change_that_health_watches_has_it_read_in_the_same_cycle(rig):
     rig.start(UNCOLLECTED)
     rig.link.value = rig.energy.value = 0

@@ -428,6 +428,7 @@ cdef class DeviceSampler:
         )
 
     cdef void note_outcome(self, Step step, Outcome outcome, double period) noexcept nogil:
+        cdef double cycles = ceil((period - self.interval / 2) / self.interval)
         note_support(&step.support, outcome, self.frame.now)
         if outcome == FAILED:
             self.frame.errors += 1
@@ -435,8 +436,8 @@ cdef class DeviceSampler:
         if self.frame.read_again or step.asks_reset:
             step.due = 0
         else:
-            # Half an interval early, so that jitter never costs a whole cycle.
-            step.due = self.frame.now + period - self.interval / 2
+            # Half an interval before the nearest cycle, so that jitter never costs a whole one.
+            step.due = self.frame.now + (cycles - 0.5) * self.interval
         if step.blocking:
             step.expires = self.frame.now + period + side_allowance(&self.pacing)
 
