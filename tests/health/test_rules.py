@@ -1,11 +1,13 @@
 """The verdicts of the site's rules."""
 
+from array import array
 from math import nan
 
 import pytest
 
 from gpuward.config.rules import read_rules
 from gpuward.health.debounce import Evidence
+from gpuward.model.demand import FAMILIES, FAMILY_NUMBERS
 from gpuward.model.rules import component_of_rule
 from gpuward.sources.kernel_log.log_rules import LogRules
 from tests.support.bench import Bench
@@ -52,6 +54,21 @@ def test_a_limit_is_debounced_on_its_own_card_however_calm_the_node(index):
     card[HEAT] = 70
     assert bench.run(60).faults == ["hot"]
     assert bench.run(1).faults == []
+
+
+def test_a_reading_that_is_taken_seldom_counts_once_however_many_cycles_show_it():
+    bench = RuleBench({**HOT, "severity": "failed"})
+    card = bench.cards[0]
+    freshness = card.sample.freshness = array("d", [0]) * (2 * FAMILY_NUMBERS)
+
+    def faults_after(heat):
+        card[HEAT] = heat
+        freshness[2 * FAMILIES["temperature_celsius"]] += 5
+        return bench.run(5).faults
+
+    assert [faults_after(heat) for heat in (95, 70, 95)] == [[], [], []]
+    assert [faults_after(heat) for heat in (95, 70, 95, 70)] == [["hot"]] * 4
+    assert faults_after(70) == []
 
 
 def test_an_absent_reading_is_below_no_limit():

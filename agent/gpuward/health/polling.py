@@ -12,7 +12,7 @@ from gpuward.model.vendors import Vendor
 
 
 def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sample]) -> None:
-    memory = transition.memory
+    memory, rules = transition.memory, transition.policy.catalogue.thresholds
     baselines.note_unlinked(transition, scene)
     for key, sample in answering.items():
         baselines.learn(transition, key, sample, scene.energies.get(key))
@@ -37,19 +37,19 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
         )
         checks = checks_for(vendor)
         results = [check.evaluate(cycle) for check in checks]
-        by_rules = thresholds.findings(transition.policy.catalogue.thresholds, sample)
+        by_rules = thresholds.findings(rules, sample)
         if key not in troubled and not any(results) and not any(by_rules.values()):
             continue
         findings = {check.reason: result for check, result in zip(checks, results, strict=True)}
         findings |= {reason: straggling.get((key, reason), False) for reason in stragglers.REASONS}
         findings |= by_rules
         if key in ours:
-            rules = transition.policy.catalogue.thresholds
             findings |= dict.fromkeys((*stragglers.REASONS, *thresholds.about_use(rules)))
         findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
         timing = Timing(watch.cycles, grace_from=watch.since)
+        of_rules = thresholds.timings(rules, sample)
         for reason, finding in findings.items():
-            observe(transition, key, reason, finding, timing)
+            observe(transition, key, reason, finding, of_rules.get(reason, timing))
 
 
 def _neighbours(transition: Transition, scene: Scene, vendor: Vendor) -> Neighbours:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from math import isnan
 
-from gpuward.health.debounce import Evidence, Finding
+from gpuward.health.debounce import Evidence, Finding, Timing
+from gpuward.model.demand import FAMILIES
 from gpuward.model.devices import MAX_DEVICES, Device
 from gpuward.model.metrics import SLOTS, named_slots
 from gpuward.model.readings import Sample
@@ -58,6 +59,17 @@ def findings(rules: Iterable[Rule], sample: Sample) -> dict[str, Finding]:
         breached = is_breached(rule, sample)
         found[rule.reason] = _evidence(rule, sample) if breached is True else breached
     return found
+
+
+def timings(rules: Iterable[Rule], sample: Sample) -> dict[str, Timing]:
+    """By reason. A reading that is taken seldom shows in many cycles, and must count only once."""
+    if sample.freshness is None:
+        return {}
+    return {
+        rule.reason: Timing(read_at)
+        for rule in rules
+        if not isnan(read_at := sample.freshness[2 * FAMILIES[rule.reading.partition("{")[0]]])
+    }
 
 
 def _evidence(rule: Rule, sample: Sample) -> Evidence:
