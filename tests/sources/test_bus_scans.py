@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuward.cli.doctor.probe import probe
 from gpuward.config import load
 from gpuward.sources import devices as module
 from gpuward.sources.devices import Devices
@@ -62,3 +63,14 @@ def test_a_card_that_arrives_while_the_bus_cannot_be_read_is_found(node):
         await asyncio.wait([running])
 
     tasks.run(watch())
+
+
+def test_the_doctor_takes_no_card_for_new_and_so_starts_one_sampler(node, monkeypatch):
+    monkeypatch.setattr(module, "SCAN_SECONDS", 0.01)
+    jobs, sample = [], module.Supervisor._sample
+    monkeypatch.setattr(
+        module.Supervisor, "_sample", lambda self, job: jobs.append(job) or sample(self, job)
+    )
+    node.add("h100", 2)
+    found, _ = tasks.run(probe(load(None, node.assignments(), {}), 30))
+    assert (len(found), len(jobs)) == (2, 1)

@@ -194,7 +194,7 @@ class Devices:
                 return
 
     async def run(self, is_resting: Callable[[], bool] = lambda: False) -> None:
-        """Cancelling it closes the vendors' libraries."""
+        """Scan the bus first, or its cards count as new. Cancelling closes the libraries."""
         async with asyncio.TaskGroup() as tasks:
             for supervisor in self._supervisors.values():
                 tasks.create_task(supervisor.run())

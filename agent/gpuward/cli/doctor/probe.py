@@ -34,6 +34,7 @@ class _NullListener:
 async def probe(settings: Settings, seconds: float) -> tuple[list[DeviceStatus], list[Problem]]:
     """The devices, and what went wrong with the libraries, which get `seconds` to answer."""
     devices = Devices(settings, _NullListener(), INTERVAL)
+    await devices.scan_bus()
     sampling = asyncio.create_task(devices.run())
     try:
         samples = await _wait_for_samples(devices, seconds)
