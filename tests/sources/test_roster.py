@@ -96,6 +96,16 @@ def test_a_first_scrape_during_a_restart_has_the_last_readings(gpu):
     assert (gpu.scrape().up, gpu.scrape().values[POWER]) == (True, 100)
 
 
+def test_a_paused_device_is_as_old_as_its_last_cycle_though_nobody_saw_that(gpu):
+    gpu.cycle(lambda: [100])
+    seen_at = gpu.poll().read_at
+    gpu.cycle(lambda: [200])
+    gpu.roster.closed(for_long=True)
+    assert gpu.scrape().status is SampleStatus.UNWATCHED
+    assert gpu.scrape().read_at > seen_at
+    assert math.isnan(gpu.scrape().values[POWER])
+
+
 def test_only_a_poll_moves_the_roster(gpu):
     gpu.cycle(lambda: [100])
     assert gpu.scrape().up

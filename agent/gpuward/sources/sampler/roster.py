@@ -144,10 +144,10 @@ class Roster:
         snapshot, self._snapshot = self._snapshot, None
         for entry in self._listed.values():
             for copy in entry.copies:
+                if snapshot:  # While health rests, the copies may be many cycles behind.
+                    copy.pull(snapshot, entry.generation)
                 if for_long:
                     copy.mark_down(SampleStatus.UNWATCHED)
-                elif snapshot:  # While health rests, the copies may be many cycles behind.
-                    copy.pull(snapshot, entry.generation)
 
     def describe(self, device: Device, generation: int) -> None:
         """Take the sampler's description. A reloaded driver may list the cards in any order."""
