@@ -13,6 +13,7 @@ from gpuward.sources.kernel_log.log_rules import LogRules
 from tests.support.bench import Bench
 
 HEAT = "temperature_celsius memory"
+HEAT_READ_AT = 2 * FAMILIES["temperature_celsius"]
 HOT = {"reason": "hot", "reading": "temperature_celsius{sensor=memory}", "above": "90"}
 PATTERN = {"reason": "evicted", "log": "was evicted"}
 COMMAND = {"reason": "scratch", "command": "check", "severity": "failed"}
@@ -63,12 +64,25 @@ def test_a_reading_that_is_taken_seldom_counts_once_however_many_cycles_show_it(
 
     def faults_after(heat):
         card[HEAT] = heat
-        freshness[2 * FAMILIES["temperature_celsius"]] += 5
+        freshness[HEAT_READ_AT] = bench.now.uptime + 0.5
         return bench.run(5).faults
 
     assert [faults_after(heat) for heat in (95, 70, 95)] == [[], [], []]
     assert [faults_after(heat) for heat in (95, 70, 95, 70)] == [["hot"]] * 4
     assert faults_after(70) == []
+
+
+def test_a_new_reading_of_another_series_does_not_confirm_an_odd_one():
+    bench = RuleBench({**HOT, "severity": "failed"})
+    card = bench.cards[0]
+    freshness = card.sample.freshness = array("d", [0]) * (2 * FAMILY_NUMBERS)
+    card[HEAT], odd_one_read_at = 95, bench.now.uptime + 0.5
+    freshness[HEAT_READ_AT] = odd_one_read_at - 3  # It is the oldest series' time.
+    bench.run(2)
+    freshness[HEAT_READ_AT] = odd_one_read_at
+    assert bench.run(3).faults == []
+    freshness[HEAT_READ_AT] = bench.now.uptime
+    assert bench.run(1).faults == ["hot"]
 
 
 def test_an_absent_reading_is_below_no_limit():

@@ -1,5 +1,6 @@
 """From what a check finds in one cycle, to a fault that is raised or cleared."""
 
+from math import inf
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ class Timing(NamedTuple):
     raise_after: float = 0  # Where it must last longer than the catalogue says.
     bad_since: float | None = None  # Where the trouble began before this check first saw it.
     seen_at: float | None = None  # Where the finding is older than this step.
+    read_at: float = inf  # Where several cycles may show one reading: it is no older than this.
 
 
 def limited_by(entry: FaultSpec, evidence: Evidence) -> FaultSpec:
@@ -69,7 +71,7 @@ def observe_entry(
     if track is None or track.bad != bad:
         makes_suspect = bool(finding and not finding.is_hint and _makes_suspect(entry))
         track = Track(subject, bad, transition.now.uptime, timing.cycle, makes_suspect)
-    elif not track.repeated and timing.cycle != track.cycle:
+    elif not track.repeated and timing.cycle != track.cycle and timing.read_at > track.since:
         track = replace(track, repeated=True)
     tracks[key] = track
     if not (track.repeated and _has_lasted(transition, entry, finding, track, timing)):

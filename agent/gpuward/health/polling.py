@@ -47,7 +47,7 @@ def check_readings(transition: Transition, scene: Scene, answering: dict[str, Sa
             findings |= dict.fromkeys((*stragglers.REASONS, *thresholds.about_use(rules)))
         findings |= {LOST: False, presence.unresponsive_reason(vendor): False}  # It answers.
         timing = Timing(watch.cycles, grace_from=watch.since)
-        of_rules = thresholds.timings(rules, sample)
+        of_rules = thresholds.timings(rules, sample, timing)
         for reason, finding in findings.items():
             observe(transition, key, reason, finding, of_rules.get(reason, timing))
 

@@ -61,12 +61,12 @@ def findings(rules: Iterable[Rule], sample: Sample) -> dict[str, Finding]:
     return found
 
 
-def timings(rules: Iterable[Rule], sample: Sample) -> dict[str, Timing]:
+def timings(rules: Iterable[Rule], sample: Sample, of_cycle: Timing) -> dict[str, Timing]:
     """By reason. A reading that is taken seldom shows in many cycles, and must count only once."""
     if sample.freshness is None:
         return {}
     return {
-        rule.reason: Timing(read_at)
+        rule.reason: of_cycle._replace(read_at=read_at)
         for rule in rules
         if not isnan(read_at := sample.freshness[2 * FAMILIES[rule.reading.partition("{")[0]]])
     }
