@@ -174,11 +174,8 @@ class LiveView:
 
 
 def _reading_ages(sample: Sample, uptime: float) -> dict[str, float]:
-    if sample.freshness is None:
-        return {}
-    read_at = sample.freshness[::2]
     return {
-        name: round(max(uptime - read_at[number], 0), 3)
-        for name, number in FAMILIES.items()
-        if not isnan(read_at[number])
+        name: round(max(uptime - read_at, 0), 3)
+        for name in FAMILIES
+        if not isnan(read_at := sample.time_of(name))
     }

@@ -6,7 +6,6 @@ from functools import lru_cache
 from math import isnan
 
 from gpuward.health.debounce import Evidence, Finding, Timing
-from gpuward.model.demand import FAMILIES
 from gpuward.model.devices import MAX_DEVICES, Device
 from gpuward.model.metrics import SLOTS, named_slots
 from gpuward.model.readings import Sample
@@ -63,12 +62,10 @@ def findings(rules: Iterable[Rule], sample: Sample) -> dict[str, Finding]:
 
 def timings(rules: Iterable[Rule], sample: Sample, of_cycle: Timing) -> dict[str, Timing]:
     """By reason. A reading that is taken seldom shows in many cycles, and must count only once."""
-    if sample.freshness is None:
-        return {}
     return {
         rule.reason: of_cycle._replace(read_at=read_at)
         for rule in rules
-        if not isnan(read_at := sample.freshness[2 * FAMILIES[rule.reading.partition("{")[0]]])
+        if not isnan(read_at := sample.time_of(rule.reading.partition("{")[0]))
     }
 
 

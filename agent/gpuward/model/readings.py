@@ -2,10 +2,12 @@
 
 from array import array
 from enum import IntEnum
+from math import nan
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from gpuward.model.demand import FAMILIES
 from gpuward.model.devices import Device
 
 # Extras, which a sampler reads only on request. The names of `EXTRA_READINGS` are extras too.
@@ -81,3 +83,7 @@ class Sample(Struct, eq=False):
     @property
     def up(self) -> bool:
         return self.status is SampleStatus.ANSWERING
+
+    def time_of(self, reading: str) -> float:
+        """When the oldest series of that name was read, on the monotonic clock. NaN if unknown."""
+        return self.freshness[2 * FAMILIES[reading]] if self.freshness else nan

@@ -4,7 +4,6 @@ from collections import Counter, deque
 from math import isnan
 from typing import NamedTuple
 
-from gpuward.model.demand import FAMILIES
 from gpuward.model.metrics import DIRECTIONS, slot
 from gpuward.model.readings import Sample
 from gpuward.outputs.dcgm.fields import LinkRates, throttle_mask
@@ -15,7 +14,6 @@ CLOCK_EVENTS = (
     *("sw_thermal", "hw_thermal", "hw_power_brake", "display_clocks"),
 )
 DCGM_MEGABYTE = 1024 * 1000
-_COUNTED_AT = 2 * FAMILIES["nvlink_bytes_total"]  # Its place in `Sample.freshness`.
 
 
 class Spans(NamedTuple):
@@ -76,7 +74,9 @@ class GpuHistory:
             self._read_at = sample.read_at
             self._record_clocks(throttle_mask(sample), now)
             # The counters may be read only for each scrape, so a rate goes by their own time.
-            counted_at = sample.freshness[_COUNTED_AT] if sample.freshness else sample.read_at
+            counted_at = (
+                sample.time_of("nvlink_bytes_total") if sample.freshness else sample.read_at
+            )
             self._record_links(sample, counted_at)
 
     def _record_clocks(self, mask: float, now: float) -> None:
