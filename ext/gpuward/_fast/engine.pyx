@@ -33,6 +33,7 @@ from gpuward._fast.heartbeat cimport (
 )
 from gpuward._fast.pacing cimport (
     Pacing,
+    cycles_in,
     gap_of,
     is_put_off,
     note_reading,
@@ -428,7 +429,7 @@ cdef class DeviceSampler:
         )
 
     cdef void note_outcome(self, Step step, Outcome outcome, double period) noexcept nogil:
-        cdef double cycles = ceil((period - self.interval / 2) / self.interval)
+        cdef double cycles = cycles_in(&self.pacing, period, self.interval)
         note_support(&step.support, outcome, self.frame.now)
         if outcome == FAILED:
             self.frame.errors += 1

@@ -61,9 +61,14 @@ cdef inline double latest_call(const Demand *demand, double now, double lead) no
     return latest
 
 
+cdef inline double cycles_in(const Pacing *pacing, double period, double cycle) noexcept nogil:
+    """How many cycles of that length a period takes. Up to half an interval more is rounded off."""
+    return ceil((period - pacing.interval / 2) / cycle)
+
+
 cdef inline double fixed_gap_of(const Pacing *pacing, Step step) noexcept nogil:
     """Its period, in whole cycles."""
-    return max(ceil((step.period - pacing.interval / 2) / pacing.stride), 1.0) * pacing.stride
+    return max(cycles_in(pacing, step.period, pacing.stride), 1.0) * pacing.stride
 
 
 cdef inline bint may_wait(const Pacing *pacing, Step step, const Frame *frame) noexcept nogil:
