@@ -25,7 +25,7 @@ from gpuward.util import clock
 from gpuward.util.errors import UserError
 
 SCAN_SECONDS = 5.0  # Between scans of the PCI bus.
-# While health rests, only a changed bus is reported, and all that the host shows this seldom.
+# While health rests, a scan that finds the bus unchanged is reported only this often.
 LONGEST_UNREPORTED = 30.0
 RELEASE_TIMEOUT = 10.0  # For the samplers to close their libraries after a pause.
 

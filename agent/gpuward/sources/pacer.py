@@ -22,7 +22,7 @@ class Pacer:
         self._collectors = Collectors(settings.interval)
         self._needed: dict[Vendor, frozenset[int]] = {}
         self._process_watchers: set[str] = set()
-        self._charged_by: set[int] = set()
+        self._charged_by: set[int] = set()  # The families that divide a device among workloads.
 
     def note_collection(self) -> None:
         if self._collectors.note(time.monotonic()):
