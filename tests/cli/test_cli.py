@@ -14,7 +14,7 @@ from gpuward import __version__
 from gpuward.cli.tool import gpuward as root_command
 from gpuward.config.schema import KEYS
 from tests.support.agent import clean_environment, gpuward
-from tests.support.commands import settings_of
+from tests.support.commands import context_of, settings_of
 
 
 def run(node, *assignments):
@@ -62,9 +62,7 @@ def test_every_command_has_a_summary_that_fits_and_every_option_has_help():
         for subcommand in getattr(command, "commands", {}).values():
             check(subcommand)
         if isinstance(command, click.Group):
-            # Click keeps the first help option that it builds, and later tests would see it.
-            context = click.Context(command, terminal_width=78, **root_command.context_settings)
-            listing = command.get_help(context)
+            listing = command.get_help(context_of(command, terminal_width=78))
             assert "..." not in listing.partition("Commands:")[2]
 
     check(root_command)

@@ -5,6 +5,7 @@ import pytest
 
 from gpuward.cli import tool
 from gpuward.model.workstation import NODE_COMMANDS, for_node
+from tests.support.commands import context_of
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ def test_a_command_gets_its_node_once(written, shown):
 def test_just_the_commands_that_take_a_node_are_given_one():
     def takes_it(command):
         if isinstance(command, click.Group):
-            context = click.Context(command)
+            context = context_of(command)
             inner = (command.get_command(context, name) for name in command.list_commands(context))
             return all(map(takes_it, inner))
         return any(one.name == "request_timeout" for one in command.params)

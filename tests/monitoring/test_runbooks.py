@@ -16,6 +16,7 @@ from gpuward.outputs.http import runbooks
 from tests.support import helm
 from tests.support.agent import request
 from tests.support.alerting import shipped_rules
+from tests.support.commands import context_of
 from tests.support.tools import ROOT
 
 TEXT = (ROOT / "docs/runbooks.md").read_text("utf-8")
@@ -49,9 +50,9 @@ def test_each_command_exists_and_reaches_its_node_from_a_workstation(line):
     command, (_, *words) = tool, shlex.split(line)
     is_about_a_node = words[0] not in ("fleet", "explain")
     while isinstance(command, click.Group):
-        command = command.get_command(click.Context(command), words.pop(0))
+        command = command.get_command(context_of(command), words.pop(0))
     assert command, "there is no such command"
-    given, _, _ = command.make_parser(click.Context(command)).parse_args(list(words))
+    given, _, _ = command.make_parser(context_of(command)).parse_args(list(words))
     assert ("--node" in words) == is_about_a_node == ("$NODE" in given.values())
 
 

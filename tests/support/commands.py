@@ -10,6 +10,7 @@ import subprocess
 import termios
 import threading
 
+import click
 from click.testing import CliRunner
 
 from gpuward.cli import tool
@@ -41,6 +42,14 @@ def on_node(node, *words, also=(), **options):
 def in_process(node, line, *more):
     """Quicker than `on_node`. Gives what `invoke` does."""
     return invoke([*line.split(), *more, *settings_of(node)], SUDO_USER="ada")
+
+
+def context_of(command, **options):
+    """Use it in place of a bare `click.Context`, which would take `-h` from later tests.
+
+    Click builds a command's help option from the first context that it sees, and keeps it.
+    """
+    return click.Context(command, **tool.gpuward.context_settings, **options)
 
 
 def invoke(words, **variables):

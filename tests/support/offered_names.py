@@ -23,6 +23,7 @@ from tests.support.agent import GPUWARD, RunningAgent, gpuward, request
 from tests.support.broker import Broker
 from tests.support.cluster import CONTAINERS, LEASES, RULES, start_cluster
 from tests.support.collector import Collector, attributes_of
+from tests.support.commands import context_of
 from tests.support.kubelet import devices, message, pod, serving
 from tests.support.tools import ROOT, free_ports
 
@@ -94,9 +95,7 @@ def of_chart(schema, path=""):
 
 
 def without_an_agent():
-    yield from of_command_line(
-        click.Context(root_command, info_name="gpuward", **root_command.context_settings)
-    )
+    yield from of_command_line(context_of(root_command, info_name="gpuward"))
     yield from of_chart(json.loads((ROOT / "deploy/helm/gpuward/values.schema.json").read_text()))
     yield from (f"dcgm-field {name}" for name in DCGM_FIELDS)
     for file in (ROOT / "alerts/rules").glob("*.yaml"):
