@@ -7,9 +7,12 @@ import socket
 from pathlib import Path
 
 import bcrypt
+import msgspec
 import pytest
 
-from gpuward.cli.status.device_table import BARS, graph
+from gpuward.cli.status.device_table import BARS, device_lines, graph
+from gpuward.model.status import NodeStatus
+from gpuward.outputs.http.page.devices import device_rows
 from gpuward.sim.state import Fault
 from tests.support.agent import clean_environment, gpuward
 from tests.support.certificates import certificates
@@ -156,6 +159,18 @@ def test_a_graph_has_gaps_where_there_were_no_readings():
     points = [(60, 1), (55, 0), (31, 0.2), (30, 1), (0.4, 0.5)]
     assert graph(points, 1, 6, BARS) == "▁ █  ▅"
     assert graph([], 0, 3, BARS) == "   "
+
+
+def test_the_table_and_the_page_give_an_age_from_the_same_moment(node, start_agent):
+    node.add("t4", 1)
+    agent = start_agent()
+    answer = eventually(lambda: (one := agent.json("/api/v1/status"))["devices"][0]["up"] and one)
+    for seconds, is_old in ((0, False), (9.6, False), (10, True), (45, True)):
+        answer["devices"][0]["sample_age_seconds"] = seconds
+        status = msgspec.convert(answer, NodeStatus)
+        _, line = device_lines(status, 120, "")
+        (row,) = device_rows(status, [])
+        assert (f"(read {seconds:.0f}s ago)" in line.plain, row["is_old"]) == (is_old, is_old)
 
 
 def test_events_with_and_without_the_agent(node, start_agent):

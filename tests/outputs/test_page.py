@@ -261,7 +261,8 @@ def test_old_readings_and_answers_that_are_not_the_agents(node, start_agent, pag
     page.unroute_all()
     expect(warning).to_be_empty()
     expect(page.get_by_role("row", name="GPU 0")).to_contain_text(re.compile(r"read \d+\ss ago"))
-    assert re.search(r"\(read \d+s ago\)", in_process(node, "status")[1])
+    # The minute's next reading may have come since the page asked.
+    eventually(lambda: re.search(r"\(read \d+s ago\)", in_process(node, "status")[1]), pause=0.5)
 
     # A request that hangs must not leave the numbers standing.
     page.route("**/page.json*", lambda _route: None)

@@ -16,7 +16,6 @@ NO_CLUSTER = "none: the agent is not in touch with a cluster"
 NO_DEVICE = "No device was found: `gpuward doctor` says why."
 ONLY_A_NOTICE = "but only a notice during a silence or maintenance"
 UNTESTED = "a new validation command runs on each once it is idle"
-OLD_READING_SECONDS = 10  # Readings that are older are shown with their age.
 MOST_NAMED_DEVICES = 8
 
 _ASK_THE_DOCTOR = "Run `gpuward doctor` to look for the cause."

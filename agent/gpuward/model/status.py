@@ -32,6 +32,7 @@ Trends = dict[str, list[tuple[float, float]]]
 LEAVE_IT = (
     "Nothing: the agent is repairing it. To take over, run `gpuward maintenance start --why TEXT`."
 )
+_OLD_READING_SECONDS = 10
 _REFUSING = (SampleStatus.LOST, SampleStatus.VANISHED, SampleStatus.ERRORING)
 
 
@@ -117,6 +118,11 @@ class DeviceStatus(DeviceSummary, frozen=True, kw_only=True):
     workloads: tuple[Workload, ...] = ()
     trends: Trends | UnsetType = UNSET  # Only where they were asked for.
     under_load_test: bool = False
+
+    @property
+    def has_old_readings(self) -> bool:
+        """Whether they are to be shown with their age."""
+        return self.up and (self.sample_age_seconds or 0) >= _OLD_READING_SECONDS
 
     @property
     def last_load_tests(self) -> list[Outcome]:

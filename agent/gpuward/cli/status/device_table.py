@@ -9,7 +9,7 @@ from rich.text import Text
 from gpuward.cli import layout
 from gpuward.cli.layout import GAP, cell
 from gpuward.cli.phrases import age, counted
-from gpuward.model.descriptions import OLD_READING_SECONDS, pod_names
+from gpuward.model.descriptions import pod_names
 from gpuward.model.status import (
     MEMORY_USED,
     POWER,
@@ -117,8 +117,8 @@ def _workload(device: DeviceStatus, *, is_silenced: bool) -> str:
     parts = []
     if not device.up:
         parts.append(f"({device.status})")
-    elif (seconds := device.sample_age_seconds or 0) >= OLD_READING_SECONDS:
-        parts.append(f"(read {age(seconds)} ago)")
+    elif device.has_old_readings:
+        parts.append(f"(read {age(device.sample_age_seconds or 0)} ago)")
     if is_silenced:
         parts.append("(silenced)")
     if device.workloads:

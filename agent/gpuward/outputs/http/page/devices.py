@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpuward.model.descriptions import OLD_READING_SECONDS, pod_names
+from gpuward.model.descriptions import pod_names
 from gpuward.model.status import (
     MEMORY_USED,
     POWER,
@@ -51,7 +51,6 @@ def device_rows(status: NodeStatus, holdings: list[Holding]) -> list[Json]:
 def _row(device: DeviceStatus, holdings: list[Holding], *, is_silenced: bool) -> Json:
     parts = list(_parts(device, holdings))
     on_parts = {pod for part in parts for pod in part["pods"]}
-    age = round(device.sample_age_seconds or 0)
     row: Json = {
         "id": device.subject,
         "name": device.name,
@@ -60,8 +59,8 @@ def _row(device: DeviceStatus, holdings: list[Holding], *, is_silenced: bool) ->
         "status": "" if device.up else device.status,
         "silenced": is_silenced,
         "load_test": _load_test(device),
-        "age": age,
-        "is_old": device.up and age >= OLD_READING_SECONDS,
+        "age": round(device.sample_age_seconds or 0),
+        "is_old": device.has_old_readings,
         "values": [_rounded(device.readings.get(one.reading), one.unit) for one in COLUMNS],
         "limits": [_rounded(device.readings.get(one.limit), one.unit) for one in COLUMNS],
         "pods": [pod for pod in pod_names(device.workloads) if pod not in on_parts],
