@@ -1,6 +1,7 @@
 """What a broker will not take. The sink runs in this process, with short pauses."""
 
 import contextlib
+import gc
 import socket
 import socketserver
 import threading
@@ -20,7 +21,7 @@ from tests.support.sinks import RunningSink
 from tests.support.tools import eventually
 
 LARGE = "x" * 600
-PUBLISH, PUBACK, DISCONNECT = 0x30, 0x40, 0xE0
+CONNACK, PUBLISH, PUBACK, DISCONNECT = 0x20, 0x30, 0x40, 0xE0
 
 
 @pytest.fixture(autouse=True)
@@ -148,11 +149,23 @@ class _Relay(socketserver.BaseRequestHandler):
                 self.request.sendall(data)
 
 
-@contextlib.contextmanager
+class _HangUpAtOnce(socketserver.BaseRequestHandler):
+    """Accepts a client and hangs up on it, in one write, so that the two arrive together."""
+
+    def handle(self):
+        self.request.recv(4096)
+        self.request.sendall(bytes([CONNACK, 3, 0, 0, 0, *self.server.goodbye]))
+
+
 def relay(broker, answers):
     """For the answers that Mosquitto cannot be made to give a client with one message in flight."""
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay) as server:
-        server.to, server.answers, server.daemon_threads = broker.port, answers, True
+    return serving(_Relay, to=broker.port, answers=answers)
+
+
+@contextlib.contextmanager
+def serving(handler, **attributes):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+        vars(server).update(attributes, daemon_threads=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"mqtt://127.0.0.1:{server.server_address[1]}"
@@ -177,6 +190,21 @@ def test_a_temporary_refusal_loses_nothing(tmp_path, answer):
         assert (sink.value("dropped_total"), sink.problem) == (0, "")
         assert sink.value("errors_total") >= 2 * times
         assert all(broker.payloads("/state"))
+
+
+@pytest.mark.parametrize(
+    ("goodbye", "cause"),
+    [([], "the connection was lost"), ([DISCONNECT, 1, 0x8E], "Session taken over (0x8e)")],
+    ids=["silently", "with a reason"],
+)
+def test_a_hang_up_right_after_connecting_is_reported_with_its_cause(caplog, goodbye, cause):
+    with serving(_HangUpAtOnce, goodbye=goodbye) as url, running(url, {"health": "failed"}) as sink:
+        sink.tell("one")
+        eventually(lambda: sink.value("errors_total") > 2 * mqtt.MOST_HANG_UPS)
+        eventually(lambda: cause in sink.problem)
+        assert (sink.value("up"), sink.value("dropped_total")) == (0, 0)
+        gc.collect()  # asyncio complains of a future as it is freed.
+        assert "MqttCodeError" not in caplog.text
 
 
 def test_every_other_refusal_drops_just_its_event(tmp_path):

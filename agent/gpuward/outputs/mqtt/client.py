@@ -5,7 +5,7 @@ The `_on_` methods override aiomqtt's own, so pyproject.toml caps its version.
 
 import asyncio
 import socket
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import aiomqtt
 import paho.mqtt.client as paho
@@ -50,6 +50,16 @@ class Client(aiomqtt.Client):
         self._sending = asyncio.Lock()
         self._unanswered_topic: str | None = None
         self._refusal: MessageRefusedError | None = None
+        # asyncio logs an exception that nobody has asked for, and `why_lost` already tells it.
+        self._disconnected.add_done_callback(lambda end: end.cancelled() or end.exception())
+
+    async def __aenter__(self) -> Self:
+        """Connects. Unlike aiomqtt, it fails if the broker has accepted and already hung up."""
+        disconnected = self._disconnected  # aiomqtt replaces it if it is done.
+        await super().__aenter__()
+        if disconnected.done():
+            raise aiomqtt.MqttError(self.why_lost)
+        return self
 
     async def send(
         self,
