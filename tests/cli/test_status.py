@@ -5,14 +5,16 @@ import re
 import signal
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import bcrypt
 import msgspec
 import pytest
 
-from gpuward.cli.status.device_table import BARS, device_lines, graph
-from gpuward.model.status import NodeStatus
-from gpuward.outputs.http.page.devices import device_rows
+from gpuward.cli.status.device_table import BARS, graph
+from gpuward.cli.status.rendering import status_lines
+from gpuward.model.status import EventList, NodeStatus
+from gpuward.outputs.http.page.content import content_of
 from gpuward.sim.state import Fault
 from tests.support.agent import clean_environment, gpuward
 from tests.support.certificates import certificates
@@ -161,16 +163,43 @@ def test_a_graph_has_gaps_where_there_were_no_readings():
     assert graph([], 0, 3, BARS) == "   "
 
 
-def test_the_table_and_the_page_give_an_age_from_the_same_moment(node, start_agent):
+@pytest.fixture
+def healthy(node, start_agent):
+    """A real agent's status, for a test to alter."""
     node.add("t4", 1)
-    agent = start_agent()
-    answer = eventually(lambda: (one := agent.json("/api/v1/status"))["devices"][0]["up"] and one)
+    return start_agent().status_while_up()
+
+
+def text_and_page(answer):
+    """What `gpuward status` and /page.json make of a status."""
+    status = msgspec.convert(answer, NodeStatus)
+    view = SimpleNamespace(
+        status=lambda **_: status, holdings=[], events=lambda _: EventList([], [])
+    )
+    text = prose(" ".join(line.plain for line in status_lines(status, 200)))
+    return text, content_of(view, with_trends=False)
+
+
+def test_status_and_the_page_give_an_age_from_the_same_moment(healthy):
     for seconds, is_old in ((0, False), (9.6, False), (10, True), (45, True)):
-        answer["devices"][0]["sample_age_seconds"] = seconds
-        status = msgspec.convert(answer, NodeStatus)
-        _, line = device_lines(status, 120, "")
-        (row,) = device_rows(status, [])
-        assert (f"(read {seconds:.0f}s ago)" in line.plain, row["is_old"]) == (is_old, is_old)
+        healthy["devices"][0]["sample_age_seconds"] = seconds
+        text, page = text_and_page(healthy)
+        assert (f"(read {seconds:.0f}s ago)" in text) == page["devices"][0]["is_old"] == is_old
+
+
+def test_status_and_the_page_say_what_a_pause_is_for(healthy):
+    for causes, title, advice in (
+        (["passthrough"], "Paused for a GPU passthrough", "by itself"),
+        (["reset", "gpu-operator"], "Paused for the reset and for the GPU Operator", "by itself"),
+        (["admin"], "Paused for an admin", "devices. `gpuward resume` ends it"),
+        (["of-a-newer-agent"], "Paused for of-a-newer-agent", "by itself"),
+    ):
+        text, page = text_and_page(healthy | {"paused": True, "paused_for": causes})
+        (banner,) = page["banners"]
+        assert (banner["title"], advice in banner["advice"]) == (title, True)
+        assert f"{title}. {banner['advice']}" in text
+    del healthy["paused_for"]  # As from an older agent.
+    assert "If somebody paused it" in text_and_page(healthy | {"paused": True})[0]
 
 
 def test_events_with_and_without_the_agent(node, start_agent):

@@ -54,7 +54,7 @@ class World:
         if self.driver is not None:
             self.bus = BusScan((PciFunction(Vendor.NVIDIA, ADDRESS, self.driver),), 0)
 
-    def set_pause(self, _who, vendors):
+    def set_pause(self, _cause, vendors):
         self.is_paused = bool(vendors)
 
     def is_paused_at(self, now):

@@ -325,3 +325,4 @@ def test_it_goes_on_watching_while_an_upgrade_waits_for_jobs(node, cluster, name
     assert agent.scrape().value("paused") == 0
     cluster.label(name, {f"{DEPLOY}dcgm-exporter": "paused-for-driver-upgrade"})
     agent.until(lambda page: page.value("paused"))
+    assert "Paused for the GPU Operator" in agent.request("/page.json")[2].decode()

@@ -207,6 +207,7 @@ def test_nvml_is_closed_only_while_a_gpu_waits_to_be_passed_through(node, cluste
     claims = [{"name": "gpu", "resourceClaimName": name}]
     cluster.create(PODS, pod_manifest(name, nodeName=name, resourceClaims=claims))
     agent.until(lambda page: page.value("paused") == 1 and not agent.children())
+    assert agent.json("/api/v1/status")["paused_for"] == ["passthrough"]
     driver.state.device_count = 1
     node.plug(driver, 1, "vfio-pci")
     agent.until(lambda page: page.value("paused") == 0 and page.value("device_up", gpu=0))

@@ -134,6 +134,15 @@ class RunningAgent:
         """The first scrape for which the condition holds."""
         return eventually(lambda: condition(page := self.scrape()) and page, what, pause=0.06)
 
+    def status_while_up(self):
+        """At a short interval, a pause of a busy machine is enough to blank a device's readings."""
+
+        def status():
+            found = self.json("/api/v1/status")
+            return found if {device["up"] for device in found["devices"]} == {True} else None
+
+        return eventually(status, "every device to be up")
+
     def events(self, prefix=""):
         """(type, data) of the events whose type starts so."""
         found = self.json("/api/v1/events")["events"]

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from gpuward.health.state import BusScan
+from gpuward.model.interventions import PauseCause
 from gpuward.model.readings import Sample
 from gpuward.model.vendors import Vendor
 
@@ -16,4 +17,4 @@ class DeviceControl(Protocol):
 
     async def scan_bus(self) -> None: ...
 
-    def set_pause(self, who: str, vendors: set[Vendor]) -> None: ...
+    def set_pause(self, cause: PauseCause, vendors: set[Vendor]) -> None: ...

@@ -15,6 +15,7 @@ from gpuward.cluster.device_control import DeviceControl
 from gpuward.cluster.dra import DeviceId
 from gpuward.cluster.workloads.claims import ClaimName, Claims
 from gpuward.cluster.workloads.tracker import PodSource
+from gpuward.model.interventions import PauseCause
 from gpuward.model.problems import Problem, ProblemCode
 from gpuward.model.vendors import Vendor
 from gpuward.util import clock
@@ -22,7 +23,6 @@ from gpuward.util.service import ProblemLog, Service
 
 log = logging.getLogger(__name__)
 
-PAUSE_OWNER = "a GPU passthrough"
 # How often to check, on a node that offers passthrough and on one that does not.
 POLL_SECONDS, IDLE_POLL_SECONDS = 1.0, 2.0
 # The DRA driver waits a minute at each try, and the kubelet pauses between tries.
@@ -119,7 +119,7 @@ class Passthrough(Service):
             if awaited and now >= self._rest_until:
                 log.info("Closing NVML: the DRA driver is about to pass through GPU %s", shown)
                 self._paused_at = now
-                self._devices.set_pause(PAUSE_OWNER, {Vendor.NVIDIA})
+                self._devices.set_pause(PauseCause.PASSTHROUGH, {Vendor.NVIDIA})
         elif not awaited or now - self._paused_at >= LONGEST_PAUSE:
             if awaited:
                 text = (
@@ -130,4 +130,4 @@ class Passthrough(Service):
             log.info("The pause for a GPU passthrough has ended")
             self._rest_until = now + REST_FACTOR * (now - self._paused_at)
             self._paused_at = None
-            self._devices.set_pause(PAUSE_OWNER, set())
+            self._devices.set_pause(PauseCause.PASSTHROUGH, set())

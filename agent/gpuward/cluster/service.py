@@ -18,6 +18,7 @@ from gpuward.config.schema import InForce
 from gpuward.health.node_state import NodeState
 from gpuward.health.observations import Report
 from gpuward.model.events import CloudEvent
+from gpuward.model.interventions import PauseCause
 from gpuward.model.metrics import Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.vendors import Vendor
@@ -246,7 +247,7 @@ class Cluster(Service):
             log.info("Closing NVML: %s", reason)
         else:
             log.info("Opening NVML again")
-        self._devices.set_pause("the GPU Operator", {Vendor.NVIDIA} if reason else set())
+        self._devices.set_pause(PauseCause.GPU_OPERATOR, {Vendor.NVIDIA} if reason else set())
 
 
 def _card_sync(

@@ -114,6 +114,7 @@ class LiveView:
             boot_id=state.health.memory.boot_id,
             ready=state.is_ready,
             paused=self._devices.is_paused,
+            paused_for=self._devices.paused_for,
             devices=devices,
             notices=all_for_node(notices, self._node) if takes_requests else notices,
             quarantine_summary=state.quarantine.summary if state.quarantine else None,

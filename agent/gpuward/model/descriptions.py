@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpuward.model.components import Component
 from gpuward.model.faults import NODE, Fault, Health, Incident, Severity
+from gpuward.model.interventions import PauseCause
 from gpuward.model.repair import RepairStatus
 from gpuward.model.status import DeviceStatus, NodeStatus, RuleStatus
 from gpuward.model.workloads import Workload
@@ -18,6 +19,12 @@ ONLY_A_NOTICE = "but only a notice during a silence or maintenance"
 UNTESTED = "a new validation command runs on each once it is idle"
 MOST_NAMED_DEVICES = 8
 
+_PAUSE_CAUSES: dict[str, str] = {
+    PauseCause.ADMIN: "an admin",
+    PauseCause.RESET: "the reset",
+    PauseCause.GPU_OPERATOR: "the GPU Operator",
+    PauseCause.PASSTHROUGH: "a GPU passthrough",
+}
 _ASK_THE_DOCTOR = "Run `gpuward doctor` to look for the cause."
 _IF_IT_LASTS = "If that lasts for health.hang_timeout while other devices answer, it is a fault."
 # By `DeviceStatus.status`.
@@ -66,6 +73,19 @@ def unread_devices(status: NodeStatus) -> Iterator[Unread]:
         ages = [one.sample_age_seconds for one in devices if one.sample_age_seconds is not None]
         next_step = f"{_WHY_UNREAD.get(word, '')} {_ASK_THE_DOCTOR}".lstrip()
         yield Unread(word, names, min(ages, default=None), next_step)
+
+
+def pause_purpose(status: NodeStatus) -> str:
+    """Such as `for the reset`. Empty for an older agent, which does not say."""
+    return " and ".join(f"for {_PAUSE_CAUSES.get(cause, cause)}" for cause in status.paused_for)
+
+
+def pause_way_out(status: NodeStatus) -> str:
+    if status.pause or PauseCause.ADMIN in status.paused_for:  # `pause` is set once it is saved.
+        return "The agent has closed its devices. `gpuward resume` ends it."
+    if not status.paused_for:
+        return "The agent has closed its devices. If somebody paused it, `gpuward resume` ends it."
+    return "The agent has closed its devices, and opens them again by itself."
 
 
 def pod_names(workloads: Iterable[Workload]) -> list[str]:

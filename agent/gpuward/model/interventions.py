@@ -1,8 +1,18 @@
 """What an operator has asked for that lasts: silences, maintenance and a pause."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+
+
+class PauseCause(StrEnum):
+    """For whom the agent has closed a driver's library."""
+
+    ADMIN = "admin"
+    RESET = "reset"
+    GPU_OPERATOR = "gpu-operator"
+    PASSTHROUGH = "passthrough"
 
 
 class Part(NamedTuple):

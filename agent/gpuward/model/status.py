@@ -255,6 +255,7 @@ class NodeStatus(NodeVerdict, frozen=True, kw_only=True):
     problem_details: list[Problem] = []
     cycles: int = 0  # How often health has looked at the devices, since the start.
     reconciles: int = 0  # How often the Node has been compared with the verdict.
+    paused_for: tuple[str, ...] = ()  # Each `PauseCause` that holds.
     pause: Intervention | None = None  # Set if an operator has asked for it.
     ports: list[PortStatus] = []
     rules: list[RuleStatus] = []

@@ -11,6 +11,7 @@ from gpuward.health.state import BusScan
 from gpuward.model.demand import Demand
 from gpuward.model.devices import PciFunction
 from gpuward.model.drivers import DriverReport
+from gpuward.model.interventions import PauseCause
 from gpuward.model.metrics import PAUSED, PCI_DEVICES, Measurement
 from gpuward.model.problems import Problem
 from gpuward.model.readings import Sample
@@ -45,7 +46,7 @@ class Devices:
         self._settings, self._listener = settings, listener
         self._partitioned_fabrics: set[Vendor] = set()
         self._pci = PciBus(settings.host.sysfs)
-        self._pauses: dict[str, set[Vendor]] = {}  # By who asked for the pause.
+        self._pauses: dict[PauseCause, set[Vendor]] = {}
         self.bus: BusScan | None = None  # None while the bus cannot be read.
         self._last_seen: set[PciFunction] = set()  # On the bus, when it could last be read.
 
@@ -119,17 +120,21 @@ class Devices:
     def is_paused(self) -> bool:
         return any(self._pauses.values())
 
-    def set_pause(self, who: str, vendors: set[Vendor]) -> None:
-        """Set the vendors that `who` wants paused. A library is closed while anyone wants that."""
-        self._pauses[who] = vendors
+    @property
+    def paused_for(self) -> tuple[PauseCause, ...]:
+        return tuple(cause for cause in PauseCause if self._pauses.get(cause))
+
+    def set_pause(self, cause: PauseCause, vendors: set[Vendor]) -> None:
+        """Set the vendors that are paused for this cause. A library is closed while it has any."""
+        self._pauses[cause] = vendors
         for vendor, supervisor in self._supervisors.items():
             supervisor.set_paused(any(vendor in wanted for wanted in self._pauses.values()))
 
-    async def released(self, who: str) -> None:
-        """Wait until the libraries that `who` has paused are closed."""
+    async def released(self, cause: PauseCause) -> None:
+        """Wait until the libraries that are paused for this cause are closed."""
         deadline = time.monotonic() + RELEASE_TIMEOUT
         while any(
-            supervisor.holds_driver and vendor in self._pauses[who]
+            supervisor.holds_driver and vendor in self._pauses[cause]
             for vendor, supervisor in self._supervisors.items()
         ):
             if time.monotonic() > deadline:

@@ -20,7 +20,6 @@ from gpuward.model.workstation import for_agent
 
 MOST_ROWS_BEFORE_FAULTS = 16
 NO_AGENT = "unknown: `gpuward fleet status` reads it from the Node"
-PAUSED = "The agent has closed its devices, for `gpuward pause`, a reset or the GPU Operator."
 
 
 def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Text]:
@@ -175,7 +174,8 @@ def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     if status.pause:
         yield "Paused", f"{describe_since(status.pause, status.time)}. `gpuward resume` ends it."
     elif status.paused:
-        yield "Paused", PAUSED
+        sentences = descriptions.pause_purpose(status), descriptions.pause_way_out(status)
+        yield "Paused", _runnable(". ".join(filter(None, sentences)), status)
     details = {problem.text: problem for problem in status.problem_details}
     for text in status.problems:
         problem = details.get(text)

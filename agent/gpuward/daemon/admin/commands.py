@@ -22,6 +22,7 @@ from gpuward.health import machine
 from gpuward.health.catalogue import reason_named
 from gpuward.model.devices import Device
 from gpuward.model.faults import Fault
+from gpuward.model.interventions import PauseCause
 from gpuward.model.secrets import program_of
 from gpuward.model.vendors import Vendor
 from gpuward.outputs.http import api
@@ -37,7 +38,6 @@ log = logging.getLogger(__name__)
 
 LONGEST_DRILL = 86400
 PAUSE_TIMEOUT = protocol.TIMEOUT - 5  # So that the caller still hears why it failed.
-OPERATOR = "an operator"
 
 
 class AdminCommands:
@@ -63,7 +63,7 @@ class AdminCommands:
         self._interventions = Interventions(loop, self._devices, can_taint, other_sources)
         if loop.memory().pause:
             log.info("Still paused: the devices stay closed until `gpuward resume`")
-            source.devices.set_pause(OPERATOR, set(Vendor))
+            source.devices.set_pause(PauseCause.ADMIN, set(Vendor))
 
     async def obey(self, command: protocol.AnyCommand) -> Reply:
         """The reply comes once the result is published, so that a `status` after it shows it."""
@@ -98,7 +98,7 @@ class AdminCommands:
             case Resume():
                 log.info("Resuming")
                 self._loop.intervene(partial(machine.set_pause, pause=None))
-                self._source.devices.set_pause(OPERATOR, set())
+                self._source.devices.set_pause(PauseCause.ADMIN, set())
                 self._source.devices_changed()
             case protocol.StartSilence():
                 reply = self._interventions.start_silence(command)
@@ -181,12 +181,12 @@ class AdminCommands:
     async def _pause(self, by: str, why: str) -> None:
         log.info("Pausing: letting go of the drivers")
         self._loop.intervene(partial(machine.set_pause, pause=who_and_why(by, why or None)))
-        self._source.devices.set_pause(OPERATOR, set(Vendor))
+        self._source.devices.set_pause(PauseCause.ADMIN, set(Vendor))
         self._source.devices_changed()
         await self._loop.published()  # That ends any validation command or load test.
         try:
             async with asyncio.timeout(PAUSE_TIMEOUT):
-                await self._source.devices.released(OPERATOR)
+                await self._source.devices.released(PauseCause.ADMIN)
                 await self._tester.idle()
                 await self._load_tests.idle()
         except TimeoutError:

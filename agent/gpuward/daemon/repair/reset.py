@@ -11,6 +11,7 @@ from gpuward.daemon.repair.gate import NodeParts
 from gpuward.daemon.repair.gathering import Use, cards_of, find_use, holders_in
 from gpuward.daemon.repair.holders import Role
 from gpuward.health.repair.acts import Card, Result
+from gpuward.model.interventions import PauseCause
 from gpuward.model.vendors import Vendor
 from gpuward.sources.nvidia import smi
 from gpuward.util.command import Command, Ended
@@ -19,7 +20,6 @@ from gpuward.util.errors import UserError
 
 log = logging.getLogger(__name__)
 
-WHO = "a repair"  # As `Devices.set_pause` knows it.
 # A validation command that is asked to end is given 20 s.
 TESTS_TIMEOUT, CHILDREN_TIMEOUT, POLL_SECONDS = 22.0, 40.0, 0.2
 PERSISTENCE_TIMEOUT = 20.0
@@ -60,10 +60,10 @@ class Resetter:
         """`why_not` is asked at the last moment. However it ends, all is restored."""
         source, turned_off = self._parts.source, []
         log.info("Repair: closing the library, so that the agent holds no card")
-        source.devices.set_pause(WHO, {card.vendor for card in cards})
+        source.devices.set_pause(PauseCause.RESET, {card.vendor for card in cards})
         source.devices_changed()
         try:
-            await source.devices.released(WHO)
+            await source.devices.released(PauseCause.RESET)
             for card in (card for card in cards if card in persistent):
                 turned_off.append(card)
                 self._restored.discard(card)
@@ -86,7 +86,7 @@ class Resetter:
             finally:
                 await restoring  # Even if the agent has begun to stop meanwhile.
                 log.info("Repair: opening the library again")
-                source.devices.set_pause(WHO, set())
+                source.devices.set_pause(PauseCause.RESET, set())
                 source.devices_changed()
 
     async def restore_persistence(self, cards: Sequence[Card]) -> str:

@@ -15,7 +15,6 @@ from gpuward.model.interventions import Intervention
 from gpuward.model.problems import ProblemCode
 from gpuward.model.quarantine import Cause, QuarantineState
 from gpuward.model.rdma import rate_text
-from gpuward.model.repair import Phase
 from gpuward.model.status import NodeStatus
 from gpuward.model.workstation import for_agent
 from gpuward.outputs.http.page.devices import Json, device_rows
@@ -76,13 +75,10 @@ def _banners(status: NodeStatus) -> Iterator[Json]:
         advice = "`gpuward maintenance end` ends it."
         yield _asked_for(status.maintenance, "silenced", "In maintenance", advice)
     if status.pause:
-        advice = "The agent has closed its devices. `gpuward resume` ends it."
-        yield _asked_for(status.pause, "unknown", "Paused", advice)
+        yield _asked_for(status.pause, "unknown", "Paused", descriptions.pause_way_out(status))
     elif status.paused:
-        advice = "The agent has closed its devices, and opens them again by itself."
-        is_resetting = status.repair and status.repair.phase is Phase.RESETTING
-        title = "Paused for the reset" if is_resetting else "Paused for the GPU Operator"
-        yield {"state": "unknown", "title": title, "advice": advice}
+        title = f"Paused {descriptions.pause_purpose(status)}"
+        yield {"state": "unknown", "title": title, "advice": descriptions.pause_way_out(status)}
     elif not status.devices:
         advice = descriptions.NO_DEVICE if status.ready else "The agent is still looking for them."
         yield {"state": "unknown", "title": "No devices", "advice": advice}
