@@ -202,6 +202,21 @@ def test_status_and_the_page_say_what_a_pause_is_for(healthy):
     assert "If somebody paused it" in text_and_page(healthy | {"paused": True})[0]
 
 
+def test_only_the_agents_own_advice_gets_the_node(healthy):
+    words = "do not run `gpuward clear` or `nvidia-smi -r` here"
+    asked = {"why": words, "since": healthy["time"]}
+    healthy["validation"] |= {"detail": words, "way_out": "Run `gpuward validate`."}
+    healthy |= {"takes_requests": True, "problems": ["See `gpuward doctor`."]}
+    healthy |= {"pause": asked, "maintenance": asked}
+    healthy["silences"] = [asked | {"until": healthy["time"] + 60}]
+    healthy["rules"] = [{"reason": "scratch", "kind": "command", "health": "unknown"}]
+    healthy["rules"][0]["detail"] = words
+    text, _ = text_and_page(healthy)
+    assert text.count(words) == 5
+    advised = re.findall(r"`gpuward (\w+) --node test-node`", text)
+    assert advised == ["validate", "resume", "doctor"]
+
+
 def test_events_with_and_without_the_agent(node, start_agent):
     node.add("a100", 1)
     agent = start_agent()

@@ -56,14 +56,16 @@ def status_lines(status: NodeStatus, width: int, bars: str = "") -> Iterator[Tex
     for lines in incidents:
         yield from (BLANK, *lines)
     yield BLANK
-    rows = ((name, _runnable(text, status)) for name, text in _node_rows(status))
-    yield from labelled(rows, width)
+    yield from labelled(_node_rows(status), width)
     if bars:
         yield from ports
 
 
 def _runnable(text: str, status: NodeStatus) -> str:
-    """An agent that does not answer, or an older one, cannot say which options reach it."""
+    """For the agent's own advice, and never for what a person or a site's command has written.
+
+    An agent that does not answer, or an older one, cannot say which options reach it.
+    """
     return runnable(for_agent(text, status))
 
 
@@ -167,19 +169,22 @@ def _node_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     yield "Quarantine", (status.quarantine_summary or without).removeprefix("quarantine ")
     progress = (validation.state, validation.check, validation.detail)
     yield "Validation", ": ".join(filter(None, progress))
-    yield "Way out", descriptions.validation_way_out(status)
+    yield "Way out", _runnable(descriptions.validation_way_out(status), status)
     if untested := descriptions.device_names(validation.untested, status.devices):
         yield "Untested", f"{untested}: {descriptions.UNTESTED}"
     yield from _load_test_rows(status)
     if status.pause:
-        yield "Paused", f"{describe_since(status.pause, status.time)}. `gpuward resume` ends it."
+        way_out = _runnable("`gpuward resume` ends it.", status)
+        yield "Paused", f"{describe_since(status.pause, status.time)}. {way_out}"
     elif status.paused:
         sentences = descriptions.pause_purpose(status), descriptions.pause_way_out(status)
         yield "Paused", _runnable(". ".join(filter(None, sentences)), status)
     details = {problem.text: problem for problem in status.problem_details}
     for text in status.problems:
         problem = details.get(text)
-        if not (problem and problem.code == ProblemCode.RULE_UNKNOWN):  # Its rule's row has it.
-            yield "Settings" if problem and problem.source == "settings" else "Agent", text
+        if problem and problem.source == "settings":
+            yield "Settings", text
+        elif not (problem and problem.code == ProblemCode.RULE_UNKNOWN):  # Its rule's row has it.
+            yield "Agent", _runnable(text, status)
     for note in dict.fromkeys(note for device in status.devices for note in device.notes):
         yield "Note", note
