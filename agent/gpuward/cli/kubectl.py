@@ -50,11 +50,3 @@ def with_cluster(command: Decorated) -> Decorated:
         if taken.isdisjoint(names):  # An option of the command's own keeps its name.
             command = click.option(*names, metavar=metavar, help=text, **_REMEMBERED)(command)
     return command
-
-
-class ClusterGroup(click.Group):
-    """A group each of whose commands has the options."""
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        command = super().get_command(ctx, cmd_name)
-        return with_cluster(command) if command else None

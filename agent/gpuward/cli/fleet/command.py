@@ -9,12 +9,12 @@ from gpuward.cli.fleet.job.command import job
 from gpuward.cli.fleet.report.command import report
 from gpuward.cli.fleet.status.command import status
 from gpuward.cli.fleet.switch import enforce, observe
-from gpuward.cli.kubectl import ClusterGroup
+from gpuward.cli.kubectl import with_cluster
+
+COMMANDS = (status, events, cards, job, report, observe, enforce, cleanup)
 
 
-@click.group(
-    cls=ClusterGroup, commands=[status, events, cards, job, report, observe, enforce, cleanup]
-)
+@click.group(commands=[with_cluster(command) for command in COMMANDS])
 def fleet() -> None:
     """See or control the agents of a whole cluster.
 
