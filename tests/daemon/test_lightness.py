@@ -94,7 +94,7 @@ def test_a_held_mig_instances_activity_keeps_its_period(node, start_agent, kubel
 def test_every_reading_shows_and_has_an_age(costly, start_agent):
     agent = start_agent(QUICK)
     calls_in_cycles(costly, 1)
-    page = agent.scrape()
+    page = agent.until(lambda page: page.values("device_up") == [1, 1])
     shown = {metric.name for metric in READINGS if page.values(metric.name)}
     constant = {"clock_max_hertz", "temperature_limit_celsius", "temperature_margin_limit_celsius"}
     counted = {"readings_dropped_total", "read_errors_total"}
@@ -107,7 +107,7 @@ def test_every_reading_shows_and_has_an_age(costly, start_agent):
 def test_the_status_says_how_old_each_reading_is(costly, start_agent):
     agent = start_agent(QUICK)
     calls_in_cycles(costly, 1)
-    for device in agent.json("/api/v1/status")["devices"]:
+    for device in agent.status_while_up()["devices"]:
         ages = device["reading_age_seconds"]
         assert ages["power_watts"] == device["sample_age_seconds"]
         assert min(ages["energy_joules_total"], ages["processes"]) >= ages["power_watts"]

@@ -85,7 +85,7 @@ def test_reset_required_while_the_gpu_otherwise_answers(node, start_agent, refus
     for member, value in refusal.items():
         setattr(gpu, member, value)
     agent.until(lambda page: page.values("reset_required") == [1, 0])
-    assert statuses(agent) == [ANSWERING] * 2
+    eventually(lambda: statuses(agent) == [ANSWERING] * 2)
     gpu.error_code = gpu.partial_error_code = 0
     agent.until(lambda page: page.values("reset_required") == [0, 0])
 

@@ -14,10 +14,13 @@ def statuses(agent):
 
 
 def after_cycles(agent, gpu, count):
-    """A scrape, once a simulated GPU has been through that many more cycles."""
+    """A scrape, once a simulated GPU has been through that many more cycles, and all are up.
+
+    At a short interval, a pause of a busy machine is enough to blank a device's readings.
+    """
     target = gpu.cycles + count
     eventually(lambda: gpu.cycles >= target)
-    return agent.scrape()
+    return agent.until(lambda page: all(page.values("device_up")))
 
 
 def pages_until(agent, condition):
