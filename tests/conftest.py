@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 import tempfile
@@ -45,6 +46,12 @@ def no_process_is_left_running():
     with contextlib.suppress(AssertionError):
         eventually(lambda: not processes_marked(mark), timeout=10)
     assert processes_marked(mark) == {}
+
+
+@pytest.fixture(autouse=True)
+def garbage_is_collected():
+    """Some fleet commands turn that off for the rest of their process, which here is the tests'."""
+    gc.enable()
 
 
 @pytest.fixture

@@ -23,9 +23,14 @@ def test_a_resting_health_hears_only_of_a_changed_bus(node, monkeypatch, is_rest
     devices = Devices(load(None, node.assignments(), {}), listener, 1)
 
     async def watch():
+        def rests():
+            """Once the run is cancelled, only this can end the thread that scans."""
+            looks.append(1)
+            return is_resting and not running.done()
+
         await devices.scan_bus()
         first = devices.bus
-        running = asyncio.create_task(devices.run(lambda: looks.append(1) or is_resting))
+        running = asyncio.create_task(devices.run(rests))
         await asyncio.to_thread(eventually, lambda: len(looks) > 3)
         assert (devices.bus is first) == is_resting
         node.unplug(driver, 1)
