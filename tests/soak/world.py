@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import re
 import subprocess
 import threading
@@ -35,6 +36,7 @@ from tests.support.requests import workstation
 NODE, NAMESPACE = "test-node", "gpuward"
 GPUS, DCUS = 4, 2
 LONGEST_JUMP = 40 * 86400  # Of the wall clock.
+LONGEST_SOAK = 30 * 86400
 HOTTEST = 100  # °C
 AT_ONCE = {"raise_after": 0, "clear_after": 0}
 # Most of the page, which no check reads. Parsing it would take the CPU from the agent.
@@ -217,11 +219,13 @@ class World(contextlib.ExitStack):
 
     def _watch_taints(self):
         """Sees every version of the Node, where polling would miss a flicker."""
-        template = '{.spec.taints[*].key}{"\\n"}'
+        # With no timeout of its own, the API server would end the watch after 30 to 60 minutes.
+        path = f"/api/v1/nodes?watch=true&timeoutSeconds={LONGEST_SOAK}"
         kubectl = [tools.require("kubectl"), f"--kubeconfig={self.cluster.kubeconfig}"]
-        flags = f"--cache-dir={self._folder}/cache", "--watch", f"--output=jsonpath={template}"
-        watch = subprocess.Popen([*kubectl, "get", "node", NODE, *flags], stdout=subprocess.PIPE)
+        flags = f"--cache-dir={self._folder}/cache", f"--raw={path}"
+        watch = subprocess.Popen([*kubectl, "get", *flags], stdout=subprocess.PIPE)
         self.callback(tools.stop, watch)
         self.versions = []
-        lines = (line.decode().split() for line in watch.stdout)
-        threading.Thread(target=self.versions.extend, args=(lines,), daemon=True).start()
+        specs = (json.loads(line)["object"]["spec"] for line in watch.stdout)
+        keys = ([taint["key"] for taint in spec.get("taints", ())] for spec in specs)
+        threading.Thread(target=self.versions.extend, args=(keys,), daemon=True).start()
