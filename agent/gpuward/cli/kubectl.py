@@ -44,9 +44,6 @@ _REMEMBERED: dict[str, Any] = {"callback": _remember, "is_eager": True, "expose_
 
 def with_cluster(command: Decorated) -> Decorated:
     """Add the options, to a command or to the function that is to become one."""
-    has = command.params if isinstance(command, click.Command) else []
-    taken = {name for parameter in has for name in parameter.opts}
     for names, (metavar, text) in _OPTIONS.items():
-        if taken.isdisjoint(names):  # An option of the command's own keeps its name.
-            command = click.option(*names, metavar=metavar, help=text, **_REMEMBERED)(command)
+        command = click.option(*names, metavar=metavar, help=text, **_REMEMBERED)(command)
     return command
